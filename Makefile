@@ -1,0 +1,52 @@
+PYTHON ?= python3
+VENV ?= .venv
+# A requirement that picks the version of jax, such as JAX='jax==0.10.*'.
+JAX ?= jax
+BIN := $(VENV)/bin
+EXAMPLE := notebooks/examples/routing
+
+.PHONY: demo lab test lint test-worker acceptance benchmarks
+
+demo: $(VENV)/installed
+	mkdir -p build
+	$(BIN)/hlo-lab show $(EXAMPLE)_crash.log -o build/demo.html
+	$(BIN)/hlo-lab run $(EXAMPLE)_crash.log --inputs $(EXAMPLE)_inputs.json
+
+lab: $(VENV)/installed
+	$(BIN)/jupyter lab notebooks/tour.ipynb
+
+test: $(VENV)/installed-test
+	$(BIN)/python -m pytest
+
+acceptance: $(VENV)/installed-test
+	$(BIN)/python -m pytest -m acceptance
+
+benchmarks: $(VENV)/installed
+	$(BIN)/python benchmarks/warm_run.py
+
+lint: $(VENV)/installed-lint node_modules/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	npm run --silent check
+
+# The worker's tests where only jax is installed, as on an accelerator host.
+test-worker:
+	$(PYTHON) -m venv --clear .venv-worker
+	.venv-worker/bin/python -m pip install --quiet '$(JAX)' pytest pytest-timeout
+	.venv-worker/bin/python -m pip install --quiet --no-deps --editable .
+	.venv-worker/bin/python -m pytest tests/runtime tests/rewrites
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable . '$(JAX)'
+	touch $@
+
+$(VENV)/installed-%: $(VENV)/installed
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@
+
+node_modules/installed: package-lock.json
+	npm ci --silent
+	touch $@

@@ -1,0 +1,70 @@
+"""Open, draw and run XLA's HLO.
+
+>>> import hlo_lab as hl
+>>> m = hl.load("ENTRY e { x = f32[2] parameter(0) ROOT y = f32[2] negate(x) }")
+>>> hl.run(m, [[1, 2]]).outputs
+[array([-1., -2.], dtype=float32)]
+"""
+
+import importlib as _importlib
+import sys as _sys
+import typing as _typing
+
+if _typing.TYPE_CHECKING:
+    from hlo_lab.api.drawing import graph
+    from hlo_lab.api.loading import load, upgrade
+    from hlo_lab.api.running import backends, run
+    from hlo_lab.ir.errors import BackendError, HloLabError
+    from hlo_lab.ir.findings import Finding
+    from hlo_lab.ir.module import Module
+    from hlo_lab.runtime.xla import Xla
+
+__version__ = "0.1.0"
+__all__ = [
+    "BackendError",
+    "Finding",
+    "HloLabError",
+    "Module",
+    "Xla",
+    "backends",
+    "graph",
+    "load",
+    "run",
+    "upgrade",
+]
+
+# Imported on first use, so that reading a module never waits for NumPy or a widget package.
+_HOMES = {
+    "BackendError": "ir.errors",
+    "Finding": "ir.findings",
+    "HloLabError": "ir.errors",
+    "Module": "ir.module",
+    "Xla": "runtime.xla",
+    "backends": "api.running",
+    "graph": "api.drawing",
+    "load": "api.loading",
+    "run": "api.running",
+    "upgrade": "api.loading",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hlo_lab' has no attribute {name!r}")
+    value = globals()[name] = getattr(_importlib.import_module(f"hlo_lab.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+def load_ipython_extension(shell: _typing.Any) -> None:
+    """Registers `%%hlo`. Importing hlo_lab in IPython does so too."""
+    from hlo_lab.notebook.magic import register
+
+    register(shell, verbs=_sys.modules[__name__])
+
+
+if _shell := getattr(_sys.modules.get("IPython"), "get_ipython", lambda: None)():
+    load_ipython_extension(_shell)

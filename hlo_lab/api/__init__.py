@@ -1,0 +1,1 @@
+"""The verbs: they take what users pass, and call the layers below."""

@@ -1,0 +1,41 @@
+"""The `hlo-lab` command. Exit status: 0 fine, 1 findings, 2 could not do it."""
+
+import contextlib
+import io
+import json
+import os
+import sys
+from collections.abc import Sequence
+
+from hlo_lab.cli.arguments import build_parser
+from hlo_lab.ir.errors import BackendError, HloLabError
+from hlo_lab.views.markup import printable
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        outcome = arguments.command(arguments)
+    except HloLabError as error:
+        print(printable(f"hlo-lab: {error}"), file=sys.stderr)
+        if arguments.json:
+            known = vars(error) if isinstance(error, BackendError) else {}
+            print(json.dumps({"error": str(error), **known}))
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+    try:
+        if arguments.json:
+            print(json.dumps(outcome.data(), allow_nan=False), flush=True)
+        else:
+            if outcome.remarks:
+                print(printable(outcome.remarks), file=sys.stderr)
+            print(outcome.text, end="" if outcome.text[-1:] in ("", "\n") else "\n", flush=True)
+    except BrokenPipeError:
+        # The reader, such as `head`, has enough. Python would complain again as it exits.
+        with contextlib.suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return int(outcome.has_findings)

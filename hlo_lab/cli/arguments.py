@@ -1,0 +1,55 @@
+"""The commands and their flags."""
+
+import argparse
+from collections.abc import Callable
+
+from hlo_lab import __version__
+from hlo_lab.cli import commands
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "hlo-lab",
+        description="Open, draw and run XLA's HLO.",
+        epilog="Exit status: 0 fine, 1 the module has faults, 2 could not do it.",
+    )
+    parser.add_argument("--version", action="version", version=f"hlo-lab {__version__}")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(
+        command: Callable[[argparse.Namespace], commands.Outcome], *, reads: bool = True
+    ) -> argparse.ArgumentParser:
+        about = command.__doc__
+        sub = subparsers.add_parser(command.__name__, help=about, description=about)
+        sub.set_defaults(command=command)
+        sub.add_argument("--json", action="store_true", help="print one JSON object")
+        if reads:
+            sub.add_argument("file", help="a module or a log that holds one; - for standard input")
+            sub.add_argument("--name", help="among several modules, the one with this name")
+            sub.add_argument("--index", type=int, help="among several modules, this one, from 0")
+        return sub
+
+    show = add(commands.show)
+    show.add_argument("-o", "--output", metavar="FILE", help="draw to a .html, .svg or .dot file")
+    part = show.add_mutually_exclusive_group()
+    part.add_argument("--around", metavar="INSTRUCTION", help="draw only its neighbourhood")
+    part.add_argument("--computation", metavar="NAME", help="start on this and not on the entry")
+
+    run = add(commands.run)
+    run.add_argument(
+        "--inputs", help="a JSON list, a .json file or an .npz file; generated if left out"
+    )
+    run.add_argument("--on", default="cpu", help="cpu (the default), gpu or tpu")
+    run.add_argument("--seed", type=int, default=0, help="for generated values")
+    run.add_argument("--timeout", type=float, metavar="SECONDS", help="600 by default")
+    run.add_argument(
+        "--constants", help="for elided constants: random, a JSON object, or a .json or .npz file"
+    )
+    run.add_argument(
+        "--no-check", action="store_true", help="run even what is known to crash or hang XLA"
+    )
+
+    upgrade = add(commands.upgrade)
+    upgrade.add_argument("-o", "--output", metavar="FILE", help="write the HLO here")
+    add(commands.backends, reads=False)
+    return parser

@@ -1,0 +1,98 @@
+"""What each command does. Each docstring is its line in `--help`."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import hlo_lab as hl
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.findings import errors, report
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.wording import shorten
+from hlo_lab.views.files import write_text
+from hlo_lab.views.markup import printable
+from hlo_lab.views.text import module_counts
+
+
+class Outcome(NamedTuple):
+    text: str
+    data: Callable[[], dict[str, Any]]
+    """Called only for `--json`."""
+    remarks: str = ""
+    """For standard error."""
+    has_findings: bool = False
+
+
+def show(arguments: Namespace) -> Outcome:
+    """Summarise a module, and with -o draw it."""
+    module = _load(arguments)
+    entry = module.entry
+    lines = [f"{module.name}: {module_counts(module)}"]
+    lines += [f"  parameter {p.literal}: {p.name} = {p.shape}" for p in entry.parameters]
+    lines.append(f"  result: {entry.root_name} = {shorten(str(entry.root.shape), 400)}")
+    if module.findings:
+        lines.append(report(module.findings))
+    if arguments.output:
+        drawn = hl.graph(module, around=arguments.around, computation=arguments.computation)
+        lines.append(f"Wrote {drawn.save(arguments.output)}")
+    elif arguments.around or arguments.computation:
+        raise HloLabError("--around and --computation choose what to draw: add -o graph.html.")
+    data = {
+        "name": module.name,
+        "computations": len(module.definitions),
+        "instructions": len(module.instructions),
+        "parameters": [{"name": p.name, "shape": str(p.shape)} for p in entry.parameters],
+        "result": str(entry.root.shape),
+        "findings": [asdict(finding) for finding in module.findings],
+        "output": arguments.output,
+    }
+    return Outcome(printable("\n".join(lines)), lambda: data, "", bool(errors(module.findings)))
+
+
+def run(arguments: Namespace) -> Outcome:
+    """Run a module and print its outputs."""
+    from hlo_lab.cli import values
+
+    module = _load(arguments)
+    limit = {} if arguments.timeout is None else {"timeout": arguments.timeout}
+    result = hl.run(
+        module,
+        values.read_inputs(arguments.inputs, module),
+        on=arguments.on,
+        seed=arguments.seed,
+        check=not arguments.no_check,
+        constants=values.read_constants(arguments.constants),
+        **limit,
+    )
+    return Outcome(printable(repr(result)), lambda: values.run_as_json(result))
+
+
+def upgrade(arguments: Namespace) -> Outcome:
+    """Print a module as today's HLO, with the changes on standard error."""
+    module = _load(arguments)
+    result = hl.upgrade(module)
+    text = result.module.to_text()
+    faults = [finding for finding in module.findings if finding.severity != "note"]
+    if arguments.output:
+        write_text(arguments.output, text)
+    data = {
+        "text": text,
+        "changes": [asdict(change) for change in result.changes],
+        "findings": [asdict(finding) for finding in module.findings],
+    }
+    remarks = f"{report(faults)}\n{result!r}".strip()
+    return Outcome("" if arguments.output else text, lambda: data, remarks, bool(errors(faults)))
+
+
+def backends(arguments: Namespace) -> Outcome:
+    """List the backends that are present."""
+    present = hl.backends()
+    return Outcome(repr(present), lambda: dict(present))
+
+
+def _load(arguments: Namespace) -> Module:
+    source = sys.stdin.buffer.read() if arguments.file == "-" else Path(arguments.file)
+    return hl.load(source, name=arguments.name, index=arguments.index)

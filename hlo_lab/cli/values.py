@@ -1,0 +1,84 @@
+"""Values on the command line: JSON and .npz in, JSON out."""
+
+import json
+import math
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.wording import listing, shorten
+from hlo_lab.runtime.result import Run
+from hlo_lab.values.constants import Constants
+from hlo_lab.values.dtypes import widened
+from hlo_lab.views.text import real_shape
+
+
+def read_inputs(argument: str | None, module: Module) -> list[object] | None:
+    """A list; an object with the list under "inputs"; or values by parameter name."""
+    if argument is None:
+        return None
+    given = _read("--inputs", argument)
+    if isinstance(given, dict):
+        names = [each.name for each in module.entry.parameters]
+        for keys in (names, [f"arr_{number}" for number in range(len(names))]):
+            if set(keys) == set(given):
+                return [given[key] for key in keys]
+        if "inputs" not in given:
+            raise HloLabError(
+                f"--inputs has {listing(list(given)) or 'nothing'}, "
+                f"but the parameters are {listing(names) or 'none'}."
+            )
+        given = given["inputs"]
+    if not isinstance(given, list):
+        raise HloLabError("--inputs must be a list with one value for each parameter.")
+    return given
+
+
+def read_constants(argument: str | None) -> Constants:
+    if argument is None:
+        return None
+    if argument == "random":
+        return "random"
+    given = _read("--constants", argument)
+    if not isinstance(given, dict):
+        raise HloLabError("--constants must be the word random, or values by name.")
+    return given
+
+
+def run_as_json(run: Run) -> dict[str, Any]:
+    return {
+        "module": run.module_name,
+        "backend": run.backend,
+        "outputs": [None if x is None else _strict(widened(x).tolist()) for x in run.outputs],
+        "shapes": list(map(real_shape, run.shapes, run.outputs)),
+        "notes": list(run.notes),
+    }
+
+
+def _read(flag: str, argument: str) -> Any:
+    try:
+        if argument.lstrip().startswith(("[", "{")):
+            return json.loads(argument)
+        if zipfile.is_zipfile(argument):
+            with np.load(argument, allow_pickle=False) as archive:
+                return dict(archive)
+        return json.loads(Path(argument).read_bytes())
+    except OSError as error:
+        raise HloLabError(
+            f"{flag}: cannot read {shorten(argument, 80)}: {error.strerror}."
+        ) from None
+    except (ValueError, RecursionError, zipfile.BadZipFile) as error:
+        raise HloLabError(f"{flag}: {shorten(argument, 80)} is not JSON or .npz: {error}") from None
+
+
+def _strict(value: object) -> object:
+    """JSON has no NaN, infinity or complex number."""
+    if isinstance(value, list):
+        return [_strict(each) for each in value]
+    if isinstance(value, complex):
+        return [_strict(value.real), _strict(value.imag)]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

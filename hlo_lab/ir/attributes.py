@@ -1,0 +1,116 @@
+"""The `key=value` pairs after an instruction, kept as text until one is asked for."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+STRING = r'"(?:[^"\\]++|\\[\s\S])*+"'
+OPAQUE = rf"{STRING}|'[^'\n]*+'|/\*[\s\S]*?(?:\*/|\Z)|//[^\n]*+"
+"""Strings and comments: brackets and commas inside them do not count."""
+
+_STRUCTURE = re.compile(rf"{OPAQUE}|[(\[{{,)\]}}]")
+_INTEGERS = re.compile(r"\{?+\s*+(?:-?\d{1,19}+\s*+(?:,\s*+|(?!\d)))*+\}?")
+_FIELD = re.compile(rf"{STRING}|(\w++)=({STRING}|[^\s{{}}]*+)|\w++")
+_ESCAPE = re.compile(r"""(?:\\(?:[0-3][0-7]{2}|x[0-9a-fA-F]{2}|[nrt"'\\]))+""")
+
+
+def split_commas(text: str) -> list[str]:
+    """Splits at the commas that are outside all brackets, strings and comments."""
+    parts, start, depth = [], 0, 0
+    for match in _STRUCTURE.finditer(text):
+        token = match[0]
+        if token in "([{":
+            depth += 1
+        elif token in ")]}":
+            depth -= 1
+        elif token == "," and depth == 0:
+            parts.append(text[start : match.start()].strip())
+            start = match.end()
+    last = text[start:].strip()
+    return [*parts, last] if last else parts
+
+
+def unquote(text: str) -> str:
+    """The value of a string with C escapes, which stand for bytes of UTF-8."""
+    if not text.startswith('"'):
+        return text
+    return _ESCAPE.sub(
+        lambda run: (
+            codecs.decode(run[0], "unicode_escape").encode("latin-1").decode(errors="replace")
+        ),
+        text[1:-1],
+    )
+
+
+def fields(text: str) -> dict[str, str]:
+    """The plain fields of a value such as `{op_name="add" source_line=3}`."""
+    return {match[1]: unquote(match[2]) for match in _FIELD.finditer(text) if match[1]}
+
+
+def braced(numbers: Iterable[int]) -> str:
+    return f"{{{','.join(map(str, numbers))}}}"
+
+
+class Attributes(Mapping[str, str]):
+    """Maps each key to its value's text, in the order written. Unknown keys are kept."""
+
+    __slots__ = ("_pairs", "text")
+
+    def __init__(self, text: str = "") -> None:
+        self.text = text
+        self._pairs: dict[str, str] | None = None
+
+    @classmethod
+    def of(cls, pairs: Mapping[str, object]) -> Attributes:
+        return cls(", ".join(f"{key}={value}" for key, value in pairs.items()))
+
+    def updated(self, **values: object) -> Attributes:
+        return self.of({**self, **values})
+
+    def without(self, *keys: str) -> Attributes:
+        if not any(key in self for key in keys):
+            return self
+        return self.of({key: value for key, value in self.items() if key not in keys})
+
+    def integers(self, key: str) -> tuple[int, ...] | None:
+        """A value such as `{0,2}` or `3`; None if it is absent or of another form."""
+        value = self.get(key)
+        if value is None or not _INTEGERS.fullmatch(value):
+            return None
+        return tuple(map(int, re.findall(r"-?\d+", value)))
+
+    def integer(self, key: str) -> int | None:
+        numbers = self.integers(key)
+        return numbers[0] if numbers and len(numbers) == 1 else None
+
+    def _decoded(self) -> dict[str, str]:
+        if self._pairs is None:
+            parts = (part.partition("=") for part in split_commas(self.text))
+            self._pairs = {key: value for key, _, value in parts}
+        return self._pairs
+
+    def __getitem__(self, key: str) -> str:
+        return self._decoded()[key]
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, str) and key in self.text and key in self._decoded()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._decoded())
+
+    def __len__(self) -> int:
+        return len(self._decoded())
+
+    def __eq__(self, other: object) -> bool:
+        return (isinstance(other, Attributes) and self.text == other.text) or super().__eq__(other)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.items()))
+
+    def __repr__(self) -> str:
+        return repr(self._decoded())
+
+
+NO_ATTRIBUTES = Attributes()

@@ -1,0 +1,41 @@
+"""The errors that hlo-lab raises on purpose."""
+
+
+class HloLabError(Exception):
+    """Something that hlo-lab was asked to do cannot be done; the message says why."""
+
+
+class UnknownNameError(HloLabError, KeyError):
+    """A name matches nothing, or more than one thing."""
+
+    # KeyError would show the message in quotes.
+    __str__ = Exception.__str__
+
+
+class BackendError(HloLabError):
+    """A backend could not run a module.
+
+    Attributes:
+        stage: How far it got: start, prepare, parse, convert, compile, transfer or execute.
+        signal: The name of the signal that ended the worker, such as "SIGABRT".
+        status: The worker's exit status, if it exited by itself.
+        stderr: The end of what the worker wrote during this call.
+        instruction: The instruction at fault, where it is known.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        stage: str = "",
+        signal: str | None = None,
+        status: int | None = None,
+        stderr: str = "",
+        instruction: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.stage = stage
+        self.signal = signal
+        self.status = status
+        self.stderr = stderr
+        self.instruction = instruction

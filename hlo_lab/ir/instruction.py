@@ -1,0 +1,68 @@
+"""One instruction. It names its operands, so it can outlive them or point nowhere."""
+
+import re
+from dataclasses import dataclass, field
+
+from hlo_lab.ir.attributes import NO_ATTRIBUTES, Attributes, fields
+from hlo_lab.ir.display import HloText
+from hlo_lab.ir.frames import FrameTables, Source, resolve_source
+from hlo_lab.ir.shapes import Shape
+
+CALLS_ONE = (
+    "to_apply",
+    "calls",
+    "condition",
+    "body",
+    "select",
+    "scatter",
+    "true_computation",
+    "false_computation",
+)
+CALLS_MANY = ("branch_computations", "called_computations")
+"""With `CALLS_ONE`, the attributes whose values name computations."""
+
+_NAME = re.compile(r"[\w.\-]+")
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Instruction(HloText):
+    name: str
+    opcode: str
+    shape: Shape
+    """As declared, which may be wrong."""
+    operands: tuple[str, ...] = ()
+    attributes: Attributes = NO_ATTRIBUTES
+    literal: str = ""
+    """What a `constant` or a `parameter` has in its parentheses."""
+    line: int | None = field(default=None, compare=False)
+    """The line of the user's file, from 1."""
+    frames: FrameTables | None = field(default=None, compare=False)
+
+    @property
+    def parameter_number(self) -> int | None:
+        return int(self.literal) if self.opcode == "parameter" else None
+
+    @property
+    def is_elided(self) -> bool:
+        """Whether this is a constant whose data XLA left out when it printed the module."""
+        return "..." in self.literal
+
+    @property
+    def calls(self) -> tuple[tuple[str, str], ...]:
+        """Each computation that this calls, as (attribute, computation)."""
+        if not self.attributes.text:
+            return ()
+        return tuple(
+            (key, name)
+            for key in CALLS_ONE + CALLS_MANY
+            if key in self.attributes
+            for name in _NAME.findall(self.attributes[key])
+        )
+
+    @property
+    def source(self) -> Source | None:
+        """The Python file and line that made this instruction, if its metadata has them."""
+        return resolve_source(fields(self.attributes.get("metadata", "")), self.frames)
+
+    def __repr__(self) -> str:
+        return self.to_text()

@@ -1,0 +1,196 @@
+"""Computations and modules: immutable, flat, and linked by name."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Protocol, TypeVar
+
+from hlo_lab.ir.attributes import NO_ATTRIBUTES, Attributes
+from hlo_lab.ir.display import HloText, Tabular
+from hlo_lab.ir.errors import UnknownNameError
+from hlo_lab.ir.findings import Document, Finding, Severity
+from hlo_lab.ir.frames import FrameTables
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.wording import count, did_you_mean, listing
+
+
+class _Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+_T = TypeVar("_T", bound=_Named)
+
+
+class ByName(Mapping[str, _T]):
+    """A read-only index whose failed lookups offer close names. The first of a name wins."""
+
+    def __init__(self, items: Iterable[_T], what: str) -> None:
+        self._what = what
+        self._items: dict[str, _T] = {}
+        for item in items:
+            self._items.setdefault(item.name, item)
+
+    def __getitem__(self, name: str) -> _T:
+        if name not in self._items:
+            raise UnknownNameError(
+                f"There is no {self._what} named {name!r}.{did_you_mean(str(name), self._items)}"
+            )
+        return self._items[name]
+
+    def get(self, name: str, default: None = None) -> _T | None:  # type: ignore[override]
+        return self._items.get(name, default)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._items
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __repr__(self) -> str:
+        return f"<{listing(list(self), most=20)}>"
+
+
+@dataclass(frozen=True, repr=False)
+class Computation(HloText):
+    name: str
+    instructions: tuple[Instruction, ...]
+    root_name: str
+    attributes: Attributes = NO_ATTRIBUTES
+    line: int | None = field(default=None, compare=False)
+
+    @cached_property
+    def by_name(self) -> ByName[Instruction]:
+        return ByName(self.instructions, f"instruction of {self.name}")
+
+    @property
+    def root(self) -> Instruction:
+        return self.by_name[self.root_name]
+
+    @cached_property
+    def parameters(self) -> tuple[Instruction, ...]:
+        """In the order of their numbers."""
+        found = (each for each in self.instructions if each.opcode == "parameter")
+        return tuple(sorted(found, key=lambda each: int(each.literal)))
+
+    @cached_property
+    def users(self) -> Mapping[str, tuple[str, ...]]:
+        """For each instruction, the names of those that have it as an operand."""
+        users: dict[str, list[str]] = {each.name: [] for each in self.instructions}
+        for each in self.instructions:
+            for operand in dict.fromkeys(each.operands):
+                if operand in users:
+                    users[operand].append(each.name)
+        return {name: tuple(names) for name, names in users.items()}
+
+    def __repr__(self) -> str:
+        return f"<Computation {self.name}: {count(len(self.instructions), 'instruction')}>"
+
+
+@dataclass(frozen=True, repr=False)
+class Module(HloText, Tabular):
+    """An HLO module. Equality ignores where its text came from."""
+
+    name: str
+    definitions: tuple[Computation, ...]
+    """The computations in the order written."""
+    entry_name: str
+    attributes: Attributes = NO_ATTRIBUTES
+    frames: FrameTables | None = None
+    findings: tuple[Finding, ...] = field(default=(), compare=False)
+    """What loading repaired or could not read."""
+    document: Document = field(default=Document(), compare=False)
+
+    @cached_property
+    def computations(self) -> ByName[Computation]:
+        return ByName(self.definitions, f"computation of {self.name}")
+
+    @property
+    def entry(self) -> Computation:
+        return self.computations[self.entry_name]
+
+    @cached_property
+    def instructions(self) -> tuple[Instruction, ...]:
+        return tuple(each for _, each in self.walk())
+
+    def walk(self) -> Iterator[tuple[Computation, Instruction]]:
+        """Every instruction, with the computation that holds it."""
+        return ((owner, each) for owner in self.definitions for each in owner.instructions)
+
+    @cached_property
+    def callers(self) -> Mapping[str, str | None]:
+        """The computations that the entry reaches, nearest first, each with its first caller."""
+        found: dict[str, str | None] = {self.entry_name: None}
+        pending = deque([self.entry])
+        while pending:
+            caller = pending.popleft()
+            for _, name in (call for each in caller.instructions for call in each.calls):
+                if name not in found and name in self.computations:
+                    found[name] = caller.name
+                    pending.append(self.computations[name])
+        return found
+
+    @cached_property
+    def _owners(self) -> dict[str, list[Computation]]:
+        owners: dict[str, list[Computation]] = {}
+        for computation in self.computations.values():
+            for name in computation.by_name:
+                owners.setdefault(name, []).append(computation)
+        return owners
+
+    def find(self, name: str) -> tuple[Computation, Instruction]:
+        """Resolves `name` or `computation/name`."""
+        if not isinstance(name, str):
+            raise UnknownNameError(
+                f"Look an instruction up by its name, not by {name!r}; "
+                "`.instructions` has them in order."
+            )
+        scope, _, bare = (part.removeprefix("%") for part in name.rpartition("/"))
+        owners = [self.computations[scope]] if scope else self._owners.get(bare, [])
+        if not owners:
+            raise UnknownNameError(
+                f"{self.name} has no instruction named {name!r}.{did_you_mean(bare, self._owners)}"
+            )
+        if len(owners) > 1:
+            choices = listing([f"{owner.name}/{bare}" for owner in owners])
+            raise UnknownNameError(
+                f"{bare} is in {len(owners)} computations. Use one of: {choices}"
+            )
+        return owners[0], owners[0].by_name[bare]
+
+    def __getitem__(self, name: str) -> Instruction:
+        return self.find(name)[1]
+
+    def __contains__(self, name: str) -> bool:
+        scope, _, bare = (part.removeprefix("%") for part in name.rpartition("/"))
+        return any(scope in ("", owner.name) for owner in self._owners.get(bare, ()))
+
+    def label(self, computation: Computation, name: str) -> str:
+        """The name by which results refer to an instruction: qualified only if it repeats."""
+        return f"{computation.name}/{name}" if len(self._owners.get(name, ())) > 1 else name
+
+    def finding(
+        self,
+        computation: Computation,
+        instruction: Instruction,
+        code: str,
+        message: str,
+        severity: Severity = "error",
+    ) -> Finding:
+        """A finding that points at an instruction's name in the user's text."""
+        line, name = instruction.line, instruction.name
+        column = self.document.line(line).find(f"{name} =")
+        excerpt = self.document.excerpt(line, column, len(name)) if column >= 0 else ""
+        label = self.label(computation, name)
+        return Finding(code, severity, message, label, line, self.document.name, excerpt)
+
+    def with_computation(self, new: Computation) -> Module:
+        """A copy in which `new` stands in for the computation of the same name."""
+        kept = (new if old.name == new.name else old for old in self.definitions)
+        return replace(self, definitions=tuple(kept))

@@ -1,0 +1,150 @@
+"""Shapes as a module declares them. `str(shape)` is HLO."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from hlo_lab.ir.element_types import ELEMENT_TYPES
+
+UNBOUNDED = -1
+"""The entry in `dimensions` for `?`, a dynamic dimension with no bound."""
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    minor_to_major: tuple[int, ...]
+    details: str = ""
+    """What follows the colon: tiles, element size, memory space."""
+
+    def __str__(self) -> str:
+        order = ",".join(map(str, self.minor_to_major))
+        return f"{{{order}:{self.details}}}" if self.details else f"{{{order}}}"
+
+
+class Shape:
+    """An array, a token, a tuple, a buffer, or a shape that the text leaves to be inferred."""
+
+    __slots__ = ()
+
+    def text(self, *, layout: bool = True) -> str:
+        raise NotImplementedError
+
+    def leaves(self) -> Iterator[ArrayShape]:
+        """The arrays and tokens, depth first."""
+        raise NotImplementedError
+
+    def static(self) -> Shape:
+        """This shape with every bounded dimension at its bound."""
+        return self
+
+    @property
+    def is_dynamic(self) -> bool:
+        return any(leaf.dynamic for leaf in self.leaves())
+
+    def __str__(self) -> str:
+        return self.text()
+
+    def __repr__(self) -> str:
+        return self.text()
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class ArrayShape(Shape):
+    element_type: str
+    dimensions: tuple[int, ...] = ()
+    """Sizes, or bounds where a dimension is dynamic."""
+    dynamic: tuple[int, ...] = ()
+    """The axes that are dynamic, in order."""
+    layout: Layout | None = None
+
+    @property
+    def rank(self) -> int:
+        return len(self.dimensions)
+
+    @property
+    def is_token(self) -> bool:
+        return self.element_type == "token"
+
+    @property
+    def element_count(self) -> int:
+        """How many elements there are at the bounds."""
+        return math.prod(self.dimensions)
+
+    @property
+    def byte_count(self) -> int:
+        """The size on the host, where a narrow element takes a whole byte."""
+        known = ELEMENT_TYPES.get(self.element_type)
+        return self.element_count * -(-known.bits // 8) if known else 0
+
+    def text(self, *, layout: bool = True) -> str:
+        sizes = ",".join(
+            "?" if size == UNBOUNDED else f"<={size}" if axis in self.dynamic else str(size)
+            for axis, size in enumerate(self.dimensions)
+        )
+        return f"{self.element_type}[{sizes}]{self.layout if layout and self.layout else ''}"
+
+    def leaves(self) -> Iterator[ArrayShape]:
+        yield self
+
+    def static(self) -> ArrayShape:
+        return replace(self, dynamic=()) if self.dynamic else self
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class TupleShape(Shape):
+    elements: tuple[Shape, ...]
+
+    def text(self, *, layout: bool = True) -> str:
+        return f"({', '.join(element.text(layout=layout) for element in self.elements)})"
+
+    def leaves(self) -> Iterator[ArrayShape]:
+        for element in self.elements:
+            yield from element.leaves()
+
+    def static(self) -> TupleShape:
+        return TupleShape(tuple(element.static() for element in self.elements))
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class BufferShape(Shape):
+    """`b(f32[4])`: an array pinned in memory."""
+
+    array: Shape
+
+    def text(self, *, layout: bool = True) -> str:
+        return f"b({self.array.text(layout=layout)})"
+
+    def leaves(self) -> Iterator[ArrayShape]:
+        return self.array.leaves()
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class OmittedShape(Shape):
+    """Hand-written HLO may leave out a shape that follows from the operands."""
+
+    def text(self, *, layout: bool = True) -> str:
+        return ""
+
+    def leaves(self) -> Iterator[ArrayShape]:
+        return iter(())
+
+
+def compatible(a: Shape, b: Shape) -> bool:
+    """Whether XLA takes one for the other: layouts and `<=` do not count."""
+    match a, b:
+        case (OmittedShape(), _) | (_, OmittedShape()):
+            return True
+        case ArrayShape(), ArrayShape():
+            return (a.element_type, a.rank) == (b.element_type, b.rank) and all(
+                x == y or UNBOUNDED in (x, y)
+                for x, y in zip(a.dimensions, b.dimensions, strict=True)
+            )
+        case TupleShape(), TupleShape():
+            return len(a.elements) == len(b.elements) and all(
+                map(compatible, a.elements, b.elements)
+            )
+        case BufferShape(), BufferShape():
+            return compatible(a.array, b.array)
+    return False

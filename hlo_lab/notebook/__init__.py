@@ -1,0 +1,1 @@
+"""Widgets and magics: state and events only."""

@@ -1,0 +1,1 @@
+"""Module to Module: upgrades, and adaptations for PJRT."""

@@ -1,0 +1,121 @@
+"""Gives a module with bounded-dynamic shapes a static signature, the only kind that PJRT takes.
+
+Inputs: each array at its bound, then one s32 for each dynamic dimension of each.
+Outputs: each array at its bound, then one s32 for each dimension of each, then the watched sizes.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import count
+
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
+from hlo_lab.ops.families import Family, family_of
+from hlo_lab.rewrites.bounds import reveal
+from hlo_lab.rewrites.driver import fresh_names
+from hlo_lab.rewrites.emitter import S32, Emitter
+
+
+@dataclass(frozen=True)
+class Watch:
+    """Sizes that XLA does not check, returned so that the caller can."""
+
+    instruction: Instruction
+    axis: int
+    bound: int
+    operands: tuple[str, ...]
+    """One size is returned for the instruction, then one for each of these."""
+
+
+def static_boundary(module: Module) -> tuple[Module, tuple[Watch, ...]]:
+    entry, out = module.entry, Emitter(fresh_names(module))
+    numbers = count(len(entry.parameters))
+    # Sizes are numbered in the order of the parameters, which the text need not follow.
+    for parameter in entry.parameters:
+        _emit_parameter(out, parameter, numbers)
+    out.instructions += (each for each in entry.instructions if each.opcode != "parameter")
+
+    root = entry.root
+    leaves = list(_leaves(out, root, root.name, root.shape))
+    values, sizes = [], []
+    for name, shape in leaves:
+        if shape.rank:
+            name = reveal(out, root, name, shape)
+            sizes += [out.size(root, name, axis) for axis in range(shape.rank)]
+        values.append(_at_bound(out, root, name, shape))
+    watches = tuple(_watches(entry))
+    for watch in watches:
+        each = watch.instruction
+        if each.opcode == "set-dimension-size":
+            sizes.append(each.operands[1])
+        else:
+            sizes += [out.size(each, name, watch.axis) for name in (each.name, *watch.operands)]
+
+    result = TupleShape((*(leaf.static() for _, leaf in leaves), *[S32] * len(sizes)))
+    root_name = out.emit(root, "tuple", result, *values, *sizes)
+    entry = replace(entry, instructions=tuple(out.instructions), root_name=root_name)
+    return module.with_computation(entry), watches
+
+
+def _emit_parameter(out: Emitter, parameter: Instruction, numbers: Iterator[int]) -> None:
+    def with_sizes(name: str, shape: Shape) -> str:
+        if isinstance(shape, TupleShape) and shape.is_dynamic:
+            elements = [
+                with_sizes(out.emit(parameter, "get-tuple-element", e.static(), name, index=i), e)
+                for i, e in enumerate(shape.elements)
+            ]
+            return out.emit(parameter, "tuple", shape, *elements)
+        if isinstance(shape, ArrayShape):
+            for done, axis in enumerate(shape.dynamic, 1):
+                size = out.emit(parameter, "parameter", S32, literal=next(numbers))
+                sized = replace(shape, dynamic=shape.dynamic[:done])
+                name = out.resize(parameter, sized, name, axis, size)
+        return name
+
+    if not parameter.shape.is_dynamic:
+        out.instructions.append(parameter)
+        return
+    padded = out.emit(parameter, "parameter", parameter.shape.static(), literal=parameter.literal)
+    with_sizes(padded, parameter.shape)
+    out.instructions[-1] = replace(out.instructions[-1], name=parameter.name)
+
+
+def _leaves(
+    out: Emitter, origin: Instruction, name: str, shape: Shape
+) -> Iterator[tuple[str, ArrayShape]]:
+    if isinstance(shape, TupleShape):
+        for index, element in enumerate(shape.elements):
+            part = out.emit(origin, "get-tuple-element", element, name, index=index)
+            yield from _leaves(out, origin, part, element)
+    else:
+        yield from ((name, leaf) for leaf in shape.leaves())
+
+
+def _at_bound(out: Emitter, origin: Instruction, name: str, shape: ArrayShape) -> str:
+    for axis, bound in enumerate(shape.dimensions):
+        size = out.emit(origin, "constant", S32, literal=bound)
+        rest = replace(shape, dynamic=tuple(range(axis + 1, shape.rank)))
+        name = out.resize(origin, rest, name, axis, size)
+    return name
+
+
+def _watches(entry: Computation) -> Iterator[Watch]:
+    for each in entry.instructions:
+        shape = each.shape
+        if not isinstance(shape, ArrayShape):
+            continue
+        if each.opcode == "set-dimension-size" and len(each.operands) == 2:
+            axis = each.attributes.integer("dimensions")
+            if axis is not None and 0 <= axis < shape.rank:
+                yield Watch(each, axis, shape.dimensions[axis], ())
+        elif family_of(each.opcode) is Family.ELEMENTWISE:
+            for axis in shape.dynamic:
+                operands = (n for n in dict.fromkeys(each.operands) if _varies(entry, n, axis))
+                if (names := tuple(operands)) and len(set(each.operands)) > 1:
+                    yield Watch(each, axis, shape.dimensions[axis], names)
+
+
+def _varies(computation: Computation, name: str, axis: int) -> bool:
+    operand = computation.by_name.get(name)
+    return bool(operand and isinstance(operand.shape, ArrayShape) and axis in operand.shape.dynamic)

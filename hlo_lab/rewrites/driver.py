@@ -1,0 +1,122 @@
+"""Applies rewrite rules to a module and logs what they change."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from hlo_lab.ir.display import Tabular
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.names import FreshNames
+from hlo_lab.ir.shapes import ArrayShape
+from hlo_lab.rewrites.emitter import Emitter
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Change:
+    rule: str
+    instruction: str
+    line: int | None
+    reason: str
+    before: str
+    after: str
+    """The replacement, after any helpers that it needs, one on each line."""
+
+    def __repr__(self) -> str:
+        return f"{self.instruction} (line {self.line}): {self.reason}"
+
+
+@dataclass(frozen=True, repr=False)
+class Rewritten(Tabular):
+    module: Module
+    changes: tuple[Change, ...]
+
+    def by_rule(self) -> dict[str, list[Change]]:
+        groups: dict[str, list[Change]] = {}
+        for change in self.changes:
+            groups.setdefault(change.rule, []).append(change)
+        return groups
+
+
+class Scope(Emitter):
+    """What a rule may see of the computation that it works in, and add to it."""
+
+    def __init__(self, computation: Computation, fresh: FreshNames) -> None:
+        super().__init__(fresh)
+        self.callees: list[Computation] = []
+        self.shapes = {each.name: each.shape for each in computation.instructions}
+        """By instruction, with the replacements made so far."""
+
+    def arrays(self, instruction: Instruction) -> list[ArrayShape]:
+        """The shapes of the operands; empty unless all are defined and are arrays."""
+        found = (self.shapes.get(name) for name in instruction.operands)
+        shapes = [shape for shape in found if isinstance(shape, ArrayShape)]
+        return shapes if len(shapes) == len(instruction.operands) else []
+
+    def define(self, wanted: str, body: Callable[[Emitter], str]) -> str:
+        """Adds a computation whose instructions `body` emits, returning the root's name."""
+        emitter = Emitter(self._fresh)
+        root_name = body(emitter)
+        self.callees.append(
+            Computation(self._fresh(wanted), tuple(emitter.instructions), root_name)
+        )
+        return self.callees[-1].name
+
+
+Rewrite = Callable[[Instruction, Scope], Instruction | None]
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    reason: str
+    opcodes: frozenset[str]
+    """Empty for a rule that looks at every instruction."""
+    apply: Rewrite
+
+
+def rule(*opcodes: str) -> Callable[[Rewrite], Rule]:
+    """Makes a rule of a function that returns a replacement or None. Its docstring is the reason
+    that users read."""
+
+    def make(function: Rewrite) -> Rule:
+        name = function.__name__.replace("_", "-")
+        return Rule(
+            name, " ".join((function.__doc__ or name).split()), frozenset(opcodes), function
+        )
+
+    return make
+
+
+def rewrite(module: Module, rules: Sequence[Rule]) -> Rewritten:
+    """Offers each instruction to each rule in turn. A replacement keeps its name and line."""
+    fresh = fresh_names(module)
+    changes: list[Change] = []
+    definitions: list[Computation] = []
+    for computation in module.definitions:
+        scope, known = Scope(computation, fresh), len(changes)
+        for instruction in computation.instructions:
+            for each in rules:
+                if each.opcodes and instruction.opcode not in each.opcodes:
+                    continue
+                first_helper = len(scope.instructions)
+                if new := each.apply(instruction, scope):
+                    label = module.label(computation, instruction.name)
+                    before = instruction.to_text()
+                    after = _text([*scope.instructions[first_helper:], new])
+                    changes.append(Change(each.name, label, new.line, each.reason, before, after))
+                    instruction, scope.shapes[new.name] = new, new.shape
+            scope.instructions.append(instruction)
+        if len(changes) > known:
+            computation = replace(computation, instructions=tuple(scope.instructions))
+        definitions += [*scope.callees, computation]
+    if changes:
+        module = replace(module, definitions=tuple(definitions))
+    return Rewritten(module, tuple(changes))
+
+
+def fresh_names(module: Module) -> FreshNames:
+    return FreshNames([*module.computations, *(each.name for each in module.instructions)])
+
+
+def _text(instructions: Iterable[Instruction]) -> str:
+    return "\n".join(each.to_text() for each in instructions)

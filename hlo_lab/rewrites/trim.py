@@ -1,0 +1,57 @@
+"""Removes from a module what running it on one device does not need."""
+
+import re
+from dataclasses import replace
+
+from hlo_lab.ir.attributes import NO_ATTRIBUTES
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.shapes import TupleShape
+from hlo_lab.rewrites.driver import fresh_names
+from hlo_lab.rewrites.emitter import Emitter
+
+
+def reachable(module: Module) -> Module:
+    """Only the computations that the entry calls, directly or not."""
+    kept = (each for each in module.definitions if each.name in module.callers)
+    return replace(module, definitions=tuple(kept))
+
+
+def entry_up_to(module: Module, length: int) -> Module:
+    """The entry's parameters and first instructions, returning every value that nothing uses."""
+    entry, out = module.entry, Emitter(fresh_names(module))
+    kept = [x for n, x in enumerate(entry.instructions) if n < length or x.opcode == "parameter"]
+    used = {name for each in kept for name in each.operands}
+    ends = [each for each in kept if each.name not in used]
+    shape = TupleShape(tuple(each.shape for each in ends))
+    root_name = out.emit(entry.root, "tuple", shape, *(each.name for each in ends))
+    cut = replace(entry, instructions=(*kept, *out.instructions), root_name=root_name)
+    return reachable(module.with_computation(cut))
+
+
+def bare(module: Module) -> Module:
+    """No header and no metadata.
+
+    The header's layouts, aliases and schedule describe a signature that may since have changed.
+    Without metadata, XLA's messages name an instruction by its own name. A name that repeats gets
+    metadata that says which one it is.
+    """
+
+    def labelled(owner: Computation, each: Instruction) -> Instruction:
+        label = module.label(owner, each.name)
+        if label != each.name:
+            return replace(
+                each, attributes=each.attributes.updated(metadata=f'{{op_name="{label}"}}')
+            )
+        if "metadata" in each.attributes:
+            return replace(each, attributes=each.attributes.without("metadata"))
+        return each
+
+    definitions = tuple(
+        replace(owner, instructions=tuple(labelled(owner, each) for each in owner.instructions))
+        for owner in module.definitions
+    )
+    name = "%" + re.sub(r"^(?![A-Za-z_])|[^A-Za-z0-9_.\-]", "_", module.name)
+    return replace(
+        module, name=name, definitions=definitions, attributes=NO_ATTRIBUTES, frames=None
+    )

@@ -1,0 +1,191 @@
+"""Rules that turn HLO of earlier years into today's. Each docstring is shown as the reason."""
+
+import re
+from dataclasses import replace
+
+from hlo_lab.ir.attributes import STRING, Attributes, braced
+from hlo_lab.ir.element_types import kind_of
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.shapes import ArrayShape
+from hlo_lab.rewrites.driver import Rewritten, Scope, rewrite, rule
+from hlo_lab.rewrites.emitter import S32, Emitter
+
+_DIRECTIONS = {
+    "equal-to": "EQ",
+    "not-equal-to": "NE",
+    "greater-than": "GT",
+    "greater-than-or-equal-to": "GE",
+    "less-than": "LT",
+    "less-than-or-equal-to": "LE",
+}
+_COMPARISON_TYPES = {
+    "pred": ("UNSIGNED",),
+    "unsigned": ("UNSIGNED",),
+    "signed": ("SIGNED",),
+    "float": ("FLOAT", "TOTALORDER"),
+    "complex": ("FLOAT",),
+}
+_RENAMED_OPCODES = {"cross-replica-sum": "all-reduce", "generate-token": "after-all"}
+_RENAMED_GATHER_ATTRIBUTES = {
+    "output_window_dims": "offset_dims",
+    "elided_window_dims": "collapsed_slice_dims",
+    "gather_dims_to_operand_dims": "start_index_map",
+    "window_bounds": "slice_sizes",
+}
+_ARRAY_SHAPE = r"[a-z]\w*+\[[\d,]*+\](?:\{[\d,]*+\}(?=\s*+[({]))?"
+_SHAPE_IN_LITERAL = re.compile(
+    rf"\((?:[(\s]{{0,64}}+{_ARRAY_SHAPE}[\s)]*,?)+(?<=\))\s*+(?=\()|{_ARRAY_SHAPE}\s*+"
+)
+_RETIRED_METADATA = re.compile(
+    rf"({STRING})|\s*+\b(?:preserve_layout|(?:logical_)?creation_pass_id)=[\w\-]++"
+)
+
+
+@rule(*_DIRECTIONS)
+def comparison_opcode(old: Instruction, scope: Scope) -> Instruction:
+    """The six comparison opcodes became `compare` with a direction."""
+    attributes = Attributes.of({"direction": _DIRECTIONS[old.opcode], **old.attributes})
+    return replace(old, opcode="compare", attributes=attributes)
+
+
+@rule("compare")
+def comparison_type(old: Instruction, scope: Scope) -> Instruction | None:
+    """XLA once printed a comparison type that did not fit the operands, and now rejects it.
+    Without it, the operands' own type decides."""
+    written, operands = old.attributes.get("type"), scope.arrays(old)
+    kind = kind_of(operands[0].element_type) if operands else None
+    if written not in ("FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED") or kind is None:
+        return None
+    if written in _COMPARISON_TYPES[kind]:
+        return None
+    return replace(old, attributes=old.attributes.without("type"))
+
+
+@rule("dynamic-slice", "dynamic-update-slice")
+def index_vector(old: Instruction, scope: Scope) -> Instruction | None:
+    """Start indices were one vector, and are now one scalar for each dimension."""
+    arrays = 1 if old.opcode == "dynamic-slice" else 2
+    operands = scope.arrays(old)
+    if len(operands) != arrays + 1 or operands[-1].dimensions != (operands[0].rank,):
+        return None
+    index_type, starts = operands[-1].element_type, []
+    for axis in range(operands[0].rank):
+        part = f"{{[{axis}:{axis + 1}]}}"
+        element = scope.emit(
+            old, "slice", ArrayShape(index_type, (1,)), old.operands[-1], slice=part
+        )
+        starts.append(scope.emit(old, "reshape", ArrayShape(index_type), element))
+    return replace(old, operands=(*old.operands[:arrays], *starts))
+
+
+@rule("constant")
+def shape_in_literal(old: Instruction, scope: Scope) -> Instruction | None:
+    """A literal no longer repeats its shape."""
+    if "[" not in old.literal:
+        return None
+    literal = _SHAPE_IN_LITERAL.sub("", old.literal)
+    return replace(old, literal=literal) if literal != old.literal else None
+
+
+@rule(*_RENAMED_OPCODES)
+def renamed_opcode(old: Instruction, scope: Scope) -> Instruction:
+    """The opcode has a new name."""
+    return replace(old, opcode=_RENAMED_OPCODES[old.opcode])
+
+
+@rule("gather")
+def gather_attributes(old: Instruction, scope: Scope) -> Instruction | None:
+    """The attributes of `gather` have new names."""
+    if not any(key in old.attributes for key in _RENAMED_GATHER_ATTRIBUTES):
+        return None
+    renamed = {_RENAMED_GATHER_ATTRIBUTES.get(key, key): v for key, v in old.attributes.items()}
+    return replace(old, attributes=Attributes.of(renamed))
+
+
+@rule("dot")
+def dot_dimensions(old: Instruction, scope: Scope) -> Instruction | None:
+    """A `dot` with no dimension numbers was a matrix product, and now has to say so."""
+    operands = scope.arrays(old)
+    if len(operands) != 2 or any(key.endswith("_dims") for key in old.attributes):
+        return None
+    lhs, rhs = operands
+    if not (isinstance(old.shape, ArrayShape) and {lhs.rank, rhs.rank} <= {1, 2}):
+        return None
+    if old.shape.rank != lhs.rank + rhs.rank - 2:
+        return None
+    contracting = {"lhs_contracting_dims": braced([lhs.rank - 1]), "rhs_contracting_dims": "{0}"}
+    return replace(old, attributes=old.attributes.updated(**contracting))
+
+
+@rule("iota")
+def iota_dimension(old: Instruction, scope: Scope) -> Instruction | None:
+    """An `iota` was always a vector, and now names the dimension along which it counts."""
+    if "iota_dimension" in old.attributes:
+        return None
+    if not isinstance(old.shape, ArrayShape) or old.shape.rank != 1:
+        return None
+    return replace(old, attributes=old.attributes.updated(iota_dimension=0))
+
+
+@rule("sort")
+def sort_comparator(old: Instruction, scope: Scope) -> Instruction | None:
+    """A `sort` had no comparator, and put its first operand in ascending order."""
+    operands = scope.arrays(old)
+    if "to_apply" in old.attributes or not operands:
+        return None
+
+    def ascending(body: Emitter) -> str:
+        types = [shape.element_type for shape in operands for _ in range(2)]
+        left, right, *_ = (
+            body.emit(old, "parameter", ArrayShape(element_type), literal=number)
+            for number, element_type in enumerate(types)
+        )
+        # With a partial order, one NaN would leave the other keys unsorted.
+        order = {"type": "TOTALORDER"} if kind_of(types[0]) == "float" else {}
+        return body.emit(old, "compare", ArrayShape("pred"), left, right, direction="LT", **order)
+
+    dimensions = old.attributes.get("dimensions", braced([operands[0].rank - 1]))
+    comparator = scope.define(f"{old.name}.ascending", ascending)
+    attributes = old.attributes.updated(dimensions=dimensions, to_apply=f"%{comparator}")
+    return replace(old, attributes=attributes)
+
+
+@rule("get-dimension-size")
+def unsigned_size(old: Instruction, scope: Scope) -> Instruction | None:
+    """The size of a dimension was a u32, and is now an s32."""
+    if old.shape != ArrayShape("u32"):
+        return None
+    size = scope.emit(old, old.opcode, S32, *old.operands, **old.attributes)
+    return replace(old, opcode="convert", operands=(size,), attributes=Attributes())
+
+
+@rule()
+def retired_metadata(old: Instruction, scope: Scope) -> Instruction | None:
+    """XLA no longer reads these metadata fields. They never affected a result."""
+    if "preserve_layout=" not in old.attributes.text and "pass_id=" not in old.attributes.text:
+        return None
+    metadata = old.attributes.get("metadata", "")
+    kept = _RETIRED_METADATA.sub(r"\1", metadata)
+    if kept == metadata:
+        return None
+    return replace(old, attributes=old.attributes.updated(metadata=kept))
+
+
+RULES = (
+    comparison_opcode,
+    comparison_type,
+    index_vector,
+    shape_in_literal,
+    renamed_opcode,
+    gather_attributes,
+    dot_dimensions,
+    iota_dimension,
+    sort_comparator,
+    unsigned_size,
+    retired_metadata,
+)
+
+
+def upgrade(module: Module) -> Rewritten:
+    return rewrite(module, RULES)

@@ -1,0 +1,1 @@
+"""Runs modules through PJRT, in worker processes."""

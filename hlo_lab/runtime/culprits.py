@@ -1,0 +1,62 @@
+"""Finds the instruction that XLA failed on."""
+
+import bisect
+import re
+from collections.abc import Callable
+
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Computation, Module
+from hlo_lab.rewrites.trim import entry_up_to
+
+Culprit = tuple[Computation, Instruction]
+
+_MENTION = re.compile(r'(?:loc\(|op_name=)"([\w.\-/]+)"')
+_PARSE_PLACE = re.compile(r"was parsing (\d+):")
+_TARGET = re.compile(r"(?:custom call to|target) '?([\w$@]+)")
+_HELPER_SUFFIX = re.compile(r"\.[a-z\-]+(?:\.\d+)?$")
+
+
+def named_in(message: str, module: Module, text: str) -> Culprit | None:
+    """The instruction that XLA's message points to. `text` is what XLA was given."""
+    if place := _PARSE_PLACE.search(message):
+        return _printed_on(module, text.split("\n")[: int(place[1])])
+    for path in _MENTION.findall(message):
+        # Inlining puts the callers' names in front.
+        parts = path.split("/")
+        if found := _users_own(module, "/".join(parts[-2:])) or _users_own(module, parts[-1]):
+            return found
+    if target := _TARGET.search(message):
+        quoted = f'"{target[1]}"'
+        calls = (p for p in module.walk() if p[1].attributes.get("custom_call_target") == quoted)
+        return next(calls, None)
+    return None
+
+
+def first_failing(user: Module, module: Module, fails: Callable[[Module], bool]) -> Culprit | None:
+    """Bisects over the entry of `module`, which is `user` as rewritten."""
+    instructions = module.entry.instructions
+    position = bisect.bisect_left(
+        range(len(instructions)), True, key=lambda last: fails(entry_up_to(module, last + 1))
+    )
+    if position in (0, len(instructions)):
+        return None
+    return _users_own(user, f"{module.entry_name}/{instructions[position].name}")
+
+
+def _printed_on(module: Module, lines: list[str]) -> Culprit | None:
+    """The instruction on the last of these lines, which our printer wrote."""
+    name = re.match(r"  (?:ROOT )?%(\S+) = ", lines[-1])
+    headers = (re.match(r"(?:ENTRY )?%(\S+) ", line) for line in reversed(lines))
+    owner = next(filter(None, headers), None)
+    return _users_own(module, f"{owner[1]}/{name[1]}") if name and owner else None
+
+
+def _users_own(module: Module, name: str) -> Culprit | None:
+    """A helper that a rewrite added stands for the instruction that it is named after."""
+    while name not in module and _HELPER_SUFFIX.search(name):
+        name = _HELPER_SUFFIX.sub("", name)
+    try:
+        return module.find(name) if name in module else None
+    except HloLabError:
+        return None

@@ -1,0 +1,75 @@
+"""Hands a program to the process that runs it, and explains what comes back if that fails."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hlo_lab.ir.errors import BackendError
+from hlo_lab.ir.module import Module
+from hlo_lab.runtime import culprits, inprocess, pool
+from hlo_lab.runtime.devices import jax_platform
+from hlo_lab.runtime.failures import detail_of, explain
+from hlo_lab.runtime.program import Prepared, Program, lower
+from hlo_lab.runtime.watchdog import Deadline
+from hlo_lab.runtime.xla import Xla
+from hlo_lab.values.dtypes import Value
+
+
+class Dispatcher:
+    """Serves one call of `run`. `module` is the user's, in whose terms failures are told."""
+
+    def __init__(self, module: Module, xla: Xla, timeout: float | None) -> None:
+        self._module, self._xla = module, xla
+        self._deadline = Deadline(timeout)
+        self._platform = jax_platform(xla)
+        if self._platform == "tpu" and not xla.in_process and inprocess.holds("tpu"):
+            raise BackendError(
+                "This process's own JAX holds the TPU, and only one process can. Pass "
+                'on=hl.Xla("tpu", in_process=True) to run here, where a crash would end the '
+                "kernel; or restart the kernel and call hl.run before using JAX.",
+                stage="start",
+            )
+        self._worker = pool.worker("cpu" if xla.in_process else self._platform, xla.python)
+
+    def reprint(self, text: str) -> str:
+        try:
+            return self._worker.transform("reprint", text, self._deadline).decode()
+        except BackendError as failure:
+            culprit = culprits.named_in(detail_of(failure), self._module, text)
+            raise explain(failure, self._module, self._xla.platform, culprit) from None
+
+    def execute(
+        self, prepared: Prepared, program: Program, inputs: Sequence[Value]
+    ) -> tuple[list[Value], str]:
+        """The outputs, and a description of the device."""
+        try:
+            if not self._xla.in_process:
+                return self._worker.run(self._xla, program, inputs, self._deadline)
+            code = self._worker.transform("convert", program.text, self._deadline)
+            return inprocess.run_here(self._platform, self._xla, code, inputs, program.tokens)
+        except BackendError as failure:
+            culprit = culprits.named_in(detail_of(failure), self._module, program.text)
+            if not culprit and prepared.is_dynamic and not self._xla.in_process:
+                culprit = self._search(prepared, program, failure)
+            raise explain(failure, self._module, self._xla.platform, culprit) from None
+
+    def _search(
+        self, prepared: Prepared, program: Program, failure: BackendError
+    ) -> culprits.Culprit | None:
+        """XLA's dynamic-shape passes often fail without a name, so this compiles part by part."""
+
+        def fails(part: Module) -> bool:
+            try:
+                piece = lower(replace(prepared, module=part), program.literals)
+                self._worker.compile(self._xla, piece, self._deadline)
+            except BackendError as error:
+                if error.signal == "SIGKILL":
+                    raise
+                return True
+            return False
+
+        if failure.stage not in ("convert", "compile") or failure.signal == "SIGKILL":
+            return None
+        try:
+            return culprits.first_failing(self._module, prepared.module, fails)
+        except BackendError:
+            return None  # Out of time or memory.

@@ -1,0 +1,51 @@
+"""What has to happen in the user's own process: a run on a TPU that its JAX holds."""
+
+import sys
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from hlo_lab.ir.errors import BackendError
+from hlo_lab.runtime.xla import Xla, compile_options
+from hlo_lab.values.dtypes import Value
+
+
+def holds(platform: str) -> bool:
+    """Whether this process's JAX has opened the platform. Asking does not import jax."""
+    if "jax" not in sys.modules:
+        return False
+    from hlo_lab.runtime.worker import pjrt
+
+    return platform in pjrt.initialised_platforms()
+
+
+def run_here(
+    platform: str, xla: Xla, code: bytes, inputs: Sequence[Value], tokens: Sequence[int]
+) -> tuple[list[Value], str]:
+    """`code` is StableHLO from a worker: parsing and converting crash too easily to do here."""
+    from hlo_lab.runtime.worker import pjrt
+
+    stages = ["start"]
+    options, disabled = compile_options(xla)
+    try:
+        device = pjrt.Device(platform)
+        stages.append("compile")
+        executable = _compiled(platform, code, tuple(options.items()), tuple(disabled))
+        outputs = device.execute(executable, list(inputs), tokens, stages.append)
+    except (RuntimeError, ValueError, TypeError, MemoryError) as error:
+        raise BackendError(f"failed: {error}", stage=stages[-1]) from None
+    # What PJRT returns is read-only, and may share memory with an input.
+    return [None if each is None else np.array(each) for each in outputs], device.description
+
+
+@lru_cache(maxsize=8)
+def _compiled(
+    platform: str, code: bytes, options: tuple[tuple[str, object], ...], disabled: tuple[str, ...]
+) -> Any:
+    from hlo_lab.runtime.worker import passes, pjrt
+
+    device = pjrt.Device(platform)
+    passes.require_passes(device, disabled, code, dict(options))
+    return device.compile(code, dict(options))

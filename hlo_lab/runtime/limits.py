@@ -1,0 +1,128 @@
+"""Valid modules that would hang, crash or give a wrong answer here, and why."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from hlo_lab.ir.attributes import fields, unquote
+from hlo_lab.ir.errors import BackendError
+from hlo_lab.ir.findings import Finding, report
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape
+from hlo_lab.ops.families import Family, family_of
+
+_ONE_DEVICE = "hlo-lab runs a module on one device only"
+_PYTHON_CALLBACK = re.compile(r"xla_(?:ffi_)?(?:partitioned_|buffer_)?python_\w*callback")
+_TILING = re.compile(r"devices=\[([\d,]+)\]|mesh\[([^\]]*)\]")
+_NUMBER = re.compile(r"(?<![\w'])\d{1,18}")
+
+
+def refuse(findings: list[Finding]) -> None:
+    if findings:
+        message = report(findings, most=3)
+        raise BackendError(message, stage="prepare", instruction=findings[0].instruction)
+
+
+def several_devices(module: Module) -> Iterator[Finding]:
+    """Compiled for one device, a collective quietly returns its input."""
+    for key, noun in (("replica_count", "replicas"), ("num_partitions", "partitions")):
+        if (number := module.attributes.integer(key) or 1) > 1:
+            message = f"{module.name} is for {number} {noun} ({key}={number}), and {_ONE_DEVICE}"
+            yield Finding("run.devices", "error", message, file=module.document.name)
+    stated = "replica_count" in module.attributes
+    for owner, each in module.walk():
+        if reason := _needs_peers(each, stated):
+            yield module.finding(owner, each, "run.devices", f"{each.name} {reason}")
+
+
+def needs_its_host(module: Module) -> Iterator[Finding]:
+    """What only worked in the process, or the compiler, that the module came from."""
+    for owner, each in module.walk():
+        target = unquote(each.attributes.get("custom_call_target", ""))
+        if each.opcode in ("infeed", "outfeed", "send", "recv"):
+            code, reason = "transfer", f"({each.opcode}) needs a host or peer at its other end"
+        elif _PYTHON_CALLBACK.fullmatch(target):
+            code = "callback"
+            reason = (
+                f"is a custom-call to a Python callback ({target}), "
+                "which exists only in the process that made the module"
+            )
+        elif each.opcode == "bitcast":
+            code = "optimised"
+            reason = (
+                "is a bitcast, whose meaning lies in layouts that PJRT does not keep. "
+                "Run the module from before optimisation (*before_optimizations.txt in a dump)"
+            )
+        else:
+            continue
+        yield module.finding(owner, each, f"run.{code}", f"{each.name} {reason}")
+
+
+def unbounded(module: Module) -> Iterator[Finding]:
+    for owner, each in module.walk():
+        if any(UNBOUNDED in leaf.dimensions for leaf in each.shape.leaves()):
+            message = f"{each.name} is {each.shape}, and XLA needs a bound (<=N) in place of ?"
+            yield module.finding(owner, each, "run.dynamic", message)
+
+
+def beyond_stablehlo(module: Module) -> Iterator[Finding]:
+    """Dynamic shapes that the route through StableHLO rejects without naming, or gets wrong."""
+    for owner, each in module.walk():
+        if reason := _dynamic_limit(owner, each):
+            message = (
+                f"{each.name} {reason}. The route to PJRT goes through StableHLO, "
+                "which cannot carry that dynamic shape"
+            )
+            yield module.finding(owner, each, "run.dynamic", message)
+
+
+def _dynamic_limit(owner: Computation, each: Instruction) -> str | None:
+    found = (owner.by_name.get(name) for name in each.operands)
+    operands = [x.shape for x in found if x and isinstance(x.shape, ArrayShape)]
+    if not operands or not isinstance(each.shape, ArrayShape):
+        return None
+    shape, x = replace(each.shape, layout=None), operands[0]
+    match each.opcode:
+        case "broadcast" if len(shape.dynamic) > 1:
+            return f"broadcasts to {shape}, with more than one bounded dimension"
+        case "convert" if len(shape.dynamic) > 1 and shape.element_type == "pred":
+            return f"converts to {shape}, with more than one bounded dimension"
+        case "reduce-window" | "select-and-scatter" if _reshapes_window(each, x.dynamic):
+            return "pads or dilates a bounded dimension"
+    return None
+
+
+def _reshapes_window(each: Instruction, axes: tuple[int, ...]) -> bool:
+    """XLA sizes the result as though the window did neither."""
+    window = fields(each.attributes.get("window", ""))
+    return any(
+        axis in axes and entry != plain
+        for key, plain in (("pad", "0_0"), ("lhs_dilate", "1"))
+        for axis, entry in enumerate(window.get(key, plain).split("x"))
+    )
+
+
+def _needs_peers(each: Instruction, count_is_stated: bool) -> str | None:
+    sharding = each.attributes.get("sharding", "")
+    for tiles, mesh in _TILING.findall(sharding):
+        if (devices := math.prod(map(int, _NUMBER.findall(tiles or mesh)))) > 1:
+            return f"is sharded over {devices} devices, and {_ONE_DEVICE}"
+    if family_of(each.opcode) is not Family.COLLECTIVE or each.opcode.endswith(
+        ("-done", "-update")
+    ):
+        return None
+    groups = each.attributes.get("replica_groups") or each.attributes.get("source_target_pairs", "")
+    if groups.startswith(("[", "mesh")):
+        devices = math.prod(map(int, _NUMBER.findall(groups.partition("]")[0])))
+    else:
+        devices = max(map(int, _NUMBER.findall(groups)), default=-1) + 1
+    if devices > 1:
+        return f"({each.opcode}) spans {devices} replicas, and {_ONE_DEVICE}"
+    if devices == 0 and not count_is_stated:
+        return (
+            f"({each.opcode}) spans all replicas, the module does not say how many there are, and "
+            f"{_ONE_DEVICE}. If there is one, add replica_count=1 to the HloModule line"
+        )
+    return None

@@ -1,0 +1,107 @@
+"""Keeps one warm worker for each platform and interpreter, with its executables."""
+
+import atexit
+import json
+import os
+import sys
+import threading
+from collections.abc import Sequence
+
+from hlo_lab.ir.errors import BackendError
+from hlo_lab.runtime.process import WorkerProcess
+from hlo_lab.runtime.program import Program
+from hlo_lab.runtime.watchdog import Deadline
+from hlo_lab.runtime.xla import Xla, compile_options
+from hlo_lab.values.dtypes import Value
+
+_KEPT_EXECUTABLES = 32
+_SETTINGS = ("XLA_", "JAX_", "TF_", "CUDA_", "HIP_", "ROCR_", "TPU_", "LIBTPU_")
+"""Variables that are read once, at the start: when one changes, the worker is replaced."""
+
+
+class Worker:
+    """Starts its process when first asked, and again after it dies. Calls take turns."""
+
+    def __init__(self, python: str, platform: str) -> None:
+        self._python, self._platform = python, platform
+        self._turn = threading.Lock()
+        self._process: WorkerProcess | None = None
+        self._settings: dict[str, str] = {}
+        self._loaded: list[str] = []
+
+    def transform(self, method: str, text: str, deadline: Deadline) -> bytes:
+        with self._turn:
+            (result,) = self._running().call(method, deadline, text=text)
+        assert result is not None
+        return result.tobytes()
+
+    def compile(self, xla: Xla, program: Program, deadline: Deadline) -> None:
+        with self._turn:
+            self._load(self._running(), xla, program, deadline)
+
+    def run(
+        self, xla: Xla, program: Program, inputs: Sequence[Value], deadline: Deadline
+    ) -> tuple[list[Value], str]:
+        """Compiles unless it has already. Returns the outputs and a description of the device."""
+        with self._turn:
+            process = self._running()
+            key = self._load(process, xla, program, deadline)
+            try:
+                outputs = process.call("execute", deadline, inputs, key=key, tokens=program.tokens)
+            except BackendError:
+                if self._platform != "cpu":
+                    # After a fault, an accelerator's context fails every later call.
+                    self.stop()
+                raise
+            return outputs, process.device
+
+    def stop(self) -> None:
+        if self._process:
+            self._process.stop()
+        self._process, self._loaded = None, []
+
+    def _load(self, process: WorkerProcess, xla: Xla, program: Program, deadline: Deadline) -> str:
+        options, disabled = compile_options(xla)
+        key = json.dumps([program.digest, options], sort_keys=True)
+        if key in self._loaded:
+            self._loaded.remove(key)
+        else:
+            keep = self._loaded = self._loaded[1 - _KEPT_EXECUTABLES :]
+            settings = {"options": options, "disabled": disabled, "keep": keep}
+            process.call("load", deadline, (), key=key, text=program.text, **settings)
+        self._loaded.append(key)
+        return key
+
+    def _running(self) -> WorkerProcess:
+        settings = {name: os.environ[name] for name in os.environ if name.startswith(_SETTINGS)}
+        if self._process is None or not self._process.is_alive or settings != self._settings:
+            self.stop()
+            environment = worker_environment(self._platform)
+            self._process = WorkerProcess(self._python, self._platform, environment)
+            self._settings = settings
+        return self._process
+
+
+def worker_environment(platform: str) -> dict[str, str]:
+    return {
+        **{name: value for name, value in os.environ.items() if name != "JAX_PLATFORM_NAME"},
+        # Only this platform is opened, so a CPU worker never takes an accelerator.
+        "JAX_PLATFORMS": platform,
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    }
+
+
+_workers: dict[tuple[int, str, str], Worker] = {}
+
+
+def worker(platform: str, python: str | os.PathLike[str] | None = None) -> Worker:
+    """A forked process gets workers of its own."""
+    interpreter = os.fspath(python or sys.executable)
+    return _workers.setdefault((os.getpid(), interpreter, platform), Worker(interpreter, platform))
+
+
+@atexit.register
+def stop_workers() -> None:
+    for (owner, _, _), each in list(_workers.items()):
+        if owner == os.getpid():
+            each.stop()

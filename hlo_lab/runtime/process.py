@@ -1,0 +1,145 @@
+"""One worker process, as its parent sees it."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+from hlo_lab.ir.errors import BackendError
+from hlo_lab.runtime.watchdog import Deadline, Watchdog
+from hlo_lab.runtime.worker import wire
+from hlo_lab.values.dtypes import Value
+
+_MAIN = Path(__file__).with_name("worker") / "__main__.py"
+_START_SECONDS = 180
+_STDERR_BYTES = 8000
+_PIPE_BYTES = 2**20
+
+
+class WorkerProcess:
+    def __init__(self, python: str, platform: str, environment: dict[str, str]) -> None:
+        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 (closed in stop)
+        command = [python, "-P", str(_MAIN), platform, str(os.getpid())]
+        try:
+            self._process = (
+                _launcher(os.getpid()).submit(self._spawn, command, environment).result()
+            )
+        except OSError as error:
+            self._stderr.close()
+            raise BackendError(f"could not run {python}: {error.strerror}", stage="start") from None
+        assert self._process.stdin
+        assert self._process.stdout
+        self._requests, self._replies = self._process.stdin, self._process.stdout
+        try:
+            greeting, _ = self._exchange(self._await_greeting, "start", Deadline(_START_SECONDS))
+        except BackendError:
+            self.stop()
+            raise
+        self.device: str = greeting["device"]
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def call(
+        self, method: str, deadline: Deadline, arrays: Sequence[Value] = (), **arguments: object
+    ) -> list[Value]:
+        """A BackendError from here is a phrase for `failures.explain` to complete."""
+        request = {"method": method, **arguments}
+        stage = "transfer" if arrays else "parse"
+        return self._exchange(lambda: wire.send(self._requests, request, arrays), stage, deadline)[
+            1
+        ]
+
+    def stop(self) -> None:
+        self._kill()
+        self._process.wait()
+        for stream in (self._requests, self._replies, self._stderr):
+            with contextlib.suppress(OSError):
+                stream.close()
+
+    def _spawn(self, command: list[str], environment: dict[str, str]) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._stderr,
+            env=environment,
+            # Jupyter interrupts the kernel's whole process group, idle workers included.
+            start_new_session=True,
+        )
+
+    def _await_greeting(self) -> None:
+        if sys.platform == "linux":
+            import fcntl
+
+            for pipe in (self._requests, self._replies):
+                with contextlib.suppress(OSError):
+                    fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        while self._replies.readline() not in (wire.GREETING, b""):
+            pass
+
+    def _kill(self) -> None:
+        if self.is_alive and os.name == "posix":
+            # The group includes what XLA has started, such as ptxas.
+            with contextlib.suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.kill()
+
+    def _exchange(
+        self, begin: Callable[[], None], stage: str, deadline: Deadline
+    ) -> tuple[wire.Header, list[Value]]:
+        logged = os.fstat(self._stderr.fileno()).st_size
+        watchdog = Watchdog(deadline, self._kill)
+        try:
+            with watchdog:
+                begin()
+                while "stage" in (reply := wire.receive(self._replies))[0]:
+                    stage = reply[0]["stage"]
+        except (EOFError, OSError):
+            raise self._death(stage, watchdog.verdict, logged) from None
+        except MemoryError:
+            self._kill()
+            raise self._death("transfer", "ran out of memory", logged) from None
+        except BaseException:
+            # An interrupt. Native code would not notice a signal, and the pipes are mid-frame.
+            self.stop()
+            raise
+        if "error" in reply[0]:
+            message = f"failed: {reply[0]['error']}"
+            raise BackendError(message, stage=stage, stderr=self._logged_since(logged))
+        return reply
+
+    def _death(self, stage: str, verdict: str | None, logged: int) -> BackendError:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        stderr = self._logged_since(logged)
+        self.stop()
+        code = self._process.returncode
+        name = {each.value: each.name for each in signal.Signals}.get(-code)
+        what = {
+            None: f"exited with status {code}",
+            "SIGABRT": "aborted (SIGABRT)",
+            "SIGSEGV": "crashed with a segmentation fault (SIGSEGV)",
+            "SIGKILL": "was killed (SIGKILL), as happens when the system runs out of memory,",
+        }.get(name, f"died of {name}")
+        status = None if name else code
+        return BackendError(verdict or what, stage=stage, signal=name, status=status, stderr=stderr)
+
+    def _logged_since(self, offset: int) -> str:
+        size = os.fstat(self._stderr.fileno()).st_size
+        self._stderr.seek(max(offset, size - _STDERR_BYTES))
+        return self._stderr.read().decode(errors="replace")
+
+
+@cache
+def _launcher(pid: int) -> ThreadPoolExecutor:
+    """Linux tells a child when the *thread* that started it ends, so one lasting thread starts all.
+    A forked process has another `pid`, and needs a thread of its own."""
+    return ThreadPoolExecutor(1, thread_name_prefix="hlo-lab-launcher")

@@ -1,0 +1,124 @@
+"""All the work on a module that does not depend on its inputs, done once."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+from hlo_lab.checks.structure import check_structure
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.findings import Document, Finding, errors, report
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.shapes import ArrayShape, OmittedShape
+from hlo_lab.ir.wording import listing
+from hlo_lab.rewrites import bounds
+from hlo_lab.rewrites.boundary import Watch, static_boundary
+from hlo_lab.rewrites.constants import fill_elided
+from hlo_lab.rewrites.driver import Rewritten, rewrite
+from hlo_lab.rewrites.trim import bare, reachable
+from hlo_lab.rewrites.upgrade import upgrade
+from hlo_lab.runtime import limits
+from hlo_lab.syntax.parser import parse
+from hlo_lab.syntax.printer import to_text
+from hlo_lab.values.constants import Elided
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A module that is current, checked, and within what a run can do."""
+
+    module: Module
+    elided: list[Elided]
+    is_dynamic: bool
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Program:
+    """What XLA is given, and what is needed to pass values in and out of it."""
+
+    text: str
+    digest: str
+    literals: Mapping[tuple[str, str], str]
+    inputs: tuple[ArrayShape, ...]
+    outputs: tuple[ArrayShape, ...]
+    watches: tuple[Watch, ...] | None
+    """None if the module is static; otherwise it has the signature of `static_boundary`."""
+
+    @property
+    def tokens(self) -> list[int]:
+        return [position for position, shape in enumerate(self.outputs) if shape.is_token]
+
+
+def prepare(original: Module, check: bool, reprint: Callable[[str], str]) -> Prepared:
+    """`reprint` has XLA parse and print a text."""
+    _require_sound(original, errors(original.findings))
+    upgraded = upgrade(reachable(original))
+    module = upgraded.module
+    if check:
+        _require_sound(original, check_structure(module))
+    if any(isinstance(each.shape, OmittedShape) for each in module.instructions):
+        module = _with_shapes_of(module, reprint(to_text(bare(module))))
+    limits.refuse([*limits.several_devices(module), *limits.unbounded(module)])
+    if check:
+        limits.refuse(list(limits.needs_its_host(module)))
+
+    notes = [finding.headline for finding in original.findings if finding.severity == "warning"]
+    notes += _summaries("Upgraded", upgraded)
+    is_dynamic = any(each.shape.is_dynamic for each in module.instructions) or any(
+        each.opcode == "set-dimension-size" for each in module.instructions
+    )
+    if is_dynamic:
+        adapted = rewrite(module, bounds.RULES)
+        module = adapted.module
+        limits.refuse(list(limits.beyond_stablehlo(module)))
+        notes += _summaries("Adapted", adapted)
+        notes.append("Dynamic arrays cross PJRT at their bounds, and are cut to their real sizes.")
+    if ids := [each.name for each in module.instructions if each.opcode.endswith("-id")]:
+        notes.append(f"Ran as the only replica and partition, so {listing(ids, most=3)} gave 0.")
+    elided = [
+        Elided(original.label(owner, each.name), owner, each)
+        for owner, each in module.walk()
+        if each.is_elided
+    ]
+    return Prepared(module, elided, is_dynamic, tuple(notes))
+
+
+def lower(prepared: Prepared, literals: Mapping[tuple[str, str], str]) -> Program:
+    """`literals` has the data of the elided constants outside the entry."""
+    module = fill_elided(prepared.module, literals) if prepared.elided else prepared.module
+    inputs = tuple(leaf for each in module.entry.parameters for leaf in each.shape.leaves())
+    outputs = tuple(module.entry.root.shape.leaves())
+    watches = None
+    if prepared.is_dynamic:
+        module, watches = static_boundary(module)
+    text = to_text(bare(module))
+    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()
+    return Program(text, digest, literals, inputs, outputs, watches)
+
+
+def _require_sound(module: Module, faults: list[Finding]) -> None:
+    if faults:
+        raise HloLabError(f"{module.name} cannot run.\n{report(faults)}")
+
+
+def _with_shapes_of(module: Module, printed: str) -> Module:
+    inferred = parse(Document(text=printed)).module
+    assert inferred
+    definitions = []
+    for computation in module.definitions:
+        known = inferred.computations[computation.name].by_name
+        instructions = tuple(
+            replace(each, shape=known[each.name].shape)
+            if isinstance(each.shape, OmittedShape)
+            else each
+            for each in computation.instructions
+        )
+        definitions.append(replace(computation, instructions=instructions))
+    return replace(module, definitions=tuple(definitions))
+
+
+def _summaries(verb: str, result: Rewritten) -> list[str]:
+    return [
+        f"{verb} {listing([change.instruction for change in changes], most=3)}. {changes[0].reason}"
+        for changes in result.by_rule().values()
+    ]

@@ -1,0 +1,57 @@
+"""Kills a worker that takes too long, or that is about to exhaust the machine's memory."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from hlo_lab.values import memory
+
+_PERIOD = 0.05
+_RESERVE = 2**29
+"""Memory that is kept for the user's kernel. The system's own killer may pick any process, and in
+some containers it takes them all."""
+
+
+class Deadline:
+    """One time limit for several calls. Only the time inside them counts."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self.seconds = seconds
+        self.spent = 0.0
+
+
+class Watchdog:
+    def __init__(self, deadline: Deadline, kill: Callable[[], None]) -> None:
+        self.verdict: str | None = None
+        """Why it killed, if it did."""
+        self._deadline, self._kill = deadline, kill
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._watch, daemon=True)
+
+    def __enter__(self) -> None:
+        self._started = time.monotonic()
+        self._thread.start()
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        self._thread.join()
+        self._deadline.spent += time.monotonic() - self._started
+
+    def _watch(self) -> None:
+        limit, floor = self._deadline.seconds, None
+        while not self._done.wait(_PERIOD):
+            room = memory.available_bytes()
+            if floor is None and room is not None:
+                # A machine that was short of memory before the call is no reason to stop it.
+                floor = min(_RESERVE, room // 2)
+            if (
+                limit is not None
+                and self._deadline.spent + time.monotonic() - self._started > limit
+            ):
+                self.verdict = f"timed out after {limit:g} s"
+            elif floor is not None and room is not None and room < floor:
+                self.verdict = "ran out of memory"
+            else:
+                continue
+            self._kill()
+            return

@@ -1,0 +1,94 @@
+"""The worker's loop. It announces each stage, so that a death can be attributed to one."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import lifetime, wire
+from .wire import Arrays, Header
+
+
+class Service:
+    """One method for each kind of request."""
+
+    def __init__(self, platform: str, announce: Callable[[str], None]) -> None:
+        # Imported only now: the import is slow, and can fail or print.
+        from . import passes, pjrt
+
+        self._pjrt, self._passes = pjrt, passes
+        self._announce = announce
+        self._executables: dict[str, Any] = {}
+        self.device = pjrt.Device(platform)
+
+    def reprint(self, _: Arrays, text: str) -> Arrays:
+        """The text as XLA prints it, which spells out every shape."""
+        self._announce("parse")
+        return [np.frombuffer(self._pjrt.parse(text).to_string().encode(), np.uint8)]
+
+    def convert(self, _: Arrays, text: str) -> Arrays:
+        return [np.frombuffer(self._stablehlo(text), np.uint8)]
+
+    def load(
+        self,
+        _: Arrays,
+        key: str,
+        text: str,
+        options: dict[str, object],
+        disabled: list[str],
+        keep: list[str],
+    ) -> Arrays:
+        self._executables = {kept: self._executables[kept] for kept in keep}
+        code = self._stablehlo(text)
+        self._announce("compile")
+        self._passes.require_passes(self.device, disabled, code, options)
+        self._executables[key] = self.device.compile(code, options)
+        return []
+
+    def execute(self, inputs: Arrays, key: str, tokens: list[int]) -> Arrays:
+        return self.device.execute(self._executables[key], inputs, tokens, self._announce)
+
+    def _stablehlo(self, text: str) -> bytes:
+        self._announce("parse")
+        module = self._pjrt.parse(text)
+        self._announce("convert")
+        return self._pjrt.to_stablehlo(module)
+
+
+def main(platform: str, parent: int) -> None:
+    lifetime.bind_to_parent(parent)
+    lifetime.be_expendable()
+    # Native code may print, so the pipe moves off standard output.
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    replies.write(b"\n" + wire.GREETING)
+
+    def reply(header: Header, arrays: Arrays | tuple[()] = ()) -> None:
+        wire.send(replies, header, arrays)
+
+    def fail(error: Exception) -> None:
+        reply({"error": str(error) or type(error).__name__})
+
+    reply({"stage": "start"})
+    try:
+        service = Service(platform, lambda stage: reply({"stage": stage}))
+    except Exception as error:
+        fail(error)
+        return
+    reply({"device": service.device.description})
+
+    while True:
+        try:
+            request, arrays = wire.receive(sys.stdin.buffer)
+        except EOFError:
+            # A clean exit would wait for XLA's threads.
+            os._exit(0)
+        try:
+            arrays = getattr(service, request.pop("method"))(arrays, **request)
+        except Exception as error:
+            fail(error)
+        else:
+            reply({}, arrays)
+        del arrays

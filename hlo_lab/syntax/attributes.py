@@ -1,0 +1,79 @@
+"""Reads `, key=value` lists. It finds where each value ends, not what it means."""
+
+import re
+from collections.abc import Callable
+
+from hlo_lab.ir.attributes import STRING, Attributes
+from hlo_lab.ir.instruction import CALLS_MANY, CALLS_ONE
+from hlo_lab.syntax.cursor import NAME, Cursor, ParseFault
+
+_BARE = r"""[^\s,()\[\]{}"'/]++"""
+_KEY = re.compile(rf"({NAME})[ \t]*+=")
+_ATOM = re.compile(rf"{_BARE}|{STRING}|'[^'\n]*+'")
+# After a bracket a value may go on past a space: `mesh['x'=2] {'x'}`, `s32[] 7`.
+_SECOND_PART = re.compile(r"(?<=[\])}])[ \t]++(?=[({\d\-]|(?:true|false|inf|nan)\b(?![\w.\-]))")
+
+
+def _one_line_group(depth: int) -> str:
+    """Matches balanced brackets on one line, up to `depth` deep."""
+    plain = r"""[^(){}"'/\n]++|"(?:[^"\\\n]++|\\.)*+\""""
+    inner = f"{plain}|{_one_line_group(depth - 1)}" if depth > 1 else plain
+    return rf"\{{(?:{inner})*+\}}|\((?:{inner})*+\)"
+
+
+_INLINE_CALL = rf"(?:{'|'.join(CALLS_ONE)})=\{{|(?:{'|'.join(CALLS_MANY)})=\{{\s*\{{"
+_ORDINARY_PAIR = (
+    rf"(?!{_INLINE_CALL}){NAME}="
+    rf"""(?:{_BARE}|"(?:[^"\\\n]++|\\.)*+"|\[[\d,]*+\]|{_one_line_group(5)})++"""
+)
+ORDINARY_ATTRIBUTES = rf"{_ORDINARY_PAIR}(?:,[ ]{_ORDINARY_PAIR})*+"
+"""Attributes as XLA prints most of them: on one line, with no comments."""
+
+
+def read_attributes(cursor: Cursor, inline: Callable[[str], str] | None = None) -> Attributes:
+    """`inline` reads a computation written in place of its name, and returns the name."""
+    pairs: dict[str, str] = {}
+    while cursor.accept(","):
+        match = cursor.require(_KEY, "an attribute such as dimensions={0}")
+        key = match[1]
+        if key in pairs:
+            raise ParseFault(f"the attribute {key} is given twice", match.start())
+        if inline and key in CALLS_ONE + CALLS_MANY and cursor.sees("{"):
+            pairs[key] = _read_callees(cursor, key, inline)
+        else:
+            pairs[key] = read_value(cursor, f"a value for {key}")
+    return Attributes.of(pairs)
+
+
+def read_value(cursor: Cursor, what: str) -> str:
+    text, end = cursor.text, cursor.end
+    start = position = cursor.next_position()
+    while position < end:
+        if text[position] in "([{":
+            position = cursor.skip_group(position)
+        elif match := _ATOM.match(text, position, end) or _SECOND_PART.match(text, position, end):
+            position = match.end()
+        elif text[position] == '"':
+            raise ParseFault("this string is never closed", position)
+        else:
+            break
+    if position == start:
+        raise cursor.expected(what)
+    cursor.position = position
+    return text[start:position]
+
+
+def _read_callees(cursor: Cursor, key: str, inline: Callable[[str], str]) -> str:
+    def callee() -> str:
+        if cursor.sees("{"):
+            return f"%{inline(key)}"
+        sigil = "%" if cursor.sees("%") else ""
+        return sigil + cursor.name("the name of a computation")
+
+    if key in CALLS_ONE:
+        return callee()
+    start = cursor.next_position()
+    cursor.accept("{")
+    names = cursor.items(callee, "}", key)
+    written = cursor.text[start : cursor.position]
+    return written if written.count("{") == 1 else f"{{{', '.join(names)}}}"

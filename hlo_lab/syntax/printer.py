@@ -1,0 +1,54 @@
+"""Prints the IR as HLO text that parses back to an equal value."""
+
+from hlo_lab.ir.attributes import Attributes
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.shapes import OmittedShape
+
+
+def to_text(value: object) -> str:
+    match value:
+        case Module():
+            return _module(value)
+        case Computation():
+            return _computation(value)
+        case Instruction():
+            return _instruction(value)
+    raise TypeError(f"{type(value).__name__} has no HLO text")
+
+
+def _module(module: Module) -> str:
+    blocks = [f"HloModule {module.name}{_attributes(module.attributes)}"]
+    if module.frames:
+        for name, rows in module.frames.by_name().items():
+            blocks.append("\n".join([name, *(f"{n} {row}" for n, row in enumerate(rows, 1))]))
+    entry = module.entry
+    blocks += [("ENTRY " if c is entry else "") + _computation(c) for c in module.definitions]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _computation(computation: Computation) -> str:
+    root = computation.root
+    lines = [f"%{computation.name}{_signature(computation)} {{"]
+    for each in computation.instructions:
+        lines.append(("  ROOT " if each is root else "  ") + _instruction(each))
+    lines.append("}" + _attributes(computation.attributes))
+    return "\n".join(lines)
+
+
+def _signature(computation: Computation) -> str:
+    result = computation.root.shape
+    if isinstance(result, OmittedShape):
+        return ""
+    parameters = (f"{p.name}: {p.shape.text(layout=False)}" for p in computation.parameters)
+    return f" ({', '.join(parameters)}) -> {result.text(layout=False)}"
+
+
+def _instruction(each: Instruction) -> str:
+    inside = each.literal or ", ".join(f"%{name}" for name in each.operands)
+    definition = f"{each.shape} {each.opcode}({inside})".lstrip()
+    return f"%{each.name} = {definition}{_attributes(each.attributes)}"
+
+
+def _attributes(attributes: Attributes) -> str:
+    return f", {attributes.text}" if attributes.text else ""

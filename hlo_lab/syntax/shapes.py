@@ -1,0 +1,58 @@
+"""Reads shapes."""
+
+import re
+from functools import lru_cache
+
+from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, BufferShape, Layout, Shape, TupleShape
+from hlo_lab.syntax.cursor import GAP, Cursor, ParseFault
+
+SHAPE_START = re.compile(r"\(|b\(|[a-z]\w*+[ \t]*+\[")
+
+_COMMENT = r"/\*[^*]*+\*/"
+# A brace after a shape may also open a computation, whose first token is never a digit or a colon.
+_ARRAY = re.compile(
+    r"([a-z]\w*+)[ \t]*+\[([^\[\]]*+)\]"
+    rf"(?:(?:[ \t]++(?=\{{\s*+[\d:]))?\{{((?:[\d,\s]++|{_COMMENT})*+)"
+    r"(?::((?:[^{}\n]++|\{[^{}\n]*+\})*+))?\})?"
+)
+_DIMENSION = re.compile(r"(<=)?(\d{1,19})|\?")
+_GAPS = re.compile(rf"(?=[\s/]){GAP}")
+
+
+def read_shape(cursor: Cursor) -> Shape:
+    if match := cursor.take(_ARRAY):
+        try:
+            return _array(*match.groups(""))
+        except ValueError as error:
+            raise ParseFault(str(error), match.start(2)) from None
+    with cursor.nested():
+        if cursor.accept("("):
+            return TupleShape(tuple(cursor.items(lambda: read_shape(cursor), ")", "a tuple shape")))
+        if cursor.accept("b("):
+            array = read_shape(cursor)
+            cursor.expect(")", "to close the buffer shape")
+            return BufferShape(array)
+    raise cursor.expected("a shape such as f32[2,3]")
+
+
+@lru_cache(maxsize=8192)
+def _array(element_type: str, sizes: str, order: str, details: str) -> ArrayShape:
+    dimensions, dynamic = [], []
+    for axis, text in enumerate(_entries(sizes)):
+        match = _DIMENSION.fullmatch(text.replace("<= ", "<="))
+        if not match:
+            raise ValueError(f"expected a size, <=bound or ? for dimension {axis}, found {text!r}")
+        dimensions.append(int(match[2]) if match[2] else UNBOUNDED)
+        if match[1] or not match[2]:
+            dynamic.append(axis)
+    axes = _entries(order)
+    if not all(axis.isdecimal() and len(axis) < 20 for axis in axes):
+        raise ValueError(f"expected dimension numbers in the layout, found {{{order}}}")
+    details = details.strip()
+    layout = Layout(tuple(map(int, axes)), details) if axes or details else None
+    return ArrayShape(element_type, tuple(dimensions), tuple(dynamic), layout)
+
+
+def _entries(text: str) -> list[str]:
+    text = _GAPS.sub(" ", text).strip()
+    return [entry.strip() for entry in text.split(",")] if text else []

@@ -1,0 +1,145 @@
+"""Checks what a user passes against the shape that it is for, and makes arrays of it."""
+
+import numbers
+import reprlib
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from hlo_lab.ir.element_types import ELEMENT_TYPES, kind_of
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
+from hlo_lab.ir.wording import count, listing
+from hlo_lab.values.dtypes import Array, Value, dtype_of, element_type_of, integer_range
+
+
+class _Mismatch(Exception):
+    """The rest of a sentence that starts with what was expected."""
+
+
+def convert_inputs(parameters: Sequence[Instruction], inputs: object) -> list[Value]:
+    """The leaves of all inputs, depth first."""
+    signature = listing([f"{p.name}: {p.shape.text(layout=False)}" for p in parameters], most=12)
+    takes = f"The module takes {count(len(parameters), 'input')} ({signature})"
+    if not isinstance(inputs, list | tuple):
+        raise HloLabError(f"{takes}. Pass them in a list, not as {type(inputs).__name__}.")
+    if len(inputs) != len(parameters):
+        raise HloLabError(f"{takes}, but got {len(inputs)}.")
+    return [
+        leaf
+        for number, (each, value) in enumerate(zip(parameters, inputs, strict=True))
+        for leaf in convert(value, each.shape, f"Parameter {number} ({each.name})")
+    ]
+
+
+def convert(value: object, shape: Shape, what: str) -> list[Value]:
+    """The leaves of one value. `what` names it in an error."""
+    try:
+        if isinstance(shape, TupleShape):
+            return _tuple(value, shape, what)
+        return [_leaf(value, leaf) for leaf in shape.leaves()]
+    except _Mismatch as mismatch:
+        raise HloLabError(f"{what} is {shape.text(layout=False)}, but {mismatch}.") from None
+
+
+def nest(shape: Shape, leaves: Iterator[Value]) -> object:
+    """The inverse of `convert`: takes as many leaves as the shape has."""
+    if isinstance(shape, TupleShape):
+        return tuple(nest(element, leaves) for element in shape.elements)
+    return next(leaves)
+
+
+def _tuple(value: object, shape: TupleShape, what: str) -> list[Value]:
+    size = len(shape.elements)
+    if not isinstance(value, tuple | list):
+        raise _Mismatch(f"got {type(value).__name__}. Pass a tuple of {count(size, 'value')}")
+    if len(value) != size:
+        raise _Mismatch(f"got a tuple of {count(len(value), 'value')}, not {size}")
+    return [
+        leaf
+        for index, element in enumerate(shape.elements)
+        for leaf in convert(value[index], element, f"{what}[{index}]")
+    ]
+
+
+def _leaf(value: object, shape: ArrayShape) -> Value:
+    if shape.is_token:
+        if value is not None:
+            raise _Mismatch(f"got {type(value).__name__}. Pass None for a token")
+        return None
+    array = _typed(value, shape) if hasattr(value, "dtype") else _untyped(value, shape)
+    if array.shape == (0,) and shape.dynamic[:1] == (0,) and not hasattr(value, "dtype"):
+        array = array.reshape(0, *shape.dimensions[1:])
+    found = f"got an array of shape {array.shape}" if array.shape else "got a scalar"
+    if array.ndim != shape.rank:
+        raise _Mismatch(found)
+    for axis, (size, declared) in enumerate(zip(array.shape, shape.dimensions, strict=True)):
+        if axis not in shape.dynamic and size != declared:
+            raise _Mismatch(found)
+        if size > declared:
+            raise _Mismatch(f"{found}, over the bound of {declared} in dimension {axis}")
+    return array
+
+
+def _typed(value: object, shape: ArrayShape) -> Array:
+    """An array has a type of its own, which is never changed silently."""
+    dtype = dtype_of(shape.element_type)
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise _Mismatch(f"NumPy cannot read the {type(value).__name__} given: {error}") from None
+    if array.dtype.name != dtype.name:
+        library = "np" if hasattr(np, dtype.name) else "ml_dtypes"
+        raise _Mismatch(
+            f"got {element_type_of(array.dtype)} ({array.dtype.name}). "
+            f"Convert it with .astype({library}.{dtype.name})"
+        )
+    return array.astype(dtype, copy=False)
+
+
+def _untyped(value: object, shape: ArrayShape) -> Array:
+    """Python numbers and lists take the declared type, if it can hold them."""
+    kind = kind_of(shape.element_type)
+    try:
+        exact = np.array(value, dtype=object)
+    except ValueError:
+        raise _Mismatch("got lists of uneven lengths") from None
+    flat = [each.item() if getattr(each, "shape", None) == () else each for each in exact.flat]
+    wanted = numbers.Complex if kind == "complex" else numbers.Real
+    for sample in {type(each): each for each in flat}.values():
+        if isinstance(sample, list | tuple | np.ndarray):
+            raise _Mismatch("got lists of uneven lengths")
+        if not isinstance(sample, wanted):
+            raise _Mismatch(f"got {reprlib.repr(sample)}")
+    if kind in ("float", "complex"):
+        return _floats(flat, shape.element_type).reshape(exact.shape)
+    return _integers(flat, shape.element_type).reshape(exact.shape)
+
+
+def _floats(flat: list[complex], element_type: str) -> Array:
+    dtype = dtype_of(element_type)
+    try:
+        wide = np.array(flat, np.complex128 if kind_of(element_type) == "complex" else np.float64)
+    except OverflowError:
+        raise _Mismatch(f"got an integer that {element_type} cannot hold") from None
+    with np.errstate(all="ignore"):
+        narrow = wide.astype(dtype)
+        back = narrow.astype(wide.dtype)
+        lost = (np.isfinite(wide) != np.isfinite(back)) | (np.isinf(wide) != np.isinf(back))
+        if ELEMENT_TYPES[element_type].bits < 8:
+            # These have no infinity or NaN, and saturate instead.
+            lost |= np.abs(wide) > np.array(np.inf).astype(dtype).astype(np.float64)
+    if lost.any():
+        raise _Mismatch(f"got {wide[lost][0]}, which {element_type} cannot hold")
+    return narrow
+
+
+def _integers(flat: list[float], element_type: str) -> Array:
+    dtype = dtype_of(element_type)
+    low, high = integer_range(element_type)
+    for each in flat:
+        if not low <= each <= high or each != int(each):
+            shown = each if abs(each) < 1e40 or isinstance(each, float) else "a huge integer"
+            raise _Mismatch(f"got {shown}, and {element_type} holds whole numbers {low} to {high}")
+    return np.array([int(each) for each in flat], np.int64 if low else np.uint64).astype(dtype)

@@ -1,0 +1,51 @@
+"""The NumPy type of each element type."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hlo_lab.ir.element_types import ELEMENT_TYPES
+from hlo_lab.ir.errors import HloLabError
+
+Array = NDArray[Any]
+Value = Array | None
+"""An array at its real size, or None for a token."""
+
+_BY_NUMPY_NAME = {each.numpy_name: name for name, each in ELEMENT_TYPES.items()}
+_WIDEST = {
+    "pred": "bool",
+    "signed": "int64",
+    "unsigned": "uint64",
+    "float": "float64",
+    "complex": "complex128",
+}
+
+
+def dtype_of(element_type: str) -> np.dtype[Any]:
+    name = ELEMENT_TYPES[element_type].numpy_name if element_type in ELEMENT_TYPES else ""
+    if hasattr(np, name):
+        return np.dtype(name)
+    # Imported at the first narrow type, since it can take seconds.
+    import ml_dtypes
+
+    if not hasattr(ml_dtypes, name):
+        raise HloLabError(f"NumPy and ml_dtypes have no type that can hold {element_type}.")
+    return np.dtype(name)  # The import has registered the name.
+
+
+def element_type_of(dtype: np.dtype[Any]) -> str:
+    """XLA's name for the type, or NumPy's where XLA has none."""
+    return _BY_NUMPY_NAME.get(dtype.name, dtype.name)
+
+
+def widened(array: Array) -> Array:
+    """The same values in a type that NumPy itself has, and that converts to Python numbers."""
+    return array.astype(_WIDEST[ELEMENT_TYPES[element_type_of(array.dtype)].kind])
+
+
+def integer_range(element_type: str) -> tuple[int, int]:
+    kind, bits, _ = ELEMENT_TYPES[element_type]
+    if kind == "pred":
+        return 0, 1
+    return (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if kind == "signed" else (0, 2**bits - 1)

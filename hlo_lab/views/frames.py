@@ -1,0 +1,43 @@
+"""The table form of each result."""
+
+from dataclasses import astuple, fields
+
+import pandas as pd
+
+from hlo_lab.ir.module import Module
+from hlo_lab.rewrites.driver import Change, Rewritten
+from hlo_lab.runtime.devices import Backends
+from hlo_lab.runtime.result import Run
+from hlo_lab.views.text import real_shape
+
+
+def to_frame(result: object) -> pd.DataFrame:
+    match result:
+        case Module():
+            return _instructions(result)
+        case Rewritten():
+            columns = [field.name for field in fields(Change)]
+            return pd.DataFrame([astuple(change) for change in result.changes], columns=columns)
+        case Run():
+            pairs = enumerate(zip(result.shapes, result.outputs, strict=True))
+            rows = [(number, real_shape(shape, value), value) for number, (shape, value) in pairs]
+            return pd.DataFrame(rows, columns=["output", "shape", "value"])
+        case Backends():
+            return pd.DataFrame(list(result.items()), columns=["backend", "hardware"])
+    raise TypeError(f"{type(result).__name__} has no table form")
+
+
+def _instructions(module: Module) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "instruction": module.label(owner, each.name),
+            "computation": owner.name,
+            "opcode": each.opcode,
+            "shape": str(each.shape),
+            "dynamic": each.shape.is_dynamic,
+            "operands": each.operands,
+            "line": each.line,
+            "source": str(source) if (source := each.source) else None,
+        }
+        for owner, each in module.walk()
+    )

@@ -1,0 +1,1 @@
+"""Draws one computation: `scene` chooses, `boxes` measures, `layout` places, `svg` paints."""
