@@ -6,6 +6,7 @@ instruction. It never sees a tuple, a call's signature or a name, because conver
 
 from collections.abc import Iterator
 
+from hlo_lab.ir.attributes import split_commas
 from hlo_lab.ir.element_types import ELEMENT_TYPES
 from hlo_lab.ir.findings import Finding
 from hlo_lab.ir.instruction import Instruction
@@ -47,6 +48,8 @@ def _links(
 ) -> Iterator[_Fault]:
     if each.name in defined:
         yield "structure.duplicate", f"{each.name} is defined twice in {owner.name}"
+    if len(split_commas(each.attributes.text)) > len(each.attributes):
+        yield "structure.duplicate", f"{each.name} has an attribute twice"
     for name in dict.fromkeys(each.operands):
         if name not in defined:
             when = "before it" if name in owner.by_name else f"in {owner.name}"
@@ -127,6 +130,8 @@ def _result(module: Module, each: Instruction, operands: list[Shape]) -> Shape |
                     f"reshapes {_shown([x])}, of {count(sizes[0], 'element')}, "
                     f"to {_shown([each.shape])}, of {sizes[1]:,}"
                 )
+        case "bitcast-convert", [ArrayShape() as x] if isinstance(each.shape, ArrayShape):
+            return _reinterpreted(x, each.shape.element_type)
         case "opt-barrier", [x]:
             return x
         case "call" | "fusion", _ if len(callees) == 1:
@@ -140,6 +145,16 @@ def _result(module: Module, each: Instruction, operands: list[Shape]) -> Shape |
             for branch, argument in zip(callees, arguments, strict=True):
                 _require(branch, _apply(branch, [argument]), each.shape)
     return None
+
+
+def _reinterpreted(x: ArrayShape, element_type: str) -> Shape | None:
+    """StableHLO's verifier lets a wrong shape through here, and XLA then goes by its own."""
+    if x.element_type not in ELEMENT_TYPES or element_type not in ELEMENT_TYPES:
+        return None
+    old, new = ELEMENT_TYPES[x.element_type].bits, ELEMENT_TYPES[element_type].bits
+    if old < new:
+        return ArrayShape(element_type, x.dimensions[:-1])
+    return ArrayShape(element_type, (*x.dimensions, old // new) if old > new else x.dimensions)
 
 
 def _apply(callee: Computation, arguments: list[Shape]) -> Shape:

@@ -7,7 +7,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 STRING = r'"(?:[^"\\]++|\\[\s\S])*+"'
-OPAQUE = rf"{STRING}|'[^'\n]*+'|/\*[\s\S]*?(?:\*/|\Z)|//[^\n]*+"
+# It gives up at the next `/*`, so that many comments left open cost linear time.
+COMMENT = r"/\*(?:(?!/\*)[\s\S])*?\*/"
+OPAQUE = rf"{STRING}|'[^'\n]*+'|{COMMENT}|//[^\n]*+"
 """Strings and comments: brackets and commas inside them do not count."""
 
 _STRUCTURE = re.compile(rf"{OPAQUE}|[(\[{{,)\]}}]")

@@ -119,6 +119,13 @@ class Module(HloText, Tabular):
     def instructions(self) -> tuple[Instruction, ...]:
         return tuple(each for _, each in self.walk())
 
+    @cached_property
+    def is_dynamic(self) -> bool:
+        """Whether the size of any value can be below its bound."""
+        return any(
+            x.shape.is_dynamic or x.opcode == "set-dimension-size" for x in self.instructions
+        )
+
     def walk(self) -> Iterator[tuple[Computation, Instruction]]:
         """Every instruction, with the computation that holds it."""
         return ((owner, each) for owner in self.definitions for each in owner.instructions)

@@ -26,6 +26,8 @@ class Watch:
     bound: int
     operands: tuple[str, ...]
     """One size is returned for the instruction, then one for each of these."""
+    given: frozenset[str] = frozenset()
+    """The operands whose sizes the caller gave. Any other may be static in all but name."""
 
 
 def static_boundary(module: Module) -> tuple[Module, tuple[Watch, ...]]:
@@ -101,19 +103,24 @@ def _at_bound(out: Emitter, origin: Instruction, name: str, shape: ArrayShape) -
 
 
 def _watches(entry: Computation) -> Iterator[Watch]:
+    given: set[tuple[str, int]] = set()
     for each in entry.instructions:
         shape = each.shape
         if not isinstance(shape, ArrayShape):
             continue
-        if each.opcode == "set-dimension-size" and len(each.operands) == 2:
+        if each.opcode == "parameter":
+            given.update((each.name, axis) for axis in shape.dynamic)
+        elif each.opcode == "set-dimension-size" and len(each.operands) == 2:
             axis = each.attributes.integer("dimensions")
             if axis is not None and 0 <= axis < shape.rank:
                 yield Watch(each, axis, shape.dimensions[axis], ())
         elif family_of(each.opcode) is Family.ELEMENTWISE:
             for axis in shape.dynamic:
-                operands = (n for n in dict.fromkeys(each.operands) if _varies(entry, n, axis))
-                if (names := tuple(operands)) and len(set(each.operands)) > 1:
-                    yield Watch(each, axis, shape.dimensions[axis], names)
+                names = tuple(n for n in dict.fromkeys(each.operands) if _varies(entry, n, axis))
+                if known := frozenset(name for name in names if (name, axis) in given):
+                    given.add((each.name, axis))
+                if names and len(set(each.operands)) > 1:
+                    yield Watch(each, axis, shape.dimensions[axis], names, known)
 
 
 def _varies(computation: Computation, name: str, axis: int) -> bool:

@@ -33,9 +33,9 @@ _RENAMED_GATHER_ATTRIBUTES = {
     "gather_dims_to_operand_dims": "start_index_map",
     "window_bounds": "slice_sizes",
 }
-_ARRAY_SHAPE = r"[a-z]\w*+\[[\d,]*+\](?:\{[\d,]*+\}(?=\s*+[({]))?"
+_ARRAY_SHAPE = r"\b[a-z]\w*+\[[\d,]*+\](?:\{[\d,]*+\}(?=\s*+[({]))?"
 _SHAPE_IN_LITERAL = re.compile(
-    rf"\((?:[(\s]{{0,64}}+{_ARRAY_SHAPE}[\s)]*,?)+(?<=\))\s*+(?=\()|{_ARRAY_SHAPE}\s*+"
+    rf"\((?:[(\s]{{0,64}}+{_ARRAY_SHAPE}[\s)]*,?){{1,256}}(?<=\))\s*+(?=\()|{_ARRAY_SHAPE}\s*+"
 )
 _RETIRED_METADATA = re.compile(
     rf"({STRING})|\s*+\b(?:preserve_layout|(?:logical_)?creation_pass_id)=[\w\-]++"

@@ -13,7 +13,7 @@ Culprit = tuple[Computation, Instruction]
 
 _MENTION = re.compile(r'(?:loc\(|op_name=)"([\w.\-/]+)"')
 _PARSE_PLACE = re.compile(r"was parsing (\d+):")
-_TARGET = re.compile(r"(?:custom call to|target) '?([\w$@]+)")
+_TARGET = re.compile(r"(?:custom call to|target|handler registered for) '?([\w$@]+)")
 _HELPER_SUFFIX = re.compile(r"\.[a-z\-]+(?:\.\d+)?$")
 
 
@@ -21,6 +21,8 @@ def named_in(message: str, module: Module, text: str) -> Culprit | None:
     """The instruction that XLA's message points to. `text` is what XLA was given."""
     if place := _PARSE_PLACE.search(message):
         return _printed_on(module, text.split("\n")[: int(place[1])])
+    if "can't be translated to XLA HLO" in message:
+        return None  # XLA's builder reports a fault late, at whichever op next asks for a shape.
     for path in _MENTION.findall(message):
         # Inlining puts the callers' names in front.
         parts = path.split("/")
@@ -36,12 +38,11 @@ def named_in(message: str, module: Module, text: str) -> Culprit | None:
 def first_failing(user: Module, module: Module, fails: Callable[[Module], bool]) -> Culprit | None:
     """Bisects over the entry of `module`, which is `user` as rewritten."""
     instructions = module.entry.instructions
-    position = bisect.bisect_left(
-        range(len(instructions)), True, key=lambda last: fails(entry_up_to(module, last + 1))
-    )
-    if position in (0, len(instructions)):
+    lengths = range(len(instructions) + 1)
+    length = bisect.bisect_left(lengths, True, key=lambda n: fails(entry_up_to(module, n)))
+    if not 0 < length <= len(instructions):
         return None
-    return _users_own(user, f"{module.entry_name}/{instructions[position].name}")
+    return _users_own(user, f"{module.entry_name}/{instructions[length - 1].name}")
 
 
 def _printed_on(module: Module, lines: list[str]) -> Culprit | None:

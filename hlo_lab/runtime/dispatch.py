@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.module import Module
+from hlo_lab.rewrites.trim import reachable
 from hlo_lab.runtime import culprits, inprocess, pool
 from hlo_lab.runtime.devices import jax_platform
 from hlo_lab.runtime.failures import detail_of, explain
@@ -12,6 +13,8 @@ from hlo_lab.runtime.program import Prepared, Program, lower
 from hlo_lab.runtime.watchdog import Deadline
 from hlo_lab.runtime.xla import Xla
 from hlo_lab.values.dtypes import Value
+
+_SEARCHED_UP_TO = 300
 
 
 class Dispatcher:
@@ -34,7 +37,7 @@ class Dispatcher:
         try:
             return self._worker.transform("reprint", text, self._deadline).decode()
         except BackendError as failure:
-            culprit = culprits.named_in(detail_of(failure), self._module, text)
+            culprit = self._named(failure, text)
             raise explain(failure, self._module, self._xla.platform, culprit) from None
 
     def execute(
@@ -47,15 +50,16 @@ class Dispatcher:
             code = self._worker.transform("convert", program.text, self._deadline)
             return inprocess.run_here(self._platform, self._xla, code, inputs, program.tokens)
         except BackendError as failure:
-            culprit = culprits.named_in(detail_of(failure), self._module, program.text)
-            if not culprit and prepared.is_dynamic and not self._xla.in_process:
-                culprit = self._search(prepared, program, failure)
+            culprit = self._named(failure, program.text) or self._search(prepared, program, failure)
             raise explain(failure, self._module, self._xla.platform, culprit) from None
+
+    def _named(self, failure: BackendError, text: str) -> culprits.Culprit | None:
+        return culprits.named_in(detail_of(failure), reachable(self._module), text)
 
     def _search(
         self, prepared: Prepared, program: Program, failure: BackendError
     ) -> culprits.Culprit | None:
-        """XLA's dynamic-shape passes often fail without a name, so this compiles part by part."""
+        """Where XLA names nothing, as its dynamic-shape passes often do, compiles part by part."""
 
         def fails(part: Module) -> bool:
             try:
@@ -68,6 +72,9 @@ class Dispatcher:
             return False
 
         if failure.stage not in ("convert", "compile") or failure.signal == "SIGKILL":
+            return None
+        is_quick = len(prepared.module.instructions) <= _SEARCHED_UP_TO
+        if self._xla.in_process or not (prepared.is_dynamic or is_quick):
             return None
         try:
             return culprits.first_failing(self._module, prepared.module, fails)

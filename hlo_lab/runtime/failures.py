@@ -48,8 +48,10 @@ def explain(
     doing = _DOING[failure.stage].format(module.name)
     lines = [f"XLA on {platform} {what} while {doing} (stage: {failure.stage})."]
 
-    finding = module.finding(*culprit, f"xla.{failure.stage}", _blame(culprit)) if culprit else None
-    if finding:
+    finding = None
+    if culprit:
+        message = _blame(module, culprit[1].name, failure.stage)
+        finding = module.finding(*culprit, f"xla.{failure.stage}", message)
         lines.append(str(finding))
     kept = [line for line in detail.splitlines() if not _NOISE.match(line)]
     lines += [f"  {shorten(_PLACE_IN_OUR_TEXT.sub('', line), 400)}" for line in kept[:6]]
@@ -67,15 +69,13 @@ def explain(
     )
 
 
-def _blame(culprit: Culprit) -> str:
-    owner, each = culprit
-    involved = [each, *filter(None, map(owner.by_name.get, each.operands))]
-    if any(x.shape.is_dynamic for x in involved):
+def _blame(module: Module, name: str, stage: str) -> str:
+    if module.is_dynamic and stage in ("convert", "compile"):
         return (
-            f"XLA rejects {each.name}: either it is wrong, "
+            f"XLA rejects {name}: either it is wrong, "
             "or the route through StableHLO cannot carry its dynamic shape"
         )
-    return f"XLA rejects {each.name}"
+    return f"XLA rejects {name}"
 
 
 def _timeout_advice(module: Module, stage: str) -> str:

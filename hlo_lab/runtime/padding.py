@@ -7,9 +7,10 @@ import numpy as np
 
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.module import Module
+from hlo_lab.ir.shapes import ArrayShape, compatible
 from hlo_lab.rewrites.boundary import Watch
 from hlo_lab.runtime.program import Program
-from hlo_lab.values.dtypes import Value
+from hlo_lab.values.dtypes import Value, element_type_of
 from hlo_lab.values.memory import require_memory
 
 
@@ -25,9 +26,14 @@ def pad_inputs(program: Program, inputs: Sequence[Value]) -> list[Value]:
 
 
 def trim_outputs(module: Module, program: Program, returned: list[Value]) -> list[Value]:
-    if program.watches is None:
-        return returned
     values = returned[: len(program.outputs)]
+    for position, (value, declared) in enumerate(zip(values, program.outputs, strict=True)):
+        found = declared if value is None else ArrayShape(element_type_of(value.dtype), value.shape)
+        if not compatible(found, declared):
+            message = f"Output {position} is declared {declared}, but XLA gave {found}."
+            raise BackendError(message, stage="execute")
+    if program.watches is None:
+        return values
     sizes = (int(size) for size in returned[len(values) :] if size is not None)
     real = [tuple(islice(sizes, shape.rank)) for shape in program.outputs]
     for watch in program.watches:
@@ -49,11 +55,11 @@ def trim_outputs(module: Module, program: Program, returned: list[Value]) -> lis
 def _check(module: Module, watch: Watch, sizes: Iterator[int]) -> None:
     name, size = watch.instruction.name, next(sizes)
     operands = dict(zip(watch.operands, sizes, strict=False))
-    smaller = set(operands.values()) - {watch.bound}
+    # XLA lets a static operand meet any size, so a full one counts only if the caller filled it.
+    real = {n for operand, n in operands.items() if n < watch.bound or operand in watch.given}
     if not 0 <= size <= watch.bound:
         message = f"{name} sets dimension {watch.axis} to size {size}, outside 0 to {watch.bound}"
-    # An operand at its bound may be static in all but name, and XLA lets that meet any size.
-    elif smaller - {size}:
+    elif real - {size}:
         found = " and ".join(f"{operand} has {n}" for operand, n in operands.items())
         message = f"{name} has the real size {size} in dimension {watch.axis}, but {found}"
     else:

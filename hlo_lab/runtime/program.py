@@ -10,7 +10,7 @@ from hlo_lab.ir.findings import Document, Finding, errors, report
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.shapes import ArrayShape, OmittedShape
 from hlo_lab.ir.wording import listing
-from hlo_lab.rewrites import bounds
+from hlo_lab.rewrites import bounds, portable
 from hlo_lab.rewrites.boundary import Watch, static_boundary
 from hlo_lab.rewrites.constants import fill_elided
 from hlo_lab.rewrites.driver import Rewritten, rewrite
@@ -64,14 +64,12 @@ def prepare(original: Module, check: bool, reprint: Callable[[str], str]) -> Pre
 
     notes = [finding.headline for finding in original.findings if finding.severity == "warning"]
     notes += _summaries("Upgraded", upgraded)
-    is_dynamic = any(each.shape.is_dynamic for each in module.instructions) or any(
-        each.opcode == "set-dimension-size" for each in module.instructions
-    )
+    is_dynamic = module.is_dynamic
+    adapted = rewrite(module, portable.RULES + (bounds.RULES if is_dynamic else ()))
+    module = adapted.module
+    notes += _summaries("Adapted", adapted)
     if is_dynamic:
-        adapted = rewrite(module, bounds.RULES)
-        module = adapted.module
         limits.refuse(list(limits.beyond_stablehlo(module)))
-        notes += _summaries("Adapted", adapted)
         notes.append("Dynamic arrays cross PJRT at their bounds, and are cut to their real sizes.")
     if ids := [each.name for each in module.instructions if each.opcode.endswith("-id")]:
         notes.append(f"Ran as the only replica and partition, so {listing(ids, most=3)} gave 0.")
@@ -85,7 +83,9 @@ def prepare(original: Module, check: bool, reprint: Callable[[str], str]) -> Pre
 
 def lower(prepared: Prepared, literals: Mapping[tuple[str, str], str]) -> Program:
     """`literals` has the data of the elided constants outside the entry."""
-    module = fill_elided(prepared.module, literals) if prepared.elided else prepared.module
+    module = prepared.module
+    if prepared.elided:
+        module = rewrite(fill_elided(module, literals), portable.RULES).module
     inputs = tuple(leaf for each in module.entry.parameters for leaf in each.shape.leaves())
     outputs = tuple(module.entry.root.shape.leaves())
     watches = None

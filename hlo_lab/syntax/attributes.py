@@ -32,17 +32,16 @@ ORDINARY_ATTRIBUTES = rf"{_ORDINARY_PAIR}(?:,[ ]{_ORDINARY_PAIR})*+"
 
 def read_attributes(cursor: Cursor, inline: Callable[[str], str] | None = None) -> Attributes:
     """`inline` reads a computation written in place of its name, and returns the name."""
-    pairs: dict[str, str] = {}
+    pairs = []
     while cursor.accept(","):
-        match = cursor.require(_KEY, "an attribute such as dimensions={0}")
-        key = match[1]
-        if key in pairs:
-            raise ParseFault(f"the attribute {key} is given twice", match.start())
+        cursor.require_more("an attribute")
+        key = cursor.require(_KEY, "an attribute such as dimensions={0}")[1]
+        cursor.require_more(f"a value for {key}")
         if inline and key in CALLS_ONE + CALLS_MANY and cursor.sees("{"):
-            pairs[key] = _read_callees(cursor, key, inline)
+            pairs.append(f"{key}={_read_callees(cursor, key, inline)}")
         else:
-            pairs[key] = read_value(cursor, f"a value for {key}")
-    return Attributes.of(pairs)
+            pairs.append(f"{key}={read_value(cursor, f'a value for {key}')}")
+    return Attributes(", ".join(pairs))
 
 
 def read_value(cursor: Cursor, what: str) -> str:

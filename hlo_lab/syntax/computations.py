@@ -6,14 +6,14 @@ import sys
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from hlo_lab.ir.attributes import NO_ATTRIBUTES, Attributes
+from hlo_lab.ir.attributes import COMMENT, NO_ATTRIBUTES, Attributes
 from hlo_lab.ir.frames import FrameTables
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation
 from hlo_lab.ir.names import FreshNames
 from hlo_lab.ir.shapes import OmittedShape, Shape, compatible
 from hlo_lab.syntax.attributes import ORDINARY_ATTRIBUTES, read_attributes
-from hlo_lab.syntax.cursor import COMPUTATION_START, INSTRUCTION_START, NAME, Cursor, ParseFault
+from hlo_lab.syntax.cursor import COMPUTATION_START, NAME, STATEMENT_START, Cursor, ParseFault
 from hlo_lab.syntax.shapes import SHAPE_START, read_shape
 
 _OPCODE = r"[a-z][a-z0-9_\-]*+"
@@ -31,7 +31,7 @@ _PARAMETER_NUMBER = re.compile(r"\d{1,9}(?!\d)")
 _HEADER = rf"{COMPUTATION_START}|%?{NAME}[ \t]*+\{{"
 _NEXT_COMPUTATION = re.compile(_HEADER)
 _NEXT_STATEMENT = re.compile(
-    rf"\n(?=[ \t]*+(?:(?!{NAME}=){INSTRUCTION_START}|\}}[ \t]*+(?:\n|\Z|, execution)|{_HEADER}))"
+    rf"\n(?=[ \t]*+(?:{STATEMENT_START}|\}}[ \t]*+(?:\n|\Z|, execution)|{_HEADER}))"
 )
 
 
@@ -171,6 +171,7 @@ class ComputationReader:
         """Reads what follows `=`. An instruction nested as an operand has no name or attributes."""
         cursor = self._cursor
         line = cursor.line_at(start)
+        cursor.require_more("the rest of the instruction")
         if shape is None:
             shape = read_shape(cursor) if cursor.peek(SHAPE_START) else OmittedShape()
         opening = cursor.require(_OPENING, "an opcode and its operands, such as add(x, y)")
@@ -225,4 +226,4 @@ class ComputationReader:
 
 def _without_line_comments(literal: str) -> str:
     """A `//` comment at the end of a literal would swallow the closing bracket when printed."""
-    return re.sub(r"(/\*[\s\S]*?\*/)|//[^\n]*", r"\1", literal).strip()
+    return re.sub(rf"({COMMENT})|//[^\n]*", r"\1", literal).strip()

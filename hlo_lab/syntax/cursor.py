@@ -24,12 +24,11 @@ _GAP = re.compile(GAP)
 _NAME = re.compile(rf"%?({NAME})")
 _FOUND = re.compile(r"[\w.%\-]{1,30}|.")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
-# No bracket stays open past the start of another statement. That keeps the cost of a line that
-# was cut short to that line. Attributes have no space before `=`, and instructions do.
-_BRACKETS = re.compile(
-    rf'{OPAQUE}|[(\[{{)\]}}"]'
-    rf"|\n(?=[ \t]*+(?:(?!{NAME}=){INSTRUCTION_START}|{COMPUTATION_START}))"
-)
+# Nothing stays open past the start of another statement. That keeps the cost of a line that was
+# cut short to that line. Attributes have no space before `=`, and instructions do.
+STATEMENT_START = rf"(?!{NAME}=){INSTRUCTION_START}|{COMPUTATION_START}"
+_STATEMENT = re.compile(STATEMENT_START)
+_BRACKETS = re.compile(rf'{OPAQUE}|[(\[{{)\]}}"]|\n(?=[ \t]*+(?:{STATEMENT_START}))')
 
 
 class ParseFault(Exception):
@@ -97,6 +96,12 @@ class Cursor:
             raise self.expected(what)
         return match
 
+    def require_more(self, what: str) -> None:
+        """Stops a line that ends too early from taking the next statement for its rest."""
+        start = self.next_position()
+        if self.text.find("\n", self.position, start) >= 0 and self.peek(_STATEMENT):
+            raise self.expected(what)
+
     def name(self, what: str) -> str:
         return self.require(_NAME, what)[1]
 
@@ -106,6 +111,7 @@ class Cursor:
         while not self.accept(closer):
             if items and not self.accept(","):
                 raise self.expected(f"',' or '{closer}' in {what}")
+            self.require_more(f"the rest of {what}")
             items.append(read())
         return items
 

@@ -6,7 +6,7 @@ One tolerant grammar serves every year. Faults become findings, and reading goes
 import re
 from typing import NamedTuple
 
-from hlo_lab.ir.attributes import NO_ATTRIBUTES
+from hlo_lab.ir.attributes import COMMENT, NO_ATTRIBUTES
 from hlo_lab.ir.findings import Document, Finding
 from hlo_lab.ir.frames import TABLE_NAMES, FrameTables
 from hlo_lab.ir.module import Computation, Module
@@ -15,7 +15,6 @@ from hlo_lab.syntax.attributes import read_attributes, read_value
 from hlo_lab.syntax.computations import ComputationReader
 from hlo_lab.syntax.cursor import (
     COMPUTATION_START,
-    GAP,
     INSTRUCTION_START,
     NAME,
     Cursor,
@@ -29,7 +28,8 @@ _ENTRY = re.compile(r"ENTRY\s++")
 _ROW_ID = re.compile(r"(\d{1,9})[ \t]++(?=[\"{])")
 _TABLES = [re.compile(rf"{name}\b") for name in TABLE_NAMES]
 _INSTRUCTION = re.compile(INSTRUCTION_START)
-_HEADER = rf"{COMPUTATION_START}|(?:ENTRY\s++)?%?{NAME}\s*+\{{{GAP}{INSTRUCTION_START}"
+_GAP = rf"(?:\s++|{COMMENT}|//[^\n]*+)*+"
+_HEADER = rf"{COMPUTATION_START}|(?:ENTRY\s++)?%?{NAME}\s*+\{{{_GAP}{INSTRUCTION_START}"
 _COMPUTATION = re.compile(rf"{_HEADER}|ENTRY\s")
 COMPUTATION_LINE = re.compile(rf"^[ \t]*+(?:{_HEADER})", re.MULTILINE)
 

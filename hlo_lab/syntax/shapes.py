@@ -3,16 +3,17 @@
 import re
 from functools import lru_cache
 
+from hlo_lab.ir.attributes import COMMENT
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, BufferShape, Layout, Shape, TupleShape
+from hlo_lab.ir.wording import shorten
 from hlo_lab.syntax.cursor import GAP, Cursor, ParseFault
 
 SHAPE_START = re.compile(r"\(|b\(|[a-z]\w*+[ \t]*+\[")
 
-_COMMENT = r"/\*[^*]*+\*/"
 # A brace after a shape may also open a computation, whose first token is never a digit or a colon.
 _ARRAY = re.compile(
     r"([a-z]\w*+)[ \t]*+\[([^\[\]]*+)\]"
-    rf"(?:(?:[ \t]++(?=\{{\s*+[\d:]))?\{{((?:[\d,\s]++|{_COMMENT})*+)"
+    rf"(?:(?:[ \t]++(?=\{{\s*+[\d:]))?\{{((?:[\d,\s]++|{COMMENT})*+)"
     r"(?::((?:[^{}\n]++|\{[^{}\n]*+\})*+))?\})?"
 )
 _DIMENSION = re.compile(r"(<=)?(\d{1,19})|\?")
@@ -41,13 +42,16 @@ def _array(element_type: str, sizes: str, order: str, details: str) -> ArrayShap
     for axis, text in enumerate(_entries(sizes)):
         match = _DIMENSION.fullmatch(text.replace("<= ", "<="))
         if not match:
-            raise ValueError(f"expected a size, <=bound or ? for dimension {axis}, found {text!r}")
+            found = shorten(text, 30)
+            raise ValueError(f"expected a size, <=bound or ? for dimension {axis}, found {found!r}")
         dimensions.append(int(match[2]) if match[2] else UNBOUNDED)
         if match[1] or not match[2]:
             dynamic.append(axis)
     axes = _entries(order)
     if not all(axis.isdecimal() and len(axis) < 20 for axis in axes):
-        raise ValueError(f"expected dimension numbers in the layout, found {{{order}}}")
+        raise ValueError(
+            f"expected dimension numbers in the layout, found {{{shorten(order, 30)}}}"
+        )
     details = details.strip()
     layout = Layout(tuple(map(int, axes)), details) if axes or details else None
     return ArrayShape(element_type, tuple(dimensions), tuple(dynamic), layout)

@@ -16,6 +16,7 @@ PADDING = 8
 _CHARACTER_WIDTH = 7.3
 _MOST_CHARACTERS = 46
 _MOST_ROWS = 6
+_INDENT = "\N{NO-BREAK SPACE}"
 _KEY_ATTRIBUTES = ("custom_call_target", "direction", "kind", "index", "slice", "dimensions")
 
 
@@ -75,7 +76,7 @@ def _shape_lines(shape: Shape) -> list[str]:
         return [text or "(shape not given)"]
     last = len(shape.elements) - 1
     return [
-        f"{' ' if index else '('}{element}{')' if index == last else ','}"
+        f"{_INDENT if index else '('}{element}{')' if index == last else ','}"
         for index, element in enumerate(shape.elements)
     ]
 

@@ -18,6 +18,8 @@ _FONT = "ui-monospace, SFMono-Regular, Menlo, Consolas, DejaVu Sans Mono, monosp
 _SHAPE_PARTS = re.compile(r"(<=\d+|\?)|(\{[^}]*\}?)|[^<?{]+|<")
 _ARROW = 7
 _CAPTION_HEIGHT = 24
+_MOST_NUMBERED = 12
+"""Past this many operands, their numbers would be printed over each other."""
 _TEXT_STYLES = {
     "name": 'font-weight="bold"',
     "call": f'fill="{palette.LINK}"',
@@ -46,7 +48,7 @@ def to_svg(module: Module, drawing: Drawing, *, captioned: bool = False) -> str:
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} '
         f'viewBox="0 0 {width:.0f} {drawing.height + top:.0f}" aria-label="{escape(caption)}" '
-        f'font-family="{_FONT}" font-size="{FONT_SIZE}" fill="{palette.INK}" xml:space="preserve">'
+        f'font-family="{_FONT}" font-size="{FONT_SIZE}" fill="{palette.INK}">'
         f"{''.join(parts)}</svg>"
     )
 
@@ -102,7 +104,7 @@ def _edge(module: Module, drawing: Drawing, edge: Edge, points: list[Point]) -> 
     (x, y), (before_x, before_y) = points[-1], points[-2]
     angle = math.degrees(math.atan2(y - before_y, x - before_x))
     label = ""
-    if len(owner.by_name[edge.target].operands) > 1:
+    if 1 < len(owner.by_name[edge.target].operands) <= _MOST_NUMBERED:
         positions = shorten(",".join(map(str, edge.positions)), 8)
         # Above a level edge, and beside a steep one on the side that it does not come from.
         level = abs(x - before_x) > abs(y - before_y)

@@ -1,0 +1,34 @@
+"""Valid HLO that has no StableHLO form, rewritten to HLO that has."""
+
+import re
+from dataclasses import replace
+
+from hlo_lab.ir.attributes import COMMENT, split_commas
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.shapes import Shape, TupleShape
+from hlo_lab.rewrites.driver import Scope, rule
+
+
+@rule("constant")
+def tuple_constant(old: Instruction, scope: Scope) -> Instruction | None:
+    """StableHLO has no constant tuples, so this became a tuple of constants."""
+
+    def elements(shape: Shape, literal: str) -> list[str] | None:
+        if not isinstance(shape, TupleShape):
+            return None
+        parts = split_commas(re.sub(COMMENT, "", literal).strip()[1:-1])
+        if len(parts) != len(shape.elements):
+            return None
+        return [element(*pair) for pair in zip(shape.elements, parts, strict=True)]
+
+    def element(shape: Shape, literal: str) -> str:
+        if (operands := elements(shape, literal)) is None:
+            return scope.emit(old, "constant", shape, literal=literal)
+        return scope.emit(old, "tuple", shape, *operands)
+
+    if old.is_elided or (operands := elements(old.shape, old.literal)) is None:
+        return None
+    return replace(old, opcode="tuple", operands=tuple(operands), literal="")
+
+
+RULES = (tuple_constant,)
