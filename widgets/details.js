@@ -18,8 +18,8 @@ export function describe(name, details, actions) {
     button("hl-link", computation, "Open this computation", () => actions.open(computation)),
   ];
   const facts = details.facts.flatMap(([key, value]) => [
-    element("dt", "", key),
-    element("dd", "", key === "shape" ? shapeText(value) : value),
+    element("div", "hl-key", key),
+    element("div", "", key === "shape" ? shapeText(value) : value),
   ]);
   return [
     element(
@@ -28,7 +28,7 @@ export function describe(name, details, actions) {
       element("strong", "", name),
       button("hl-tool", "×", "Close", () => actions.select("")),
     ),
-    element("dl", "", ...facts),
+    element("div", "hl-facts", ...facts),
     ...section("Calls", "ul", details.calls.map(callee), details.calls.length),
     ...section("Operands", "ol", details.operands.map(neighbour), details.operandCount),
     ...section("Users", "ul", details.users.map(neighbour), details.userCount),

@@ -80,5 +80,5 @@ def _blame(module: Module, name: str, stage: str) -> str:
 
 def _timeout_advice(module: Module, stage: str) -> str:
     loops = [each.name for each in module.instructions if each.opcode == "while"]
-    hint = f" Does the loop {loops[0]} end on these inputs?" if loops and stage == "execute" else ""
+    hint = f" Does {loops[0]} (while) end on these inputs?" if loops and stage == "execute" else ""
     return f"Pass a larger timeout=, or timeout=None to wait.{hint}"

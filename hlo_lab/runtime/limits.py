@@ -11,8 +11,11 @@ from hlo_lab.ir.findings import Finding, report
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape
+from hlo_lab.ir.wording import shorten
 from hlo_lab.ops.families import Family, family_of
 
+_NUMPY_RANK = 64
+_NUMPY_SIZE = 2**58
 _ONE_DEVICE = "hlo-lab runs a module on one device only"
 _PYTHON_CALLBACK = re.compile(r"xla_(?:ffi_)?(?:partitioned_|buffer_)?python_\w*callback")
 _TILING = re.compile(r"devices=\[([\d,]+)\]|mesh\[([^\]]*)\]")
@@ -60,11 +63,20 @@ def needs_its_host(module: Module) -> Iterator[Finding]:
         yield module.finding(owner, each, f"run.{code}", f"{each.name} {reason}")
 
 
-def unbounded(module: Module) -> Iterator[Finding]:
+def unusable_shapes(module: Module) -> Iterator[Finding]:
     for owner, each in module.walk():
-        if any(UNBOUNDED in leaf.dimensions for leaf in each.shape.leaves()):
-            message = f"{each.name} is {each.shape}, and XLA needs a bound (<=N) in place of ?"
-            yield module.finding(owner, each, "run.dynamic", message)
+        for leaf in each.shape.leaves():
+            if UNBOUNDED in leaf.dimensions:
+                reason = "XLA needs a bound (<=N) in place of ?"
+            elif leaf.element_type in ("s1", "u1"):
+                reason = "StableHLO would take a one-bit integer for a pred"
+            elif leaf.rank > _NUMPY_RANK or math.prod(filter(None, leaf.dimensions)) > _NUMPY_SIZE:
+                reason = "NumPy cannot hold an array of that shape"
+            else:
+                continue
+            message = f"{each.name} is {shorten(str(each.shape), 80)}, and {reason}"
+            yield module.finding(owner, each, "run.shape", message)
+            break
 
 
 def beyond_stablehlo(module: Module) -> Iterator[Finding]:
@@ -109,6 +121,8 @@ def _needs_peers(each: Instruction, count_is_stated: bool) -> str | None:
     for tiles, mesh in _TILING.findall(sharding):
         if (devices := math.prod(map(int, _NUMBER.findall(tiles or mesh)))) > 1:
             return f"is sharded over {devices} devices, and {_ONE_DEVICE}"
+    if each.attributes.get("custom_call_target") == '"xla.sdy.GlobalToLocalShape"':
+        return f"splits a value over a mesh of devices, and {_ONE_DEVICE}"
     if family_of(each.opcode) is not Family.COLLECTIVE or each.opcode.endswith(
         ("-done", "-update")
     ):

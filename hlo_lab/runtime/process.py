@@ -111,6 +111,8 @@ class WorkerProcess:
             # An interrupt. Native code would not notice a signal, and the pipes are mid-frame.
             self.stop()
             raise
+        if watchdog.verdict:  # It struck just as the reply came.
+            raise self._death(stage, watchdog.verdict, logged)
         if "error" in reply[0]:
             message = f"failed: {reply[0]['error']}"
             raise BackendError(message, stage=stage, stderr=self._logged_since(logged))

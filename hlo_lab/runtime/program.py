@@ -58,7 +58,7 @@ def prepare(original: Module, check: bool, reprint: Callable[[str], str]) -> Pre
         _require_sound(original, check_structure(module))
     if any(isinstance(each.shape, OmittedShape) for each in module.instructions):
         module = _with_shapes_of(module, reprint(to_text(bare(module))))
-    limits.refuse([*limits.several_devices(module), *limits.unbounded(module)])
+    limits.refuse([*limits.several_devices(module), *limits.unusable_shapes(module)])
     if check:
         limits.refuse(list(limits.needs_its_host(module)))
 

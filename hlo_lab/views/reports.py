@@ -63,7 +63,7 @@ def _title(title: str) -> str:
 
 
 def _code(content: str) -> str:
-    style = "margin:0;padding:0;background:none;white-space:pre-wrap"
+    style = "margin:0;padding:0;background:none;white-space:pre-wrap;word-break:normal"
     return f'<pre style="{style}">{escape(content)}</pre>'
 
 

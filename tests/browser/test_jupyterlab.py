@@ -87,6 +87,8 @@ def test_a_click_reaches_python_and_a_picture_stays(lab, page, tmp_path):
     second.locator('.hl-node[data-name="sort.20"] text').first.click()
     expect(page.get_by_text("Python saw sort", exact=True)).to_be_visible()
     expect(second.locator(".hl-panel")).to_contain_text("is_stable")
+    # JupyterLab styles some elements of its outputs, and can squeeze a key over several lines.
+    assert second.get_by_text("is_stable", exact=True).bounding_box()["height"] < 25
     expect(first.locator(".hl-panel")).to_be_hidden()
 
     # Only Python can draw another computation.

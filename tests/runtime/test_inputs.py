@@ -153,6 +153,12 @@ def test_generated_inputs_follow_the_seed_and_are_declared():
     assert hl.run(m, [x, y]).notes == ()
 
 
+@pytest.mark.parametrize("shape", ["s1[2]", f"f32[{','.join('1' * 65)}]", f"f32[0,{2**63 - 1}]"])
+def test_a_shape_that_cannot_cross_is_refused(shape):
+    with pytest.raises(hl.BackendError, match=r"error\[run.shape\]: x is"):
+        hl.run(identity(shape))
+
+
 def test_an_input_too_large_to_generate_is_refused():
     with pytest.raises(hl.BackendError, match=r"Not enough memory for parameter 0 \(x\)"):
         hl.run(identity("f32[1000000,1000000]"))

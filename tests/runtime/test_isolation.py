@@ -75,7 +75,7 @@ def test_hang():
     error = failure(ENDLESS, timeout=2)
     assert error.stage == "execute"
     assert "timed out after 2 s" in str(error)
-    assert "the loop loop" in str(error)
+    assert "Does loop (while) end" in str(error)
 
 
 def test_an_allocation_that_fails():

@@ -107,6 +107,10 @@ def all_reduce(groups, header=""):
         (entry(X, "r = f32[4] collective-permute(x), source_target_pairs={{0,1}}"), "spans 2"),
         (entry(X, header=", num_partitions=2"), "is for 2 partitions"),
         (entry(X + ", sharding={devices=[4]<=[4]}"), "x is sharded over 4 devices"),
+        (
+            entry(X, 'r = f32[2] custom-call(x), custom_call_target="xla.sdy.GlobalToLocalShape"'),
+            "r splits",
+        ),
     ],
 )
 def test_several_devices_are_refused(text, message):

@@ -44,7 +44,8 @@ class Device:
     def __init__(self, platform: str) -> None:
         self._client = jax.extend.backend.get_backend(platform)
         self._device = self._client.local_devices()[0]
-        self.description = f"{self._device.device_kind}, jax {jax.__version__}"
+        model = "" if platform == "cpu" else f"{self._device.device_kind}, "
+        self.description = f"{model}jax {jax.__version__}"
 
     def compile(self, code: bytes, options: Mapping[str, object]) -> Any:
         settings = _native("CompileOptions")()
