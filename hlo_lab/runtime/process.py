@@ -102,17 +102,19 @@ class WorkerProcess:
                 begin()
                 while "stage" in (reply := wire.receive(self._replies))[0]:
                     stage = reply[0]["stage"]
+            verdict, answered = watchdog.verdict, not watchdog.verdict
         except (EOFError, OSError):
-            raise self._death(stage, watchdog.verdict, logged) from None
+            verdict, answered = watchdog.verdict, False
         except MemoryError:
             self._kill()
-            raise self._death("transfer", "ran out of memory", logged) from None
+            verdict, answered = "ran out of memory", False
         except BaseException:
             # An interrupt. Native code would not notice a signal, and the pipes are mid-frame.
             self.stop()
             raise
-        if watchdog.verdict:  # It struck just as the reply came.
-            raise self._death(stage, watchdog.verdict, logged)
+        # Raised out here, so that the error does not keep half-received arrays alive.
+        if not answered:
+            raise self._death(stage, verdict, logged)
         if "error" in reply[0]:
             message = f"failed: {reply[0]['error']}"
             raise BackendError(message, stage=stage, stderr=self._logged_since(logged))

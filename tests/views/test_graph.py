@@ -72,7 +72,7 @@ def test_every_operand_is_an_edge_or_a_chip_and_no_boxes_overlap(source):
 
 def test_a_large_computation_shows_a_part_and_says_so():
     m = chain(20_000)
-    assert "60 of 20,000 instructions, around x19999" in hl.graph(m).to_svg()
+    assert "40 of 20,000 instructions, around x19999" in hl.graph(m).to_svg()
     assert {"x4999", "x5000", "x5001"} <= set(nodes(hl.graph(m, around="x5000").to_svg()))
 
 

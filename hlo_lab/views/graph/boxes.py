@@ -14,7 +14,7 @@ ROW_HEIGHT = 17
 PADDING = 8
 # Wide enough for the common monospaced fonts, whose characters take 0.6 of their size.
 _CHARACTER_WIDTH = 7.3
-_MOST_CHARACTERS = 46
+_MOST_CHARACTERS = 56
 _MOST_ROWS = 6
 _INDENT = "\N{NO-BREAK SPACE}"
 _KEY_ATTRIBUTES = ("custom_call_target", "direction", "kind", "index", "slice", "dimensions")

@@ -15,7 +15,7 @@ from hlo_lab.ir.wording import count
 
 MOST_NODES = 400
 """A computation with more is drawn one neighbourhood at a time."""
-NEIGHBOURHOOD = 60
+NEIGHBOURHOOD = 40
 _PLAIN_UP_TO = 24
 _LONGEST_EDGE = 6
 _WIDEST_FAN = 8
