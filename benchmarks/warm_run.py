@@ -63,13 +63,13 @@ def seconds(call, *arguments):
 
 
 def measure(megabytes):
-    """Takes the fewest steps that keep a direct call above 50 ms, the hardest case for a ratio."""
+    """Takes just enough steps to keep a direct call above 50 ms: the hardest case for a ratio."""
     x = np.random.default_rng(0).standard_normal(megabytes * 2**18, np.float32)
     steps = 1
     while True:
         text = WORK.format(size=x.size, steps=steps)
         direct = direct_call(text)
-        if min(seconds(direct, x) for _ in range(5)) >= 0.05:
+        if min(seconds(direct, x) for _ in range(5)) >= 0.055:
             break
         steps += max(1, steps // 8)
     module = hl.load(text)

@@ -59,7 +59,7 @@ def ends_soon(pid):
 
 
 def test_abort():
-    error = failure(entry(X, "r = f32[5] reshape(x)"), check=False)
+    error = failure(entry("x = f32[4] parameter(1)"), check=False)
     assert (error.stage, error.signal, error.status) == ("parse", "SIGABRT", None)
     assert "Check failed" in error.stderr
     assert "aborted (SIGABRT) while parsing m" in str(error)
@@ -85,9 +85,9 @@ def test_an_allocation_that_fails():
 
 def test_the_worker_is_stopped_before_the_machine_runs_out(monkeypatch):
     hl.run(NEGATE)
-    readings = iter([2**33] * 20)
+    readings = (2**33 >> halvings for halvings in range(33))
     with monkeypatch.context() as patch:
-        patch.setattr(memory, "available_bytes", lambda: next(readings, 2**20))
+        patch.setattr(memory, "available_bytes", lambda: next(readings, 0))
         assert "ran out of memory" in str(failure(ENDLESS, timeout=60))
 
 
@@ -110,7 +110,10 @@ def test_an_exit_at_the_start(monkeypatch):
 
 
 @on_linux
-def test_an_interrupt_stops_the_run():
+def test_an_interrupt_stops_the_run(request):
+    # A shell starts background jobs with SIGINT ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     pid = worker_pid()
     threading.Timer(1, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
@@ -147,7 +150,7 @@ print(pool.worker("cpu")._process._process.pid, flush=True)
 def test_a_worker_that_died_while_idle_is_replaced():
     pid = worker_pid()
     os.kill(pid, signal.SIGKILL)
-    assert ends_soon(pid)
+    os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
     assert worker_pid() != pid
 
 
