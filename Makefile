@@ -13,7 +13,7 @@ demo: $(VENV)/installed
 	$(BIN)/hlo-lab run $(EXAMPLE)_crash.log --inputs $(EXAMPLE)_inputs.json
 
 lab: $(VENV)/installed
-	$(BIN)/jupyter lab notebooks/tour.ipynb
+	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) notebooks/tour.ipynb
 
 test: $(VENV)/installed-test
 	$(BIN)/python -m pytest
