@@ -11,6 +11,7 @@ EXAMPLE_LOG = CHECKOUT / "notebooks/examples/routing_crash.log"
 EXAMPLE_INPUTS = [[0.2, 0.9, 0.1, 0.5, 0.6, 0.3], 0.4]
 SHARED = CHECKOUT.parent / "shared/data"
 _ABSENT = "the real inputs in ../shared/data are absent"
+SKIP_ABSENT = pytest.mark.skip(reason=_ABSENT)
 
 NEGATE = "HloModule flip\nENTRY e {\n x = f32[2] parameter(0)\n ROOT y = f32[2] negate(x)\n}\n"
 ENDLESS = """HloModule spin
@@ -35,7 +36,7 @@ def shared(name):
 def shared_files(pattern):
     """Parameters for a test."""
     found = [pytest.param(path, id=path.name) for path in sorted(SHARED.glob(pattern))]
-    return found or [pytest.param(None, marks=pytest.mark.skip(reason=_ABSENT))]
+    return found or [pytest.param(None, marks=SKIP_ABSENT)]
 
 
 def python(code, **options):

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from hlo_lab.ir.attributes import NO_ATTRIBUTES, Attributes, fields
+from hlo_lab.ir.attributes import NO_ATTRIBUTES, Attributes, fields, unquote
 from hlo_lab.ir.display import HloText
 from hlo_lab.ir.frames import FrameTables, Source, resolve_source
 from hlo_lab.ir.shapes import Shape
@@ -46,6 +46,11 @@ class Instruction(HloText):
     def is_elided(self) -> bool:
         """Whether this is a constant whose data XLA left out when it printed the module."""
         return "..." in self.literal
+
+    @property
+    def custom_call_target(self) -> str:
+        """Empty unless this is a custom-call."""
+        return unquote(self.attributes.get("custom_call_target", ""))
 
     @property
     def calls(self) -> tuple[tuple[str, str], ...]:

@@ -29,8 +29,7 @@ def named_in(message: str, module: Module, text: str) -> Culprit | None:
         if found := _users_own(module, "/".join(parts[-2:])) or _users_own(module, parts[-1]):
             return found
     if target := _TARGET.search(message):
-        quoted = f'"{target[1]}"'
-        calls = (p for p in module.walk() if p[1].attributes.get("custom_call_target") == quoted)
+        calls = (pair for pair in module.walk() if pair[1].custom_call_target == target[1])
         return next(calls, None)
     return None
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from hlo_lab.ir.attributes import fields, unquote
+from hlo_lab.ir.attributes import fields
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.findings import Finding, report
 from hlo_lab.ir.instruction import Instruction
@@ -43,7 +43,7 @@ def several_devices(module: Module) -> Iterator[Finding]:
 def needs_its_host(module: Module) -> Iterator[Finding]:
     """What only worked in the process, or the compiler, that the module came from."""
     for owner, each in module.walk():
-        target = unquote(each.attributes.get("custom_call_target", ""))
+        target = each.custom_call_target
         if each.opcode in ("infeed", "outfeed", "send", "recv"):
             code, reason = "transfer", f"({each.opcode}) needs a host or peer at its other end"
         elif _PYTHON_CALLBACK.fullmatch(target):
@@ -121,7 +121,7 @@ def _needs_peers(each: Instruction, count_is_stated: bool) -> str | None:
     for tiles, mesh in _TILING.findall(sharding):
         if (devices := math.prod(map(int, _NUMBER.findall(tiles or mesh)))) > 1:
             return f"is sharded over {devices} devices, and {_ONE_DEVICE}"
-    if each.attributes.get("custom_call_target") == '"xla.sdy.GlobalToLocalShape"':
+    if each.custom_call_target == "xla.sdy.GlobalToLocalShape":
         return f"splits a value over a mesh of devices, and {_ONE_DEVICE}"
     if family_of(each.opcode) is not Family.COLLECTIVE or each.opcode.endswith(
         ("-done", "-update")

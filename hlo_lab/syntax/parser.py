@@ -28,6 +28,7 @@ _ENTRY = re.compile(r"ENTRY\s++")
 _ROW_ID = re.compile(r"(\d{1,9})[ \t]++(?=[\"{])")
 _TABLES = [re.compile(rf"{name}\b") for name in TABLE_NAMES]
 _INSTRUCTION = re.compile(INSTRUCTION_START)
+# Unlike the cursor's gap, this never reads an open comment to the end: it is tried on every line.
 _GAP = rf"(?:\s++|{COMMENT}|//[^\n]*+)*+"
 _HEADER = rf"{COMPUTATION_START}|(?:ENTRY\s++)?%?{NAME}\s*+\{{{_GAP}{INSTRUCTION_START}"
 _COMPUTATION = re.compile(rf"{_HEADER}|ENTRY\s")

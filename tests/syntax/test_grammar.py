@@ -6,7 +6,7 @@ import re
 import pytest
 
 import hlo_lab as hl
-from support import SHARED, SUM, entry, shared, shared_files, xla_text
+from support import SHARED, SKIP_ABSENT, SUM, entry, shared, shared_files, xla_text
 
 X = "x = f32[4] parameter(0)"
 ZERO = "zero = f32[] constant(0)"
@@ -109,7 +109,7 @@ def test_real_reports_survive_printing(path):
 
 def corpus():
     if not SHARED.is_dir():
-        return [pytest.param(None, 0, marks=pytest.mark.skip(reason="../shared/data is absent"))]
+        return [pytest.param(None, 0, marks=SKIP_ABSENT)]
     with shared("MANIFEST.tsv").open() as manifest:
         rows = [row for row in csv.DictReader(manifest, delimiter="\t") if row["instructions"]]
     return [pytest.param(row["file"], int(row["instructions"]), id=row["file"]) for row in rows]
