@@ -80,6 +80,11 @@ def test_a_size_goes_through_a_loop():
         ("r = pred[@5,@4] convert(q)", "<=", "r"),
         ("r = f32[@5,@4,1] reshape(q)", "<=", "r"),
         ("r = f32[@5] reduce-window(x, zero), window={size=3 pad=1_1}, to_apply=sum", "<=", "r"),
+        (
+            "r = f32[@8] reduce-window(x, zero), window={size=2 lhs_dilate=2}, to_apply=sum",
+            "<=",
+            "r",
+        ),
         # XLA's own messages name nothing in these two.
         ("r = f32[@10,2] reshape(m), inferred_dimension=0; n = f32[@10,2] abs(r)", "<=", "r"),
         (LOOP + "; r = f32[5] get-tuple-element(l), index=1", "", "l"),
