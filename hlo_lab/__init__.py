@@ -12,38 +12,46 @@ import typing as _typing
 
 if _typing.TYPE_CHECKING:
     from hlo_lab.api.drawing import graph
-    from hlo_lab.api.loading import load, upgrade
+    from hlo_lab.api.loading import load, scan, upgrade
     from hlo_lab.api.running import backends, run
     from hlo_lab.ir.errors import BackendError, HloLabError
     from hlo_lab.ir.findings import Finding
     from hlo_lab.ir.module import Module
     from hlo_lab.runtime.xla import Xla
+    from hlo_lab.sources.dump import Dump
+    from hlo_lab.sources.incidents.incident import Incident
 
 __version__ = "0.1.0"
 __all__ = [
     "BackendError",
+    "Dump",
     "Finding",
     "HloLabError",
+    "Incident",
     "Module",
     "Xla",
     "backends",
     "graph",
     "load",
     "run",
+    "scan",
     "upgrade",
 ]
 
 # Imported on first use, so that reading a module never waits for NumPy or a widget package.
 _HOMES = {
     "BackendError": "ir.errors",
+    "Dump": "sources.dump",
     "Finding": "ir.findings",
     "HloLabError": "ir.errors",
+    "Incident": "sources.incidents.incident",
     "Module": "ir.module",
     "Xla": "runtime.xla",
     "backends": "api.running",
     "graph": "api.drawing",
     "load": "api.loading",
     "run": "api.running",
+    "scan": "api.loading",
     "upgrade": "api.loading",
 }
 

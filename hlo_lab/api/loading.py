@@ -1,35 +1,107 @@
-"""`load` and `upgrade`. They import no NumPy, jax, pandas or widget package."""
+"""`load`, `scan` and `upgrade`. For HLO text they import no NumPy, jax, pandas or widgets."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Protocol
 
 from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.findings import Document
 from hlo_lab.ir.module import Module
 from hlo_lab.rewrites import upgrade as rules
 from hlo_lab.rewrites.driver import Rewritten
-from hlo_lab.sources.documents import TextSource, read_document
-from hlo_lab.sources.modules import load_module
+from hlo_lab.sources import contents, files, single
+from hlo_lab.sources.candidates import Candidate
+from hlo_lab.sources.dump import Dump, scan_contents
+from hlo_lab.sources.folders import of_folder
+from hlo_lab.sources.jax_objects import is_jax_object, read_jax_object
 
-Loadable = Module | TextSource
+
+class _JaxStage(Protocol):
+    def as_text(self) -> str | None: ...
 
 
-def load(source: Loadable, *, name: str | None = None, index: int | None = None) -> Module:
-    """Reads one module from a path, from text or from bytes, such as a dump or a crash log.
+Loadable = Module | Dump | str | bytes | os.PathLike[str] | Callable[..., Any] | _JaxStage
+
+
+def load(
+    source: Loadable,
+    *,
+    name: str | None = None,
+    index: int | None = None,
+    args: Sequence[object] | None = None,
+) -> Module:
+    """Reads one module, whatever its format and whatever a log or a paste put around it.
 
     A `str` is text if it has a newline, a `{` or `HloModule` in it, and a path otherwise. This
     raises only if no instruction can be read; other faults are in the module's `findings`.
 
     Args:
-        source: Where the module is.
-        name: Among several modules, the name of the one to read.
-        index: Among several modules, its place in the file, from 0.
+        source: A file, a dump folder, text or bytes; a function, or its `Lowered` or `Compiled`.
+        name: Among several modules, the name of the one to read, or of its file in a folder.
+        index: Among several modules, its place in `scan(source).modules`.
+        args: The arguments of a function. They stay with the module, as its `inputs`.
     """
-    if not isinstance(source, Module):
-        return load_module(read_document(source), name, index)
-    if name not in (None, source.name) or index not in (None, 0, -1):
-        raise HloLabError(
-            f"name= and index= choose within a file, and this is {source.name} alone."
-        )
-    return source
+    match _opened(source, args):
+        case Document() as document:
+            return single.load_document(document, name, index)
+        case (bytes() as data, str() as file):
+            return single.load_bytes(data, file, name, index)
+        case Module() as module if name is None and index is None:
+            return module
+        case other:
+            return single.load_contents(_contents(other), name, index)
+
+
+def scan(source: Loadable) -> Dump:
+    """Finds all that a log, a file or a folder holds: `.modules`, `.incidents` and `.metrics`.
+
+    The result displays as a report, and `.save(path)` writes that as one HTML file.
+    """
+    return source if isinstance(source, Dump) else scan_contents(_contents(_opened(source, None)))
 
 
 def upgrade(source: Loadable) -> Rewritten:
     """Rewrites HLO of earlier years as today's. The result has `.module` and `.changes`."""
     return rules.upgrade(load(source))
+
+
+_Opened = Module | Dump | Document | Path | tuple[bytes, str]
+
+
+def _opened(source: object, args: object) -> _Opened:
+    """A path that comes back is a folder's."""
+    if not isinstance(source, str | os.PathLike) and is_jax_object(source):
+        return read_jax_object(source, args)
+    if args is not None:
+        raise HloLabError("args= is for a function. To run a module, use hl.run(m, inputs).")
+    if isinstance(source, Module | Dump):
+        return source
+    if isinstance(source, str) and any(sign in source for sign in ("\n", "{", "HloModule")):
+        return files.to_document("<text>", source)
+    if isinstance(source, bytes | bytearray | memoryview):
+        files.require_size(len(source), "<bytes>")
+        return bytes(source), "<bytes>"
+    if not isinstance(source, str | os.PathLike):
+        raise HloLabError(
+            f"Expected a path, text, bytes or a JAX program, but got {type(source).__name__}."
+        )
+    path = os.path.expanduser(source)  # noqa: PTH111 (these two never raise)
+    if os.path.isdir(path):  # noqa: PTH112
+        return Path(path)
+    return files.read_file(source), os.fspath(source)
+
+
+def _contents(opened: _Opened) -> contents.Contents:
+    match opened:
+        case Dump():
+            return opened._contents
+        case Module():
+            file, line = opened.document.name, opened.definitions[0].line
+            found = Candidate(opened.name, "module", file, line, lambda: opened)
+            return contents.Contents(opened.name, [found])
+        case Document():
+            return contents.of_document(opened)
+        case Path():
+            return of_folder(opened)
+    return contents.of_bytes(*opened)

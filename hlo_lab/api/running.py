@@ -30,7 +30,8 @@ def run(
         source: A module, or anything that `load` takes. Old syntax is upgraded.
         inputs: One value for each parameter. Python numbers and lists take the parameter's type,
             and arrays must have it. A tuple takes a tuple, a token takes None, and a
-            bounded-dynamic parameter takes an array of its real size. Left out, they are generated.
+            bounded-dynamic parameter takes an array of its real size. Left out, they are those
+            that came with the module, or else generated. For a function, they are its arguments.
         on: "cpu", "gpu", "tpu", or an `Xla` with settings.
         timeout: Seconds for compiling and running, or None for no limit.
         seed: For generated inputs and invented constants.
@@ -48,6 +49,8 @@ def run(
     if not isinstance(seed, numbers.Integral) or int(seed) < 0:
         raise HloLabError(f"seed= takes a whole number from 0, not {seed!r}.")
     xla = Xla(on) if isinstance(on, str) else on
+    if callable(source) and not hasattr(source, "as_text"):
+        source, inputs = load(source, args=inputs), None
     return runtime.run(
         load(source), inputs, xla, timeout=timeout, seed=int(seed), check=check, constants=constants
     )

@@ -11,7 +11,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "hlo-lab",
         description="Open, draw and run XLA's HLO.",
-        epilog="Exit status: 0 fine, 1 the module has faults, 2 could not do it.",
+        epilog="Exit status: 0 fine, 1 faults or incidents were found, 2 could not do it.",
     )
     parser.add_argument("--version", action="version", version=f"hlo-lab {__version__}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -24,10 +24,16 @@ def build_parser() -> argparse.ArgumentParser:
         sub.set_defaults(command=command)
         sub.add_argument("--json", action="store_true", help="print one JSON object")
         if reads:
-            sub.add_argument("file", help="a module or a log that holds one; - for standard input")
+            sub.add_argument(
+                "file", help="a module, or a log or folder with one; - for standard input"
+            )
             sub.add_argument("--name", help="among several modules, the one with this name")
             sub.add_argument("--index", type=int, help="among several modules, this one, from 0")
         return sub
+
+    scan = add(commands.scan, reads=False)
+    scan.add_argument("file", help="a log, a file or a dump folder; - for standard input")
+    scan.add_argument("-o", "--output", metavar="FILE", help="write the report as one .html file")
 
     show = add(commands.show)
     show.add_argument("-o", "--output", metavar="FILE", help="draw to a .html, .svg or .dot file")

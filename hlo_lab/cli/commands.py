@@ -12,9 +12,11 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.findings import errors, report
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import shorten
+from hlo_lab.sources.files import MAX_BYTES
+from hlo_lab.views import triage
 from hlo_lab.views.files import write_text
 from hlo_lab.views.markup import printable
-from hlo_lab.views.text import module_counts
+from hlo_lab.views.triage import module_counts
 
 
 class Outcome(NamedTuple):
@@ -50,6 +52,38 @@ def show(arguments: Namespace) -> Outcome:
         "output": arguments.output,
     }
     return Outcome(printable("\n".join(lines)), lambda: data, "", bool(errors(module.findings)))
+
+
+def scan(arguments: Namespace) -> Outcome:
+    """Say what a log, a file or a folder holds, and what went wrong."""
+    dump = hl.scan(_source(arguments))
+    rows = triage.listed(dump)
+    findings = triage.findings(dump, rows)
+    text = (
+        f"{triage.title(dump)}\nWrote {dump.save(arguments.output)}"
+        if arguments.output
+        else repr(dump)
+    )
+
+    def data() -> dict[str, Any]:
+        modules = triage.module_rows(dump)
+        return {
+            "incidents": [
+                vars(each)
+                | {
+                    "source": each.source and str(each.source),
+                    "module": each.module and each.module.name,
+                }
+                for each in dump.incidents
+            ],
+            "modules": [dict(zip(triage.MODULE_COLUMNS, row, strict=True)) for row in modules],
+            "metrics": [asdict(each) for each in dump.metrics],
+            "findings": [asdict(finding) for finding in findings],
+            "output": arguments.output,
+        }
+
+    has_findings = dump.incidents or errors(findings) or any(row.fault for row in rows)
+    return Outcome(printable(text), data, "", bool(has_findings))
 
 
 def run(arguments: Namespace) -> Outcome:
@@ -94,5 +128,8 @@ def backends(arguments: Namespace) -> Outcome:
 
 
 def _load(arguments: Namespace) -> Module:
-    source = sys.stdin.buffer.read() if arguments.file == "-" else Path(arguments.file)
-    return hl.load(source, name=arguments.name, index=arguments.index)
+    return hl.load(_source(arguments), name=arguments.name, index=arguments.index)
+
+
+def _source(arguments: Namespace) -> bytes | Path:
+    return sys.stdin.buffer.read(MAX_BYTES + 1) if arguments.file == "-" else Path(arguments.file)

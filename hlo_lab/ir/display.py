@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
+    import os
+    from pathlib import Path
+
     import pandas as pd
+
+    from hlo_lab.ir.module import Module
 
 
 class HloText:
@@ -18,6 +23,24 @@ class HloText:
         from hlo_lab.syntax.printer import to_text
 
         return to_text(self)
+
+
+class Exported(HloText):
+    """A whole module. XLA makes its other formats, in a worker process."""
+
+    __slots__ = ()
+
+    def to_proto(self) -> bytes:
+        """A serialised `HloModuleProto`."""
+        from hlo_lab.runtime.conversions import to_proto
+
+        return to_proto(cast("Module", self))
+
+    def to_stablehlo(self) -> str:
+        """StableHLO text. It has no layouts, control dependencies or names of instructions."""
+        from hlo_lab.runtime.conversions import to_stablehlo
+
+        return to_stablehlo(cast("Module", self))
 
 
 class Displayed:
@@ -43,3 +66,13 @@ class Tabular(Displayed):
         from hlo_lab.views.frames import to_frame
 
         return to_frame(self)
+
+
+class Reported(Tabular):
+    __slots__ = ()
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Writes the report as one HTML file."""
+        from hlo_lab.views.reports import save_page
+
+        return save_page(self, path)

@@ -1,5 +1,9 @@
 """What was repaired, skipped or found wrong, and where."""
 
+from __future__ import annotations
+
+import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,37 +14,58 @@ from hlo_lab.ir.wording import count
 Severity = Literal["error", "warning", "note"]
 
 _EXCERPT_WIDTH = 120
+_DEFINITION = re.compile(r"(?<![\w.\-])([\w.\-]++) =")
 
 
 @dataclass(frozen=True)
 class Document:
-    """The text that was parsed. Cleaning a log keeps each line at its number."""
+    """Text as it is parsed, in rows that may have been cut from a log, joined or split."""
 
     name: str = "<text>"
     text: str = field(default="", repr=False)
+    numbers: Sequence[int] = field(default=range(1, 2**30), repr=False)
+    """For each row, the line of the user's file that it is from. They never go down."""
 
     @cached_property
-    def _lines(self) -> list[str]:
+    def rows(self) -> list[str]:
         return self.text.split("\n")
 
     def place(self, line: int | None) -> str:
         return f"{self.name}:{line}" if line else self.name
 
-    def line(self, line: int | None) -> str:
-        return self._lines[line - 1] if line and line <= len(self._lines) else ""
+    def finding(self, code: str, severity: Severity, message: str, line: int | None) -> Finding:
+        return Finding(code, severity, message, None, line, self.name)
 
-    def excerpt(self, line: int | None, column: int, width: int = 1) -> str:
-        """The line, cut to the part around `column`, with carets below it."""
-        text = self.line(line).replace("\t", " ")
-        if not text.strip():
-            return ""
-        indent = min(column, len(text) - len(text.lstrip()))
-        start = max(indent, column - _EXCERPT_WIDTH * 2 // 3)
-        lead = "…" if start > indent else ""
-        tail = "…" if len(text) > start + _EXCERPT_WIDTH else ""
-        shown = text[start : start + _EXCERPT_WIDTH]
-        carets = " " * (column - start + len(lead)) + "^" * min(width, _EXCERPT_WIDTH // 3)
-        return f"    {lead}{shown}{tail}\n    {carets}"
+    def point_at(self, line: int | None, name: str) -> str:
+        """An excerpt with carets under the definition of `name`, if that is on this line."""
+        first = bisect_left(self.numbers, line or 0)
+        # One line can give many rows, as a repr does, and one row many instructions.
+        if first not in self._definitions:
+            self._definitions[first] = {
+                match[1]: (row, match.start(1))
+                for row in reversed(self.rows[first : bisect_right(self.numbers, line or 0)])
+                for match in _DEFINITION.finditer(row)
+            }
+        row, column = self._definitions[first].get(name, ("", 0))
+        return excerpt(row, column, len(name))
+
+    @cached_property
+    def _definitions(self) -> dict[int, dict[str, tuple[str, int]]]:
+        return {}
+
+
+def excerpt(row: str, column: int, width: int = 1) -> str:
+    """The row, cut to the part around `column`, with carets below it."""
+    start = max(0, column - _EXCERPT_WIDTH * 2 // 3)
+    lead = "…" if start else ""
+    if not start:
+        start = len(row[:column]) - len(row[:column].lstrip())
+    shown = row[start : start + _EXCERPT_WIDTH].replace("\t", " ")
+    if not shown.strip():
+        return ""
+    tail = "…" if len(row) > start + _EXCERPT_WIDTH else ""
+    carets = " " * (column - start + len(lead)) + "^" * min(width, _EXCERPT_WIDTH // 3)
+    return f"    {lead}{shown}{tail}\n    {carets}"
 
 
 @dataclass(frozen=True, slots=True, repr=False)

@@ -21,7 +21,8 @@ CALLS_ONE = (
 CALLS_MANY = ("branch_computations", "called_computations")
 """With `CALLS_ONE`, the attributes whose values name computations."""
 
-_NAME = re.compile(r"[\w.\-]+")
+# TensorFlow of 2017 put a function's attributes in its name: `body[T=float].v3`.
+_NAME = re.compile(r"[\w.\-]++(?:\[[^\[\]\s]*+\][\w.\-]*+)?")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -71,3 +72,12 @@ class Instruction(HloText):
 
     def __repr__(self) -> str:
         return self.to_text()
+
+
+class Draft(HloText):
+    """An instruction whose fields can still be set. Setting its `__class__` freezes it.
+
+    A frozen dataclass sets each field through a call, which would double the time of a load.
+    """
+
+    __slots__ = Instruction.__slots__

@@ -6,10 +6,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Protocol, TypeVar
 
 from hlo_lab.ir.attributes import NO_ATTRIBUTES, Attributes
-from hlo_lab.ir.display import HloText, Tabular
+from hlo_lab.ir.display import Exported, HloText, Tabular
 from hlo_lab.ir.errors import UnknownNameError
 from hlo_lab.ir.findings import Document, Finding, Severity
 from hlo_lab.ir.frames import FrameTables
@@ -94,7 +95,7 @@ class Computation(HloText):
 
 
 @dataclass(frozen=True, repr=False)
-class Module(HloText, Tabular):
+class Module(Exported, Tabular):
     """An HLO module. Equality ignores where its text came from."""
 
     name: str
@@ -106,6 +107,8 @@ class Module(HloText, Tabular):
     findings: tuple[Finding, ...] = field(default=(), compare=False)
     """What loading repaired or could not read."""
     document: Document = field(default=Document(), compare=False)
+    inputs: tuple[object, ...] | None = field(default=None, compare=False)
+    """One value for each parameter, if the module came with them."""
 
     @cached_property
     def computations(self) -> ByName[Computation]:
@@ -117,7 +120,7 @@ class Module(HloText, Tabular):
 
     @cached_property
     def instructions(self) -> tuple[Instruction, ...]:
-        return tuple(each for _, each in self.walk())
+        return tuple(chain.from_iterable(each.instructions for each in self.definitions))
 
     @cached_property
     def is_dynamic(self) -> bool:
@@ -192,8 +195,7 @@ class Module(HloText, Tabular):
     ) -> Finding:
         """A finding that points at an instruction's name in the user's text."""
         line, name = instruction.line, instruction.name
-        column = self.document.line(line).find(f"{name} =")
-        excerpt = self.document.excerpt(line, column, len(name)) if column >= 0 else ""
+        excerpt = self.document.point_at(line, name)
         label = self.label(computation, name)
         return Finding(code, severity, message, label, line, self.document.name, excerpt)
 

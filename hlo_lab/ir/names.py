@@ -1,5 +1,6 @@
 """Names for instructions and computations that the user did not write."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 
@@ -16,3 +17,8 @@ class FreshNames:
             name = f"{wanted}.{self._tries[wanted]}"
         self._taken.add(name)
         return name
+
+
+def legal_name(name: str) -> str:
+    """With `_` for what XLA's parser does not take in a name."""
+    return re.sub(r"^(?![A-Za-z_])|[^A-Za-z0-9_.\-]", "_", name)

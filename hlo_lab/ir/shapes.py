@@ -79,8 +79,9 @@ class ArrayShape(Shape):
         return self.element_count * -(-known.bits // 8) if known else 0
 
     def text(self, *, layout: bool = True) -> str:
+        dynamic = set(self.dynamic)
         sizes = ",".join(
-            "?" if size == UNBOUNDED else f"<={size}" if axis in self.dynamic else str(size)
+            "?" if size == UNBOUNDED else f"<={size}" if axis in dynamic else str(size)
             for axis, size in enumerate(self.dimensions)
         )
         return f"{self.element_type}[{sizes}]{self.layout if layout and self.layout else ''}"
@@ -133,6 +134,8 @@ class OmittedShape(Shape):
 
 def compatible(a: Shape, b: Shape) -> bool:
     """Whether XLA takes one for the other: layouts and `<=` do not count."""
+    if isinstance(a, ArrayShape) and isinstance(b, ArrayShape) and a.dimensions == b.dimensions:
+        return a.element_type == b.element_type
     match a, b:
         case (OmittedShape(), _) | (_, OmittedShape()):
             return True

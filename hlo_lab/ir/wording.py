@@ -25,11 +25,11 @@ def did_you_mean(name: str, choices: Iterable[str]) -> str:
     return f" Did you mean {' or '.join(close)}?" if close else ""
 
 
-def byte_size(size: float) -> str:
+def byte_size(size: float, digits: int = 1) -> str:
     """A size in powers of 1,024."""
     size = float(min(size, 2**100))
     for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
         if size < 1024:
-            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
+            return f"{size:.0f} B" if unit == "B" else f"{size:.{digits}f} {unit}"
         size /= 1024
     return f"{size:.3g} PiB"

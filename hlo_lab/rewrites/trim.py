@@ -1,11 +1,11 @@
 """Removes from a module what running it on one device does not need."""
 
-import re
 from dataclasses import replace
 
 from hlo_lab.ir.attributes import NO_ATTRIBUTES
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.names import legal_name
 from hlo_lab.ir.shapes import TupleShape
 from hlo_lab.rewrites.driver import fresh_names
 from hlo_lab.rewrites.emitter import Emitter
@@ -51,7 +51,7 @@ def bare(module: Module) -> Module:
         replace(owner, instructions=tuple(labelled(owner, each) for each in owner.instructions))
         for owner in module.definitions
     )
-    name = "%" + re.sub(r"^(?![A-Za-z_])|[^A-Za-z0-9_.\-]", "_", module.name)
+    name = "%" + legal_name(module.name)
     return replace(
         module, name=name, definitions=definitions, attributes=NO_ATTRIBUTES, frames=None
     )

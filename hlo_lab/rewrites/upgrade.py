@@ -10,6 +10,7 @@ from hlo_lab.ir.module import Module
 from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.rewrites.driver import Rewritten, Scope, rewrite, rule
 from hlo_lab.rewrites.emitter import S32, Emitter
+from hlo_lab.rewrites.structure import upgrade_structure
 
 _DIRECTIONS = {
     "equal-to": "EQ",
@@ -92,6 +93,15 @@ def shape_in_literal(old: Instruction, scope: Scope) -> Instruction | None:
 def renamed_opcode(old: Instruction, scope: Scope) -> Instruction:
     """The opcode has a new name."""
     return replace(old, opcode=_RENAMED_OPCODES[old.opcode])
+
+
+@rule("call", "map", "reduce", "reduce-window")
+def calls_attribute(old: Instruction, scope: Scope) -> Instruction | None:
+    """The computation that an op applies was given as `calls`, and is now `to_apply`."""
+    if "calls" not in old.attributes or "to_apply" in old.attributes:
+        return None
+    renamed = {"to_apply" if key == "calls" else key: v for key, v in old.attributes.items()}
+    return replace(old, attributes=Attributes.of(renamed))
 
 
 @rule("gather")
@@ -178,6 +188,7 @@ RULES = (
     index_vector,
     shape_in_literal,
     renamed_opcode,
+    calls_attribute,
     gather_attributes,
     dot_dimensions,
     iota_dimension,
@@ -188,4 +199,6 @@ RULES = (
 
 
 def upgrade(module: Module) -> Rewritten:
-    return rewrite(module, RULES)
+    whole = upgrade_structure(module)
+    parts = rewrite(whole.module, RULES)
+    return Rewritten(parts.module, whole.changes + parts.changes)

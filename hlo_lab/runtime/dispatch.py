@@ -35,7 +35,7 @@ class Dispatcher:
 
     def reprint(self, text: str) -> str:
         try:
-            return self._worker.transform("reprint", text, self._deadline).decode()
+            return self._worker.transform("reprint", _bytes(text), self._deadline).decode()
         except BackendError as failure:
             culprit = self._named(failure, text)
             raise explain(failure, self._module, self._xla.platform, culprit) from None
@@ -47,7 +47,7 @@ class Dispatcher:
         try:
             if not self._xla.in_process:
                 return self._worker.run(self._xla, program, inputs, self._deadline)
-            code = self._worker.transform("convert", program.text, self._deadline)
+            code = self._worker.transform("convert", _bytes(program.text), self._deadline)
             return inprocess.run_here(self._platform, self._xla, code, inputs, program.tokens)
         except BackendError as failure:
             culprit = self._named(failure, program.text) or self._search(prepared, program, failure)
@@ -80,3 +80,7 @@ class Dispatcher:
             return culprits.first_failing(self._module, prepared.module, fails)
         except BackendError:
             return None  # Out of time or memory.
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="replace")

@@ -1,4 +1,5 @@
-"""What has to happen in the user's own process: a run on a TPU that its JAX holds."""
+"""What has to happen in the user's own process: reading JAX's objects, and a run on a TPU that
+its JAX holds."""
 
 import sys
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hlo_lab.ir.errors import BackendError
+from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.runtime.xla import Xla, compile_options
 from hlo_lab.values.dtypes import Value
 
@@ -19,6 +20,25 @@ def holds(platform: str) -> bool:
     from hlo_lab.runtime.worker import pjrt
 
     return platform in pjrt.initialised_platforms()
+
+
+def read_program(
+    source: Any, args: Sequence[Any] | None
+) -> tuple[str, list[Any] | None, list[str]]:
+    """The HLO of a function or a JAX object, its inputs if known, and the arguments not used.
+
+    JAX made this HLO, so it is safe to print here.
+    """
+    from hlo_lab.runtime.worker import pjrt
+
+    module = pjrt.module_of(source)
+    if module is None and callable(source):
+        source, args = pjrt.lower(source, args or ())
+        module = pjrt.module_of(source)
+    if module is None:
+        raise HloLabError(f"JAX's {type(source).__name__} holds no HLO.")
+    leaves, dropped = (None, []) if args is None else pjrt.arguments_of(source, args)
+    return pjrt.printed(module), leaves, dropped
 
 
 def run_here(

@@ -7,6 +7,8 @@ import sys
 import threading
 from collections.abc import Sequence
 
+import numpy as np
+
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.runtime.process import WorkerProcess
 from hlo_lab.runtime.program import Program
@@ -29,9 +31,9 @@ class Worker:
         self._settings: dict[str, str] = {}
         self._loaded: list[str] = []
 
-    def transform(self, method: str, text: str, deadline: Deadline) -> bytes:
+    def transform(self, method: str, data: bytes, deadline: Deadline) -> bytes:
         with self._turn:
-            (result,) = self._running().call(method, deadline, text=text)
+            (result,) = self._running().call(method, deadline, [np.frombuffer(data, np.uint8)])
         assert result is not None
         return result.tobytes()
 

@@ -51,11 +51,14 @@ class Program:
 
 def prepare(original: Module, check: bool, reprint: Callable[[str], str]) -> Prepared:
     """`reprint` has XLA parse and print a text."""
-    _require_sound(original, errors(original.findings))
+    # Where the text was read whole, the check finds undefined names again, among all other faults.
+    unread = errors(original.findings)
+    if not (check and all(each.code.startswith("structure.") for each in unread)):
+        _require_sound(original, unread)
     upgraded = upgrade(reachable(original))
     module = upgraded.module
     if check:
-        _require_sound(original, check_structure(module))
+        _require_sound(original, check_structure(module) or unread)
     if any(isinstance(each.shape, OmittedShape) for each in module.instructions):
         module = _with_shapes_of(module, reprint(to_text(bare(module))))
     limits.refuse([*limits.several_devices(module), *limits.unusable_shapes(module)])

@@ -49,6 +49,10 @@ def run(
     if prepared.elided and isinstance(constants, str):
         names = listing([each.label for each in prepared.elided])
         notes.insert(0, f"Invented the elided {names} from seed {seed}: the outputs are not real.")
+    if inputs is None and module.inputs is not None:
+        inputs = module.inputs
+        if parameters:
+            notes.insert(0, "No inputs were given, so those that came with the module were used.")
     if inputs is not None:
         leaves = convert_inputs(parameters, inputs)
     else:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from hlo_lab.ir.attributes import STRING, Attributes
+from hlo_lab.ir.attributes import COMMENT, STRING, Attributes
 from hlo_lab.ir.instruction import CALLS_MANY, CALLS_ONE
 from hlo_lab.syntax.cursor import NAME, Cursor, ParseFault
 
@@ -12,11 +12,15 @@ _KEY = re.compile(rf"({NAME})[ \t]*+=")
 _ATOM = re.compile(rf"{_BARE}|{STRING}|'[^'\n]*+'")
 # After a bracket a value may go on past a space: `mesh['x'=2] {'x'}`, `s32[] 7`.
 _SECOND_PART = re.compile(r"(?<=[\])}])[ \t]++(?=[({\d\-]|(?:true|false|inf|nan)\b(?![\w.\-]))")
+_LINE_BREAKS = re.compile(rf"({STRING}|'[^'\n]*+'|{COMMENT}|//[^\n]*+\n|[ \t]++(?!\n))|\s*\n\s*+")
+_PROTO_FIELD = re.compile(rf"\b(\w++): ({STRING}|-?\d++)")
+_METADATA_AS_PROTO = re.compile(r"# metadata=([^\n]*+)")
+_PADDING_AS_PROTO = re.compile(r"(?:dimensions \{[\w:\- ]*+\} ?)++")
 
 
 def _one_line_group(depth: int) -> str:
     """Matches balanced brackets on one line, up to `depth` deep."""
-    plain = r"""[^(){}"'/\n]++|"(?:[^"\\\n]++|\\.)*+\""""
+    plain = r"""[^(){}"'/\n]++|"(?:[^"\\\n]++|\\.)*+"|/\*index=\d++\*/"""
     inner = f"{plain}|{_one_line_group(depth - 1)}" if depth > 1 else plain
     return rf"\{{(?:{inner})*+\}}|\((?:{inner})*+\)"
 
@@ -27,11 +31,15 @@ _ORDINARY_PAIR = (
     rf"""(?:{_BARE}|"(?:[^"\\\n]++|\\.)*+"|\[[\d,]*+\]|{_one_line_group(5)})++"""
 )
 ORDINARY_ATTRIBUTES = rf"{_ORDINARY_PAIR}(?:,[ ]{_ORDINARY_PAIR})*+"
-"""Attributes as XLA prints most of them: on one line, with no comments."""
+"""Attributes as XLA prints most of them: on one line, with no comments of a person's."""
+_ORDINARY_LIST = re.compile(rf",[ ]({ORDINARY_ATTRIBUTES})(?=[ ]*+\n\s*+[\w%}}])")
 
 
 def read_attributes(cursor: Cursor, inline: Callable[[str], str] | None = None) -> Attributes:
     """`inline` reads a computation written in place of its name, and returns the name."""
+    if ordinary := _ORDINARY_LIST.match(cursor.text, cursor.position, cursor.end):
+        cursor.position = ordinary.end()
+        return Attributes(ordinary[1])
     pairs = []
     while cursor.accept(","):
         cursor.require_more("an attribute")
@@ -39,9 +47,30 @@ def read_attributes(cursor: Cursor, inline: Callable[[str], str] | None = None) 
         cursor.require_more(f"a value for {key}")
         if inline and key in CALLS_ONE + CALLS_MANY and cursor.sees("{"):
             pairs.append(f"{key}={_read_callees(cursor, key, inline)}")
+        elif key == "padding" and (padding := cursor.take(_PADDING_AS_PROTO)):
+            pairs.append(f"padding={_padding(padding[0])}")
         else:
-            pairs.append(f"{key}={read_value(cursor, f'a value for {key}')}")
+            value = read_value(cursor, f"a value for {key}")
+            # A value that was broken at a space is the same value, unless XLA keeps it as text.
+            if "\n" in value and key != "backend_config":
+                value = _LINE_BREAKS.sub(lambda match: match[1] or " ", value)
+                if key == "metadata" and "//" not in re.sub(STRING, "", value):
+                    value = value.replace("\n", " ")
+            pairs.append(f"{key}={value}")
     return Attributes(", ".join(pairs))
+
+
+def read_trailing_metadata(cursor: Cursor) -> str:
+    """Reads 2017's `# metadata=op_type: "Exp"`, and returns it as `{op_type="Exp"}`."""
+    match = cursor.take(_METADATA_AS_PROTO)
+    pairs = _PROTO_FIELD.findall(match[1]) if match else []
+    return f"{{{' '.join(f'{key}={value}' for key, value in pairs)}}}" if pairs else ""
+
+
+def _padding(proto: str) -> str:
+    dimensions = (dict(_PROTO_FIELD.findall(each)) for each in proto.split("}")[:-1])
+    keys = ("edge_padding_low", "edge_padding_high", "interior_padding")
+    return "x".join("_".join(each.get(key, "0") for key in keys) for each in dimensions)
 
 
 def read_value(cursor: Cursor, what: str) -> str:
@@ -59,6 +88,7 @@ def read_value(cursor: Cursor, what: str) -> str:
     if position == start:
         raise cursor.expected(what)
     cursor.position = position
+    cursor.saw_broken_value |= text.find("\n", start, position) >= 0
     return text[start:position]
 
 
@@ -67,7 +97,7 @@ def _read_callees(cursor: Cursor, key: str, inline: Callable[[str], str]) -> str
         if cursor.sees("{"):
             return f"%{inline(key)}"
         sigil = "%" if cursor.sees("%") else ""
-        return sigil + cursor.name("the name of a computation")
+        return sigil + cursor.computation_name()
 
     if key in CALLS_ONE:
         return callee()

@@ -1,9 +1,7 @@
-"""Reads the instructions of a computation: a fast path for ordinary lines, a careful one for the
-rest, and recovery at the next statement after a fault."""
+"""Reads the instructions of a computation with care, and recovers at the next statement after a
+fault. Ordinary lines go to the fast path."""
 
 import re
-import sys
-from dataclasses import dataclass, field
 from functools import cached_property
 
 from hlo_lab.ir.attributes import COMMENT, NO_ATTRIBUTES, Attributes
@@ -12,43 +10,36 @@ from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation
 from hlo_lab.ir.names import FreshNames
 from hlo_lab.ir.shapes import OmittedShape, Shape, compatible
-from hlo_lab.syntax.attributes import ORDINARY_ATTRIBUTES, read_attributes
-from hlo_lab.syntax.cursor import COMPUTATION_START, NAME, STATEMENT_START, Cursor, ParseFault
+from hlo_lab.syntax.attributes import read_attributes, read_trailing_metadata
+from hlo_lab.syntax.cursor import (
+    COMPUTATION_START,
+    NAME,
+    OPCODE,
+    STATEMENT_START,
+    Cursor,
+    ParseFault,
+)
+from hlo_lab.syntax.ordinary import Body, OrdinaryReader
 from hlo_lab.syntax.shapes import SHAPE_START, read_shape
 
-_OPCODE = r"[a-z][a-z0-9_\-]*+"
-_ORDINARY_LINE = re.compile(
-    rf"\s*+(ROOT[ ])?%?({NAME})[ ]=[ ]"
-    r"([a-z]\w*+\[[^\]\n]*+\](?:\{[^{}\n]*+\})?|\((?:[^()\n]++|\([^()\n]*+\))*+\))[ ]"
-    r"(?:(parameter(?=\(\d{1,9}\))|constant)\(([^()\n\[\]\"/{}\s]++)\)"
-    rf"|(?!parameter\(|constant\()({_OPCODE})\((%?{NAME}(?:,[ ]%?{NAME})*+)?\))"
-    rf"(?:,[ ]({ORDINARY_ATTRIBUTES}))?"
-    r"(?=[ ]*+\n\s*+[\w%}])"
-)
+_ENTRY = re.compile(r"ENTRY\s++")
 _ROOT = re.compile(rf"ROOT\s++(?=%?{NAME})")
-_OPENING = re.compile(rf"({_OPCODE})\s*+\(")
+# In 2017 the kind of a fusion came after a colon.
+_OPENING = re.compile(rf"({OPCODE})(?::(k\w++))?\s*+\(")
 _PARAMETER_NUMBER = re.compile(r"\d{1,9}(?!\d)")
 _HEADER = rf"{COMPUTATION_START}|%?{NAME}[ \t]*+\{{"
 _NEXT_COMPUTATION = re.compile(_HEADER)
-_NEXT_STATEMENT = re.compile(
-    rf"\n(?=[ \t]*+(?:{STATEMENT_START}|\}}[ \t]*+(?:\n|\Z|, execution)|{_HEADER}))"
+_CLOSING = r"\}[ \t]*+(?:[\n'\"]|\Z|, execution|//)"
+_NEXT_STATEMENT = re.compile(rf"\n(?=[ \t]*+(?:{STATEMENT_START}|{_CLOSING}|{_HEADER}))")
+_CLOSING_LINE = re.compile(rf"\n[ \t]*+{_CLOSING}")
+ELLIPSIS = r"(?:[\[(<]?[ ]?(?:\.{3}|…|⋮)|[\[(<](?:snip|truncated|omitted|skipped)\b)[^\n=]*+"
+_ELLIPSIS = re.compile(rf"{ELLIPSIS}(?=\n|\Z)")
+# Words, with nothing that a damaged instruction or the rest of a wrapped one would have.
+PROSE = (
+    r"(?![%,.)}\]/]|ROOT\b|[\w.\-]++[ \t]*+[=,)])(?!.*?(?:\w\[[\d<?\]]|\w\([%)]|=[{\"%]))"
+    r"\S++[ \t]++\S"
 )
-
-
-@dataclass
-class _Body:
-    """A computation while it is being read."""
-
-    name: str
-    invents_parameters: bool = False
-    instructions: list[Instruction] = field(default_factory=list)
-    shapes: dict[str, Shape] = field(default_factory=dict)
-    root_name: str | None = None
-    invented: int = 0
-
-    def add(self, instruction: Instruction) -> None:
-        self.instructions.append(instruction)
-        self.shapes[instruction.name] = instruction.shape
+_PROSE = re.compile(PROSE)
 
 
 class ComputationReader:
@@ -56,109 +47,198 @@ class ComputationReader:
 
     def __init__(self, cursor: Cursor, frames: FrameTables | None) -> None:
         self.computations: list[Computation] = []
+        self.entry: Computation | None = None
         self._cursor = cursor
         self._frames = frames
         self._start = cursor.position
-        self._shapes: dict[str, Shape] = {}
-        self._attributes: dict[str | None, Attributes] = {None: NO_ATTRIBUTES}
+        self._ordinary = OrdinaryReader(cursor, frames)
+        self._closes_at = -1
+        self._unreadable: set[str | None] = set()
 
     @cached_property
     def _fresh(self) -> FreshNames:
         cursor = self._cursor
         return FreshNames(re.compile(NAME).findall(cursor.text, self._start, cursor.end))
 
-    def read_body(self, name: str, start: int, *, inline: bool = False) -> Computation | None:
-        """Reads from after the opening brace. None if no instruction could be read."""
+    def read_ordinary_computations(self) -> None:
         cursor = self._cursor
-        line = cursor.line_at(start)
-        body = _Body(name)
+        while begun := self._ordinary.read_computation():
+            body, is_entry, result, start = begun
+            if body.instructions and cursor.text.startswith("}\n", cursor.position, cursor.end):
+                cursor.position += 1
+                computation = self._finish(body, NO_ATTRIBUTES)
+                if result:
+                    self._check_result(body, result, start)
+            else:
+                computation = self._read_body(body, start, result)
+            if is_entry:
+                self._mark_entry(computation, start)
+
+    def _mark_entry(self, computation: Computation | None, start: int) -> None:
+        if self.entry:
+            message = f"{self.entry.name} is already the ENTRY"
+            self._cursor.report("syntax.two-entries", message, start)
+        else:
+            self.entry = computation
+
+    def _read_body(
+        self, body: Body, start: int, result: Shape | None = None, *, inline: bool = False
+    ) -> Computation | None:
+        """Reads to past the closing brace. None if no instruction could be read."""
+        cursor, name = self._cursor, body.name
+        faults = len(cursor.findings)
         self._read_statements(body)
         attributes = NO_ATTRIBUTES
         if not cursor.accept("}"):
             message = f"{name} has no closing brace: the text seems to be cut short"
             cursor.report("syntax.cut-short", message, start)
-        elif not inline:
+        elif not inline and cursor.sees(","):
             try:
                 attributes = read_attributes(cursor)
             except ParseFault as fault:
                 cursor.report("syntax.computation", str(fault), fault.position)
         if not body.instructions:
             cursor.report("syntax.empty", f"{name} has no instruction that can be read", start)
-        return self._finish(body, attributes, line)
+        computation = self._finish(body, attributes)
+        if computation and result and len(cursor.findings) == faults:
+            self._check_result(body, result, start)
+        return computation
 
-    def read_loose_instructions(self, name: str) -> Computation | None:
-        """Instructions with no braces around them. As in XLA, an operand that has a shape and no
-        definition is a parameter."""
-        body = _Body(name, invents_parameters=True)
-        line = self._cursor.line_at(self._cursor.next_position())
+    def _check_result(self, body: Body, result: Shape, start: int) -> None:
+        root = body.root_name or body.instructions[-1].name
+        shape = body.shapes[root]
+        if shape is not result and not compatible(result, shape):
+            message = f"{body.name} is declared to return {result}, but {root} is {shape}"
+            self._cursor.report("shape.signature", message, start, root)
+
+    def read_computation(self, start: int) -> None:
+        cursor = self._cursor
+        name, result, is_entry = "unnamed", None, cursor.take(_ENTRY)
+        try:
+            name = cursor.computation_name()
+            result = self._read_signature()
+            cursor.expect("{", f"to open {name}")
+        except ParseFault as fault:
+            cursor.report("syntax.computation", str(fault), fault.position)
+            cursor.position = cursor.line_end(max(start, fault.position))
+        computation = self._read_body(Body(name, cursor.line_at(start)), start, result)
+        if is_entry:
+            self._mark_entry(computation, start)
+
+    def read_loose_instructions(self, name: str, *, is_whole: bool) -> Computation | None:
+        """Instructions with no header. Where they are the whole text, as in XLA, an operand that
+        has a shape and no definition is a parameter."""
+        cursor = self._cursor
+        start = cursor.next_position()
+        is_whole = is_whole and not self._is_closed_later()
+        body = Body(name, cursor.line_at(start), invents_parameters=is_whole)
         self._read_statements(body)
-        return self._finish(body, NO_ATTRIBUTES, line)
+        if cursor.accept("}"):
+            message = "the text starts in the middle of a computation"
+            cursor.report("syntax.cut-short", message, start)
+        return self._finish(body, NO_ATTRIBUTES)
 
-    def _finish(self, body: _Body, attributes: Attributes, line: int) -> Computation | None:
+    def _read_signature(self) -> Shape | None:
+        """Reads `(x: f32[]) -> f32[]` and returns the result. The parameters repeat in the body."""
+        cursor = self._cursor
+
+        def parameter() -> Shape:
+            name = cursor.name("a parameter's name")
+            cursor.expect(":", f"after {name}")
+            return read_shape(cursor)
+
+        if not cursor.accept("("):
+            return None
+        cursor.items(parameter, ")", "the parameter list")
+        cursor.expect("->", "before the result's shape")
+        return read_shape(cursor)
+
+    def _finish(self, body: Body, attributes: Attributes) -> Computation | None:
         if not body.instructions:
             return None
+        for name, (user, position) in body.unresolved.items():
+            if name not in body.shapes and name not in self._unreadable:
+                message = f"{user or 'an operand'} uses {name}, which is not defined in {body.name}"
+                self._cursor.report("structure.operand", message, position, user)
         root_name = body.root_name or body.instructions[-1].name
-        computation = Computation(body.name, tuple(body.instructions), root_name, attributes, line)
+        instructions = tuple(body.instructions)
+        computation = Computation(body.name, instructions, root_name, attributes, body.line)
         self.computations.append(computation)
         return computation
 
-    def _read_statements(self, body: _Body) -> None:
+    def _read_statements(self, body: Body) -> None:
         cursor = self._cursor
         while True:
-            self._read_ordinary_lines(body)
-            if cursor.at_end() or cursor.sees("}") or cursor.peek(_NEXT_COMPUTATION):
+            cursor.position = cursor.next_position()
+            if cursor.starts_row(cursor.position):
+                self._ordinary.read_lines(body, cursor.row_at(cursor.position))
+            start = cursor.next_position()
+            if start == cursor.end or cursor.text[start] == "}":
                 return
-            start = cursor.position = cursor.next_position()
-            name = None
-            try:
-                is_root = cursor.take(_ROOT)
-                word = cursor.name("an instruction")
-                cursor.expect("=", f"after {word}, as in `name = shape opcode(operands)`")
-                name = word
-                body.add(self._read_definition(body, name, start))
-                if is_root:
-                    self._mark_root(body, name, start)
-            except ParseFault as fault:
-                cursor.report("syntax.instruction", str(fault), fault.position, name)
-                resume = _NEXT_STATEMENT.search(cursor.text, start, cursor.end)
-                cursor.position = resume.end() if resume else cursor.end
+            if cursor.peek(_NEXT_COMPUTATION):
+                if not self._read_fused_computation(body):
+                    return
+            elif cursor.take(_ELLIPSIS):
+                cursor.report("syntax.left-out", f"lines of {body.name} are left out here", start)
+            elif not self._is_other_output(start):
+                self._read_statement(body, start)
+            elif self._is_closed_later():
+                message = "skipped a line that is not HLO"
+                cursor.report("syntax.other-output", message, start, severity="warning")
+                cursor.position = cursor.line_end(start)
+            else:
+                return  # The module was cut short, and this is the rest of the log.
 
-    def _read_ordinary_lines(self, body: _Body) -> None:
-        cursor = self._cursor
-        while match := _ORDINARY_LINE.match(cursor.text, cursor.position, cursor.end):
-            is_root, name, shape_text, leaf, literal, opcode, operands, pairs = match.groups()
-            shape = self._shapes.get(shape_text) or self._first_sight(match)
-            if shape is None:
-                return
-            attributes = self._attributes.get(pairs)
-            if attributes is None:
-                attributes = self._attributes[pairs] = Attributes(pairs)
-            body.add(
-                Instruction(
-                    name,
-                    sys.intern(leaf or opcode),
-                    shape,
-                    tuple(operands.replace("%", "").split(", ")) if operands else (),
-                    attributes,
-                    literal or "",
-                    cursor.line_at(match.start(2)),
-                    self._frames,
-                )
-            )
-            if is_root:
-                self._mark_root(body, name, match.start(1))
-            cursor.position = match.end()
-
-    def _first_sight(self, line: re.Match[str]) -> Shape | None:
-        """Decodes and remembers the shape of an ordinary line; None if it is not ordinary."""
-        part = Cursor(self._cursor.document, line.start(3), line.end(3), line=1)
+    def _read_statement(self, body: Body, start: int) -> None:
+        cursor, name = self._cursor, None
         try:
-            shape = read_shape(part)
-        except ParseFault:
-            return None
-        return self._shapes.setdefault(line[3], shape) if part.at_end() else None
+            is_root = cursor.take(_ROOT)
+            word = cursor.name("an instruction")
+            cursor.expect("=", f"after {word}, as in `name = shape opcode(operands)`")
+            name = word
+            body.add(self._read_definition(body, name, start))
+            if is_root:
+                self._mark_root(body, name, start)
+        except ParseFault as fault:
+            self._unreadable.add(name)
+            resume = _NEXT_STATEMENT.search(cursor.text, start, cursor.end)
+            cursor.position = resume.end() if resume else cursor.end
+            is_last = not resume or cursor.text.count("\n", start, cursor.position) > 2
+            if is_last and not self._is_closed_later():
+                # Any instruction further down is one that the rest of the log quotes.
+                cursor.position = cursor.end
+                fault.args = (f"{name or 'this line'} seems to be cut short: {fault}",)
+            cursor.report("syntax.instruction", str(fault), fault.position, name)
 
-    def _mark_root(self, body: _Body, name: str, position: int) -> None:
+    def _read_fused_computation(self, body: Body) -> bool:
+        """In 2017 a fusion's computation stood right below it, inside the caller."""
+        cursor, start = self._cursor, self._cursor.next_position()
+        last = body.instructions[-1] if body.instructions else None
+        if not last or last.opcode != "fusion":
+            return False
+        if not any(cursor.sees(f"{s}{name} ") for _, name in last.calls for s in ("", "%")):
+            return False
+        try:
+            with cursor.nested():
+                self.read_computation(start)
+        except ParseFault:
+            return False
+        return True
+
+    def _is_other_output(self, start: int) -> bool:
+        cursor = self._cursor
+        return cursor.starts_row(start) and bool(
+            _PROSE.match(cursor.text, start, cursor.line_end(start))
+        )
+
+    def _is_closed_later(self) -> bool:
+        cursor = self._cursor
+        if self._closes_at < cursor.position:
+            found = _CLOSING_LINE.search(cursor.text, max(0, cursor.position - 1), cursor.end)
+            self._closes_at = found.end() if found else cursor.end + 1
+        return self._closes_at <= cursor.end
+
+    def _mark_root(self, body: Body, name: str, position: int) -> None:
         if body.root_name:
             message = f"{body.name} already has a ROOT, {body.root_name}"
             self._cursor.report("syntax.two-roots", message, position, name)
@@ -166,7 +246,7 @@ class ComputationReader:
             body.root_name = name
 
     def _read_definition(
-        self, body: _Body, name: str | None, start: int, shape: Shape | None = None
+        self, body: Body, name: str | None, start: int, shape: Shape | None = None
     ) -> Instruction:
         """Reads what follows `=`. An instruction nested as an operand has no name or attributes."""
         cursor = self._cursor
@@ -184,17 +264,22 @@ class ComputationReader:
         elif opcode == "constant":
             cursor.position = cursor.skip_group(opening.end() - 1)
             literal = _without_line_comments(cursor.text[opening.end() : cursor.position - 1])
+            cursor.saw_broken_value |= "\n" in literal
         else:
             operands = cursor.items(lambda: self._read_operand(body, name), ")", "the operands")
         if name:
             attributes = read_attributes(cursor, lambda key: self._read_inline(f"{name}.{key}"))
+            if opening[2]:
+                attributes = Attributes.of({"kind": opening[2], **attributes})
+            if metadata := read_trailing_metadata(cursor):
+                attributes = attributes.updated(metadata=metadata)
         else:
             name, attributes = self._fresh(f"{opcode}.anon"), NO_ATTRIBUTES
         return Instruction(
             name, opcode, shape, tuple(operands), attributes, literal, line, self._frames
         )
 
-    def _read_operand(self, body: _Body, user: str | None) -> str:
+    def _read_operand(self, body: Body, user: str | None) -> str:
         cursor = self._cursor
         start = cursor.next_position()
         shape = read_shape(cursor) if cursor.peek(SHAPE_START) else None
@@ -214,13 +299,15 @@ class ComputationReader:
             message = f"{name} is not defined, so it becomes parameter {body.invented}"
             cursor.report("syntax.implied-parameter", message, start, name, "note")
             body.invented += 1
+        elif not defined:
+            body.unresolved.setdefault(name, (user, start))
         return name
 
     def _read_inline(self, wanted: str) -> str:
         start, name = self._cursor.next_position(), self._fresh(wanted)
         with self._cursor.nested():
             self._cursor.accept("{")
-            self.read_body(name, start, inline=True)
+            self._read_body(Body(name, self._cursor.line_at(start)), start, inline=True)
         return name
 
 

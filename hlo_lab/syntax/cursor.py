@@ -1,28 +1,38 @@
 """A position in the text, and the lexical rules that every part of the grammar shares."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
 from hlo_lab.ir.attributes import OPAQUE
-from hlo_lab.ir.findings import Document, Finding, Severity
+from hlo_lab.ir.findings import Document, Finding, Severity, excerpt
 
 _T = TypeVar("_T")
 
 MAX_NESTING = 64
 """How deep tuple shapes, nested operands and inline computations may go."""
+MAX_FINDINGS = 10_000
+"""How many faults of one module are listed one by one."""
 
+OPCODE = r"[a-z][a-z0-9_\-]*+"
 NAME = r"[A-Za-z_][A-Za-z0-9_.\-]*+"
 GAP = r"(?:\s++|/\*[\s\S]*?(?:\*/|\Z)|//[^\n]*+)*+"
 INSTRUCTION_START = rf"(?:ROOT\s++)?%?{NAME}[ \t]*+=[ \t]*+(?:\(|[a-z][\w\-]*+[\[(])"
+# TensorFlow of 2017 put a function's attributes in its name: `cluster_3[_XlaNumArgs=0].v7`.
+COMPUTATION_NAME = rf"{NAME}(?:\[[^\[\]\s]*+\][\w.\-]*+)?+"
 COMPUTATION_START = (
-    rf"(?:ENTRY[ \t]++%?{NAME}[ \t]*+[({{]|%?{NAME}[ \t]*+(?:\(\)[ \t]*+->|\(%?{NAME}:))"
+    rf"(?:ENTRY[ \t]++%?{COMPUTATION_NAME}[ \t]*+[({{]"
+    rf"|%?{COMPUTATION_NAME}[ \t]*+(?:\(\)[ \t]*+->|\(%?{NAME}:))"
 )
 
 _GAP = re.compile(GAP)
 _NAME = re.compile(rf"%?({NAME})")
+_COMPUTATION_NAME = re.compile(rf"%?({COMPUTATION_NAME})")
 _FOUND = re.compile(r"[\w.%\-]{1,30}|.")
+_NEAR = 200
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 # Nothing stays open past the start of another statement. That keeps the cost of a line that was
 # cut short to that line. Attributes have no space before `=`, and instructions do.
@@ -40,23 +50,38 @@ class ParseFault(Exception):
 
 
 class Cursor:
-    def __init__(self, document: Document, start: int, end: int, line: int) -> None:
+    def __init__(self, document: Document, start: int, end: int, row: int) -> None:
+        """`row` is the number of line breaks before `start`."""
         self.document = document
         self.text = document.text
         self.position = start
         self.end = end
         self.findings: list[Finding] = []
+        self.saw_broken_value = False
+        """Whether a value or a literal has a line break in it."""
         self._depth = 0
         self._counted_to = start
-        self._line = line
+        self._row = row
+
+    @classmethod
+    def over(cls, text: str) -> Cursor:
+        return cls(Document(text=text), 0, len(text), 0)
+
+    def row_at(self, position: int) -> int:
+        if position >= self._counted_to:
+            self._row += self.text.count("\n", self._counted_to, position)
+        else:
+            self._row -= self.text.count("\n", position, self._counted_to)
+        self._counted_to = position
+        return self._row
 
     def line_at(self, position: int) -> int:
-        if position >= self._counted_to:
-            self._line += self.text.count("\n", self._counted_to, position)
-        else:
-            self._line -= self.text.count("\n", position, self._counted_to)
-        self._counted_to = position
-        return self._line
+        """The line of the user's file."""
+        return self.document.numbers[self.row_at(position)]
+
+    def move_to(self, position: int, row: int) -> None:
+        self.position = self._counted_to = position
+        self._row = row
 
     def next_position(self) -> int:
         """Where the next token starts, past white space and comments."""
@@ -104,6 +129,17 @@ class Cursor:
 
     def name(self, what: str) -> str:
         return self.require(_NAME, what)[1]
+
+    def computation_name(self) -> str:
+        return self.require(_COMPUTATION_NAME, "the name of a computation")[1]
+
+    def starts_row(self, position: int) -> bool:
+        before = self.text[max(0, position - _NEAR) : position].rstrip(" \t")
+        return before.endswith("\n") or (not before and position <= _NEAR)
+
+    def line_end(self, position: int) -> int:
+        found = self.text.find("\n", position, self.end)
+        return self.end if found < 0 else found
 
     def items(self, read: Callable[[], _T], closer: str, what: str) -> list[_T]:
         """A list with commas between its items, from after its opener to past its closer."""
@@ -161,9 +197,15 @@ class Cursor:
         instruction: str | None = None,
         severity: Severity = "error",
     ) -> None:
-        line = self.line_at(position)
-        column = position - self.text.rfind("\n", 0, position) - 1
-        excerpt = self.document.excerpt(line, column)
+        if len(self.findings) > MAX_FINDINGS:
+            return
+        if len(self.findings) == MAX_FINDINGS:
+            code, severity, instruction = "syntax.too-many", "error", None
+            message = f"the faults after the first {MAX_FINDINGS:,} are not listed"
+        near = max(0, position - _NEAR)
+        start = max(near, self.text.rfind("\n", near, position) + 1)
+        row = self.text[start : position + _NEAR].partition("\n")[0]
+        line, shown = self.line_at(position), excerpt(row, position - start)
         self.findings.append(
-            Finding(code, severity, message, instruction, line, self.document.name, excerpt)
+            Finding(code, severity, message, instruction, line, self.document.name, shown)
         )

@@ -3,31 +3,39 @@
 One tolerant grammar serves every year. Faults become findings, and reading goes on.
 """
 
+import gc
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 from hlo_lab.ir.attributes import COMMENT, NO_ATTRIBUTES
 from hlo_lab.ir.findings import Document, Finding
 from hlo_lab.ir.frames import TABLE_NAMES, FrameTables
-from hlo_lab.ir.module import Computation, Module
-from hlo_lab.ir.shapes import Shape, compatible
+from hlo_lab.ir.module import Module
 from hlo_lab.syntax.attributes import read_attributes, read_value
-from hlo_lab.syntax.computations import ComputationReader
+from hlo_lab.syntax.computations import ELLIPSIS, ComputationReader
 from hlo_lab.syntax.cursor import (
     COMPUTATION_START,
     INSTRUCTION_START,
+    MAX_FINDINGS,
     NAME,
     Cursor,
     ParseFault,
 )
-from hlo_lab.syntax.shapes import read_shape
+from hlo_lab.syntax.gaps import lost_its_entry, undefined_callees
 
 _KEYWORD = re.compile(r"HloModule\s++")
-_MODULE_NAME = re.compile(r"%?([\w.\-]++(?:\[[^\]\n]*+\][\w.\-]*+)?):?")
-_ENTRY = re.compile(r"ENTRY\s++")
+MODULE_NAME = r"[\w.\-]++(?:\[[^\[\]\n]*+\][\w.\-]*+)?+"
+_MODULE_NAME = re.compile(rf"%?({MODULE_NAME}):?")
 _ROW_ID = re.compile(r"(\d{1,9})[ \t]++(?=[\"{])")
 _TABLES = [re.compile(rf"{name}\b") for name in TABLE_NAMES]
 _INSTRUCTION = re.compile(INSTRUCTION_START)
+_ANY_INSTRUCTION = re.compile(r"=[ \t]*+(?:\(|[a-z][\w\-]*+[\[(])")
+_ELLIPSIS = re.compile(ELLIPSIS)
+_LOOSE = re.compile(rf"(?:{ELLIPSIS}\s++)?+{INSTRUCTION_START}")
 # Unlike the cursor's gap, this never reads an open comment to the end: it is tried on every line.
 _GAP = rf"(?:\s++|{COMMENT}|//[^\n]*+)*+"
 _HEADER = rf"{COMPUTATION_START}|(?:ENTRY\s++)?%?{NAME}\s*+\{{{_GAP}{INSTRUCTION_START}"
@@ -41,11 +49,45 @@ class Parsed(NamedTuple):
     findings: tuple[Finding, ...]
     end: int
     """Where the module's text stops."""
+    has_broken_value: bool = False
+    """Whether a value goes over rows, as it also would if a terminal had wrapped it."""
 
 
-def parse(document: Document, start: int = 0, end: int | None = None, line: int = 1) -> Parsed:
-    """Reads the module that begins at `start`, on `line`, and ends at or before `end`."""
-    cursor = Cursor(document, start, len(document.text) if end is None else end, line)
+def parse(
+    document: Document,
+    start: int = 0,
+    end: int | None = None,
+    row: int = 0,
+    *,
+    is_whole: bool = True,
+) -> Parsed:
+    """Reads the module that begins at `start`, in that row, and ends at or before `end`.
+
+    `is_whole` is false for a piece of a larger text, whose undefined names are not parameters.
+    """
+    cursor = Cursor(document, start, len(document.text) if end is None else end, row)
+    with _collector_paused():
+        return _read_module(cursor, is_whole)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The IR has no cycles, and searching it for them again and again doubles the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        # This moves the new objects to the oldest generation unsearched. It would also undo a
+        # program's own `gc.freeze()`, which holds far more than the few that Python puts there.
+        if gc.get_count()[0] > 10_000 and gc.get_freeze_count() < 1000:
+            gc.freeze()
+            gc.unfreeze()
+        if was_enabled:
+            gc.enable()
+
+
+def _read_module(cursor: Cursor, is_whole: bool) -> Parsed:
     name, attributes, frames = "", NO_ATTRIBUTES, None
     try:
         if cursor.take(_KEYWORD):
@@ -56,24 +98,28 @@ def parse(document: Document, start: int = 0, end: int | None = None, line: int 
         cursor.report("syntax.header", str(fault), fault.position)
         _skip_to_computation(cursor)
 
-    reader = ComputationReader(cursor, frames)
-    if cursor.peek(_INSTRUCTION):
-        entry = reader.read_loose_instructions("main")
-    else:
-        entry = _read_computations(cursor, reader)
-    if entry is None and reader.computations:
-        entry = reader.computations[-1]
-        if name or len(reader.computations) > 1:
+    reader, loose = ComputationReader(cursor, frames), None
+    if cursor.peek(_LOOSE):
+        loose = reader.read_loose_instructions("main", is_whole=is_whole or bool(name))
+    _read_computations(cursor, reader)
+    if not reader.computations:
+        return Parsed(None, tuple(cursor.findings), cursor.position)
+
+    entry, definitions = reader.entry or reader.computations[-1], tuple(reader.computations)
+    module = Module(
+        name or entry.name, definitions, entry.name, attributes, frames, (), cursor.document
+    )
+    if not reader.entry and entry is not loose and (name or len(definitions) > 1):
+        if name and lost_its_entry(module):
+            message = "the module ends before its ENTRY: the text seems to be cut short"
+            cursor.report("syntax.cut-short", message, cursor.position - 1)
+        else:
             message = f"no computation is marked ENTRY, so the last one, {entry.name}, is the entry"
             cursor.report("syntax.no-entry", message, cursor.position - 1, severity="warning")
-
-    findings = tuple(cursor.findings)
-    if entry is None:
-        return Parsed(None, findings, cursor.position)
-    definitions = tuple(reader.computations)
-    name = name or entry.name
-    module = Module(name, definitions, entry.name, attributes, frames, findings, document)
-    return Parsed(module, findings, cursor.position)
+    found = [*cursor.findings, *islice(undefined_callees(module), MAX_FINDINGS)]
+    findings = tuple(sorted(found, key=lambda finding: finding.line or 0))
+    module = replace(module, findings=findings)
+    return Parsed(module, findings, cursor.position, cursor.saw_broken_value)
 
 
 def _read_tables(cursor: Cursor) -> FrameTables | None:
@@ -89,62 +135,31 @@ def _read_tables(cursor: Cursor) -> FrameTables | None:
     return FrameTables(*tables)
 
 
-def _read_computations(cursor: Cursor, reader: ComputationReader) -> Computation | None:
-    """Returns the one marked ENTRY."""
-    entry = None
-    while not cursor.at_end():
+def _read_computations(cursor: Cursor, reader: ComputationReader) -> None:
+    while True:
+        reader.read_ordinary_computations()
         start = cursor.next_position()
-        if not cursor.peek(_COMPUTATION):
-            # Text between computations is a fault. Text after the module is the rest of the log.
-            if entry or not _skip_to_computation(cursor):
-                if cursor.peek(_INSTRUCTION):
-                    message = "this instruction is outside every computation, and was left out"
-                    cursor.report("syntax.stray", message, start, severity="warning")
-                break
-            cursor.report("syntax.computation", "expected the start of a computation", start)
-            continue
-        is_entry = cursor.take(_ENTRY)
-        computation = _read_computation(cursor, reader, start)
-        if is_entry and entry:
-            cursor.report("syntax.two-entries", f"{entry.name} is already the ENTRY", start)
-        elif is_entry:
-            entry = computation
-    return entry
+        if cursor.peek(_COMPUTATION):
+            reader.read_computation(start)
+        elif start == cursor.end or not _skip_other_text(cursor, start, bool(reader.entry)):
+            return
 
 
-def _read_computation(cursor: Cursor, reader: ComputationReader, start: int) -> Computation | None:
-    name, result = "unnamed", None
-    try:
-        name = cursor.name("the computation's name")
-        result = _read_signature(cursor)
-        cursor.expect("{", f"to open {name}")
-    except ParseFault as fault:
-        cursor.report("syntax.computation", str(fault), fault.position)
-        line_end = cursor.text.find("\n", max(start, fault.position), cursor.end)
-        cursor.position = cursor.end if line_end < 0 else line_end
-    faults = len(cursor.findings)
-    computation = reader.read_body(name, start)
-    if computation and result and len(cursor.findings) == faults:
-        root = computation.root
-        if not compatible(result, root.shape):
-            message = f"{name} is declared to return {result}, but {root.name} is {root.shape}"
-            cursor.report("shape.signature", message, start, root.name)
-    return computation
-
-
-def _read_signature(cursor: Cursor) -> Shape | None:
-    """Reads `(x: f32[]) -> f32[]` and returns the result. The parameters repeat in the body."""
-
-    def parameter() -> Shape:
-        name = cursor.name("a parameter's name")
-        cursor.expect(":", f"after {name}")
-        return read_shape(cursor)
-
-    if not cursor.accept("("):
-        return None
-    cursor.items(parameter, ")", "the parameter list")
-    cursor.expect("->", "before the result's shape")
-    return read_shape(cursor)
+def _skip_other_text(cursor: Cursor, start: int, is_over: bool) -> bool:
+    """Text after the entry is the rest of the log. Returns whether a computation follows."""
+    is_instruction, is_ellipsis = cursor.peek(_INSTRUCTION), cursor.peek(_ELLIPSIS)
+    if is_over or not _skip_to_computation(cursor):
+        if is_instruction:
+            message = "this instruction is outside every computation, and was left out"
+            cursor.report("syntax.stray", message, start, severity="warning")
+        return False
+    if is_ellipsis:
+        cursor.report("syntax.left-out", "lines are left out here", start)
+    elif _ANY_INSTRUCTION.search(cursor.text, max(0, start - 1), cursor.position):
+        cursor.report("syntax.computation", "expected the start of a computation", start)
+    else:
+        cursor.report("syntax.other-output", "skipped text that is not HLO", start, None, "warning")
+    return True
 
 
 def _skip_to_computation(cursor: Cursor) -> bool:

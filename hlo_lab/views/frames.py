@@ -8,7 +8,9 @@ from hlo_lab.ir.module import Module
 from hlo_lab.rewrites.driver import Change, Rewritten
 from hlo_lab.runtime.devices import Backends
 from hlo_lab.runtime.result import Run
+from hlo_lab.sources.dump import Dump
 from hlo_lab.views.text import real_shape
+from hlo_lab.views.triage import MODULE_COLUMNS, module_rows
 
 
 def to_frame(result: object) -> pd.DataFrame:
@@ -22,6 +24,10 @@ def to_frame(result: object) -> pd.DataFrame:
             pairs = enumerate(zip(result.shapes, result.outputs, strict=True))
             rows = [(number, real_shape(shape, value), value) for number, (shape, value) in pairs]
             return pd.DataFrame(rows, columns=["output", "shape", "value"])
+        case Dump():
+            return pd.DataFrame(module_rows(result), columns=MODULE_COLUMNS).astype(
+                {"id": "Int64", "line": "Int64"}
+            )
         case Backends():
             return pd.DataFrame(list(result.items()), columns=["backend", "hardware"])
     raise TypeError(f"{type(result).__name__} has no table form")

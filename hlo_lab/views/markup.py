@@ -1,10 +1,12 @@
-"""Keeps the user's text as text."""
+"""Pieces of HTML, in which the user's text stays text."""
 
 import html
 import json
 import re
+from collections.abc import Iterable, Sequence
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_CELL = 'style="text-align:left;vertical-align:top;padding:4px 10px"'
 
 
 def printable(text: str) -> str:
@@ -19,3 +21,23 @@ def escape(text: object) -> str:
 def script_json(value: object) -> str:
     """JSON that cannot end the script element that holds it."""
     return json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")
+
+
+def title(words: str) -> str:
+    return f'<div style="font-weight:600;margin-bottom:4px">{escape(words)}</div>'
+
+
+def code(content: str) -> str:
+    style = "margin:0;padding:0;background:none;white-space:pre-wrap;word-break:normal"
+    return f'<pre style="{style}">{escape(content)}</pre>'
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Headings and cells are HTML."""
+    head = "".join(f"<th {_CELL}>{heading}</th>" for heading in headings)
+    body = "".join(
+        f"<tr>{''.join(f'<td {_CELL}>{cell}</td>' for cell in row)}</tr>" for row in rows
+    )
+    return (
+        f'<table style="margin:0 0 6px"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
+    )

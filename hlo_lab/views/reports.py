@@ -1,15 +1,19 @@
-"""The HTML form of the results that are tables. Styles are inline, and colours inherited."""
+"""The HTML form of tables and reports. Styles are inline, and colours inherited."""
 
-from collections.abc import Iterable, Sequence
+import os
+from pathlib import Path
 
+from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import listing, shorten
 from hlo_lab.rewrites.driver import Rewritten
 from hlo_lab.runtime.devices import Backends
 from hlo_lab.runtime.result import Run
+from hlo_lab.sources.dump import Dump
+from hlo_lab.sources.incidents.incident import Incident
 from hlo_lab.views import text
-from hlo_lab.views.markup import escape
-
-_CELL = 'style="text-align:left;vertical-align:top;padding:4px 10px"'
+from hlo_lab.views.files import write_text
+from hlo_lab.views.markup import code, escape, table, title
+from hlo_lab.views.triage_html import dump_html, incident_html
 
 
 def to_html(result: object) -> str:
@@ -18,16 +22,37 @@ def to_html(result: object) -> str:
             return _run(result)
         case Rewritten():
             return _changes(result)
+        case Dump():
+            return dump_html(result)
+        case Incident():
+            return incident_html(result)
         case Backends():
-            rows = ([_code(name), escape(hardware)] for name, hardware in result.items())
-            return _table(["backend", "hardware"], rows)
+            rows = ([code(name), escape(hardware)] for name, hardware in result.items())
+            return table(["backend", "hardware"], rows)
     raise TypeError(f"{type(result).__name__} has no HTML form")
+
+
+def save_page(result: object, path: str | os.PathLike[str]) -> Path:
+    if Path(path).suffix.lower() not in (".html", ".htm"):
+        raise HloLabError(f"Cannot save a report as {str(path)!r}: use .html.")
+    page = f"""<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<link rel="icon" href="data:,">
+<title>{escape(getattr(result, "name", "hlo-lab"))}</title>
+</head>
+<body style="font:14px/1.45 system-ui,sans-serif;margin:24px">{to_html(result)}</body>
+</html>
+"""
+    return write_text(path, page)
 
 
 def _run(run: Run) -> str:
     shown = enumerate(zip(run.shapes[: text.MOST_OUTPUTS], run.outputs, strict=False))
     rows = (
-        [str(number), _code(text.real_shape(shape, value)), _code(text.preview(value))]
+        [str(number), code(text.real_shape(shape, value)), code(text.preview(value))]
         for number, (shape, value) in shown
     )
     notes = list(run.notes)
@@ -35,8 +60,8 @@ def _run(run: Run) -> str:
         notes.insert(0, f"The first {text.MOST_OUTPUTS} are shown; .outputs has all.")
     items = "".join(f"<li>{escape(note)}</li>" for note in notes)
     return (
-        _title(text.run_title(run))
-        + _table(["output", "shape", "value"], rows)
+        title(text.run_title(run))
+        + table(["output", "shape", "value"], rows)
         + (f'<ul style="opacity:.8;font-size:90%;margin:0">{items}</ul>' if items else "")
     )
 
@@ -46,32 +71,13 @@ def _changes(result: Rewritten) -> str:
         [
             escape(changes[0].reason),
             escape(listing([f"{each.instruction} (line {each.line})" for each in changes], 3)),
-            _code(_marked("-", changes[0].before) + "\n" + _marked("+", changes[0].after)),
+            code(_marked("-", changes[0].before) + "\n" + _marked("+", changes[0].after)),
         ]
         for changes in result.by_rule().values()
     ]
-    table = _table(["reason", "instructions", "first change"], rows) if rows else ""
-    return _title(text.changes_title(result)) + table
+    changed = table(["reason", "instructions", "first change"], rows) if rows else ""
+    return title(text.changes_title(result)) + changed
 
 
 def _marked(mark: str, lines: str) -> str:
     return "\n".join(f"{mark} {shorten(line, 200)}" for line in lines.split("\n"))
-
-
-def _title(title: str) -> str:
-    return f'<div style="font-weight:600;margin-bottom:4px">{escape(title)}</div>'
-
-
-def _code(content: str) -> str:
-    style = "margin:0;padding:0;background:none;white-space:pre-wrap;word-break:normal"
-    return f'<pre style="{style}">{escape(content)}</pre>'
-
-
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    head = "".join(f"<th {_CELL}>{heading}</th>" for heading in headings)
-    body = "".join(
-        f"<tr>{''.join(f'<td {_CELL}>{cell}</td>' for cell in row)}</tr>" for row in rows
-    )
-    return (
-        f'<table style="margin:0 0 6px"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
-    )

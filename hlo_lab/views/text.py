@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import textwrap
-from collections import Counter
 from typing import TYPE_CHECKING
 
+from hlo_lab.ir.findings import report
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ir.wording import count, listing
 from hlo_lab.rewrites.driver import Rewritten
 from hlo_lab.runtime.devices import Backends
 from hlo_lab.runtime.result import Run
+from hlo_lab.sources.dump import Dump
+from hlo_lab.sources.incidents.incident import Incident
+from hlo_lab.views import triage
+from hlo_lab.views.markup import printable
+from hlo_lab.views.triage import module_counts
 
 if TYPE_CHECKING:
     from hlo_lab.values.dtypes import Value
@@ -27,19 +32,13 @@ def summary(result: object) -> str:
             return _changes(result)
         case Run():
             return _run(result)
+        case Dump():
+            return printable(_dump(result))
+        case Incident():
+            return printable(_incident(result))
         case Backends():
             return "\n".join(f"{name}: {hardware}" for name, hardware in result.items())
     raise TypeError(f"{type(result).__name__} has no text form")
-
-
-def module_counts(module: Module) -> str:
-    parts = [
-        count(len(module.definitions), "computation"),
-        count(len(module.instructions), "instruction"),
-    ]
-    severities = Counter(finding.severity for finding in module.findings)
-    parts += [count(severities[name], name) for name in ("error", "warning") if severities[name]]
-    return ", ".join(parts)
 
 
 def real_shape(shape: ArrayShape, value: Value) -> str:
@@ -92,3 +91,33 @@ def _changes(result: Rewritten) -> str:
         places = listing([f"{change.instruction} (line {change.line})" for change in changes], 4)
         lines += [f"  {rule}: {changes[0].reason}", f"    {places}"]
     return "\n".join(lines)
+
+
+def _dump(dump: Dump) -> str:
+    rows = triage.listed(dump)
+    modules = [
+        f"index={row.position}: {row.candidate.label}{': ' if row.about else ''}{row.about}"
+        for row in rows
+    ]
+    blocks = [
+        triage.title(dump),
+        *map(_incident, dump.incidents[: triage.MOST_INCIDENTS]),
+        "\n".join(modules),
+        report(triage.findings(dump, rows)),
+        "\n".join(triage.closing_remarks(dump, rows)),
+    ]
+    return "\n\n".join(filter(None, blocks))
+
+
+def _incident(incident: Incident) -> str:
+    meaning, _, said = incident.message.partition("\n")
+    source = f" ({incident.source})" if incident.source else ""
+    wrapper = textwrap.TextWrapper(100, "  ", "  ", break_long_words=False, break_on_hyphens=False)
+    return "\n".join(
+        [
+            f"{triage.place(incident)}: {triage.headline(incident)}{source}",
+            wrapper.fill(meaning),
+            wrapper.fill(f"Try: {incident.advice}"),
+            f"  | {said}",
+        ]
+    )

@@ -44,7 +44,7 @@ def test_other_output_inside_a_module_is_skipped_and_reported():
     text = "\n".join(lines)
     m = hl.load(text)
     assert m == hl.load(CLEAN)
-    assert [f.line for f in m.findings if f.code == "load.other-output"] == [34, 35]
+    assert [f.line for f in m.findings if f.code == "load.other-output"] == [31, 34, 35]
     assert_lines_are_right(m, text)
 
 
@@ -89,7 +89,7 @@ def test_several_modules_need_a_choice():
     ("source", "message"),
     [
         ("no/such.log", "No such file: no/such.log"),
-        (".", "is a folder"),
+        (b"PK\x03\x04" + bytes(40), "an archive"),
         ("a" * 5000, "Cannot read"),
         ("Segmentation fault\n", "xla_dump_to"),
         (b"\x00\xff\x10" * 9, "no HLO instruction"),

@@ -1,7 +1,7 @@
 import pytest
 
 import hlo_lab as hl
-from support import entry
+from support import SUM, entry
 
 X = "x = f32[4] parameter(0)"
 
@@ -54,7 +54,7 @@ def test_reading_resumes_at_the_next_instruction(line, message):
         (entry(f"ROOT {X}", "ROOT y = f32[4] abs(x)"), "syntax.two-roots"),
         (entry(X) + "ENTRY f { y = f32[] parameter(0) }", "syntax.two-entries"),
         (entry(X, header=", is_scheduled"), "syntax.header"),
-        (entry(X, before="stray words\n"), "syntax.computation"),
+        (entry(X, before=SUM + "z = f32[] constant(1)\n"), "syntax.computation"),
         (entry(X, "y = f32[4] abs(f32[5] x)"), "shape.operand"),
         (entry(X).replace("e {", "e (x: f32[4]) -> s32[4] {"), "shape.signature"),
     ],

@@ -34,8 +34,80 @@ def parse(text: str) -> Any:
     return _native("hlo_module_from_text")(text)
 
 
+def printed(module: Any) -> str:
+    options = _native("HloPrintOptions")()
+    options.print_large_constants = True
+    return str(module.to_string(options))
+
+
+def to_proto(module: Any) -> bytes:
+    return bytes(module.as_serialized_hlo_module_proto())
+
+
+def from_proto(data: bytes) -> Any:
+    return _native("HloModule").from_serialized_hlo_module_proto(data)
+
+
 def to_stablehlo(module: Any) -> bytes:
-    return bytes(jax.extend.mlir.hlo_to_stablehlo(module.as_serialized_hlo_module_proto()))
+    return bytes(jax.extend.mlir.hlo_to_stablehlo(to_proto(module)))
+
+
+def from_stablehlo(code: bytes) -> Any:
+    convert = _native("mlir").mlir_module_to_xla_computation
+    return convert(code, use_tuple_args=False, return_tuple=False).get_hlo_module()
+
+
+def stablehlo_text(code: bytes) -> str:
+    with _probe("make_ir_context", "jax._src.interpreters.mlir")():
+        module = _probe("Module", "jaxlib.mlir.ir").parse(code)
+        return str(module.operation.get_asm())
+
+
+def lower(function: Any, args: Sequence[Any]) -> tuple[Any, list[Any]]:
+    """Also returns the arguments that are not static."""
+    if not hasattr(function, "lower"):
+        function = jax.jit(function, keep_unused=True)
+    static = getattr(getattr(function, "_jit_info", None), "static_argnums", ())
+    positions = {position % len(args) for position in static if -len(args) <= position < len(args)}
+    return function.lower(*args), [each for n, each in enumerate(args) if n not in positions]
+
+
+def module_of(program: Any) -> Any | None:
+    """The HLO of one of JAX's stages, or of an object of jaxlib's."""
+    if isinstance(program, jax.stages.Compiled):
+        return program.runtime_executable().hlo_modules()[0]  # type: ignore[union-attr]
+    if isinstance(program, jax.stages.Traced):
+        program = program.lower()
+    if isinstance(program, jax.stages.Lowered):
+        program = program.compiler_ir("hlo")
+    if hasattr(program, "mlir_module_serialized"):
+        return from_stablehlo(program.mlir_module_serialized)
+    if isinstance(program, _probe("Module", "jaxlib.mlir.ir")):
+        return from_stablehlo(program.operation.get_asm(enable_debug_info=True).encode())
+    if hasattr(program, "get_hlo_module"):
+        return program.get_hlo_module()
+    return program if hasattr(program, "as_serialized_hlo_module_proto") else None
+
+
+def arguments_of(program: Any, args: Sequence[Any]) -> tuple[list[Any] | None, list[str]]:
+    """The arrays that the program takes, unless some are abstract, and the names of the rest."""
+    lowering = getattr(program, "_lowering", None)
+    leaves = jax.tree.leaves_with_path(tuple(args))
+    kept = getattr(getattr(program, "_executable", None), "_kept_var_idx", range(len(leaves)))
+    kept = getattr(lowering, "compile_args", {}).get("kept_var_idx", kept)
+    # JAX may pass the function's constants as arguments, before its own.
+    constants = list(getattr(lowering, "const_args", ()))
+    numbered = list(enumerate(leaves, len(constants)))
+    used = [leaf for number, (_, leaf) in numbered if number in kept]
+    dropped = [f"args{jax.tree_util.keystr(path)}" for n, (path, _) in numbered if n not in kept]
+    if any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in used):
+        return None, dropped
+    return [_key_data(each) for each in constants + used], dropped
+
+
+def _key_data(value: Any) -> Any:
+    is_key = isinstance(value, jax.Array) and jax.numpy.issubdtype(value.dtype, jax.dtypes.prng_key)
+    return jax.random.key_data(value) if is_key else value
 
 
 class Device:

@@ -11,6 +11,19 @@ from . import lifetime, wire
 from .wire import Arrays, Header
 
 
+def _transform(
+    method: Callable[["Service", bytes], bytes | str],
+) -> Callable[["Service", Arrays], Arrays]:
+    """Makes a request of a function from one format to another."""
+
+    def serve(service: "Service", arrays: Arrays) -> Arrays:
+        service._announce("parse")
+        result = method(service, b"".join(each.tobytes() for each in arrays if each is not None))
+        return [np.frombuffer(result.encode() if isinstance(result, str) else result, np.uint8)]
+
+    return serve
+
+
 class Service:
     """One method for each kind of request."""
 
@@ -23,13 +36,30 @@ class Service:
         self._executables: dict[str, Any] = {}
         self.device = pjrt.Device(platform)
 
-    def reprint(self, _: Arrays, text: str) -> Arrays:
+    @_transform
+    def reprint(self, text: bytes) -> str:
         """The text as XLA prints it, which spells out every shape."""
-        self._announce("parse")
-        return [np.frombuffer(self._pjrt.parse(text).to_string().encode(), np.uint8)]
+        return self._pjrt.printed(self._pjrt.parse(text.decode()))
 
-    def convert(self, _: Arrays, text: str) -> Arrays:
-        return [np.frombuffer(self._stablehlo(text), np.uint8)]
+    @_transform
+    def convert(self, text: bytes) -> bytes:
+        return self._stablehlo(text.decode())
+
+    @_transform
+    def to_proto(self, text: bytes) -> bytes:
+        return self._pjrt.to_proto(self._pjrt.parse(text.decode()))
+
+    @_transform
+    def to_stablehlo(self, text: bytes) -> str:
+        return self._pjrt.stablehlo_text(self._stablehlo(text.decode()))
+
+    @_transform
+    def from_proto(self, data: bytes) -> str:
+        return self._pjrt.printed(self._pjrt.from_proto(data))
+
+    @_transform
+    def from_stablehlo(self, code: bytes) -> str:
+        return self._pjrt.printed(self._pjrt.from_stablehlo(code))
 
     def load(
         self,

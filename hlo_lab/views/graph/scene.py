@@ -67,13 +67,15 @@ class Scene:
         return "; ".join([*parts, f"{' and '.join(chips)} shown as chips"] if chips else parts)
 
 
-def build_scene(computation: Computation, around: str | None = None) -> Scene:
+def build_scene(
+    computation: Computation, around: str | None = None, most: int = NEIGHBOURHOOD
+) -> Scene:
     """All of the computation if it is small enough, unless `around` asks for a neighbourhood."""
     plain = len(computation.instructions) <= _PLAIN_UP_TO
     folded = set() if plain else _foldable(computation) - {around}
     candidates = [each for each in computation.by_name.values() if each.name not in folded]
     if around or len(candidates) > MOST_NODES:
-        near = _neighbourhood(computation, around or computation.root_name, folded)
+        near = _neighbourhood(computation, around or computation.root_name, folded, most)
         candidates = [each for each in candidates if each.name in near]
     ranks = _ranks(candidates)
 
@@ -117,7 +119,7 @@ def _foldable(computation: Computation) -> set[str]:
     return folded
 
 
-def _neighbourhood(computation: Computation, centre: str, folded: set[str]) -> set[str]:
+def _neighbourhood(computation: Computation, centre: str, folded: set[str], most: int) -> set[str]:
     near, pending = {centre}, deque([centre])
     while pending:
         name = pending.popleft()
@@ -125,9 +127,7 @@ def _neighbourhood(computation: Computation, centre: str, folded: set[str]) -> s
             new = [
                 x for x in side if x in computation.by_name and x not in near and x not in folded
             ]
-            for neighbour in list(dict.fromkeys(new))[
-                : min(_WIDEST_FAN, NEIGHBOURHOOD - len(near))
-            ]:
+            for neighbour in list(dict.fromkeys(new))[: min(_WIDEST_FAN, most - len(near))]:
                 near.add(neighbour)
                 pending.append(neighbour)
     return near

@@ -29,15 +29,16 @@ _TEXT_STYLES = {
 }
 
 
-def to_svg(module: Module, drawing: Drawing, *, captioned: bool = False) -> str:
-    """A picture that stands alone needs the caption that a viewer has in its toolbar."""
+def to_svg(module: Module, drawing: Drawing, *, captioned: bool = False, marked: str = "") -> str:
+    """A picture that stands alone needs the caption that a viewer has in its toolbar. `marked` is
+    an instruction at fault."""
     scene = drawing.scene
     width, top = drawing.width, _CAPTION_HEIGHT if captioned else 0
     caption = f"{scene.computation.name}: {scene.caption}"
     parts = [
         f'<g transform="translate(0 {top})">',
         *(_edge(module, drawing, edge, points) for edge, points in drawing.edges),
-        *(_node(module, drawing, box, corner) for box, corner in drawing.boxes),
+        *(_node(module, drawing, box, corner, marked) for box, corner in drawing.boxes),
         "</g>",
     ]
     if captioned:
@@ -53,9 +54,9 @@ def to_svg(module: Module, drawing: Drawing, *, captioned: bool = False) -> str:
     )
 
 
-def _node(module: Module, drawing: Drawing, box: Box, corner: Point) -> str:
+def _node(module: Module, drawing: Drawing, box: Box, corner: Point, marked: str) -> str:
     each, owner = box.instruction, drawing.scene.computation
-    colour, thickness = palette.outline(each)
+    colour, thickness = (palette.FAULT, 3.5) if each.name == marked else palette.outline(each)
     classes = "hl-node hl-dynamic" if each.shape.is_dynamic else "hl-node"
     rows = "".join(_row(module, drawing, box, row, number) for number, row in enumerate(box.rows))
     return (

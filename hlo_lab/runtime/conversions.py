@@ -1,0 +1,73 @@
+"""To and from XLA's other formats. A worker does it, since bad input can crash jaxlib."""
+
+from dataclasses import replace
+
+from hlo_lab.checks.structure import check_structure
+from hlo_lab.ir.errors import BackendError, HloLabError
+from hlo_lab.ir.findings import errors, report
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.names import legal_name
+from hlo_lab.ir.wording import listing
+from hlo_lab.rewrites import portable
+from hlo_lab.rewrites.driver import rewrite
+from hlo_lab.rewrites.upgrade import upgrade
+from hlo_lab.runtime import culprits, pool
+from hlo_lab.runtime.failures import detail_of, explain
+from hlo_lab.runtime.watchdog import Deadline
+from hlo_lab.syntax.printer import to_text
+
+_SECONDS = 60
+_BYTES_PER_SECOND = 2**20
+
+
+def text_of_proto(data: bytes) -> str:
+    return _imported("from_proto", data)
+
+
+def text_of_stablehlo(code: bytes) -> str:
+    return _imported("from_stablehlo", code)
+
+
+def to_proto(module: Module) -> bytes:
+    return _exported("to_proto", module, _current(module))
+
+
+def to_stablehlo(module: Module) -> str:
+    adapted = rewrite(_current(module), portable.RULES).module
+    return _exported("to_stablehlo", module, adapted).decode()
+
+
+def _transform(method: str, data: bytes) -> bytes:
+    deadline = Deadline(_SECONDS + len(data) // _BYTES_PER_SECOND)
+    return pool.worker("cpu").transform(method, data, deadline)
+
+
+def _imported(method: str, data: bytes) -> str:
+    try:
+        return _transform(method, data).decode(errors="replace")
+    except BackendError as failure:
+        what = str(failure).partition(": ")[0]
+        doing = "while starting" if failure.stage == "start" else "on it"
+        raise BackendError(f"XLA {what} {doing}: {detail_of(failure)}", **vars(failure)) from None
+
+
+def _current(module: Module) -> Module:
+    """Refuses what XLA would fill in with made-up values, or crash on."""
+    upgraded = upgrade(module).module
+    if faults := errors(module.findings) or check_structure(upgraded):
+        raise HloLabError(f"{module.name} cannot be exported.\n{report(faults)}")
+    if elided := [module.label(owner, x.name) for owner, x in module.walk() if x.is_elided]:
+        raise HloLabError(
+            f"{module.name} cannot be exported: the data of {listing(elided)} was left out when "
+            "it was printed. Dump it again with --xla_dump_large_constants, or as a proto."
+        )
+    return replace(upgraded, name=legal_name(module.name))
+
+
+def _exported(method: str, original: Module, module: Module) -> bytes:
+    text = to_text(module)
+    try:
+        return _transform(method, text.encode(errors="replace"))
+    except BackendError as failure:
+        culprit = culprits.named_in(detail_of(failure), original, text)
+        raise explain(failure, original, "cpu", culprit) from None

@@ -1,0 +1,68 @@
+"""Takes the wrappers off a text, the outermost first, in whatever order they were put on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from hlo_lab.ir.findings import Document
+from hlo_lab.sources.cleaning import characters, margins, prefixes, reprs, streams, wraps
+from hlo_lab.sources.cleaning.rows import Row, Rows, text_of
+
+_MOST_WRAPPERS = 12
+# A step returns None if it finds nothing. An earlier one must leave alone what a later one hides.
+_STEPS = {
+    "a terminal's line breaks": wraps.rejoin,
+    "table rows": margins.strip_table,
+    "log prefixes": prefixes.strip_known,
+    "the marks before each line": margins.strip_margin,
+    "the escapes of a quoted string": reprs.expand,
+    "log prefixes within lines": prefixes.split_at_loggers,
+}
+
+
+@dataclass(frozen=True)
+class Cleaned:
+    name: str
+    rows: Rows
+    removed: list[str]
+    """What was taken off, in words."""
+
+    @cached_property
+    def streams(self) -> list[streams.Stream]:
+        return streams.by_writer(self.name, self.rows)
+
+    @cached_property
+    def processes(self) -> list[Document]:
+        return streams.by_process(self.name, self.rows)
+
+
+def clean(document: Document) -> Cleaned:
+    removed: dict[str, None] = {}
+    lines = _plain(document.text, removed).split("\n")
+    rows = [Row(text, line) for text, line in zip(lines, document.numbers, strict=False)]
+    if "\r" in document.text:
+        rows = [Row(text, row.line) for row in rows for text in row.text.rstrip("\r").split("\r")]
+    for _ in range(_MOST_WRAPPERS):
+        for what, step in _STEPS.items():
+            if cleaner := step(rows):
+                removed[what] = None
+                rows = _plain_rows(cleaner, removed)
+                break
+        else:
+            break
+    return Cleaned(document.name, rows, list(removed))
+
+
+def _plain(text: str, removed: dict[str, None]) -> str:
+    for what, step in characters.STEPS.items():
+        if (plainer := step(text)) != text:
+            text, removed[what] = plainer, None
+    return text
+
+
+def _plain_rows(rows: Rows, removed: dict[str, None]) -> Rows:
+    """Undoing a wrapper can uncover more colour codes and spaces."""
+    text = text_of(rows)
+    plainer = _plain(text, removed)
+    if plainer is text:
+        return rows
+    return [row._replace(text=new) for row, new in zip(rows, plainer.split("\n"), strict=True)]

@@ -1,0 +1,53 @@
+"""The rows of a text while it is cleaned, and the signs by which the steps recognise code."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from hlo_lab.syntax.cursor import COMPUTATION_START, NAME, STATEMENT_START
+
+
+class Writer(NamedTuple):
+    """Who printed a row, as far as its prefixes tell."""
+
+    tag: str = ""
+    """What a launcher or a paste put before every row of one process."""
+    site: str = ""
+    """The thread, file and line of a logger, which marks only the first row of a message."""
+
+
+NOBODY = Writer()
+
+
+class Row(NamedTuple):
+    text: str
+    line: int
+    writer: Writer = NOBODY
+
+
+Rows = list[Row]
+
+ELEMENT_TYPE = r"(?:pred|token|bf16|[sufc]\d{1,3}+(?:e\d\w*+)?+)"
+TYPED_INSTRUCTION = rf"(?:ROOT[ ]++)?%?{NAME}[ \t]*+=[ \t]*+[( ]*+{ELEMENT_TYPE}\["
+"""Unlike an instruction with its shape left out, this cannot be Python."""
+
+OPENING = re.compile(
+    rf"HloModule[ ]|ENTRY[ ]++%?{NAME}|module[ ](?:@|\{{|attributes)|func\.func[ ]"
+    rf"|hlo_module[ ]*+\{{|entry_computation_name:|(?<![\w.\-%])(?=%){COMPUTATION_START}"
+)
+"""Found anywhere in a row: what a module or a computation starts with."""
+
+STARTS_CODE = re.compile(
+    rf"\s*+(?:{STATEMENT_START}|HloModule[ ]|%?{NAME}[ ]\{{\s*+$|\}}\s*+$|\d++[ ][\"{{]|FileNames$"
+    r"|%[\w#:]++[ ]=[ ]|(?:func\.|stablehlo\.)?return\b|func\.func[ ]|#loc)"
+)
+CODE_SIGN = re.compile(rf"\b{ELEMENT_TYPE}\[|HloModule[ ]|tensor<|[ ]\{{[ ]\w++:[ ]|op_name=")
+
+
+def text_of(rows: Iterable[Row]) -> str:
+    return "\n".join([row.text for row in rows])
+
+
+def openness(text: str) -> int:
+    """How many brackets the text leaves open."""
+    return sum(map(text.count, "([{")) - sum(map(text.count, ")]}"))

@@ -1,0 +1,109 @@
+"""Sorts the rows of a log by who wrote them, so that each module is in one piece."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice, pairwise
+
+from hlo_lab.ir.findings import Document, Finding
+from hlo_lab.ir.wording import shorten
+from hlo_lab.sources.cleaning.rows import (
+    CODE_SIGN,
+    NOBODY,
+    OPENING,
+    STARTS_CODE,
+    Rows,
+    Writer,
+    openness,
+    text_of,
+)
+
+_LOOKED_AT = 40
+_MOST_REPORTED = 20
+_STARTS_BODY = re.compile(rf"{STARTS_CODE.pattern}|\s*+\w++(?::[ ]\"|[ ]\{{)")
+_FIRST_ROW = re.compile(rf"{OPENING.pattern}|\bhlo[ ]\{{|\bname:[ ]\"")
+_REST_OF_CODE = re.compile(rf"{CODE_SIGN.pattern}|%[A-Za-z_]|\w=[{{\"%]|^\w++=\w++(?:,|$)")
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The rows of one writer."""
+
+    document: Document
+    rows: Rows
+    """Of all writers."""
+    own: list[int]
+
+    def interruptions(self, first: int, last: int) -> list[Finding]:
+        """A finding for the other output between two rows of the document."""
+        others = list(islice(self._others(first, last), _MOST_REPORTED + 1))
+        findings: list[Finding] = []
+        for row in (self.rows[number] for number in others):
+            more = " (and more below)" if len(findings) == _MOST_REPORTED else ""
+            findings.append(
+                Finding(
+                    "load.other-output",
+                    # With no prefix of its own, it may be a piece of the module after all.
+                    "warning" if row.writer == NOBODY and "[" in row.text else "note",
+                    f"skipped output that the module's writer did not print{more}",
+                    line=row.line,
+                    file=self.document.name,
+                    excerpt=f"    {shorten(row.text.strip(), 120)}",
+                )
+            )
+        return findings
+
+    def _others(self, first: int, last: int) -> Iterator[int]:
+        for above, below in pairwise(self.own[first : last + 1]):
+            end = min(below, above + _LOOKED_AT)
+            yield from (n for n in range(above + 1, end) if self.rows[n].text.strip())
+
+
+def by_writer(name: str, rows: Rows) -> list[Stream]:
+    groups: dict[Writer, list[int]] = {}
+    for number, writer in enumerate(_writers(rows)):
+        groups.setdefault(writer, []).append(number)
+    return [Stream(_document(name, rows, own), rows, own) for own in groups.values()]
+
+
+def by_process(name: str, rows: Rows) -> list[Document]:
+    """For reports that are spread over several messages."""
+    groups: dict[str, list[int]] = {}
+    for number, row in enumerate(rows):
+        groups.setdefault(row.writer.tag, []).append(number)
+    return [_document(name, rows, own) for own in groups.values()]
+
+
+def _document(name: str, rows: Rows, own: list[int]) -> Document:
+    return Document(name, text_of(rows[n] for n in own), [rows[n].line for n in own])
+
+
+def _writers(rows: Rows) -> list[Writer]:
+    writers = [row.writer for row in rows]
+    for number, row in enumerate(rows):
+        if row.writer != NOBODY:
+            if _FIRST_ROW.search(row.text):
+                writers[number] = _writer_of_body(rows, number)
+        elif number and writers[number - 1] != NOBODY and _continues(rows, number):
+            writers[number] = writers[number - 1]
+    return writers
+
+
+def _writer_of_body(rows: Rows, first: int) -> Writer:
+    """A module in one message has the logger's prefix on its first row only."""
+    writer = rows[first].writer
+    possible = (writer, Writer(writer.tag), NOBODY)
+    for row in rows[first + 1 : first + _LOOKED_AT]:
+        if row.writer in possible and _STARTS_BODY.match(row.text):
+            return writer if "HloModule " in row.text else row.writer
+    return writer
+
+
+def _continues(rows: Rows, number: int) -> bool:
+    """Whether a row with no prefix is the rest of a statement that was broken at a space."""
+    above, text = rows[number - 1].text, rows[number].text
+    if not text.strip() or OPENING.search(text) or not _REST_OF_CODE.search(above):
+        return False
+    is_open = openness(above) > 0 and not above.rstrip().endswith(" {")
+    is_code = bool(_REST_OF_CODE.search(text)) and not STARTS_CODE.match(text)
+    return is_code or (is_open and openness(text) < 0)

@@ -1,0 +1,62 @@
+"""The modules of HLO text in a cleaned log."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.findings import Document, Finding, report
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.wording import listing
+from hlo_lab.sources.candidates import Candidate, with_findings
+from hlo_lab.sources.cleaning.streams import Stream
+from hlo_lab.sources.regions import Region, find_regions, holds_computation
+from hlo_lab.syntax.parser import parse
+
+_CLEAN_START = re.compile(r"(?:\s++|//[^\n]*+)*+HloModule[ ]")
+_CLEAN_END = re.compile(r"(?:\s++|//[^\n]*+)*+\Z")
+
+
+def read_if_clean(document: Document) -> Module | None:
+    """The module, if the text is that and no more. Looking for wrappers would cost as much again
+    as parsing."""
+    text = document.text
+    if not _CLEAN_START.match(text) or not text.isascii() or "\x1b" in text:
+        return None
+    module, findings, end, has_broken_value = parse(document)
+    return None if findings or has_broken_value or not _CLEAN_END.match(text, end) else module
+
+
+def find_hlo(stream: Stream, removed: list[str]) -> Iterator[tuple[Region, Candidate]]:
+    document, row, counted = stream.document, 0, 0
+    for region in find_regions(document.text):
+        row += document.text.count("\n", counted, region.start)
+        counted = region.start
+        read = partial(_read, stream, region, row, removed)
+        text = partial(document.text.__getitem__, slice(region.start, region.end))
+        line = document.numbers[row]
+        yield region, Candidate(region.name, "HLO text", document.name, line, read, text)
+
+
+def _read(stream: Stream, region: Region, row: int, removed: list[str]) -> Module:
+    document = stream.document
+    is_whole = not removed and (region.start, region.end) == (0, len(document.text))
+    module, findings, end, _ = parse(document, region.start, region.end, row, is_whole=is_whole)
+    if module is None:
+        reason = report(findings) or f"{region.name} has a header and no computation."
+        raise HloLabError(f"Found no HLO instruction in {document.name}.\n{reason}")
+
+    last_row = row + document.text.count("\n", region.start, end)
+    notes = unwrapping_note(document, row, last_row, removed) + stream.interruptions(row, last_row)
+    if unread := holds_computation(document.text, end, region.end):
+        line = document.numbers[last_row + document.text.count("\n", end, unread.start())]
+        message = f"this computation comes after the end of {module.name}, and was left out"
+        notes.append(document.finding("load.left-out", "warning", message, line))
+    return with_findings(module, notes)
+
+
+def unwrapping_note(document: Document, first: int, last: int, removed: list[str]) -> list[Finding]:
+    lines = document.numbers[first], document.numbers[last]
+    which = f"lines {lines[0]} to {lines[1]}" if lines[0] < lines[1] else f"line {lines[0]}"
+    message = f"read {which}, without {listing(removed)}"
+    return [document.finding("load.unwrapped", "note", message, lines[0])] if removed else []

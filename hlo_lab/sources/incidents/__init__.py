@@ -1,0 +1,1 @@
+"""What went wrong, by the words of a log."""

@@ -1,0 +1,1 @@
+"""XLA's protocol buffers, as bytes and as text."""

@@ -1,0 +1,104 @@
+"""The binary form. A message is split into its fields only when one is asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from hlo_lab.sources.protos.schema import MESSAGES
+
+VARINT, FIXED_64, DELIMITED, FIXED_32 = 0, 1, 2, 5
+_FIXED_SIZES = {FIXED_64: 8, FIXED_32: 4}
+
+
+def varint(value: int) -> bytes:
+    value &= 2**64 - 1
+    groups = bytearray()
+    while value > 127:
+        groups.append(value & 127 | 128)
+        value >>= 7
+    return bytes([*groups, value])
+
+
+def tag(number: int, form: int) -> bytes:
+    return varint(number << 3 | form)
+
+
+def delimited(number: int, payload: bytes | bytearray | memoryview) -> bytes:
+    return b"".join([tag(number, DELIMITED), varint(len(payload)), payload])
+
+
+def read_varint(data: memoryview, start: int) -> tuple[int, int]:
+    """The value and the position after it, which is past the end if it is not whole."""
+    value = 0
+    for offset, byte in enumerate(data[start : start + 10]):
+        value |= (byte & 127) << 7 * offset
+        if byte < 128:
+            return value, start + offset + 1
+    return 0, len(data) + 1
+
+
+class Message:
+    """Never raises: what is cut short or malformed ends the message, and sets `is_whole`."""
+
+    def __init__(self, kind: str, data: bytes | memoryview, is_cut: bool = False) -> None:
+        self.kind = kind
+        self.data = memoryview(data)
+        self._is_cut = is_cut
+
+    @property
+    def is_whole(self) -> bool:
+        return not self._is_cut and self._split[1] is None
+
+    def payloads(self, name: str) -> list[memoryview]:
+        """The bytes of each occurrence of a field. Joined, those of numbers are in packed form."""
+        return self.numbered(MESSAGES[self.kind][name].number)
+
+    def numbered(self, number: int) -> list[memoryview]:
+        return self._split[0].get(number, [])
+
+    def messages(self, name: str) -> list[Message]:
+        kind = MESSAGES[self.kind][name].type
+        return [Message(kind, each, each is self._split[1]) for each in self.payloads(name)]
+
+    def message(self, name: str) -> Message:
+        """An absent one is empty."""
+        return (self.messages(name) or [Message(MESSAGES[self.kind][name].type, b"")])[-1]
+
+    def text(self, name: str) -> str:
+        return b"".join(self.payloads(name)[-1:]).decode(errors="replace")
+
+    def integers(self, name: str) -> list[int]:
+        return [value for each in self.payloads(name) for value in _signed(each)]
+
+    def integer(self, name: str) -> int:
+        return (self.integers(name) or [0])[-1]
+
+    @cached_property
+    def _split(self) -> tuple[dict[int, list[memoryview]], memoryview | None]:
+        """The fields, and the piece at which reading had to stop."""
+        data, position = self.data, 0
+        fields: dict[int, list[memoryview]] = {}
+        while position < len(data):
+            key, start = read_varint(data, position)
+            number, form = key >> 3, key & 7
+            if form == DELIMITED:
+                size, start = read_varint(data, start)
+                position = start + size
+            elif form == VARINT:
+                _, position = read_varint(data, start)
+            else:
+                position = start + _FIXED_SIZES.get(form, len(data))
+            payload = data[start:position]
+            if number and (position <= len(data) or form == DELIMITED):
+                fields.setdefault(number, []).append(payload)
+            if position > len(data) or not number:
+                return fields, payload
+        return fields, None
+
+
+def _signed(data: memoryview) -> Iterator[int]:
+    position = 0
+    while position < len(data):
+        value, position = read_varint(data, position)
+        yield (value + 2**63) % 2**64 - 2**63

@@ -1,0 +1,44 @@
+"""Loads the one module that the user asked for."""
+
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.findings import Document, report
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.wording import count, listing
+from hlo_lab.sources import files
+from hlo_lab.sources.candidates import choose, with_findings
+from hlo_lab.sources.contents import Contents, of_bytes, of_document
+from hlo_lab.sources.guesses import HOW_TO_DUMP
+from hlo_lab.sources.hlo_text import read_if_clean
+
+
+def load_bytes(data: bytes, source: str, name: str | None, index: int | None) -> Module:
+    if data[:4096].lstrip().startswith((b"HloModule ", b"//")):
+        return load_document(files.to_document(source, files.decode(data)), name, index)
+    return load_contents(of_bytes(data, source), name, index)
+
+
+def load_document(document: Document, name: str | None, index: int | None) -> Module:
+    module = read_if_clean(document)
+    if module and name in (None, module.name) and index in (None, 0, -1):
+        return module
+    return load_contents(of_document(document), name, index)
+
+
+def load_contents(contents: Contents, name: str | None, index: int | None) -> Module:
+    if not contents.candidates:
+        raise HloLabError(_why_none(contents))
+    module = choose(contents.name, contents.candidates, name, index)
+    if len(contents.candidates) > 1 or contents.is_folder:
+        return module
+    return with_findings(module, [x for x in contents.findings if x not in module.findings[:9]])
+
+
+def _why_none(contents: Contents) -> str:
+    from hlo_lab.sources.incidents.finder import find_reports
+
+    seems = contents.seems
+    if kinds := [each.kind.name for each in find_reports(contents.logs)]:
+        which = listing(list(dict.fromkeys(kinds)))
+        seems = f"a log with {count(len(kinds), 'incident')} ({which}), which hl.scan explains"
+    lines = [f"Found no HLO instruction in {contents.name}. It seems to be {seems}."]
+    return "\n".join(filter(None, [*lines, report(contents.findings, most=3), HOW_TO_DUMP]))

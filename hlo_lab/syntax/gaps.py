@@ -1,0 +1,47 @@
+"""What a module that was cut or abridged lacks, as far as its text can tell."""
+
+import re
+from collections.abc import Iterator
+
+from hlo_lab.ir.findings import Finding
+from hlo_lab.ir.instruction import CALLS_MANY, CALLS_ONE
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.shapes import Shape, compatible
+from hlo_lab.syntax.cursor import Cursor, ParseFault
+from hlo_lab.syntax.shapes import read_shape
+
+_CALLERS = frozenset(
+    {"all-reduce", "all-reduce-start", "async-start", "call", "conditional", "custom-call"}
+    | {"fusion", "map", "reduce", "reduce-scatter", "reduce-window", "scan", "scatter"}
+    | {"select-and-scatter", "sort", "while"}
+)
+_CALLEE = re.compile(rf"(?:{'|'.join(CALLS_ONE + CALLS_MANY)})=%?+([^,]*+)")
+_NUMBERED = re.compile(r"\.\d++$")
+
+
+def undefined_callees(module: Module) -> Iterator[Finding]:
+    known = {each.name for each in module.definitions}
+    # Splitting the attributes of every instruction would double the time of a load.
+    callers = [each.attributes.text for each in module.instructions if each.opcode in _CALLERS]
+    if known.issuperset(_CALLEE.findall(",".join(callers))):
+        return
+    for owner, each in module.walk():
+        if each.opcode in _CALLERS:
+            for name in dict.fromkeys(name for _, name in each.calls if name not in known):
+                message = f"{each.name} calls {name}, which is not defined in the module"
+                yield module.finding(owner, each, "structure.callee", message)
+
+
+def lost_its_entry(module: Module) -> bool:
+    """For a module with no ENTRY. People leave the word out, and XLA's printer never does."""
+    if result := _declared_result(module):
+        return not compatible(result, module.entry.root.shape)
+    return bool(_NUMBERED.search(module.entry_name) or module.attributes.get("is_scheduled"))
+
+
+def _declared_result(module: Module) -> Shape | None:
+    try:
+        layout = module.attributes.get("entry_computation_layout", "")
+        return read_shape(Cursor.over(layout.partition("->")[2]))
+    except ParseFault:
+        return None
