@@ -9,8 +9,8 @@ from support import CHECKOUT
 
 def test_the_public_names():
     assert set(hl.__all__) == {
-        *("load", "upgrade", "graph", "run", "backends"),
-        *("Module", "Finding", "Xla", "HloLabError", "BackendError"),
+        *("load", "scan", "upgrade", "graph", "run", "backends"),
+        *("Module", "Dump", "Incident", "Finding", "Xla", "HloLabError", "BackendError"),
     }
     assert all(getattr(hl, name).__name__ == name for name in hl.__all__)
 

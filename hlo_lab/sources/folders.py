@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 
 from hlo_lab.ir.errors import HloLabError
@@ -24,7 +24,7 @@ _HEAD = 2**13
 _HEADER = re.compile(rf"\s*+HloModule[ ]%?({MODULE_NAME})".encode())
 _DUMPED = re.compile(r"((?:\d++\.)?module_(\d{1,9}))\.(.+)", re.DOTALL)
 _SUFFIX = re.compile(r"(?:\.(?:txt|hlo|pb|pbtxt|txtpb|mlir|gz))++$")
-_PASS = re.compile(r"(?:^|\.)(\d{4,9})\.(.+?)\.after_(.+?)\.before_.+")
+_PASS = re.compile(r"(?:^|\.)(\d{4,9})\.(.+?)\.after_(.+?)(?:\.before_|$)")
 _STAGE = re.compile(r"(?:sm_[\d.]++)?\w*(?:before|after)_\w++$|[^.]*$")
 
 
@@ -35,8 +35,7 @@ def of_folder(folder: Path) -> Contents:
         raise HloLabError(f"{folder} is over the limit of {MAX_FILES:,} files. Name a part of it.")
     groups: dict[object, list[Path]] = {}
     for path in paths:
-        dumped = _DUMPED.fullmatch(path.name)
-        groups.setdefault((path.parent, dumped[1]) if dumped else path, []).append(path)
+        groups.setdefault(_module_of(path, folder) or path, []).append(path)
 
     passed_over = []
     for key, group in groups.items():
@@ -62,6 +61,14 @@ def _files(folder: Path) -> Iterator[Path]:
         yield from (path for path in paths if not path.name.startswith(".") and path.is_file())
 
 
+def _module_of(path: Path, folder: Path) -> tuple[Path, str] | None:
+    """Some of a module's files are in a folder that is named after it."""
+    for part in takewhile(lambda each: each != folder, (path, *path.parents)):
+        if dumped := _DUMPED.fullmatch(part.name):
+            return part.parent, dumped[1]
+    return None
+
+
 def _naturally(name: str) -> str:
     return re.sub(r"\d++", lambda digits: digits[0].zfill(20), name)
 
@@ -74,7 +81,7 @@ def _add_dumped(contents: Contents, group: list[Path]) -> None:
     for path in sorted(group, key=lambda each: each.suffix != ".txt"):
         stem = _SUFFIX.sub("", path.name)
         try:
-            found = None if stem in stages else _sniff(path)
+            found = _sniff(path) if stem not in stages and _DUMPED.match(path.name) else None
         except HloLabError as error:
             contents.findings.append(_unreadable(path, error))
             continue
@@ -153,7 +160,7 @@ def _with_stage(candidate: Candidate, stem: str) -> Candidate:
 def _in_compile_order(stem: str) -> tuple[int, str]:
     ranks = (
         r"before_optimizations$",
-        r"\.\d{4,9}\..+\.after_.+\.before_",
+        r"\.\d{4,9}\..+\.after_",
         r"(?<!after_optimizations)$",
     )
     rank = next((n for n, sign in enumerate(ranks) if re.search(sign, stem)), len(ranks))

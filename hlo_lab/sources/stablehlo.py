@@ -27,7 +27,7 @@ _START = re.compile(
 _BRACES = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|//[^\n]*+|[{}]|^[ \t]*+(?:```|~~~)', re.MULTILINE)
 _GOES_ON = re.compile(r"[^\n{]*+\{|[^\n]*+\s++(?:(?://[^\n]*+\s++)*+func\.func[ ])")
 _ALIAS = r"[#!][\w.]++[ ]=[ ]"
-_TRAILER = re.compile(rf"(?:[ ]*+loc\(.*\)|\)[ ]:[ ].*+)?(?:\s++{_ALIAS}.*+)*+")
+_TRAILER = re.compile(rf"(?:[ ]*+loc\(.*\)|\)?[ ]:[ ]\(\).*+)?(?:\s++{_ALIAS}.*+)*+")
 _ALIAS_ROW = re.compile(rf"[ \t]*+(?:{_ALIAS}|$)")
 _FUNCTION = re.compile(r"func\.func[ ](?!private)(?:public[ ])?@([\w.$\-]++)")
 _OP = re.compile(r'=[ ]"?([a-z_]++)\.[a-z]')

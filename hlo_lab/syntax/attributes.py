@@ -51,13 +51,20 @@ def read_attributes(cursor: Cursor, inline: Callable[[str], str] | None = None) 
             pairs.append(f"padding={_padding(padding[0])}")
         else:
             value = read_value(cursor, f"a value for {key}")
-            # A value that was broken at a space is the same value, unless XLA keeps it as text.
-            if "\n" in value and key != "backend_config":
-                value = _LINE_BREAKS.sub(lambda match: match[1] or " ", value)
-                if key == "metadata" and "//" not in re.sub(STRING, "", value):
-                    value = value.replace("\n", " ")
+            if "\n" in value and key != "backend_config":  # XLA keeps that one as it is written.
+                value = on_one_line(value, in_strings=key == "metadata")
             pairs.append(f"{key}={value}")
     return Attributes(", ".join(pairs))
+
+
+def on_one_line(value: str, *, in_strings: bool) -> str:
+    """A value that was broken at a space is the same value."""
+
+    def joined(match: re.Match[str]) -> str:
+        is_string = in_strings and match[0].startswith('"')
+        return match[0].replace("\n", " ") if is_string else match[1] or " "
+
+    return _LINE_BREAKS.sub(joined, value)
 
 
 def read_trailing_metadata(cursor: Cursor) -> str:

@@ -15,7 +15,7 @@ from hlo_lab.ir.attributes import COMMENT, NO_ATTRIBUTES
 from hlo_lab.ir.findings import Document, Finding
 from hlo_lab.ir.frames import TABLE_NAMES, FrameTables
 from hlo_lab.ir.module import Module
-from hlo_lab.syntax.attributes import read_attributes, read_value
+from hlo_lab.syntax.attributes import on_one_line, read_attributes, read_value
 from hlo_lab.syntax.computations import ELLIPSIS, ComputationReader
 from hlo_lab.syntax.cursor import (
     COMPUTATION_START,
@@ -130,7 +130,8 @@ def _read_tables(cursor: Cursor) -> FrameTables | None:
         cursor.require(keyword, f"the table {name}")
         rows = []
         while cursor.take(_ROW_ID):
-            rows.append(read_value(cursor, f"a row of {name}"))
+            row = read_value(cursor, f"a row of {name}")
+            rows.append(on_one_line(row, in_strings=True) if "\n" in row else row)
         tables.append(tuple(rows))
     return FrameTables(*tables)
 

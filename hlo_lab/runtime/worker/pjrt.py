@@ -64,12 +64,12 @@ def stablehlo_text(code: bytes) -> str:
 
 
 def lower(function: Any, args: Sequence[Any]) -> tuple[Any, list[Any]]:
-    """Also returns the arguments that are not static."""
+    """Also returns the arguments, with None, which has no leaves, for each static one."""
     if not hasattr(function, "lower"):
         function = jax.jit(function, keep_unused=True)
     static = getattr(getattr(function, "_jit_info", None), "static_argnums", ())
-    positions = {position % len(args) for position in static if -len(args) <= position < len(args)}
-    return function.lower(*args), [each for n, each in enumerate(args) if n not in positions]
+    dynamic = [None if {n, n - len(args)} & set(static) else each for n, each in enumerate(args)]
+    return function.lower(*args), dynamic
 
 
 def module_of(program: Any) -> Any | None:

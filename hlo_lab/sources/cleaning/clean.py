@@ -10,9 +10,11 @@ from hlo_lab.sources.cleaning.rows import Row, Rows, text_of
 _MOST_WRAPPERS = 12
 # A step returns None if it finds nothing. An earlier one must leave alone what a later one hides.
 _STEPS = {
+    "the quotes around each line": reprs.expand_pieces,
     "a terminal's line breaks": wraps.rejoin,
     "table rows": margins.strip_table,
-    "log prefixes": prefixes.strip_known,
+    "a launcher's tags": prefixes.strip_tags,
+    "log prefixes": prefixes.strip_loggers,
     "the marks before each line": margins.strip_margin,
     "the escapes of a quoted string": reprs.expand,
     "log prefixes within lines": prefixes.split_at_loggers,
@@ -41,10 +43,12 @@ def clean(document: Document) -> Cleaned:
     rows = [Row(text, line) for text, line in zip(lines, document.numbers, strict=False)]
     if "\r" in document.text:
         rows = [Row(text, row.line) for row in rows for text in row.text.rstrip("\r").split("\r")]
+    last = None
     for _ in range(_MOST_WRAPPERS):
         for what, step in _STEPS.items():
-            if cleaner := step(rows):
-                removed[what] = None
+            # Lines that were just rejoined have no common width.
+            if not (step is last is wraps.rejoin) and (cleaner := step(rows)):
+                removed[what], last = None, step
                 rows = _plain_rows(cleaner, removed)
                 break
         else:

@@ -5,6 +5,7 @@ They are learnt from what stands before the start of a module, if the rows below
 
 import re
 from collections.abc import Iterator
+from functools import cache
 from itertools import islice, pairwise
 
 from hlo_lab.sources.cleaning.prefixes import KNOWN_ANYWHERE
@@ -17,15 +18,21 @@ from hlo_lab.sources.cleaning.rows import (
     Rows,
     Writer,
 )
+from hlo_lab.syntax.cursor import COMPUTATION_START
 
 _LONGEST = 300
 _MOST_TRIES = 200
 _LOOKED_AT = 12
-_MARKS = re.compile(r"[ \t]*+(?:#++|>|//++|\*|;++|--)(?=[ \t>]|[%A-Za-z])")
+_MARKS = re.compile(r"[ \t]*+(?:#++|>|//++|\*|;++|--)(?=[ \t>%A-Za-z]|$)")
 _FILE_CHECK = re.compile(r"CHECK|^[ \t]*+(?://|#)[ ]*+[A-Z][A-Z0-9_\-]*+:(?!\w)")
-_INSTRUCTION = re.compile(rf"[ \t]*+{TYPED_INSTRUCTION}")
+_LIVE = re.compile(rf"[ \t]*+(?:{OPENING.pattern}|{COMPUTATION_START}|\w++[ ]\{{$)")
+_MAY_BE_CODE = re.compile(rf"{CODE_SIGN.pattern}|^(?:{STARTS_CODE.pattern})|\w:[ ]\"|\w[ ]\{{$")
 _MARKED_INSTRUCTION = re.compile(rf"{_MARKS.pattern}[ \t#>]*+{TYPED_INSTRUCTION}")
-_PARTS = re.compile(r"(\d++(?:[:.\-/,T]\d++)++)|(\d++)|(\s++)|.")
+_OPENING_QUOTE = re.compile(r"""[(\[]?b?['"]""")
+_TIME = r"\d++(?:[:.\-/,T]\d++)++"
+_NUMBER = re.compile(r"\d++")
+_WORD = re.compile(r"\S++")
+_PARTS = re.compile(rf"({_TIME})|(\d++)|(\s++)|.")
 _TABLE_ROW = re.compile(r"[ \t]*+\|(?:[ \t]*+\d*+[ \t]*+\|)?(.*)")
 
 
@@ -41,55 +48,60 @@ def strip_table(rows: Rows) -> Rows | None:
 
 
 def strip_margin(rows: Rows) -> Rows | None:
-    has_live_code = None
-    for number, margin, is_mark in islice(_margins(rows), _MOST_TRIES):
-        if margin.lstrip().startswith("//"):
-            # Beside code that is not commented out, a comment is only that.
-            if has_live_code is None:
-                has_live_code = any(_INSTRUCTION.match(row.text) for row in rows)
-            if has_live_code:
-                continue
-        template = _template(margin)
-        below = (row.text for row in rows[number + 1 : number + _LOOKED_AT])
-        rests = [text[match.end() :] for text in below if (match := template.match(text))]
-        if any(STARTS_CODE.match(rest) or (is_mark and _may_be_code(rest)) for rest in rests):
-            return _stripped(rows, template, margin)
+    has_live_code = cache(lambda: any(_LIVE.match(row.text) for row in rows))
+    for number, before in islice(_openings(rows), _MOST_TRIES):
+        below = [row.text for row in rows[number + 1 : number + _LOOKED_AT] if row.text.strip()]
+        margin = _shared(before, below)
+        if "\\n" in rows[number].text and not margin and (marks := _MARKS.match(before)):
+            margin, below = marks[0], [rows[number].text]
+        if not margin:
+            continue
+        # Beside code that is not commented out, a comment is only that.
+        if margin.lstrip().startswith("//") and has_live_code():
+            continue
+        form = rf"[ \t]*+{_PARTS.sub(_general, margin.strip())}"
+        matches = filter(None, map(re.compile(form).match, [rows[number].text, *below]))
+        rests = [rest for each in matches if (rest := each.string[each.end() :]).strip()]
+        if any(map(_MAY_BE_CODE.search, rests[1:])):
+            gap = min(len(rest) - len(rest.lstrip(" \t")) for rest in rests)
+            return _stripped(rows, re.compile(rf"{form}[ \t]{{0,{gap}}}+"), margin)
     return None
 
 
-def _may_be_code(text: str) -> bool:
-    """Behind a mark there may be more prefixes, or pieces of wrapped lines."""
-    return bool(CODE_SIGN.search(text) or re.match(r"\s*+\w++(?::[ ]|[ ]\{)", text))
-
-
-def _margins(rows: Rows) -> Iterator[tuple[int, str, bool]]:
+def _openings(rows: Rows) -> Iterator[tuple[int, str]]:
+    """The rows on which code starts after something else, each with that."""
     for number, row in enumerate(rows):
         opening = OPENING.search(row.text, 0, _LONGEST)
         if not opening and _MARKED_INSTRUCTION.match(row.text):
-            opening = re.search(r"\w", row.text)
-        margin = row.text[: opening.start()] if opening else ""
-        if not margin.strip() or _FILE_CHECK.search(margin) or _INSTRUCTION.match(row.text):
-            continue
-        if marks := _MARKS.match(row.text):
-            yield number, marks[0], True
-        elif known := KNOWN_ANYWHERE.search(margin):
-            if margin[: known.start()].strip():
-                yield number, margin[: known.start()], True
-        elif not STARTS_CODE.match(row.text):
-            yield number, margin, False
+            opening = re.search(r"[\w%]", row.text)
+        before = _OPENING_QUOTE.split(row.text[: opening.start()])[0] if opening else ""
+        if known := KNOWN_ANYWHERE.search(before):
+            before = before[: known.start()]
+        if before.strip() and not (_FILE_CHECK.search(before) or STARTS_CODE.match(row.text)):
+            yield number, before
 
 
-def _template(margin: str) -> re.Pattern[str]:
+def _shared(before: str, below: list[str]) -> str:
+    """The start of `before` that most of the rows below have too: the outermost margin."""
+    forms = [_form(text[:_LONGEST]) for text in below]
+    marks = _MARKS.match(before)
+    starts = [marks[0]] if marks else [before[: word.end()] for word in _WORD.finditer(before)]
+    votes = [sum(each.startswith(form) for each in forms) for form in map(_form, starts)]
+    most, margin = max(zip(votes, starts, strict=True))
+    return margin if most * 2 > len(below) else ""
+
+
+def _form(text: str) -> str:
+    return " ".join(_NUMBER.sub(" 0", text).split())
+
+
+def _general(part: re.Match[str]) -> str:
     """Times and numbers may differ from row to row, and with them the padding."""
-
-    def general(part: re.Match[str]) -> str:
-        if part[1]:
-            return r"\d++(?:[:.\-/,T]\d++)++"
-        if part[2]:
-            return r"[ ]*+(\d++)"
-        return r"[ \t]++" if part[3] else re.escape(part[0])
-
-    return re.compile(rf"[ \t]*+{_PARTS.sub(general, margin.strip())}[ \t]?")
+    if part[1]:
+        return _TIME
+    if part[2]:
+        return r"[ ]*+(\d++)"
+    return r"[ \t]++" if part[3] else re.escape(part[0])
 
 
 def _stripped(rows: Rows, template: re.Pattern[str], margin: str) -> Rows:

@@ -1,6 +1,7 @@
 """The prefixes that well-known loggers and launchers put before a row."""
 
 import re
+from functools import lru_cache
 
 from hlo_lab.sources.cleaning.rows import NOBODY, STARTS_CODE, Row, Rows, Writer
 
@@ -20,26 +21,32 @@ _LOGGER = rf"(?:{_TIME})[ ]*+(?P<site>(?:\d++[ ]++)?[\w./+\-]++:\d++)\][ ]?"
 KNOWN_START = re.compile(rf"[ \t]*+(?:{_TAG}|{_TIME})")
 KNOWN_ANYWHERE = re.compile(rf"{_TAG}|{_TIME}")
 # A log viewer may number the rows.
-_KNOWN = re.compile(rf"[ \t]*+(?:\d++(?=\())?(?P<tags>(?:(?:{_TAG})[ ]?)*+)(?:{_LOGGER})?")
+_TAGGED = re.compile(rf"[ \t]*+(?:\d++(?=\())?({_TAG})")
+_LOGGED = re.compile(rf"[ \t]*+{_LOGGER}")
 _LOGGER_ANYWHERE = re.compile(rf"(?P<tags>(?:(?:{_TAG})[ ]?){{0,3}}){_LOGGER}")
 _SITE_SIGN = re.compile(r":\d++\]")
 _REPEATS = re.compile(r"[ ]\[repeated \d++x across cluster\].*+")
+_writer = lru_cache(maxsize=1024)(Writer)
 
 
-def strip_known(rows: Rows) -> Rows | None:
+def strip_tags(rows: Rows) -> Rows | None:
+    found = {n: match for n, row in enumerate(rows) if (match := _TAGGED.match(row.text))}
+    # Some launchers put a space after their tag, and the width of a wrapped row depends on it.
+    tight = {m[1] for m in found.values() if m.string[m.end() : m.end() + 1].strip()}
+    result = list(rows)
+    for number, match in found.items():
+        text, line, writer = rows[number]
+        text = _REPEATS.sub("", text[match.end() + (match[1] not in tight) :])
+        result[number] = Row(text, line, _writer(writer.tag + match[1], writer.site))
+    return result if found else None
+
+
+def strip_loggers(rows: Rows) -> Rows | None:
     result, changed = [], False
-    writers: dict[tuple[Writer, str, str], Writer] = {}
     for row in rows:
-        match = _KNOWN.match(row.text)
-        assert match
-        tags, site = match.groups("")
-        if tags or site:
-            key = (row.writer, tags, site)
-            if key not in writers:
-                writers[key] = Writer(row.writer.tag + tags.strip(), row.writer.site + site)
-            text = row.text[match.end() :]
-            row = Row(_REPEATS.sub("", text) if tags else text, row.line, writers[key])
-            changed = True
+        if match := _LOGGED.match(row.text):
+            writer = _writer(row.writer.tag, row.writer.site + match["site"])
+            row, changed = Row(row.text[match.end() :], row.line, writer), True
         result.append(row)
     return result if changed else None
 

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from itertools import groupby
 
 from hlo_lab.sources.cleaning.rows import TYPED_INSTRUCTION, Row, Rows
 
@@ -9,7 +10,7 @@ from hlo_lab.sources.cleaning.rows import TYPED_INSTRUCTION, Row, Rows
 # breaks too, and even whole modules, so a row that is code is never taken for a repr.
 _SIGN = re.compile(
     rf"\\n(?:[^\\]{{0,300}}?(?:HloModule[ ]|ENTRY[ ]|func\.func[ ]|[ ]=[ ]\(*+\w++\[|opcode:|Size:)"
-    rf"|[ ]*+{TYPED_INSTRUCTION})"
+    rf"|[ ]*+{TYPED_INSTRUCTION})|HloModule[ ][^\\]{{1,2000}}+\\++n"
 )
 _IS_CODE = re.compile(
     rf"\s*+(?:{TYPED_INSTRUCTION}|%[\w#:]++[ ]=[ ]|#loc|\w++:[ ]\"|backend_config=|//)"
@@ -22,29 +23,31 @@ _SIMPLE = {"n": "\n", "r": "", "t": "\t"}
 
 
 def expand(rows: Rows) -> Rows | None:
+    found = {n for n, row in enumerate(rows) if "\\n" in row.text and is_repr(row.text)}
     result: Rows = []
-    changed, number = False, 0
-    while number < len(rows):
-        row = rows[number]
-        if "\\n" not in row.text and not row.text.startswith(("('", '("')):
-            result.append(row)
-            number += 1
-            continue
-        run = _pieces(rows, number) or [row]
-        whole = "".join(each.text for each in run)
-        if len(run) > 1 and _SIGN.search(whole):
-            result += _decoded(run)
-            changed = True
-        elif len(run) == 1 and _is_repr(row.text):
-            result += _decoded([row._replace(text=_quote_apart(row.text))])
-            changed = True
-        else:
-            result += rows[number : number + len(run)]
-        number += len(run)
+    for number, row in enumerate(rows) if found else ():
+        result += (
+            _decoded([row._replace(text=_quote_apart(row.text))]) if number in found else [row]
+        )
+    return result or None
+
+
+def expand_pieces(rows: Rows) -> Rows | None:
+    """One text as strings on successive rows, as `pprint` and lists in JSON have it."""
+    result: Rows = []
+    changed = False
+    if not any(row.text.endswith(("\\n'", '\\n"', '\\n",', "\\n',")) for row in rows):
+        return None
+    for is_piece, group in groupby(rows, lambda row: bool(_PIECE.fullmatch(row.text))):
+        run = list(group)
+        inside = [row._replace(text=_PIECE.sub(r"\2", row.text, 1)) for row in run if is_piece]
+        if len(inside) > 1 and _SIGN.search("".join(row.text for row in inside)):
+            run, changed = _decoded(inside), True
+        result += run
     return result if changed else None
 
 
-def _is_repr(text: str) -> bool:
+def is_repr(text: str) -> bool:
     first = text.find("\\n")
     return bool(
         _SIGN.search(text) and not _IS_CODE.match(text) and not _IN_CODE.search(text, 0, first)
@@ -58,17 +61,6 @@ def _quote_apart(text: str) -> str:
     head = re.split(r"HloModule[ ]|ENTRY[ ]|module[ ]|=\\*+\"|:[ ]\\++\"", head, maxsplit=1)[0]
     starts = [m.end() for m in _QUOTE.finditer(head) if head[m.start() - 1 : m.start()] != "\\"]
     return f"{text[: starts[-1]]}\\n{text[starts[-1] :]}" if starts else text
-
-
-def _pieces(rows: Rows, start: int) -> Rows:
-    """The contents of strings on successive rows, as `pprint` and JSON lists have them."""
-    run: Rows = []
-    while start + len(run) < len(rows):
-        row = rows[start + len(run)]
-        if not (match := _PIECE.fullmatch(row.text)):
-            break
-        run.append(row._replace(text=match[2]))
-    return run if len(run) > 1 else []
 
 
 def _decoded(run: Rows) -> Rows:

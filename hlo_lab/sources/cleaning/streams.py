@@ -17,11 +17,14 @@ from hlo_lab.sources.cleaning.rows import (
     openness,
     text_of,
 )
+from hlo_lab.syntax.cursor import COMPUTATION_START
 
 _LOOKED_AT = 40
 _MOST_REPORTED = 20
 _STARTS_BODY = re.compile(rf"{STARTS_CODE.pattern}|\s*+\w++(?::[ ]\"|[ ]\{{)")
+_FIRST_OF_BODY = re.compile(rf"{COMPUTATION_START}|FileNames$|[\w.]++[ ]\{{$")
 _FIRST_ROW = re.compile(rf"{OPENING.pattern}|\bhlo[ ]\{{|\bname:[ ]\"")
+_STATEMENT = re.compile(rf"^(?:{STARTS_CODE.pattern})|[ ]=[ ]")
 _REST_OF_CODE = re.compile(rf"{CODE_SIGN.pattern}|%[A-Za-z_]|\w=[{{\"%]|^\w++=\w++(?:,|$)")
 
 
@@ -96,6 +99,10 @@ def _writer_of_body(rows: Rows, first: int) -> Writer:
     for row in rows[first + 1 : first + _LOOKED_AT]:
         if row.writer in possible and _STARTS_BODY.match(row.text):
             return writer if "HloModule " in row.text else row.writer
+    if not rows[first].text.startswith("HloModule "):
+        # Words before the header may have hidden one of its prefixes.
+        below = rows[first + 1 : first + _LOOKED_AT]
+        return next((row.writer for row in below if _FIRST_OF_BODY.match(row.text)), writer)
     return writer
 
 
@@ -105,5 +112,5 @@ def _continues(rows: Rows, number: int) -> bool:
     if not text.strip() or OPENING.search(text) or not _REST_OF_CODE.search(above):
         return False
     is_open = openness(above) > 0 and not above.rstrip().endswith(" {")
-    is_code = bool(_REST_OF_CODE.search(text)) and not STARTS_CODE.match(text)
+    is_code = bool(_REST_OF_CODE.search(text)) and not _STATEMENT.search(text)
     return is_code or (is_open and openness(text) < 0)

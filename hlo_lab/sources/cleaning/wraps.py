@@ -4,11 +4,13 @@ import re
 from collections import defaultdict
 
 from hlo_lab.sources.cleaning.prefixes import KNOWN_START
-from hlo_lab.sources.cleaning.rows import CODE_SIGN, STARTS_CODE, Rows, openness
+from hlo_lab.sources.cleaning.reprs import is_repr
+from hlo_lab.sources.cleaning.rows import CODE_SIGN, STARTS_CODE, Rows, Writer, openness
 
 _WIDTHS = range(30, 1001)
 _TRIMMED = 3
 """How many spaces at the end of a full row a paste may have lost."""
+_REPR_SHOWS_WITHIN = 50
 _DIGITS = str.maketrans("123456789", "0" * 9)
 _NEVER_CONTINUES = re.compile(r"\s*+(?:$|```|~~~|//[ ]|#[ ]|Traceback[ ]\()")
 _WORDS = re.compile(r"\W*+[A-Za-z]\w++:?[ ][\w ]++(?![\w ]*+[=\[({\"])")
@@ -16,16 +18,24 @@ _CONTENT = re.compile(r"[ ]=|[{}\"]|HloModule|FileNames")
 
 
 def rejoin(rows: Rows) -> Rows | None:
+    groups: dict[Writer, Rows] = {}
+    for row in rows:
+        groups.setdefault(row.writer, []).append(row)
+    joined = [row for own in groups.values() for row in _rejoined(own)]
+    return sorted(joined, key=lambda row: row.line) if len(joined) < len(rows) else None
+
+
+def _rejoined(rows: Rows) -> Rows:
     width = _width(rows)
     if width is None:
-        return None
+        return rows
     keeps_spaces = any(len(row.text) == width and row.text[-1] == " " for row in rows)
     shortest = width if keeps_spaces else width - _TRIMMED
     result: Rows = []
     line = _Line(rows[0].text)
     first = previous = rows[0]
     for row in rows[1:]:
-        is_full = shortest <= len(previous.text) <= width and row.writer == previous.writer
+        is_full = shortest <= len(previous.text) <= width
         if is_full and line.goes_on(row.text, is_sure=len(previous.text) == width):
             line.add(" " * (width - len(previous.text)) + row.text)
         else:
@@ -33,7 +43,7 @@ def rejoin(rows: Rows) -> Rows | None:
             line, first = _Line(row.text), row
         previous = row
     result.append(first._replace(text="".join(line.pieces)))
-    return result if len(result) < len(rows) else None
+    return result
 
 
 class _Line:
@@ -42,7 +52,7 @@ class _Line:
     def __init__(self, text: str) -> None:
         self.pieces = [text]
         self._counted = self._open = self._quotes = 0
-        self._has_content = False
+        self._has_content = self._is_repr = False
 
     def add(self, text: str) -> None:
         self.pieces.append(text)
@@ -63,16 +73,27 @@ class _Line:
 
     def goes_on(self, text: str, is_sure: bool = True) -> bool:
         """Whether `text`, the row below a full one, is the rest of this line."""
-        if not text or KNOWN_START.match(text) or _starts_alike(self.pieces[0], text):
+        if not self._is_repr and len(self.pieces) < _REPR_SHOWS_WITHIN:
+            start = "".join(self.pieces)
+            self._is_repr = "\\n" in start and is_repr(start + text)
+        if text and is_sure and self._is_repr and not text.startswith("```"):
+            return True
+        if not text or _has_prefix(text, self.pieces[0]):
             return False
         is_open = self.is_open()
         if _NEVER_CONTINUES.match(text):
             return is_open and is_sure and not text.lstrip().startswith(("```", "~~~"))
-        if not STARTS_CODE.match(text) or self.pieces[-1].rstrip().endswith("\\n"):
+        if not STARTS_CODE.match(text):
             return is_sure or is_open or not _WORDS.match(text)
         # Only a prefix comes before a statement on its line.
         is_prefix = not self._has_content and bool(re.search(r"\d", self.pieces[0]))
         return is_open or is_prefix
+
+
+def _has_prefix(text: str, above: str) -> bool:
+    if KNOWN_START.match(text):
+        return True
+    return not KNOWN_START.match(above) and _starts_alike(above, text)
 
 
 def _starts_alike(first: str, second: str) -> bool:
@@ -82,7 +103,7 @@ def _starts_alike(first: str, second: str) -> bool:
         return False
     if a[0] in "#>|*/;" and first[:1] == second[:1]:
         return b.rstrip()[:2] in (a[:1], a[:2])
-    return len(b) >= 4 and a[:6] == b[:6]
+    return a[:6] == b[:6] or a.split()[:1] == b.split()[:1]
 
 
 def _width(rows: Rows) -> int | None:
@@ -93,8 +114,15 @@ def _width(rows: Rows) -> int | None:
     longer = 0
     for length in sorted(by_length, reverse=True):
         code = [n for n in by_length[length] if CODE_SIGN.search(rows[n].text)]
-        if length in _WIDTHS and sum(_is_broken(rows, n) for n in code) > 3 * longer:
-            return length
+        broken = sum(_is_broken(rows, n) for n in code) if length in _WIDTHS else 0
+        if broken > 3 * longer:
+            pairs = ((rows[n + 1].text, rows[n].text) for n in code if n + 1 < len(rows))
+            if sum(_has_prefix(*pair) for pair in pairs) * 4 > len(code) * 3:
+                return None  # The prefix was put on later, and has to come off first.
+            # Lines that were broken at spaces have many lengths, and the parser reads them.
+            near = (n for less in range(_TRIMMED + 1, 25) for n in by_length.get(length - less, ()))
+            code = [n for n in near if CODE_SIGN.search(rows[n].text)]
+            return length if sum(_is_broken(rows, n) for n in code) < broken else None
         longer += len(code)
         if longer > 20 or length < _WIDTHS.start:
             break
@@ -103,13 +131,15 @@ def _width(rows: Rows) -> int | None:
 
 def _is_broken(rows: Rows, number: int) -> bool:
     text, below = rows[number].text, [row.text for row in rows[number + 1 : number + 6]]
-    if not below or not below[0].strip() or rows[number].writer != rows[number + 1].writer:
+    if not below or not below[0].strip():
         return False
     # People indent what they continue, and a terminal does not.
     if below[0].startswith(("  ", "\t")) or not _Line(text).goes_on(below[0]):
         return False
     if _Line(text).is_open():
         return True
+    if len(below) > 1 and _starts_alike(*below[:2]):
+        return False
     is_among_code = any(STARTS_CODE.match(each) or CODE_SIGN.search(each) for each in below)
     is_among_code |= any(each.rstrip().endswith("] }") for each in below)
     return is_among_code and not STARTS_CODE.match(below[0]) and not _WORDS.match(below[0])

@@ -22,9 +22,9 @@ _Culprit = tuple[Module, Computation, Instruction]
 
 
 def to_incidents(reports: Sequence[Report], found: Sequence[Candidate]) -> tuple[Incident, ...]:
-    quoted = [each for each in reports if each.facts.quote][:_MOST_TIED]
-    holders = _holders({each.facts.quote.name for each in quoted if each.facts.quote}, found)
-    culprits = {id(each): _culprit(each, holders) for each in quoted}
+    named = [(each, quote) for each in reports if (quote := each.facts.quote or each.facts.guess)]
+    holders = _holders({quote.name for _, quote in named[:_MOST_TIED]}, found)
+    culprits = {id(each): _culprit(each, quote, holders) for each, quote in named[:_MOST_TIED]}
     return tuple(_incident(each, culprits.get(id(each)), bool(found)) for each in reports)
 
 
@@ -40,10 +40,7 @@ def _holders(names: set[str], found: Sequence[Candidate]) -> dict[str, list[Cand
     return holders
 
 
-def _culprit(report: Report, holders: dict[str, list[Candidate]]) -> _Culprit | None:
-    quote = report.facts.quote
-    assert quote
-
+def _culprit(report: Report, quote: Quote, holders: dict[str, list[Candidate]]) -> _Culprit | None:
     def distance(each: Candidate) -> tuple[bool, bool, int]:
         gap = report.line - (each.line or 0) if each.file == report.file else 0
         return each.file != report.file, gap < 0, abs(gap)

@@ -50,6 +50,8 @@ class Facts:
     remarks: list[str] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)
     quote: Quote | None = None
+    guess: Quote | None = None
+    """A word that counts as the instruction only if a module has it."""
     source: Source | None = None
     details: dict[str, object] = field(default_factory=dict)
     has_suspect: bool = False

@@ -19,6 +19,7 @@ _DEFINITION = re.compile(
 _MENTION = re.compile(
     rf"(?<![\w%])%({NAME})|^\s*+({NAME})[ ]\(displaying|\binstruction:?[ ]([a-z_\-]++\.\d[\w.]*+)"
 )
+_LIKE_A_NAME = re.compile(r"(?<![\w./\-])[a-z][a-z_\-]*+(?:\.\d++)++(?!\.?[\w/])")
 _KERNEL = re.compile(r"(?:CUDA|ROCm|HIP) kernel: (\w+?)(?:_(\d++))?\b")
 _END_OF_MESSAGE = re.compile(r"\*\*\* Begin|Traceback \(|HloModule |```|This isn't necessarily")
 _SOURCE = re.compile(r'source_file=("(?:[^"\\\n]++|\\.)*+")[ ]source_line=(\d{1,9})')
@@ -46,6 +47,8 @@ def read_message(passage: Passage) -> Facts:
     if mention and not quote:
         quote = Quote(mention[mention.lastindex or 0].rstrip(".-"))
     facts = Facts(quote=quote, source=source_in(quote.text) if quote else None)
+    if not quote and (word := _LIKE_A_NAME.search(rows[0])):
+        facts.guess = Quote(word[0])
     if shapes := _MISMATCH.search(passage.rows[0]):
         facts.remarks.append(f"It is declared {shapes[2]}, but its operands give {shapes[1]}.")
     if found := _PASS.search("\n".join(rows)):

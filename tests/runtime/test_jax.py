@@ -1,0 +1,140 @@
+"""JAX's objects, and StableHLO. Expected values are JAX's own results."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import hlo_lab as hl
+from support import NEGATE
+
+TABLE = np.linspace(0, 1, 40, dtype="f4")
+X = np.arange(40, dtype="f4")
+
+
+def blend(x, scale):
+    return jnp.tanh(x * TABLE) * scale
+
+
+def assert_computes(m, expected, inputs=None):
+    np.testing.assert_allclose(hl.run(m, inputs).outputs[0], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda f: f, jax.jit, functools.partial], ids=["plain", "jit", "partial"]
+)
+def test_a_function_keeps_its_inputs(wrap):
+    x = X.astype("f8")
+    m = hl.load(wrap(blend), args=(x, 2))
+    x[:] = 0
+    assert_computes(m, blend(X, 2))
+    assert_computes(m, blend(X, 3), [X, 3])
+    (tanh,) = (each for each in m.instructions if each.opcode == "tanh")
+    assert tanh.source == (__file__, blend.__code__.co_firstlineno + 1)
+
+
+def test_run_takes_a_function_and_its_arguments():
+    assert_computes(blend, blend(X, 2.0), [X, 2.0])
+
+
+def test_trees_keys_and_static_or_unused_arguments():
+    def f(tree, times, unused, key):
+        return tree["w"] * times + jax.random.uniform(key, (40,))
+
+    args = ({"w": X, "b": X + 1}, 3, X + 2, jax.random.key(7))
+    m = hl.load(jax.jit(f, static_argnames="times"), args=args)
+    assert_computes(m, f(*args))
+    assert m.findings[0].message.endswith("args[0]['b'], args[2]")
+    assert len(hl.load(f, args=args).inputs) == 5
+
+
+def test_stages():
+    jitted, expected = jax.jit(blend), blend(X, 2.0)
+    lowered = jitted.lower(X, 2.0)
+    for stage in (
+        jitted.trace(X, 2.0),
+        lowered,
+        jax.export.export(jitted)(X, 2.0),
+        lowered.compiler_ir("hlo"),
+        lowered.compiler_ir(),
+    ):
+        m = hl.load(stage)
+        assert m.inputs is None
+        assert_computes(m, expected, [X, 2.0])
+    assert_computes(hl.load(lowered, args=(X, 2.0)), expected)
+    compiled = hl.load(lowered.compile())
+    assert [x.name for x in compiled.instructions] == [
+        x.name for x in hl.load(lowered.compile().as_text()).instructions
+    ]
+    assert not any(each.is_elided for each in compiled.instructions)
+
+
+def test_abstract_arguments_leave_no_inputs():
+    m = hl.load(blend, args=(jax.ShapeDtypeStruct((40,), "f4"), 1.0))
+    assert (m.inputs, m.findings) == (None, ())
+
+
+@pytest.mark.parametrize(
+    ("source", "args", "message"),
+    [
+        (blend, None, "Pass its arguments with args="),
+        (blend, X, r"write args=\(x,\)"),
+        (blend, (X[:3], 1), "(?s)could not lower <blend>.*shapes"),
+        (NEGATE, (X,), "args= is for a function"),
+        (jnp.ones(2), None, "holds no HLO"),
+    ],
+    ids=range(5),
+)
+def test_mistakes(source, args, message):
+    with pytest.raises(hl.HloLabError, match=message):
+        hl.load(source, args=args)
+
+
+def test_stablehlo_as_text_and_bytecode():
+    def looped(x):
+        return jax.lax.fori_loop(0, 3, lambda i, y: jnp.sort(blend(y, 2.0)) + y.sum(), x)
+
+    lowered, exported = jax.jit(looped).lower(X), jax.export.export(jax.jit(looped))(X)
+    text = lowered.as_text()
+    generic = lowered.compiler_ir().operation.get_asm(print_generic_op_form=True)
+    logged = "".join(f"(W pid=1) {line}\n" for line in text.splitlines())
+    forms = [
+        text,
+        lowered.as_text(debug_info=True),
+        generic,
+        logged,
+        repr(text),
+        f"```mlir\n{text}```\nWhy?",
+    ]
+    for source in (*forms, exported.mlir_module_serialized, hl.load(text).to_stablehlo()):
+        assert_computes(hl.load(source), looped(X), [X])
+    assert hl.load(forms[1]).entry.root.source.file == __file__
+
+
+BARE = """func.func @twice(%x: tensor<2xf32>) -> tensor<2xf32> {
+  %c = stablehlo.constant dense_resource<__elided__> : tensor<2xf32>
+  %0 = stablehlo.add %x, %c : tensor<2xf32>
+  return %0 : tensor<2xf32>
+}
+"""
+
+
+def test_a_bare_function_with_an_elided_constant():
+    m = hl.load("Look:\n" + BARE)
+    (constant,) = (each for each in m.instructions if each.is_elided)
+    assert (constant.line, m.entry.root.line) == (3, 4)
+    assert hl.run(m, [[1, 2]], constants={constant.name: [3, 4]}).outputs[0].tolist() == [4, 6]
+
+
+def test_a_fault_in_stablehlo_has_a_caret():
+    with pytest.raises(hl.HloLabError, match=r"<text>:4: .*expected ','\n.*%x %c.*\n {25}\^"):
+        hl.load("Look:\n" + BARE.replace("%x, %c", "%x %c"))
+    with pytest.raises(hl.HloLabError, match="Cannot read the StableHLO"):
+        hl.load(b"ML\xefR" + bytes(40))
+
+
+def test_hlo_and_stablehlo_in_one_file():
+    dump = hl.scan(BARE + NEGATE)
+    assert [m.entry.root.opcode for m in dump.modules] == ["add", "negate"]
