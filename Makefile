@@ -23,6 +23,8 @@ acceptance: $(VENV)/installed-test
 
 benchmarks: $(VENV)/installed
 	$(BIN)/python benchmarks/warm_run.py
+	$(BIN)/python benchmarks/load.py $(wildcard ../shared/data/corpus/xla/models/*llama31_8b*)
+	$(BIN)/python benchmarks/hostile.py
 
 lint: $(VENV)/installed-lint node_modules/installed
 	$(BIN)/ruff check .

@@ -42,15 +42,12 @@ def load(
         index: Among several modules, its place in `scan(source).modules`.
         args: The arguments of a function. They stay with the module, as its `inputs`.
     """
-    match _opened(source, args):
-        case Document() as document:
-            return single.load_document(document, name, index)
-        case (bytes() as data, str() as file):
-            return single.load_bytes(data, file, name, index)
-        case Module() as module if name is None and index is None:
-            return module
-        case other:
-            return single.load_contents(_contents(other), name, index)
+    opened = _opened(source, args)
+    if isinstance(opened, Document):
+        return single.load_document(opened, name, index)
+    if isinstance(opened, Module) and name is None and index is None:
+        return opened
+    return single.load_contents(_contents(opened), name, index)
 
 
 def scan(source: Loadable) -> Dump:
@@ -66,7 +63,7 @@ def upgrade(source: Loadable) -> Rewritten:
     return rules.upgrade(load(source))
 
 
-_Opened = Module | Dump | Document | Path | tuple[bytes, str]
+_Opened = Module | Dump | Document | Path | contents.Contents
 
 
 def _opened(source: object, args: object) -> _Opened:
@@ -81,7 +78,7 @@ def _opened(source: object, args: object) -> _Opened:
         return files.to_document("<text>", source)
     if isinstance(source, bytes | bytearray | memoryview):
         files.require_size(len(source), "<bytes>")
-        return bytes(source), "<bytes>"
+        return contents.open_bytes(bytes(source), "<bytes>")
     if not isinstance(source, str | os.PathLike):
         raise HloLabError(
             f"Expected a path, text, bytes or a JAX program, but got {type(source).__name__}."
@@ -89,7 +86,7 @@ def _opened(source: object, args: object) -> _Opened:
     path = os.path.expanduser(source)  # noqa: PTH111 (these two never raise)
     if os.path.isdir(path):  # noqa: PTH112
         return Path(path)
-    return files.read_file(source), os.fspath(source)
+    return contents.open_bytes(files.read_file(source), os.fspath(source))
 
 
 def _contents(opened: _Opened) -> contents.Contents:
@@ -104,4 +101,4 @@ def _contents(opened: _Opened) -> contents.Contents:
             return contents.of_document(opened)
         case Path():
             return of_folder(opened)
-    return contents.of_bytes(*opened)
+    return opened

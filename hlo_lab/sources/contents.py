@@ -32,6 +32,13 @@ class Contents:
         return "a folder with no dump in it" if self.is_folder else guess(self.sample)
 
 
+def open_bytes(data: bytes, name: str) -> Document | Contents:
+    """What starts as HLO text is only decoded, since it may need no search."""
+    if data[:_SAMPLE].lstrip().startswith((b"HloModule ", b"//")):
+        return files.to_document(name, files.decode(data))
+    return of_bytes(data, name)
+
+
 def of_bytes(data: bytes, name: str) -> Contents:
     data, fault = files.decompress(data, name)
     contents = _of_plain_bytes(data, name)

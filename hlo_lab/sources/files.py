@@ -32,6 +32,7 @@ _COMPRESSIONS: dict[bytes, Callable[[io.BytesIO], Any]] = {
 def read_file(path: str | os.PathLike[str], most: int | None = None) -> bytes:
     """The whole file, or its first `most` bytes."""
     shown = shorten(os.fspath(path), 200)
+    hint = " If this is text, end it with a newline." if ": " in shown or " = " in shown else ""
     try:
         with open(os.path.expanduser(path), "rb") as file:  # noqa: PTH111, PTH123 (never raises)
             if most:
@@ -41,9 +42,12 @@ def read_file(path: str | os.PathLike[str], most: int | None = None) -> bytes:
             # A pipe or a device has no size.
             data = file.read() if size else file.read(MAX_BYTES + 1)
     except FileNotFoundError:
-        raise HloLabError(f"No such file: {shown} (the current folder is {Path.cwd()}).") from None
+        message = f"No such file: {shown} (the current folder is {Path.cwd()}).{hint}"
+        raise HloLabError(message) from None
     except (OSError, ValueError) as error:
-        raise HloLabError(f"Cannot read {shown}: {getattr(error, 'strerror', error)}.") from None
+        raise HloLabError(
+            f"Cannot read {shown}: {getattr(error, 'strerror', error)}.{hint}"
+        ) from None
     require_size(len(data), shown)
     return data
 

@@ -4,17 +4,10 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.findings import Document, report
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import count, listing
-from hlo_lab.sources import files
 from hlo_lab.sources.candidates import choose, with_findings
-from hlo_lab.sources.contents import Contents, of_bytes, of_document
+from hlo_lab.sources.contents import Contents, of_document
 from hlo_lab.sources.guesses import HOW_TO_DUMP
 from hlo_lab.sources.hlo_text import read_if_clean
-
-
-def load_bytes(data: bytes, source: str, name: str | None, index: int | None) -> Module:
-    if data[:4096].lstrip().startswith((b"HloModule ", b"//")):
-        return load_document(files.to_document(source, files.decode(data)), name, index)
-    return load_contents(of_bytes(data, source), name, index)
 
 
 def load_document(document: Document, name: str | None, index: int | None) -> Module:

@@ -80,7 +80,7 @@ def _end(text: str, start: re.Match[str]) -> int:
         depth += {"{": 1, "}": -1}.get(token[0], 0)
         if token[0] == "}" and depth <= 0:
             more = _GOES_ON.match(text, token.end(), token.end() + 100_000)
-            if not more or not (is_bare or more[0].endswith("{")):
+            if depth < 0 or not more or not (is_bare or more[0].endswith("{")):
                 trailer = _TRAILER.match(text, token.end())
                 return trailer.end() if trailer else token.end()
     return len(text)

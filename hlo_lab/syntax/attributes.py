@@ -12,7 +12,7 @@ _KEY = re.compile(rf"({NAME})[ \t]*+=")
 _ATOM = re.compile(rf"{_BARE}|{STRING}|'[^'\n]*+'")
 # After a bracket a value may go on past a space: `mesh['x'=2] {'x'}`, `s32[] 7`.
 _SECOND_PART = re.compile(r"(?<=[\])}])[ \t]++(?=[({\d\-]|(?:true|false|inf|nan)\b(?![\w.\-]))")
-_LINE_BREAKS = re.compile(rf"({STRING}|'[^'\n]*+'|{COMMENT}|//[^\n]*+\n|[ \t]++(?!\n))|\s*\n\s*+")
+_LINE_BREAKS = re.compile(rf"({STRING}|'[^'\n]*+'|{COMMENT}|//[^\n]*+\n|[^\S\n]++(?!\n))|\s++")
 _PROTO_FIELD = re.compile(rf"\b(\w++): ({STRING}|-?\d++)")
 _METADATA_AS_PROTO = re.compile(r"# metadata=([^\n]*+)")
 _PADDING_AS_PROTO = re.compile(r"(?:dimensions \{[\w:\- ]*+\} ?)++")
@@ -61,8 +61,10 @@ def on_one_line(value: str, *, in_strings: bool) -> str:
     """A value that was broken at a space is the same value."""
 
     def joined(match: re.Match[str]) -> str:
-        is_string = in_strings and match[0].startswith('"')
-        return match[0].replace("\n", " ") if is_string else match[1] or " "
+        if match[1]:
+            return match[1].replace("\n", " ") if in_strings and match[1][0] == '"' else match[1]
+        is_at_bracket = value[match.start() - 1] in "([{" or value[match.end()] in ")]}"
+        return "" if is_at_bracket else " "
 
     return _LINE_BREAKS.sub(joined, value)
 

@@ -106,7 +106,7 @@ class ComputationReader:
 
     def _check_result(self, body: Body, result: Shape, start: int) -> None:
         root = body.root_name or body.instructions[-1].name
-        shape = body.shapes[root]
+        shape = body.defined[root].shape
         if shape is not result and not compatible(result, shape):
             message = f"{body.name} is declared to return {result}, but {root} is {shape}"
             self._cursor.report("shape.signature", message, start, root)
@@ -157,7 +157,7 @@ class ComputationReader:
         if not body.instructions:
             return None
         for name, (user, position) in body.unresolved.items():
-            if name not in body.shapes and name not in self._unreadable:
+            if name not in body.defined and name not in self._unreadable:
                 message = f"{user or 'an operand'} uses {name}, which is not defined in {body.name}"
                 self._cursor.report("structure.operand", message, position, user)
         root_name = body.root_name or body.instructions[-1].name
@@ -289,7 +289,7 @@ class ComputationReader:
             body.add(nested)
             return nested.name
         name = cursor.name("the name of an operand")
-        defined = body.shapes.get(name)
+        defined = body.defined[name].shape if name in body.defined else None
         if shape and defined and shape is not defined and not compatible(shape, defined):
             message = f"the operand {name} is written as {shape}, but is defined as {defined}"
             cursor.report("shape.operand", message, start, user)

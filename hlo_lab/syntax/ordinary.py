@@ -61,7 +61,7 @@ class Body:
         self.name = name
         self.line = line
         self.instructions: list[Instruction] = []
-        self.shapes: dict[str, Shape] = {}
+        self.defined: dict[str, Instruction] = {}
         self.root_name: str | None = None
         self.invents_parameters = invents_parameters
         self.invented = 0
@@ -70,7 +70,7 @@ class Body:
 
     def add(self, instruction: Instruction) -> None:
         self.instructions.append(instruction)
-        self.shapes[instruction.name] = instruction.shape
+        self.defined[instruction.name] = instruction
 
 
 class OrdinaryReader:
@@ -105,7 +105,7 @@ class OrdinaryReader:
         # This loop is most of the time of a load, so everything that it uses is a local.
         cursor, frames = self._cursor, self._frames
         heads, known_attributes = self._heads, self._attributes
-        defined, add = body.shapes, body.instructions.append
+        defined, add = body.defined, body.instructions.append
         numbers = cursor.document.numbers
         for match in _LINE.finditer(cursor.text, cursor.position, cursor.end):
             is_root, name, head_text, first, second, inside, rest = match.groups()
@@ -123,10 +123,12 @@ class OrdinaryReader:
                 new.literal = inside[1:-1]
                 new.operands = ()
             else:
-                if second in defined and first in defined:
-                    new.operands = (first, second)
-                elif not second and first in defined:
-                    new.operands = (first,)
+                # Operands share the text of their definitions' names, to save memory.
+                x = defined.get(first)
+                if x and not second:
+                    new.operands = (x.name,)
+                elif x and (y := defined.get(second)):
+                    new.operands = (x.name, y.name)
                 elif inside and (operands := self._operands(inside, defined)) is not None:
                     new.operands = operands
                 else:
@@ -137,11 +139,12 @@ class OrdinaryReader:
                     break
                 body.root_name = name
             new.name = name
-            new.shape = defined[name] = shape
+            new.shape = shape
             new.attributes = attributes
             new.line = numbers[row]
             new.frames = frames
             new.__class__ = Instruction
+            defined[name] = new
             add(new)
             row += 1
         cursor.move_to(match.start(), row)
@@ -162,18 +165,19 @@ class OrdinaryReader:
             self._attributes[text] = attributes
         return attributes
 
-    def _operands(self, text: str, defined: dict[str, Shape]) -> tuple[str, ...] | None:
+    def _operands(self, text: str, defined: dict[str, Instruction]) -> tuple[str, ...] | None:
         """None unless each operand is defined, and is bare or written with its very shape."""
         if _NAMES.fullmatch(text):
             names = _COMMAS.split(text[1:-1].replace("%", "")) if text != "()" else ()
-            return tuple(names) if all(map(defined.__contains__, names)) else None
+            found = [defined[name].name for name in names if name in defined]
+            return tuple(found) if len(found) == len(names) else None
         if not _TYPED_NAMES.fullmatch(text):
             return None
         pairs = _TYPED_OPERANDS.findall(text, 1)
         for shape, name in pairs:
-            if name not in defined or self._shapes.get(shape) is not defined[name]:
+            if name not in defined or self._shapes.get(shape) is not defined[name].shape:
                 return None
-        return tuple([name for _, name in pairs])
+        return tuple([defined[name].name for _, name in pairs])
 
     def _shape(self, text: str) -> Shape | None:
         shape = self._shapes.get(text) or self._decode(text)

@@ -13,24 +13,10 @@ from jaxlib import _hlo
 
 import hlo_lab as hl
 from hlo_lab.sources.protos import schema, wire
+from samples import TEXT_PROTO
 from support import EXAMPLE_LOG, NEGATE, entry, python, shared
 
 MODULE = hl.upgrade(EXAMPLE_LOG).module
-SHAPE = "shape { element_type: F32 dimensions: 2 layout { minor_to_major: 0 } }"
-TEXT_PROTO = f"""name: "shift"
-entry_computation_name: "main"
-computations {{
-  name: "main"  # a comment
-  instructions {{ name: "x" opcode: "parameter" {SHAPE} id: 1 }}
-  instructions {{ name: "c" opcode: "constant" {SHAPE} literal {{ {SHAPE} f32s: [0.5, -inf] }} id: 2 }}
-  instructions <
-    name: 'y' opcode: "a" "dd" {SHAPE} id: 3 operand_ids: 1, operand_ids: 2
-    metadata {{ source_file: "caf\\303\\251.py" source_line: 8 }}
-  >
-  id: 4 root_id: 3
-}}
-entry_computation_id: 4
-"""
 
 
 def jaxlibs_proto(text):

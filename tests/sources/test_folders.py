@@ -28,7 +28,7 @@ def test_the_table_follows_the_compiler(dumped):
         "before_optimizations",
         "cpu_after_optimizations",
     )
-    assert "algsimp" in set(own["pass"])
+    assert "layout-assignment" in set(own["pass"])
     steps = [int(os.path.basename(file).split(".")[2]) for file in own[own["pass"] != ""]["file"]]  # noqa: PTH119
     assert steps == sorted(steps)
     assert any("buffer-assignment" in each for each in own["side_files"].iloc[-1])

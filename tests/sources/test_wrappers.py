@@ -9,34 +9,9 @@ from hypothesis import strategies as st
 
 import hlo_lab as hl
 import wrapping
+from samples import OPTIMISED
 from support import EXAMPLE_LOG, NEGATE
 
-OPTIMISED = r"""HloModule jit_mix, is_scheduled=true, entry_computation_layout={(f32[32,64]{1,0:T(8,128)}, s32[])->f32[32]{0}}, allow_spmd_sharding_propagation_to_output={true}
-
-FileNames
-1 "/srv/a project/model.py"
-
-FunctionNames
-1 "mix"
-
-FileLocations
-1 {file_name_id=1 function_name_id=1 line=12 end_line=12 column=4 end_column=30}
-
-StackFrames
-1 {file_location_id=1 parent_frame_id=1}
-
-%region_0.7 (a.1: f32[], b.2: f32[]) -> f32[] {
-  %a.1 = f32[] parameter(0)
-  %b.2 = f32[] parameter(1)
-  ROOT %add.3 = f32[] add(f32[] %a.1, f32[] %b.2), metadata={op_name="jit(mix)/reduce_sum[\n  axes=(1,)\n]" stack_frame_id=1}
-}
-
-ENTRY %main.9 (x.4: f32[32,64], n.5: s32[]) -> f32[32] {
-  %x.4 = f32[32,64]{1,0:T(8,128)} parameter(0), sharding={devices=[2,1]<=[2]}, metadata={op_name="p[\'w\']"}
-  %n.5 = s32[] parameter(1)
-  %zero.6 = f32[] constant(0.000123456789)
-  ROOT %reduce.8 = f32[32]{0} reduce(f32[32,64]{1,0:T(8,128)} %x.4, f32[] %zero.6), dimensions={1}, to_apply=%region_0.7, metadata={op_name="jit(mix)/sum of rows" source_file="/srv/a project/model.py" source_line=14}, backend_config={"queue":"0","wait":[]}
-}"""
 TEXTS = [hl.load(EXAMPLE_LOG).to_text().strip(), OPTIMISED]
 
 
@@ -100,7 +75,8 @@ def test_a_terminal_of_every_width(text, prefix):
 @pytest.mark.parametrize("width", [60, 72, 100])
 def test_lines_broken_at_spaces(width):
     options = {"break_long_words": False, "break_on_hyphens": False}
-    for text in TEXTS:
+    # Two spaces at a break would be lost for good.
+    for text in (each.replace("n  axes", "n axes") for each in TEXTS):
         filled = (textwrap.fill(line, width, **options) for line in text.split("\n"))
         assert_same("\n".join(filled), text)
 

@@ -54,6 +54,8 @@ def modules(draw):
 def test_printing_and_parsing_gives_an_equal_module(module):
     text = module.to_text()
     assert hl.load(text) == module
+    # A scan looks for wrappers, and must find none.
+    assert list(hl.scan(text).modules) == [module]
     # A comment keeps every line off the fast path.
     assert hl.load(text.replace("\n", " // careful\n")) == module
 

@@ -78,9 +78,11 @@ class _Line:
             self._is_repr = "\\n" in start and is_repr(start + text)
         if text and is_sure and self._is_repr and not text.startswith("```"):
             return True
-        if not text or _has_prefix(text, self.pieces[0]):
+        if not text or KNOWN_START.match(text):
             return False
         is_open = self.is_open()
+        if _has_prefix(text, self.pieces[0]):
+            return is_open and is_sure
         if _NEVER_CONTINUES.match(text):
             return is_open and is_sure and not text.lstrip().startswith(("```", "~~~"))
         if not STARTS_CODE.match(text):
@@ -114,19 +116,29 @@ def _width(rows: Rows) -> int | None:
     longer = 0
     for length in sorted(by_length, reverse=True):
         code = [n for n in by_length[length] if CODE_SIGN.search(rows[n].text)]
-        broken = sum(_is_broken(rows, n) for n in code) if length in _WIDTHS else 0
-        if broken > 3 * longer:
+        broken = [n for n in code if _is_broken(rows, n)] if length in _WIDTHS else []
+        if len(broken) > 3 * longer and not (len(broken) < 3 and _are_deliberate(rows, broken)):
             pairs = ((rows[n + 1].text, rows[n].text) for n in code if n + 1 < len(rows))
             if sum(_has_prefix(*pair) for pair in pairs) * 4 > len(code) * 3:
                 return None  # The prefix was put on later, and has to come off first.
             # Lines that were broken at spaces have many lengths, and the parser reads them.
             near = (n for less in range(_TRIMMED + 1, 25) for n in by_length.get(length - less, ()))
             code = [n for n in near if CODE_SIGN.search(rows[n].text)]
-            return length if sum(_is_broken(rows, n) for n in code) < broken else None
+            return length if sum(_is_broken(rows, n) for n in code) < len(broken) else None
         longer += len(code)
         if longer > 20 or length < _WIDTHS.start:
             break
     return None
+
+
+def _are_deliberate(rows: Rows, broken: list[int]) -> bool:
+    """Whether each break is where a person would put one, and so where the parser takes one."""
+    return all(
+        (rows[n].text[-1] in ",:{[(" or rows[n + 1].text[0] == " ")
+        and STARTS_CODE.match(rows[n].text)
+        and "metadata={" not in rows[n].text
+        for n in broken
+    )
 
 
 def _is_broken(rows: Rows, number: int) -> bool:
@@ -134,7 +146,9 @@ def _is_broken(rows: Rows, number: int) -> bool:
     if not below or not below[0].strip():
         return False
     # People indent what they continue, and a terminal does not.
-    if below[0].startswith(("  ", "\t")) or not _Line(text).goes_on(below[0]):
+    if below[0].startswith(("  ", "\t")) or STARTS_CODE.match(below[0]):
+        return False
+    if not _Line(text).goes_on(below[0]):
         return False
     if _Line(text).is_open():
         return True
@@ -142,4 +156,4 @@ def _is_broken(rows: Rows, number: int) -> bool:
         return False
     is_among_code = any(STARTS_CODE.match(each) or CODE_SIGN.search(each) for each in below)
     is_among_code |= any(each.rstrip().endswith("] }") for each in below)
-    return is_among_code and not STARTS_CODE.match(below[0]) and not _WORDS.match(below[0])
+    return is_among_code and not _WORDS.match(below[0])
