@@ -9,6 +9,7 @@ EXAMPLE := notebooks/examples/routing
 
 demo: $(VENV)/installed
 	mkdir -p build
+	$(BIN)/hlo-lab scan $(EXAMPLE)_crash.log || test $$? = 1
 	$(BIN)/hlo-lab show $(EXAMPLE)_crash.log -o build/demo.html
 	$(BIN)/hlo-lab run $(EXAMPLE)_crash.log --inputs $(EXAMPLE)_inputs.json
 

@@ -3,10 +3,7 @@
 One tolerant grammar serves every year. Faults become findings, and reading goes on.
 """
 
-import gc
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -16,6 +13,7 @@ from hlo_lab.ir.findings import Document, Finding
 from hlo_lab.ir.frames import TABLE_NAMES, FrameTables
 from hlo_lab.ir.module import Module
 from hlo_lab.syntax.attributes import on_one_line, read_attributes, read_value
+from hlo_lab.syntax.collector import collector_paused
 from hlo_lab.syntax.computations import ELLIPSIS, ComputationReader
 from hlo_lab.syntax.cursor import (
     COMPUTATION_START,
@@ -66,25 +64,8 @@ def parse(
     `is_whole` is false for a piece of a larger text, whose undefined names are not parameters.
     """
     cursor = Cursor(document, start, len(document.text) if end is None else end, row)
-    with _collector_paused():
+    with collector_paused():
         return _read_module(cursor, is_whole)
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """The IR has no cycles, and searching it for them again and again doubles the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        # This moves the new objects to the oldest generation unsearched. It would also undo a
-        # program's own `gc.freeze()`, which holds far more than the few that Python puts there.
-        if gc.get_count()[0] > 10_000 and gc.get_freeze_count() < 1000:
-            gc.freeze()
-            gc.unfreeze()
-        if was_enabled:
-            gc.enable()
 
 
 def _read_module(cursor: Cursor, is_whole: bool) -> Parsed:

@@ -98,3 +98,28 @@ def test_the_report():
     assert "compare.4 (line 32)" in repr(result)
     assert "type=UNSIGNED" in result.changes[0].before
     assert "type=UNSIGNED" not in result.changes[0].after
+
+
+def test_a_module_of_2017():
+    m = hl.load("""HloModule cluster_1[_XlaNumArgs=1].v9_module:
+
+ENTRY cluster_1[_XlaNumArgs=1].v9 (arg0: f32[2]) -> f32[5] {
+  %arg0 = f32[2]{0} parameter(0)
+  %fusion = f32[2]{0} fusion:kLoop(f32[2]{0} %arg0), calls=fused
+    fused (p: f32[2]) -> f32[2] {
+      %p = f32[2]{0} parameter(0)
+      %negate = f32[2]{0} negate(f32[2]{0} %p) # metadata=op_type: "Neg" source_file: "a.py" source_line: 3
+    }
+  %call = f32[] call(), calls=seven[T=float].v2
+  %pad = f32[5]{0} pad(f32[2]{0} %fusion, f32[] %call), padding=dimensions { edge_padding_low: 2 interior_padding: 1 }
+}
+
+seven[T=float].v2 () -> f32[] {
+  %constant = f32[] constant(7)
+}
+""")
+    assert (m.findings, str(m["negate"].source), hl.load(m.to_text())) == ((), "a.py:3", m)
+    assert hl.run(m, [[1, 2]]).outputs[0].tolist() == [7, 7, -1, 7, -2]
+    upgraded = hl.upgrade(m)
+    assert set(upgraded.by_rule()) == {"legal-name", "callee-first", "calls-attribute"}
+    assert "kind=kLoop" in xla_text(upgraded.module.to_text())

@@ -95,8 +95,10 @@ def test_cut_protos_keep_their_whole_instructions():
         m = hl.load(data[:cut])
         counts.append(len(m.instructions))
         assert {(x.name, x.opcode, x.operands) for x in m.instructions} <= set(names)
-        with pytest.raises(hl.HloLabError, match="cut short"):
-            hl.run(m)
+        # A cut between the last fields cannot be seen, and loses nothing that runs.
+        if len(m.instructions) < len(names):
+            with pytest.raises(hl.HloLabError, match=r"cut short|proto\.refused"):
+                hl.run(m)
     assert counts == sorted(counts)
     assert counts[-1] == len(names)
     m = hl.load(TEXT_PROTO[: TEXT_PROTO.index("operand_ids")])

@@ -52,7 +52,10 @@ def test_lines_left_out(mark):
         ("structure.operand", 5),
         ("structure.callee", 6),
     ]
-    assert "gone is undefined" in hl.graph(m).to_svg()
+    drawn = hl.graph(m).to_svg()
+    assert "gone is undefined" in drawn
+    assert ">? f<" in drawn
+    assert "data-computation" not in drawn
     assert_draws_and_does_not_run(m)
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from hlo_lab.ir.findings import Document
 from hlo_lab.sources.cleaning import characters, margins, prefixes, reprs, streams, wraps
 from hlo_lab.sources.cleaning.rows import Row, Rows, text_of
+from hlo_lab.syntax.collector import collector_paused
 
 _MOST_WRAPPERS = 12
 # A step returns None if it finds nothing. An earlier one must leave alone what a later one hides.
@@ -37,6 +38,7 @@ class Cleaned:
         return streams.by_process(self.name, self.rows)
 
 
+@collector_paused()
 def clean(document: Document) -> Cleaned:
     removed: dict[str, None] = {}
     lines = _plain(document.text, removed).split("\n")

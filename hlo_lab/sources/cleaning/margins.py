@@ -17,6 +17,7 @@ from hlo_lab.sources.cleaning.rows import (
     Row,
     Rows,
     Writer,
+    may_open,
 )
 from hlo_lab.syntax.cursor import COMPUTATION_START
 
@@ -71,10 +72,12 @@ def strip_margin(rows: Rows) -> Rows | None:
 def _openings(rows: Rows) -> Iterator[tuple[int, str]]:
     """The rows on which code starts after something else, each with that."""
     for number, row in enumerate(rows):
-        opening = OPENING.search(row.text, 0, _LONGEST)
+        opening = OPENING.search(row.text, 0, _LONGEST) if may_open(row.text) else None
         if not opening and _MARKED_INSTRUCTION.match(row.text):
             opening = re.search(r"[\w%]", row.text)
-        before = _OPENING_QUOTE.split(row.text[: opening.start()])[0] if opening else ""
+        if not opening:
+            continue
+        before = _OPENING_QUOTE.split(row.text[: opening.start()])[0]
         if known := KNOWN_ANYWHERE.search(before):
             before = before[: known.start()]
         if before.strip() and not (_FILE_CHECK.search(before) or STARTS_CODE.match(row.text)):

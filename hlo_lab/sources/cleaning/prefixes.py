@@ -36,7 +36,9 @@ def strip_tags(rows: Rows) -> Rows | None:
     result = list(rows)
     for number, match in found.items():
         text, line, writer = rows[number]
-        text = _REPEATS.sub("", text[match.end() + (match[1] not in tight) :])
+        text = text[match.end() + (match[1] not in tight) :]
+        if "across cluster" in text:
+            text = _REPEATS.sub("", text)
         result[number] = Row(text, line, _writer(writer.tag + match[1], writer.site))
     return result if found else None
 

@@ -44,6 +44,16 @@ STARTS_CODE = re.compile(
 CODE_SIGN = re.compile(rf"\b{ELEMENT_TYPE}\[|HloModule[ ]|tensor<|[ ]\{{[ ]\w++:[ ]|op_name=")
 
 
+def may_open(text: str) -> bool:
+    """Rules out most rows of a log far sooner than a search for `OPENING` would."""
+    return "{" in text or "HloModule" in text or "ENTRY" in text or "func" in text or "e:" in text
+
+
+def has_code(text: str) -> bool:
+    is_possible = "[" in text or "{" in text or "<" in text or "HloM" in text or "op_name" in text
+    return is_possible and bool(CODE_SIGN.search(text))
+
+
 def text_of(rows: Iterable[Row]) -> str:
     return "\n".join([row.text for row in rows])
 

@@ -14,6 +14,7 @@ from hlo_lab.sources.cleaning.rows import (
     STARTS_CODE,
     Rows,
     Writer,
+    may_open,
     openness,
     text_of,
 )
@@ -85,7 +86,7 @@ def _writers(rows: Rows) -> list[Writer]:
     writers = [row.writer for row in rows]
     for number, row in enumerate(rows):
         if row.writer != NOBODY:
-            if _FIRST_ROW.search(row.text):
+            if may_open(row.text) and _FIRST_ROW.search(row.text):
                 writers[number] = _writer_of_body(rows, number)
         elif number and writers[number - 1] != NOBODY and _continues(rows, number):
             writers[number] = writers[number - 1]

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from hlo_lab.sources.cleaning.prefixes import KNOWN_START
 from hlo_lab.sources.cleaning.reprs import is_repr
-from hlo_lab.sources.cleaning.rows import CODE_SIGN, STARTS_CODE, Rows, Writer, openness
+from hlo_lab.sources.cleaning.rows import STARTS_CODE, Rows, Writer, has_code, openness
 
 _WIDTHS = range(30, 1001)
 _TRIMMED = 3
@@ -115,7 +115,7 @@ def _width(rows: Rows) -> int | None:
         by_length[len(row.text)].append(number)
     longer = 0
     for length in sorted(by_length, reverse=True):
-        code = [n for n in by_length[length] if CODE_SIGN.search(rows[n].text)]
+        code = [n for n in by_length[length] if has_code(rows[n].text)]
         broken = [n for n in code if _is_broken(rows, n)] if length in _WIDTHS else []
         if len(broken) > 3 * longer and not (len(broken) < 3 and _are_deliberate(rows, broken)):
             pairs = ((rows[n + 1].text, rows[n].text) for n in code if n + 1 < len(rows))
@@ -123,7 +123,7 @@ def _width(rows: Rows) -> int | None:
                 return None  # The prefix was put on later, and has to come off first.
             # Lines that were broken at spaces have many lengths, and the parser reads them.
             near = (n for less in range(_TRIMMED + 1, 25) for n in by_length.get(length - less, ()))
-            code = [n for n in near if CODE_SIGN.search(rows[n].text)]
+            code = [n for n in near if has_code(rows[n].text)]
             return length if sum(_is_broken(rows, n) for n in code) < len(broken) else None
         longer += len(code)
         if longer > 20 or length < _WIDTHS.start:
@@ -154,6 +154,6 @@ def _is_broken(rows: Rows, number: int) -> bool:
         return True
     if len(below) > 1 and _starts_alike(*below[:2]):
         return False
-    is_among_code = any(STARTS_CODE.match(each) or CODE_SIGN.search(each) for each in below)
+    is_among_code = any(STARTS_CODE.match(each) or has_code(each) for each in below)
     is_among_code |= any(each.rstrip().endswith("] }") for each in below)
     return is_among_code and not _WORDS.match(below[0])

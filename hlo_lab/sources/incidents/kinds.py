@@ -146,6 +146,7 @@ KINDS = (
             r"is not supported to have a dynamic dimension|(?:PadToStatic|SliceToDynamic) is not",
             r"[Dd]ynamic (?:input |output )?(?:dimension|shape|inferencing|sized?)s?\b"
             r".{0,200}?(?:not supported|not implemented|[Uu]nimplemented|unsupported)",
+            r"(?:UNIMPLEMENTED|Unimplemented): .{0,200}?[Dd]ynamic (?:dimension|shape|size)",
             r"must not be dynamic|[Uu]nbounded dynamism",
             r"not (?:implemented|support) (?:\w+ )?dynamic",
             r"Check failed.{0,200}(?:dynamic_dim|dyndim|is_dynamic|is_static)",

@@ -69,6 +69,8 @@ def _node(module: Module, drawing: Drawing, box: Box, corner: Point, marked: str
 
 
 def _row(module: Module, drawing: Drawing, box: Box, row: Row, number: int) -> str:
+    if row.kind == "call" and row.target not in module.computations:
+        row = Row("undefined", row.text.replace("▸", "?", 1))
     top = PADDING / 2 + 1 + number * ROW_HEIGHT
     content = _shape(row.text) if row.kind == "shape" else escape(row.text)
     style = _TEXT_STYLES.get(row.kind, "")
