@@ -20,7 +20,9 @@ _HELPER_SUFFIX = re.compile(r"\.[a-z\-]+(?:\.\d+)?$")
 def named_in(message: str, module: Module, text: str) -> Culprit | None:
     """The instruction that XLA's message points to. `text` is what XLA was given."""
     if place := _PARSE_PLACE.search(message):
-        return _printed_on(module, text.split("\n")[: int(place[1])])
+        # XLA misses an attribute only when it has reached the next line.
+        line = int(place[1]) - ("is expected but not seen" in message)
+        return _printed_on(module, text.split("\n")[: max(1, line)])
     if "can't be translated to XLA HLO" in message:
         return None  # XLA's builder reports a fault late, at whichever op next asks for a shape.
     for path in _MENTION.findall(message):

@@ -23,6 +23,7 @@ class Candidate:
     read: Callable[[], Module]
     text: Callable[[], str] = str
     """Its HLO text, where that can be had without a conversion."""
+    is_in_folder: bool = False
     number: int | None = None
     """The id that XLA gave the module. This and the rest come from a dump's file names."""
     stage: str = ""
@@ -43,8 +44,18 @@ class Candidate:
 
     @property
     def label(self) -> str:
-        place = f"line {self.line}" if self.line else PurePath(self.file).name
-        return f"{self.name} ({self.when or place})"
+        return f"{self.name} ({self.place})"
+
+    @property
+    def place(self) -> str:
+        if self.number is not None:
+            return ", ".join(filter(None, [f"id {self.number}", self.when]))
+        file = PurePath(self.file).name
+        if not self.line:
+            return file
+        return (
+            f"{file}:{self.line}" if self.is_in_folder or "[cell " in file else f"line {self.line}"
+        )
 
 
 def with_findings(module: Module, findings: Sequence[Finding]) -> Module:

@@ -8,6 +8,7 @@ from hlo_lab.ir.module import Module
 from hlo_lab.sources import files, stablehlo
 from hlo_lab.sources.candidates import Candidate, with_findings
 from hlo_lab.sources.cleaning.clean import clean
+from hlo_lab.sources.cleaning.streams import Log
 from hlo_lab.sources.guesses import guess
 from hlo_lab.sources.hlo_text import find_hlo
 from hlo_lab.sources.notebooks import read_notebook
@@ -20,7 +21,7 @@ _SAMPLE = 2**16
 class Contents:
     name: str
     candidates: list[Candidate] = field(default_factory=list)
-    logs: list[Document] = field(default_factory=list)
+    logs: list[Log] = field(default_factory=list)
     """The text without its wrappers, for each process that wrote some."""
     findings: list[Finding] = field(default_factory=list)
     """What was passed over."""

@@ -26,6 +26,15 @@ _DUMPED = re.compile(r"((?:\d++\.)?module_(\d{1,9}))\.(.+)", re.DOTALL)
 _SUFFIX = re.compile(r"(?:\.(?:txt|hlo|pb|pbtxt|txtpb|mlir|gz))++$")
 _PASS = re.compile(r"(?:^|\.)(\d{4,9})\.(.+?)\.after_(.+?)(?:\.before_|$)")
 _STAGE = re.compile(r"(?:sm_[\d.]++)?\w*(?:before|after)_\w++$|[^.]*$")
+_RANKS = (
+    (r"before_optimizations$", 0),
+    (r"\.\d{4,9}\..+\.after_", 1),
+    (r"after_optimizations$", 3),
+    (r"after_optimizations_before", 4),
+    (r"after_optimizations_after", 5),
+    (r"after_codegen", 6),
+)
+"""The order of the stages. Any other comes after the passes."""
 
 
 def of_folder(folder: Path) -> Contents:
@@ -112,7 +121,7 @@ def _add_other(contents: Contents, path: Path) -> None:
     except HloLabError as error:
         contents.findings.append(_unreadable(path, error))
         return
-    contents.candidates += inner.candidates
+    contents.candidates += (replace(each, is_in_folder=True) for each in inner.candidates)
     contents.logs += inner.logs
     contents.findings += inner.findings
 
@@ -130,7 +139,7 @@ def _sniff(path: Path) -> Candidate | None:
     else:
         return None
     text = partial(_text, path) if form == "HLO text" else str
-    return Candidate(name, form, str(path), None, partial(_open, path), text)
+    return Candidate(name, form, str(path), None, partial(_open, path), text, is_in_folder=True)
 
 
 def _text(path: Path) -> str:
@@ -152,7 +161,8 @@ def _with_stage(candidate: Candidate, stem: str) -> Candidate:
     if step := _PASS.search(rest.removeprefix(candidate.name)):
         stage, pass_name = step[2], step[3]
     elif rest.startswith(f"{candidate.name}."):
-        stage = rest.removeprefix(f"{candidate.name}.")
+        # On a TPU the compiler's version comes first.
+        stage = re.sub(r"^cl_\d++\.", "", rest.removeprefix(f"{candidate.name}."))
     elif rest.endswith(candidate.name):
         stage = "one computation" if rest != candidate.name else ""
     else:
@@ -161,10 +171,5 @@ def _with_stage(candidate: Candidate, stem: str) -> Candidate:
 
 
 def _in_compile_order(stem: str) -> tuple[int, str]:
-    ranks = (
-        r"before_optimizations$",
-        r"\.\d{4,9}\..+\.after_",
-        r"(?<!after_optimizations)$",
-    )
-    rank = next((n for n, sign in enumerate(ranks) if re.search(sign, stem)), len(ranks))
+    rank = next((rank for sign, rank in _RANKS if re.search(sign, stem)), 2)
     return rank, _naturally(stem)

@@ -24,6 +24,7 @@ _SIGNS = (
     (rb"(?m)^; ModuleID|^target triple|^\.version \d", "LLVM IR or PTX, which come after HLO"),
     (rb"(?m)^digraph ", "a Graphviz drawing"),
     (rb"\Anode \{", "a TensorFlow graph, which comes before HLO"),
+    (rb'= "?(?:stablehlo|mhlo)\.\w', "StableHLO ops, which need their whole func.func around them"),
     (rb"func\.func |tt\.func ", "MLIR of a dialect other than StableHLO"),
     (rb"(?i)\A\s*<(?:!doctype html|html)", "a web page"),
     (rb"\A\s*\{\s*\"(?:cells|metadata|nbformat)", "a notebook with no module in its cells"),

@@ -9,7 +9,7 @@ from hlo_lab.ir.findings import Document, Finding, report
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import listing
 from hlo_lab.sources.candidates import Candidate, with_findings
-from hlo_lab.sources.cleaning.characters import without_odd_spaces
+from hlo_lab.sources.cleaning.characters import without_curly_quotes, without_odd_spaces
 from hlo_lab.sources.cleaning.streams import Stream
 from hlo_lab.sources.regions import Region, find_regions, holds_computation
 from hlo_lab.syntax.parser import parse
@@ -22,10 +22,15 @@ def read_if_clean(document: Document) -> Module | None:
     """The module, if the text is that and no more. Looking for wrappers would cost as much again
     as parsing."""
     text = document.text
-    if not _CLEAN_START.match(text) or "\x1b" in text or without_odd_spaces(text) != text:
+    if not _CLEAN_START.match(text) or "\x1b" in text or not _is_plain(text):
         return None
     module, findings, end, has_broken_value = parse(document)
     return None if findings or has_broken_value or not _CLEAN_END.match(text, end) else module
+
+
+def _is_plain(text: str) -> bool:
+    """The parser would take these characters, and keep them in values."""
+    return text.isascii() or without_curly_quotes(without_odd_spaces(text)) == text
 
 
 def find_hlo(stream: Stream, removed: list[str]) -> Iterator[tuple[Region, Candidate]]:

@@ -43,7 +43,7 @@ def read_jax_object(source: object, args: object) -> Module:
         inputs = _inputs(module, leaves)
         module = replace(module, inputs=inputs)
         if inputs is None:
-            message = "the arguments do not match the parameters one to one, and were not kept"
+            message = "the arguments do not fit the parameters in shape or type, and were not kept"
             notes.append(Finding("load.inputs", "warning", message, file=name))
     return with_findings(module, notes)
 
@@ -60,10 +60,10 @@ def _inputs(module: Module, leaves: list[Any]) -> tuple[object, ...] | None:
         if isinstance(shape, ArrayShape) and shape.is_token:
             inputs.append(None)
         elif isinstance(shape, ArrayShape) and remaining:
-            array = np.array(remaining.pop()).astype(dtype_of(shape.element_type), copy=False)
-            if array.shape != shape.dimensions:
+            array, dtype = np.array(remaining.pop()), dtype_of(shape.element_type)
+            if array.shape != shape.dimensions or not np.can_cast(array.dtype, dtype, "same_kind"):
                 return None
-            inputs.append(array)
+            inputs.append(array.astype(dtype, copy=False))
         else:
             return None
     return None if remaining else tuple(inputs)

@@ -12,7 +12,10 @@ from hlo_lab.syntax.parser import COMPUTATION_LINE, MODULE_NAME
 
 _HEADER = re.compile(rf"HloModule[ \t]++%?({MODULE_NAME})")
 _AFTER_NAME = re.compile(r"[ \t]*+(?:[,:\n]|/[/*]|\Z|ENTRY\b|%?[\w.\-]++[ \t]*+[({])")
-_BREAK = re.compile(r"^[ \t]*+(?:(```|~~~).*+|//[ ]-----[ \t]*+)$|```[ \t]*+$", re.MULTILINE)
+_BREAK = re.compile(
+    r"^[ \t]*+(?:(?:```|~~~)++(?:[ ]?[\w+\-]*+[ ]*+$)?|//[ ]-----[ \t]*+$)|```[ \t]*+$",
+    re.MULTILINE,
+)
 _ENTRY = re.compile(rf"^[ \t]*+ENTRY[ \t]++%?({COMPUTATION_NAME})", re.MULTILINE)
 _NAME = re.compile(rf"\s*+%?({COMPUTATION_NAME})")
 _TYPED = re.compile(rf"(?<![\w.\-%]){TYPED_INSTRUCTION}")

@@ -8,7 +8,7 @@ from pathlib import PurePath
 
 from hlo_lab.ir.attributes import NO_ATTRIBUTES, fields
 from hlo_lab.ir.errors import BackendError, HloLabError
-from hlo_lab.ir.findings import Document, Finding, Severity, excerpt, report
+from hlo_lab.ir.findings import Document, Finding, excerpt, report
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.wording import shorten
@@ -16,6 +16,7 @@ from hlo_lab.sources.candidates import Candidate, with_findings
 from hlo_lab.sources.cleaning.streams import Stream
 from hlo_lab.sources.converted import read_printed, relocated
 from hlo_lab.sources.hlo_text import unwrapping_note
+from hlo_lab.sources.stablehlo_repairs import ELIDED_STAND_IN, repair
 
 BYTECODE_START = b"ML\xefR"
 
@@ -29,16 +30,9 @@ _GOES_ON = re.compile(r"[^\n{]*+\{|[^\n]*+\s++(?:(?://[^\n]*+\s++)*+func\.func[ 
 _ALIAS = r"[#!][\w.]++[ ]=[ ]"
 _TRAILER = re.compile(rf"(?:[ ]*+loc\(.*\)|\)?[ ]:[ ]\(\).*+)?(?:\s++{_ALIAS}.*+)*+")
 _ALIAS_ROW = re.compile(rf"[ \t]*+(?:{_ALIAS}|$)")
-_FUNCTION = re.compile(r"func\.func[ ](?!private)(?:public[ ])?@([\w.$\-]++)")
+_FUNCTION = re.compile(r"func\.func|\bfunc[ ](?:public[ ])?@")
 _OP = re.compile(r'=[ ]"?([a-z_]++)\.[a-z]')
 _DIALECTS = {"stablehlo", "mhlo", "chlo", "vhlo"}
-_TENSOR = r"tensor<(?:[^<>\n]++|<\w++>)*+>"
-_ELIDED = re.compile(
-    r"\"?(?:stablehlo|mhlo)\.constant\"?(?:\(\)[ ]<?\{value[ ]=)?[ ]"
-    r"(?:dense_resource<__elided__>|dense<\"?(?:__elided__|\.\.\.)\"?>|opaque<[^<>\n]*+>)"
-    rf"[ ]:[ ]({_TENSOR})(?:\}}>?[ ]:[ ]\(\)[ ]->[ ]{_TENSOR})?"
-)
-_STAND_IN = "hlo_lab_elided"
 _DIAGNOSTIC = re.compile(r"-:(\d{1,9}):(\d{1,9}): error: (.*)")
 
 
@@ -56,12 +50,14 @@ def find_stablehlo(stream: Stream, removed: list[str]) -> Iterator[Candidate]:
         row += text.count("\n", counted, match.start())
         counted, position = match.start(), match.end()
         before = text[max(0, match.start() - 400) : match.start()].rpartition("\n")[2]
-        if re.search(r'//|^\s*+#|[=:][ ]?"|\\n', before):
+        if re.search(r"//|^\s*+#|\\n", before):
             continue
         position = _end(text, match)
+        if re.search(r'(?:=|:[ ])"(?!"")', before):
+            continue  # A kernel, in a string of an instruction.
         body = text[match.start() : position]
         dialects = set(_OP.findall(body)) - {"func", "sdy"}
-        if "func.func" in body and (dialects & _DIALECTS or not dialects):
+        if _FUNCTION.search(body) and (dialects & _DIALECTS or not dialects):
             first = row
             while first and _ALIAS_ROW.match(document.rows[first - 1]):
                 first -= 1
@@ -90,14 +86,8 @@ def _read(stream: Stream, text: str, first: int, removed: list[str]) -> Module:
     document, line = stream.document, stream.document.numbers[first]
     last = first + text.count("\n")
     notes = unwrapping_note(document, first, last, removed) + stream.interruptions(first, last)
-    functions = _FUNCTION.findall(text)
-    if functions and not re.search(r"@main\b(?![.$\-])", text):
-        text = re.sub(rf"@{re.escape(functions[0])}(?=\()", "@main", text)
-        message = f"there is no @main, so @{functions[0]} is the entry"
-        severity: Severity = "warning" if len(functions) > 1 else "note"
-        notes.append(document.finding("load.entry", severity, message, line))
-    # XLA refuses a constant with no data, so a call stands in for it during the conversion.
-    text = _ELIDED.sub(rf"stablehlo.custom_call @{_STAND_IN}() : () -> \1", text)
+    text, repairs = repair(text)
+    notes += (document.finding("load.repaired", *each, line) for each in repairs)
     printed = _convert(text.encode(errors="replace"), document, first)
 
     def move(_: Computation, each: Instruction) -> Instruction:
@@ -106,7 +96,7 @@ def _read(stream: Stream, text: str, first: int, removed: list[str]) -> Module:
             own_line = document.numbers[min(last, first + max(1, each.source.line) - 1)]
             if "op_name" not in place:
                 each = replace(each, attributes=each.attributes.without("metadata"))
-        if each.custom_call_target == _STAND_IN:
+        if each.custom_call_target == ELIDED_STAND_IN:
             each = replace(each, opcode="constant", literal="{...}", attributes=NO_ATTRIBUTES)
         return replace(each, line=own_line)
 
@@ -123,7 +113,11 @@ def _convert(code: bytes, document: Document, first: int) -> str:
             raise
         faults = [_fault(document, first, each) for each in _DIAGNOSTIC.finditer(str(error))]
         reason = report(faults) if document.text and faults else shorten(str(error), 1000)
-        raise HloLabError(f"Cannot read the StableHLO in {document.name}.\n{reason}") from None
+        is_cut = document.text and code.count(b"{") > code.count(b"}")
+        what = "it seems to be cut short, and XLA needs all of it" if is_cut else "XLA refuses it"
+        raise HloLabError(
+            f"Cannot read the StableHLO in {document.name}: {what}.\n{reason}"
+        ) from None
 
 
 def _fault(document: Document, first: int, diagnostic: re.Match[str]) -> Finding:

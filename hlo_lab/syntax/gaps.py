@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from hlo_lab.ir.findings import Finding
 from hlo_lab.ir.instruction import CALLS_MANY, CALLS_ONE
 from hlo_lab.ir.module import Module
-from hlo_lab.ir.shapes import Shape, compatible
-from hlo_lab.syntax.cursor import Cursor, ParseFault
-from hlo_lab.syntax.shapes import read_shape
+from hlo_lab.ir.shapes import TupleShape, compatible
+from hlo_lab.syntax.shapes import shape_at
 
 _CALLERS = frozenset(
     {"all-reduce", "all-reduce-start", "async-start", "call", "conditional", "custom-call"}
@@ -34,14 +33,10 @@ def undefined_callees(module: Module) -> Iterator[Finding]:
 
 def lost_its_entry(module: Module) -> bool:
     """For a module with no ENTRY. People leave the word out, and XLA's printer never does."""
-    if result := _declared_result(module):
-        return not compatible(result, module.entry.root.shape)
+    layout = module.attributes.get("entry_computation_layout", "")
+    parameters, _, result = layout.removeprefix("{").partition("->")
+    if result:
+        entry, declared = module.entry, [shape_at(parameters), shape_at(result)]
+        actual = [TupleShape(tuple(each.shape for each in entry.parameters)), entry.root.shape]
+        return any(a and not compatible(a, b) for a, b in zip(declared, actual, strict=True))
     return bool(_NUMBERED.search(module.entry_name) or module.attributes.get("is_scheduled"))
-
-
-def _declared_result(module: Module) -> Shape | None:
-    try:
-        layout = module.attributes.get("entry_computation_layout", "")
-        return read_shape(Cursor.over(layout.partition("->")[2]))
-    except ParseFault:
-        return None

@@ -14,7 +14,7 @@ from hlo_lab.ir.frames import TABLE_NAMES, FrameTables
 from hlo_lab.ir.module import Module
 from hlo_lab.syntax.attributes import on_one_line, read_attributes, read_value
 from hlo_lab.syntax.collector import collector_paused
-from hlo_lab.syntax.computations import ELLIPSIS, ComputationReader
+from hlo_lab.syntax.computations import ELLIPSIS, PROSE, ComputationReader
 from hlo_lab.syntax.cursor import (
     COMPUTATION_START,
     INSTRUCTION_START,
@@ -30,6 +30,8 @@ MODULE_NAME = r"[\w.\-]++(?:\[[^\[\]\n]*+\][\w.\-]*+)?+"
 _MODULE_NAME = re.compile(rf"%?({MODULE_NAME}):?")
 _ROW_ID = re.compile(r"(\d{1,9})[ \t]++(?=[\"{])")
 _TABLES = [re.compile(rf"{name}\b") for name in TABLE_NAMES]
+_IN_TABLES = rf"\d++[ \t]++[\"{{]|(?:{'|'.join(TABLE_NAMES)})\b"
+_OUTPUT_IN_TABLES = re.compile(rf"(?:(?!{_IN_TABLES}){PROSE}.*+\s++){{1,9}}+(?={_IN_TABLES})")
 _INSTRUCTION = re.compile(INSTRUCTION_START)
 _ANY_INSTRUCTION = re.compile(r"=[ \t]*+(?:\(|[a-z][\w\-]*+[\[(])")
 _ELLIPSIS = re.compile(ELLIPSIS)
@@ -104,17 +106,27 @@ def _read_module(cursor: Cursor, is_whole: bool) -> Parsed:
 
 
 def _read_tables(cursor: Cursor) -> FrameTables | None:
+    _skip_output_in_tables(cursor)
     if not cursor.peek(_TABLES[0]):
         return None
     tables = []
     for name, keyword in zip(TABLE_NAMES, _TABLES, strict=True):
         cursor.require(keyword, f"the table {name}")
         rows = []
-        while cursor.take(_ROW_ID):
+        while _skip_output_in_tables(cursor) or cursor.peek(_ROW_ID):
+            if not cursor.take(_ROW_ID):
+                break
             row = read_value(cursor, f"a row of {name}")
             rows.append(on_one_line(row, in_strings=True) if "\n" in row else row)
         tables.append(tuple(rows))
     return FrameTables(*tables)
+
+
+def _skip_output_in_tables(cursor: Cursor) -> bool:
+    if other := cursor.take(_OUTPUT_IN_TABLES):
+        message = "skipped text that is not HLO"
+        cursor.report("syntax.other-output", message, other.start(), severity="warning")
+    return bool(other)
 
 
 def _read_computations(cursor: Cursor, reader: ComputationReader) -> None:

@@ -16,6 +16,7 @@ _ARRAY = re.compile(
     rf"(?:(?:[ \t]++(?=\{{\s*+[\d:]))?\{{((?:[\d,\s]++|{COMMENT})*+)"
     r"(?::((?:[^{}\n]++|\{[^{}\n]*+\})*+))?\})?"
 )
+_UNCLOSED = re.compile(r"[a-z]\w*+\[")
 _DIMENSION = re.compile(r"(<=)?(\d{1,19})|\?")
 _GAPS = re.compile(rf"(?=[\s/]){GAP}")
 
@@ -26,6 +27,8 @@ def read_shape(cursor: Cursor) -> Shape:
             return _array(*match.groups(""))
         except ValueError as error:
             raise ParseFault(str(error), match.start(2)) from None
+    if opened := cursor.peek(_UNCLOSED):
+        raise ParseFault("this '[' is never closed", opened.end() - 1)
     with cursor.nested():
         if cursor.accept("("):
             return TupleShape(tuple(cursor.items(lambda: read_shape(cursor), ")", "a tuple shape")))
@@ -34,6 +37,14 @@ def read_shape(cursor: Cursor) -> Shape:
             cursor.expect(")", "to close the buffer shape")
             return BufferShape(array)
     raise cursor.expected("a shape such as f32[2,3]")
+
+
+def shape_at(text: str) -> Shape | None:
+    """The shape that a text starts with, if any."""
+    try:
+        return read_shape(Cursor.over(text))
+    except ParseFault:
+        return None
 
 
 @lru_cache(maxsize=8192)

@@ -1,7 +1,5 @@
 """A dump's report as HTML. It needs no script, so a notebook and a saved page show the same."""
 
-from pathlib import PurePath
-
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.findings import report
 from hlo_lab.ir.module import Module
@@ -25,7 +23,7 @@ def dump_html(dump: Dump) -> str:
     rows = triage.listed(dump)
     parts = [title(triage.title(dump)), *(incident_html(x, id(x) in drawn) for x in shown)]
     if rows:
-        parts.append(_modules(dump, rows))
+        parts.append(_modules(rows))
     if findings := triage.findings(dump, rows):
         parts.append(code(report(findings)))
     if not drawn and len(rows) == 1 and (module := rows[0].module):
@@ -57,16 +55,15 @@ def incident_html(incident: Incident, is_drawn: bool = True) -> str:
     )
 
 
-def _modules(dump: Dump, rows: list[triage.Listed]) -> str:
-    def where(row: triage.Listed) -> str:
-        each = row.candidate
-        file = PurePath(each.file).name if each.file != dump.name else ""
-        return each.when or ", ".join(
-            filter(None, [file, f"line {each.line}" if each.line else ""])
-        )
-
+def _modules(rows: list[triage.Listed]) -> str:
     cells = [
-        [str(row.position), row.candidate.name, where(row), row.candidate.format, row.about]
+        [
+            str(row.position),
+            row.candidate.name,
+            row.candidate.place,
+            row.candidate.format,
+            row.about,
+        ]
         for row in rows
     ]
     return table(["index", "module", "where", "format", ""], ([*map(escape, x)] for x in cells))

@@ -138,3 +138,31 @@ def test_a_fault_in_stablehlo_has_a_caret():
 def test_hlo_and_stablehlo_in_one_file():
     dump = hl.scan(BARE + NEGATE)
     assert [m.entry.root.opcode for m in dump.modules] == ["add", "negate"]
+
+
+def test_a_librarys_function_is_made_at_the_callers_line():
+    assert hl.load(jax.nn.softmax, args=(X,)).entry.root.source.file == __file__
+
+
+def test_arguments_that_do_not_fit_are_not_kept():
+    m = hl.load(jax.jit(lambda a: a + 1).lower(np.arange(40)), args=(X + 0.5,))
+    assert (m.inputs, m.findings[0].code) == (None, "load.inputs")
+    with pytest.raises(hl.HloLabError, match="keyword arguments"):
+        hl.load(jax.jit(lambda z, a: z - a).lower(z=1, a=2), args=(1, 2))
+
+
+def test_stablehlo_of_earlier_years():
+    m = hl.load('''code = """module @old {
+  func @helper(%a: tensor<2x2xf32>) -> tensor<2x2xf32> {
+    %0 = "stablehlo.transpose"(%a) {permutation = dense<[1, 0]> : tensor<2xi64>} : (tensor<2x2xf32>) -> tensor<2x2xf32>
+    return %0 : tensor<2x2xf32>
+  }
+  func public @"step!"(%x: tensor<2xf32>) -> tensor<2x2xf32> {
+    %0 = "stablehlo.broadcast_in_dim"(%x) {broadcast_dimensions = dense<1> : tensor<1xi64>} : (tensor<2xf32>) -> tensor<2x2xf32>
+    %1 = call @helper(%0) : (tensor<2x2xf32>) -> tensor<2x2xf32>
+    return %1 : tensor<2x2xf32>
+  }
+}"""''')
+    assert (m.name, hl.run(m, [[1, 2]]).outputs[0].tolist()) == ("old", [[1, 1], [2, 2]])
+    with pytest.raises(hl.HloLabError, match="cut short"):
+        hl.load(BARE[:-40])

@@ -49,6 +49,7 @@ def test_export_keeps_names_and_large_constants():
         ("c = f32[40] constant({...})", "the data of c was left out"),
         ("y = f32[] abs(gone)", "gone, which is not defined"),
         ("p = f32[] parameter(2)", "no parameter 0"),
+        ("p = f32[2] parameter(0)\n  q = f32[2] reverse(p)\n  r = f32[2] abs(q)", "XLA rejects q"),
         ("p = f32[] frobnicate()", "XLA rejects p"),
     ],
 )

@@ -53,7 +53,9 @@ def test_files_are_parsed_only_when_opened(dumped, tmp_path):
 
 
 def test_choosing(dumped):
-    with pytest.raises(hl.HloLabError, match=r"index=0: jit_first \(before_optimizations\)"):
+    with pytest.raises(
+        hl.HloLabError, match=r"index=0: jit_first \(id \d+, before_optimizations\)"
+    ):
         hl.load(dumped, name="jit_first")
     file = next(dumped.glob("*second.cpu_after_optimizations.txt"))
     assert hl.load(dumped, name=file.name) == hl.load(dumped, index=-1) == hl.load(file)
@@ -93,3 +95,15 @@ def test_real_folders():
         114,
         114,
     ]
+
+
+def test_the_stages_of_a_tpu(tmp_path):
+    stages = [
+        "before_optimizations",
+        "after_optimizations",
+        "after_optimizations_before_buffer_assignment",
+        "after_codegen",
+    ]
+    for stage in stages:
+        (tmp_path / f"module_0002.flip.cl_8139.{stage}.txt").write_text(NEGATE)
+    assert list(hl.scan(tmp_path).to_frame()["stage"]) == stages

@@ -93,3 +93,10 @@ def test_nothing_is_dropped_without_a_finding():
     m = hl.load(f"Compiling:\nHloModule other\nDone with it.\n{NEGATE}And also this one\n{SUM}")
     assert m == hl.load(NEGATE)
     assert [(f.code, f.line) for f in m.findings] == [("load.no-body", 2), ("load.left-out", 10)]
+
+
+def test_a_header_tells_that_the_entry_is_lost():
+    header = "HloModule m, entry_computation_layout={(f32[4]{0})->f32[]}\n"
+    assert [f.code for f in hl.load(header + SUM).findings] == ["syntax.cut-short"]
+    fitting = header.replace("f32[4]{0}", "f32[], f32[]")
+    assert [f.code for f in hl.load(fitting + SUM).findings] == ["syntax.no-entry"]

@@ -16,7 +16,7 @@ def test_each_kind_is_found_once(kind, instruction, message):
     log = f"step 1 of 9\n{message}\n"
     (incident,) = hl.scan(log).incidents
     assert (incident.kind, incident.instruction) == (kind, instruction)
-    assert incident.line in (2, 3)
+    assert 2 <= incident.line <= 2 + message.count("\n")
     workers = "".join(f"(W pid={n}) {line}\n" for line in log.splitlines() for n in range(4))
     (repeated,) = hl.scan(workers).incidents
     assert (repeated.message, repeated.count) == (incident.message, 4 * incident.count)
@@ -34,6 +34,9 @@ def test_every_entry_of_the_table_has_an_example():
         "INFO:jax:Unable to initialize backend 'tpu': INTERNAL: Failed to open libtpu.so",
         "Executor start aborting (this does not indicate an error and you can ignore this message): INVALID_ARGUMENT: You must feed a value",
         entry('x = f32[] parameter(0), metadata={op_name="Check failed: CUDA_ERROR_X"}'),
+        "Allocator (GPU_0_bfc) ran out of memory trying to allocate 2.29GiB. The caller indicates that this is not a failure.",
+        'W0101 10:00:00.1 7 auth.cc:1] Retrieving a token failed with "NOT_FOUND: no file"',
+        '    assert "UNIMPLEMENTED: a" not in message',
         "cublas returned CUBLAS_STATUS_SUCCESS",
     ],
 )
@@ -124,3 +127,64 @@ def test_the_command(tmp_path, capsys):
     assert main(["scan", str(tmp_path / "fine.hlo")]) == 0
     assert "0 incidents, 1 module" in capsys.readouterr().out
     assert main(["scan", str(tmp_path / "absent")]) == 2
+
+
+def only(log):
+    (incident,) = hl.scan(log + "\n").incidents
+    return incident
+
+
+def test_the_quoted_operands_tell_modules_apart():
+    other = NEGATE.replace("flip", "other").replace("x", "z")
+    assert only(f"{NEGATE}Check failed: %y = f32[2] negate(%z)\n{other}").module.name == "other"
+
+
+def test_a_rounded_size_is_not_passed_off_as_exact():
+    assert (
+        "It asked for 13.28 GiB."
+        in only("Attempting to reserve 13.28G. That was not possible.").message
+    )
+    needs = "Ran out of memory on HBM, the total memory required for HLO temporaries (20.50G) exceeds available HBM (15.75G)."
+    assert only(needs).details == {"used_bytes": 20.5 * 2**30, "capacity_bytes": 15.75 * 2**30}
+
+
+@pytest.mark.parametrize(
+    ("log", "source"),
+    [
+        (
+            "Traceback (most recent call last)\n<ipython-input-5-3c> in <module>()\n      3 x = 1\n----> 4 f(x)\nRuntimeError: Unimplemented: a",
+            "<ipython-input-5-3c>:4",
+        ),
+        (
+            'Detected unsupported operations when trying to compile f\nThe op is created at:\nFile "a.py", line 1\nFile "b.py", line 8',
+            "b.py:8",
+        ),
+        (
+            'Check failed: a\nFatal Python error: Aborted\n  File "/lib/python3.11/x.py", line 1 in f\n  File "c.py", line 2 in g',
+            "c.py:2",
+        ),
+    ],
+    ids=["old IPython", "TensorFlow", "fault handler"],
+)
+def test_python_lines(log, source):
+    assert str(only(log).source) == source
+
+
+def test_modules_that_are_slow_to_compile_are_told_apart():
+    alarm = "Very slow compile?  If you want to file a bug\nCompiling module {}\n"
+    incidents = hl.scan(alarm.format("jit_a.1") + alarm.format("jit_b.2")).incidents
+    assert [each.details["module"] for each in incidents] == ["jit_a.1", "jit_b.2"]
+
+
+@pytest.mark.parametrize("width", range(50, 110, 7))
+def test_a_wrapped_log_with_no_module(width):
+    log = (
+        "2024-11-02 08:01:23.118020: W xla/tsl/framework/bfc_allocator.cc:497] Allocator (GPU_0_bfc) ran out of memory trying to allocate 3.00GiB\n"
+        "E1102 08:01:23.118355   91204 client.cc:3084] Execution of replica 0 failed: RESOURCE_EXHAUSTED: Out of memory while trying to allocate 3221225000 bytes."
+    )
+    assert only(wrapping.terminal(log, None, width)).details == {"requested_bytes": 3221225000}
+
+
+def test_reports_of_two_ranks_behind_an_unknown_tag():
+    incident = only("\n".join(f"{n}: {row}" for row in TPU_REPORT.split("\n") for n in (0, 1)))
+    assert (incident.count, incident.instruction, incident.details["buffers"]) == (2, "fusion.7", 1)

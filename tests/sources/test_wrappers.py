@@ -1,6 +1,7 @@
 import json
 import pprint
 import random
+import re
 import textwrap
 
 import pytest
@@ -94,6 +95,10 @@ def test_other_ways_to_show_text(text):
     assert_same(json.dumps(text.splitlines(keepends=True), indent=1), text)
     assert_same(text.replace("<", "&lt;").replace(">", "&gt;").replace('"', "&quot;"), text)
     assert_same("\n".join(f"7[2m[36m(A pid=1)[0m {x}" for x in text.split("\n")), text)
+    assert_same("\n".join(json.dumps({"log": f"{x}\n", "t": 1}) for x in text.split("\n")), text)
+    assert_same("\n".join(f"+{x}" for x in text.split("\n")), text)
+    assert_same(f"```{text}```", text)
+    assert_same(re.sub(r'(?<=[= ])"([^"]*)"', r"“\1”", text), text)
     assert_same("10%|#  |\r20%|## |\r" + text, text)
 
 
@@ -145,3 +150,19 @@ def test_notebooks():
     assert list(dump.modules) == [hl.load(OPTIMISED)]
     (incident,) = dump.incidents
     assert (incident.file, str(incident.source)) == ("<bytes>[cell 3, output]", "Cell In[2]:3")
+
+
+def test_output_inside_the_stack_frame_tables():
+    assert_same(
+        OPTIMISED.replace("\nFunctionNames\n", "step 3 done\nFunctionNames\nstep 4 done\n"),
+        OPTIMISED,
+    )
+
+
+def test_what_only_strings_have_is_left_alone():
+    kernel = "module @k {\nfunc.func @main() {\nreturn\n}\n}"
+    text = NEGATE.replace(
+        "negate(x)", f'negate(x), a="\u3000 [0m &lt;= 1", backend_config="{kernel}"'
+    )
+    (m,) = hl.scan(text).modules
+    assert (m["y"].attributes["a"], m.findings) == ('"\u3000 [0m &lt;= 1"', ())

@@ -1,7 +1,10 @@
 """Every use of jax and jaxlib, private names included. Those that move are found by probing."""
 
+import functools
 import importlib
+import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -65,11 +68,20 @@ def stablehlo_text(code: bytes) -> str:
 
 def lower(function: Any, args: Sequence[Any]) -> tuple[Any, list[Any]]:
     """Also returns the arguments, with None, which has no leaves, for each static one."""
+    _hide_our_frames()
     if not hasattr(function, "lower"):
         function = jax.jit(function, keep_unused=True)
     static = getattr(getattr(function, "_jit_info", None), "static_argnums", ())
     dynamic = [None if {n, n - len(args)} & set(static) else each for n, each in enumerate(args)]
     return function.lower(*args), dynamic
+
+
+@functools.cache
+def _hide_our_frames() -> None:
+    """Otherwise JAX takes this file for the user's, and puts its lines in the metadata."""
+    _probe("register_exclusion", "jax._src.source_info_util")(
+        f"{Path(__file__).parents[2]}{os.sep}"
+    )
 
 
 def module_of(program: Any) -> Any | None:
@@ -91,6 +103,8 @@ def module_of(program: Any) -> Any | None:
 
 def arguments_of(program: Any, args: Sequence[Any]) -> tuple[list[Any] | None, list[str]]:
     """The arrays that the program takes, unless some are abstract, and the names of the rest."""
+    if hasattr(program, "in_tree") and program.in_tree.children()[1].num_leaves:
+        raise ValueError("it was lowered with keyword arguments, whose order args= cannot give")
     lowering = getattr(program, "_lowering", None)
     leaves = jax.tree.leaves_with_path(tuple(args))
     kept = getattr(getattr(program, "_executable", None), "_kept_var_idx", range(len(leaves)))

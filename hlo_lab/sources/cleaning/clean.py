@@ -4,13 +4,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from hlo_lab.ir.findings import Document
-from hlo_lab.sources.cleaning import characters, margins, prefixes, reprs, streams, wraps
+from hlo_lab.sources.cleaning import characters, margins, prefixes, records, reprs, wraps
 from hlo_lab.sources.cleaning.rows import Row, Rows, text_of
+from hlo_lab.sources.cleaning.streams import Log, Stream, by_process, by_writer
 from hlo_lab.syntax.collector import collector_paused
 
 _MOST_WRAPPERS = 12
 # A step returns None if it finds nothing. An earlier one must leave alone what a later one hides.
 _STEPS = {
+    "the JSON around each line": records.unpack,
     "the quotes around each line": reprs.expand_pieces,
     "a terminal's line breaks": wraps.rejoin,
     "table rows": margins.strip_table,
@@ -30,12 +32,12 @@ class Cleaned:
     """What was taken off, in words."""
 
     @cached_property
-    def streams(self) -> list[streams.Stream]:
-        return streams.by_writer(self.name, self.rows)
+    def streams(self) -> list[Stream]:
+        return by_writer(self.name, self.rows)
 
     @cached_property
-    def processes(self) -> list[Document]:
-        return streams.by_process(self.name, self.rows)
+    def processes(self) -> list[Log]:
+        return by_process(self.name, self.rows)
 
 
 @collector_paused()

@@ -1,6 +1,7 @@
 """Prefixes that no table lists: comment marks, line numbers, and any launcher's tag.
 
-They are learnt from what stands before the start of a module, if the rows below have it too.
+They are learnt from what stands before the start of a module or of a known prefix,
+if the rows below have it too.
 """
 
 import re
@@ -24,12 +25,15 @@ from hlo_lab.syntax.cursor import COMPUTATION_START
 _LONGEST = 300
 _MOST_TRIES = 200
 _LOOKED_AT = 12
-_MARKS = re.compile(r"[ \t]*+(?:#++|>|//++|\*|;++|--)(?=[ \t>%A-Za-z]|$)")
+_MARKS = re.compile(r"[ \t]*+(?:#++|>|//++|\*|;++|--|\+)(?=[ \t>%A-Za-z]|$)")
 _FILE_CHECK = re.compile(r"CHECK|^[ \t]*+(?://|#)[ ]*+[A-Z][A-Z0-9_\-]*+:(?!\w)")
 _LIVE = re.compile(rf"[ \t]*+(?:{OPENING.pattern}|{COMPUTATION_START}|\w++[ ]\{{$)")
 _MAY_BE_CODE = re.compile(rf"{CODE_SIGN.pattern}|^(?:{STARTS_CODE.pattern})|\w:[ ]\"|\w[ ]\{{$")
 _MARKED_INSTRUCTION = re.compile(rf"{_MARKS.pattern}[ \t#>]*+{TYPED_INSTRUCTION}")
 _OPENING_QUOTE = re.compile(r"""[(\[]?b?['"]""")
+_LOG_OPENING = re.compile(
+    r"\.(?:cc|h|py):\d++\]|pid=\d|Traceback \(most|Peak buffers|Largest program"
+)
 _TIME = r"\d++(?:[:.\-/,T]\d++)++"
 _NUMBER = re.compile(r"\d++")
 _WORD = re.compile(r"\S++")
@@ -63,23 +67,30 @@ def strip_margin(rows: Rows) -> Rows | None:
         form = rf"[ \t]*+{_PARTS.sub(_general, margin.strip())}"
         matches = filter(None, map(re.compile(form).match, [rows[number].text, *below]))
         rests = [rest for each in matches if (rest := each.string[each.end() :]).strip()]
-        if any(map(_MAY_BE_CODE.search, rests[1:])):
+        if any(map(_MAY_BE_CODE.search, rests[1:])) or (
+            len(rests) > 2 and _LOG_OPENING.search(rests[0])
+        ):
             gap = min(len(rest) - len(rest.lstrip(" \t")) for rest in rests)
             return _stripped(rows, re.compile(rf"{form}[ \t]{{0,{gap}}}+"), margin)
     return None
 
 
 def _openings(rows: Rows) -> Iterator[tuple[int, str]]:
-    """The rows on which code starts after something else, each with that."""
+    """The rows on which code or a log starts after something else, each with that."""
     for number, row in enumerate(rows):
         opening = OPENING.search(row.text, 0, _LONGEST) if may_open(row.text) else None
         if not opening and _MARKED_INSTRUCTION.match(row.text):
             opening = re.search(r"[\w%]", row.text)
+        if not opening and ("]" in row.text or "(" in row.text or ":" in row.text):
+            opening = _LOG_OPENING.search(row.text, 0, _LONGEST)
         if not opening:
             continue
         before = _OPENING_QUOTE.split(row.text[: opening.start()])[0]
-        if known := KNOWN_ANYWHERE.search(before):
+        known = KNOWN_ANYWHERE.search(row.text, 0, _LONGEST)
+        if known and known.start() <= len(before):
             before = before[: known.start()]
+        elif opening[0].startswith((".", "pid")):
+            continue
         if before.strip() and not (_FILE_CHECK.search(before) or STARTS_CODE.match(row.text)):
             yield number, before
 

@@ -16,7 +16,7 @@ _TIME = (
     # absl and glog: `E1106 08:01:31.967016 2217 xla_util.cc:76] `
     r"|[IWEF](?:\d{4}){1,2}[ ]\d\d:\d\d:\d{2,12}\.\d++[ ]"
 )
-_LOGGER = rf"(?:{_TIME})[ ]*+(?P<site>(?:\d++[ ]++)?[\w./+\-]++:\d++)\][ ]?"
+_LOGGER = rf"(?P<time>{_TIME})[ ]*+(?P<site>(?:\d++[ ]++)?[\w./+\-]++:\d++)\][ ]?"
 
 KNOWN_START = re.compile(rf"[ \t]*+(?:{_TAG}|{_TIME})")
 KNOWN_ANYWHERE = re.compile(rf"{_TAG}|{_TIME}")
@@ -47,10 +47,15 @@ def strip_loggers(rows: Rows) -> Rows | None:
     result, changed = [], False
     for row in rows:
         if match := _LOGGED.match(row.text):
-            writer = _writer(row.writer.tag, row.writer.site + match["site"])
+            writer = _writer(row.writer.tag, row.writer.site + _site(match))
             row, changed = Row(row.text[match.end() :], row.line, writer), True
         result.append(row)
     return result if changed else None
+
+
+def _site(logger: re.Match[str]) -> str:
+    time = logger["time"]
+    return f"{time[-2] if time[0].isdigit() else time[0]} {logger['site']}"
 
 
 def split_at_loggers(rows: Rows) -> Rows | None:
@@ -73,8 +78,8 @@ def split_at_loggers(rows: Rows) -> Rows | None:
         changed, cut = True, len(result)
         result.append(row._replace(text=row.text[: found[0].start()]))
         for match, end in zip(found, [*(m.start() for m in found[1:]), None], strict=True):
-            tag = tag_of_site.get(match["site"], row.writer.tag + match["tags"].strip())
-            result.append(Row(row.text[match.end() : end], row.line, Writer(tag, match["site"])))
+            tag = tag_of_site.get(_site(match), row.writer.tag + match["tags"].strip())
+            result.append(Row(row.text[match.end() : end], row.line, Writer(tag, _site(match))))
         if not STARTS_CODE.match(result[cut].text):
             cut = None
     return result if changed else None

@@ -9,8 +9,10 @@ from hlo_lab.sources.cleaning.rows import TYPED_INSTRUCTION, Row, Rows
 # What follows the line breaks of a module or of an error's report. Strings inside HLO have line
 # breaks too, and even whole modules, so a row that is code is never taken for a repr.
 _SIGN = re.compile(
-    rf"\\n(?:[^\\]{{0,300}}?(?:HloModule[ ]|ENTRY[ ]|func\.func[ ]|[ ]=[ ]\(*+\w++\[|opcode:|Size:)"
+    rf"\\n(?:\\t)*+(?:[^\\]{{0,300}}?(?:HloModule[ ]|ENTRY[ ]|func\.func[ ]"
+    r"|[ ]=[ ]\(*+\w++\[|opcode:|Size:)"
     rf"|[ ]*+{TYPED_INSTRUCTION})|HloModule[ ][^\\]{{1,2000}}+\\++n"
+    r'|opcode:[ ]\\"'
 )
 _IS_CODE = re.compile(
     rf"\s*+(?:{TYPED_INSTRUCTION}|%[\w#:]++[ ]=[ ]|#loc|\w++:[ ]\"|backend_config=|//)"
@@ -48,7 +50,7 @@ def expand_pieces(rows: Rows) -> Rows | None:
 
 
 def is_repr(text: str) -> bool:
-    first = text.find("\\n")
+    first = max(0, text.find("\\n"))
     return bool(
         _SIGN.search(text) and not _IS_CODE.match(text) and not _IN_CODE.search(text, 0, first)
     )

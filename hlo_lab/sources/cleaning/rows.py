@@ -13,7 +13,7 @@ class Writer(NamedTuple):
     tag: str = ""
     """What a launcher or a paste put before every row of one process."""
     site: str = ""
-    """The thread, file and line of a logger, which marks only the first row of a message."""
+    """The level, thread, file and line of a logger, which marks only a message's first row."""
 
 
 NOBODY = Writer()

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, pairwise
+from typing import NamedTuple
 
 from hlo_lab.ir.findings import Document, Finding
 from hlo_lab.ir.wording import shorten
@@ -63,6 +64,14 @@ class Stream:
             yield from (n for n in range(above + 1, end) if self.rows[n].text.strip())
 
 
+class Log(NamedTuple):
+    """The rows of one process."""
+
+    document: Document
+    sites: list[str]
+    """For each row, as in `Writer`."""
+
+
 def by_writer(name: str, rows: Rows) -> list[Stream]:
     groups: dict[Writer, list[int]] = {}
     for number, writer in enumerate(_writers(rows)):
@@ -70,12 +79,15 @@ def by_writer(name: str, rows: Rows) -> list[Stream]:
     return [Stream(_document(name, rows, own), rows, own) for own in groups.values()]
 
 
-def by_process(name: str, rows: Rows) -> list[Document]:
+def by_process(name: str, rows: Rows) -> list[Log]:
     """For reports that are spread over several messages."""
     groups: dict[str, list[int]] = {}
     for number, row in enumerate(rows):
         groups.setdefault(row.writer.tag, []).append(number)
-    return [_document(name, rows, own) for own in groups.values()]
+    return [
+        Log(_document(name, rows, own), [rows[n].writer.site for n in own])
+        for own in groups.values()
+    ]
 
 
 def _document(name: str, rows: Rows, own: list[int]) -> Document:

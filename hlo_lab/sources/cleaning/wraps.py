@@ -14,6 +14,7 @@ _REPR_SHOWS_WITHIN = 50
 _DIGITS = str.maketrans("123456789", "0" * 9)
 _NEVER_CONTINUES = re.compile(r"\s*+(?:$|```|~~~|//[ ]|#[ ]|Traceback[ ]\()")
 _WORDS = re.compile(r"\W*+[A-Za-z]\w++:?[ ][\w ]++(?![\w ]*+[=\[({\"])")
+_WITHIN_A_WORD = re.compile(r"[\w.:/(\-][a-z\d_.:/)\]\-]|[A-Z_]{2}")
 _CONTENT = re.compile(r"[ ]=|[{}\"]|HloModule|FileNames")
 
 
@@ -80,7 +81,8 @@ class _Line:
             return True
         if not text or KNOWN_START.match(text):
             return False
-        is_open = self.is_open()
+        is_comment = self.pieces[0].lstrip().startswith("//")
+        is_open = self.is_open() and not is_comment
         if _has_prefix(text, self.pieces[0]):
             return is_open and is_sure
         if _NEVER_CONTINUES.match(text):
@@ -88,7 +90,7 @@ class _Line:
         if not STARTS_CODE.match(text):
             return is_sure or is_open or not _WORDS.match(text)
         # Only a prefix comes before a statement on its line.
-        is_prefix = not self._has_content and bool(re.search(r"\d", self.pieces[0]))
+        is_prefix = not (self._has_content or is_comment) and bool(re.search(r"\d", self.pieces[0]))
         return is_open or is_prefix
 
 
@@ -103,7 +105,7 @@ def _starts_alike(first: str, second: str) -> bool:
     a, b = (each[:24].lstrip().translate(_DIGITS) for each in (first, second))
     if not a or STARTS_CODE.match(first):
         return False
-    if a[0] in "#>|*/;" and first[:1] == second[:1]:
+    if a[0] in "#>|*/;+" and first[:1] == second[:1]:
         return b.rstrip()[:2] in (a[:1], a[:2])
     return a[:6] == b[:6] or a.split()[:1] == b.split()[:1]
 
@@ -128,7 +130,18 @@ def _width(rows: Rows) -> int | None:
         longer += len(code)
         if longer > 20 or length < _WIDTHS.start:
             break
-    return None
+    return _width_of_words(rows, by_length[max(by_length)])
+
+
+def _width_of_words(rows: Rows, longest: list[int]) -> int | None:
+    """For a log with no code: different lines stop at one length, and one within a word."""
+    forms, width, is_in_word = set(), len(rows[longest[0]].text), False
+    for number in longest[:1000] if width in _WIDTHS else ():
+        text, below = rows[number].text, "".join(row.text for row in rows[number + 1 : number + 2])
+        if below and not _has_prefix(below, text) and not STARTS_CODE.match(below):
+            forms.add(text.translate(_DIGITS))
+            is_in_word |= bool(_WITHIN_A_WORD.fullmatch(text[-1] + below[0]))
+    return width if len(forms) > 1 and is_in_word else None
 
 
 def _are_deliberate(rows: Rows, broken: list[int]) -> bool:

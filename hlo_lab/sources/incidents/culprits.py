@@ -51,6 +51,7 @@ def _culprit(report: Report, quote: Quote, holders: dict[str, list[Candidate]]) 
     is_elsewhere = bool(nearest) and nearest[0].file != report.file
     if is_elsewhere and not quote.shape and len({each.name for each in nearest}) > 1:
         return None  # A name alone does not tell modules apart.
+    first = None
     for each in nearest[:_MOST_OPENED]:
         try:
             module = each.module
@@ -59,8 +60,16 @@ def _culprit(report: Report, quote: Quote, holders: dict[str, list[Candidate]]) 
         for owner in reversed(module.definitions):
             instruction = owner.by_name.get(quote.name)
             if instruction and (not quote.shape or compatible(quote.shape, instruction.shape)):
-                return module, owner, instruction
-    return None
+                if not quote.text or _has_its_operands(quote, instruction):
+                    return module, owner, instruction
+                # A pass may have changed the operands since the module was printed.
+                first = first or (module, owner, instruction)
+    return first
+
+
+def _has_its_operands(quote: Quote, instruction: Instruction) -> bool:
+    words = set(re.findall(r"[\w.\-]++", quote.text))
+    return words.issuperset([instruction.opcode, *instruction.operands[:2]])
 
 
 def _incident(report: Report, culprit: _Culprit | None, has_modules: bool) -> Incident:

@@ -11,13 +11,15 @@ from hlo_lab.sources.incidents.memory import SIZE, read_out_of_memory
 class Kind:
     name: str
     signs: tuple[str, ...]
-    """Patterns. Reports are repeats if they agree in a group named `key`, or else in their
-    instruction, or else in their words."""
+    """Patterns. Reports are repeats if they agree in a group named `key`, or else in their size,
+    their instruction, or else in their words."""
     meaning: str
     advice: str
     read: Reader = readers.read_message
     is_vague: bool = False
     """Then it gives way to a definite incident of the same name, or to one that it introduces."""
+    is_aftermath: bool = False
+    """Then, just below another incident, it only gives that one its Python line."""
     has_culprit: bool = True
     """False where no instruction can be to blame."""
 
@@ -28,6 +30,9 @@ _FREE_MEMORY = (
 )
 _REPORT = "Upgrade to the latest release. If it still fails, report it with the module."
 _NOT_A_WRAPPER = r"(?! From /job| ?$)"
+
+FATAL = Kind("failed-check", (), "XLA met a state that it cannot handle, and stopped.", _REPORT)
+"""For a row that was logged as fatal and has no sign."""
 
 KINDS = (
     Kind(
@@ -49,6 +54,22 @@ KINDS = (
         has_culprit=False,
     ),
     Kind(
+        "grappler",
+        (r"\b(?:remapper|model_pruner|constant_folding|[a-z]+_optimizer) failed: ",),
+        "A pass of TensorFlow's graph optimiser, which is not part of XLA, failed and was skipped.",
+        "It can be ignored, unless another error follows.",
+        readers.read_nothing,
+        has_culprit=False,
+    ),
+    Kind(
+        "slow-compile",
+        (r"Trying algorithm \S+ for conv",),
+        "XLA is slow to time one of cuDNN's algorithms for a convolution.",
+        "It happens once for each shape. XLA_FLAGS=--xla_gpu_autotune_level=0 skips the timing, "
+        "and may leave a slower convolution.",
+        readers.read_alarm,
+    ),
+    Kind(
         "slow-compile",
         (r"Constant folding an instruction is taking",),
         "XLA is slow to compute an instruction at compile time, since its operands are constants.",
@@ -57,25 +78,25 @@ KINDS = (
     ),
     Kind(
         "slow-compile",
-        (
-            r"\[Compiling module (?P<key>[^\s\]]+)[^\]]{0,40}\] (?:Very s|S)low compile",
-            r"(?:Very s|S)low compile\?",
-        ),
+        (r"(?:Very s|S)low compile\?",),
         "A module is slow to compile.",
         "Look for Python loops that were unrolled, and write them as scan or while_loop. Pass "
         "large arrays as arguments. A persistent compilation cache pays the cost only once.",
-        readers.read_alarm,
+        readers.read_slow_module,
     ),
     Kind(
         "out-of-memory",
         (
             r"Ran out of memory in memory space (?P<space>\w+)"
-            rf".{{0,400}}?Used (?P<key>(?P<used>{SIZE})) of (?P<capacity>{SIZE})",
-            r"Ran out of memory in memory space",
-            rf"Out of memory (?:while trying to allocate|allocating) (?P<key>{SIZE})",
-            rf"Attempting to (?:allocate|reserve) (?P<key>{SIZE}).{{0,60}}That was not possible",
-            rf"Failed to allocate request for \S+ \((?P<key>{SIZE})\)",
-            rf"Allocation \(size=(?P<key>{SIZE})\) would exceed memory",
+            rf".{{0,400}}?Used (?P<used>{SIZE}) of (?P<capacity>{SIZE})",
+            rf"Ran out of memory on (?P<space>\w+).{{0,200}}?\((?P<used>{SIZE})\) exceeds"
+            rf" available \w+ \((?P<capacity>{SIZE})\)",
+            r"Ran out of memory (?:in memory space|on )",
+            rf"Out of memory (?:while trying to allocate|allocating) (?P<size>{SIZE})",
+            rf"Attempting to (?:allocate|reserve) (?P<size>{SIZE}).{{0,60}}That was not possible",
+            rf"Failed to allocate request for \S+ \((?P<size>{SIZE})\)",
+            rf"Allocation \(size=(?P<size>{SIZE})\) would exceed memory",
+            rf"out of memory\. Tried to allocate (?P<size>{SIZE})",
             r"OOM when allocating tensor",
         ),
         "The device ran out of memory.",
@@ -92,11 +113,13 @@ KINDS = (
     Kind(
         "out-of-memory",
         (
-            rf"ran out of memory trying to allocate (?P<key>{SIZE})",
-            rf"failed to alloc(?:ate)? (?P<key>{SIZE}).{{0,80}}(?:OUT_OF_MEMORY|OutOfMemory)",
-            r"Can't reduce memory use below",
-            r"CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|(?:hipError|HIP_ERROR_)OutOfMemory",
-            rf"(?:RESOURCE_EXHAUSTED|Resource exhausted):{_NOT_A_WRAPPER}",
+            rf"ran out of memory trying to allocate (?P<key>)(?P<size>{SIZE})",
+            rf"failed to alloc(?:ate)? (?P<key>)(?:\S+ \()?(?P<size>{SIZE})"
+            r".{0,80}(?:OUT_OF_MEMORY|OutOfMemory)",
+            r"(?:Can't reduce memory use below|Dst tensor is not initialized)(?P<key>)",
+            r"(?:CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation)(?P<key>)",
+            r"(?:hipError|HIP_ERROR_)OutOfMemory(?P<key>)",
+            rf"(?:RESOURCE_EXHAUSTED|Resource exhausted|ResourceExhaustedError):{_NOT_A_WRAPPER}",
         ),
         "The device is short of memory.",
         f"Check that no other process holds memory on it. {_FREE_MEMORY}",
@@ -114,7 +137,10 @@ KINDS = (
     ),
     Kind(
         "tpu-session",
-        (r"(?:Unavailable|UNAVAILABLE): (?P<key>Socket closed|Connection reset by peer)",),
+        (
+            r"(?:^ *|(?:Unavailable(?:Error)?|UNAVAILABLE): )"
+            r"(?P<key>Socket closed|Connection reset by)",
+        ),
         "The connection to a remote worker, such as a TPU's, was lost.",
         "Look in that worker's log for a crash or a preemption, then restart it.",
         readers.read_nothing,
@@ -134,7 +160,7 @@ KINDS = (
     ),
     Kind(
         "tpu-session",
-        (r"(?P<key>Core halted unexpectedly|Program or fatal error occurred)",),
+        (r"(?:halted unexpectedly|Program or fatal error occurred)(?P<key>)",),
         "A TPU core stopped in the middle of a program.",
         "Check that all hosts run the same program, and that your kernels index within bounds.",
     ),
@@ -146,10 +172,11 @@ KINDS = (
             r"is not supported to have a dynamic dimension|(?:PadToStatic|SliceToDynamic) is not",
             r"[Dd]ynamic (?:input |output )?(?:dimension|shape|inferencing|sized?)s?\b"
             r".{0,200}?(?:not supported|not implemented|[Uu]nimplemented|unsupported)",
-            r"(?:UNIMPLEMENTED|Unimplemented): .{0,200}?[Dd]ynamic (?:dimension|shape|size)",
-            r"must not be dynamic|[Uu]nbounded dynamism",
+            r"(?:UNIMPLEMENTED|Unimplemented): (?:Dynamic |.{0,200}?dynamic (?:dim|shape|size))",
+            r"only supports ranked tensors with a static shape",
+            r"must not be dynamic|to be set dynamic|[Uu]nbounded dynamism",
             r"not (?:implemented|support) (?:\w+ )?dynamic",
-            r"Check failed.{0,200}(?:dynamic_dim|dyndim|is_dynamic|is_static)",
+            r"Check failed.{0,200}(?:dynamic_dim|dyndim|ddim|is_dynamic|is_static)",
         ),
         "XLA cannot carry a dynamic dimension through this operation.",
         "Keep the value at its bound and mask the rest, or give all operands the same dynamic "
@@ -198,7 +225,7 @@ KINDS = (
     ),
     Kind(
         "cudnn",
-        (r"DNN library initialization failed",),
+        (r"DNN library (?:initialization failed|is not found)",),
         "cuDNN could not start.",
         "Check its version against your framework's, and that the GPU has free memory.",
         readers.read_nothing,
@@ -221,6 +248,7 @@ KINDS = (
     Kind(
         "collective",
         (
+            r"(?P<key>Failed to meet rendezvous|Failed to connect to client mesh|WaitForConnected)",
             r"NCCL operation (?P<key>\w+).{0,400}? failed",
             r"(?P<key>This thread has been waiting|Termination timeout) for.{0,400}?"
             r"(?:may be stuck|rendezvous|exceeded)",
@@ -254,7 +282,7 @@ KINDS = (
             r"Detected unsupported operations when trying to compile",
             r"No registered '\w+' OpKernel for XLA_",
             r"[Tt]ranslation rule for primitive .{1,80} not found",
-            rf"UNIMPLEMENTED:{_NOT_A_WRAPPER}|Unimplemented:{_NOT_A_WRAPPER}",
+            rf"(?:UNIMPLEMENTED|Unimplemented(?:Error)?):(?! Graph execution){_NOT_A_WRAPPER}",
         ),
         "This backend does not implement an op, or not for these types or attributes.",
         "Use another element type, or run that part outside the compiled function. For a "
@@ -284,6 +312,8 @@ KINDS = (
             r"Compilation failure:|compile permanent error|Mosaic failed to compile|LLVM ERROR:",
             r"failed to legalize operation|Autotuning failed for HLO|Autotuner could not",
             r"Binary op \S+ with (?:incompatible shapes|different element types)",
+            r"(?:INVALID_ARGUMENT|Invalid argument|InvalidArgumentError): .{0,200}?"
+            r"(?:\b[sfu]\d\d?\[|Slice size|operand (?:shape|rank)|shapes? (?:must|to be))",
             r"Failed to compile|Error loading program|can't be translated to XLA HLO",
         ),
         "XLA could not compile a module.",
@@ -300,9 +330,9 @@ KINDS = (
         "crash",
         (r"Fatal Python error: (?P<key>Segmentation fault|Aborted|Bus error|Illegal instr\w+)",),
         "The process died in native code.",
-        "Any error above this one is the likelier cause.",
+        _REPORT,
         readers.read_crash,
-        is_vague=True,
+        is_aftermath=True,
     ),
     Kind(
         "error",
@@ -310,10 +340,11 @@ KINDS = (
             r"(?:INTERNAL|Internal|INVALID_ARGUMENT|Invalid argument|UNKNOWN|NOT_FOUND"
             r"|FAILED_PRECONDITION|Failed precondition|ABORTED|Aborted|DEADLINE_EXCEEDED|DATA_LOSS"
             rf"|UNAVAILABLE):{_NOT_A_WRAPPER}",
-            r"Non-OK-status:",
+            r"(?:InvalidArgument|Internal|Unknown|FailedPrecondition|Unavailable|Aborted)Error: ",
+            r"Error: Graph execution error|Non-OK-status:",
         ),
-        "XLA returned an error of a kind that hlo-lab does not know.",
-        _REPORT,
+        "XLA or its framework returned an error for which hlo-lab has no explanation.",
+        f"Go by its own words. {_REPORT}",
         is_vague=True,
     ),
 )

@@ -7,7 +7,8 @@ from hlo_lab.ir.frames import Source
 from hlo_lab.ir.shapes import ArrayShape, Shape
 from hlo_lab.ir.wording import byte_size, count
 from hlo_lab.sources.incidents.incident import Facts, Passage, Quote
-from hlo_lab.sources.incidents.readers import exact_size, quoted, shape_at, source_in
+from hlo_lab.sources.incidents.readers import add_node, exact_size, quoted, source_in
+from hlo_lab.syntax.shapes import shape_at
 
 SIZE = r"\d{1,24}(?:\.\d{1,9})?[ ]?(?:bytes|[KMGT](?:i?B)?|B)?"
 
@@ -16,6 +17,7 @@ _UNPADDED = re.compile(rf"Unpadded size: ({SIZE})")
 _SHAPE = re.compile(r"(?:Shape|Subshape): (.*)")
 _LABEL = re.compile(r"XLA [Ll]abel: (.*)")
 _TOTALS = re.compile(rf"Unpadded \(({SIZE})\) Padded \(({SIZE})\)")
+_ARGUMENTS = re.compile(rf"\barguments[ ]++({SIZE})")
 _TILE = re.compile(r"T\((\d{1,9}(?:,\d{1,9})*+)\)")
 _ASK_FOR_BUFFERS = (
     "Ask for the buffer assignment: run again with XLA_FLAGS=--xla_dump_to=FOLDER, and read the "
@@ -59,19 +61,29 @@ def read_buffers(rows: list[str]) -> list[Buffer]:
 
 def read_out_of_memory(passage: Passage) -> Facts:
     named = passage.sign.groupdict()
-    sizes = {key: to_bytes(named[key]) for key in ("key", "used", "capacity") if named.get(key)}
+    sizes = {key: to_bytes(named[key]) for key in ("size", "used", "capacity") if named.get(key)}
     facts = Facts()
     if "used" in sizes:
         facts.details |= {"used_bytes": sizes["used"], "capacity_bytes": sizes["capacity"]}
         needs, has = (byte_size(sizes[key], digits=2) for key in ("used", "capacity"))
         facts.remarks.append(f"The program needs {needs} of {named['space']}, and there is {has}.")
-    elif "key" in sizes:
-        facts.details["requested_bytes"] = sizes["key"]
-        facts.remarks.append(f"It asked for {exact_size(sizes['key'])}.")
+        arguments = _ARGUMENTS.search("\n".join(passage.rows[:20]))
+        if arguments and (size := to_bytes(arguments[1])) > sizes["capacity"] / 2:
+            facts.remarks.append(f"Its arguments alone take {byte_size(size, digits=2)}.")
+    elif "size" in sizes:
+        facts.details["requested_bytes"] = size = sizes["size"]
+        is_rounded = re.search("[.KMGT]", named["size"])
+        facts.remarks.append(
+            f"It asked for {byte_size(size, 2) if is_rounded else exact_size(size)}."
+        )
 
     buffers = read_buffers(passage.rows)
     if not buffers:
-        facts.advice.append(_ASK_FOR_BUFFERS)
+        labels = (match[1] for match in map(_LABEL.search, passage.rows) if match)
+        facts.quote = next(filter(None, map(quoted, [passage.rows[0], *labels])), None)
+        facts.source = source_in(facts.quote.text) if facts.quote else None
+        add_node(passage, facts)
+        facts.advice += [] if facts.quote or facts.has_suspect else [_ASK_FOR_BUFFERS]
         return facts
     largest = buffers[0]
     facts.details |= {"buffers": len(buffers), "largest_bytes": largest.size}

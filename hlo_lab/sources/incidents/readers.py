@@ -1,24 +1,27 @@
 """Gets the facts out of a message: the instruction, the Python line, the pass, the time."""
 
 import re
+from itertools import pairwise
 
 from hlo_lab.ir.attributes import unquote
 from hlo_lab.ir.frames import Source
-from hlo_lab.ir.shapes import Shape
 from hlo_lab.ir.wording import byte_size
 from hlo_lab.sources.cleaning.rows import ELEMENT_TYPE
 from hlo_lab.sources.incidents.incident import Facts, Passage, Quote
-from hlo_lab.syntax.cursor import NAME, OPCODE, Cursor, ParseFault
-from hlo_lab.syntax.shapes import read_shape
+from hlo_lab.syntax.cursor import NAME, OPCODE
+from hlo_lab.syntax.shapes import shape_at
 
 _MESSAGE_ROWS = 8
 _DEFINITION = re.compile(
-    rf"(?<![\w.\-%])%?({NAME})[ ]=[ ](?=\(*+{ELEMENT_TYPE}\[|(?:fusion|custom-call|copy)\()"
-    rf"|(?<![\w.\-%])%({NAME})[ ]=[ ](?={OPCODE}\()"
+    rf"(?<![\w.\-%])%?({NAME})[ ]=[ ](?=\(*+{ELEMENT_TYPE}\[|fusion\(|custom-call\()"
+    rf"|(?<![\w.\-%])(?:%|(?=[\w\-]++\.\d))({NAME})[ ]=[ ](?={OPCODE}\()"
 )
 _MENTION = re.compile(
     rf"(?<![\w%])%({NAME})|^\s*+({NAME})[ ]\(displaying|\binstruction:?[ ]([a-z_\-]++\.\d[\w.]*+)"
 )
+_ABOUT_THE_ERROR = re.compile(r"\s*+%?[\w.\-]++[ ]=[ ]|.{0,60}?(?:[Ii]nstruction|HLO)\b")
+_MODULE = re.compile(r"Compiling module ([^\s\]]++)")
+_NODE = re.compile(r"\{\{node ([^\s}]++)\}\}")
 _LIKE_A_NAME = re.compile(r"(?<![\w./\-])[a-z][a-z_\-]*+(?:\.\d++)++(?!\.?[\w/])")
 _KERNEL = re.compile(r"(?:CUDA|ROCm|HIP) kernel: (\w+?)(?:_(\d++))?\b")
 _END_OF_MESSAGE = re.compile(r"\*\*\* Begin|Traceback \(|HloModule |```|This isn't necessarily")
@@ -28,6 +31,7 @@ _MISMATCH = re.compile(r"shape equal to (.{1,300}?), actual shape is (.{1,300}?)
 _FRAME = re.compile(
     r'File "([^"]++)", line (\d{1,9})|File ([^\s:]++):(\d{1,9})|(Cell In\[\d++\]), line (\d{1,9})'
 )
+_OLD_FRAME = re.compile(r"(<ipython-input-[\w\-]++>) in .*+\n(?:[ ].*+\n){0,9}?-+> (\d{1,9})")
 _LIBRARY = re.compile(r"(?:site|dist)-packages|[/\\]lib[/\\]python|<frozen|[/\\]jax[/\\]_src[/\\]")
 _RAISED = re.compile(r"(?:Error|Exception)\b|^\s*+\(\d++\)[ ]")
 _TOOK = re.compile(r"The operation took ((?:\d{1,9}(?:\.\d++)?(?:h|ms|m|s|us|ns))++)")
@@ -41,20 +45,35 @@ def read_message(passage: Passage) -> Facts:
     for row in passage.rows[1:_MESSAGE_ROWS]:
         if _END_OF_MESSAGE.search(row):
             break
-        rows.append(row)
-    quote = next(filter(None, map(quoted, rows)), None) or quoted(passage.rows[0])
-    mention = next(filter(None, map(_MENTION.search, [row for row in rows if row][:2])), None)
+        rows += [row] if row.strip() else []
+    # A later row is about the error only if it is announced, or is itself an instruction.
+    announced = [rows[0], *(b for a, b in pairwise(rows) if a.rstrip().endswith(":"))]
+    about = [row for row in rows if row in announced or _ABOUT_THE_ERROR.match(row)]
+    quote = next(filter(None, map(quoted, about)), None) or quoted(passage.rows[0])
+    mention = next(filter(None, map(_MENTION.search, announced[:2])), None)
     if mention and not quote:
         quote = Quote(mention[mention.lastindex or 0].rstrip(".-"))
     facts = Facts(quote=quote, source=source_in(quote.text) if quote else None)
     if not quote and (word := _LIKE_A_NAME.search(rows[0])):
         facts.guess = Quote(word[0])
+    add_node(passage, facts)
     if shapes := _MISMATCH.search(passage.rows[0]):
         facts.remarks.append(f"It is declared {shapes[2]}, but its operands give {shapes[1]}.")
     if found := _PASS.search("\n".join(rows)):
         facts.details["pass"] = name = found[2] or found[3]
         facts.remarks.append(f"The check failed {found[1] or 'after'} the pass {name}.")
     return facts
+
+
+def add_node(passage: Passage, facts: Facts) -> None:
+    """TensorFlow names a node of its own graph, and may say which line made it."""
+    rows = passage.rows[:_MESSAGE_ROWS]
+    node = _NODE.search("\n".join(rows))
+    if node and not facts.quote and not node[1].startswith(("XRT", "cluster_", "TPU")):
+        facts.details["node"], facts.has_suspect = node[1], True
+        facts.remarks.append(f"TensorFlow's node is {node[1]}.")
+    if any("op is created at" in row for row in rows):
+        facts.source = facts.source or _users_frame(passage.rows[:100][::-1])
 
 
 def read_nothing(passage: Passage) -> Facts:
@@ -71,16 +90,23 @@ def read_kernel(passage: Passage) -> Facts:
 
 
 def read_alarm(passage: Passage) -> Facts:
-    module = passage.sign.groupdict().get("key")
-    facts = Facts(has_suspect=True) if module else read_message(passage)
-    if module:
-        facts.details["module"] = module
-        facts.remarks.append(f"The module is {module}.")
+    facts = read_message(passage)
     if facts.quote and (arrays := _ARRAY.findall(facts.quote.text)[:100]):
         shapes = filter(None, map(shape_at, arrays))
         size = max((leaf.byte_count for each in shapes for leaf in each.leaves()), default=0)
         facts.details["bytes"] = size
         facts.remarks.append(f"Its largest array has {exact_size(size)}.")
+    return _with_time(passage, facts)
+
+
+def read_slow_module(passage: Passage) -> Facts:
+    facts = Facts()
+    if module := _MODULE.search("\n".join(passage.rows[:2])):
+        facts = Facts([f"It is {module[1]}."], details={"module": module[1]}, has_suspect=True)
+    return _with_time(passage, facts)
+
+
+def _with_time(passage: Passage, facts: Facts) -> Facts:
     if took := _TOOK.search("\n".join([*passage.above[-3:], passage.rows[0]])):
         parts = re.findall(r"([\d.]++)([a-z]++)", took[1])
         facts.details["seconds"] = seconds = sum(float(n) * _SECONDS[unit] for n, unit in parts)
@@ -108,13 +134,6 @@ def quoted(row: str) -> Quote | None:
     return Quote(match[1] or match[2], text, shape_at(row[match.end() :]))
 
 
-def shape_at(text: str) -> Shape | None:
-    try:
-        return read_shape(Cursor.over(text))
-    except ParseFault:
-        return None
-
-
 def source_in(text: str) -> Source | None:
     match = _SOURCE.search(text)
     return Source(unquote(match[1]), int(match[2])) if match else None
@@ -126,14 +145,21 @@ def exact_size(size: int) -> str:
 
 def raised_at(passage: Passage) -> Source | None:
     """The user's innermost frame, in the traceback that ends with this message."""
-    if not _RAISED.search(passage.rows[0]) or not any(map(_FRAME.search, passage.above[-20:])):
+    is_below_frames = any(_FRAME.search(row) or "--> " in row for row in passage.above[-20:])
+    if not _RAISED.search(passage.rows[0]) or not is_below_frames:
         return None
     rows = []
     for row in reversed(passage.above):
         if "most recent call last" in row:
             break
         rows.append(row)
-    return _users_frame(rows)
+    return _users_frame(rows) or _old_cell(rows[::-1])
+
+
+def _old_cell(rows: list[str]) -> Source | None:
+    """Before version 8, IPython gave the line by an arrow below the cell's name."""
+    found = _OLD_FRAME.findall("\n".join(rows))
+    return Source(found[-1][0], int(found[-1][1])) if found else None
 
 
 def _users_frame(rows: list[str]) -> Source | None:
