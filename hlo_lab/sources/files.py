@@ -96,14 +96,7 @@ def _inflate(stream: Any, name: str, keep: int) -> tuple[list[bytes], int, str |
 
 def decode(data: bytes) -> str:
     # The function is no more about JSON than its name: it tells UTF-8, -16 and -32 apart.
-    encoding = json.detect_encoding(data)
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode(encoding, errors="replace")
-    # With no valid letter beyond ASCII, it was saved in a Windows code page.
-    is_narrow = encoding == "utf-8" and text.replace("\ufffd", "").isascii()
-    return data.decode("cp1252", errors="replace") if is_narrow else text
+    return data.decode(json.detect_encoding(data), errors="replace")
 
 
 def to_document(name: str, text: str) -> Document:
