@@ -101,7 +101,7 @@ def _read_module(cursor: Cursor, is_whole: bool) -> Parsed:
             cursor.report("syntax.no-entry", message, cursor.position - 1, severity="warning")
     found = [*cursor.findings, *islice(undefined_callees(module), MAX_FINDINGS)]
     findings = tuple(sorted(found, key=lambda finding: finding.line or 0))
-    module = replace(module, findings=findings)
+    module = replace(module, findings=findings) if findings else module
     return Parsed(module, findings, cursor.position, cursor.saw_broken_value)
 
 
