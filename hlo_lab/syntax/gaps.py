@@ -14,7 +14,9 @@ _CALLERS = frozenset(
     | {"fusion", "map", "reduce", "reduce-scatter", "reduce-window", "scan", "scatter"}
     | {"select-and-scatter", "sort", "while"}
 )
-_CALLEE = re.compile(rf"(?:{'|'.join(CALLS_ONE + CALLS_MANY)})=%?+([^,]*+)")
+# A pattern that starts with one fixed character is found several times as fast.
+_AFTER_A_KEY = "|".join(f"(?<={key}=)" for key in CALLS_ONE + CALLS_MANY)
+_CALLEE = re.compile(rf"=(?:{_AFTER_A_KEY})%?+([^,]*+)")
 _NUMBERED = re.compile(r"\.\d++$")
 
 

@@ -5,6 +5,8 @@ It reports nothing. At any line that it is unsure of it stops, and the careful p
 
 import re
 import sys
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from hlo_lab.ir.attributes import Attributes
@@ -24,20 +26,23 @@ def _parenthesised(depth: int) -> str:
 _ARRAY = r"[a-z]\w*+\[[^\]\n]*+\](?:\{[^{}\n]*+\})?+"
 _SHAPE = rf"{_ARRAY}|{_parenthesised(5)}"
 _COMMA = r",[ ](?:/\*index=\d++\*/)?+"
+_WORD = r"[A-Za-z0-9_.\-]++"
 # Loose, and so quick: each part is checked the first time that its text is seen.
 _LINE = re.compile(
     rf"(ROOT[ ]|)%?+({NAME})[ ]=[ ]"
     r"([a-z][^ ]{1,999}+[ ][^(]{1,99}+|(?>(?:[^)\n]*+\))+?[ ](?=[a-z]))[^(]{1,99}+)"
-    rf"(?:\(%?+({NAME})(?:\)|,[ ]%?+({NAME})\))|({_parenthesised(6)}))"
+    rf"(?:\(%?+({_WORD})(?:\)|,[ ]%?+({_WORD})\))|({_parenthesised(6)}))"
     # The next row must not continue this one. The empty match keeps the search from skipping.
-    r"(.*+)\n[ \t]*+(?=[A-Za-z_%}]|\s++[\w%}])|"
+    r"(.*+)\n[ \t]*+(?=[A-Za-z_%}])|"
 )
 _OPCODE = re.compile(OPCODE)
 _ATTRIBUTES = re.compile(rf"(?:,[ ]({ORDINARY_ATTRIBUTES}))?+[ ]*+")
-_LITERAL = {
-    "parameter": re.compile(r"\(\d{1,9}\)"),
-    "constant": re.compile(r"\((?!\s)(?:[\w.+\-]++|\{[\w.+\-, ]*+\})\)"),
+_IS_LITERAL: dict[str, Callable[[str], object]] = {
+    "parameter": lru_cache(maxsize=4096)(re.compile(r"\d{1,9}").fullmatch),
+    "constant": re.compile(r"[\w.+\-]++|\{[\w.+\-, ]*+\}").fullmatch,
 }
+_Head = tuple[Shape, str, Callable[[str], object] | None]
+"""The shape, the opcode, and for an op that has a literal its check."""
 _NAMES = re.compile(rf"\((?:%?{NAME}(?:{_COMMA}%?{NAME})*+)?+\)")
 _TYPED = rf"(?:{_SHAPE})[ ]%?{NAME}"
 _TYPED_NAMES = re.compile(rf"\({_TYPED}(?:{_COMMA}{_TYPED})*+\)")
@@ -80,7 +85,7 @@ class OrdinaryReader:
         self._cursor = cursor
         self._frames = frames
         self._shapes: dict[str, Shape] = {}
-        self._heads: dict[str, tuple[Shape, str, re.Pattern[str] | None]] = {}
+        self._heads: dict[str, _Head] = {}
         self._attributes: dict[str, Attributes] = {}
 
     def read_computation(self) -> tuple[Body, bool, Shape | None, int] | None:
@@ -116,11 +121,12 @@ class OrdinaryReader:
             if head is None or (attributes is None and (attributes := self._rest(rest)) is None):
                 break
             new: Any = Draft()
-            shape, new.opcode, literal_form = head
-            if literal_form:
-                if second or not literal_form.fullmatch(inside := inside or f"({first})"):
+            shape, new.opcode, is_literal = head
+            if is_literal:
+                literal = first or inside[1:-1]
+                if second or not is_literal(literal):
                     break
-                new.literal = inside[1:-1]
+                new.literal = literal
                 new.operands = ()
             else:
                 # Operands share the text of their definitions' names, to save memory.
@@ -149,10 +155,10 @@ class OrdinaryReader:
             row += 1
         cursor.move_to(match.start(), row)
 
-    def _head(self, text: str) -> tuple[Shape, str, re.Pattern[str] | None] | None:
+    def _head(self, text: str) -> _Head | None:
         shape_text, _, opcode = text.rpartition(" ")
         if "\n" not in text and _OPCODE.fullmatch(opcode) and (shape := self._shape(shape_text)):
-            self._heads[text] = (shape, sys.intern(opcode), _LITERAL.get(opcode))
+            self._heads[text] = (shape, sys.intern(opcode), _IS_LITERAL.get(opcode))
         return self._heads.get(text)
 
     def _rest(self, text: str) -> Attributes | None:
@@ -168,7 +174,8 @@ class OrdinaryReader:
     def _operands(self, text: str, defined: dict[str, Instruction]) -> tuple[str, ...] | None:
         """None unless each operand is defined, and is bare or written with its very shape."""
         if _NAMES.fullmatch(text):
-            names = _COMMAS.split(text[1:-1].replace("%", "")) if text != "()" else ()
+            text = text[1:-1].replace("%", "")
+            names = _COMMAS.split(text) if "/" in text else text.split(", ") if text else ()
             found = [defined[name].name for name in names if name in defined]
             return tuple(found) if len(found) == len(names) else None
         if not _TYPED_NAMES.fullmatch(text):
