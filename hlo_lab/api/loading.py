@@ -43,11 +43,11 @@ def load(
         args: The arguments of a function. They stay with the module, as its `inputs`.
     """
     opened = _opened(source, args)
-    if isinstance(opened, Document):
-        return single.load_document(opened, name, index)
     if isinstance(opened, Module) and name is None and index is None:
         return opened
-    return single.load_contents(_contents(opened), name, index)
+    return single.load_module(
+        _holding(opened) if isinstance(opened, Module) else opened, name, index
+    )
 
 
 def scan(source: Loadable) -> Dump:
@@ -55,7 +55,12 @@ def scan(source: Loadable) -> Dump:
 
     The result displays as a report, and `.save(path)` writes that as one HTML file.
     """
-    return source if isinstance(source, Dump) else scan_contents(_contents(_opened(source, None)))
+    if isinstance(source, Dump):
+        return source
+    opened = _opened(source, None)
+    if isinstance(opened, Document):
+        return scan_contents(contents.of_document(opened))
+    return scan_contents(_holding(opened) if isinstance(opened, Module) else opened)
 
 
 def upgrade(source: Loadable) -> Rewritten:
@@ -63,17 +68,15 @@ def upgrade(source: Loadable) -> Rewritten:
     return rules.upgrade(load(source))
 
 
-_Opened = Module | Dump | Document | Path | contents.Contents
-
-
-def _opened(source: object, args: object) -> _Opened:
-    """A path that comes back is a folder's."""
+def _opened(source: object, args: object) -> Module | Document | contents.Contents:
     if not isinstance(source, str | os.PathLike) and is_jax_object(source):
         return read_jax_object(source, args)
     if args is not None:
         raise HloLabError("args= is for a function. To run a module, use hl.run(m, inputs).")
-    if isinstance(source, Module | Dump):
+    if isinstance(source, Module):
         return source
+    if isinstance(source, Dump):
+        return source._contents
     if isinstance(source, str) and any(sign in source for sign in ("\n", "{", "HloModule")):
         return files.to_document("<text>", source)
     if isinstance(source, bytes | bytearray | memoryview):
@@ -85,20 +88,11 @@ def _opened(source: object, args: object) -> _Opened:
         )
     path = os.path.expanduser(source)  # noqa: PTH111 (these two never raise)
     if os.path.isdir(path):  # noqa: PTH112
-        return Path(path)
+        return of_folder(Path(path))
     return contents.open_bytes(files.read_file(source), os.fspath(source))
 
 
-def _contents(opened: _Opened) -> contents.Contents:
-    match opened:
-        case Dump():
-            return opened._contents
-        case Module():
-            file, line = opened.document.name, opened.definitions[0].line
-            found = Candidate(opened.name, "module", file, line, lambda: opened)
-            return contents.Contents(opened.name, [found])
-        case Document():
-            return contents.of_document(opened)
-        case Path():
-            return of_folder(opened)
-    return opened
+def _holding(module: Module) -> contents.Contents:
+    file, line = module.document.name, module.definitions[0].line
+    found = Candidate(module.name, "module", file, line, lambda: module)
+    return contents.Contents(module.name, [found])

@@ -11,7 +11,7 @@ from IPython.display import display
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.findings import Document, errors, report
 from hlo_lab.runtime.xla import PLATFORMS
-from hlo_lab.sources.single import load_document
+from hlo_lab.sources.single import load_module
 
 
 class _Parser(argparse.ArgumentParser):
@@ -60,7 +60,7 @@ def _execute(shell: Any, verbs: Any, line: str, cell: str) -> object:
     options = _run_options(shell, arguments)
 
     # The magic itself is line 1 of the cell.
-    module = load_document(Document("cell", "\n" + cell), None, None)
+    module = load_module(Document("cell", "\n" + cell), None, None)
     if name:
         shell.user_ns[name] = module
     display(verbs.graph(module, static=arguments.static))

@@ -102,14 +102,14 @@ def _add(contents: Contents, documents: list[Document]) -> list[Candidate]:
         cleaned, found = clean(document), list[Candidate]()
         contents.logs += cleaned.processes
         for stream in cleaned.streams:
-            for region, candidate in find_hlo(stream, cleaned.removed):
+            for region, candidate in find_hlo(stream):
                 if region.kind == "header":
                     message = f"{region.name} has a header and no instructions"
                     finding = document.finding("load.no-body", "note", message, candidate.line)
                     contents.findings.append(finding)
                 else:
                     (found if region.kind == "module" else loose).append(candidate)
-            found += stablehlo.find_stablehlo(stream, cleaned.removed)
-            found += find_text_protos(stream, cleaned.removed)
+            found += stablehlo.find_stablehlo(stream)
+            found += find_text_protos(stream)
         contents.candidates += sorted(found, key=lambda each: each.line or 0)
     return loose

@@ -9,13 +9,13 @@ from itertools import islice, takewhile
 from pathlib import Path
 
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.findings import Document, Finding
+from hlo_lab.ir.findings import Finding
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import count, listing
 from hlo_lab.sources import files
 from hlo_lab.sources.candidates import Candidate
 from hlo_lab.sources.contents import Contents, is_binary, of_bytes, open_bytes
-from hlo_lab.sources.single import load_contents, load_document
+from hlo_lab.sources.single import load_module
 from hlo_lab.syntax.parser import MODULE_NAME
 
 MAX_FILES = 500_000
@@ -147,10 +147,7 @@ def _text(path: Path) -> str:
 
 
 def _open(path: Path) -> Module:
-    opened = open_bytes(files.read_file(path), str(path))
-    if isinstance(opened, Document):
-        return load_document(opened, None, None)
-    return load_contents(opened, None, None)
+    return load_module(open_bytes(files.read_file(path), str(path)), None, None)
 
 
 def _with_stage(candidate: Candidate, stem: str) -> Candidate:

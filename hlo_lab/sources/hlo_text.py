@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.findings import Document, Finding, report
+from hlo_lab.ir.findings import Document, report
 from hlo_lab.ir.module import Module
-from hlo_lab.ir.wording import listing
 from hlo_lab.sources.candidates import Candidate, with_findings
 from hlo_lab.sources.cleaning.characters import without_curly_quotes, without_odd_spaces
 from hlo_lab.sources.cleaning.streams import Stream
@@ -33,36 +32,29 @@ def _is_plain(text: str) -> bool:
     return text.isascii() or without_curly_quotes(without_odd_spaces(text)) == text
 
 
-def find_hlo(stream: Stream, removed: list[str]) -> Iterator[tuple[Region, Candidate]]:
+def find_hlo(stream: Stream) -> Iterator[tuple[Region, Candidate]]:
     document, row, counted = stream.document, 0, 0
     for region in find_regions(document.text):
         row += document.text.count("\n", counted, region.start)
         counted = region.start
-        read = partial(_read, stream, region, row, removed)
+        read = partial(_read, stream, region, row)
         text = partial(document.text.__getitem__, slice(region.start, region.end))
         line = document.numbers[row]
         yield region, Candidate(region.name, "HLO text", document.name, line, read, text)
 
 
-def _read(stream: Stream, region: Region, row: int, removed: list[str]) -> Module:
+def _read(stream: Stream, region: Region, row: int) -> Module:
     document = stream.document
-    is_whole = not removed and (region.start, region.end) == (0, len(document.text))
+    is_whole = not stream.removed and (region.start, region.end) == (0, len(document.text))
     module, findings, end, _ = parse(document, region.start, region.end, row, is_whole=is_whole)
     if module is None:
         reason = report(findings) or f"{region.name} has a header and no computation."
         raise HloLabError(f"Found no HLO instruction in {document.name}.\n{reason}")
 
     last_row = row + document.text.count("\n", region.start, end)
-    notes = unwrapping_note(document, row, last_row, removed) + stream.interruptions(row, last_row)
+    notes = stream.notes(row, last_row)
     if unread := holds_computation(document.text, end, region.end):
         line = document.numbers[last_row + document.text.count("\n", end, unread.start())]
         message = f"this computation comes after the end of {module.name}, and was left out"
         notes.append(document.finding("load.left-out", "warning", message, line))
     return with_findings(module, notes)
-
-
-def unwrapping_note(document: Document, first: int, last: int, removed: list[str]) -> list[Finding]:
-    lines = document.numbers[first], document.numbers[last]
-    which = f"lines {lines[0]} to {lines[1]}" if lines[0] < lines[1] else f"line {lines[0]}"
-    message = f"read {which}, without {listing(removed)}"
-    return [document.finding("load.unwrapped", "note", message, lines[0])] if removed else []

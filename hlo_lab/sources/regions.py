@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from hlo_lab.sources.cleaning.rows import TYPED_INSTRUCTION
+from hlo_lab.sources.cleaning.rows import TYPED_INSTRUCTION, row_before
 from hlo_lab.syntax.computations import ELLIPSIS, PROSE
 from hlo_lab.syntax.cursor import COMPUTATION_NAME, GAP, INSTRUCTION_START
 from hlo_lab.syntax.parser import COMPUTATION_LINE, MODULE_NAME
@@ -68,7 +68,7 @@ def _blocks(text: str) -> Iterator[tuple[int, int]]:
 
 def _is_header(text: str, match: re.Match[str]) -> bool:
     """Tells a header from the same word in prose, a comment or a string."""
-    before = text[max(0, match.start() - 400) : match.start()].rpartition("\n")[2]
+    before = row_before(match)
     if not before.strip():
         return True
     hidden = before.lstrip().startswith("//") or before[-1].isalnum() or '="' in before

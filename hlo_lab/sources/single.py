@@ -10,14 +10,16 @@ from hlo_lab.sources.guesses import HOW_TO_DUMP
 from hlo_lab.sources.hlo_text import read_if_clean
 
 
-def load_document(document: Document, name: str | None, index: int | None) -> Module:
-    module = read_if_clean(document)
+def load_module(source: Document | Contents, name: str | None, index: int | None) -> Module:
+    if isinstance(source, Contents):
+        return _chosen(source, name, index)
+    module = read_if_clean(source)
     if module and name in (None, module.name) and index in (None, 0, -1):
         return module
-    return load_contents(of_document(document), name, index)
+    return _chosen(of_document(source), name, index)
 
 
-def load_contents(contents: Contents, name: str | None, index: int | None) -> Module:
+def _chosen(contents: Contents, name: str | None, index: int | None) -> Module:
     if not contents.candidates:
         raise HloLabError(_why_none(contents))
     module = choose(contents.name, contents.candidates, name, index)

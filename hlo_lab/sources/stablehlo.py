@@ -13,9 +13,9 @@ from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.wording import shorten
 from hlo_lab.sources.candidates import Candidate, with_findings
+from hlo_lab.sources.cleaning.rows import row_before
 from hlo_lab.sources.cleaning.streams import Stream
 from hlo_lab.sources.converted import read_printed, relocated
-from hlo_lab.sources.hlo_text import unwrapping_note
 from hlo_lab.sources.stablehlo_repairs import ELIDED_STAND_IN, repair
 
 BYTECODE_START = b"ML\xefR"
@@ -43,13 +43,13 @@ def bytecode_candidate(data: bytes, name: str) -> Candidate:
     return Candidate(PurePath(name).stem, "StableHLO bytecode", name, None, read)
 
 
-def find_stablehlo(stream: Stream, removed: list[str]) -> Iterator[Candidate]:
+def find_stablehlo(stream: Stream) -> Iterator[Candidate]:
     document, text = stream.document, stream.document.text
     position = row = counted = 0
     while "func" in text and (match := _START.search(text, position)):
         row += text.count("\n", counted, match.start())
         counted, position = match.start(), match.end()
-        before = text[max(0, match.start() - 400) : match.start()].rpartition("\n")[2]
+        before = row_before(match)
         if re.search(r"//|^\s*+#|\\n", before):
             continue
         position = _end(text, match)
@@ -63,7 +63,7 @@ def find_stablehlo(stream: Stream, removed: list[str]) -> Iterator[Candidate]:
                 first -= 1
             body = "\n".join([*document.rows[first:row], body])
             name = (match[1] or "main").strip('"')
-            read = partial(_read, stream, body, first, removed)
+            read = partial(_read, stream, body, first)
             yield Candidate(name, "StableHLO", document.name, document.numbers[row], read)
 
 
@@ -82,10 +82,10 @@ def _end(text: str, start: re.Match[str]) -> int:
     return len(text)
 
 
-def _read(stream: Stream, text: str, first: int, removed: list[str]) -> Module:
+def _read(stream: Stream, text: str, first: int) -> Module:
     document, line = stream.document, stream.document.numbers[first]
     last = first + text.count("\n")
-    notes = unwrapping_note(document, first, last, removed) + stream.interruptions(first, last)
+    notes = stream.notes(first, last)
     text, repairs = repair(text)
     notes += (document.finding("load.repaired", *each, line) for each in repairs)
     printed = _convert(text.encode(errors="replace"), document, first)

@@ -4,6 +4,8 @@ import html
 import re
 from itertools import islice
 
+from hlo_lab.sources.cleaning.rows import row_before
+
 # Pastes lose the escape character, or spell it out.
 _ESCAPE = r"(?:\x1b|\\x1b|\\033|\\u001b|\\e|\^\[|#033|[\u241b\ufffd])"
 _COLOUR = re.compile(rf"\x1b\[[\d;?]*+[A-Za-z]|{_ESCAPE}?\[(?:\d{{1,3}}+;){{0,9}}+\d{{1,3}}+m")
@@ -39,8 +41,7 @@ def without_odd_spaces(text: str) -> str:
 def _is_outside_strings(sign: re.Pattern[str], text: str) -> bool:
     """What only the strings of a module have was meant to be there."""
     for match in islice(sign.finditer(text), 1000):
-        before = text[max(0, match.start() - 1000) : match.start()].rpartition("\n")[2]
-        if not _IN_STRING.search(before):
+        if not _IN_STRING.search(row_before(match, most=1000)):
             return True
     return False
 

@@ -33,7 +33,7 @@ class Cleaned:
 
     @cached_property
     def streams(self) -> list[Stream]:
-        return by_writer(self.name, self.rows)
+        return by_writer(self.name, self.rows, self.removed)
 
     @cached_property
     def processes(self) -> list[Log]:

@@ -54,6 +54,11 @@ def has_code(text: str) -> bool:
     return is_possible and bool(CODE_SIGN.search(text))
 
 
+def row_before(match: re.Match[str], most: int = 400) -> str:
+    """What stands before a match on its row."""
+    return match.string[max(0, match.start() - most) : match.start()].rpartition("\n")[2]
+
+
 def text_of(rows: Iterable[Row]) -> str:
     return "\n".join([row.text for row in rows])
 

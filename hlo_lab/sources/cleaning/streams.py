@@ -1,13 +1,13 @@
 """Sorts the rows of a log by who wrote them, so that each module is in one piece."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from typing import NamedTuple
 
 from hlo_lab.ir.findings import Document, Finding
-from hlo_lab.ir.wording import shorten
+from hlo_lab.ir.wording import listing, shorten
 from hlo_lab.sources.cleaning.rows import (
     CODE_SIGN,
     NOBODY,
@@ -38,9 +38,22 @@ class Stream:
     rows: Rows
     """Of all writers."""
     own: list[int]
+    removed: list[str]
+    """What cleaning took off, in words."""
 
-    def interruptions(self, first: int, last: int) -> list[Finding]:
-        """A finding for the other output between two rows of the document."""
+    def notes(self, first: int, last: int) -> list[Finding]:
+        """What was taken off and skipped between two rows of the document."""
+        return self._unwrapping(first, last) + self._interruptions(first, last)
+
+    def _unwrapping(self, first: int, last: int) -> list[Finding]:
+        if not self.removed:
+            return []
+        start, end = self.document.numbers[first], self.document.numbers[last]
+        which = f"lines {start} to {end}" if start < end else f"line {start}"
+        message = f"read {which}, without {listing(self.removed)}"
+        return [self.document.finding("load.unwrapped", "note", message, start)]
+
+    def _interruptions(self, first: int, last: int) -> list[Finding]:
         others = list(islice(self._others(first, last), _MOST_REPORTED + 1))
         findings: list[Finding] = []
         for row in (self.rows[number] for number in others):
@@ -72,22 +85,22 @@ class Log(NamedTuple):
     """For each row, as in `Writer`."""
 
 
-def by_writer(name: str, rows: Rows) -> list[Stream]:
-    groups: dict[Writer, list[int]] = {}
-    for number, writer in enumerate(_writers(rows)):
-        groups.setdefault(writer, []).append(number)
-    return [Stream(_document(name, rows, own), rows, own) for own in groups.values()]
+def by_writer(name: str, rows: Rows, removed: list[str]) -> list[Stream]:
+    groups = _grouped(_writers(rows))
+    return [Stream(_document(name, rows, own), rows, own, removed) for own in groups]
 
 
 def by_process(name: str, rows: Rows) -> list[Log]:
     """For reports that are spread over several messages."""
-    groups: dict[str, list[int]] = {}
-    for number, row in enumerate(rows):
-        groups.setdefault(row.writer.tag, []).append(number)
-    return [
-        Log(_document(name, rows, own), [rows[n].writer.site for n in own])
-        for own in groups.values()
-    ]
+    groups = _grouped(row.writer.tag for row in rows)
+    return [Log(_document(name, rows, own), [rows[n].writer.site for n in own]) for own in groups]
+
+
+def _grouped(keys: Iterable[object]) -> list[list[int]]:
+    groups: dict[object, list[int]] = {}
+    for number, key in enumerate(keys):
+        groups.setdefault(key, []).append(number)
+    return list(groups.values())
 
 
 def _document(name: str, rows: Rows, own: list[int]) -> Document:

@@ -12,7 +12,6 @@ from hlo_lab.ir.wording import shorten
 from hlo_lab.sources.candidates import Candidate, with_findings
 from hlo_lab.sources.cleaning.streams import Stream
 from hlo_lab.sources.converted import read_printed, relocated
-from hlo_lab.sources.hlo_text import unwrapping_note
 from hlo_lab.sources.protos import text as text_form
 from hlo_lab.sources.protos.outline import entry_of, outline, read_shape
 from hlo_lab.sources.protos.schema import MESSAGES
@@ -50,7 +49,7 @@ def binary_candidate(data: bytes, name: str) -> Candidate | None:
     return None
 
 
-def find_text_protos(stream: Stream, removed: list[str]) -> Iterator[Candidate]:
+def find_text_protos(stream: Stream) -> Iterator[Candidate]:
     document, text = stream.document, stream.document.text
     position = row = counted = 0
     while "computations" in text and (match := _TEXT_START.search(text, position)):
@@ -62,7 +61,7 @@ def find_text_protos(stream: Stream, removed: list[str]) -> Iterator[Candidate]:
         proto = _unpack(Message(match.lastgroup, data))
         if proto.module.payloads("computations"):
             last = cursor.row_at(cursor.position)
-            notes = unwrapping_note(document, row, last, removed) + stream.interruptions(row, last)
+            notes = stream.notes(row, last)
             read = partial(_read_text, proto, document, line, notes + findings, lines)
             name = proto.module.text("name")
             yield Candidate(name, f"text {proto.kind}", document.name, line, read)
