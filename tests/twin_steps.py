@@ -252,7 +252,11 @@ def sort(p, x, axis):
     how = f"dimensions={{{axis}}}, is_stable=true, to_apply="
     if p.random.random() < 0.5:
         return p.op(x.dims, f"sort({x.name}), {how}lt")
-    return p.several([x, x], f"sort({x.name}, {_iota(p, x.dims, axis).name}), {how}by_key")[1]
+    # A static operand would stay static, so the positions take their sizes from the keys.
+    is_real = p.op(x.dims, f"compare({x.name}, {x.name}), direction=EQ", "pred").name
+    ramp = _iota(p, x.dims, axis).name
+    places = p.op(x.dims, f"select({is_real}, {ramp}, {ramp})")
+    return p.several([x, x], f"sort({x.name}, {places.name}), {how}by_key")[1]
 
 
 @step

@@ -4,7 +4,7 @@ A size travels with its value, whatever shape is declared on the way. A computat
 from several places counts as dynamic wherever any of its callers makes it so.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, repeat
 from typing import Any, NamedTuple
@@ -37,10 +37,14 @@ Sources = Mapping[int, frozenset[Origin]]
 
 
 class SizeFlow:
-    """The module has passed the check."""
+    """The module has passed the check.
 
-    def __init__(self, uses: Uses) -> None:
-        self._uses = uses
+    A dimension that is set to its bound by a constant has no padding, and counts as static. With
+    `keeps_full` it counts as dynamic if it is declared so, as it does for XLA's implicit broadcast.
+    """
+
+    def __init__(self, uses: Uses, *, keeps_full: bool = False) -> None:
+        self._uses, self._keeps_full = uses, keeps_full
         # A value here is `Sources`, or a tuple of values.
         self._values: dict[str, dict[str, Any]] = {}
         self._arguments: dict[str, Any] = {}
@@ -56,6 +60,11 @@ class SizeFlow:
     def computations(self) -> list[Computation]:
         """Those that the entry reaches, apart from the ones that are applied to scalars."""
         return [each for each in self._uses.module.definitions if each.name in self._values]
+
+    @property
+    def visited(self) -> Collection[str]:
+        """The names of `computations`."""
+        return self._values.keys()
 
     def sources(self, owner: Computation, name: str) -> list[Sources]:
         """One for each leaf."""
@@ -144,7 +153,18 @@ class SizeFlow:
             if origins := sources.get(size.attributes.integer("dimensions") or 0):
                 return origins
         is_bound = small_constant(owner, name) == leaf.dimensions[here.axis]
-        return frozenset() if is_bound else frozenset([here])
+        is_kept = self._keeps_full and here.axis in leaf.dynamic
+        return frozenset() if is_bound and not is_kept else frozenset([here])
+
+
+def makes_static(owner: Computation, instruction: Instruction) -> bool:
+    """Whether it sets a dimension to its bound by a constant, and declares it static."""
+    if instruction.opcode != "set-dimension-size":
+        return False
+    (shape,), axis = instruction.shape.leaves(), instruction.attributes.integer("dimensions") or 0
+    if axis in shape.dynamic:
+        return False
+    return bool(small_constant(owner, instruction.operands[1]) == shape.dimensions[axis])
 
 
 def has_flow(op: Op) -> bool:

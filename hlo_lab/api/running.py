@@ -13,6 +13,7 @@ from hlo_lab.reference.settings import Filling, Reference, whole
 from hlo_lab.runtime import devices
 from hlo_lab.runtime.xla import Xla
 from hlo_lab.values.constants import Constants
+from hlo_lab.values.convert import snapshot
 from hlo_lab.values.per_device import PerDevice
 from hlo_lab.values.result import Run
 
@@ -63,7 +64,7 @@ def run(
     try:
         return backend.run(module, inputs)
     except BackendError as error:
-        error.attempt = module, inputs, backend
+        error.attempt = module, snapshot(inputs), backend
         raise
 
 
@@ -125,7 +126,12 @@ def load_to_run(
     """Also checks the options that every kind of run has."""
     require_run_options(timeout, seed)
     if callable(source) and not hasattr(source, "as_text") and not isinstance(inputs, PerDevice):
-        return load(source, args=inputs), None
+        module = load(source, args=inputs)
+        if any(finding.code == "load.inputs" for finding in module.findings):
+            raise HloLabError(
+                f"The arguments do not fit the parameters of {module.name} in shape or type."
+            )
+        return module, module.inputs
     return load(source), inputs
 
 

@@ -80,6 +80,8 @@ def padding_warnings(uses: Uses, flow: SizeFlow, live: Mapping[str, set[str]]) -
                 continue
             if message := _read_at_bound(owner, each, use.op, flow):
                 yield module.finding(owner, each, "padding.read", message, "warning")
+            elif each.opcode == "sort" and (message := _mixed_sort(owner, each, flow)):
+                yield module.finding(owner, each, "padding.mixed", message, "warning", at="shape")
             elif lost and each.operands and undeclared.isdisjoint(each.operands):
                 code, message = _dropped_bound(owner, each, flow, lost)
                 yield module.finding(owner, each, code, message, "warning", at="shape")
@@ -89,6 +91,19 @@ def _lost(owner: Computation, each: Instruction, flow: SizeFlow) -> tuple[ArrayS
     """A leaf, and an axis of it that has a size and no `<=`."""
     pairs = zip(each.shape.leaves(), flow.sources(owner, each.name), strict=False)
     return next(((leaf, n) for leaf, x in pairs for n in sorted(x) if n not in leaf.dynamic), None)
+
+
+def _mixed_sort(owner: Computation, sort: Instruction, flow: SizeFlow) -> str | None:
+    axis = sort.attributes.integer("dimensions")
+    results = zip(sort.operands, flow.sources(owner, sort.name), strict=True)
+    static = [name for name, sources in results if axis not in sources]
+    dynamic = [name for name in sort.operands if axis in flow.sources(owner, name)[0]]
+    if not (static and dynamic):
+        return None
+    return (
+        f"{sort.name} mixes dynamic {dynamic[0]} with static {static[0]}, which stays static. "
+        "Past the real size it is not sorted, and whatever goes by its shape reads that too"
+    )
 
 
 def _dropped_bound(

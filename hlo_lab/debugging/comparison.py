@@ -17,6 +17,7 @@ from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import count
 from hlo_lab.reference.settings import Reference
+from hlo_lab.values.convert import snapshot
 from hlo_lab.values.result import Run
 
 if TYPE_CHECKING:
@@ -182,7 +183,7 @@ def compare(
                 used = run.inputs if used is None else used
             step()
     if used is None and isinstance(inputs, list | tuple):
-        used = list(inputs)
+        used = list(snapshot(inputs))
     return Comparison(module, used, tuple(sides), tolerance, settings)
 
 

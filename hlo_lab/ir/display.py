@@ -36,7 +36,7 @@ class Exported(HloText):
 
     def to_proto(self) -> bytes:
         """A serialised `HloModuleProto`."""
-        from hlo_lab.runtime.conversions import to_proto
+        from hlo_lab.sources.protos.export import to_proto
 
         return to_proto(cast("Module", self))
 

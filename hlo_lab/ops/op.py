@@ -116,6 +116,11 @@ class Op:
         """Gets shapes with `<=` where the values are dynamic, whatever is declared."""
         return Flow()
 
+    def stays_static(self, operand: ArrayShape, axis: int, leaf: int = 0) -> bool:
+        """For a result that XLA sizes by one operand alone: whether neither is dynamic there."""
+        declared = [*self.shape.leaves()][leaf : leaf + 1]
+        return not any(axis in shape.dynamic for shape in (operand, *declared))
+
     def evaluate(self, *values: Any, **_: Any) -> Any:
         """Gets arrays at their real sizes, and changes none. The result may be of a wider type."""
         raise Unsupported(self.no_kernel)

@@ -34,7 +34,7 @@ class Pointwise(Op):
 
     def flow(self, *operands: ArrayShape) -> Flow:
         axes = labels(max(each.rank for each in operands))
-        return Flow([axes[: each.rank] for each in operands], [axes])
+        return Flow([axes[: each.rank] for each in operands], [axes], broadcasts=True)
 
     def work(self) -> Work:
         number = elements(self.shape)

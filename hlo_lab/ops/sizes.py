@@ -93,10 +93,13 @@ class Flow:
             included; so does an axis or operand that is left out.
         results: For each leaf of the result, the real size of each axis. None, or one left out, is
             static. A bare label means that positions along the axis correspond too.
+        broadcasts: Whether dynamic axes with one label may differ in size, as in an elementwise
+            op. A size of 1 is then repeated, and of the others the smallest counts.
     """
 
     operands: Sequence[Axes] = ()
     results: Sequence[Axes] = ()
+    broadcasts: bool = False
 
     def operand(self, number: int, rank: int) -> Axes:
         return _filled(self.operands, number, rank)

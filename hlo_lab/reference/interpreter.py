@@ -14,6 +14,7 @@ from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.faults import Invalid, Unsupported
 from hlo_lab.ops.numerics import converted
 from hlo_lab.ops.op import Op
+from hlo_lab.ops.opcodes.control import Conditional
 from hlo_lab.reference import sized
 from hlo_lab.reference.limits import Exceeded, Limits, Overdue
 from hlo_lab.reference.plan import Plan, Planner, Step, Unplannable, as_declared
@@ -82,6 +83,8 @@ class Interpreter:
         self.header = setting.planner.module.attributes
         self.state: dict[str, Any] = {}
         self.readings: dict[int, Reading] = {}
+        self.cuts: dict[int, tuple[Place, str]] = {}
+        """The elementwise ops whose operands differed in real size, each with a message."""
         self._fill = sized.filler(setting.padding, np.random.default_rng([setting.seed, 3, device]))
         self._steps = self._held = self._steering = 0
 
@@ -180,6 +183,11 @@ class Interpreter:
             return as_declared(result, op.shape)
 
         result, arrays = sized.apply(step.op, evaluate, operands, self._fill, step.operands)
+        if step.makes_static:
+            axis = step.instruction.attributes.integer("dimensions")
+            result = sized.with_axes(result, lambda axes: axes - {axis})
+        if cut := sized.cut_operand(step.op, operands, arrays):
+            self._note_cut(step, *cut, operands, arrays)
         if sized.marks_in(result) & int(FRESH):
             result = self._attributed(step, operands, result)
         if self._watcher:
@@ -190,8 +198,22 @@ class Interpreter:
         """If padding decided a branch or ended a loop, the whole result depends on it."""
         outer, self._steering = self._steering, 0
         result = self._evaluate(step, operands)
+        if isinstance(step.op, Conditional):
+            # To XLA, what is dynamic in one branch is dynamic in all.
+            leaves = iter(self._setting.planner.dynamic_axes(step))
+            result = sized.with_axes(result, lambda axes: axes | next(leaves))
         marks, self._steering = np.uint64(self._steering), outer
         return sized.marked(result, lambda old: old | marks) if marks else result
+
+    def _note_cut(
+        self, step: Step, number: int, axis: int, operands: Sequence[Any], arrays: Sequence[Any]
+    ) -> None:
+        had, used = operands[number].data.shape[axis], arrays[number].shape[axis]
+        message = (
+            f"uses {used} of the {had} real elements in dimension {axis} of "
+            f"{step.operands[number]}, because another operand has only {used}"
+        )
+        self.cuts.setdefault(id(step.instruction), ((step.owner, step.instruction), message))
 
     def _attributed(self, step: Step, operands: Sequence[Any], result: Any) -> Any:
         if id(step.instruction) not in self.readings:

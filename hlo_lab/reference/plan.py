@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from hlo_lab.analysis.liveness import Liveness
+from hlo_lab.analysis.sizes import SizeFlow, makes_static
+from hlo_lab.analysis.uses import Uses
 from hlo_lab.ir.element_types import kind_of
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
@@ -37,6 +40,8 @@ class Step:
     held: int = 0
     """The bytes of this computation's values that are live before the step."""
     needed: int = 0
+    makes_static: bool = False
+    """Whether it is a `set-dimension-size` that takes a size away."""
 
 
 @dataclass
@@ -75,12 +80,23 @@ class Planner:
             self._vectorised[computation.name] = plan if all(steps) else None
         return self._vectorised[computation.name]
 
+    def dynamic_axes(self, step: Step) -> list[set[int]]:
+        """For each leaf of a result, the axes that are dynamic on any path through the module."""
+        if step.owner.name not in self._size_flow.visited:
+            return [set() for _ in step.op.shape.leaves()]
+        return list(map(set, self._size_flow.sources(step.owner, step.instruction.name)))
+
+    @cached_property
+    def _size_flow(self) -> SizeFlow:
+        return SizeFlow(Uses(self.module), keeps_full=True)
+
     def _made(self, computation: Computation) -> Plan:
         needed, steps = {computation.root_name}, []
         live = computation.by_name if self._keeps_dead else self._liveness.live(computation)
         for each in reversed(computation.instructions):
             if each.opcode != "parameter" and each.name in live:
                 step = self._step(computation, each)
+                step.makes_static = makes_static(computation, each)
                 step.frees = tuple({*each.operands, each.name} - needed)
                 needed.update(each.operands)
                 steps.append(step)

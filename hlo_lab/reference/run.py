@@ -35,7 +35,7 @@ from hlo_lab.values.result import Run
 class Interpreted:
     run: Run
     findings: list[Finding]
-    """Where padding entered a real element."""
+    """Where padding entered a real element, and where real elements were dropped."""
 
 
 def interpret(
@@ -71,10 +71,9 @@ def interpret(
     )
     watching = watchers(len(given.leaves)) if watchers else [None] * len(given.leaves)
     devices = [Interpreter(setting, n, watcher) for n, watcher in enumerate(watching)]
-    leaves = _own_copies(given.leaves) if watchers else given.leaves
     work = [
         partial(device.run, module.entry, [_value(p.shape, own) for p in module.entry.parameters])
-        for device, own in zip(devices, map(iter, leaves), strict=True)
+        for device, own in zip(devices, map(iter, given.leaves), strict=True)
     ]
     try:
         results = _run_all(setting, work)
@@ -84,11 +83,12 @@ def interpret(
             failure.__cause__ if failure.code == "run.kernel" else None
         )
 
-    findings = {
-        id(reading.place[1]): _padding_finding(original, reading, result)
-        for device, result in reversed(list(zip(devices, results, strict=True)))
-        for reading in device.readings.values()
-    }
+    findings = {}
+    for device, result in reversed(list(zip(devices, results, strict=True))):
+        for key, reading in device.readings.items():
+            findings["padding", key] = _padding_finding(original, reading, result)
+        for key, (place, message) in device.cuts.items():
+            findings["size", key] = finding_at(original, place, "trace.size", message, "warning")
     warnings = [each.headline for each in findings.values() if each.severity == "warning"]
     shapes = tuple(module.entry.root.shape.leaves())
     require_memory(sum(each.byte_count for each in shapes) * len(results), "the outputs")
@@ -106,14 +106,6 @@ def _require_room(module: Module, devices: int) -> None:
         outputs = data_bytes(module.entry.root.shape)
         where = f" of {count(devices, 'device')}" if devices > 1 else ""
         require_memory(inputs + outputs * devices, f"the inputs and the outputs{where}")
-
-
-def _own_copies(rows: list[list[Value]]) -> list[list[Value]]:
-    """A watcher keeps what it sees, and the caller may go on to change an input."""
-    distinct = {id(x): x for row in rows for x in row if x is not None}
-    require_memory(sum(x.nbytes for x in distinct.values()), "the trace's copy of the inputs")
-    copies = {key: _copied(x) for key, x in distinct.items()}
-    return [[copies.get(id(x)) for x in row] for row in rows]
 
 
 def _run_all(setting: Setting, work: Sequence[Callable[[], Any]]) -> list[Any]:

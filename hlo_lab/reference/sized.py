@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
+from hlo_lab.ops.families import Family
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.numerics import converted
 from hlo_lab.ops.op import Op
@@ -86,9 +87,8 @@ def apply(
     real = _real_sizes(flow, shapes, operands, names)
     for number, (each, shape) in enumerate(zip(operands, shapes, strict=True)):
         pairs = zip(flow.operand(number, shape.rank), shape.dimensions, strict=True)
-        operands[number] = _fitted(
-            each, [bound if y is None else real[y] for y, bound in pairs], fill
-        )
+        used = [bound if y is None else real[y] for y, bound in pairs]
+        operands[number] = _fitted(_repeated(each, used) if flow.broadcasts else each, used, fill)
     arrays = [each.data for each in operands]
 
     def measure(size: Size | int) -> int:
@@ -156,16 +156,57 @@ def _real_sizes(
     for each, members in flow.members(shapes).items():
         found = {member: operands[member[0]].data.shape[member[1]] for member in members}
         real[each] = min(found.values())
-        stated = {
-            (number, axis): size
-            for (number, axis), size in found.items()
-            if size < shapes[number].dimensions[axis]
-            or (operands[number].is_given and axis in operands[number].dynamic)
-        }
+        dynamic = {(n, a): size for (n, a), size in found.items() if a in operands[n].dynamic}
+        if flow.broadcasts:
+            others = {member: size for member, size in dynamic.items() if size != 1}
+            real[each] = min(others.values(), default=real[each])
+            stated = {(n, a): size for (n, a), size in others.items() if operands[n].is_given}
+        else:
+            # A static operand may meet any size, so a full one counts only if it is the caller's.
+            stated = {
+                (n, a): size
+                for (n, a), size in dynamic.items()
+                if size < shapes[n].dimensions[a] or operands[n].is_given
+            }
         if len(set(stated.values())) > 1:
             sizes = (f"{names[n]} has {size} in dimension {a}" for (n, a), size in stated.items())
             raise Invalid(f"needs operands of one real size, but {' and '.join(sizes)}")
     return real
+
+
+def _repeated(value: Sized, sizes: Sequence[int]) -> Sized:
+    """XLA's implicit broadcast, along each axis that has one real element."""
+    pairs = zip(value.data.shape, sizes, strict=True)
+    shape = tuple(size if own == 1 else own for own, size in pairs)
+    marks = None if value.marks is None else np.broadcast_to(value.marks, shape)
+    return replace(value, data=np.broadcast_to(value.data, shape), marks=marks)
+
+
+def cut_operand(op: Op, values: Sequence[Any], arrays: Sequence[Any]) -> tuple[int, int] | None:
+    """An (operand, axis) of which an elementwise op dropped real elements: XLA's implicit slice.
+
+    `values` and `arrays` are the operands as they came and as the kernel got them.
+    """
+    if op.family is not Family.ELEMENTWISE:
+        return None
+    for number, (value, array) in enumerate(zip(values, arrays, strict=True)):
+        for axis in value.dynamic if isinstance(value, Sized) else ():
+            size, bound = value.data.shape[axis], op.operands[number].dimensions[axis]
+            if array.shape[axis] < size < bound and size != 1:
+                return number, axis
+    return None
+
+
+def with_axes(value: Any, change: Callable[[set[int]], set[int]]) -> Any:
+    """The value with other axes counted as dynamic. `change` is asked for each leaf in turn."""
+
+    def leaf(old: Any) -> Any:
+        axes = tuple(sorted(change(set(old.dynamic) if isinstance(old, Sized) else set())))
+        if isinstance(old, Sized):
+            return sized(old.data, axes, old.marks, old.is_given)
+        return sized(old, axes, None)
+
+    return _zip_leaves(value, leaf)
 
 
 def _fitted(

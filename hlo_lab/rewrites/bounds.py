@@ -58,13 +58,25 @@ class Bounding(Walk):
         names = [_fitted(site, number) for number in range(len(site.operands))]
         if _axes(shape) != _axes(each.shape) or names != [x.name for x in site.operands]:
             self.adapted.append((site.guard.owner, each))
+        if each.opcode == "sort" and len({tuple(x.dynamic) for x in site.operands}) > 1:
+            # What a static operand has past the real size then keeps its order.
+            return out.restate(shape, *names, is_stable="true")
         return out.restate(shape, *names)
+
+    def resizes(self, guard: Guard) -> None:
+        # StableHLO folds a size that equals its bound, and XLA then takes it for static for good.
+        reason = f"({guard.out.origin.opcode}) changes a real size"
+        self.doubts.append((guard.owner, guard.out.origin, reason))
 
 
 def _fitted(site: Site, number: int) -> str:
     """The operand with the sizes that the op uses of it."""
     x, given = site.operands[number], site.given[number].sizes
     name = x.name
+    if site.repeated_axes(number):
+        for axis in given:
+            name = _resized(site.out, name, axis, x.shape.dimensions[axis], is_dynamic=False)
+        name, given = site.broadcast(number, name), {}
     for axis, (size, bound) in enumerate(zip(x.sizes, x.shape.dimensions, strict=True)):
         if given.get(axis, bound) != size:
             name = _resized(site.out, name, axis, size, is_dynamic=size != bound)

@@ -47,4 +47,42 @@ def complex_truth(old: Instruction, scope: Scope) -> Instruction | None:
     return replace(old, opcode="compare", operands=(*old.operands, zeros), attributes=attributes)
 
 
-RULES = (tuple_constant, complex_truth)
+@rule("compare")
+def total_order(old: Instruction, scope: Scope) -> Instruction | None:
+    """Older versions of jaxlib have no `order=`, so it is spelt as a `type=`."""
+    order, operands = old.attributes.get("order"), scope.arrays(old)
+    if order not in ("TOTAL", "PARTIAL", "WEAK") or not operands:
+        return None
+    is_float = kind_of(operands[0].element_type) == "float"
+    if is_float and order == "WEAK":
+        return None
+    attributes = old.attributes.without("order")
+    if is_float and order == "TOTAL":
+        attributes = attributes.updated(type="TOTALORDER")
+    return replace(old, attributes=attributes)
+
+
+@rule("compare")
+def weak_order(old: Instruction, scope: Scope) -> Instruction | None:
+    """Older versions of jaxlib have no `order=WEAK`. It is the total order, once the zeros have
+    one sign and all NaNs are the same."""
+    if old.attributes.get("order") != "WEAK" or not (operands := scope.arrays(old)):
+        return None
+
+    def canonical(name: str, shape: ArrayShape) -> str:
+        def filled(literal: str) -> str:
+            scalar = scope.emit(old, "constant", ArrayShape(shape.element_type), literal=literal)
+            return scope.emit(old, "broadcast", shape.static(), scalar, dimensions="{}")
+
+        zeros = filled("0")
+        is_zero = scope.emit(old, "compare", old.shape, name, zeros, direction="EQ")
+        is_nan = scope.emit(old, "compare", old.shape, name, name, direction="NE")
+        unsigned = scope.emit(old, "select", shape, is_zero, zeros, name)
+        return scope.emit(old, "select", shape, is_nan, filled("nan"), unsigned)
+
+    attributes = old.attributes.without("order").updated(type="TOTALORDER")
+    names = tuple(map(canonical, old.operands, operands))
+    return replace(old, operands=names, attributes=attributes)
+
+
+RULES = (tuple_constant, complex_truth, total_order, weak_order)

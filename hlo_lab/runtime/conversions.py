@@ -1,5 +1,6 @@
 """To and from XLA's other formats. A worker does it, since bad input can crash jaxlib."""
 
+import json
 from dataclasses import replace
 
 from hlo_lab.checks.errors import judge_as_is
@@ -10,8 +11,9 @@ from hlo_lab.ir.names import legal_name
 from hlo_lab.ir.wording import listing
 from hlo_lab.rewrites import portable
 from hlo_lab.rewrites.driver import rewrite
+from hlo_lab.rewrites.dumps.collectives import combined_collective
 from hlo_lab.rewrites.upgrade import upgrade
-from hlo_lab.runtime import culprits, pool
+from hlo_lab.runtime import culprits, headers, pool
 from hlo_lab.runtime.failures import detail_of, explain
 from hlo_lab.runtime.watchdog import Deadline
 from hlo_lab.syntax.printer import to_text
@@ -36,12 +38,16 @@ def text_of_stablehlo(code: bytes) -> str:
 
 
 def to_proto(module: Module) -> bytes:
-    return _exported("to_proto", module, _current(module))
+    """As XLA writes it, which leaves out a part of the header."""
+    current = rewrite(_current(module), [portable.total_order]).module
+    return _exported("to_proto", module, current)
 
 
 def to_stablehlo(module: Module) -> str:
-    adapted = rewrite(_current(module), portable.RULES).module
-    return _exported("to_stablehlo", module, adapted).decode()
+    adapted = rewrite(_current(module), [combined_collective, *portable.RULES]).module
+    packed = headers.pack(adapted, headers.NOT_IN_STABLEHLO)
+    header = json.dumps(headers.stablehlo_header(adapted))
+    return _exported("to_stablehlo", module, packed, f"{header}\n").decode()
 
 
 def _transform(method: str, data: bytes) -> bytes:
@@ -72,10 +78,10 @@ def _current(module: Module) -> Module:
     return replace(upgraded, name=legal_name(module.name))
 
 
-def _exported(method: str, original: Module, module: Module) -> bytes:
+def _exported(method: str, original: Module, module: Module, before: str = "") -> bytes:
     text = to_text(module)
     try:
-        return _transform(method, text.encode(errors="replace"))
+        return _transform(method, (before + text).encode(errors="replace"))
     except BackendError as failure:
         culprit = culprits.named_in(detail_of(failure), original, text)
         raise explain(failure, original, "cpu", culprit) from None

@@ -47,14 +47,14 @@ def read_program(
     """
     from hlo_lab.runtime.worker import pjrt
 
-    module = pjrt.module_of(source)
-    if module is None and callable(source):
+    text = pjrt.text_of(source)
+    if text is None and callable(source):
         source, args = pjrt.lower(source, args or ())
-        module = pjrt.module_of(source)
-    if module is None:
+        text = pjrt.text_of(source)
+    if text is None:
         raise HloLabError(f"JAX's {type(source).__name__} holds no HLO.")
     leaves, dropped = (None, []) if args is None else pjrt.arguments_of(source, args)
-    return pjrt.printed(module), leaves, dropped
+    return text, leaves, dropped
 
 
 def run_here(

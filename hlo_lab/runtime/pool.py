@@ -16,7 +16,7 @@ from hlo_lab.runtime.process import WorkerProcess
 from hlo_lab.runtime.program import Program
 from hlo_lab.runtime.samples import Plan, Sample
 from hlo_lab.runtime.watchdog import Deadline
-from hlo_lab.runtime.worker.wire import in_rows
+from hlo_lab.runtime.worker.wire import from_rows, in_rows
 from hlo_lab.runtime.xla import Xla, compile_options
 from hlo_lab.values.dtypes import Value
 
@@ -63,8 +63,8 @@ class Worker:
             process = self._running(program.grid.devices)
             key = self._load(process, xla, program, deadline)
             outputs = self._call(process, "execute", key, program, rows, deadline)
-            process.stages.report_run(program.name, chain(*rows, outputs))
-            return in_rows(outputs, program.grid.for_pjrt[0]), process.device
+            process.stages.report_run(program.name, chain(*rows, *in_rows(outputs)))
+            return in_rows(outputs), process.device
 
     def sample(
         self,
@@ -82,13 +82,13 @@ class Worker:
             )
             assert xspace is not None
             assert seconds is not None
-            process.stages.report_run(program.name, chain(*rows, outputs), sum(plan))
+            process.stages.report_run(program.name, chain(*rows, *in_rows(outputs)), sum(plan))
             return Sample(
                 xspace.tobytes(),
                 self._loaded[key],
                 process.stages.seconds("transfer"),
                 seconds.tolist(),
-                in_rows(outputs, program.grid.for_pjrt[0]),
+                in_rows(outputs),
             )
 
     def stop(self) -> None:
@@ -106,9 +106,9 @@ class Worker:
         deadline: Deadline,
         **more: int,
     ) -> list[Value]:
-        shapes = {"rows": len(rows), "outputs": program.dimensions}
+        shapes = {"outputs": program.dimensions}
         try:
-            return process.call(method, deadline, list(chain(*rows)), key=key, **shapes, **more)
+            return process.call(method, deadline, from_rows(rows), key=key, **shapes, **more)
         except BackendError:
             if self._platform != "cpu":
                 # After a fault, an accelerator's context fails every later call.

@@ -58,8 +58,8 @@ def run(
         memo, program, xla, partial(dispatcher.execute, rows=rows)
     )
     outputs = [trim_outputs(prepared.module, program, row) for row in returned]
-    # The partitions of a replica share its global arrays.
-    per_device = [list(row) for row in outputs for _ in range(grid.rows // len(outputs))]
+    # Where the partitions of a replica agree, they share one row.
+    per_device = [list(outputs[n * len(outputs) // grid.rows]) for n in range(grid.rows)]
     notes = (*given.notes, *_notes(prepared, program))
     several = f"{count(grid.devices, 'device')}, " if grid.devices > 1 else ""
     backend = f"{xla.platform} ({several}{device})"

@@ -7,6 +7,7 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.findings import Document, report
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
+from hlo_lab.runtime.headers import unpack
 from hlo_lab.syntax.parser import parse
 
 
@@ -15,7 +16,7 @@ def read_printed(text: str, source: str) -> Module:
     module, findings, *_ = parse(Document(f"{source} as HLO", text))
     if module is None:
         raise HloLabError(f"Found no HLO instruction in {source}.\n{report(findings)}".strip())
-    return module
+    return unpack(module)
 
 
 def relocated(

@@ -1,5 +1,6 @@
 """Checks what a user passes against the shape that it is for, and makes arrays of it."""
 
+import contextlib
 import numbers
 import reprlib
 from collections.abc import Iterator, Sequence
@@ -8,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from hlo_lab.ir.element_types import ELEMENT_TYPES, kind_of
-from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
 from hlo_lab.ir.wording import count, listing
 from hlo_lab.values.dtypes import Array, Value, dtype_of, element_type_of, integer_range
+from hlo_lab.values.memory import require_memory
 from hlo_lab.values.per_device import PerDevice
 
 
@@ -43,6 +45,19 @@ def convert(value: object, shape: Shape, what: str) -> list[Value]:
         return [_leaf(value, leaf) for leaf in shape.leaves()]
     except _Mismatch as mismatch:
         raise HloLabError(f"{what} is {shape.text(layout=False)}, but {mismatch}.") from None
+
+
+def snapshot(value: Any) -> Any:
+    """A copy of inputs as they were given, for when no run has converted them."""
+    if isinstance(value, PerDevice):
+        return PerDevice(map(snapshot, value.values))
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(snapshot, value))
+    with contextlib.suppress(MemoryError, TypeError, ValueError, RuntimeError, BackendError):
+        if hasattr(value, "dtype"):
+            require_memory(getattr(value, "nbytes", 0), "a copy of an input")
+            return np.array(value)
+    return value
 
 
 def leaves_of(value: Any) -> Iterator[Any]:
@@ -94,7 +109,8 @@ def _leaf(value: object, shape: ArrayShape) -> Value:
 
 
 def _typed(value: object, shape: ArrayShape) -> Array:
-    """An array has a type of its own, which is never changed silently."""
+    """A copy, since the caller may go on to change or donate the array. Its type is its own, and
+    is never changed silently."""
     dtype = dtype_of(shape.element_type)
     try:
         array = np.asarray(value)
@@ -106,7 +122,8 @@ def _typed(value: object, shape: ArrayShape) -> Array:
             f"got {element_type_of(array.dtype)} ({array.dtype.name}). "
             f"Convert it with .astype({library}.{dtype.name})"
         )
-    return array.astype(dtype, copy=False)
+    require_memory(array.nbytes, f"a copy of an input of {shape.text(layout=False)}")
+    return array.astype(dtype, order="C")
 
 
 def _untyped(value: object, shape: ArrayShape) -> Array:

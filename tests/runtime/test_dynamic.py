@@ -58,7 +58,7 @@ RIGHT = [
     ("p = pred[@5] compare(x, x), direction=EQ; r = f32[@5] select(p, ramp, ramp)", [0, 1, 2]),
     ("r = f32[@5] clamp(x, ramp, ramp)", [0, 1, 2]),
     ("r = f32[@5] map(ramp, x), dimensions={0}, to_apply=sum", X + np.arange(3)),
-    ("s = (f32[@5], f32[5]) sort(x, ramp), dimensions={0}, to_apply=by_key; r = f32[5] get-tuple-element(s), index=1", np.argsort(X)),
+    ("s = (f32[@5], f32[5]) sort(x, ramp), dimensions={0}, to_apply=by_key; r = f32[5] get-tuple-element(s), index=1", [*np.argsort(X), 3, 4]),
     ("r = f32[@4] reduce-window(x, zero), window={size=2}, to_apply=sum", X[1:] + X[:-1]),
 ]  # fmt: skip
 

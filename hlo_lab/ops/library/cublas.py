@@ -1,12 +1,15 @@
 """Products of matrices, as XLA's GPU compiler hands them to cuBLAS."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hlo_lab.ir.attributes import braced
+from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ir.wording import count
+from hlo_lab.ops.decoding import Ints
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.library.activations import ACTIVATIONS
@@ -14,7 +17,7 @@ from hlo_lab.ops.library.routine import ON_GPU, LibraryCall
 from hlo_lab.ops.numerics import traits, wide
 from hlo_lab.ops.op import Machine, target
 from hlo_lab.ops.opcodes.dots import Dot
-from hlo_lab.ops.rules import shown
+from hlo_lab.ops.rules import others, require_axes, shown
 from hlo_lab.ops.tiling import major_to_minor
 from hlo_lab.ops.work import Work
 from hlo_lab.values.dtypes import Array, dtype_of
@@ -24,6 +27,34 @@ _ROWS_BY_COLUMNS = (
     '"dot_dimension_numbers":{"lhs_contracting_dimensions":["1"],'
     '"rhs_contracting_dimensions":["0"]}'
 )
+
+
+class Factor(NamedTuple):
+    """An operand as the product takes it."""
+
+    shape: ArrayShape
+    batch: Ints
+    contracting: Ints
+    repeats: bool = False
+    """Whether the operand is one matrix, which is repeated along the leading, batch dimensions."""
+
+    @property
+    def batch_sizes(self) -> Ints:
+        return tuple(self.shape.dimensions[axis] for axis in self.batch)
+
+    @property
+    def matrix_sizes(self) -> Ints:
+        return tuple(self.shape.dimensions[axis] for axis in others(self.shape.rank, self.batch))
+
+    def beside(self, other: "Factor") -> "Factor":
+        wanted = other.batch_sizes
+        is_smaller = math.prod(wanted) != 1 or len(self.batch) < len(wanted)
+        if math.prod(self.batch_sizes) != 1 or not is_smaller:
+            return self
+        kept = others(self.shape.rank, self.batch)
+        contracting = tuple(len(wanted) + kept.index(axis) for axis in self.contracting)
+        shape = ArrayShape(self.shape.element_type, wanted + self.matrix_sizes)
+        return Factor(shape, tuple(range(len(wanted))), contracting, repeats=True)
 
 
 @target("__cublas$gemm", "__cublas$lt$matmul")
@@ -52,13 +83,28 @@ class Gemm(LibraryCall):
 
     @property
     def dot(self) -> Dot:
+        """The product, with both factors given the whole batch."""
+        factors = self.factors
+        dimensions = {}
+        for side, factor in zip(("lhs", "rhs"), factors, strict=True):
+            dimensions[f"{side}_batch_dims"] = braced(factor.batch)
+            dimensions[f"{side}_contracting_dims"] = braced(factor.contracting)
+        return self.like(Dot, self.leaves[0], [factor.shape for factor in factors], dimensions)
+
+    @property
+    def factors(self) -> list[Factor]:
+        """One matrix serves a whole batch: XLA folds a `broadcast` into the call that way."""
         if len(self.operands) < 2:
             raise self.misfit(f"does not take {count(len(self.operands), 'operand')}")
-        dimensions = {}
-        for key in ("lhs_batch", "rhs_batch", "lhs_contracting", "rhs_contracting"):
-            axes = self.option(_SECTION, "dot_dimension_numbers", f"{key}_dimensions", default=())
-            dimensions[f"{key}_dims"] = braced(axes)
-        return self.like(Dot, self.leaves[0], self.operands[:2], dimensions)
+        given = []
+        for side, shape in zip(("lhs", "rhs"), self.operands, strict=False):
+            batch, contracting = (
+                self.option(_SECTION, "dot_dimension_numbers", f"{side}_{key}", default=())
+                for key in ("batch_dimensions", "contracting_dimensions")
+            )
+            require_axes(batch + contracting, shape, f"{side}_batch_dims")
+            given.append(Factor(shape, batch, contracting))
+        return [given[0].beside(given[1]), given[1].beside(given[0])]
 
     def work(self) -> Work:
         return self.dot.work()
@@ -70,7 +116,13 @@ class Gemm(LibraryCall):
             return super().describe(*names)
 
     def product(self, a: Array, b: Array) -> Array:
-        product = self.dot.evaluate(a, b)
+        whole = (
+            np.broadcast_to(x.reshape(factor.matrix_sizes), factor.shape.dimensions)
+            if factor.repeats
+            else x
+            for x, factor in zip((a, b), self.factors, strict=True)
+        )
+        product = self.dot.evaluate(*whole)
         imaginary = self.option(_SECTION, "alpha_imag", default=0.0)
         # Before it could be complex, the factor was named alpha.
         real = self.option(_SECTION, "alpha", default=float(not imaginary))
@@ -98,14 +150,27 @@ class Gemm(LibraryCall):
         return wide(x).reshape(sizes)
 
     def _bias(self, bias: Array, sizes: Sequence[int]) -> Array:
-        """It runs along the dimensions of the result that are the most minor in memory."""
         own = next(x for x in reversed(self.operands) if x.dimensions == bias.shape)
-        order = major_to_minor(self.leaves[0])
-        if len(order) != len(sizes):
+        if len(sizes) != self.leaves[0].rank:
             raise self.misfit(f"gives rank {len(sizes)} where {shown(self.leaves[0])} is declared")
-        stored = [sizes[axis] if axis in order[-bias.ndim :] else 1 for axis in order]
-        spread = self._addend(bias.transpose(major_to_minor(own)), stored)
-        return spread.transpose(np.argsort(order))
+        order, (axes, missing) = major_to_minor(self.leaves[0]), self.bias_axes(own)
+        stored = [sizes[axis] if axis in axes else 1 for axis in order]
+        elements = np.pad(wide(bias).transpose(major_to_minor(own)).ravel(), (0, missing))
+        return self._addend(elements, stored).transpose(np.argsort(order))
+
+    def bias_axes(self, bias: ArrayShape) -> tuple[Sequence[int], int]:
+        """The axes of the result along which a bias runs, and how many elements it lacks.
+
+        They are the most minor in memory. XLA pads a product to a size that suits the device, and
+        leaves its bias vector short; the columns past the bias are sliced off afterwards.
+        """
+        result = self.leaves[0]
+        axes = major_to_minor(result)[max(result.rank - bias.rank, 0) :]
+        wanted = math.prod(result.dimensions[axis] for axis in axes)
+        missing = wanted - bias.element_count
+        if missing < 0 or (missing and bias.rank != 1):
+            raise self.misfit(f"needs {wanted} elements to add, but has {bias.element_count}")
+        return axes, missing
 
 
 @target("__cublas$lt$matmul$f8")
@@ -134,12 +199,12 @@ class ScaledGemm(Gemm):
         if len(scales) < 2:
             raise self.unsupported("scales that are not scalars")
         addends = [each for each in rest if each.ndim]
-        result, *others = self.finished(self.product(a, b) * scales[0] * scales[1], addends)
+        result, *more = self.finished(self.product(a, b) * scales[0] * scales[1], addends)
         if any(not leaf.rank for leaf in self.leaves[1:]):
-            others.append(np.abs(result).max(initial=0))
+            more.append(np.abs(result).max(initial=0))
         if traits(dtype := dtype_of(self.leaves[0].element_type)).bits == 8:
             result = _saturated(result * (scales[-1] if scales[2:] else 1), dtype)
-        return [result, *others]
+        return [result, *more]
 
 
 def _saturated(x: Array, dtype: np.dtype[Any]) -> Array:

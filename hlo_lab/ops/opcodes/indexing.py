@@ -204,7 +204,13 @@ class Gather(Op):
         return array(x.element_type, scheme.arranged(batch, window))
 
     def flow(self, x: ArrayShape, indices: ArrayShape) -> Flow:
-        whole = [n for n in self._scheme.kept(x.rank) if self.slice_sizes[n] == x.dimensions[n]]
+        # To XLA, a slice of one element is static, whether or not it is a real one.
+        whole = [
+            axis
+            for axis, to in zip(self._scheme.kept(x.rank), self.offset_dims, strict=True)
+            if self.slice_sizes[axis] == x.dimensions[axis]
+            and (x.dimensions[axis] != 1 or to in self.result.dynamic)
+        ]
         *operands, result = self._scheme.labelled(x, indices, whole)
         return Flow(operands, [result])
 
@@ -300,7 +306,10 @@ class Scatter(Op):
         sizes = self._window(x.rank, updates[0].dimensions)
         whole = [n for n in self._scheme.kept(x.rank) if sizes[n] == x.dimensions[n]]
         tied, on_indices, on_updates = self._scheme.labelled(x, indices, whole)
-        on_x = [each or label(axis) for axis, each in enumerate(tied)]
+        on_x = [
+            shared if shared and not self.stays_static(x, axis) else label("input", axis)
+            for axis, shared in enumerate(tied)
+        ]
         on_updates = [each or label("update", axis) for axis, each in enumerate(on_updates)]
         many = len(updates)
         return Flow([*[on_x] * many, on_indices, *[on_updates] * many], [on_x] * many)

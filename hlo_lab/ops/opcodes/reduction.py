@@ -184,7 +184,10 @@ class SelectAndScatter(Op):
 
     def flow(self, x: ArrayShape, source: ArrayShape, start: ArrayShape) -> Flow:
         axes, own = labels(x.rank), labels(x.rank, "source")
-        is_plain = [span == Span() for span in self.window.spans]
+        is_plain = [
+            span == Span() and not (axis in source.dynamic and self.stays_static(x, axis))
+            for axis, span in enumerate(self.window.spans)
+        ]
         return Flow(
             [axes, [axes[n] if is_plain[n] else own[n] for n in range(x.rank)]],
             [[axes[n] if is_plain[n] else axes[n].mixed() for n in range(x.rank)]],

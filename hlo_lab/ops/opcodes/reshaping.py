@@ -52,24 +52,52 @@ class Reshape(Op):
 
     def flow(self, x: ArrayShape) -> Flow:
         axes, new = labels(x.rank), self.result.dimensions
-        kept: list[Size | None] = list(axes)
+        if not new:
+            return Flow()  # A scalar has no size, so its element is read even if it is padding.
         sizes: list[Size | None] = [None] * len(new)
-        for sources, places in groups(x, self.result):
-            if not set(sources) & set(x.dynamic):
-                continue
+        degenerate = []
+        for sources, places in self._dynamic_groups(x):
             if not places:
-                for axis in sources:
-                    kept[axis] = None
+                degenerate += sources
                 continue
-            place = max(places, key=lambda to: self._claim(to, new[to]))
+            place = max(places, key=self._claim)
             size = reduce(operator.mul, (axes[axis] for axis in sources))
             rest = math.prod(new[to] for to in places if to != place)
             sizes[place] = size // rest if rest > 1 else size
-        return Flow([kept], [sizes])
+        for axis in degenerate:
+            # Its size is 0 or 1, so it empties an axis of the result or leaves it as it is.
+            place = self._place_of_degenerate(x, axis, sizes)
+            factor = sizes[place] or new[place]
+            sizes[place] = axes[axis] if factor == 1 else axes[axis] * factor
+        return Flow([axes], [sizes])
 
-    def _claim(self, axis: int, size: int) -> tuple[bool, ...]:
+    def _dynamic_groups(self, x: ArrayShape) -> list[tuple[Sequence[int], Sequence[int]]]:
+        found = [group for group in groups(x, self.result) if set(group[0]) & set(x.dynamic)]
+        inferred, rank = self.inferred_dimension, self.result.rank
+        if not found or inferred not in range(rank) or set(self.result.dynamic) - {inferred}:
+            return found
+        # Where the groups do not settle it, XLA flattens the array and sizes the inferred axis.
+        is_tangled = any(len(sources) > 1 and len(places) > 1 for sources, places in found)
+        is_flattened = is_tangled or self.result.dimensions[inferred] == 1
+        return [(range(x.rank), range(rank))] if is_flattened else found
+
+    def _claim(self, axis: int) -> tuple[int, ...]:
         """Among axes that a dynamic one is split into, the first with the best claim is dynamic."""
-        return axis == self.inferred_dimension, axis in self.result.dynamic, size > 1
+        is_declared, is_long = axis in self.result.dynamic, self.result.dimensions[axis] > 1
+        return axis == self.inferred_dimension, is_declared, is_long, axis if is_declared else 0
+
+    def _place_of_degenerate(self, x: ArrayShape, axis: int, sizes: Sequence[Size | None]) -> int:
+        """The axis of the result for a dynamic one of bound 1: a declared one, and the nearest."""
+        new, before = self.result.dimensions, math.prod(x.dimensions[:axis])
+        nearest = sum(math.prod(new[:to]) < before for to in range(len(new)))
+        if axis and axis == x.rank - 1:
+            nearest = len(new) - 1
+
+        def claim(to: int) -> tuple[int, ...]:
+            is_declared = to in self.result.dynamic
+            return is_declared and sizes[to] is None, is_declared, -abs(to - nearest)
+
+        return max(range(len(new)), key=claim)
 
     def evaluate(self, x: Array) -> Array:
         return _reshaped(x, self.result)

@@ -1,6 +1,6 @@
 """Ops that rank elements."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from hlo_lab.ops.rules import (
     require_signature,
     shown,
 )
-from hlo_lab.ops.sizes import Flow, labels
+from hlo_lab.ops.sizes import Flow, label, labels
 from hlo_lab.ops.work import Work, first_elements
 from hlo_lab.values.dtypes import Array
 
@@ -49,11 +49,25 @@ class Sort(Op):
         return one_or_tuple((x, *rest))
 
     def flow(self, *operands: ArrayShape) -> Flow:
-        axes = labels(operands[0].rank)
-        result = [each.mixed() if n in self.dimensions else each for n, each in enumerate(axes)]
-        return Flow([axes] * len(operands), [result] * len(operands))
+        """A static operand stays static: what lies past the real size keeps its place."""
+        (axis,), axes = self.dimensions, labels(operands[0].rank)
+        given, results = [], []
+        for number, operand in enumerate(operands):
+            size = label("static") if self.stays_static(operand, axis, number) else axes[axis]
+            given.append([*axes[:axis], size, *axes[axis + 1 :]])
+            results.append([*axes[:axis], size.mixed(), *axes[axis + 1 :]])
+        return Flow(given, results)
 
     def evaluate(self, machine: Machine, *arrays: Array) -> Any:
+        (axis,) = self.dimensions
+        real = min(array.shape[axis] for array in arrays)
+        heads, tails = zip(*(np.split(array, [real], axis) for array in arrays), strict=True)
+        pairs = zip(self._sorted(machine, heads), tails, strict=True)
+        return tuple(
+            np.concatenate([x, tail], axis) if tail.shape[axis] else x for x, tail in pairs
+        )
+
+    def _sorted(self, machine: Machine, arrays: Sequence[Array]) -> Sequence[Array]:
         (axis,) = self.dimensions
         if not arrays[0].size:
             return arrays

@@ -8,6 +8,7 @@ from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Module
 from hlo_lab.rewrites.driver import Rule, Scope, rewrite
 from hlo_lab.rewrites.dumps import (
+    collectives,
     cublas,
     cudnn,
     kernels,
@@ -20,7 +21,12 @@ from hlo_lab.rewrites.dumps import (
 from hlo_lab.rewrites.trim import reachable
 
 _PAIRS = (schedule.asynchronous_start, schedule.asynchronous_copy, schedule.asynchronous_end)
-_ANYWHERE = (schedule.fusion, layouts.bitcast, layouts.joined_slices)
+_ANYWHERE = (
+    schedule.fusion,
+    layouts.bitcast,
+    layouts.joined_slices,
+    collectives.combined_collective,
+)
 _CALLS = (
     cublas.cublas_product,
     cudnn.cudnn_convolution,

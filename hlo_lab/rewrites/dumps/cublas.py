@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 
-from hlo_lab.ir.attributes import braced
 from hlo_lab.ir.element_types import ELEMENT_TYPES, kind_of
 from hlo_lab.ir.shapes import ArrayShape
-from hlo_lab.ops.library.cublas import Gemm, ScaledGemm
-from hlo_lab.ops.opcodes.dots import Dot
+from hlo_lab.ops.library.cublas import Factor, Gemm, ScaledGemm
 from hlo_lab.ops.rules import INTEGER
 from hlo_lab.ops.tiling import major_to_minor
 from hlo_lab.rewrites.dumps.activations import ACTIVATIONS, accumulator
@@ -37,22 +35,25 @@ def cublas_product(op: Gemm, out: Expansion, a: str, b: str, *rest: str) -> Part
 
 
 def _product(op: Gemm, out: Expansion, a: str, b: str) -> str:
-    dimensions = {
-        f"{key}_dims": braced(
-            op.option(_SECTION, "dot_dimension_numbers", f"{key}_dimensions", default=())
-        )
-        for key in ("lhs_batch", "rhs_batch", "lhs_contracting", "rhs_contracting")
-    }
-    (shape,) = op.like(Dot, op.leaves[0], op.operands[:2], dimensions).checked().leaves()
+    dot = op.dot
+    (shape,) = dot.checked().leaves()
     kind = op.leaves[0].element_type
     if kind_of(kind) not in INTEGER:
         kind = accumulator(kind, op.operands[0].element_type)
-    operands = out.typed(a, kind), out.typed(b, kind)
-    product = out.write("dot", ArrayShape(kind, shape.dimensions), *operands, **dimensions)
+    pairs = zip((a, b), op.factors, strict=True)
+    operands = [_repeated(out, out.typed(x, kind), factor) for x, factor in pairs]
+    product = out.write("dot", ArrayShape(kind, shape.dimensions), *operands, **dot.attributes)
     imaginary = op.option(_SECTION, "alpha_imag", default=0.0)
     real = op.option(_SECTION, "alpha", default=float(not imaginary))
     real = op.option(_SECTION, "alpha_real", default=real)
     return out.scaled(product, complex(real, imaginary) if imaginary else real)
+
+
+def _repeated(out: Expansion, x: str, factor: Factor) -> str:
+    if not factor.repeats:
+        return x
+    axes = range(len(factor.batch), factor.shape.rank)
+    return out.spread(out.reshaped(x, factor.matrix_sizes), factor.shape.dimensions, axes)
 
 
 def _finished(op: Gemm, out: Expansion, total: str, addends: Sequence[str]) -> list[str]:
@@ -69,17 +70,18 @@ def _finished(op: Gemm, out: Expansion, total: str, addends: Sequence[str]) -> l
         addend = out.typed(out.reshaped(addends[0], shape.dimensions), shape.element_type)
         total = out.apply("add", total, out.scaled(addend, beta))
     if "bias" in steps:
-        total = out.apply("add", total, _bias(out, addends[-1], op.leaves[0]))
+        total = out.apply("add", total, _bias(op, out, addends[-1]))
     return [ACTIVATIONS[activation](out, total), *[total] * ("aux" in steps)]
 
 
-def _bias(out: Expansion, bias: str, result: ArrayShape) -> str:
-    """It runs along the dimensions of the result that are the most minor in memory."""
-    own = out.array(bias)
-    axes = major_to_minor(result)[-own.rank :]
+def _bias(op: Gemm, out: Expansion, bias: str) -> str:
+    own, sizes = out.array(bias), op.leaves[0].dimensions
+    axes, missing = op.bias_axes(own)
     stored = out.transposed(bias, major_to_minor(own))
-    stored = out.reshaped(stored, [result.dimensions[axis] for axis in axes])
-    return out.spread(stored, result.dimensions, axes)
+    if missing:
+        longer = ArrayShape(own.element_type, (own.element_count + missing,))
+        stored = out.write("pad", longer, stored, out.number(0, bias), padding=f"0_{missing}")
+    return out.spread(out.reshaped(stored, [sizes[axis] for axis in axes]), sizes, axes)
 
 
 def _saturated(out: Expansion, x: str, kind: str) -> str:

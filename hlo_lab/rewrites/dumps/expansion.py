@@ -1,5 +1,6 @@
 """Rules that replace one instruction by several, working from its decoded op."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,6 +9,7 @@ from hlo_lab.ir.attributes import braced
 from hlo_lab.ir.element_types import kind_of
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, compatible
+from hlo_lab.ir.wording import count
 from hlo_lab.ops.faults import Invalid, Unsupported
 from hlo_lab.ops.library.routine import LibraryCall
 from hlo_lab.ops.op import Op
@@ -56,8 +58,11 @@ class Expansion(Writer):
         return self.write("transpose", result, x, dimensions=braced(order))
 
     def reshaped(self, x: str, dimensions: Sequence[int]) -> str:
-        is_same = self.array(x).dimensions == tuple(dimensions)
-        return x if is_same else super().reshaped(x, dimensions)
+        shape = self.array(x)
+        if shape.element_count != (wanted := math.prod(dimensions)):
+            # XLA's parser would abort.
+            raise Invalid(f"needs {count(wanted, 'element')} where it has {shown(shape)}")
+        return x if shape.dimensions == tuple(dimensions) else super().reshaped(x, dimensions)
 
     def fold_axes(self, opcode: str, x: str, axes: Sequence[int]) -> str:
         """A reduction that starts from 0."""

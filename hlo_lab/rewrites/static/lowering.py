@@ -53,10 +53,11 @@ class Lowering(Walk):
     def apply(self, site: Site) -> str:
         each = site.out.origin
         # An op that reads padding by its own definition gets zeros, as it does on the reference.
-        site = replace(
-            site,
-            operands=[replace(x, name=_cleared(site, n)) for n, x in enumerate(site.operands)],
-        )
+        operands = [
+            replace(x, name=site.broadcast(n, _cleared(site, n)))
+            for n, x in enumerate(site.operands)
+        ]
+        site = replace(site, operands=operands)
         if rule := _RULES.get(_kind(each)):
             return rule(site)
         if axes := _mixed_axes(site):

@@ -122,14 +122,15 @@ def _window_count(out: Writer, span: Span, size: Term) -> Term:
 
 def _sort(site: Site) -> str:
     (axis,), comparator = site.op.dimensions, site.op.to_apply.name
-    if axis not in site.operands[0].dynamic:
+    sized = next((x for x in site.operands if axis in x.dynamic), None)
+    if sized is None:
         return site.restate()
 
     def is_before(out: Writer, *names: str) -> str:
         return out.write("call", PRED, *names, to_apply=comparator)
 
     names = [each.name for each in site.operands]
-    return _as_declared(site, _sorted(site.out, names, site.operands[0], axis, is_before))
+    return _as_declared(site, _sorted(site.out, names, sized, axis, is_before))
 
 
 def _topk(site: Site) -> str:

@@ -1,14 +1,13 @@
 """Takes sizes, as s32 scalars, beside their values through a module and all that it calls.
 
-A computation that sizes reach takes one tuple and gives one: the values, then the sizes of each
-dynamic array and whether they are the caller's, then the fault. What becomes of each op on arrays
-is left to a subclass.
+A computation that sizes reach takes one tuple and gives one: the values, then the `Extent` of
+each dynamic array, then the fault. What becomes of each op on arrays is left to a subclass.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 from hlo_lab.analysis.constants import small_constant
 from hlo_lab.analysis.sizes import SizeFlow, handed_on, has_flow, nested
@@ -36,6 +35,10 @@ class _Callee:
     """With `<=` where it gives a size."""
     packed: Shape
     can_fault: bool
+    given: list[dict[int, Term]]
+    """The sizes of each leaf of its arguments."""
+    returned: list[dict[int, Term]]
+    """The same for its result, with the bound for a static axis that is returned as dynamic."""
 
 
 class Walk:
@@ -45,7 +48,7 @@ class Walk:
     def __init__(self, module: Module, first_size: int) -> None:
         self.watches: list[Watch] = []
         self._uses = Uses(module)
-        self._flow = SizeFlow(self._uses)
+        self._flow = SizeFlow(self._uses, keeps_full=True)
         self._given = {each.name for each in module.entry.parameters[first_size:]}
         self._callees: dict[object, _Callee] = {}
         self._defined: list[Computation] = []
@@ -66,6 +69,9 @@ class Walk:
     def widened(self, guard: Guard, name: str, shape: Shape) -> str:
         """A value as `shape`, which may have more dynamic axes than it has."""
         raise NotImplementedError
+
+    def resizes(self, guard: Guard) -> None:
+        """Learns that the loop or conditional being written gives a size that it did not get."""
 
     def rewritten(self) -> Module:
         module = self._uses.module
@@ -116,7 +122,10 @@ class Walk:
         flags = dict.fromkeys(x.is_given for x in site.given if x.sizes and x.is_given != 0)
         first, *rest = [int(is_given)] if is_setter or not flags else flags
         flag = out.fold("maximum", rest, first)
-        extents = (Extent({n: x.sizes[n] for n in x.dynamic}, flag) for x in site.results)
+        extents = (
+            Extent({n: x.sizes[n] for n in x.dynamic}, flag, is_static)
+            for x, is_static in zip(site.results, site.is_static, strict=True)
+        )
         return Value(self.apply(site), tuple(extents))
 
     def _control(self, guard: Guard, op: Any, operands: list[Value]) -> Value:
@@ -133,6 +142,10 @@ class Walk:
         out, shape = guard.out, self._flow.shape(guard.owner, guard.out.origin.name)
         pairs = zip(op.branches, values, strict=True)
         calls = [self._entered(guard, x.computation, [value], shape) for x, value in pairs]
+        for callee, _ in calls:
+            given = {size for sizes in callee.given for size in sizes.values()}
+            if any(size not in given for sizes in callee.returned for size in sizes.values()):
+                self.resizes(guard)
         names = [callee.name for callee, _ in calls]
         how = {"branch_computations": f"{{{', '.join(names)}}}"}
         if out.array(selector.name).element_type == "pred":
@@ -143,9 +156,11 @@ class Walk:
 
     def _loop(self, guard: Guard, op: While, state: Value) -> Value:
         out, shape = guard.out, self._flow.shape(guard.owner, guard.out.origin.name)
-        body = self._callee(out, op.body.computation, (shape,), shape)
-        test = self._callee(out, op.condition.computation, (shape,), None, is_test=True)
-        start = self._pack(guard, [state], [shape])
+        body = self._callee(out, op.body.computation, (shape,), shape, "body")
+        test = self._callee(out, op.condition.computation, (shape,), None, "condition")
+        if body.returned != body.given:
+            self.resizes(guard)
+        start = self._pack(guard, [state], [shape], is_loop=True)
         end = out.add("while", body.packed, start, condition=test.name, body=body.name)
         (state,) = self._unpack(guard, end, [shape])
         if test.can_fault:
@@ -168,9 +183,9 @@ class Walk:
         computation: Computation,
         shapes: tuple[Shape, ...],
         result: Shape | None,
-        is_test: bool = False,
+        role: Literal["body", "condition", "call"] = "call",
     ) -> _Callee:
-        key = (computation.name, shapes, result, is_test)
+        key = (computation.name, shapes, result, role)
         if key in self._callees:
             return self._callees[key]
         found = []
@@ -182,25 +197,34 @@ class Walk:
             shape = result or bounded(computation.root.shape, root.extents)
             name = (
                 out.all(root.name, out.compare(guard.first_fault()[0], "EQ", 0))
-                if is_test
-                else self._pack(guard, [root], [shape])
+                if role == "condition"
+                else self._pack(guard, [root], [shape], is_loop=role == "body")
             )
-            found.append((shape, out.shapes[name], bool(guard.tests) or guard.earlier != before))
+            can_fault = bool(guard.tests) or guard.earlier != before
+            given = [dict(extent.sizes) for value in arguments for extent in value.extents]
+            found.append((shape, out.shapes[name], can_fault, given, _sizes(root, shape)))
             return name
 
-        scalars = sum(len(x.dynamic) + 1 for y in shapes for x in y.leaves() if x.dynamic)
+        scalars = sum(2 * len(x.dynamic) + 1 for y in shapes for x in y.leaves() if x.dynamic)
         packed = TupleShape((*map(self.declared, shapes), *[S32] * (scalars + len(NO_FAULT))))
         name = caller.define(computation.name, [packed], body)
         self._callees[key] = _Callee(name, *found[0])
         return self._callees[key]
 
-    def _pack(self, guard: Guard, values: Sequence[Value], shapes: Sequence[Shape]) -> str:
+    def _pack(
+        self, guard: Guard, values: Sequence[Value], shapes: Sequence[Shape], is_loop: bool = False
+    ) -> str:
+        """An axis that gains a size here stays static in a loop, and is dynamic after a branch."""
         names, scalars = [], list[Term]()
         for value, shape in zip(values, shapes, strict=True):
             names.append(self.widened(guard, value.name, shape))
-            for extent, leaf in zip(value.extents, shape.leaves(), strict=True):
-                if leaf.dynamic:
-                    scalars += [extent.sizes.get(n, leaf.dimensions[n]) for n in leaf.dynamic]
+            for extent, sizes in zip(value.extents, _sizes(value, shape), strict=True):
+                if sizes:
+                    scalars += sizes.values()
+                    scalars += (
+                        extent.is_static.get(axis, 0) if axis in extent.sizes else int(is_loop)
+                        for axis in sizes
+                    )
                     scalars.append(extent.is_given if extent.sizes else 0)
         return guard.out.bundle(*names, *map(guard.out.typed, scalars), *guard.first_fault())
 
@@ -215,9 +239,18 @@ class Walk:
         return values
 
 
+def _sizes(value: Value, shape: Shape) -> list[dict[int, Term]]:
+    """For each leaf, the size of each axis that `shape` has as dynamic."""
+    return [
+        {axis: extent.sizes.get(axis, leaf.dimensions[axis]) for axis in leaf.dynamic}
+        for extent, leaf in zip(value.extents, shape.leaves(), strict=True)
+    ]
+
+
 def _extent(leaf: ArrayShape, scalars: Iterator[str]) -> Extent:
     sizes = {axis: next(scalars) for axis in leaf.dynamic}
-    return Extent(sizes, next(scalars)) if sizes else Extent()
+    is_static = {axis: next(scalars) for axis in leaf.dynamic}
+    return Extent(sizes, next(scalars), is_static) if sizes else Extent()
 
 
 def _handed_on(op: Op, operands: Sequence[Value]) -> list[Extent] | None:

@@ -3,10 +3,12 @@
 import contextlib
 import functools
 import importlib
+import itertools
 import os
+import re
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,8 +18,11 @@ import jax.extend.backend
 import jax.extend.mlir
 import numpy as np
 
+from . import locations
 from .shards import Tiling
 from .wire import Arrays
+
+_unused_versions = itertools.count(2**30)
 
 
 def _probe(name: str, *modules: str) -> Any:
@@ -60,22 +65,87 @@ def to_stablehlo(module: Any) -> bytes:
     return bytes(jax.extend.mlir.hlo_to_stablehlo(to_proto(module)))
 
 
-def from_stablehlo(code: bytes) -> Any:
+def export_stablehlo(module: Any, attributes: Mapping[str, str], donated: Sequence[int]) -> str:
+    """Sets `attributes`, which are MLIR text, on the module, and marks the donated arguments."""
+    ir = importlib.import_module("jaxlib.mlir.ir")
+    with _file_names_restored():
+        code = to_stablehlo(parse(locations.hide_in_hlo(printed(module))))
+    with _mlir_context():
+        converted = ir.Module.parse(code)
+        for name, text in attributes.items():
+            converted.operation.attributes[name] = ir.Attribute.parse(text)
+        if donated:
+            main = ir.SymbolTable(converted.operation)["main"]
+            rows: list[dict[str, Any]] = [{} for _ in main.arguments]
+            if "arg_attrs" in main.attributes:
+                rows = [{x.name: x.attr for x in row} for row in main.attributes["arg_attrs"]]
+            for number in donated:
+                rows[number]["jax.buffer_donor"] = ir.BoolAttr.get(True)
+            main.attributes["arg_attrs"] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, rows)))
+        return str(converted.operation.get_asm())
+
+
+def text_of_stablehlo(code: bytes) -> str:
+    """The HLO of StableHLO text or bytecode. A fault is worded `file:line:column: error: why`."""
+    ir = importlib.import_module("jaxlib.mlir.ir")
+    with _mlir_context():
+        try:
+            # Unlike XLA's reader, this one opens no file to report a fault.
+            module = ir.Module.parse(code)
+        except ir.MLIRError as error:
+            faults = (f"{_place(x.location)}: error: {x.message}" for x in error.error_diagnostics)
+            raise ValueError("\n".join(faults)) from None
+        return _text_of_mlir(module)
+
+
+def _text_of_mlir(module: Any) -> str:
+    code = module.operation.get_asm(enable_debug_info=True, print_generic_op_form=True)
     convert = _native("mlir").mlir_module_to_xla_computation
-    return convert(code, use_tuple_args=False, return_tuple=False).get_hlo_module()
+    with _file_names_restored():
+        computation = convert(
+            locations.hide_in_mlir(code), use_tuple_args=False, return_tuple=False
+        )
+    return _with_counts(locations.restore(printed(computation.get_hlo_module())), module)
 
 
-def stablehlo_text(code: bytes) -> str:
-    with _probe("make_ir_context", "jax._src.interpreters.mlir")():
-        module = _probe("Module", "jaxlib.mlir.ir").parse(code)
-        return str(module.operation.get_asm())
+def _with_counts(text: str, mlir_module: Any) -> str:
+    """Gives the header the numbers of devices, which XLA's conversion drops."""
+    given = mlir_module.operation.attributes
+    names = {"replica_count": "mhlo.num_replicas", "num_partitions": "mhlo.num_partitions"}
+    counts = {key: getattr(given[x], "value", 1) for key, x in names.items() if x in given}
+    fields = "".join(f", {key}={n}" for key, n in counts.items() if isinstance(n, int) and n > 1)
+    return re.sub(r"^HloModule [^,\s]*+", lambda start: start[0] + fields, text, count=1)
+
+
+def _place(location: Any) -> str:
+    found = re.search(r'"([^"]*+)"(:\d++:\d++)', str(location))
+    return found[1] + found[2] if found else "<unknown>:0"
+
+
+def _mlir_context() -> Any:
+    return _probe("make_ir_context", "jax._src.interpreters.mlir")()
+
+
+@contextlib.contextmanager
+def _file_names_restored() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        raise ValueError(locations.restore(str(error))) from None
 
 
 def lower(function: Any, args: Sequence[Any]) -> tuple[Any, list[Any]]:
-    """Also returns the arguments, with None, which has no leaves, for each static one."""
+    """Also returns the arguments, with None, which has no leaves, for each static one.
+
+    A jitted function gives the program that JAX would run. A plain one is traced afresh.
+    """
     _hide_our_frames()
     if not hasattr(function, "lower"):
-        function = jax.jit(function, keep_unused=True)
+        # JAX keeps the first trace of each function, loop bodies included, whatever globals have
+        # changed since. This setting is part of the key of those caches, and only a compile reads
+        # it. A `jax.make_user_context` would empty the caches of the user's own calls.
+        with _probe("jax_xla_profile_version", "jax._src.config")(next(_unused_versions)):
+            return jax.jit(function, keep_unused=True).lower(*args), list(args)
     static = getattr(getattr(function, "_jit_info", None), "static_argnums", ())
     dynamic = [None if {n, n - len(args)} & set(static) else each for n, each in enumerate(args)]
     return function.lower(*args), dynamic
@@ -89,21 +159,22 @@ def _hide_our_frames() -> None:
     )
 
 
-def module_of(program: Any) -> Any | None:
+def text_of(program: Any) -> str | None:
     """The HLO of one of JAX's stages, or of an object of jaxlib's."""
     if isinstance(program, jax.stages.Compiled):
-        return program.runtime_executable().hlo_modules()[0]  # type: ignore[union-attr]
+        return printed(program.runtime_executable().hlo_modules()[0])  # type: ignore[union-attr]
     if isinstance(program, jax.stages.Traced):
         program = program.lower()
     if isinstance(program, jax.stages.Lowered):
-        program = program.compiler_ir("hlo")
+        text = printed(program.compiler_ir("hlo").get_hlo_module())  # type: ignore[union-attr]
+        return _with_counts(text, program.compiler_ir())
     if hasattr(program, "mlir_module_serialized"):
-        return from_stablehlo(program.mlir_module_serialized)
+        return text_of_stablehlo(program.mlir_module_serialized)
     if isinstance(program, _probe("Module", "jaxlib.mlir.ir")):
-        return from_stablehlo(program.operation.get_asm(enable_debug_info=True).encode())
+        return _text_of_mlir(program)
     if hasattr(program, "get_hlo_module"):
-        return program.get_hlo_module()
-    return program if hasattr(program, "as_serialized_hlo_module_proto") else None
+        program = program.get_hlo_module()
+    return printed(program) if hasattr(program, "as_serialized_hlo_module_proto") else None
 
 
 def arguments_of(program: Any, args: Sequence[Any]) -> tuple[list[Any] | None, list[str]]:
@@ -183,17 +254,30 @@ class Executable:
     def fetch(
         self, results: list[list[Any]], outputs: Sequence[Sequence[int] | None]
     ) -> list[Arrays]:
+        """A row for each replica, or one for each device if partitions differ in their results."""
         width = self.partitions
         tilings = _tilings(self.loaded.get_output_shardings() if width > 1 else ())
-        returned: list[Arrays] = [[] for _ in self.devices[::width]]
-        with jax.enable_x64(True):
+
+        def arrays(replica: int) -> Iterator[tuple[Tiling, list[Any], Sequence[int] | None]]:
             for position, shards in enumerate(results):
                 sizes = outputs[position] if position < len(outputs) else ()
-                tiling = tilings.get(position, Tiling())
-                for replica, row in enumerate(returned):
-                    own = shards[replica * width : (replica + 1) * width]
-                    row.append(None if sizes is None else tiling.join(own, sizes))
-        return returned
+                own = shards[replica * width : (replica + 1) * width]
+                yield tilings.get(position, Tiling()), own, sizes
+
+        replicas = [list(arrays(number)) for number in range(len(self.devices) // width)]
+        with jax.enable_x64(True):
+            agree = width == 1 or all(
+                sizes is None or tiling.copies_agree(shards)
+                for tiling, shards, sizes in itertools.chain(*replicas)
+            )
+            return [
+                [
+                    None if sizes is None else tiling.join(shards, sizes, partition)
+                    for tiling, shards, sizes in replica
+                ]
+                for replica in replicas
+                for partition in range(1 if agree else width)
+            ]
 
 
 class Device:
@@ -240,7 +324,7 @@ class Device:
         outputs: Sequence[Sequence[int] | None],
         announce: Callable[[str], None],
     ) -> list[Arrays]:
-        """Takes one row of inputs, or one for each device. Returns one for each replica.
+        """Takes one row of inputs, or one for each device. Returns what `fetch` does.
 
         `outputs` has the dimensions of the leading outputs, and None for a token, which cannot be
         read.

@@ -1,5 +1,6 @@
 """The worker's loop. It announces each stage, so that a death can be attributed to one."""
 
+import json
 import os
 import sys
 from collections.abc import Callable
@@ -50,8 +51,12 @@ class Service:
         return self._pjrt.to_proto(self._pjrt.parse(text.decode()))
 
     @_transform
-    def to_stablehlo(self, text: bytes) -> str:
-        return self._pjrt.stablehlo_text(self._stablehlo(text.decode()))
+    def to_stablehlo(self, request: bytes) -> str:
+        """Takes a line of JSON with what to keep of the header, and then the text."""
+        header, _, text = request.decode().partition("\n")
+        module = self._pjrt.parse(text)
+        self._announce("convert")
+        return self._pjrt.export_stablehlo(module, **json.loads(header))
 
     @_transform
     def from_proto(self, data: bytes) -> str:
@@ -59,7 +64,7 @@ class Service:
 
     @_transform
     def from_stablehlo(self, code: bytes) -> str:
-        return self._pjrt.printed(self._pjrt.from_stablehlo(code))
+        return self._pjrt.text_of_stablehlo(code)
 
     def load(
         self,
@@ -78,23 +83,21 @@ class Service:
         self._executables[key] = self.device.compile(code, options, grid)
         return []
 
-    def execute(
-        self, inputs: Arrays, key: str, rows: int, outputs: list[list[int] | None]
-    ) -> Arrays:
-        executable, given = self._executables[key], wire.in_rows(inputs, rows)
+    def execute(self, inputs: Arrays, key: str, outputs: list[list[int] | None]) -> Arrays:
+        executable, given = self._executables[key], wire.in_rows(inputs)
         returned = self.device.execute(executable, given, outputs, self._announce)
-        return [each for row in returned for each in row]
+        return wire.from_rows(returned)
 
     def sample(
-        self, inputs: Arrays, key: str, rows: int, outputs: list[list[int] | None], **plan: int
+        self, inputs: Arrays, key: str, outputs: list[list[int] | None], **plan: int
     ) -> Arrays:
         """The outputs, then the profile and the seconds of each repeat."""
-        executable, given = self._executables[key], wire.in_rows(inputs, rows)
+        executable, given = self._executables[key], wire.in_rows(inputs)
         returned, xspace, seconds = self.device.sample(
             executable, given, outputs, self._announce, **plan
         )
         more = [np.frombuffer(xspace, np.uint8), np.array(seconds)]
-        return [each for row in returned for each in row] + more
+        return wire.from_rows(returned) + more
 
     def _stablehlo(self, text: str) -> bytes:
         self._announce("parse")

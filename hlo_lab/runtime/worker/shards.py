@@ -1,5 +1,6 @@
 """Cuts a global array into the shards of its partitions, and joins them again."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -24,16 +25,29 @@ class Tiling:
         shard[tuple(map(slice, part.shape))] = part
         return shard
 
-    def join(self, shards: Sequence[Any], sizes: Sequence[int]) -> NDArray[Any]:
-        """Of several copies, the first counts."""
+    def join(self, shards: Sequence[Any], sizes: Sequence[int], partition: int) -> NDArray[Any]:
+        """The array as one partition has it. Of several copies of a piece, it takes its own."""
         if not self.pieces:
-            return np.asarray(shards[self.partitions[0] if self.partitions else 0])
+            return np.asarray(shards[self.partitions[0] if self.partitions else partition])
         whole = np.empty(sizes, shards[0].dtype)
-        for partition in reversed(self.partitions):
-            shard = np.asarray(shards[partition])
-            block = self._block(partition, shard.shape)
+        copies = math.prod(self.pieces[len(sizes) :])
+        for holder in self.partitions[self.partitions.index(partition) % copies :: copies]:
+            shard = np.asarray(shards[holder])
+            block = self._block(holder, shard.shape)
             whole[block] = shard[tuple(map(slice, whole[block].shape))]
         return whole
+
+    def copies_agree(self, shards: Sequence[Any]) -> bool:
+        """They need not: under a manual sharding, each partition has a value of its own."""
+        if self.partitions and not self.pieces:
+            return True
+        copies = math.prod(self.pieces[shards[0].ndim :]) if self.pieces else len(shards)
+        holders = np.reshape(self.partitions or range(len(shards)), (-1, copies))
+        return all(
+            np.asarray(shards[other]).tobytes() == np.asarray(shards[first]).tobytes()
+            for first, *others in holders
+            for other in others
+        )
 
     def _block(self, partition: int, sizes: Sequence[int]) -> tuple[slice, ...]:
         place = np.unravel_index(self.partitions.index(partition), self.pieces)

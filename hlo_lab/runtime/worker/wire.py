@@ -49,10 +49,17 @@ def receive(stream: IO[bytes]) -> tuple[Header, Arrays]:
     return header, arrays
 
 
-def in_rows(arrays: Arrays, rows: int) -> list[Arrays]:
-    """The arrays of several devices travel as one list."""
-    length = len(arrays) // rows
-    return [arrays[n * length : (n + 1) * length] for n in range(rows)]
+def from_rows(rows: Sequence[Arrays]) -> Arrays:
+    """The arrays of several devices travel as one list, after the number of rows."""
+    return [np.array(len(rows)), *(array for row in rows for array in row)]
+
+
+def in_rows(arrays: Arrays) -> list[Arrays]:
+    """The inverse of `from_rows`."""
+    number, *rest = arrays
+    assert number is not None
+    length = len(rest) // int(number)
+    return [rest[n * length : (n + 1) * length] for n in range(int(number))]
 
 
 def _read(stream: IO[bytes], size: int) -> NDArray[np.uint8]:

@@ -9,10 +9,12 @@ from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.ir.findings import Document, Finding, Severity, errors, report
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import shorten
+from hlo_lab.runtime.headers import with_counts
 from hlo_lab.sources.candidates import Candidate, with_findings
 from hlo_lab.sources.cleaning.streams import Stream
 from hlo_lab.sources.converted import read_printed, relocated
 from hlo_lab.sources.protos import text as text_form
+from hlo_lab.sources.protos import versions
 from hlo_lab.sources.protos.outline import entry_of, outline, read_shape
 from hlo_lab.sources.protos.schema import MESSAGES
 from hlo_lab.sources.protos.wire import Message, delimited, read_varint
@@ -24,6 +26,7 @@ _TEXT_START = re.compile(
     rf"|(?P<HloUnoptimizedSnapshot>hlo_module)\s*+:?\s*+\{{{_GAP}\w++\s*+[:{{]"
     rf'|(?P<HloModule>name):\s*+"[^"\n]*+"{_GAP}(?:entry_computation_(?:name|id)|computations)\b)'
 )
+_MOST_LOST = 10
 _OPCODE = re.compile(r"[a-z][a-z0-9\-]{1,40}")
 
 
@@ -123,6 +126,10 @@ def _read(proto: _Proto, document: Document, line: int | None, known: list[Findi
     if not errors(findings):
         try:
             module = read_printed(_printed(proto.module), document.name)
+            module, lost = versions.completed(_with_counts(module, proto.module), proto.module)
+            for name, field in lost[:_MOST_LOST]:
+                message = f"{name} has {field}, from a newer XLA than this jaxlib can read"
+                add("proto.newer", "error", message)
         except BackendError as error:
             if error.stage == "start":
                 raise
@@ -147,11 +154,19 @@ def _read(proto: _Proto, document: Document, line: int | None, known: list[Findi
 def _printed(module: Message) -> str:
     from hlo_lab.runtime import conversions
 
-    data = bytes(module.data)
+    data = versions.upgraded(module)
     if not module.payloads("host_program_shape") and (entry := entry_of(module)):
         # XLA insists on this copy of the entry's signature, which people leave out.
         data += delimited(MESSAGES["HloModule"]["host_program_shape"].number, _signature(entry))
     return conversions.text_of_proto(data)
+
+
+def _with_counts(module: Module, proto: Message) -> Module:
+    """A proto has the numbers of replicas and partitions only in its device assignment."""
+    devices = proto.message("device_assignment")
+    return with_counts(
+        module, devices.integer("replica_count"), devices.integer("computation_count")
+    )
 
 
 def _signature(computation: Message) -> bytes:

@@ -14,7 +14,8 @@ HloModule name=1:bytes entry_computation_name=2:bytes computations=3:HloComputat
     host_program_shape=4:ProgramShape id=5 entry_computation_id=6 schedule=7:HloSchedule
     input_output_alias=8:HloInputOutputAlias cross_program_prefetches=10:CrossProgramPrefetch
     is_dynamic=11 spmd_output_sharding=12:OpSharding spmd_parameters_shardings=14:OpSharding
-    use_auto_spmd_partitioning=16 stack_frame_index=17:StackFrameIndex
+    device_assignment=15:DeviceAssignment use_auto_spmd_partitioning=16
+    stack_frame_index=17:StackFrameIndex
     buffer_donor=18:HloBufferDonor frontend_attributes=19:FrontendAttributes device_type=21:bytes
     payloads=22:bytes pjrt_id=23 backend_config=25:bytes
 HloComputation name=1:bytes instructions=2:HloInstruction program_shape=4:ProgramShape id=5
@@ -31,6 +32,7 @@ HloInstruction name=1:bytes opcode=2:bytes shape=3:Shape metadata=7:OpMetadata l
     backend_config=43:bytes all_reduce_id=45 is_host_transfer=47
     scatter_dimension_numbers=48:ScatterDimensionNumbers replica_groups=49:ReplicaGroup
     feature_group_count=50 precision_config=51:PrecisionConfig source_target_pairs=52:SourceTarget
+    custom_call_opaque=53:bytes
     domain_entry_sharding=54:OpSharding domain_exit_sharding=55:OpSharding constrain_layout=56
     operand_shapes_with_layout=57:Shape batch_group_count=58
     triangular_solve_options=59:TriangularSolveOptions is_stable=60
@@ -111,7 +113,7 @@ ParameterReplication replicated_at_leaf_buffers=1
 OutputOperandAliasing output_shape_index=1 operand_index=2 operand_shape_index=3
 FrontendAttributes map=1:MapEntry
 MapEntry key=1:bytes value=2:bytes
-CollectiveDeviceList replica_groups=1:ReplicaGroup
+CollectiveDeviceList replica_groups=1:ReplicaGroup iota_replica_group_list=2:IotaReplicaGroupList
 IotaReplicaGroupList num_replica_groups=1 num_devices_per_group=2 iota_reshape_dims=3
     iota_transpose_perm=4
 MeshAxesReplicaGroupList mesh=1:Mesh axes=2:AxisRef
@@ -126,6 +128,8 @@ ScaleSubdimensions dimensions=1
 ShuffleMode rotate=1:Rotate
 Rotate shifts=1
 ProgramShape parameters=1:Shape result=2:Shape parameter_names=3:bytes
+DeviceAssignment replica_count=1 computation_count=2 computation_devices=3:ComputationDevice
+ComputationDevice replica_device_ids=1
 HloSchedule sequences=1:SequencesEntry
 SequencesEntry key=1 value=2:InstructionSequence
 InstructionSequence instruction_ids=1
@@ -177,7 +181,7 @@ RENAMED = {
     ("HloInstruction", "custom_call_output_operand_aliasing"): "output_operand_aliasing",
 }
 UNUSED = frozenset(
-    {"buffer_assignment", "debug_attributes", "device_assignment", "original_value"}
+    {"buffer_assignment", "debug_attributes", "original_value"}
     | {"original_value_recovery_table", "profile_info", "profile_type", "statistics_viz"}
     | {"async_group_id", "creation_pass_id", "format", "logical_creation_pass_id"}
     | {"max_sparse_elements", "preserve_layout"}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 
 from hlo_lab.sources.protos.schema import MESSAGES
@@ -30,12 +30,39 @@ def delimited(number: int, payload: bytes | bytearray | memoryview) -> bytes:
 
 def read_varint(data: memoryview, start: int) -> tuple[int, int]:
     """The value and the position after it, which is past the end if it is not whole."""
+    if start < len(data) and data[start] < 128:
+        return data[start], start + 1
     value = 0
     for offset, byte in enumerate(data[start : start + 10]):
         value |= (byte & 127) << 7 * offset
         if byte < 128:
             return value, start + offset + 1
     return 0, len(data) + 1
+
+
+def with_changed(data: memoryview, number: int, change: Callable[[memoryview], bytes]) -> bytes:
+    """A whole message, with `change` applied to each delimited field of this number."""
+    parts: list[bytes | memoryview] = []
+    position = 0
+    while position < len(data):
+        key, start, end = _field_at(data, position)
+        if key == number << 3 | DELIMITED and end <= len(data):
+            parts.append(delimited(number, change(data[start:end])))
+        else:
+            parts.append(data[position:end])
+        position = end
+    return b"".join(parts)
+
+
+def _field_at(data: memoryview, position: int) -> tuple[int, int, int]:
+    """A field's key, and the start and the end of its payload."""
+    key, start = read_varint(data, position)
+    if key & 7 == DELIMITED:
+        size, start = read_varint(data, start)
+        return key, start, start + size
+    if key & 7 == VARINT:
+        return key, start, read_varint(data, start)[1]
+    return key, start, start + _FIXED_SIZES.get(key & 7, len(data))
 
 
 class Message:
@@ -49,6 +76,11 @@ class Message:
     @property
     def is_whole(self) -> bool:
         return not self._is_cut and self._split[1] is None
+
+    @property
+    def numbers(self) -> Collection[int]:
+        """Of the fields that it has."""
+        return self._split[0].keys()
 
     def payloads(self, name: str) -> list[memoryview]:
         """The bytes of each occurrence of a field. Joined, those of numbers are in packed form."""
@@ -80,15 +112,8 @@ class Message:
         data, position = self.data, 0
         fields: dict[int, list[memoryview]] = {}
         while position < len(data):
-            key, start = read_varint(data, position)
+            key, start, position = _field_at(data, position)
             number, form = key >> 3, key & 7
-            if form == DELIMITED:
-                size, start = read_varint(data, start)
-                position = start + size
-            elif form == VARINT:
-                _, position = read_varint(data, start)
-            else:
-                position = start + _FIXED_SIZES.get(form, len(data))
             payload = data[start:position]
             if number and (position <= len(data) or form == DELIMITED):
                 fields.setdefault(number, []).append(payload)

@@ -1,0 +1,115 @@
+"""The fields of the `HloModule` line that XLA's own conversions would lose.
+
+A proto holds the numbers of devices in its device assignment, and StableHLO in the attributes of
+its module. A field for which a format has no place travels as a frontend attribute, which XLA
+hands on unread.
+"""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+from hlo_lab.ir.attributes import split_commas, unquote
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.shapes import Shape, TupleShape
+
+COUNTS = ("replica_count", "num_partitions")
+NOT_IN_PROTO = (
+    "alias_passthrough_params",
+    "allow_spmd_sharding_propagation_to_parameters",
+    "allow_spmd_sharding_propagation_to_output",
+)
+NOT_IN_STABLEHLO = (*NOT_IN_PROTO, "is_scheduled")
+
+_PREFIX = "hlo_lab."
+_PLAIN_VALUE = re.compile(r"\w++|\{[\w,\s]*+\}")
+_PATH = r"\{([\d,\s]*+)\}"
+_PARAMETER = rf"\(\s*+(\d++)\s*+,\s*+{_PATH}"
+_ALIAS = re.compile(rf"{_PATH}\s*+:\s*+{_PARAMETER}(\s*+,\s*+must-alias)?")
+
+
+def pack(module: Module, keys: Collection[str]) -> Module:
+    """Copies these fields of the header into its frontend attributes."""
+    header = module.attributes
+    packed = [f'{_PREFIX}{key}="{header[key]}"' for key in keys if key in header]
+    if not packed:
+        return module
+    listed = ",".join([*_frontend_attributes(module), *packed])
+    return replace(module, attributes=header.updated(frontend_attributes=f"{{{listed}}}"))
+
+
+def unpack(module: Module) -> Module:
+    """The inverse of `pack`."""
+    if _PREFIX not in module.attributes.text:
+        return module
+    fields, rest = {}, []
+    for pair in _frontend_attributes(module):
+        key, _, value = pair.partition("=")
+        field = key.removeprefix(_PREFIX)
+        is_ours = field != key and field in (*COUNTS, *NOT_IN_STABLEHLO)
+        if is_ours and _PLAIN_VALUE.fullmatch(unquote(value)):
+            fields[field] = unquote(value)
+        else:
+            rest.append(pair)
+    if rest:
+        fields["frontend_attributes"] = f"{{{','.join(rest)}}}"
+    return replace(
+        module, attributes=module.attributes.without("frontend_attributes").updated(**fields)
+    )
+
+
+def counts_of(module: Module) -> tuple[int, int]:
+    """The replicas and partitions that the header states. It leaves out a count of 1."""
+    replicas, partitions = (module.attributes.integer(key) or 1 for key in COUNTS)
+    return replicas, partitions
+
+
+def with_counts(module: Module, replicas: int, partitions: int) -> Module:
+    counts = {key: n for key, n in zip(COUNTS, (replicas, partitions), strict=True) if n > 1}
+    return replace(module, attributes=module.attributes.updated(**counts)) if counts else module
+
+
+def stablehlo_header(module: Module) -> dict[str, object]:
+    """The attributes to set on the StableHLO module, as MLIR text, and the donated arguments.
+
+    StableHLO flattens tuples, so a parameter or an output goes by the number of its leaf.
+    """
+    header, entry = module.attributes, module.entry
+    arguments = list(_paths(TupleShape(tuple(p.shape for p in entry.parameters))))
+    outputs = list(_paths(entry.root.shape))
+    names = ("mhlo.num_replicas", "mhlo.num_partitions")
+    attributes = {name: f"{n} : i32" for name, n in zip(names, counts_of(module), strict=True)}
+
+    aliases = []
+    for output, number, path, is_must in _ALIAS.findall(header.get("input_output_alias", "")):
+        pairs = zip(_below(outputs, output), _below(arguments, f"{number},{path}"), strict=False)
+        for result, argument in pairs:
+            kind = "must_alias" if is_must else "may_alias"
+            index = f"array<i64: {result}>" if len(outputs) > 1 else "array<i64>"
+            aliases.append(
+                f'{{alias = {{kind = "{kind}", parameter_index = array<i64>, '
+                f"parameter_number = {argument} : i64}}, output_index = {index}}}"
+            )
+    if aliases:
+        attributes["mhlo.input_output_alias"] = f"[{', '.join(aliases)}]"
+    donors = re.findall(_PARAMETER, header.get("buffer_donor", ""))
+    donated = [leaf for number, path in donors for leaf in _below(arguments, f"{number},{path}")]
+    return {"attributes": attributes, "donated": donated}
+
+
+def _frontend_attributes(module: Module) -> list[str]:
+    return split_commas(module.attributes.get("frontend_attributes", "{}")[1:-1])
+
+
+def _paths(shape: Shape) -> Iterator[tuple[int, ...]]:
+    if isinstance(shape, TupleShape):
+        for index, element in enumerate(shape.elements):
+            yield from ((index, *path) for path in _paths(element))
+    else:
+        yield ()
+
+
+def _below(leaves: list[tuple[int, ...]], written: str) -> list[int]:
+    """The numbers of the leaves at or under a shape index."""
+    start = tuple(map(int, re.findall(r"\d+", written)))
+    return [number for number, path in enumerate(leaves) if path[: len(start)] == start]

@@ -1,0 +1,73 @@
+"""Fields of an instruction that the installed jaxlib passes over: older ones, and newer ones."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from hlo_lab.ir.element_types import kind_of
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Computation, Module
+from hlo_lab.sources.protos.schema import MESSAGES
+from hlo_lab.sources.protos.wire import Message, delimited, with_changed
+
+_FIELDS = MESSAGES["HloInstruction"]
+_LAST_KNOWN = max(field.number for field in _FIELDS.values())
+_PRINTED_BY_NAME = ("has_dynamic_root", "block_scaling_config")
+
+
+def upgraded(module: Message) -> bytes:
+    """The module's bytes, with what XLA once wrote in other fields moved to today's."""
+    computations = MESSAGES["HloModule"]["computations"].number
+    instructions = MESSAGES["HloComputation"]["instructions"].number
+    in_computation = partial(with_changed, number=instructions, change=_upgraded_instruction)
+    return with_changed(module.data, computations, in_computation)
+
+
+def _upgraded_instruction(data: memoryview) -> bytes:
+    instruction, moved = Message("HloInstruction", data), {}
+    if instruction.payloads("collective_device_list"):
+        groups = instruction.message("collective_device_list")
+        if not groups.payloads("replica_groups"):
+            moved["iota_collective_device_list"] = groups.payloads("iota_replica_group_list")
+    if not instruction.payloads("backend_config"):
+        moved["backend_config"] = instruction.payloads("custom_call_opaque")
+    added = (delimited(_FIELDS[name].number, x) for name, found in moved.items() for x in found)
+    return b"".join([data, *added])
+
+
+def completed(module: Module, proto: Message) -> tuple[Module, list[tuple[str, str]]]:
+    """Gives the module that jaxlib printed the comparison orders that it could not read.
+
+    Also returns the other fields that were lost, each after the name of its instruction.
+    """
+    lost: list[tuple[str, str]] = []
+    for computation in proto.messages("computations"):
+        owner = module.computations.get(computation.text("name"))
+        changed = {}
+        for message in computation.messages("instructions"):
+            if max(message.numbers, default=0) < _FIELDS["has_dynamic_root"].number:
+                continue
+            name = message.text("name")
+            printed = owner.by_name.get(name) if owner else None
+            lost += ((name, field) for field in _lost(message, printed))
+            if owner and printed and (order := _unread_order(message, printed, owner)):
+                changed[name] = replace(printed, attributes=printed.attributes.updated(order=order))
+        if owner and changed:
+            instructions = tuple(changed.get(x.name, x) for x in owner.instructions)
+            module = module.with_computation(replace(owner, instructions=instructions))
+    return module, lost
+
+
+def _lost(message: Message, printed: Instruction | None) -> Iterator[str]:
+    yield from (f"field {number}" for number in message.numbers if number > _LAST_KNOWN)
+    for field in _PRINTED_BY_NAME:
+        if printed and any(map(any, message.payloads(field))) and field not in printed.attributes:
+            yield field
+
+
+def _unread_order(message: Message, printed: Instruction, owner: Computation) -> str | None:
+    order = message.text("comparison_order")
+    if order not in ("TOTAL", "WEAK") or {"order", "type"} & set(printed.attributes):
+        return None
+    leaves = [leaf for name in printed.operands for leaf in owner.by_name[name].shape.leaves()]
+    return order if leaves and kind_of(leaves[0].element_type) == "float" else None
