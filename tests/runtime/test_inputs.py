@@ -170,3 +170,29 @@ def test_an_input_too_large_to_generate_is_refused():
 def test_a_wrong_option_is_named(option):
     with pytest.raises(hl.HloLabError, match=f"{next(iter(option))}="):
         hl.run(NEGATE, **option)
+
+
+@pytest.mark.parametrize("on", ["cpu", "reference"])
+def test_a_run_keeps_its_own_copy_of_inputs_and_constants(on, tmp_path):
+    m = entry(
+        "p = (f32[2], f32[2]) parameter(0)",
+        "x = f32[2] get-tuple-element(p), index=0",
+        "c = f32[2] constant({...})",
+        "y = f32[2] add(x, c)",
+    )
+    x, c = np.float32([1, 2]), np.float32([10, 20])
+    run = hl.run(m, [hl.PerDevice([(x, x), (x, x)])], on=on, constants={"c": c})
+    x[:], c[:] = 9, 9
+    saved = hl.load_run(run.save(tmp_path / "run.hlorun"))
+    assert saved.inputs[0].values[1][0].tolist() == [1, 2]
+    assert saved.constants["c"].tolist() == [10, 20]
+    assert saved.outputs[0].tolist() == [11, 22]
+
+
+def test_a_failure_keeps_its_own_copy_of_the_inputs():
+    m = entry("x = f32[2] parameter(0)", 'y = f32[2] custom-call(x), custom_call_target="absent"')
+    x = np.float32([1, 2])
+    with pytest.raises(hl.BackendError) as caught:
+        hl.run(m, [x])
+    x[:] = 9
+    assert caught.value.attempt[1][0].tolist() == [1, 2]

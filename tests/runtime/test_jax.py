@@ -179,3 +179,40 @@ def test_an_op_that_a_library_made_has_the_line_that_called_the_library():
         sines = [each for each in module.instructions if each.opcode == "sine"]
         assert [str(each.source) for each in sines] == ["net.py:2", "net.py:3"]
         assert str(sines[0].sources[0]) == "/env/lib/site-packages/layers.py:2"
+
+
+GAIN = 2
+
+
+def helper(x):
+    return x + 1
+
+
+def accumulate(total, x):
+    return total + GAIN * x, None
+
+
+def test_a_plain_function_is_traced_afresh(monkeypatch):
+    def f(x):
+        return helper(jax.lax.scan(accumulate, 0.0, x)[0]) * GAIN
+
+    assert hl.run(f, [X]).outputs[0] == (2 * X.sum() + 1) * 2
+    monkeypatch.setitem(globals(), "helper", lambda x: x - 1)
+    assert hl.run(f, [X]).outputs[0] == (2 * X.sum() - 1) * 2
+    monkeypatch.setitem(globals(), "GAIN", 3)
+    assert hl.run(hl.load(f, args=(X,))).outputs[0] == (3 * X.sum() - 1) * 3
+
+
+def test_loading_leaves_the_users_own_traces_alone():
+    traces = []
+    own = jax.jit(lambda x: traces.append(1) or x + 1)
+    own(X)
+    hl.load(blend, args=(X, 2.0))
+    own(X)
+    assert len(traces) == 1
+
+
+def test_a_functions_arguments_count_as_inputs():
+    for result in (hl.run(blend, [X, 2.0]), hl.trace(blend, [X, 2.0])):
+        assert not [note for note in result.notes if "No inputs" in note]
+    assert "No inputs were given" in hl.run(hl.load(blend, args=(X, 2.0))).notes[0]

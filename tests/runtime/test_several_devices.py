@@ -8,7 +8,7 @@ import host_devices
 from ops.test_examples import assert_gives, inputs_of
 from ops.test_sharding import PARTITIONERS, region
 from runtime.agreement import agreed, assert_close
-from support import SUM, entry
+from support import SUM, entry, shared
 
 X = "x = f32[4] parameter(0)"
 TOTAL = entry(X, "ROOT y = f32[4] all-reduce(x), to_apply=sum", before=SUM)
@@ -115,3 +115,52 @@ def test_a_mesh_keeps_its_order_of_devices_inside_a_manual_region():
         f'ROOT y = f32[32] custom-call(both), custom_call_target="SPMDShardToFullShape", {tiled}',
     )
     assert "XLA partitioned" in " ".join(agreed(text, tolerance=0).notes)
+
+
+@pytest.mark.parametrize(
+    ("whole", "part", "size", "expected"),
+    [
+        ("{devices=[4]<=[4]}", "{manual}", 2, [[0, 1], [2, 3], [4, 5], [6, 7]]),
+        ("{devices=[4]<=[4]}", "{devices=[2,2]<=[2,2]T(1,0) last_tile_dims={manual}}", 4, [[0, 1, 2, 3]] * 2 + [[4, 5, 6, 7]] * 2),
+    ],
+    ids=["manual", "partly manual"],
+)  # fmt: skip
+def test_each_device_has_its_own_manual_output(whole, part, size, expected):
+    text = entry(
+        f"x = f32[8] parameter(0), sharding={whole}",
+        f'own = f32[{size}] custom-call(x), custom_call_target="SPMDFullToShardShape", sharding={part}',
+        f"ROOT y = f32[{size}] abs(own), sharding={part}",
+        header=", num_partitions=4",
+    )
+    assert [y.tolist() for (y,) in agreed(text, [list(range(8))]).per_device] == expected
+
+
+def test_the_shared_faults():
+    run = agreed(shared("faults/manual_output.hlo"), [[1, 2, 3, 4]])
+    assert [y.tolist() for (y,) in run.per_device] == [[2, 4], [6, 8]]
+    run = agreed(shared("faults/variadic_reduce_scatter.hlo"), [[1, 2, 3, 4], [5, 6]])
+    assert [[y.tolist() for y in row] for row in run.per_device] == [[[2, 4], [10]], [[6, 8], [12]]]
+
+
+@pytest.mark.parametrize("second", ["f32", "s32"])
+@pytest.mark.parametrize(
+    ("opcode", "size", "how", "expected"),
+    [
+        ("reduce-scatter", 1, "dimensions={0}, to_apply=sum", [[11], [22]]),
+        ("all-reduce", 2, "to_apply=sum", [[11, 22]] * 2),
+        ("all-gather", 4, "dimensions={0}", [[1, 2, 10, 20]] * 2),
+        ("collective-permute", 2, "source_target_pairs={{0,1},{1,0}}", [[10, 20], [1, 2]]),
+    ],
+)
+def test_combined_collectives(opcode, size, how, expected, second):
+    groups = "" if "pairs" in how else ", replica_groups={{0,1}}"
+    text = entry(
+        "x = f32[2] parameter(0)",
+        f"y = {second}[2] convert(x)",
+        f"r = (f32[{size}], {second}[{size}]) {opcode}(x, y), {how}{groups}",
+        before=SUM,
+        header=", replica_count=2",
+    )
+    for source in (text, hl.load(text).to_stablehlo()):
+        found = hl.run(source, [hl.PerDevice([[1, 2], [10, 20]])]).per_device
+        assert [[x.tolist() for x in row] for row in found] == [[x, x] for x in expected]

@@ -38,7 +38,9 @@ def test_every_pair_of_sizes_in_an_elementwise_op(run):
     m = hl.load(entry(sized("x", 0), sized("y", 2), "r = f32[<=4,2] subtract(x, y)"))
     for n, k in itertools.product(range(5), repeat=2):
         (found,) = run(m, RAMP, n, 10 * RAMP, k)
-        np.testing.assert_array_equal(found, np.subtract(*met(RAMP[:n], 10 * RAMP[:k])), strict=True)
+        np.testing.assert_array_equal(
+            found, np.subtract(*met(RAMP[:n], 10 * RAMP[:k])), strict=True
+        )
 
 
 @pytest.mark.parametrize(("n", "k"), [(1, 3), (3, 2), (1, 4), (4, 1), (1, 0)])
@@ -87,7 +89,10 @@ step {{ s = {STATE} parameter(0)
 
 @pytest.mark.parametrize(
     ("start", "rows"),
-    [("f32[4,2] copy(zeros)", 1), ("f32[<=4,2] set-dimension-size(zeros, four), dimensions={0}", 4)],
+    [
+        ("f32[4,2] copy(zeros)", 1),
+        ("f32[<=4,2] set-dimension-size(zeros, four), dimensions={0}", 4),
+    ],
     ids=["static", "dynamic"],
 )
 def test_a_sum_that_enters_a_loop_at_its_bound(start, rows, run):
