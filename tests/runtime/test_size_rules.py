@@ -2,6 +2,7 @@
 
 import itertools
 
+import jax
 import numpy as np
 import pytest
 
@@ -245,3 +246,28 @@ def test_a_loop_that_shrinks_its_state_from_the_bound(start, run):
 def test_the_shared_faults(run):
     assert run(shared("faults/dynamic_bound1_reshape.hlo"))[0] == 0
     assert run(shared("faults/shrinking_loop.hlo"))[0].tolist() == [[0, 0], [1, 1], [2, 2]]
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "dilation"), [(3, 1, 1), (3, 2, 1), (2, 3, 2), (1, 2, 1)]
+)
+def test_same_padding_follows_the_real_size(size, stride, dilation, run):
+    window = f"size={size} stride={stride} rhs_dilate={dilation}"
+    result = f"f32[1,1,<={-(-7 // stride)}]"
+    m = hl.load(
+        entry(
+            "x = f32[1,1,<=7] parameter(0)",
+            f"k = f32[1,1,{size}] parameter(1)",
+            f'c = {result} custom-call(x, k), custom_call_target="DynamicConvolutionForward", window={{{window}}}, dim_labels=bf0_oi0->bf0, padding_type=PADDING_SAME',
+            f'p = {result} custom-call(x, f32[] constant(0)), custom_call_target="DynamicReduceWindowSamePadding", window={{{window.replace("=", "=1x1x")}}}, to_apply=sum',
+            f"r = ({result}, {result}) tuple(c, p)",
+            before=SUM,
+        )
+    )
+    kernel = np.float32([[[1, 10, 100][:size]]])
+    assert [x.shape for x in run(m, np.ones((1, 1, 0), "f4"), kernel)] == [(1, 1, 0)] * 2
+    for n in range(1, 8):
+        x = np.arange(1, n + 1, dtype="f4").reshape(1, 1, n)
+        for found, taps in zip(run(m, x, kernel), (kernel, np.ones_like(kernel)), strict=True):
+            expected = jax.lax.conv_general_dilated(x, taps, [stride], "SAME", None, [dilation])
+            np.testing.assert_array_equal(found, expected, strict=True)

@@ -16,6 +16,7 @@ from hlo_lab.rewrites.dumps import (
     matrices,
     precision,
     products,
+    same_padding,
     schedule,
 )
 from hlo_lab.rewrites.trim import reachable
@@ -37,6 +38,7 @@ _CALLS = (
     kernels.threefry,
     matrices.triangular_solve,
     matrices.pivots_to_permutation,
+    same_padding.dynamic_window,
 )
 _ON_CPU = (
     schedule.marker,
