@@ -64,5 +64,5 @@ def test_a_sort_in_a_crash_log():
     scores, order = hl.run(
         hl.extract(shared("cases/nms_crash_2020.log"), "sort.130"), inputs
     ).outputs
-    assert order.tolist() == [2, 0, 1, 3]
+    assert order.tolist() == [2, 0, 1, 3, 4]  # It is declared static, and XLA keeps it so.
     np.testing.assert_allclose(scores, [0.95, 0.9, 0.5, 0.4])
