@@ -85,4 +85,28 @@ def weak_order(old: Instruction, scope: Scope) -> Instruction | None:
     return replace(old, operands=names, attributes=attributes)
 
 
-RULES = (tuple_constant, complex_truth, total_order, weak_order)
+@rule("call")
+def partial_composite(old: Instruction, scope: Scope) -> Instruction | None:
+    """StableHLO needs a composite's attributes and version, so this became a plain call."""
+    given = old.attributes.get("frontend_attributes", "")
+    is_whole = "composite.attributes" in given and "composite.version" in given
+    if is_whole or old.attributes.get("is_composite") != "true":
+        return None
+    return replace(old, attributes=old.attributes.without("is_composite"))
+
+
+@rule("after-all")
+def token_after_data(old: Instruction, scope: Scope) -> Instruction | None:
+    """In StableHLO a token follows only other tokens, so the other operands were left out."""
+    tokens = tuple(name for name in old.operands if scope.shapes.get(name) == ArrayShape("token"))
+    return None if tokens == old.operands else replace(old, operands=tokens)
+
+
+RULES = (
+    tuple_constant,
+    complex_truth,
+    total_order,
+    weak_order,
+    partial_composite,
+    token_after_data,
+)

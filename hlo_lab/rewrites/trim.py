@@ -44,6 +44,9 @@ def bare(module: Module, keeps_meshes: bool = False) -> Module:
 
     def labelled(owner: Computation, each: Instruction) -> Instruction:
         label = module.label(owner, each.name)
+        if "origin" in each.attributes:
+            # It goes stale when StableHLO flattens a tuple, and XLA's verifier then objects.
+            each = replace(each, attributes=each.attributes.without("origin"))
         if label != each.name:
             return replace(
                 each, attributes=each.attributes.updated(metadata=f'{{op_name="{label}"}}')

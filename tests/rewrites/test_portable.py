@@ -1,7 +1,7 @@
 import numpy as np
 
 import hlo_lab as hl
-from support import entry
+from support import SUM, entry
 
 
 def test_a_complex_number_becomes_a_pred():
@@ -15,3 +15,8 @@ def test_a_constant_outside_the_entry_keeps_the_sign_of_a_nan():
     text = entry("r = f32[2] call(), to_apply=f", before=callee)
     (found,) = hl.run(text, constants={"c": [np.nan, -np.nan]}).outputs
     assert np.signbit(found).tolist() == [False, True]
+
+
+def test_a_composite_with_only_a_name():
+    call = 'y = f32[] call(x, x), to_apply=sum, is_composite=true, frontend_attributes={composite.name="my.sum"}'
+    assert hl.run(entry("x = f32[] parameter(0)", call, before=SUM), [2]).outputs == [4]

@@ -164,3 +164,14 @@ def test_combined_collectives(opcode, size, how, expected, second):
     for source in (text, hl.load(text).to_stablehlo()):
         found = hl.run(source, [hl.PerDevice([[1, 2], [10, 20]])]).per_device
         assert [[x.tolist() for x in row] for row in found] == [[x, x] for x in expected]
+
+
+def test_a_reducer_of_another_type_and_an_exchange_in_groups_of_one():
+    text = entry(
+        "x = bf16[2] parameter(0)",
+        "y = bf16[2] all-reduce(x), replica_groups={}, to_apply=sum",
+        "r = (bf16[2]) all-to-all(y), replica_groups={{0},{1}}",
+        before=SUM,
+        header=", replica_count=2",
+    )
+    assert hl.run(text, [hl.PerDevice([[1, 2], [10, 20]])]).outputs[0].tolist() == [11, 22]

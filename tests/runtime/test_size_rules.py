@@ -1,6 +1,7 @@
 """Each op's rule for real sizes is that of XLA's dynamic dimension inference, on every route."""
 
 import itertools
+from random import Random
 
 import jax
 import numpy as np
@@ -271,3 +272,36 @@ def test_same_padding_follows_the_real_size(size, stride, dilation, run):
         for found, taps in zip(run(m, x, kernel), (kernel, np.ones_like(kernel)), strict=True):
             expected = jax.lax.conv_general_dilated(x, taps, [stride], "SAME", None, [dilation])
             np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def factors(random, count):
+    """Dimensions that hold this many elements, with some of 1 among them."""
+    sizes = [1] * random.randint(1, 4)
+    for prime in (2, 2, 3):
+        if count % prime == 0:
+            sizes[random.randrange(len(sizes))] *= prime
+            count //= prime
+    return sizes
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.acceptance) for n in range(4, 120))]
+)
+def test_a_random_reshape_keeps_the_real_elements_in_order(seed, run):
+    random = Random(seed)
+    count = random.choice([1, 2, 4, 6, 12])
+    old, new = ([(n, random.random() < 0.5) for n in factors(random, count)] for _ in range(2))
+    before, after = (",".join(f"<={n}" if bound else str(n) for n, bound in x) for x in (old, new))
+    m = hl.load(entry(f"x = s32[{before}] parameter(0)", f"r = s32[{after}] reshape(x)"))
+    for sizes in itertools.product(*({0, 1, n} if bound else [n] for n, bound in old)):
+        x = np.arange(np.prod(sizes), dtype=np.int32).reshape(sizes)
+        try:
+            (found,) = run(m, x)
+        except hl.BackendError as error:
+            # Only a part of the array can fail to come out even.
+            is_part = 0 < x.size < count
+            if not (is_part and "cannot arrange" in str(error)):
+                raise
+        else:
+            np.testing.assert_array_equal(found.ravel(), x.ravel())
+            assert found.shape == hl.run(m, [x], on="reference").outputs[0].shape

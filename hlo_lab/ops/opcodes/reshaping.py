@@ -55,7 +55,7 @@ class Reshape(Op):
         if not new:
             return Flow()  # A scalar has no size, so its element is read even if it is padding.
         sizes: list[Size | None] = [None] * len(new)
-        degenerate = []
+        degenerate: list[int] = []
         for sources, places in self._dynamic_groups(x):
             if not places:
                 degenerate += sources
@@ -74,12 +74,12 @@ class Reshape(Op):
     def _dynamic_groups(self, x: ArrayShape) -> list[tuple[Sequence[int], Sequence[int]]]:
         found = [group for group in groups(x, self.result) if set(group[0]) & set(x.dynamic)]
         inferred, rank = self.inferred_dimension, self.result.rank
-        if not found or inferred not in range(rank) or set(self.result.dynamic) - {inferred}:
+        if inferred is None or not 0 <= inferred < rank or set(self.result.dynamic) - {inferred}:
             return found
         # Where the groups do not settle it, XLA flattens the array and sizes the inferred axis.
         is_tangled = any(len(sources) > 1 and len(places) > 1 for sources, places in found)
         is_flattened = is_tangled or self.result.dimensions[inferred] == 1
-        return [(range(x.rank), range(rank))] if is_flattened else found
+        return [(range(x.rank), range(rank))] if found and is_flattened else found
 
     def _claim(self, axis: int) -> tuple[int, ...]:
         """Among axes that a dynamic one is split into, the first with the best claim is dynamic."""

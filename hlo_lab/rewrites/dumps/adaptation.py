@@ -27,6 +27,7 @@ _ANYWHERE = (
     layouts.bitcast,
     layouts.joined_slices,
     collectives.combined_collective,
+    collectives.lone_exchange,
 )
 _CALLS = (
     cublas.cublas_product,
