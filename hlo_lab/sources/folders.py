@@ -40,7 +40,14 @@ _RANKS = (
 def of_folder(folder: Path) -> Contents:
     contents = Contents(str(folder), is_folder=True)
     groups: dict[object, list[Path]] = {}
-    for path in files_in(folder):
+    paths, outside = _listing(folder)
+    if outside:
+        message = (
+            f"passed over {count(len(outside), 'link')} to files outside the folder: "
+            f"{listing([path.name for path in outside], 3)}. Name such a file itself to read it"
+        )
+        contents.findings.append(Finding("load.link", "warning", message, file=contents.name))
+    for path in paths:
         groups.setdefault(_module_of(path, folder) or path, []).append(path)
 
     passed_over = []
@@ -61,10 +68,21 @@ def of_folder(folder: Path) -> Contents:
 
 
 def files_in(folder: Path) -> list[Path]:
+    return _listing(folder)[0]
+
+
+def is_inside(path: Path, folder: Path) -> bool:
+    """A folder from someone else may hold a link to any file of the user's."""
+    return not path.is_symlink() or path.resolve().is_relative_to(folder.resolve())
+
+
+def _listing(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The files in a folder, and the links that lead out of it."""
     paths = list(islice(_files(folder), MAX_FILES + 1))
     if len(paths) > MAX_FILES:
         raise HloLabError(f"{folder} is over the limit of {MAX_FILES:,} files. Name a part of it.")
-    return paths
+    outside = dict.fromkeys(path for path in paths if not is_inside(path, folder))
+    return [path for path in paths if path not in outside], list(outside)
 
 
 def _files(folder: Path) -> Iterator[Path]:

@@ -107,3 +107,14 @@ def test_the_stages_of_a_tpu(tmp_path):
     for stage in stages:
         (tmp_path / f"module_0002.flip.cl_8139.{stage}.txt").write_text(NEGATE)
     assert list(hl.scan(tmp_path).to_frame()["stage"]) == stages
+
+
+def test_a_link_out_of_the_folder_is_not_followed(tmp_path):
+    (folder := tmp_path / "dump").mkdir()
+    (tmp_path / "private.hlo").write_text(NEGATE.replace("flip", "private"))
+    (folder / "module_0001.private.before_optimizations.txt").symlink_to(tmp_path / "private.hlo")
+    (folder / ".data").write_text(NEGATE)
+    (folder / "own.hlo").symlink_to(".data")
+    dump = hl.scan(folder)
+    assert [m.name for m in dump.modules] == ["flip"]
+    assert "1 link to files outside the folder" in str(dump.findings[0])

@@ -11,6 +11,7 @@ from hlo_lab.profiling.profiles.chrome import read_chrome
 from hlo_lab.profiling.profiles.trace import Trace, require_room
 from hlo_lab.profiling.profiles.xplane import mangled, read_xplane
 from hlo_lab.sources.files import decode, decompress, read_file
+from hlo_lab.sources.folders import is_inside
 
 _XPLANE = r"\.xplane\.pb(?:\.(?:gz|xz|bz2))?"
 _JSON = r"\.json(?:\.(?:gz|xz|bz2))?"
@@ -118,7 +119,8 @@ def _read_folder(folder: Path, run: str | None) -> tuple[str, list[Trace]]:
 def _runs(folder: Path) -> dict[str, list[Path]]:
     """The files of each run, one for each host. A run has the name of its folder: a date."""
     runs = {}
-    for parent, _, names in os.walk(folder):
+    for parent, _, found in os.walk(folder):
+        names = [name for name in found if is_inside(Path(parent, name), folder)]
         forms = ([name for name in sorted(names) if form.search(name)] for form in _BEST_FIRST)
         if best := next(filter(None, forms), None):
             inside = Path(parent).relative_to(folder).as_posix()

@@ -122,6 +122,13 @@ class Messages:
             return owners, inner
         return owners[is_whole], inner[is_whole]
 
+    def highest_numbers(self) -> Integers:
+        """For each message, the highest number among its fields."""
+        found = np.zeros(len(self), np.int64)
+        for fields in self._fields:
+            np.maximum.at(found, fields.owners, fields.keys >> 3)
+        return found
+
     def payloads(self) -> list[bytes]:
         data, spans = self.buffer.data, zip(self.starts.tolist(), self.ends.tolist(), strict=True)
         return [data[start:end] for start, end in spans]

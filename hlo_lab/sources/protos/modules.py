@@ -14,7 +14,6 @@ from hlo_lab.sources.candidates import Candidate, with_findings
 from hlo_lab.sources.cleaning.streams import Stream
 from hlo_lab.sources.converted import read_printed, relocated
 from hlo_lab.sources.protos import text as text_form
-from hlo_lab.sources.protos import versions
 from hlo_lab.sources.protos.outline import entry_of, outline, read_shape
 from hlo_lab.sources.protos.schema import MESSAGES
 from hlo_lab.sources.protos.wire import Message, delimited, read_varint
@@ -125,8 +124,7 @@ def _read(proto: _Proto, document: Document, line: int | None, known: list[Findi
         add("syntax.cut-short", "error", "the proto is cut short or damaged")
     if not errors(findings):
         try:
-            module = read_printed(_printed(proto.module), document.name)
-            module, lost = versions.completed(_with_counts(module, proto.module), proto.module)
+            module, lost = _converted(proto.module, document.name)
             for name, field in lost[:_MOST_LOST]:
                 message = f"{name} has {field}, from a newer XLA than this jaxlib can read"
                 add("proto.newer", "error", message)
@@ -151,22 +149,21 @@ def _read(proto: _Proto, document: Document, line: int | None, known: list[Findi
     return with_findings(module, findings)
 
 
-def _printed(module: Message) -> str:
+def _converted(proto: Message, source: str) -> tuple[Module, list[tuple[str, str]]]:
+    """The module, and the fields that jaxlib could not read, each after its instruction's name."""
     from hlo_lab.runtime import conversions
+    from hlo_lab.sources.protos.versions import Instructions
 
-    data = versions.upgraded(module)
-    if not module.payloads("host_program_shape") and (entry := entry_of(module)):
+    instructions = Instructions(proto)
+    data = instructions.upgraded()
+    if not proto.payloads("host_program_shape") and (entry := entry_of(proto)):
         # XLA insists on this copy of the entry's signature, which people leave out.
         data += delimited(MESSAGES["HloModule"]["host_program_shape"].number, _signature(entry))
-    return conversions.text_of_proto(data)
-
-
-def _with_counts(module: Module, proto: Message) -> Module:
-    """A proto has the numbers of replicas and partitions only in its device assignment."""
+    module = read_printed(conversions.text_of_proto(data), source)
+    # A proto has the numbers of replicas and partitions only in its device assignment.
     devices = proto.message("device_assignment")
-    return with_counts(
-        module, devices.integer("replica_count"), devices.integer("computation_count")
-    )
+    counts = devices.integer("replica_count"), devices.integer("computation_count")
+    return instructions.completed(with_counts(module, *counts))
 
 
 def _signature(computation: Message) -> bytes:

@@ -7,20 +7,58 @@ from functools import partial
 from hlo_lab.ir.element_types import kind_of
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
+from hlo_lab.sources.protos.columns import Buffer
 from hlo_lab.sources.protos.schema import MESSAGES
 from hlo_lab.sources.protos.wire import Message, delimited, with_changed
 
 _FIELDS = MESSAGES["HloInstruction"]
+_COMPUTATIONS = MESSAGES["HloModule"]["computations"].number
+_INSTRUCTIONS = MESSAGES["HloComputation"]["instructions"].number
+_FIRST_RECENT = _FIELDS["has_dynamic_root"].number
+"""The first field that jaxlib 0.10 lacks."""
 _LAST_KNOWN = max(field.number for field in _FIELDS.values())
 _PRINTED_BY_NAME = ("has_dynamic_root", "block_scaling_config")
 
 
-def upgraded(module: Message) -> bytes:
-    """The module's bytes, with what XLA once wrote in other fields moved to today's."""
-    computations = MESSAGES["HloModule"]["computations"].number
-    instructions = MESSAGES["HloComputation"]["instructions"].number
-    in_computation = partial(with_changed, number=instructions, change=_upgraded_instruction)
-    return with_changed(module.data, computations, in_computation)
+class Instructions:
+    """All the instructions of a module's proto. Few of them need a closer look."""
+
+    def __init__(self, module: Message) -> None:
+        self._data = module.data
+        self._computations = Buffer(bytes(module.data)).whole().repeated(_COMPUTATIONS)[1]
+        self._owners, self._all = self._computations.repeated(_INSTRUCTIONS)
+
+    def upgraded(self) -> bytes:
+        """The module's bytes, with what XLA once wrote in other fields moved to today's."""
+        groups = self._all.message(_FIELDS["collective_device_list"].number)
+        iota = groups.repeated(MESSAGES["CollectiveDeviceList"]["iota_replica_group_list"].number)
+        if not len(iota[1]) + len(self._all.repeated(_FIELDS["custom_call_opaque"].number)[1]):
+            return bytes(self._data)
+        in_computation = partial(with_changed, number=_INSTRUCTIONS, change=_upgraded_instruction)
+        return with_changed(self._data, _COMPUTATIONS, in_computation)
+
+    def completed(self, module: Module) -> tuple[Module, list[tuple[str, str]]]:
+        """Gives the module that jaxlib printed the comparison orders that it could not read.
+
+        Also returns the other fields that were lost, each after the name of its instruction.
+        """
+        is_recent = self._all.highest_numbers() >= _FIRST_RECENT
+        names = self._computations.message(MESSAGES["HloComputation"]["name"].number).texts()
+        lost: list[tuple[str, str]] = []
+        changed: dict[str, dict[str, Instruction]] = {}
+        for row, data in zip(self._owners[is_recent], self._all[is_recent].payloads(), strict=True):
+            message, owner = Message("HloInstruction", data), module.computations.get(names[row])
+            name = message.text("name")
+            printed = owner.by_name.get(name) if owner else None
+            lost += ((name, field) for field in _lost(message, printed))
+            if owner and printed and (order := _unread_order(message, printed, owner)):
+                ordered = replace(printed, attributes=printed.attributes.updated(order=order))
+                changed.setdefault(owner.name, {})[name] = ordered
+        for name, new in changed.items():
+            owner = module.computations[name]
+            instructions = tuple(new.get(old.name, old) for old in owner.instructions)
+            module = module.with_computation(replace(owner, instructions=instructions))
+        return module, lost
 
 
 def _upgraded_instruction(data: memoryview) -> bytes:
@@ -33,29 +71,6 @@ def _upgraded_instruction(data: memoryview) -> bytes:
         moved["backend_config"] = instruction.payloads("custom_call_opaque")
     added = (delimited(_FIELDS[name].number, x) for name, found in moved.items() for x in found)
     return b"".join([data, *added])
-
-
-def completed(module: Module, proto: Message) -> tuple[Module, list[tuple[str, str]]]:
-    """Gives the module that jaxlib printed the comparison orders that it could not read.
-
-    Also returns the other fields that were lost, each after the name of its instruction.
-    """
-    lost: list[tuple[str, str]] = []
-    for computation in proto.messages("computations"):
-        owner = module.computations.get(computation.text("name"))
-        changed = {}
-        for message in computation.messages("instructions"):
-            if max(message.numbers, default=0) < _FIELDS["has_dynamic_root"].number:
-                continue
-            name = message.text("name")
-            printed = owner.by_name.get(name) if owner else None
-            lost += ((name, field) for field in _lost(message, printed))
-            if owner and printed and (order := _unread_order(message, printed, owner)):
-                changed[name] = replace(printed, attributes=printed.attributes.updated(order=order))
-        if owner and changed:
-            instructions = tuple(changed.get(x.name, x) for x in owner.instructions)
-            module = module.with_computation(replace(owner, instructions=instructions))
-    return module, lost
 
 
 def _lost(message: Message, printed: Instruction | None) -> Iterator[str]:
