@@ -35,7 +35,7 @@ class Contents:
 
 def open_bytes(data: bytes, name: str) -> Document | Contents:
     """What starts as HLO text is only decoded, since it may need no search."""
-    if data[:_SAMPLE].lstrip().startswith((b"HloModule ", b"//")):
+    if data[:_SAMPLE].lstrip().startswith((b"HloModule ", b"//", b"/*")):
         return files.to_document(name, files.decode(data))
     return of_bytes(data, name)
 
@@ -109,7 +109,7 @@ def _add(contents: Contents, documents: list[Document]) -> list[Candidate]:
                     contents.findings.append(finding)
                 else:
                     (found if region.kind == "module" else loose).append(candidate)
-            found += stablehlo.find_stablehlo(stream)
-            found += find_text_protos(stream)
+            found += stablehlo.find_stablehlo(stream.unquoted)
+            found += find_text_protos(stream.unquoted)
         contents.candidates += sorted(found, key=lambda each: each.line or 0)
     return loose

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
+from hlo_lab.ir.attributes import COMMENT
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.findings import Document, report
 from hlo_lab.ir.module import Module
@@ -13,8 +14,9 @@ from hlo_lab.sources.cleaning.streams import Stream
 from hlo_lab.sources.regions import Region, find_regions, holds_computation
 from hlo_lab.syntax.parser import parse
 
-_CLEAN_START = re.compile(r"(?:\s++|//[^\n]*+)*+HloModule[ ]")
-_CLEAN_END = re.compile(r"(?:\s++|//[^\n]*+)*+\Z")
+_GAP = rf"(?:\s++|//[^\n]*+|{COMMENT})*+"
+_CLEAN_START = re.compile(rf"{_GAP}HloModule[ ]")
+_CLEAN_END = re.compile(rf"{_GAP}\Z")
 
 
 def read_if_clean(document: Document) -> Module | None:
@@ -34,7 +36,7 @@ def _is_plain(text: str) -> bool:
 
 def find_hlo(stream: Stream) -> Iterator[tuple[Region, Candidate]]:
     document, row, counted = stream.document, 0, 0
-    for region in find_regions(document.text):
+    for region in find_regions(stream.unquoted.document.text):
         row += document.text.count("\n", counted, region.start)
         counted = region.start
         read = partial(_read, stream, region, row)

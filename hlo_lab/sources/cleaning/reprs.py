@@ -5,6 +5,7 @@ import sys
 from itertools import groupby
 
 from hlo_lab.sources.cleaning.rows import TYPED_INSTRUCTION, Row, Rows
+from hlo_lab.sources.cleaning.strings import without_quoted_programs
 
 # What follows the line breaks of a module or of an error's report. Strings inside HLO have line
 # breaks too, and even whole modules, so a row that is code is never taken for a repr.
@@ -51,9 +52,9 @@ def expand_pieces(rows: Rows) -> Rows | None:
 
 def is_repr(text: str) -> bool:
     first = max(0, text.find("\\n"))
-    return bool(
-        _SIGN.search(text) and not _IS_CODE.match(text) and not _IN_CODE.search(text, 0, first)
-    )
+    if not _SIGN.search(text) or _IS_CODE.match(text) or _IN_CODE.search(text, 0, first):
+        return False
+    return bool(_SIGN.search(without_quoted_programs(text)))
 
 
 def _quote_apart(text: str) -> str:

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from hlo_lab.ir.findings import Document, Finding
 from hlo_lab.ir.wording import listing, shorten
@@ -19,6 +20,7 @@ from hlo_lab.sources.cleaning.rows import (
     openness,
     text_of,
 )
+from hlo_lab.sources.cleaning.strings import without_quoted_programs
 from hlo_lab.syntax.cursor import COMPUTATION_START
 
 _LOOKED_AT = 40
@@ -40,6 +42,12 @@ class Stream:
     own: list[int]
     removed: list[str]
     """What cleaning took off, in words."""
+
+    @cached_property
+    def unquoted(self) -> Self:
+        """The stream to search for modules: without the programs that strings in HLO quote."""
+        text = without_quoted_programs(self.document.text)
+        return replace(self, document=replace(self.document, text=text))
 
     def notes(self, first: int, last: int) -> list[Finding]:
         """What was taken off and skipped between two rows of the document."""
@@ -126,9 +134,11 @@ def _writer_of_body(rows: Rows, first: int) -> Writer:
     """A module in one message has the logger's prefix on its first row only."""
     writer = rows[first].writer
     possible = (writer, Writer(writer.tag), NOBODY)
+    # Below a header that is still open, another one is in a string.
+    is_open = openness(rows[first].text) > 0 or rows[first].text.count('"') % 2 == 1
     for row in rows[first + 1 : first + _LOOKED_AT]:
         if row.writer in possible and _STARTS_BODY.match(row.text):
-            return writer if "HloModule " in row.text else row.writer
+            return writer if "HloModule " in row.text and not is_open else row.writer
     if not rows[first].text.startswith("HloModule "):
         # Words before the header may have hidden one of its prefixes.
         below = rows[first + 1 : first + _LOOKED_AT]
