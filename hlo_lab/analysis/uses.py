@@ -12,6 +12,7 @@ from hlo_lab.ir.shapes import ArrayShape, BufferShape, OmittedShape, Shape, Tupl
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.op import Op
 from hlo_lab.ops.table import bind, inferred
+from hlo_lab.syntax.overrides import overriding_shape
 
 _METADATA = re.compile(rf'(?:^|, )metadata=\{{(?:[^{{}}"]++|{STRING})*+\}}')
 _CHANNEL = re.compile(r"(?<=channel_id=)[1-9]\d{0,17}+\b")
@@ -163,6 +164,8 @@ def with_inferred_shapes(module: Module) -> Module:
                     each = replace(each, shape=inferred(op)) if op else each
                 except Invalid:
                     pass  # The check reports it.
+            elif implied := overriding_shape(each.opcode, each.shape, operands):
+                each = replace(each, shape=implied)
             shapes.setdefault(each.name, each.shape)
             instructions.append(each)
         definitions.append(replace(computation, instructions=tuple(instructions)))

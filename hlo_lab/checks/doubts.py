@@ -13,10 +13,12 @@ from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, TupleShape, compatible
 from hlo_lab.ir.wording import count, did_you_mean
 from hlo_lab.ops.op import OPCODES
+from hlo_lab.ops.opcodes.leaves import Constant
 from hlo_lab.ops.rules import shown
 from hlo_lab.ops.table import definition_of
 from hlo_lab.syntax.shapes import shape_at
 from hlo_lab.values.dtypes import Array, why_unholdable
+from hlo_lab.values.literals import from_literal, is_lone_scalar
 
 _TYPE_NAMES = frozenset({*ELEMENT_TYPES, "token", "opaque"})
 
@@ -57,6 +59,25 @@ def constant_sizes(uses: Uses) -> Iterator[Finding]:
         if size is not None and bound != UNBOUNDED and not 0 <= size <= bound:
             message = f"{each.name} always sets the size {size}, outside 0 to {bound}"
             yield uses.module.finding(owner, each, "dynamic.range", message, "warning")
+
+
+def scalar_literals(uses: Uses) -> Iterator[Finding]:
+    """`f32[3] constant(7)` looks like three sevens, and is {7, 0, 0}."""
+    misleading = {
+        use
+        for use in uses.distinct
+        if isinstance(op := use.op, Constant)
+        and "..." not in op.literal
+        and is_lone_scalar(op.shape, op.literal)
+        and op.result.element_count > 1
+        and from_literal(ArrayShape(op.result.element_type), op.literal) != 0
+    }
+    for owner, constant, _ in uses.where(misleading):
+        message = (
+            f"{constant.name} is {shown(constant.shape)}, and XLA sets only its first element to "
+            f"{constant.literal}; the rest are 0. To fill it, broadcast a scalar"
+        )
+        yield uses.module.finding(owner, constant, "constant.scalar", message, "warning")
 
 
 def unknown_opcodes(uses: Uses) -> Iterator[Finding]:

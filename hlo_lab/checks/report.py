@@ -9,6 +9,8 @@ from hlo_lab.analysis.uses import Uses
 from hlo_lab.checks import doubts, waste
 from hlo_lab.checks.errors import Verdict, judge
 from hlo_lab.checks.padding import DynamicSize, dynamic_sizes, padding_warnings
+from hlo_lab.checks.shapes import UNDEFINED
+from hlo_lab.checks.verifier import verifier_faults
 from hlo_lab.ir.findings import Finding, Findings, errors
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import listing
@@ -40,7 +42,7 @@ def check(module: Module) -> Check:
         ]
         found = [*loaded, *verdict.errors, *doubts.unknown_opcodes(uses), *_old_spellings(verdict)]
         found += (*doubts.constant_indices(uses), *doubts.constant_sizes(uses))
-        found += doubts.type_names(uses.module)
+        found += (*doubts.type_names(uses.module), *doubts.scalar_literals(uses))
         sizes: list[DynamicSize] = []
         costly = [waste.tiling(uses), waste.constants(uses), waste.moves(uses)]
         # What is live, and where sizes go, cannot be told while a part is wrong or missing.
@@ -48,6 +50,9 @@ def check(module: Module) -> Check:
             live = _live(uses)
             found += (*_of_sizes(uses, live, sizes), *doubts.header(uses.module))
             costly.append(waste.dead_code(uses, live))
+        found = [replace(x, severity="warning") if x.code == UNDEFINED else x for x in found]
+        if not errors(found):
+            found += verifier_faults(uses, verdict.changes)
         found += (each for kind in costly for each in _ranked(kind))
     return Check(module.name, tuple(found), tuple(sizes))
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from hlo_lab.analysis.uses import with_inferred_shapes
 from hlo_lab.checks.errors import judge_as_is
+from hlo_lab.checks.verifier import verifier_faults
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.findings import Finding, errors, report
 from hlo_lab.ir.module import Module
@@ -25,9 +26,12 @@ def runnable(original: Module, check: bool) -> Runnable:
         _require_sound(original, unread)
     upgraded = upgrade(reachable(original))
     module = with_inferred_shapes(upgraded.module)
-    if check:
-        _require_sound(original, judge_as_is(module).errors or unread)
     notes = [finding.headline for finding in original.findings if finding.severity == "warning"]
+    if check:
+        verdict = judge_as_is(module)
+        _require_sound(original, verdict.errors or unread)
+        for fault in verifier_faults(verdict.uses, upgraded.changes)[:1]:
+            notes.append(f"It ran, though XLA's verifier would refuse it: {fault.headline}")
     return Runnable(module, (*notes, *upgraded.summaries("Upgraded")))
 
 

@@ -12,8 +12,11 @@ from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import Shape, TupleShape, compatible
 from hlo_lab.ir.wording import listing
 from hlo_lab.ops.faults import BadAttribute
-from hlo_lab.ops.rules import shown
+from hlo_lab.ops.rules import Undefined, shown
 from hlo_lab.ops.sharding import sharding_fault
+
+UNDEFINED = "value.undefined"
+"""The code of a fault that stops a run, and that `hl.check` gives as a warning."""
 
 _MOST_BYTES = 2**63 - 1
 _TILED = re.compile(r"T\(")
@@ -65,7 +68,10 @@ def _of_use(module: Module, use: Use, may_mix: bool) -> Iterator[_Fault]:
     if isinstance(use.fault, BadAttribute):
         yield _Fault(f"attribute.{each.opcode}", str(use.fault), use.fault.at)
     elif is_wrong and not holds_loosely(module, use, may_mix):
-        if use.fault:
+        if isinstance(use.fault, Undefined):
+            message = f"{use.fault}. XLA's verifier lets that pass, but it has no defined value"
+            yield _Fault(UNDEFINED, message, use.fault.at or each.opcode, True)
+        elif use.fault:
             yield _Fault(code, str(use.fault), use.fault.at or each.opcode, True)
         elif use.shape:
             yield _Fault(code, _mismatch(each.shape, use.shape), "shape", True)

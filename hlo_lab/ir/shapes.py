@@ -11,6 +11,9 @@ from hlo_lab.ir.element_types import ELEMENT_TYPES
 UNBOUNDED = -1
 """The entry in `dimensions` for `?`, a dynamic dimension with no bound."""
 
+ShapeIndex = tuple[int, ...]
+"""The way to a part of a nested tuple. Empty for the whole."""
+
 
 @dataclass(frozen=True, slots=True)
 class Layout:
@@ -130,6 +133,23 @@ class OmittedShape(Shape):
 
     def leaves(self) -> Iterator[ArrayShape]:
         return iter(())
+
+
+def subshapes(shape: Shape, index: ShapeIndex = ()) -> Iterator[tuple[ShapeIndex, Shape]]:
+    """The shape and all its parts, depth first, each with its index."""
+    yield index, shape
+    if isinstance(shape, TupleShape):
+        for number, element in enumerate(shape.elements):
+            yield from subshapes(element, (*index, number))
+
+
+def subshape(shape: Shape, index: ShapeIndex) -> Shape | None:
+    """The part at this index, or None if there is no such part."""
+    for number in index:
+        if not (isinstance(shape, TupleShape) and 0 <= number < len(shape.elements)):
+            return None
+        shape = shape.elements[number]
+    return shape
 
 
 def compatible(a: Shape, b: Shape) -> bool:

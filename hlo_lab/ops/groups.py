@@ -138,14 +138,16 @@ class Pairs:
         )
         return source, target
 
-    def require_sound(self, key: str) -> None:
-        require_distinct(self.sources, "source", key)
-        require_distinct(self.targets, "target", key)
+    def require_sound(self, key: str, most: int = 1) -> None:
+        """No device sends, or receives, more than `most` times."""
+        require_distinct(self.sources, "source", key, most)
+        require_distinct(self.targets, "target", key, most)
 
 
-def require_distinct(members: Ints, noun: str, key: str) -> None:
+def require_distinct(members: Ints, noun: str, key: str, most: int = 1) -> None:
     for each, times in Counter(members).items():
         if each < 0:
             raise Invalid(f"needs numbers from 0 in {key}, but has {each}", at=key)
-        if times > 1:
-            raise Invalid(f"names {noun} {each} more than once in {key}", at=key)
+        if times > max(most, 1):
+            limit = f"{most} times" if most > 1 else "once"
+            raise Invalid(f"names {noun} {each} more than {limit} in {key}", at=key)

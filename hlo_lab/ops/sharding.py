@@ -6,6 +6,8 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
 
+import numpy as np
+
 from hlo_lab.ir.attributes import COMMENT, split_commas
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
 from hlo_lab.ir.wording import count
@@ -13,7 +15,8 @@ from hlo_lab.ops.decoding import Ints
 from hlo_lab.ops.meshes import Devices, Mesh, numbers, span
 from hlo_lab.ops.rules import shown
 
-_UNTILED = re.compile(r"(?:replicated|manual|unknown|unreduced|maximal)\b")
+_UNTILED = re.compile(r"(replicated|manual|unknown|unreduced|maximal)\b(?:\s*+device=(\d{1,18}))?")
+_MOST_COMPARED = 2**20
 _TILED = re.compile(
     r"\bdevices=\[([\d,\s]++)\]\s*+(?:<=\s*+(\[[^\]]*+\](?:T\([^)]*+\))?)|([\d,\s]++))"
 )
@@ -29,6 +32,15 @@ class Sharding:
     subgroups: tuple[tuple[str, int], ...] = ()
     """The further dimensions of `devices`: "replicated", "manual" or "unreduced", and a size."""
     devices: Devices | None = None
+    kind: str = ""
+    """The word that stands in place of tiles, such as "replicated" or "maximal"."""
+    device: int | None = None
+    """The one device of a maximal sharding."""
+
+    @property
+    def is_split(self) -> bool:
+        """Whether its devices hold different pieces of the array."""
+        return math.prod(self.tiles) > 1
 
 
 @lru_cache(maxsize=4096)
@@ -49,10 +61,33 @@ def leaf_shardings(text: str) -> tuple[Sharding, ...]:
     return (found,) if isinstance(found, Sharding) else found or ()
 
 
+def shardings_differ(first: str, second: str) -> bool:
+    """Whether two texts surely spread a value differently, however each is spelt."""
+    ours, theirs = leaf_shardings(first), leaf_shardings(second)
+    if first == second or not (ours and theirs):
+        return False
+    # One sharding can stand for all the leaves of a tuple.
+    if len(ours) == 1 or len(theirs) == 1:
+        return any(_differ(a, b) for a in ours for b in theirs)
+    return len(ours) == len(theirs) and any(map(_differ, ours, theirs))
+
+
+def _differ(a: Sharding, b: Sharding) -> bool:
+    if not (a.is_split or b.is_split):
+        return bool(a.kind and b.kind) and (a.kind, a.device) != (b.kind, b.device)
+    if a.tiles != b.tiles or not (a.devices and b.devices) or a.devices.count != b.devices.count:
+        return True
+    pieces = math.prod(a.tiles)
+    if a.devices.count > _MOST_COMPARED or a.devices.count % pieces:
+        return False
+    ours, theirs = (np.sort(side.listed().reshape(pieces, -1)) for side in (a.devices, b.devices))
+    return not np.array_equal(ours, theirs)
+
+
 def _one(text: str) -> Sharding:
     text = text.partition("metadata=")[0]
-    if _UNTILED.match(text):
-        return Sharding()
+    if untiled := _UNTILED.match(text):
+        return Sharding(kind=untiled[1], device=int(untiled[2]) if untiled[2] else None)
     if text.startswith("mesh"):
         return _on_mesh(*Mesh.read(text))
     # In early dumps the shape of a tile comes first.
@@ -115,7 +150,7 @@ def _leaf_fault(sharding: Sharding, leaf: ArrayShape) -> str | None:
     if repeated := [each for each, times in Counter(devices.written).items() if times > 1]:
         return f"has a sharding that names device {repeated[0]} more than once"
     # XLA's parser drops the tiles of a sharding that cuts nothing.
-    if len(tiles) != leaf.rank and math.prod(tiles) > 1:
+    if len(tiles) != leaf.rank and sharding.is_split:
         tiled = count(len(tiles), "dimension")
         return f"has a sharding that tiles {tiled}, but {shown(leaf)} has {leaf.rank}"
     return None

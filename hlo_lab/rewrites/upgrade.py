@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from hlo_lab.ir.attributes import STRING, Attributes, braced
-from hlo_lab.ir.element_types import COMPARISON_TYPES, kind_of
+from hlo_lab.ir.element_types import kind_of
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.shapes import ArrayShape
@@ -19,6 +19,10 @@ _DIRECTIONS = {
     "greater-than-or-equal-to": "GE",
     "less-than": "LT",
     "less-than-or-equal-to": "LE",
+}
+_MISPRINTED_COMPARISONS = {
+    *(("UNSIGNED", kind) for kind in ("signed", "float", "complex")),
+    *(("TOTALORDER", kind) for kind in ("signed", "unsigned", "pred")),
 }
 _RENAMED_OPCODES = {"cross-replica-sum": "all-reduce", "generate-token": "after-all"}
 _RENAMED_GATHER_ATTRIBUTES = {
@@ -49,9 +53,7 @@ def comparison_type(old: Instruction, scope: Scope) -> Instruction | None:
     Without it, the operands' own type decides."""
     written, operands = old.attributes.get("type"), scope.arrays(old)
     kind = kind_of(operands[0].element_type) if operands else None
-    if written not in ("FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED") or kind is None:
-        return None
-    if written in COMPARISON_TYPES[kind]:
+    if (written, kind) not in _MISPRINTED_COMPARISONS:
         return None
     return replace(old, attributes=old.attributes.without("type"))
 
@@ -184,6 +186,16 @@ def unsigned_size(old: Instruction, scope: Scope) -> Instruction | None:
     return replace(old, opcode="convert", operands=(size,), attributes=Attributes())
 
 
+@rule("fusion")
+def surplus_operands(old: Instruction, scope: Scope) -> Instruction | None:
+    """Nothing reads the operands of a fusion beyond its parameters, so they were dropped."""
+    fused = scope.module.computations.get(old.attributes.get("calls", "").removeprefix("%"))
+    if fused is None or len(old.operands) <= len(fused.parameters):
+        return None
+    attributes = old.attributes.without("output_to_operand_aliasing")
+    return replace(old, operands=old.operands[: len(fused.parameters)], attributes=attributes)
+
+
 @rule()
 def retired_metadata(old: Instruction, scope: Scope) -> Instruction | None:
     """XLA no longer reads these metadata fields. They never affected a result."""
@@ -209,6 +221,7 @@ RULES = (
     iota_dimension,
     sort_comparator,
     unsigned_size,
+    surplus_operands,
     retired_metadata,
 )
 

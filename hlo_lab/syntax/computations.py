@@ -20,6 +20,7 @@ from hlo_lab.syntax.cursor import (
     ParseFault,
 )
 from hlo_lab.syntax.ordinary import Body, OrdinaryReader
+from hlo_lab.syntax.overrides import OVERRIDDEN, overriding_shape
 from hlo_lab.syntax.shapes import SHAPE_START, read_shape
 
 _ENTRY = re.compile(r"ENTRY\s++")
@@ -145,7 +146,8 @@ class ComputationReader:
 
         def parameter() -> Shape:
             name = cursor.name("a parameter's name")
-            cursor.expect(":", f"after {name}")
+            if not cursor.peek(SHAPE_START):
+                cursor.expect(":", f"after {name}")
             return read_shape(cursor)
 
         if not cursor.accept("("):
@@ -276,6 +278,14 @@ class ComputationReader:
                 attributes = attributes.updated(metadata=metadata)
         else:
             name, attributes = self._fresh(f"{opcode}.anon"), NO_ATTRIBUTES
+        if opcode in OVERRIDDEN:
+            shapes = [
+                body.defined[x].shape if x in body.defined else OmittedShape() for x in operands
+            ]
+            if implied := overriding_shape(opcode, shape, shapes):
+                message = f"{name} is declared {shape}; as in XLA, it is read as {implied}"
+                cursor.report("syntax.overridden-shape", message, start, name, "note")
+                shape = implied
         return Instruction(
             name, opcode, shape, tuple(operands), attributes, literal, line, self._frames
         )

@@ -31,6 +31,11 @@ def undefined_callees(module: Module) -> Iterator[Finding]:
                 yield module.finding(owner, each, "structure.callee", message)
 
 
+def is_numbered(name: str) -> bool:
+    """Whether a name ends in an id, as those that XLA makes up do: `add.12`."""
+    return bool(_NUMBERED.search(name))
+
+
 def lost_its_entry(module: Module) -> bool:
     """For a module with no ENTRY. People leave the word out, and XLA's printer never does."""
     layout = module.attributes.get("entry_computation_layout", "")
@@ -39,4 +44,11 @@ def lost_its_entry(module: Module) -> bool:
         entry, declared = module.entry, [shape_at(parameters), shape_at(result)]
         actual = [TupleShape(tuple(each.shape for each in entry.parameters)), entry.root.shape]
         return any(a and not compatible(a, b) for a, b in zip(declared, actual, strict=True))
-    return bool(_NUMBERED.search(module.entry_name) or module.attributes.get("is_scheduled"))
+    # Before XLA printed that layout, it numbered the module and named the entry after it.
+    last = module.entry_name
+    if module.name == last:
+        return False
+    if is_numbered(module.name):
+        return is_numbered(last) or "is_scheduled" in module.attributes
+    # What the last computation does not reach was called by one that is gone.
+    return is_numbered(last) and len(module.callers) + 1 < len(module.definitions)

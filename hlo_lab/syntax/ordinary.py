@@ -15,6 +15,7 @@ from hlo_lab.ir.instruction import Draft, Instruction
 from hlo_lab.ir.shapes import Shape, TupleShape
 from hlo_lab.syntax.attributes import ORDINARY_ATTRIBUTES
 from hlo_lab.syntax.cursor import NAME, OPCODE, Cursor, ParseFault
+from hlo_lab.syntax.overrides import OVERRIDDEN
 from hlo_lab.syntax.shapes import read_shape
 
 
@@ -159,6 +160,8 @@ class OrdinaryReader:
 
     def _head(self, text: str) -> _Head | None:
         shape_text, _, opcode = text.rpartition(" ")
+        if opcode in OVERRIDDEN:
+            return None
         if "\n" not in text and _OPCODE.fullmatch(opcode) and (shape := self._shape(shape_text)):
             self._heads[text] = (shape, sys.intern(opcode), _IS_LITERAL.get(opcode))
         return self._heads.get(text)

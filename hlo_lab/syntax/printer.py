@@ -4,6 +4,7 @@ from hlo_lab.ir.attributes import Attributes
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import OmittedShape
+from hlo_lab.syntax.overrides import OVERRIDDEN
 
 
 def to_text(value: object) -> str:
@@ -37,8 +38,10 @@ def _computation(computation: Computation) -> str:
 
 
 def _signature(computation: Computation) -> str:
-    result = computation.root.shape
-    if isinstance(result, OmittedShape):
+    root, result = computation.root, computation.root.shape
+    # With an operand's shape left out, it cannot be told whether XLA will override the root's.
+    sources = map(computation.by_name.get, root.operands) if root.opcode in OVERRIDDEN else ()
+    if any(source and isinstance(source.shape, OmittedShape) for source in (root, *sources)):
         return ""
     parameters = (f"{p.name}: {p.shape.text(layout=False)}" for p in computation.parameters)
     return f" ({', '.join(parameters)}) -> {result.text(layout=False)}"

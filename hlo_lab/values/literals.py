@@ -39,9 +39,27 @@ def _nested(value: object) -> str:
 def from_literal(shape: Shape, text: str) -> Any:
     """An array, a tuple of values, or None for a token. Raises ValueError with what is wrong."""
     with np.errstate(all="ignore"):
-        return _read(
-            shape, text, lambda x, y: x.astype(dtype_of(y.element_type)).reshape(y.dimensions)
-        )
+        return _read(shape, text, _filled)
+
+
+def is_lone_scalar(shape: Shape, text: str) -> bool:
+    """Whether a literal is one bare number for an array, whose other elements XLA leaves at 0."""
+    return (
+        isinstance(shape, ArrayShape)
+        and shape.rank > 0
+        and min(shape.dimensions) > 0
+        and kind_of(shape.element_type) != "complex"
+        and "{" not in text
+        and bool(_ENTRY.fullmatch(re.sub(COMMENT, "", text).strip()))
+    )
+
+
+def _filled(elements: Array, shape: ArrayShape) -> Array:
+    array = elements.astype(dtype_of(shape.element_type))
+    if array.size < shape.element_count:
+        first, array = array, np.zeros(shape.element_count, array.dtype)
+        array[:1] = first
+    return array.reshape(shape.dimensions)
 
 
 def _read(shape: Shape, text: str, finish: Callable[[Array, ArrayShape], Any]) -> Any:
@@ -59,11 +77,12 @@ def _read(shape: Shape, text: str, finish: Callable[[Array, ArrayShape], Any]) -
     if (kind := kind_of(shape.element_type)) is None:
         raise ValueError(f"cannot be written for the type {shape.element_type}")
     entries = _ENTRY.findall(text)
-    if len(entries) != shape.element_count:
-        found = count(len(entries), "element")
-        raise ValueError(f"has {found}, not the {shape.element_count:,} of its shape")
-    if entries and _SPACE.sub("", _ENTRY.sub("", text)) != _braces(shape.dimensions):
-        raise ValueError(f"is not nested as {shape.text(layout=False)}")
+    if not is_lone_scalar(shape, text):
+        if len(entries) != shape.element_count:
+            found = count(len(entries), "element")
+            raise ValueError(f"has {found}, not the {shape.element_count:,} of its shape")
+        if entries and _SPACE.sub("", _ENTRY.sub("", text)) != _braces(shape.dimensions):
+            raise ValueError(f"is not nested as {shape.text(layout=False)}")
     try:
         if kind == "complex":
             pairs = (entry.strip("()").split(",") for entry in entries)

@@ -130,7 +130,9 @@ def test_any_arguments_give_a_valid_module_or_our_error():
                 )
             except hl.HloLabError:
                 continue
-            assert not [each for each in hl.check(b.build()) if each.severity == "error"]
+            # A module can be built at any step, so a start need not have its done yet.
+            codes = {found.code for found in hl.check(b.build()) if found.severity == "error"}
+            assert codes <= {"verifier.pair"}
 
 
 def test_a_numpy_function_is_no_computation():

@@ -108,12 +108,9 @@ def test_every_fault_is_reported_and_none_spreads():
     ]
 
 
-@pytest.mark.parametrize("kind", ["FFT", "IFFT"])
-def test_a_complex_transform_needs_its_own_length(kind):
-    (found,) = errors(
-        "c = c64[4] convert(x)", f"r = c64[4] fft(c), fft_type={kind}, fft_length={{8}}"
-    )
-    assert "ends in the dimensions [8], but has c64[4]" in found.message
+def test_a_real_transform_needs_its_own_length():
+    (found,) = errors("r = c64[5] fft(x), fft_type=RFFT, fft_length={8}")
+    assert "ends in the dimensions [8], but has f32[4]" in found.message
 
 
 def test_the_operands_are_spelt_out():

@@ -59,12 +59,19 @@ class _InFlight(tuple[Any, ...]):
     result: Any
 
 
+def _is_part_of(known: Shape, result: Shape) -> bool:
+    """Whether a later step has yet to give the shape of the result, or of its last elements."""
+    first, whole = elements_of(known), elements_of(result)
+    return known == _UNBOUND or (0 < len(first) < len(whole) and all(map(compatible, first, whole)))
+
+
 def _advanced(
     shape: Shape, operands: tuple[Any, ...], missing: int, work: Callable[..., Any]
 ) -> _InFlight:
     result = None if missing else work(*operands)
     held, output, *context = elements_of(shape)
-    shown_result = zeros(output) if missing or output == _UNBOUND else result
+    is_partial = isinstance(result, tuple) and len(result) > len(elements_of(output))
+    shown_result = zeros(output) if missing or is_partial or output == _UNBOUND else result
     is_bare = len(operands) == 1 and not isinstance(held, TupleShape)
     state = _InFlight((operands[0] if is_bare else operands, shown_result, *map(zeros, context)))
     state.missing, state.result = missing, result
@@ -116,9 +123,8 @@ class AsyncStart(Op):
         # In older dumps a lone operand stands without a tuple.
         is_bare = len(operands) == 1 and not isinstance(declared[0], TupleShape)
         held = operands[0] if is_bare else TupleShape(operands)
-        return TupleShape(
-            (held, _UNBOUND if declared[1:2] == (_UNBOUND,) else result, *declared[2:])
-        )
+        output = declared[1] if declared[1:] and _is_part_of(declared[1], result) else result
+        return TupleShape((held, output, *declared[2:]))
 
     def evaluate(self, machine: Machine, *values: Any) -> Any:
         if callee := self.callee:
@@ -179,7 +185,7 @@ class AsyncUpdate(Op):
         # Further operands can also be buffers for the result, which the first place leaves out.
         if late and not (declared and compatible(declared[0], held)):
             held = TupleShape((*elements_of(held), *late))
-        if result == _UNBOUND and declared[1:]:
+        if declared[1:] and _is_part_of(result, declared[1]):
             result = declared[1]
         return TupleShape((held, result, *(declared or elements_of(state))[2:]))
 
@@ -203,8 +209,9 @@ class AsyncDone(Op):
     examples = (_LATE,)
 
     def infer(self, state: Shape) -> Shape:
-        is_late = part_of(state, 1) == _UNBOUND and not isinstance(self.shape, OmittedShape)
-        return self.shape if is_late else part_of(state, 1)
+        known = part_of(state, 1)
+        is_late = _is_part_of(known, self.shape) and not isinstance(self.shape, OmittedShape)
+        return self.shape if is_late else known
 
     def evaluate(self, state: Any) -> Any:
         if not isinstance(state, _InFlight):

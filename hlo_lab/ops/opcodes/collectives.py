@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hlo_lab.ir.shapes import ArrayShape, Shape
+from hlo_lab.ir.shapes import ArrayShape, Shape, compatible
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.decoding import Callee, Ints
 from hlo_lab.ops.example import Example
@@ -17,7 +17,7 @@ from hlo_lab.ops.meeting import Collective, Distributed, GlobalCollective
 from hlo_lab.ops.numerics import wide
 from hlo_lab.ops.op import Machine, define
 from hlo_lab.ops.phrases import fold_of, series, sized
-from hlo_lab.ops.rules import array, one_or_tuple, require_one_axis, require_shape, shown
+from hlo_lab.ops.rules import Undefined, array, one_or_tuple, require_one_axis, require_shape, shown
 from hlo_lab.ops.sizes import Axes
 from hlo_lab.ops.work import Work, elements
 from hlo_lab.values.dtypes import Array
@@ -37,7 +37,10 @@ class _Reducing(GlobalCollective):
                 f"takes {shown(*self.to_apply.parameters)} and gives {shown(self.to_apply.result)}"
             )
             wanted = f"{self.to_apply.name} to make one scalar of two"
-            raise Invalid(f"needs {wanted}, but it {found}", at="to_apply")
+            # XLA's verifier never looks at the computation, and its tests give it whole arrays.
+            is_on_arrays = len(ends) == 3 and all(compatible(end, ends[0]) for end in ends)
+            fault = Undefined if is_on_arrays else Invalid
+            raise fault(f"needs {wanted}, but it {found}", at="to_apply")
         return super().checked()
 
     def folded(self, machine: Machine, arrays: Sequence[Array]) -> Array:

@@ -85,7 +85,9 @@ class Fusion(Op):
     examples = (Example("f32[] fusion(x), kind=kLoop, calls=square", x=3, uses=_SQUARE, gives=9),)
 
     def infer(self, *arguments: Shape) -> Shape:
-        return require_signature(self.calls, arguments, key="calls")
+        # Operands beyond the parameters only keep their values alive.
+        taken = arguments[: len(self.calls.parameters)]
+        return require_signature(self.calls, taken, key="calls")
 
     def evaluate(self, machine: Machine, *values: Any) -> Any:
         return machine.call(self.calls, *values)

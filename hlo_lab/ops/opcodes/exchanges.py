@@ -15,7 +15,7 @@ from hlo_lab.ops.meeting import Channelled, Collective, Parcel, meet
 from hlo_lab.ops.op import Machine, define
 from hlo_lab.ops.opcodes.collectives import require_divisible
 from hlo_lab.ops.phrases import series, sized
-from hlo_lab.ops.placeholders import zeros
+from hlo_lab.ops.placeholders import elements_of, zeros
 from hlo_lab.ops.rules import (
     INTEGER,
     one_or_tuple,
@@ -58,6 +58,7 @@ class AllToAll(Collective):
     def infer(self, x: ArrayShape, *more: ArrayShape) -> Shape:
         if not self.dimensions:
             require_same_dimensions(x, *more)
+            require_same_type(x, *more)
             return TupleShape((x, *more))
         if more:
             raise Invalid(f"takes one operand if it has dimensions=, but has {len(more) + 1}")
@@ -125,6 +126,9 @@ class RaggedAllToAll(Collective):
         require_same_dimensions(starts, sent, places, got)
         if not x.rank or not into.rank:
             raise Invalid(f"needs arrays with rows, but has {shown(x)} and {shown(into)}")
+        require_same_type(starts, sent, places, got)
+        if starts.rank not in (1, 2):
+            raise Invalid(f"needs offsets and sizes of rank 1 or 2, but has {shown(starts)}")
         return into
 
     def axes(self, *operands: Any) -> list[Axes]:
@@ -162,6 +166,24 @@ def _rows(start: int, length: int, x: Array) -> slice:
     return slice(start, start + length)
 
 
+def _require_offsets(buffer: Shape, offsets: Shape, side: str) -> None:
+    """Each array has a tuple with a start for each dimension, or a tuple of such tuples."""
+    parts = elements_of(offsets)
+    if isinstance(buffer, TupleShape):
+        if len(parts) != len(buffer.elements):
+            wanted = f"{side} offsets for each array of {shown(buffer)}"
+            raise Invalid(f"needs {wanted}, but has {shown(offsets)}")
+        for element, own in zip(buffer.elements, parts, strict=True):
+            _require_offsets(element, own, side)
+        return
+    rank = sum(leaf.rank for leaf in buffer.leaves())
+    is_nested = any(isinstance(part, TupleShape) for part in parts)
+    for starts in parts if is_nested else [offsets]:
+        if not isinstance(starts, TupleShape) or len(starts.elements) != rank:
+            wanted = f"{side} offsets in tuples of {rank}, for the dimensions of {shown(buffer)}"
+            raise Invalid(f"needs {wanted}, but has {shown(offsets)}")
+
+
 @define("collective-permute", family=Family.COLLECTIVE)
 class CollectivePermute(Channelled):
     """Sends each source's value to its target. A device that is no target gets zeros.
@@ -194,7 +216,15 @@ class CollectivePermute(Channelled):
             return one_or_tuple((x, *more))
         if len(more) != 3:
             raise Invalid(f"takes 4 operands if it has slice_sizes=, but has {len(more) + 1}")
-        return more[0]
+        into, *offsets = more
+        if len(elements_of(x)) != len(elements_of(into)):
+            found = f"{shown(x)} and {shown(into)}"
+            raise Invalid(f"needs two arrays or two tuples of one length, but has {found}")
+        _require_offsets(x, offsets[0], "input")
+        _require_offsets(into, offsets[1], "output")
+        slices = elements_of(offsets[0])[0] if elements_of(x) else offsets[0]
+        self.source_target_pairs.require_sound("source_target_pairs", len(elements_of(slices)))
+        return into
 
     def evaluate(self, machine: Machine, *values: Any) -> Any:
         if self.is_in_place:

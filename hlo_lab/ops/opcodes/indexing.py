@@ -19,6 +19,7 @@ from hlo_lab.ops.op import Machine, Op, define
 from hlo_lab.ops.phrases import amount, box, fold_of, numbered, sentences, series
 from hlo_lab.ops.rules import (
     INTEGER,
+    Undefined,
     array,
     fits,
     one_or_tuple,
@@ -74,7 +75,7 @@ class _Scheme:
         if not fits(length, len(self.indexed)):
             found = f"{shown(indices)} has index vectors of length {length}"
             raise Invalid(f"has {indexed}={braced(self.indexed)}, but {found}", at=indexed)
-        require_axes(self.indexed + self.batching, x, indexed)
+        require_axes(self.indexed, x, indexed)
         require_axes(self.collapsed + self.batching, x, collapsed)
         require_axes(self.index_batching, indices, index_batching)
         sizes = [x.dimensions[axis] for axis in self.batching]
@@ -89,6 +90,8 @@ class _Scheme:
         if len(self.window) != wanted_count or not is_ordered:
             wanted = f"{count(wanted_count, 'dimension')} below {rank} in rising order"
             raise Invalid(f"needs {wanted} in {window}, but has {braced(self.window)}", at=window)
+        if both := set(self.indexed) & set(self.batching):
+            raise Undefined(f"has dimension {min(both)} in {indexed} and in {batching}", at=indexed)
 
     def starts(self, indices: Array) -> Array:
         """With the index vectors on the last axis."""

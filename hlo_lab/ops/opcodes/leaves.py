@@ -14,7 +14,7 @@ from hlo_lab.ops.op import Op, define
 from hlo_lab.ops.phrases import sized
 from hlo_lab.ops.rules import others, require_axes, shown
 from hlo_lab.values.dtypes import Array
-from hlo_lab.values.literals import from_literal, literal_fault
+from hlo_lab.values.literals import from_literal, is_lone_scalar, literal_fault
 
 
 @define("parameter", family=Family.PARAMETER)
@@ -56,6 +56,8 @@ class Constant(Op):
     def describe(self) -> str:
         if "..." in self.literal:
             return f"A constant {shown(self.shape)}, whose data the dump left out."
+        if is_lone_scalar(self.shape, self.literal):
+            return f"A constant {shown(self.shape)} that starts with {self.literal}. Any rest is 0."
         return (
             f"The constant {shorten(' '.join(self.literal.split()), 80)}, as {shown(self.shape)}."
         )

@@ -14,7 +14,7 @@ from hlo_lab.ops.numerics import converted, reinterpreted, traits, wide
 from hlo_lab.ops.op import Machine, Op, define
 from hlo_lab.ops.phrases import amount
 from hlo_lab.ops.placeholders import elements_of
-from hlo_lab.ops.rules import BITS, FLOAT, array, require_kind, require_shape, shown
+from hlo_lab.ops.rules import BITS, FLOAT, Undefined, array, require_kind, require_shape, shown
 from hlo_lab.ops.work import Work, elements
 from hlo_lab.values.dtypes import Array, dtype_of
 
@@ -88,7 +88,9 @@ class RngBitGenerator(Op):
         ),
     )
 
-    def infer(self, state: ArrayShape) -> Shape:
+    def infer(self, state: Shape) -> Shape:
+        if not isinstance(state, ArrayShape) or state.is_token:
+            raise Undefined(f"needs an array as its state, but has {shown(state)}")
         if not isinstance(self.shape, TupleShape):
             return self.result
         parts = self.shape.elements

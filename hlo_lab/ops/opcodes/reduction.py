@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hlo_lab.ir.element_types import kind_of
-from hlo_lab.ir.shapes import ArrayShape, Shape
+from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.decoding import Callee, Ints
 from hlo_lab.ops.example import Example
@@ -34,6 +34,13 @@ from hlo_lab.values.dtypes import Array
 
 def _halves(operands: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
     return operands[: len(operands) // 2], operands[len(operands) // 2 :]
+
+
+def _results(callee: Callee, declared: Shape, arrays: Sequence[ArrayShape]) -> Shape:
+    """A lone result is in a tuple if the computation gives it in one."""
+    if isinstance(callee.result, TupleShape) and not isinstance(declared, ArrayShape):
+        return TupleShape(tuple(arrays))
+    return one_or_tuple(arrays)
 
 
 def _folded_types(callee: Callee, operands: Sequence[ArrayShape]) -> list[str]:
@@ -68,7 +75,7 @@ class Reduce(Op):
         types = _folded_types(self.to_apply, (x, y, *rest))
         require_axes(self.dimensions, x)
         sizes = [x.dimensions[axis] for axis in others(x.rank, self.dimensions)]
-        return one_or_tuple([array(kind, sizes) for kind in types])
+        return _results(self.to_apply, self.shape, [array(kind, sizes) for kind in types])
 
     def flow(self, *operands: ArrayShape) -> Flow:
         axes, many = labels(operands[0].rank), len(operands) // 2
@@ -111,7 +118,8 @@ class ReduceWindow(Op):
 
     def infer(self, x: ArrayShape, y: ArrayShape, *rest: ArrayShape) -> Shape:
         types = _folded_types(self.to_apply, (x, y, *rest))
-        return one_or_tuple([array(kind, self.window.counts(x.dimensions)) for kind in types])
+        sizes = self.window.counts(x.dimensions)
+        return _results(self.to_apply, self.shape, [array(kind, sizes) for kind in types])
 
     def flow(self, *operands: ArrayShape) -> Flow:
         axes, many = labels(operands[0].rank), len(operands) // 2

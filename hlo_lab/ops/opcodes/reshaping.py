@@ -18,7 +18,7 @@ from hlo_lab.ops.faults import Invalid, Unsupported
 from hlo_lab.ops.numerics import reinterpreted
 from hlo_lab.ops.op import Op, define
 from hlo_lab.ops.phrases import amount, series, size_at
-from hlo_lab.ops.rules import S32, array, require_one_axis, require_shape, shown
+from hlo_lab.ops.rules import S32, Undefined, array, require_one_axis, require_shape, shown
 from hlo_lab.ops.sizes import Flow, Size, labels, value_of
 from hlo_lab.ops.tiling import from_memory, stored_count, to_memory
 from hlo_lab.values.dtypes import Array, dtype_of
@@ -237,7 +237,7 @@ class Bitcast(Op):
         is_plain = not any(y.layout and y.layout.details for y in (x, result))
         if is_plain and bits[0] != bits[1] and UNBOUNDED not in x.dimensions + result.dimensions:
             found = f"{shown(x)}, of {bits[0]:,} bits, as {shown(result)}, of {bits[1]:,}"
-            raise Invalid(f"reads {found}")
+            raise Undefined(f"reads {found}")
         return result
 
     def evaluate(self, x: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from hlo_lab.ir.attributes import braced
-from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape
+from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape, compatible
 from hlo_lab.ops.decoding import Ints
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.families import Family
@@ -16,6 +16,7 @@ from hlo_lab.ops.op import Machine, Op, define
 from hlo_lab.ops.phrases import box, numbered
 from hlo_lab.ops.rules import (
     INEXACT,
+    Undefined,
     array,
     fits,
     require_kind,
@@ -167,10 +168,13 @@ class Fft(Op):
         halved = (*lengths[:-1], lengths[-1] and lengths[-1] // 2 + 1)
         before, after = (lengths, halved) if self.fft_type == "RFFT" else (halved, lengths)
         is_complex = self.fft_type in ("FFT", "IFFT")
+        if is_complex and not x.element_count:
+            return x
         before = lengths if is_complex else before
         if not all(map(fits, before, x.dimensions[-rank:])) and UNBOUNDED not in x.dimensions:
             wanted = f"an operand that ends in the dimensions {list(before)}"
-            raise Invalid(f"needs {wanted}, but has {shown(x)}", at="fft_length")
+            fault = Undefined if is_complex and compatible(self.shape, x) else Invalid
+            raise fault(f"needs {wanted}, but has {shown(x)}", at="fft_length")
         return x if is_complex else array(_TWINS[x.element_type], x.dimensions[:-rank] + after)
 
     def flow(self, x: ArrayShape) -> Flow:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hlo_lab.ir.shapes import Shape, TupleShape
+from hlo_lab.ir.shapes import Shape, TupleShape, compatible
 from hlo_lab.ir.wording import byte_size
 from hlo_lab.ops.decoding import decode
 from hlo_lab.ops.example import Example
@@ -18,8 +18,9 @@ from hlo_lab.ops.meeting import Channelled, Parcel
 from hlo_lab.ops.op import Machine, Op, define
 from hlo_lab.ops.opcodes.halves import part_of
 from hlo_lab.ops.placeholders import elements_of, zeros
-from hlo_lab.ops.rules import TOKEN, array, require_shape, shown
+from hlo_lab.ops.rules import TOKEN, Undefined, array, require_shape, shown
 from hlo_lab.ops.work import Traffic, data_bytes
+from hlo_lab.syntax.shapes import shape_at
 
 _KEY = "_xla_send_recv_source_target_pairs"
 _PAIRS = re.compile(rf'{_KEY}="?(\{{(?:[^{{}}]|\{{[^{{}}]*+\}})*+\}})')
@@ -70,6 +71,8 @@ class _Transfer(Channelled):
         """The earliest dumps have no tokens."""
         if token is None and len(elements_of(self.shape)) == 2:
             return TupleShape((data, _CONTEXT))
+        if token is not None and not compatible(token, TOKEN):
+            raise Undefined(f"needs token[] as its last operand, but has {shown(token)}")
         _require_token(token)
         return TupleShape((data, _CONTEXT, TOKEN))
 
@@ -246,6 +249,10 @@ class Outfeed(Op):
         if token is None and self.shape != TOKEN:
             return TupleShape(())
         _require_token(token)
+        stated = shape_at(self.attributes.get("outfeed_shape", ""))
+        if stated and not compatible(stated, x):
+            found = f"outfeed_shape={shown(stated)}, but its operand is {shown(x)}"
+            raise Invalid(f"has {found}", at="outfeed_shape")
         return TOKEN
 
     def describe(self, x: str, token: str) -> str:

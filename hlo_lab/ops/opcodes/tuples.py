@@ -9,7 +9,7 @@ from hlo_lab.ops.families import Family
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.op import Op, define
 from hlo_lab.ops.phrases import series
-from hlo_lab.ops.rules import TOKEN, shown
+from hlo_lab.ops.rules import TOKEN, require_shape, shown
 from hlo_lab.ops.work import data_bytes
 
 
@@ -120,6 +120,7 @@ class AddDependency(Op):
     )
 
     def infer(self, x: Shape, after: Shape) -> Shape:
+        require_shape(after, TOKEN, "its second operand")
         return x
 
     def evaluate(self, x: Any, after: Any) -> Any:
