@@ -11,8 +11,8 @@ from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import Shape, TupleShape, compatible
 from hlo_lab.ir.wording import listing
-from hlo_lab.ops.faults import BadAttribute
-from hlo_lab.ops.rules import Undefined, shown
+from hlo_lab.ops.faults import BadAttribute, Undefined
+from hlo_lab.ops.rules import shown
 from hlo_lab.ops.sharding import sharding_fault
 
 UNDEFINED = "value.undefined"

@@ -16,5 +16,9 @@ class BadAttribute(Invalid):
     """An attribute is missing or cannot be read."""
 
 
+class Undefined(Invalid):
+    """XLA's verifier accepts the instruction, but nothing defines its value. So it cannot run."""
+
+
 class Unsupported(Exception):
     """The instruction may be valid, but has no value on the reference interpreter."""

@@ -22,10 +22,6 @@ S32 = ArrayShape("s32")
 TOKEN = ArrayShape("token")
 
 
-class Undefined(Invalid):
-    """XLA's verifier accepts the instruction, but nothing defines its value. So it cannot run."""
-
-
 def shown(*shapes: Shape) -> str:
     return listing([shorten(shape.text(layout=False), 200) for shape in shapes]) or "none"
 

@@ -11,6 +11,7 @@ from hlo_lab.ops.phrases import series
 from hlo_lab.ops.placeholders import zeros
 from hlo_lab.ops.rules import one_or_tuple, shown
 
+_IN_PLACE = "output_to_operand_aliasing={{}: (0, {})}"
 _OTHER_BACKENDS = "XLA on CPU does not know this target. Other backends remove it."
 
 
@@ -85,8 +86,8 @@ class Pin(_Unchanged):
 
     examples = (
         Example(
-            """pinned = b(f32[2]) custom-call(x), custom_call_target="Pin"
-            f32[2] custom-call(pinned), custom_call_target="Unpin" """,
+            f"""pinned = b(f32[2]) custom-call(x), custom_call_target="Pin", {_IN_PLACE}
+            f32[2] custom-call(pinned), custom_call_target="Unpin", {_IN_PLACE}""",
             x=[1, 2],
             gives=[1, 2],
             not_on_xla=_OTHER_BACKENDS,

@@ -13,13 +13,12 @@ from hlo_lab.ir.wording import count
 from hlo_lab.ops.decoding import Callee, Ints
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.families import Family
-from hlo_lab.ops.faults import Invalid
+from hlo_lab.ops.faults import Invalid, Undefined
 from hlo_lab.ops.folding import fold_at
 from hlo_lab.ops.op import Machine, Op, define
 from hlo_lab.ops.phrases import amount, box, fold_of, numbered, sentences, series
 from hlo_lab.ops.rules import (
     INTEGER,
-    Undefined,
     array,
     fits,
     one_or_tuple,

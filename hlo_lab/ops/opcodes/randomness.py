@@ -8,13 +8,13 @@ from hlo_lab.ir.element_types import kind_of
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.families import Family
-from hlo_lab.ops.faults import Invalid, Unsupported
+from hlo_lab.ops.faults import Invalid, Undefined, Unsupported
 from hlo_lab.ops.generators import philox_bits, threefry_bits
 from hlo_lab.ops.numerics import converted, reinterpreted, traits, wide
 from hlo_lab.ops.op import Machine, Op, define
 from hlo_lab.ops.phrases import amount
 from hlo_lab.ops.placeholders import elements_of
-from hlo_lab.ops.rules import BITS, FLOAT, Undefined, array, require_kind, require_shape, shown
+from hlo_lab.ops.rules import BITS, FLOAT, array, require_kind, require_shape, shown
 from hlo_lab.ops.work import Work, elements
 from hlo_lab.values.dtypes import Array, dtype_of
 

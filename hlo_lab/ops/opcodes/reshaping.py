@@ -14,11 +14,11 @@ from hlo_lab.ir.wording import count
 from hlo_lab.ops.decoding import Ints
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.families import Family
-from hlo_lab.ops.faults import Invalid, Unsupported
+from hlo_lab.ops.faults import Invalid, Undefined, Unsupported
 from hlo_lab.ops.numerics import reinterpreted
 from hlo_lab.ops.op import Op, define
 from hlo_lab.ops.phrases import amount, series, size_at
-from hlo_lab.ops.rules import S32, Undefined, array, require_one_axis, require_shape, shown
+from hlo_lab.ops.rules import S32, array, require_one_axis, require_shape, shown
 from hlo_lab.ops.sizes import Flow, Size, labels, value_of
 from hlo_lab.ops.tiling import from_memory, stored_count, to_memory
 from hlo_lab.values.dtypes import Array, dtype_of

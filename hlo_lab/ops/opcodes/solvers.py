@@ -10,13 +10,12 @@ from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape, compatible
 from hlo_lab.ops.decoding import Ints
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.families import Family
-from hlo_lab.ops.faults import Invalid
+from hlo_lab.ops.faults import Invalid, Undefined
 from hlo_lab.ops.numerics import wide
 from hlo_lab.ops.op import Machine, Op, define
 from hlo_lab.ops.phrases import box, numbered
 from hlo_lab.ops.rules import (
     INEXACT,
-    Undefined,
     array,
     fits,
     require_kind,
