@@ -35,6 +35,7 @@ benchmarks: $(VENV)/installed-test
 	$(BIN)/python benchmarks/diff.py $(LLAMA)
 	$(BIN)/python benchmarks/profile_ops.py
 	$(BIN)/python benchmarks/timeline.py
+	$(BIN)/python benchmarks/library_memory.py
 	$(BIN)/python benchmarks/hostile.py
 
 notebooks: $(VENV)/installed-test

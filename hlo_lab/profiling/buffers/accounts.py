@@ -9,11 +9,12 @@ from hlo_lab.ir.findings import errors
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, OmittedShape
 from hlo_lab.ir.wording import byte_size, count, listing
-from hlo_lab.profiling.buffers import lifetimes, origins
+from hlo_lab.profiling.buffers import libraries, lifetimes, origins
 from hlo_lab.profiling.buffers.advice import advised
 from hlo_lab.profiling.buffers.model import (
     ESTIMATE,
     KINDS,
+    LIBRARY,
     XLA,
     Assignment,
     Buffer,
@@ -37,9 +38,18 @@ def is_compiled(module: Module) -> bool:
 
 
 def of_assignment(
-    found: Assignment, name: str, basis: str, module: Module | None, original: Module | None = None
+    found: Assignment,
+    name: str,
+    basis: str,
+    module: Module | None,
+    original: Module | None = None,
+    jaxlib: str | None = None,
 ) -> Memory:
-    """`module` is the optimised one, and `original` the user's if we compiled it."""
+    """The result for XLA's buffer assignment.
+
+    `module` is the optimised one, `original` the user's if we compiled it, and `jaxlib` the version
+    that compiled it, if that is known.
+    """
     timing = XLA
     if module:
         origins.describe(found.buffers, module)
@@ -48,6 +58,10 @@ def of_assignment(
         elif not found.schedule and any(each.name for each in found.buffers):
             timing = ESTIMATE
             _estimate_ranges(found, module)
+    if module and found.schedule:
+        libraries.add_buffers(found, module, jaxlib)
+    else:
+        libraries.note_unseen(found)
     if original:
         origins.trace_back(found.buffers, original)
     origins.measure_padding(found.buffers)
@@ -81,6 +95,7 @@ def of_estimate(module: Module, why: str = "") -> Memory:
         )
         found.buffers = [x for x in found.buffers if not _has_in_layout(x.shape, _OTHER_SPACE)]
     origins.describe(found.buffers, module)
+    libraries.add_buffers(found, module, None)
     origins.measure_padding(found.buffers)
     result = _of_schedule(found, module.name, "our estimate, without compiling", ESTIMATE)
     totals = {kind: sizes[result.peak_step or 0] for kind, sizes in result._timeline.live.items()}
@@ -105,10 +120,12 @@ def _of_schedule(found: Assignment, name: str, basis: str, origin: str) -> Memor
     whose = known | ({"live": origin} if live else {})
     notes = tuple(found.notes)
     base = Memory(name=name, origins=whose, notes=notes, _basis=basis, _timeline=timeline)
+    if LIBRARY in live:
+        base = _with_estimate_in(base, "live")
     sums = timeline.sums() or [0]
     step = sums.index(max(sums))
     highest = _listing(base, step, holding_at(found.buffers, step), "at the peak")
-    if found.peak_step is None:
+    if found.peak_step is None or highest._library_bytes:
         return highest
     listed = [_as_listed(found, x) for x in found.buffers if x.is_live_at(found.peak_step)]
     theirs = _listing(base, min(found.peak_step, len(schedule) - 1), listed, "at the peak")
@@ -124,6 +141,8 @@ def _of_schedule(found: Assignment, name: str, basis: str, origin: str) -> Memor
 
 
 def _listing(base: Memory, step: int, buffers: Sequence[Buffer], when: str) -> Memory:
+    if any(buffer.kind == LIBRARY for buffer in buffers):
+        base = _with_estimate_in(base, "peak_bytes", "buffers")
     return replace(
         base,
         peak_step=step,
@@ -132,6 +151,13 @@ def _listing(base: Memory, step: int, buffers: Sequence[Buffer], when: str) -> M
         _caption=f"{count(len(buffers), 'buffer')} {when}",
         _listed=largest_first(buffers),
     )
+
+
+def _with_estimate_in(memory: Memory, *keys: str) -> Memory:
+    """Marks figures that include library fusions, and so are no longer XLA's alone."""
+    mixed = {key for key in keys if memory.origins[key] == XLA}
+    whose = {**memory.origins, **dict.fromkeys(mixed, ESTIMATE)}
+    return replace(memory, origins=whose, _mixed=memory._mixed | mixed)
 
 
 def _as_listed(found: Assignment, buffer: Buffer) -> Buffer:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ir.wording import byte_size, count, shorten
-from hlo_lab.profiling.buffers.model import ARGUMENT, OUTPUT, TEMPORARY, Buffer
+from hlo_lab.profiling.buffers.model import ARGUMENT, LIBRARY, OUTPUT, TEMPORARY, Buffer
 from hlo_lab.profiling.buffers.result import Memory
 from hlo_lab.sources.incidents.memory import FILL_THE_TILES, why_padded
 
@@ -58,7 +58,13 @@ def _holders(memory: Memory, whole: int) -> Iterator[str]:
             )
         return
     first, share = group[0], f"{byte_size(size)} ({size / whole:.0%})"
-    if len(group) == 1:
+    if first.kind == LIBRARY:
+        share = f"{byte_size(memory._library_bytes)} ({memory._library_bytes / whole:.0%})"
+        yield (
+            f"{_named(first)} is inside a library fusion, which holds an estimated {share}. "
+            "Compute it in chunks, as jax.lax.map does with batch_size=."
+        )
+    elif len(group) == 1:
         yield f"{_named(first)} holds {share}. Compute it in chunks or in a narrower type."
     else:
         common = f"made at {first.source}" if first.source else f"of {_shape(first)}"

@@ -1,6 +1,7 @@
 """Gets XLA's figures for a module by compiling it, and for what JAX has compiled."""
 
 from dataclasses import replace
+from importlib import metadata
 from typing import Any
 
 from hlo_lab.debugging.dumping import dumped
@@ -11,6 +12,7 @@ from hlo_lab.profiling.buffers import accounts, dumps, lifetimes
 from hlo_lab.profiling.buffers.assignment_proto import read_proto
 from hlo_lab.profiling.buffers.model import ARGUMENT, OUTPUT, TEMPORARY, XLA
 from hlo_lab.profiling.buffers.result import Memory
+from hlo_lab.runtime.versions import describe
 from hlo_lab.runtime.xla import Xla
 from hlo_lab.values.constants import Constants
 
@@ -27,7 +29,8 @@ def of_compile(module: Module, xla: Xla, timeout: float | None) -> Memory:
                 f"XLA compiled {module.name} on {xla.platform}, but dumped no buffer assignment. "
                 "Use estimate=True."
             )
-        result = dumps.of_stem(stems[-1], f"XLA's compile for {xla.platform}", module)
+        basis = f"XLA's compile for {xla.platform}"
+        result = dumps.of_stem(stems[-1], basis, module, describe(xla)["jaxlib"])
     notes = list(dump.notes)
     if constants:
         notes.append("The entry's constants that have no data count as arguments.")
@@ -45,7 +48,8 @@ def of_compiled(compiled: Any, module: Module) -> Memory:
     data = getattr(stats, "serialized_buffer_assignment_proto", b"")
     proto = compiled.runtime_executable().hlo_modules()[0].as_serialized_hlo_module_proto()
     if found := read_proto(data, proto):
-        return accounts.of_assignment(found, module.name, "JAX's compile", module)
+        jaxlib = metadata.version("jaxlib")
+        return accounts.of_assignment(found, module.name, "JAX's compile", module, jaxlib=jaxlib)
     result = accounts.of_estimate(module, "This backend does not give its buffer assignment.")
     if stats is None:
         return result

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import NamedTuple
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import byte_size, count, listing
-from hlo_lab.profiling.buffers import accounts
+from hlo_lab.profiling.buffers import accounts, libraries
 from hlo_lab.profiling.buffers.assignment_proto import assignment_in
 from hlo_lab.profiling.buffers.assignment_text import (
     allocated_in,
@@ -44,7 +45,9 @@ def stem_of(path: Path) -> Path | None:
     return stem if stem and (_file(stem, _ASSIGNMENT) or _file(stem, _REPORT)) else None
 
 
-def of_stem(stem: Path, basis: str = _BASIS, original: Module | None = None) -> Memory:
+def of_stem(
+    stem: Path, basis: str = _BASIS, original: Module | None = None, jaxlib: str | None = None
+) -> Memory:
     paths = [_file(stem, part) for part in (_PARTS if _file(stem, _ASSIGNMENT) else [_REPORT])]
     text = "\n".join(text_of(path) for path in paths if path)
     if not assignments_in(text):
@@ -58,7 +61,7 @@ def of_stem(stem: Path, basis: str = _BASIS, original: Module | None = None) -> 
         found.notes.append(f"The module beside it could not be read. {error}".partition("\n")[0])
     known = original or module
     name = known.name if known else _name(stem)
-    return accounts.of_assignment(found, name, basis, module, original)
+    return accounts.of_assignment(found, name, basis, module, original, jaxlib)
 
 
 def of_text(text: str, source: str, name: str | None, index: int | None) -> Memory | None:
@@ -136,8 +139,14 @@ def _file(stem: Path, part: str) -> Path | None:
 
 
 def _total(stem: Path) -> int:
+    """What a compile needs: XLA's allocations, and what its fullest library fusion holds."""
     path = _file(stem, _ASSIGNMENT) or _file(stem, _REPORT)
-    return allocated_in(text_of(path)) if path else 0
+    total = allocated_in(text_of(path)) if path else 0
+    with suppress(HloLabError):  # If this compile is chosen, its result says what went wrong.
+        optimised = _file(stem, "")
+        if optimised and libraries.mentioned_in(text_of(optimised)) and (module := module_at(stem)):
+            total += libraries.most_held(module)
+    return total
 
 
 def _name(stem: Path) -> str:

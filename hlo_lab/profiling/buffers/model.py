@@ -9,7 +9,9 @@ from hlo_lab.ir.shapes import Shape
 
 ARGUMENT, OUTPUT, TEMPORARY, CONSTANT = "argument", "output", "temporary", "constant"
 THREAD_LOCAL, OTHER = "thread-local", "other"
-KINDS = (ARGUMENT, CONSTANT, OUTPUT, TEMPORARY, THREAD_LOCAL, OTHER)
+LIBRARY = "library"
+"""Allocated by a library inside a fusion. XLA does not know of it, so it is always our estimate."""
+KINDS = (ARGUMENT, CONSTANT, OUTPUT, TEMPORARY, THREAD_LOCAL, OTHER, LIBRARY)
 XLA, ESTIMATE = "XLA", "estimate"
 
 Key = tuple[str, tuple[int, ...]]

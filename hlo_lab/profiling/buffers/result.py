@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, cast
 from hlo_lab.ir.display import Presented
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
-from hlo_lab.profiling.buffers.model import Buffer, holding_at, largest_first
+from hlo_lab.profiling.buffers.model import LIBRARY, Buffer, holding_at, largest_first
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,9 +37,9 @@ class Memory(Presented):
 
     name: str
     total_bytes: int | None = None
-    """All the allocations together."""
+    """All of XLA's allocations together."""
     peak_bytes: int | None = None
-    """What is live at the peak."""
+    """What is live at the peak, with our estimate of what a library fusion holds then."""
     requested_bytes: int | None = None
     """What was asked for when memory ran out."""
     capacity_bytes: int | None = None
@@ -65,6 +65,13 @@ class Memory(Presented):
     _is_renamed: bool = False
     """Whether XLA's names for the buffers are not those of `module`."""
     _ran_out: bool = False
+    _mixed: frozenset[str] = frozenset()
+    """The keys of `origins` whose figures are XLA's, plus our estimate for library fusions."""
+
+    @property
+    def _library_bytes(self) -> int:
+        """How much of the peak is inside a library fusion."""
+        return sum(buffer.size for buffer in self._listed if buffer.kind == LIBRARY)
 
     @property
     def buffers(self) -> pd.DataFrame:

@@ -20,7 +20,7 @@ def needs_no_buffer(owner: Computation, each: Instruction) -> bool:
         return True
     if each.opcode != "broadcast" or each.name == owner.root_name:
         return False
-    return all(_is_elementwise(owner.by_name[name]) for name in owner.users[each.name])
+    return all(is_elementwise(owner.by_name[name]) for name in owner.users[each.name])
 
 
 def overwritable(module: Module, each: Instruction, operands: Sequence[_T]) -> Sequence[_T]:
@@ -29,7 +29,7 @@ def overwritable(module: Module, each: Instruction, operands: Sequence[_T]) -> S
         bodies = filter(None, (module.computations.get(name) for _, name in each.calls))
         is_update = any(body.root.opcode in _UPDATES for body in bodies)
         return operands if is_update or each.attributes.get("kind") == "kLoop" else ()
-    return operands[:1] if each.opcode in _UPDATES else operands if _is_elementwise(each) else ()
+    return operands[:1] if each.opcode in _UPDATES else operands if is_elementwise(each) else ()
 
 
 def overwrite(candidates: Iterable[tuple[Buffer, list[Buffer]]]) -> None:
@@ -61,6 +61,6 @@ def _share(first: Buffer, second: Buffer) -> None:
     second.slot = first.slot = first.slot or id(first)
 
 
-def _is_elementwise(each: Instruction) -> bool:
+def is_elementwise(each: Instruction) -> bool:
     definition = definition_of(each)
     return definition is not None and definition.family is Family.ELEMENTWISE

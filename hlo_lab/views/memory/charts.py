@@ -10,7 +10,7 @@ from hlo_lab.profiling.buffers import model
 from hlo_lab.profiling.buffers.model import Buffer
 from hlo_lab.profiling.buffers.result import Memory
 from hlo_lab.views.charts.style import ALARM, finished, label
-from hlo_lab.views.memory.listing import place, shape_words, whose
+from hlo_lab.views.memory.listing import kind_words, place, shape_words, whose
 
 _COLOURS = {
     model.ARGUMENT: "#8a9bb0",
@@ -19,6 +19,7 @@ _COLOURS = {
     model.TEMPORARY: "#3f7fd0",
     model.THREAD_LOCAL: "#b5b5b5",
     model.OTHER: "#3f7fd0",
+    model.LIBRARY: "#c9709a",
 }
 _PADDING = "#eb9a3c"
 _MOST_POINTS, _MOST_BARS = 2000, 20
@@ -57,7 +58,7 @@ def _live(memory: Memory) -> go.Figure:
         figure.add_scatter(
             x=steps,
             y=[sizes[n] / unit.size for n in steps],
-            name=kind,
+            name=kind_words(kind),
             stackgroup="live",
             line={"width": 0, "shape": "hvh", "color": _COLOURS[kind]},
             fillcolor=_COLOURS[kind],
@@ -85,7 +86,8 @@ def _live(memory: Memory) -> go.Figure:
         cliponaxis=False,
     )
     thinned = f"; the highest of each {stride:,} steps" if stride > 1 else ""
-    ranges = "from XLA's live ranges" if memory.origins["live"] == model.XLA else "our estimate"
+    is_xlas = memory.origins["live"] == model.XLA
+    ranges = "from XLA's live ranges" if is_xlas else whose(memory, "live")
     figure.update_layout(hovermode="x", legend=_LEGEND)
     figure.update_xaxes(title="step of the schedule").update_yaxes(title=unit.name)
     return finished(figure, f"Live bytes ({ranges}){thinned}", 360)
@@ -99,10 +101,11 @@ def _buffers(memory: Memory) -> go.Figure:
 def _lines(memory: Memory) -> go.Figure:
     lines: dict[object, list[Buffer]] = {}
     for each in memory._listed:
-        lines.setdefault(each.source or each.kind, []).append(each)
+        is_estimated = each.kind == model.LIBRARY
+        lines.setdefault((each.source or each.kind, is_estimated), []).append(each)
     ordered = sorted(lines.values(), key=lambda some: -sum(x.size for x in some))
     groups = [(place(x[0]) if x[0].source else f"no line: {x[0].kind}", x) for x in ordered]
-    return _bars(memory, groups, f"{memory._caption}, by Python line")
+    return _bars(memory, groups, f"{memory._caption}, by Python line ({whose(memory, 'buffers')})")
 
 
 def _bars(memory: Memory, groups: Sequence[tuple[str, list[Buffer]]], heading: str) -> go.Figure:
@@ -120,6 +123,11 @@ def _bars(memory: Memory, groups: Sequence[tuple[str, list[Buffer]]], heading: s
     data = [(size - lost) / unit.size for size, lost in zip(sizes, padding, strict=True)]
     colours = [_COLOURS[some[0].kind] for _, some in shown]
     figure.add_bar(x=data, marker_color=colours, showlegend=False, **common)
+    if any(some[0].kind == model.LIBRARY for _, some in shown):
+        colour = _COLOURS[model.LIBRARY]
+        figure.add_bar(
+            x=[None], orientation="h", marker_color=colour, name=kind_words(model.LIBRARY)
+        )
     if any(padding):
         lost = [each / unit.size for each in padding]
         figure.add_bar(x=lost, marker_color=_PADDING, name="lost to tiling", **common)
@@ -164,7 +172,7 @@ def _about(buffers: Sequence[Buffer]) -> str:
     lost = sum(x.padding for x in buffers)
     rows = [
         f"{size} in {count(len(buffers), 'buffer')}; the largest:" if buffers[1:] else size,
-        " ".join(filter(None, [first.label, shape_words(first), f"({first.kind})"])),
+        " ".join(filter(None, [first.label, shape_words(first), f"({kind_words(first.kind)})"])),
         f"{byte_size(lost)} lost to tiling" if lost else "",
         first.op_name,
         str(first.source or ""),

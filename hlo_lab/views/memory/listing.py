@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import islice
 
 from hlo_lab.ir.wording import byte_size, file_and_line, shorten
-from hlo_lab.profiling.buffers.model import ESTIMATE, OTHER, Buffer
+from hlo_lab.profiling.buffers.model import ESTIMATE, LIBRARY, OTHER, Buffer
 from hlo_lab.profiling.buffers.result import Memory
 from hlo_lab.views.columns import aligned
 from hlo_lab.views.markup import printable
@@ -23,6 +23,12 @@ def figures(memory: Memory) -> list[tuple[str, str, str, str]]:
     step, schedule, when = memory.peak_step, memory._timeline.schedule, ""
     if schedule and step is not None:
         when = f"at step {step:,} of {len(schedule):,}, {shorten(schedule[step], 60)}"
+    if inside := memory._library_bytes:
+        rest = byte_size((memory.peak_bytes or 0) - inside)
+        whose_rest = "XLA's" if "peak_bytes" in memory._mixed else "in XLA's buffers"
+        when += f": {rest} {whose_rest}, {byte_size(inside)} estimated inside the library"
+    if LIBRARY in memory._timeline.live and memory.origins.get("total_bytes") != ESTIMATE:
+        parts.append("without what libraries hold")
     found = [
         ("requested", "requested_bytes", "", memory.requested_bytes != total),
         ("total", "total_bytes", ", ".join(parts), True),
@@ -38,6 +44,8 @@ def figures(memory: Memory) -> list[tuple[str, str, str, str]]:
 
 
 def whose(memory: Memory, key: str) -> str:
+    if key in memory._mixed:
+        return "XLA's + our estimate"
     return "our estimate" if memory.origins[key] == ESTIMATE else "XLA's"
 
 
@@ -62,9 +70,14 @@ def _row(buffer: Buffer) -> tuple[str, ...]:
         byte_size(buffer.padding) if buffer.padding else "",
         shape_words(buffer),
         shorten(buffer.label, 40),
-        "" if buffer.kind == OTHER else buffer.kind,
+        "" if buffer.kind == OTHER else kind_words(buffer.kind),
         place(buffer),
     )
+
+
+def kind_words(kind: str) -> str:
+    """A kind of buffer, marked if XLA never states its size."""
+    return f"{kind}, estimated" if kind == LIBRARY else kind
 
 
 def shape_words(buffer: Buffer) -> str:

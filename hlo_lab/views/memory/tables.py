@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from hlo_lab.profiling.buffers.model import Buffer
+from hlo_lab.profiling.buffers.model import ESTIMATE, LIBRARY, XLA, Buffer
 from hlo_lab.profiling.buffers.result import Memory
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ def buffer_name(buffer: Buffer) -> str:
 
 
 def rows(memory: Memory, buffers: Sequence[Buffer]) -> list[tuple[object, ...]]:
+    origin = XLA if "buffers" in memory._mixed else memory.origins.get("buffers")
     return [
         (
             each.size,
@@ -46,7 +47,7 @@ def rows(memory: Memory, buffers: Sequence[Buffer]) -> list[tuple[object, ...]]:
             buffer_name(each) or None,
             each.start,
             None if each.start is None else each.end,
-            memory.origins["buffers"],
+            ESTIMATE if each.kind == LIBRARY else origin,
         )
         for each in buffers
     ]
