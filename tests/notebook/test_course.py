@@ -1,10 +1,12 @@
-"""Each lesson runs and shows what its prose says. Its solutions pass, and wrong answers do not."""
+"""Each lesson runs and shows what its prose says. Right answers pass, and wrong ones do not."""
 
 import re
 from itertools import pairwise
+from textwrap import dedent, indent
 
 import pytest
 
+from course_answers import RIGHT, WRONG
 from notebook_runs import NOTEBOOKS, finished
 
 # For each lesson: a part of a cell's code, and what has to be shown under that cell.
@@ -50,39 +52,6 @@ CLAIMS = {
         "shards =": "[True, True, True, True]",
     },
 }
-# For each exercise: a part of its solution, what a learner might write there, and the reply.
-MISTAKES = {
-    "1.1": [("12, 10", "8, 15", "first row"), ("[12, 10]", "12", "shape is s32[2]")],
-    "1.2": [("axis=1", "axis=0", "yours gives"), ("return ", "", "returns nothing")],
-    "1.3": [
-        ("constant(3)", "constant(2)", "should give [ 2., 30.]"),
-        ("dimensions={1}", "dimensions={0}", "operands give f32[3]"),
-    ],
-    "2.1": [("[0]", "[1]", "numbers the rows"), ("factors, (", "factor, (", "NameError")],
-    "2.2": [("(3, 2, 2)), [1, 0, 2]", "(2, 3, 2)), [0, 1, 2]", "keeps the order")],
-    "2.3": [("1,0,2", "2,0,1", "fastest first"), ("1,0,2", "1,0", "layout")],
-    "3.1": [
-        ("total != 0", "total > 0", "exactly 0"),
-        ("return b.", "return b.select(total != 0, x / total, x)  # ", "a NaN is made"),
-    ],
-    "3.2": [("return m", "return n", "Which part"), ("(n, m % n)", "(m, n)", "20,000")],
-    "3.3": [("i < 5", "i < 4", "last turn"), ("return b.while_", "return x  #", "Use b.while_")],
-    "4.1": [('b.convert(size, "f32")', "6", "real size")],
-    "4.2": [(" - 1", "", "real size")],
-    "4.3": [
-        ("x, -np.inf", "x, 0", "never be the largest"),
-        ("b.select(b.iota(6) < n, x, -np.inf)", "b.set_dimension_size(x, n, 0)", "Use a mask"),
-    ],
-    "5.1": [("cse", "fusion", "removes no sine"), ("cse", "magic", "These changed")],
-    "5.2": [('"algsimp"', '"cse"', "still gone"), ('"algsimp"', '"algsimp", "fusion"', "less")],
-    "5.3": [("a @ (b @ v)", "(a @ b) @ v", "Avoid"), ("a @ (b @ v)", "b @ (a @ v)", "differs")],
-    "6.1": [("{0,1},{2,3}", "{0,2},{1,3}", "should end with")],
-    "6.2": [("6, 2", "2, 4", "number of pieces")],
-    "6.3": [
-        ("COLUMNS, ROWS", "ROWS, COLUMNS", "That needs"),
-        ("COLUMNS, ROWS", "WHOLE, WHOLE", "a quarter"),
-    ],
-}
 
 
 def exercises(cells):
@@ -93,18 +62,34 @@ def exercises(cells):
             yield asked[1], asked[0], solution[1]
 
 
+def written(solution, answer):
+    """The code of an answer, which is an edit of the solution or takes the place of its body."""
+    if isinstance(answer, tuple):
+        assert answer[0] in solution
+        return solution.replace(*answer)
+    if solution.startswith("def "):
+        return f"{solution.splitlines()[0]}\n{indent(dedent(answer), '    ')}\n"
+    return f"{solution.partition(' = ')[0]} = {answer}\n"
+
+
 @pytest.mark.parametrize("name", sorted(path.stem for path in NOTEBOOKS.glob("course/*.ipynb")))
 def test_lesson(name):
     with finished(f"course/{name}") as book:
         for code, expected in CLAIMS[name].items():
             assert expected in book.shown(code)
 
+        book.run("import numpy as np")
         found = list(exercises(book.cells))
-        assert [number for number, _, _ in found] == [x for x in MISTAKES if x[0] == name[0]]
+        assert [number for number, _, _ in found] == [x for x in WRONG if x[0] == name[0]]
+        misjudged = {}
         for number, check, solution in found:
             assert book.shown(check).startswith(f"○ {number} is not answered")
-            assert book.run(solution + check).startswith(f"✓ {number} is right")
-            for right, wrong, advice in MISTAKES[number]:
-                reply = book.run(solution.replace(right, wrong) + check)
-                assert reply.startswith(f"✗ {number} is not right"), wrong
-                assert advice in reply
+            assert len(WRONG[number]) >= 3
+            for code in (solution, *(written(solution, answer) for answer in RIGHT[number])):
+                if not (reply := book.run(code + check)).startswith(f"✓ {number} is right"):
+                    misjudged[code] = reply
+            for answer, advice in WRONG[number]:
+                reply = book.run((code := written(solution, answer)) + check)
+                if not reply.startswith(f"✗ {number} is not right") or advice not in reply:
+                    misjudged[code] = reply
+        assert not misjudged, "\n".join(code + reply for code, reply in misjudged.items())
