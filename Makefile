@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 # A requirement that picks the version of jax, such as JAX='jax==0.10.*'.
 JAX ?= jax
+# For gpu-check: the device, and the steps to run if not all.
+ON ?= gpu
+STEPS ?=
 BIN := $(VENV)/bin
 LLAMA := $(wildcard ../shared/data/corpus/xla/models/*llama31_8b*)
 # A file's tests share fixtures that are slow to make, such as a JupyterLab.
 PARALLEL := --numprocesses 2 --dist loadfile
 EXAMPLE := notebooks/examples/routing
 
-.PHONY: demo lab test lint test-worker acceptance benchmarks notebooks
+.PHONY: demo lab test lint test-worker gpu-check acceptance benchmarks notebooks
 
 demo: $(VENV)/installed
 	mkdir -p build
@@ -54,6 +57,10 @@ test-worker:
 	.venv-worker/bin/python -m pip install --quiet '$(JAX)' scipy pytest pytest-timeout
 	.venv-worker/bin/python -m pip install --quiet --no-deps --editable .
 	.venv-worker/bin/python -m pytest tests/runtime tests/rewrites tests/ops
+
+# Installs nothing, so it works on a host with jax, pandas and no network. Results go to $OUT.
+gpu-check:
+	PYTHONPATH="tools$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m gpu_check --on $(ON) $(STEPS)
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -9,11 +9,11 @@ import sys
 from pathlib import Path
 
 import jax
-import numpy as np
 import pytest
 
 import hlo_lab as hl
 from ops.recordings import programs
+from ops.recordings.replay import assert_as_recorded
 
 FOLDER = Path(programs.__file__).parent
 NO_GPU = 3
@@ -24,29 +24,6 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 def loaded(path):
     return json.loads(lzma.decompress(path.read_bytes()))
-
-
-def unlisted(value):
-    if isinstance(value, dict):
-        return np.array(value["real"]) + 1j * np.array(value["imag"])
-    return np.array(value)
-
-
-def assert_as_recorded(record):
-    module = hl.load(record["module"])
-    inputs = [unlisted(each).tolist() for each in record["inputs"]]
-    found = hl.run(module, inputs, on="reference").outputs
-    for a, b in zip(found, map(unlisted, record["outputs"]), strict=True):
-        assert a.shape == b.shape
-        if a.dtype.kind in "iub":
-            np.testing.assert_array_equal(a, b)
-            continue
-        if "gees" in record["module"]:
-            # Each Schur vector has a free phase, which LAPACK chooses differently on other CPUs.
-            a, b = np.abs(a), np.abs(b)
-        tolerance = 1e-4 if a.dtype.itemsize > 2 else 1e-2
-        scale = np.abs(b).max(initial=1)
-        np.testing.assert_allclose(a.astype(b.dtype), b, rtol=tolerance, atol=tolerance * scale)
 
 
 @pytest.mark.parametrize(

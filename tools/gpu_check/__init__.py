@@ -1,0 +1,1 @@
+"""Takes hlo-lab through its verbs on a GPU. docs/contributing.md describes `make gpu-check`."""
