@@ -6,6 +6,7 @@ intermediate arrays itself. XLA's buffer assignment has only their operands and 
 
 import os
 import re
+import sys
 from importlib import metadata
 
 from hlo_lab.ir.instruction import Instruction
@@ -15,17 +16,17 @@ from hlo_lab.profiling.buffers import origins
 from hlo_lab.profiling.buffers.library_loops import Policy, held_at_once
 from hlo_lab.profiling.buffers.model import LIBRARY, Assignment, Buffer
 
+_Release = tuple[int, ...]
+
 _KIND = re.compile(r"fusion_config\W{1,12}kind\W{1,12}__(\w{1,30})_fusion")
 _USUAL_NAME = re.compile(r"(?:ynn|xnn|onednn)_fusion")
-_YNNPACK = {
+_YNNPACK: dict[_Release, Policy] = {
     (0, 10): Policy(isolates_dots=True, packs_rhs=True),
     (0, 11): Policy(splits_long_contractions=True, stores_lhs=True),
     (0, 12): Policy(splits_long_contractions=True, packs_rhs=True),
 }
 """By the release of jaxlib. Any other release is taken to be like the nearest of these."""
 _OP_BY_OP = Policy(shares_loops=False)
-
-_Release = tuple[int, ...]
 
 
 def mentioned_in(text: str) -> bool:
@@ -87,9 +88,14 @@ def _buffers_by_fusion(module: Module, release: _Release) -> dict[str, list[Buff
                 Buffer(
                     module.label(body, held.instruction.name), (), held.size, held.shape, LIBRARY
                 )
-                for held in held_at_once(body, policy, threads=os.cpu_count() or 1)
+                for held in held_at_once(body, policy, _threads())
             ]
     return found
+
+
+def _threads() -> int:
+    """XLA starts a thread for each core that the process may use."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _library(instruction: Instruction) -> str | None:

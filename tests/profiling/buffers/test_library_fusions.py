@@ -2,7 +2,6 @@
 in the way of benchmarks/library_memory.py."""
 
 import json
-import os
 import shutil
 from importlib import metadata
 
@@ -12,6 +11,7 @@ import pytest
 
 import hlo_lab as hl
 from hlo_lab.cli import main
+from hlo_lab.profiling.buffers import libraries
 from hlo_lab.views.memory.page import board
 from support import SUM, entry
 
@@ -34,7 +34,7 @@ def in_a_branch(a):
 
 @pytest.fixture(autouse=True)
 def two_cores(monkeypatch):
-    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    monkeypatch.setattr(libraries, "_threads", lambda: 2)
 
 
 @pytest.fixture(scope="module")
