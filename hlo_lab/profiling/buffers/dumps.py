@@ -21,7 +21,7 @@ from hlo_lab.profiling.buffers.assignment_text import (
 from hlo_lab.profiling.buffers.result import Memory
 from hlo_lab.sources import files
 from hlo_lab.sources.contents import open_bytes
-from hlo_lab.sources.folders import files_in, text_of
+from hlo_lab.sources.folders import files_in, is_inside, text_of
 from hlo_lab.sources.single import load_module
 
 _ASSIGNMENT, _REPORT = "-buffer-assignment", "-memory-usage-report"
@@ -135,7 +135,7 @@ def module_at(stem: Path) -> Module | None:
 
 def _file(stem: Path, part: str) -> Path | None:
     paths = (stem.with_name(stem.name + part + suffix) for suffix in (".txt", ".txt.gz"))
-    return next((path for path in paths if path.is_file()), None)
+    return next((path for path in paths if path.is_file() and is_inside(path, stem.parent)), None)
 
 
 def _total(stem: Path) -> int:
