@@ -83,6 +83,16 @@ def test_a_wrong_choice_names_the_right_ones(options):
         between(*planted((3, 4, 5), (1, 2, 3), 1)).heat_maps(**options)
 
 
+def test_the_histogram_has_room_for_its_tallest_bar():
+    """The absolute errors spread over 20 decades, and the relative ones all fall in one."""
+    expected = np.logspace(-10, 10, 2000, dtype=np.float32)
+    figure = between(expected, expected * np.float32(1.05)).histogram()
+    tallest = max(height or 0 for bars in figure.data for height in bars.y)
+    assert tallest == expected.size
+    for axis in figure.select_yaxes():
+        assert 10 ** axis.range[0] < 1 < tallest < 10 ** axis.range[1]
+
+
 def test_the_histogram_counts_every_element():
     bars = (
         between(np.float32([0, 0, 0, 0, 0]), np.float32([0, 0.02, 0.03, 2, np.nan]))

@@ -49,7 +49,8 @@ def draw(by_backend: Mapping[str, list[Counter[int]]], heading: str) -> go.Figur
                 marker_color=qualitative.D3[number % len(qualitative.D3)],
             )
             figure.add_trace(bar, row=1, col=measure + 1)
-    most = max((n for counts in by_backend.values() for n in counts[0].values()), default=1)
+    tallies = [tally for counts in by_backend.values() for tally in counts]
+    most = max((n for tally in tallies for n in tally.values()), default=1)
     figure.update_xaxes(type="category", tickangle=-60)
     figure.update_yaxes(
         type="log", range=[-0.3, np.log10(most) + 0.4], dtick=1 if most > 20 else "D2"
