@@ -15,6 +15,7 @@ from hlo_lab.ir.display import Presented
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import count, listing
 from hlo_lab.profiling.profiles.roles import Program
+from hlo_lab.values.tables import with_origin
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -94,7 +95,7 @@ class ProfileChanges(Presented):
     @property
     def ops(self) -> pd.DataFrame:
         """A row for each op, or for each set of like ops; the largest change first."""
-        return pd.DataFrame(map(_row, self._pairs), columns=list(_COLUMNS))
+        return with_origin(pd.DataFrame(map(_row, self._pairs), columns=list(_COLUMNS)))
 
     def chart(self) -> Figure:
         """The largest changes, as bars."""

@@ -1,5 +1,6 @@
 """The table form of each result."""
 
+import math
 from dataclasses import astuple, fields
 from typing import cast
 
@@ -13,12 +14,17 @@ from hlo_lab.rewrites.driver import Change, Rewritten
 from hlo_lab.runtime.devices import Backends
 from hlo_lab.sources.dump import Dump
 from hlo_lab.values.result import Run
+from hlo_lab.values.tables import with_origin
 from hlo_lab.views.text import real_shape
 from hlo_lab.views.traces import TRACE_COLUMNS, trace_rows
 from hlo_lab.views.triage import MODULE_COLUMNS, module_rows
 
 
 def to_frame(result: object) -> pd.DataFrame:
+    return with_origin(_table(result))
+
+
+def _table(result: object) -> pd.DataFrame:
     match result:
         case Presented():
             return cast("pd.DataFrame", result._upward("views").frame(result))
@@ -36,8 +42,7 @@ def to_frame(result: object) -> pd.DataFrame:
             found = [[getattr(each, key) for key in columns] for each in result]
             return pd.DataFrame(found, columns=columns).astype({"line": "Int64"})
         case Trace():
-            kinds = {"line": "Int64", "min": "float64", "max": "float64", "mean": "float64"}
-            return pd.DataFrame(trace_rows(result), columns=TRACE_COLUMNS).astype(kinds)
+            return _trace(result)
         case Dump():
             return pd.DataFrame(module_rows(result), columns=MODULE_COLUMNS).astype(
                 {"id": "Int64", "line": "Int64"}
@@ -45,6 +50,14 @@ def to_frame(result: object) -> pd.DataFrame:
         case Backends():
             return pd.DataFrame(list(result.items()), columns=["backend", "hardware"])
     raise TypeError(f"{type(result).__name__} has no table form")
+
+
+def _trace(trace: Trace) -> pd.DataFrame:
+    kinds = {"line": "Int64", "min": "float64", "max": "float64", "mean": "float64"}
+    frame = pd.DataFrame(trace_rows(trace), columns=TRACE_COLUMNS).astype(kinds)
+    sizes = [math.prod(getattr(trace[label], "shape", [0])) for label in frame["instruction"]]
+    finite = (sizes - frame["nans"] - frame["infs"]).clip(lower=0)
+    return with_origin(frame, finite_elements=finite.tolist())
 
 
 def _instructions(module: Module) -> pd.DataFrame:

@@ -13,6 +13,7 @@ from hlo_lab.debugging.blame.location import Location
 from hlo_lab.debugging.blame.symptom import UNEQUAL, Reading
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import count, listing, shorten
+from hlo_lab.values.tables import MAX, with_origin
 from hlo_lab.views.differences.page import notes
 from hlo_lab.views.markup import code, escape, table, title
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 _MOST_NODES, _WIDTH = 3_000, 160
 _ROUNDING_ULPS = 4
+_SIZE = "error ÷ tolerance"
 
 
 def heading(found: Location) -> str:
@@ -55,6 +57,7 @@ def html(found: Location) -> str:
 
     try:
         painted = session(found)
+        painted.subject.check()
         picture = svg.to_svg(painted.drawing, palette.colours("light"), painted.marks)
         whole = page.to_page(painted, ("details",), "auto", _MOST_NODES, is_packed=True)
     except HloLabError as error:
@@ -71,12 +74,13 @@ def session(found: Location) -> Session:
 
     module = found.module
     opened = {module.find(name)[0].name for name in found.errors}
-    # An overlay adds up what is inside a caller.
+    # A caller counts the roles inside it, so its own would be counted twice.
     names = [x for x in found.errors if opened.isdisjoint(name for _, name in module[x].calls)]
     painted = Session(Subject(module))
     painted.set("overlay", pd.Series({x: role_of(found, x) for x in names}, name="role"))
-    sizes = pd.Series({x: _tolerances(found.errors[x]) for x in names}, name="error ÷ tolerance")
-    painted.set("overlay", sizes)
+    sizes = [(name, _tolerances(reading)) for name, reading in found.errors.items()]
+    errors = with_origin(pd.DataFrame(sizes, columns=["instruction", _SIZE]), {_SIZE: MAX})
+    painted.set("overlay", errors.set_index("instruction")[_SIZE])
     painted.select(found.instruction)
     return painted
 

@@ -12,6 +12,7 @@ from hlo_lab.profiling.profiles.programs import Programs
 from hlo_lab.profiling.profiles.roles import Kind, Role
 from hlo_lab.profiling.profiles.trace import LATEST_PS, Trace
 from hlo_lab.sources.protos.columns import Integers
+from hlo_lab.values.tables import with_origin
 
 _LONGEST_SKEW_NS = 86_400 * 10**9
 
@@ -54,7 +55,7 @@ class Events(Attributed):
             "module": _categories(modules, kind),
             "instruction": _categories([each.op or None for each in kinds], kind),
         }
-        return pd.DataFrame(columns, copy=False)
+        return with_origin(pd.DataFrame(columns, copy=False))
 
 
 def _categories(values: Sequence[str | None], rows: Integers) -> "pd.Categorical":

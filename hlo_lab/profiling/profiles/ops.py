@@ -14,6 +14,7 @@ from hlo_lab.profiling.profiles.origins import Origins
 from hlo_lab.profiling.profiles.programs import Programs
 from hlo_lab.profiling.profiles.roles import Role
 from hlo_lab.profiling.profiles.trace import Label
+from hlo_lab.values.tables import with_origin
 
 _COLUMNS = (
     *("module", "device", "instruction", "opcode", "count", "self_seconds", "total_seconds"),
@@ -56,7 +57,8 @@ def ops_of(events: Events, programs: Programs, origins: Origins | None) -> Ops:
     is_opaque = frame["opcode"].isin(RUNS_OTHERS) & frame["self_seconds"].eq(frame["total_seconds"])
     for column in ("flops", "bytes_accessed"):
         frame[column] = frame[column].astype(float).mask(is_opaque) * frame["runs"]
-    return Ops(_slowest_first(frame[list(_COLUMNS)]).reset_index(drop=True), tuple(notes))
+    frame = _slowest_first(frame[list(_COLUMNS)]).reset_index(drop=True)
+    return Ops(with_origin(frame), tuple(notes))
 
 
 def _times(events: Events, row: np.ndarray, size: int) -> dict[str, np.ndarray]:

@@ -1,7 +1,8 @@
-"""Values by instruction, and how they add up over groups and calls."""
+"""Values by instruction, and how they combine over groups and calls."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +10,7 @@ from functools import cached_property
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.wording import byte_size
 from hlo_lab.ops.tiling import bytes_of
+from hlo_lab.values.tables import SUM, Aggregation
 from hlo_lab.views.explorer.subject import Subject
 from hlo_lab.views.graph.nodes import Node
 from hlo_lab.views.outline.groups import Group
@@ -18,6 +20,9 @@ Table = dict[str, dict[str, float]]
 
 BUILT_IN = ("bytes", "findings")
 _ALIASES = ("tuple", "get-tuple-element", "bitcast", "opt-barrier", "while")
+_EXTREMES: dict[str, Callable[[Iterable[float]], float]] = {"max": max, "min": min}
+_ROUNDING = 1e-14
+"""A variance that is less than this part of the mean square is what a subtraction left of 0."""
 
 
 def plain_number(value: float) -> str:
@@ -29,12 +34,14 @@ class Overlay:
     subject: Subject
     name: str
     tables: dict[str, Table]
-    """One with an empty key for numbers. Otherwise one of counts for each category."""
+    """For numbers, one with an empty key; a mean or a deviation has its weighted values there,
+    beside "weights" and "squares". Otherwise one of counts for each category."""
     colours: tuple[str, ...] = ()
     """For each category."""
     written: Callable[[float], str] = plain_number
     note: str = ""
     includes_callees: bool = True
+    aggregation: Aggregation = SUM
 
     def of_node(self, node: Node) -> dict[str, float]:
         item, name = node.item, node.ground.computation.name
@@ -44,37 +51,81 @@ class Overlay:
         return self.of(name, held)
 
     def of(self, computation: str, held: Iterable[Instruction]) -> dict[str, float]:
-        """The sum for each category that any of them has."""
+        """Their combined number under an empty key, or the count of each category."""
         found = {}
         for category, table in self._totals.items():
             values = table.get(computation, {})
             if some := [values[x.name] for x in (held if values else ()) if x.name in values]:
-                found[category] = sum(some)
-        return found
+                found[category] = self._combine(some)
+        if "weights" not in self.tables:
+            return found
+        if not found.get("weights"):
+            return {}
+        mean = found[""] / found["weights"]
+        if "squares" not in found:
+            return {"": mean}
+        square = found["squares"] / found["weights"]
+        variance = square - mean * mean
+        return {"": math.sqrt(variance) if variance > _ROUNDING * square else 0.0}
+
+    def _combine(self, values: Iterable[float]) -> float:
+        return _combiner(self.aggregation)(values)
 
     @cached_property
     def _totals(self) -> dict[str, Table]:
         return {key: self._with_callees(table) for key, table in self.tables.items()}
 
     def _with_callees(self, table: Table) -> Table:
-        """A computation counts at its first caller alone, so that nothing is counted twice."""
+        """The table, with each caller's value combined with the values inside it."""
         if not self.includes_callees or table.keys() <= {self.subject.module.entry_name}:
             return table
         totals = {name: dict(values) for name, values in table.items()}
-        for name, (owner, caller) in reversed([*self.subject.module.callers.items()]):
-            if name in totals:
-                outer = totals.setdefault(owner.name, {})
-                outer[caller.name] = outer.get(caller.name, 0) + sum(totals[name].values())
+
+        def hand_up(inside: float, owner: str, caller: str) -> bool:
+            """Says whether the caller's value changed."""
+            if self.aggregation.covers_callees and caller in table.get(owner, ()):
+                return False
+            outer = totals.setdefault(owner, {})
+            before = outer.get(caller)
+            outer[caller] = inside if before is None else self._combine((before, inside))
+            return outer[caller] != before
+
+        if self.aggregation.how not in _EXTREMES:
+            # A computation counts at its first caller alone, so that nothing is counted twice.
+            for name, (owner, caller) in reversed([*self.subject.module.callers.items()]):
+                if name in totals:
+                    hand_up(sum(totals[name].values()), owner.name, caller.name)
+            return totals
+        callers: dict[str, list[tuple[str, str]]] = {}
+        for owner, caller in self.subject.module.walk():
+            for _, name in caller.calls:
+                callers.setdefault(name, []).append((owner.name, caller.name))
+        changed = set(totals)
+        while changed:
+            insides = {name: self._combine(totals[name].values()) for name in changed}
+            changed = {
+                site[0]
+                for name, inside in insides.items()
+                for site in callers.get(name, ())
+                if hand_up(inside, *site)
+            }
         return totals
 
 
-def table_of(subject: Subject, values: Iterable[tuple[str, float]]) -> Table:
-    """Those of one instruction are added."""
+def _combiner(aggregation: Aggregation) -> Callable[[Iterable[float]], float]:
+    return _EXTREMES.get(aggregation.how, sum)
+
+
+def table_of(
+    subject: Subject, values: Iterable[tuple[str, float]], aggregation: Aggregation = SUM
+) -> Table:
+    """A table of values by label. Those of one instruction are combined."""
     table: Table = {}
+    combine = _combiner(aggregation)
     for label, value in values:
-        owner, each = subject.module.find(label)
-        inner = table.setdefault(owner.name, {})
-        inner[each.name] = inner.get(each.name, 0) + value
+        owner, instruction = subject.module.find(label)
+        inner, name = table.setdefault(owner.name, {}), instruction.name
+        inner[name] = combine((inner[name], value)) if name in inner else value
     return table
 
 

@@ -1,20 +1,32 @@
 """Reads a pandas Series as an overlay."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import byte_size, count, duration, listing, quantity, shorten
+from hlo_lab.values.tables import SUM, origin_of
 from hlo_lab.views.explorer.overlays import BUILT_IN, Overlay, plain_number, table_of
 from hlo_lab.views.explorer.subject import Subject
 from hlo_lab.views.graph.palette import CATEGORIES
 from hlo_lab.views.markup import printable
 
+if TYPE_CHECKING:
+    import numpy as np
+
+    from hlo_lab.views.explorer.provenance import Column
+
+_WORDS = {"max": "greatest", "min": "least", "mean": "weighted mean", "std": "pooled"}
+
 
 def series_overlay(subject: Subject, given: Any) -> Overlay:
     import pandas as pd
+
+    from hlo_lab.views.explorer.provenance import column_of
 
     series = pd.Series(dict(given)) if isinstance(given, Mapping) else given
     if not isinstance(series, pd.Series):
@@ -44,13 +56,36 @@ def series_overlay(subject: Subject, given: Any) -> Overlay:
         written = duration
     elif name.endswith("flops"):
         written = partial(quantity, unit="FLOP")
-    rows = [(label, value) for label, value in zip(labels, series.tolist(), strict=True) if label]
-    if series.dtype.kind in "biufc":
-        numbers = ((label, abs(x) if isinstance(x, complex) else float(x)) for label, x in rows)
-        return Overlay(
-            subject, name, {"": table_of(subject, numbers)}, (), written, printable(note)
+    if series.dtype.kind not in "biufc":
+        rows = [(label, value) for label, value in zip(labels, series, strict=True) if label]
+        return _categories(subject, name, rows, printable(note))
+    column, origin = column_of(series, names.tolist()), origin_of(series)
+    aggregation = column.aggregation if column else SUM
+    way = _WORDS.get(aggregation.how, "")
+    if not column and origin and origin.aggregations.get(str(series.name), SUM) != SUM:
+        way = "summed"  # Its name would suggest otherwise.
+    values = (series.abs() if series.dtype.kind == "c" else series).to_numpy(float)
+    tables = {
+        key: table_of(
+            subject,
+            (pair for pair in zip(labels, part.tolist(), strict=True) if pair[0]),
+            aggregation,
         )
-    return _categories(subject, name, rows, printable(note))
+        for key, part in _parts(values, column).items()
+    }
+    note = printable("; ".join(filter(None, [way, note])))
+    return Overlay(subject, name, tables, (), written, note, aggregation=aggregation)
+
+
+def _parts(values: np.ndarray, column: Column | None) -> dict[str, np.ndarray]:
+    """The numbers to combine: the values, or the terms whose sums give a mean or a deviation."""
+    if column is None or not column.aggregation.weight:
+        return {"": values}
+    weights = column.rows[column.aggregation.weight].to_numpy(float)
+    if not column.aggregation.centre:
+        return {"": weights * values, "weights": weights}
+    means = column.rows[column.aggregation.centre].fillna(0).to_numpy(float) * column.scale
+    return {"": weights * means, "weights": weights, "squares": weights * (values**2 + means**2)}
 
 
 def _categories(subject: Subject, name: str, rows: list[tuple[str, Any]], note: str) -> Overlay:
