@@ -9,7 +9,8 @@ import { own } from "./dom.js";
  * @property {Record<string, number>} homes For each instruction, a view that shows it.
  * @property {Record<string, import("./types.js").Row[]>} pages
  * @property {Record<string, number>} rows
- * @property {import("./types.js").Hit[]} index
+ * @property {Record<string, [string, string][]>} findings Of instructions that have no details.
+ * @property {{names: string[], fields: {texts: string[], chosen: number[]}[]}} index Of the whole module.
  * @property {number} mostHits
  * @property {string} selected
  * @property {string} overlay
@@ -33,6 +34,8 @@ export class SavedFile {
     this.isLive = false;
     /** @type {Map<string, string>} The call through which each computation was opened. */
     this.callers = new Map();
+    /** @type {import("./types.js").Hit[] | undefined} */
+    this.entries = undefined;
     this.leftOut = saved.leftOut;
     const { outset, overlay, selected, panes, theme } = saved;
     this.current = { view: saved.views[0], outset, overlay, selected, panes, theme };
@@ -78,7 +81,12 @@ export class SavedFile {
   /** @param {string} key */
   async details(key) {
     const row = own(this.saved.rows, key) ?? this.current.view.row;
-    const lists = { findings: [], facts: [], grids: [], lists: [] };
+    const lists = {
+      findings: own(this.saved.findings, key) ?? [],
+      facts: [],
+      grids: [],
+      lists: [],
+    };
     const bare = { title: key, subtitle: "", about: `It ${NOT_DRAWN}`, row, ...lists };
     return own(this.saved.details, key) ?? bare;
   }
@@ -98,7 +106,12 @@ export class SavedFile {
       .replace(/([,:])\s+/g, "$1")
       .split(/\s+/)
       .map(splitWord);
-    const hits = this.saved.index.filter((hit) =>
+    const { names, fields } = this.saved.index;
+    this.entries ??= names.map((name, place) => {
+      const [opcode, shape, source] = fields.map(({ texts, chosen }) => texts[chosen[place]]);
+      return [name, opcode, shape, source];
+    });
+    const hits = this.entries.filter((hit) =>
       words.every(({ field, text }) => (hit[field] ?? hit.join("\n")).toLowerCase().includes(text)),
     );
     const rank = (/** @type {import("./types.js").Hit} */ [label, opcode]) => {

@@ -120,7 +120,7 @@ class Explorer(Exports, anywidget.AnyWidget):
         return f"<Explorer of {self._session.scene.heading}: {self._session.scene.caption}>"
 
     def _repr_mimebundle_(self, **_: Any) -> Any:
-        return {**reference(self), "image/svg+xml": self.to_svg()}
+        return {**reference(self), "image/svg+xml": self._checked_svg()}
 
     def _ipython_display_(self) -> None:
         """The widget hides the second output, which so shows only where the widget does not."""

@@ -46,6 +46,7 @@ class Exports:
         texts: dict[str, Callable[..., str]] = {".html": self._to_page, ".svg": self.to_svg}
         texts |= {".htm": self._to_page, ".dot": self.to_dot, ".gv": self.to_dot}
         suffix = suffix_of(path)
+        self._session.subject.check()
         if suffix == ".png":
             return write_bytes(path, self.to_png(theme=theme))
         if suffix not in texts:
@@ -60,16 +61,18 @@ class Exports:
         theme = theme or self._look()[1]
         return palette.colours("light" if theme == "auto" else theme)
 
+    def _checked_svg(self) -> str:
+        """A picture to keep, which has the marks of findings however large the module is."""
+        self._session.subject.check()
+        return self.to_svg()
+
     def _to_page(self, *, theme: str | None = None) -> str:
         self._colours(theme)
-        self._session.subject.check()
         panes, own = self._look()
         return page.to_page(self._session, panes, theme or own, page.FILE_NODES)
 
     def _still(self, classes: str = "") -> dict[str, Any]:
         """An output that needs no kernel and no widgets. With `classes`, it stands in for one."""
-        if not classes:
-            self._session.subject.check()
-        most, picture = _NOTEBOOK_NODES if classes else page.FILE_NODES, self.to_svg()
+        most, picture = _NOTEBOOK_NODES if classes else page.FILE_NODES, self._checked_svg()
         whole = page.to_page(self._session, *self._look(), most, is_packed=True)
         return {"text/html": page.embedded(whole, picture, classes), "image/svg+xml": picture}

@@ -46,7 +46,7 @@ class Graph(Exports):
     def _repr_mimebundle_(self, **_: object) -> dict[str, Any]:
         try:
             if self._form == "picture":
-                return {"image/svg+xml": self.to_svg()}
+                return {"image/svg+xml": self._checked_svg()}
             return dict(self.widget._repr_mimebundle_()) if self._is_live else self._still()
         except HloLabError as error:
             return self._apology(error)

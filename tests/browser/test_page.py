@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 import hlo_lab as hl
 from hlo_lab.views.explorer import page as pages
 from large import layers
+from looping import LOGS, LOGS_INPUTS
 from support import EXAMPLE_INPUTS, EXAMPLE_LOG, entry
 
 
@@ -140,6 +141,26 @@ def test_a_file_says_what_it_left_out(show, monkeypatch):
     page.keyboard.press("Enter")
     expect(page.locator(".hl-status")).to_contain_text("kept.55 is not drawn in this copy")
     expect(page.locator(".hl-row.hl-selected")).to_be_in_viewport()
+
+
+@pytest.mark.parametrize("most_nodes", [20, 200])
+def test_a_small_copy_searches_and_checks_the_whole_module(show, monkeypatch, most_nodes):
+    monkeypatch.setattr(pages, "FILE_NODES", most_nodes)
+    page = show(hl.explore(layers(300).replace("bent.290 = f32", "bent.290 = f16")))
+    page.get_by_role("searchbox").fill("opcode:tanh")
+    expect(page.locator(".hl-hits")).to_contain_text("of 300 found")
+    page.get_by_role("searchbox").fill("bent.290")
+    page.keyboard.press("Enter")
+    expect(page.locator(".hl-details")).to_contain_text("is not drawn in this copy")
+    expect(page.locator(".hl-details .hl-error")).to_contain_text("bent.290 is declared")
+
+
+def test_a_saved_overlay_of_maxima_is_not_summed(show):
+    trace = hl.trace(LOGS, LOGS_INPUTS)
+    page = show(hl.explore(trace, overlay=trace.to_frame().set_index("instruction")["max"]))
+    expect(page.locator(".hl-scale")).to_contain_text("max (greatest)")
+    # Of x, zero, the loop and y. The loop counts to 3, and its last logarithms are smaller.
+    expect(page.locator(".hl-badge")).to_have_text(["200", "0", "3", "0.511"])
 
 
 def test_a_dynamic_size_lights_its_path(show):

@@ -21,6 +21,10 @@ class _Merged(Subject):
         """The merged module is no program, so its faults would mislead."""
         self.is_checked = True
 
+    @property
+    def tally(self) -> str:
+        return "a diff is not checked"
+
 
 class DiffSession(Session):
     """It opens at the first difference. Each kind of change keeps its colour in every diff."""

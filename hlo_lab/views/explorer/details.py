@@ -50,14 +50,13 @@ def instruction_details(subject: Subject, label: str, most: int = MOST_LINKS) ->
     }
     attributes = [pair for pair in each.attributes.items() if pair[0] not in told]
     calls = (_link(role + x, {"focus": call_key(label, x)}) for role, x in roles(each))
-    found = subject.findings_at.get(label, [])[:5]
     about = description(each, owner, module).replace("`", "") or facts.meaning(each)
     return {
         "title": label,
         "subtitle": each.opcode,
         "about": printable(shorten(about, _WIDEST_FACT)),
         "row": subject.listing.row_of(owner, each.name),
-        "findings": [[x.severity, printable(shorten(x.message, _WIDEST_FACT))] for x in found],
+        "findings": findings_of(subject, label),
         "facts": _facts([*known.items(), *attributes]),
         "grids": grids(each.shape, trace[label]) if trace is not None and runs else [],
         "lists": [
@@ -67,6 +66,12 @@ def instruction_details(subject: Subject, label: str, most: int = MOST_LINKS) ->
             _neighbours("Users", module, owner, owner.users[each.name], most),
         ],
     }
+
+
+def findings_of(subject: Subject, label: str) -> list[list[str]]:
+    """The severity and the message of an instruction's first findings."""
+    found = subject.findings_at.get(label, [])[:5]
+    return [[x.severity, printable(shorten(x.message, _WIDEST_FACT))] for x in found]
 
 
 def group_details(subject: Subject, group: Group, most: int = MOST_LINKS) -> dict[str, Any]:

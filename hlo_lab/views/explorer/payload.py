@@ -14,7 +14,6 @@ from hlo_lab.views.explorer.listing import PAGE_ROWS
 from hlo_lab.views.explorer.session import Session
 from hlo_lab.views.explorer.shading import shade
 from hlo_lab.views.explorer.subject import Subject
-from hlo_lab.views.findings import tally
 from hlo_lab.views.graph import palette, svg
 from hlo_lab.views.graph.layout import Drawing
 from hlo_lab.views.graph.scene import Scene
@@ -51,7 +50,7 @@ def outset(session: Session) -> dict[str, Any]:
         "overlays": session.overlays,
         "findings": findings,
         "findingCount": len(subject.findings),
-        "tally": tally(subject.findings),
+        "tally": subject.tally,
         "isChecked": subject.is_checked,
     }
 

@@ -8,6 +8,7 @@ from hlo_lab.views.markup import escape
 
 
 def still_picture(session: Session) -> str:
+    session.subject.check()
     try:
         picture = svg.to_svg(session.drawing, palette.LIGHT, session.marks)
     except HloLabError as error:

@@ -8,6 +8,7 @@ from typing import Any
 from hlo_lab.ir.wording import count
 from hlo_lab.syntax.collector import collector_paused
 from hlo_lab.views.explorer import search
+from hlo_lab.views.explorer.details import findings_of
 from hlo_lab.views.explorer.listing import PAGE_ROWS
 from hlo_lab.views.explorer.payload import details_of, outset, shown_in, view_of
 from hlo_lab.views.explorer.session import Session
@@ -27,6 +28,7 @@ _NEAR, _LATER_BLOCK, _SCALAR, _UNCALLED = range(4)
 @collector_paused()
 def saved_data(session: Session, most_nodes: int) -> dict[str, Any]:
     subject = session.subject
+    subject.check()
     module, listing = subject.module, subject.listing
     # A view of groups takes time for all that they hide, which a small copy should not cost.
     is_bare = len(module.instructions) > _HIDDEN_FOR_EACH_NODE * most_nodes
@@ -47,7 +49,9 @@ def saved_data(session: Session, most_nodes: int) -> dict[str, Any]:
         for place, row in enumerate(pages[number])
         if "name" in row
     }
-    index = search.entries(module, map(module.find, {**rows, **homes}))
+    findings = {
+        label: findings_of(subject, label) for label in subject.findings_at if label not in details
+    }
     return {
         "outset": {**outset(session), "overlays": overlays},
         "views": [view_of(session, drawing, overlays) for drawing in drawings],
@@ -55,7 +59,8 @@ def saved_data(session: Session, most_nodes: int) -> dict[str, Any]:
         "homes": homes,
         "pages": pages,
         "rows": rows,
-        "index": index,
+        "findings": findings,
+        "index": search.by_field(session.index),
         "mostHits": search.MOST_HITS,
         "selected": session.selected,
         "overlay": session.overlay,
@@ -71,7 +76,7 @@ def _left_out(total: int, drawn: dict[str, int], listed: dict[str, int]) -> str:
     text = "all" if len(listed) >= total else f"{len(listed):,}"
     return (
         f"This copy draws {len(drawn):,} of the module's {count(total, 'instruction')}, and has "
-        f"the text of {text}."
+        f"the text of {text}. Search and findings cover the whole module."
     )
 
 

@@ -43,6 +43,17 @@ def entries(module: Module, sites: Iterable[tuple[Computation, Instruction]]) ->
     return found
 
 
+def by_field(index: list[Entry]) -> dict[str, Any]:
+    """The index in a small form to save: the names, and for each other field its distinct texts
+    with the number of each instruction's."""
+    fields = []
+    for field in range(1, len(Entry._fields)):
+        numbers: dict[str, int] = {}
+        chosen = [numbers.setdefault(entry[field], len(numbers)) for entry in index]
+        fields.append({"texts": list(numbers), "chosen": chosen})
+    return {"names": [entry.name for entry in index], "fields": fields}
+
+
 def search(index: list[Entry], query: str) -> dict[str, Any]:
     """Every word must be in some field, or in the one that it names, as in `shape:f32[8`.
 

@@ -156,7 +156,7 @@ class Session:
     @collector_paused()
     def look_up(self, request: dict[str, Any]) -> Any:
         if "search" in request:
-            return search.search(self._index, request["search"])
+            return search.search(self.index, request["search"])
         if "page" in request:
             return self.subject.listing.page(request["page"])
         if not request["details"]:
@@ -174,7 +174,8 @@ class Session:
         return self._built[key]
 
     @cached_property
-    def _index(self) -> list[search.Entry]:
+    def index(self) -> list[search.Entry]:
+        """What a search looks through: every instruction."""
         module = self.subject.module
         owners = module.computations.values()
         return search.entries(module, ((x, each) for x in owners for each in x.instructions))

@@ -9,6 +9,7 @@ from hlo_lab.ir.module import Module
 from hlo_lab.reference.trace import Trace
 from hlo_lab.views.explorer.listing import Listing
 from hlo_lab.views.explorer.values import glance, real_shapes
+from hlo_lab.views.findings import tally
 from hlo_lab.views.outline.atlas import Atlas
 
 _CHECKED_AT_ONCE = 10_000
@@ -36,6 +37,11 @@ class Subject:
             for label, axis in ((size.instruction, size.dimension), *size.reaches):
                 self.carried.setdefault(label, []).append((number, axis))
         self._keep(tuple(found))
+
+    @property
+    def tally(self) -> str:
+        """The findings in a few words."""
+        return tally(self.findings)
 
     @cached_property
     def listing(self) -> Listing:
