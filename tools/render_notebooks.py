@@ -32,6 +32,7 @@ LOCAL_FOLDER = "(?:{})(?:/[\\w.@+-]+)*(?:/|(?=…))".format(
 )
 # What an untrusted notebook removes, or cannot show without.
 ACTIVE_HTML = re.compile(r"<(script|iframe|svg|canvas|input|img|style(?! scoped))\b")
+KEY_GUARD = re.compile(r'<script type="module" data-hl-guard>.*?</script>', re.DOTALL)
 KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
 WINDOW = {"width": 1200, "height": 2400}
 SCALE = 1.5
@@ -111,6 +112,7 @@ def still(output: dict[str, Any], shown: Locator) -> dict[str, Any] | None:
         return output | {"text": without_folders(output["text"])}
     data = output["data"]
     texts = {kind: without_folders(data[kind]) for kind in data if kind.startswith("text/")}
+    texts = {kind: KEY_GUARD.sub("", text) for kind, text in texts.items()}
     if texts.keys() == data.keys() and not ACTIVE_HTML.search(texts.get("text/html", "")):
         return output | {"data": texts}
     picture = photograph(shown)

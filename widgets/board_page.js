@@ -1,6 +1,7 @@
 import { savedBars } from "./bars.js";
 import { Board } from "./board.js";
 import { element } from "./dom.js";
+import { guardKeys } from "./guard.js";
 import { supplyPlotly } from "./library.js";
 import { bytesOf, unpack } from "./packed.js";
 import { SavedFile } from "./saved.js";
@@ -27,6 +28,8 @@ async function mount(script) {
   /** @type {SavedBoard} */
   const saved = JSON.parse(script.text);
   const stage = element("div", "");
+  // In a file of its own, the report is the body's child and has no notebook to guard.
+  if (script.parentElement?.parentElement !== document.body) guardKeys();
   script.replaceWith(stage);
   if (saved.plotly) supplyPlotly(bytesOf(saved.plotly));
   /** @type {import("./chart.js").Tab[]} */

@@ -1,5 +1,6 @@
 import { barsWithin } from "./bars.js";
 import { Board } from "./board.js";
+import { guardKeys } from "./guard.js";
 import { keepHearing } from "./hearing.js";
 import { unpack } from "./packed.js";
 import { Requests, stillHider } from "./requests.js";
@@ -10,6 +11,7 @@ const PICTURE_DELAY = 1500;
 /** @param {{model: import("./widget.js").Model, el: HTMLElement}} context */
 async function render({ model, el }) {
   keepHearing(model);
+  guardKeys();
   const tabs = await unpack(model.get("_tabs"));
   const requests = new Requests(model);
   const board = new Board({

@@ -14,6 +14,7 @@ export class DetailsPane {
     this.go = go;
     this.actions = actions;
     this.root = element("aside", "hl-details");
+    this.root.tabIndex = 0;
     this.root.setAttribute("aria-label", "Details");
     this.key = "";
   }

@@ -27,6 +27,19 @@ export function button(className, text, title, action) {
 }
 
 /**
+ * Acts on the keys that are typed inside an element.
+ * @param {HTMLElement} root
+ * @param {(event: KeyboardEvent) => (() => unknown) | undefined} actionOf What a key does, if anything.
+ */
+export function onKeys(root, actionOf) {
+  root.addEventListener("keydown", (event) => {
+    const action = actionOf(event);
+    if (action) event.preventDefault();
+    action?.();
+  });
+}
+
+/**
  * The box of a node, in the drawing's units. Read from attributes, so it works while hidden.
  * @param {Element} node
  * @returns {import("./types.js").Area}

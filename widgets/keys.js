@@ -1,38 +1,15 @@
+import { onKeys } from "./dom.js";
+
 const PAN_PIXELS = 80;
 /** @type {Record<string, [number, number]>} */
 const DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
 /**
- * Keeps the notebook's single-key shortcuts off the explorer. Returns a function that stops it.
+ * Gives the explorer its shortcuts.
  * @param {import("./viewer.js").Viewer} viewer
  */
 export function listenToKeys(viewer) {
-  const listening = new AbortController();
-  const { signal } = listening;
-  // Jupyter Notebook sees a key before its target does, and heeds only this mark on the target.
-  const mark = (/** @type {KeyboardEvent} */ event) => {
-    const [target] = event.composedPath();
-    if (!(target instanceof Element && viewer.frame.contains(target))) return;
-    target.toggleAttribute("data-lm-suppress-shortcuts", !isForNotebook(event));
-  };
-  const act = (/** @type {KeyboardEvent} */ event) => {
-    if (isForNotebook(event)) return;
-    const action = actionOf(viewer, event);
-    event.stopPropagation();
-    if (action) event.preventDefault();
-    action?.();
-  };
-  window.addEventListener("keydown", mark, { capture: true, signal });
-  viewer.frame.addEventListener("keydown", act, { signal });
-  return () => listening.abort();
-}
-
-/**
- * Saving, and running a cell.
- * @param {KeyboardEvent} event
- */
-function isForNotebook({ key, ctrlKey, metaKey, shiftKey }) {
-  return ((ctrlKey || metaKey) && key.toLowerCase() === "s") || (shiftKey && key === "Enter");
+  onKeys(viewer.frame, (event) => actionOf(viewer, event));
 }
 
 /**

@@ -20,6 +20,7 @@ const SHORTCUTS = [
   ["Shift-click", "the paths from the selected node"],
   ["F", "full screen"],
   ["Esc", "clear the selection"],
+  ["Ctrl+M", "give the keys back to the notebook"],
 ];
 
 /** @param {[string, string][]} kinds */

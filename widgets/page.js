@@ -1,3 +1,4 @@
+import { guardKeys } from "./guard.js";
 import { unpack } from "./packed.js";
 import { SavedFile } from "./saved.js";
 import { Viewer } from "./viewer.js";
@@ -11,3 +12,4 @@ document.body.append(pageViewer.root);
 pageViewer.update();
 // Inside a notebook, that would take the keyboard from the user's cell.
 if (window.top === window) pageViewer.graph.viewport.frame.focus();
+else guardKeys();

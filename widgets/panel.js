@@ -1,3 +1,4 @@
+import { guardKeys } from "./guard.js";
 import { keepHearing } from "./hearing.js";
 import { Requests, stillHider } from "./requests.js";
 import { themeAround, watchTheme } from "./theme.js";
@@ -43,25 +44,6 @@ export class Link extends Requests {
 }
 
 /**
- * Keeps from the notebook each key that has an action. Returns a function that stops it.
- * @param {HTMLElement} root
- * @param {(event: KeyboardEvent) => (() => unknown) | undefined} actionOf
- */
-export function keepKeys(root, actionOf) {
-  // Jupyter can see a key before its target does.
-  const listener = (/** @type {KeyboardEvent} */ event) => {
-    const [target] = event.composedPath();
-    const action = target instanceof Element && root.contains(target) && actionOf(event);
-    if (!action) return;
-    event.preventDefault();
-    event.stopImmediatePropagation();
-    action();
-  };
-  window.addEventListener("keydown", listener, true);
-  return () => window.removeEventListener("keydown", listener, true);
-}
-
-/**
  * The module of a widget that stands beside an explorer, and shares its colours and its theme.
  * @param {(model: import("./widget.js").Model) => {root: HTMLElement, update(): void, dispose(): void}} make
  */
@@ -69,6 +51,7 @@ export function panel(make) {
   /** @param {{model: import("./widget.js").Model, el: HTMLElement}} context */
   const render = ({ model, el }) => {
     keepHearing(model);
+    guardKeys();
     const made = make(model);
     const applyTheme = () => {
       const theme = model.get("theme") === "auto" ? themeAround(el) : model.get("theme");

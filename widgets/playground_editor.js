@@ -27,8 +27,6 @@ export class Editor {
     this.input.wrap = "off";
     this.input.setAttribute("autocapitalize", "off");
     this.input.setAttribute("aria-label", "HLO editor");
-    // Undo, select-all and the like are the textarea's, and not the notebook's.
-    this.input.setAttribute("data-lm-suppress-shortcuts", "true");
     this.copy = element("div", "hl-copy");
     this.copy.setAttribute("aria-hidden", "true");
     /** @type {Map<number, string>} The worst severity on each line. */
@@ -72,7 +70,34 @@ export class Editor {
     const { value, selectionStart } = this.input;
     const line = value.slice(0, selectionStart).split("\n").at(-1) ?? "";
     const indent = `${line.match(/^ */)}${line.endsWith("{") ? "  " : ""}`;
-    // No other way to insert text can be undone.
-    document.execCommand("insertText", false, `\n${indent}`);
+    this.insert(`\n${indent}`);
+  }
+
+  /**
+   * Tab: spaces at the caret, or before each line of a selection. Shift+Tab takes them off again.
+   * @param {boolean} isOutward
+   */
+  indent(isOutward) {
+    const { input } = this;
+    const { value, selectionStart, selectionEnd } = input;
+    const isCaret = selectionStart === selectionEnd;
+    if (isCaret && !isOutward) return this.insert("  ");
+    const start = value.slice(0, selectionStart).lastIndexOf("\n") + 1;
+    const end = `${value}\n`.indexOf("\n", isCaret ? selectionEnd : selectionEnd - 1);
+    const lines = value.slice(start, end);
+    const moved = isOutward ? lines.replace(/^ {1,2}/gm, "") : lines.replace(/^/gm, "  ");
+    if (moved === lines) return;
+    input.setSelectionRange(start, end);
+    this.insert(moved);
+    const caret = Math.max(start, selectionStart + moved.length - lines.length);
+    input.setSelectionRange(isCaret ? caret : start, isCaret ? caret : start + moved.length);
+  }
+
+  /**
+   * Puts text in place of the selection. No other way to do so can be undone.
+   * @param {string} text
+   */
+  insert(text) {
+    document.execCommand("insertText", false, text);
   }
 }

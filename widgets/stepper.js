@@ -1,5 +1,5 @@
-import { button, element } from "./dom.js";
-import { keepKeys, Link, panel } from "./panel.js";
+import { button, element, onKeys } from "./dom.js";
+import { Link, panel } from "./panel.js";
 
 const PLAY_PAUSE = 600;
 
@@ -58,9 +58,16 @@ class Controls {
       count,
       ...this.stops(),
     );
-    this.root = element("div", "hl-viewer hl-controls", bar, this.words, this.alert, this.dimmer);
+    this.root = element(
+      "div",
+      "hl-viewer hl-controls hl-keys",
+      bar,
+      this.words,
+      this.alert,
+      this.dimmer,
+    );
     this.root.tabIndex = -1;
-    this.stopListening = keepKeys(this.root, (event) => this.actionOf(event));
+    onKeys(this.root, (event) => this.actionOf(event));
   }
 
   /** @returns {Step} */
@@ -147,7 +154,6 @@ class Controls {
 
   dispose() {
     this.pause();
-    this.stopListening();
     this.link.dispose();
   }
 }

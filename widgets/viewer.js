@@ -59,7 +59,7 @@ export class Viewer {
     this.side = element("div", "hl-side", this.details.root, this.findings.root);
     this.frame = this.assemble();
     this.root = element("div", "hl-explorer", this.frame);
-    this.stopListening = listenToKeys(this);
+    listenToKeys(this);
     this.stopWatching = watchTheme(this.root, () => this.applyTheme());
   }
 
@@ -83,12 +83,13 @@ export class Viewer {
     const foot = [this.status, toolbar.overlays, ...toolbar.toggles];
     const frame = element(
       "div",
-      host.isLive ? "hl-viewer" : "hl-viewer hl-saved",
+      host.isLive ? "hl-viewer hl-keys" : "hl-viewer hl-keys hl-saved",
       element("div", "hl-bar", ...head),
       ...(host.leftOut ? [element("div", "hl-bar hl-left-out", host.leftOut)] : []),
       element("div", "hl-body", main, splitter(side, "width"), side, this.legend),
       element("div", "hl-bar hl-foot", ...foot),
     );
+    frame.tabIndex = -1;
     return frame;
   }
 
@@ -247,7 +248,6 @@ export class Viewer {
   }
 
   dispose() {
-    this.stopListening();
     this.stopWatching();
     this.graph.dispose();
     this.text.dispose();

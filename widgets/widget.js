@@ -1,4 +1,5 @@
 import { own } from "./dom.js";
+import { guardKeys } from "./guard.js";
 import { keepHearing } from "./hearing.js";
 import { Requests, stillHider } from "./requests.js";
 import { Viewer } from "./viewer.js";
@@ -83,6 +84,7 @@ function nextChange(model, change) {
 /** @param {{model: Model, el: HTMLElement}} context */
 async function render({ model, el }) {
   keepHearing(model);
+  guardKeys();
   // A box that is already on show can render a new explorer before its first view has arrived.
   if (!model.get("_shown").outset) await nextChange(model, "change:_shown");
   const kernel = new Kernel(model);

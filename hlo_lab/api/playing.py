@@ -12,6 +12,7 @@ from hlo_lab.notebook.graph import has_widgets
 from hlo_lab.values.per_device import PerDevice
 from hlo_lab.views.playground.bench import Bench
 from hlo_lab.views.playground.draft import EXAMPLE, require_editable
+from hlo_lab.views.playground.outcome import text_without_metadata
 
 if TYPE_CHECKING:
     from hlo_lab.notebook.playground import Playground
@@ -25,7 +26,8 @@ def playground(
     """Editable HLO beside its graph, its findings, its result and its optimised form.
 
     The result is an ipywidget. Its trait `text` is what the editor holds, `.findings` are those of
-    that text, and `.module` is that of the last text that had no error.
+    that text, and `.module` is that of the last text that had no error. What you type is kept with
+    the cell, and is there again when the cell runs again with the same source.
 
     Args:
         source: HLO text, which may have errors; or anything else that `load` takes. Left out, it
@@ -40,16 +42,19 @@ def playground(
             f"inputs is a list with one value for each parameter, not a {type(inputs).__name__}."
         )
     if source is None:
-        text = EXAMPLE
+        text = identity = EXAMPLE
     elif isinstance(source, str) and (not source or any(x in source for x in _SIGNS_OF_TEXT)):
-        text = source
+        text = identity = source
     else:
         module, inputs = load_to_run(source, inputs, timeout, 0)
         text, inputs = module.to_text(), module.inputs if inputs is None else inputs
+        # A function's metadata names its cell's temporary file, which a new kernel names anew.
+        identity = text_without_metadata(module)
     require_editable(text)
-    bench = Bench(text, inputs, timeout)
     if not has_widgets():
-        return bench
+        return Bench(text, inputs, timeout)
+    from hlo_lab.notebook.edits import KeptEdit
     from hlo_lab.notebook.playground import Playground
 
-    return Playground(bench)
+    kept = KeptEdit(identity)
+    return Playground(Bench(kept.text_or(text), inputs, timeout), text, kept)

@@ -14,6 +14,7 @@ from IPython.display import DisplayHandle, display
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.notebook.explorer import Explorer
 from hlo_lab.notebook.replies import reply_to
+from hlo_lab.notebook.words import KEY_SCOPE, guarded
 from hlo_lab.views import assets
 from hlo_lab.views.charts.board import Board
 from hlo_lab.views.charts.linked import PANES, session_of
@@ -57,7 +58,7 @@ class Charts(anywidget.AnyWidget):
             _still_class=f"hl-for-{uuid.uuid4().hex}",
         )
         self._board, self._explorers = board, dict[str, Explorer]()
-        self._box = ipywidgets.VBox([library, self])
+        self._box = ipywidgets.VBox([library, self]).add_class(KEY_SCOPE)
         self._still, self._chart_picture, self._graph_picture = DisplayHandle(), "", ""
         self.on_msg(self._answer)
 
@@ -69,7 +70,7 @@ class Charts(anywidget.AnyWidget):
             if len(linked.module.instructions) <= _DRAWN_AT_ONCE:
                 try:
                     self._select(key, "")
-                    self._graph_picture = pictured(self._explorers[key].to_svg())
+                    self._graph_picture = pictured(self._explorers[key]._checked_svg())
                 except HloLabError as error:
                     self._box.children += (ipywidgets.Label(f"It could not be drawn. {error}"),)
         self._still.display(self._still_bundle(), raw=True)
@@ -96,7 +97,7 @@ class Charts(anywidget.AnyWidget):
             f'<div style="max-height:520px;overflow:auto">{each}</div>'
             for each in (words, self._chart_picture, self._graph_picture)
         )
-        return {"text/html": f'<div class="hl-still {self._still_class}">{parts}</div>'}
+        return {"text/html": guarded(f'<div class="hl-still {self._still_class}">{parts}</div>')}
 
     def _answer(self, _: object, message: dict[str, Any], __: object) -> None:
         def answer() -> object:

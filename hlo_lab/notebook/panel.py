@@ -5,10 +5,10 @@ from typing import Any
 import anywidget
 import ipywidgets
 import traitlets
-from IPython.display import display
+from IPython.display import DisplayHandle, display
 
 from hlo_lab.ir.display import shown_in_terminal
-from hlo_lab.views.markup import as_written
+from hlo_lab.notebook.words import KEY_SCOPE, guarded
 
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
@@ -30,9 +30,10 @@ class Panel(ipywidgets.Box):  # type: ignore[misc]
     def __init__(self, shows: Any, companion: Companion, style: str) -> None:
         """`shows` has the text and the HTML of its state."""
         self._shows, self._companion = shows, companion
+        self._copy: DisplayHandle | None = None
         super().__init__([companion])
         companion._still_class = f"hl-for-{self.model_id}"
-        self.add_class(style).add_class(f"{companion._still_class}-live")
+        self.add_class(style).add_class(KEY_SCOPE).add_class(f"{companion._still_class}-live")
 
     def __repr__(self) -> str:
         return repr(self._shows)
@@ -44,8 +45,17 @@ class Panel(ipywidgets.Box):  # type: ignore[misc]
         """A style of the widget hides the copy, which so shows only where the widget does not."""
         if not shown_in_terminal(self):
             display(reference(self), raw=True)
-            copy = f'<div class="{self._companion._still_class}">{self._shows._repr_html_()}</div>'
-            display({"text/html": as_written(copy)}, raw=True)
+            self._copy = self._copy or DisplayHandle()
+            self._copy.display(self._copy_bundle(), raw=True)
+
+    def _update_copy(self) -> None:
+        """Brings what a saved notebook shows up to date, wherever this was displayed."""
+        if self._copy:
+            self._copy.update(self._copy_bundle(), raw=True)
+
+    def _copy_bundle(self) -> dict[str, str]:
+        copy = f'<div class="{self._companion._still_class}">{self._shows._repr_html_()}</div>'
+        return {"text/html": guarded(copy)}
 
     def close(self) -> None:
         for child in self.children:

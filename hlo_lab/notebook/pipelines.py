@@ -7,7 +7,7 @@ from IPython.display import display
 from hlo_lab.debugging.snapshots import Passes
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.notebook.graph import Graph, has_widgets
-from hlo_lab.notebook.words import show_words
+from hlo_lab.notebook.words import KEY_SCOPE, show_words
 from hlo_lab.views.charts import has_plotly
 from hlo_lab.views.differences.page import notes
 from hlo_lab.views.differences.picture import DiffSession
@@ -41,7 +41,7 @@ def stepper(passes: Passes) -> Any:
         layout={"width": "98%"},
     )
     words = ipywidgets.HTML()
-    box = ipywidgets.VBox([slider, words])
+    box = ipywidgets.VBox([slider, words]).add_class(KEY_SCOPE)
 
     def follow(_: object = None) -> None:
         snapshot, old = passes[slider.value], box.children[2:]

@@ -5,6 +5,7 @@ import nbformat
 import pytest
 from playwright.sync_api import expect
 
+from browser.kernel import wait_until_idle
 from headless_lab import NO_CHROMIUM, chromium, chromium_path, jupyterlab
 
 # anywidget logs this on a busy page. The widgets recover: see test_busy_page.py.
@@ -77,8 +78,7 @@ def open_notebook(lab, lab_folder, watched):
         problems = []
         page = watched(problems)
         page.goto(lab(name))
-        kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus"
-        page.wait_for_function(f"{kernel} === 'idle'", timeout=90_000)
+        wait_until_idle(page)
         page.evaluate("jupyterapp.commands.execute('application:toggle-left-area')")
         page.evaluate("() => { jupyterapp.commands.execute('notebook:run-all-cells'); }")
         return page, problems

@@ -25,7 +25,7 @@ def board_html(board: Board) -> str:
         ],
     }
     return (
-        f'<div class="hl-report">{board.words}'
+        f'<div class="hl-report hl-keys">{board.words}'
         f"<style>{assets.stylesheet()}{assets.board_stylesheet()}</style>"
         f'<script type="application/json" class="hl-board-data">{script_json(data)}</script>'
         f'<script type="module">{assets.script("board_page.js")}</script></div>'

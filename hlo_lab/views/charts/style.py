@@ -7,6 +7,8 @@ import plotly.graph_objects as go
 from hlo_lab.views.markup import printable
 
 ALARM = "#d62f2f"
+OURS = "hlo-lab"
+"""The `meta` of a layout, by which `widgets/guard.js` knows our figures."""
 
 
 def label(words: str) -> str:
@@ -17,6 +19,7 @@ def label(words: str) -> str:
 def finished(figure: go.Figure, heading: str, height: int, top: int = 70) -> go.Figure:
     return figure.update_layout(
         template="plotly_white",
+        meta=OURS,
         title={
             "text": heading,
             "font": {"size": 14},

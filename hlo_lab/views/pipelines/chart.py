@@ -3,7 +3,7 @@
 import plotly.graph_objects as go
 
 from hlo_lab.debugging.snapshots import Passes
-from hlo_lab.views.charts.style import label
+from hlo_lab.views.charts.style import OURS, label
 from hlo_lab.views.graph.palette import LIGHT
 from hlo_lab.views.pipelines.listing import caption, outcome, stops
 
@@ -31,6 +31,7 @@ def size_chart(passes: Passes) -> go.Figure:
     )
     layout = go.Layout(
         template="simple_white",
+        meta=OURS,
         height=HEIGHT,
         margin={"l": 60, "r": 20, "t": 20, "b": 40},
         showlegend=False,

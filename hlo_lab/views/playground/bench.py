@@ -27,6 +27,7 @@ class Bench:
         self._good: Subject | None = None
         self._panes: dict[str, Pane] = {}
         """Of the good module, as far as they have been computed."""
+        self._picture: tuple[Subject | None, str] = (None, "")
         self.text = text
 
     @property
@@ -102,10 +103,11 @@ class Bench:
         return printable("\n\n".join(blocks))
 
     def _repr_html_(self) -> str:
-        picture = still_picture(Session(self._drawn)) if self._drawn else ""
+        if (drawn := self._drawn) is not self._picture[0]:
+            self._picture = drawn, still_picture(Session(drawn)) if drawn else ""
         sides = "".join(
             f'<div style="flex:1 1 22em;min-width:0">{side}</div>'
-            for side in (code(self.text.strip("\n")), picture)
+            for side in (code(self.text.strip("\n")), self._picture[1])
         )
         panes = "".join(
             folded(name.capitalize(), code(pane.text), is_open=name == "result")

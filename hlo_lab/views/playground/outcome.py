@@ -58,7 +58,12 @@ def result_of(module: Module, inputs: object, timeout: float) -> str:
 def optimised(module: Module, timeout: float) -> str:
     _require_small(module, with_ends=False)
     last = passes_of(module, _NO_PASS, timeout=timeout, constants="random")[-1].module
-    return Module(module.name, tuple(map(_bare, last.definitions)), last.entry_name).to_text()
+    return text_without_metadata(last)
+
+
+def text_without_metadata(module: Module) -> str:
+    """The module's computations as text, with no source lines and a bare header."""
+    return Module(module.name, tuple(map(_bare, module.definitions)), module.entry_name).to_text()
 
 
 def _require_small(module: Module, *, with_ends: bool) -> None:

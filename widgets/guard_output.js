@@ -1,0 +1,3 @@
+import { guardKeys } from "./guard.js";
+
+guardKeys();
