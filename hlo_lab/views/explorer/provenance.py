@@ -53,14 +53,16 @@ def column_of(series: pd.Series, names: Sequence[object]) -> Column | None:
 
 
 def _magnitudes(series: pd.Series) -> np.ndarray:
-    return np.abs(series.to_numpy(float, na_value=np.nan))
+    magnitudes: np.ndarray = np.abs(series.to_numpy(float, na_value=np.nan))
+    return magnitudes
 
 
 def _scale(
     wanted: Sequence[object], values: np.ndarray, held: Sequence[object], own: np.ndarray
 ) -> float:
     """The ratio of the greatest values, among the instructions that the Series has."""
-    own = own[pd.Index(held, dtype=object).isin(wanted)]
+    present = set(wanted)
+    own = own[np.array([name in present for name in held], bool)]
     ours, theirs = (float(part[np.isfinite(part)].max(initial=0)) for part in (own, values))
     return theirs / ours if ours and theirs else 1.0
 
