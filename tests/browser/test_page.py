@@ -146,7 +146,7 @@ def test_a_file_says_what_it_left_out(show, monkeypatch):
 @pytest.mark.parametrize("most_nodes", [20, 200])
 def test_a_small_copy_searches_and_checks_the_whole_module(show, monkeypatch, most_nodes):
     monkeypatch.setattr(pages, "FILE_NODES", most_nodes)
-    page = show(hl.explore(layers(300).replace("bent.290 = f32", "bent.290 = f16")))
+    page = show(hl.explore(layers(300).replace("f32[4,8] tanh", "f16[4,8] tanh")))
     page.get_by_role("searchbox").fill("opcode:tanh")
     expect(page.locator(".hl-hits")).to_contain_text("of 300 found")
     page.get_by_role("searchbox").fill("bent.290")
