@@ -173,6 +173,12 @@ def test_a_ratio_is_that_of_the_sums(tmp_path, side):
     assert painted(LOGS, ratios)["loop"] == pytest.approx(expected)
 
 
+def test_a_group_has_the_most_bytes_that_are_live_in_it():
+    memory = hl.memory(layers(60), estimate=True)
+    live = memory.live.set_index("instruction")["bytes"]
+    assert max(painted(memory.module, live).values()) == live.max()
+
+
 def test_a_caller_has_the_largest_error_inside_it():
     found = hl.locate(against_faulty(*planted(20, "alone", housing="loop")))
     module, frame = found.module, found.to_frame().set_index("instruction")

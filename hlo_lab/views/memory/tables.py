@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from hlo_lab.profiling.buffers.model import ESTIMATE, LIBRARY, XLA, Buffer
 from hlo_lab.profiling.buffers.result import Memory
+from hlo_lab.values.tables import MAX, with_origin
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,7 +61,7 @@ def frame(memory: Memory) -> pd.DataFrame:
 def buffer_frame(memory: Memory, buffers: Sequence[Buffer]) -> pd.DataFrame:
     import pandas as pd
 
-    return pd.DataFrame(rows(memory, buffers), columns=list(COLUMNS))
+    return with_origin(pd.DataFrame(rows(memory, buffers), columns=list(COLUMNS)))
 
 
 def live_frame(memory: Memory) -> pd.DataFrame:
@@ -69,4 +70,5 @@ def live_frame(memory: Memory) -> pd.DataFrame:
     timeline = memory._timeline
     steps = {"step": range(len(timeline.schedule)), "instruction": timeline.schedule}
     kinds = {f"{kind.replace('-', '_')}_bytes": sizes for kind, sizes in timeline.live.items()}
-    return pd.DataFrame({**steps, "bytes": timeline.sums(), **kinds})
+    levels = {"bytes": timeline.sums(), **kinds}
+    return with_origin(pd.DataFrame({**steps, **levels}), dict.fromkeys(levels, MAX))
