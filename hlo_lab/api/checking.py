@@ -1,5 +1,7 @@
 """`check` and `extract`."""
 
+from dataclasses import replace
+
 from hlo_lab.api.loading import Loadable, load
 from hlo_lab.checks import report
 from hlo_lab.ir.module import Module
@@ -15,7 +17,8 @@ def check(source: Loadable) -> report.Check:
     Args:
         source: A module, or anything that `load` takes.
     """
-    return report.check(load(source))
+    module = load(source)
+    return replace(report.check(module), _path=module.document.path)
 
 
 def extract(source: Loadable, instruction: str) -> Module:

@@ -9,6 +9,7 @@ from hlo_lab.debugging import comparison
 from hlo_lab.debugging.backends import On, SavedBackend, Settings, backend_of
 from hlo_lab.debugging.survey import Live, Survey, survey
 from hlo_lab.debugging.tolerance import Tolerance
+from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import shorten
@@ -33,7 +34,8 @@ def compare(
     """Runs a module on two or more backends with the same inputs, and measures how they differ.
 
     The result has `.equal`, `.rounding`, `.to_frame()`, and the figures `.table()`, `.heat_maps()`
-    and `.histogram()`. A backend that fails is a row of it. The other arguments are those of `run`.
+    and `.histogram()`. A backend that fails is a row of it. The other arguments are those of `run`,
+    and each backend has the whole `timeout`, so that one which hangs does not fail the others.
 
     Args:
         source: A module, or anything that `load` takes. A saved run brings its module, and is one
@@ -58,7 +60,8 @@ def compare(
     elif inputs is None and _holds_many(source):
         return _survey(scan(source), chosen, tolerance, settings, constants)
 
-    module, inputs = load_to_run(source, inputs, timeout, seed)
+    with Deadline(timeout).applied():
+        module, inputs = load_to_run(source, inputs, timeout, seed)
     opened = [backend_of(each, settings) for each in chosen]
     saved = [each for each in opened if isinstance(each, SavedBackend)]
     settings = _as_saved(module, saved, settings, constants)

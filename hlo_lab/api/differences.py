@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from hlo_lab.api.loading import Loadable, load, open_source
 from hlo_lab.debugging import difference
+from hlo_lab.ir.deadlines import timed
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.sources.contents import Contents
 from hlo_lab.sources.dump import Dump
@@ -26,6 +27,7 @@ def diff(before: Loadable, after: Loadable) -> difference.Diff:
     return difference.diff(load(before), load(after))
 
 
+@timed
 def passes(
     source: Loadable,
     *,

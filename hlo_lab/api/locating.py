@@ -1,17 +1,19 @@
 """`locate`, `bisect` and `reduce`."""
 
-import math
 import numbers
+import time
 from collections.abc import Callable
 
 from hlo_lab.api.loading import Loadable
 from hlo_lab.api.running import Inputs, load_to_run
 from hlo_lab.debugging.blame import bisection, location
-from hlo_lab.debugging.blame.pair import Deadline, Pair
+from hlo_lab.debugging.blame.pair import Pair
 from hlo_lab.debugging.comparison import Comparison
 from hlo_lab.debugging.progress import progress
 from hlo_lab.debugging.shrinking import reduction, starts
+from hlo_lab.ir.deadlines import GRACE_SECONDS, Deadline
 from hlo_lab.ir.errors import BackendError, HloLabError
+from hlo_lab.ir.module import Module
 
 DEFAULT_BUDGET = 600.0
 
@@ -62,31 +64,46 @@ def reduce(
             a predicate, a module or anything that `load` takes.
         predicate: Takes `(module)` or `(module, inputs)`, and is true of those that fail.
         inputs: With a predicate, the module's inputs, as in `run`.
-        budget: Seconds, or None for no limit.
+        budget: Seconds from this call, or None for no limit.
 
     Raises:
         HloLabError: There is no failure to begin with.
     """
-    if budget is not None and not (isinstance(budget, numbers.Real) and float(budget) > 0):
-        raise HloLabError(f"budget= takes a positive number of seconds or None, not {budget!r}.")
+    require_budget(budget)
+    began, deadline = time.monotonic(), Deadline(budget)
     if isinstance(failure, tuple) and len(failure) == 2 and predicate is None:
         failure, predicate = failure
-    deadline = Deadline(math.inf if budget is None else float(budget))
     if isinstance(failure, Comparison | BackendError) and (predicate or inputs is not None):
         raise HloLabError("A predicate and inputs= go with a module, not with a failure.")
     with progress("reduce", unit="try") as step:
         if isinstance(failure, Comparison):
-            start = starts.of_comparison(failure, deadline, step)
+            start = starts.of_comparison(failure, step)
         elif isinstance(failure, BackendError):
-            start = starts.of_error(failure, deadline)
+            start = starts.of_error(failure)
         elif callable(predicate) and not isinstance(failure, tuple):
-            start = starts.of_predicate(*load_to_run(failure, inputs, None, 0), predicate)
+            start = starts.of_predicate(*_loaded(failure, inputs, deadline), predicate)
         else:
             raise HloLabError(
                 "reduce takes the result of hl.compare, the hl.BackendError of a run, or a module "
                 f"and a function. It got {type(failure).__name__} and predicate={predicate!r}."
             )
-        return reduction.reduce(start, deadline, step)
+        return reduction.reduce(start, deadline, step, began)
+
+
+def require_budget(budget: float | None) -> None:
+    if budget is not None and not (isinstance(budget, numbers.Real) and float(budget) > 0):
+        raise HloLabError(f"budget= takes a positive number of seconds or None, not {budget!r}.")
+
+
+def _loaded(source: Loadable, inputs: Inputs, budget: Deadline) -> tuple[Module, Inputs]:
+    deadline = Deadline(budget.left + 2 * GRACE_SECONDS)
+    try:
+        with deadline.applied():
+            return load_to_run(source, inputs, None, 0)
+    except BackendError:
+        if not deadline.is_over:
+            raise
+    raise HloLabError(f"The budget of {budget.seconds:g} s ran out before the module was loaded.")
 
 
 def _compared(comparison: object, verb: str) -> Comparison:

@@ -10,6 +10,7 @@ from typing import Any
 
 from hlo_lab.api.loading import Loadable, load, open_source
 from hlo_lab.api.running import require_run_options
+from hlo_lab.ir.deadlines import timed
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.findings import Document
 from hlo_lab.ir.module import Module
@@ -29,6 +30,7 @@ _COMPILED_UP_TO = 5_000
 """Instructions. Twice as many take over a minute."""
 
 
+@timed
 def memory(
     source: Loadable | BaseException,
     *,

@@ -7,7 +7,9 @@ from typing import overload
 from hlo_lab.api.loading import Loadable
 from hlo_lab.api.running import DEFAULT_TIMEOUT, Inputs, load_to_run
 from hlo_lab.debugging.backends import Settings
+from hlo_lab.ir.deadlines import timed
 from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.saving import absolute
 from hlo_lab.profiling.profiles.files import is_named_as_profile, read_traces
 from hlo_lab.profiling.profiles.live import LiveProfile
 from hlo_lab.profiling.profiles.profile import Profile
@@ -35,6 +37,7 @@ def profile(
     check: bool = ...,
     constants: Constants = ...,
 ) -> Profile: ...
+@timed
 def profile(
     source: Loadable | None = None,
     inputs: Inputs = None,
@@ -113,4 +116,5 @@ def load_profile(source: str | os.PathLike[str] | bytes, *, run: str | None = No
         )
     elif isinstance(source, str) and source.lstrip().startswith(('{"', "{\n", "[{", "[\n")):
         source = source.encode(errors="replace")
-    return Profile(Recording(*read_traces(source, run)))
+    path = "" if isinstance(source, bytes) else absolute(source)
+    return Profile(Recording(*read_traces(source, run)), _path=path)

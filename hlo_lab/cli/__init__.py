@@ -9,8 +9,9 @@ import traceback
 from collections.abc import Sequence
 
 from hlo_lab.cli.arguments import parse
+from hlo_lab.cli.outputs import require_safe_outputs, writes_to_stdout
+from hlo_lab.ir.controls import printable
 from hlo_lab.ir.errors import BackendError, HloLabError
-from hlo_lab.views.markup import printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,9 +19,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        require_safe_outputs(arguments)
         outcome = arguments.command(arguments)
     except HloLabError as error:
-        print(printable(f"hlo-lab: {error}"), file=sys.stderr)
+        print(f"hlo-lab: {error}", file=sys.stderr)
         if arguments.json:
             known = vars(error) if isinstance(error, BackendError) else {}
             print(json.dumps({"error": str(error), **known}))
@@ -28,16 +30,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except Exception:  # Python's own status would be 1, which here means a finding.
-        traceback.print_exc()
+        print(printable(traceback.format_exc()), end="", file=sys.stderr)
         return 2
 
+    stream = sys.stderr if writes_to_stdout(arguments) else sys.stdout
     try:
         if arguments.json:
-            print(json.dumps(outcome.data(), allow_nan=False), flush=True)
+            print(json.dumps(outcome.data(), allow_nan=False), file=stream, flush=True)
         else:
             if outcome.remarks:
                 print(printable(outcome.remarks), file=sys.stderr)
-            print(outcome.text, end="" if outcome.text[-1:] in ("", "\n") else "\n", flush=True)
+            end = "" if outcome.text[-1:] in ("", "\n") else "\n"
+            print(printable(outcome.text), end=end, file=stream, flush=True)
     except BrokenPipeError:
         # The reader, such as `head`, has enough. Python would complain again as it exits.
         with contextlib.suppress(OSError):

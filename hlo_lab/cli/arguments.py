@@ -4,9 +4,17 @@ import argparse
 import importlib
 import pkgutil
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 from hlo_lab import __version__
-from hlo_lab.cli import commands, verbs
+from hlo_lab.cli import commands, outputs, verbs
+from hlo_lab.ir.controls import printable
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        # It quotes the words that it does not know, which may be the names of files.
+        super().error(printable(message))
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -20,7 +28,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         "hlo-lab",
         description="Open, check, draw and run XLA's HLO.",
         epilog="Exit status: 0 fine, 1 faults or incidents were found, 2 could not do it.",
@@ -33,7 +41,7 @@ def build_parser() -> argparse.ArgumentParser:
     ) -> argparse.ArgumentParser:
         about = command.__doc__
         sub = subparsers.add_parser(command.__name__, help=about, description=about)
-        sub.set_defaults(command=command)
+        sub.set_defaults(command=command, check_output=outputs.check_file)
         sub.add_argument("--json", action="store_true", help="print one JSON object")
         if reads:
             sub.add_argument(

@@ -15,7 +15,6 @@ from hlo_lab.ir.wording import shorten
 from hlo_lab.sources.files import MAX_BYTES
 from hlo_lab.views import triage
 from hlo_lab.views.files import write_text
-from hlo_lab.views.markup import printable
 from hlo_lab.views.triage import module_counts
 
 
@@ -53,7 +52,7 @@ def show(arguments: Namespace) -> Outcome:
         "findings": [asdict(finding) for finding in module.findings],
         "output": arguments.output,
     }
-    return Outcome(printable("\n".join(lines)), lambda: data, "", bool(errors(module.findings)))
+    return Outcome("\n".join(lines), lambda: data, "", bool(errors(module.findings)))
 
 
 def scan(arguments: Namespace) -> Outcome:
@@ -85,7 +84,7 @@ def scan(arguments: Namespace) -> Outcome:
         }
 
     has_findings = dump.incidents or errors(findings) or any(row.fault for row in rows)
-    return Outcome(printable(text), data, "", bool(has_findings))
+    return Outcome(text, data, "", bool(has_findings))
 
 
 def check(arguments: Namespace) -> Outcome:
@@ -112,13 +111,10 @@ def extract(arguments: Namespace) -> Outcome:
 def run(arguments: Namespace) -> Outcome:
     """Run a module and print its outputs."""
     from hlo_lab.cli import values
-    from hlo_lab.values.saved.writer import target_of
 
     module = load_module(arguments)
     options = values.run_options(arguments, module)
-    if arguments.save:
-        target_of(arguments.save)
-    elif arguments.values is not None:
+    if arguments.values is not None and not arguments.save:
         raise HloLabError("--values chooses what to save: add --save FILE.")
     on = values.backend_named(arguments.on)
     result = hl.run(module, on=on, check=not arguments.no_check, **options)
@@ -127,7 +123,7 @@ def run(arguments: Namespace) -> Outcome:
         kept = arguments.values is not None and (arguments.values or True)
         saved = {"saved": str(result.save(arguments.save, values=kept))}
         text += f"\nWrote {saved['saved']}"
-    return Outcome(printable(text), lambda: values.run_as_json(result) | saved)
+    return Outcome(text, lambda: values.run_as_json(result) | saved)
 
 
 def trace(arguments: Namespace) -> Outcome:
@@ -144,7 +140,7 @@ def trace(arguments: Namespace) -> Outcome:
     if arguments.output:
         blocks.append(f"Wrote {result.save(arguments.output)}")
     has_findings = any(each.severity != "note" for each in result.findings)
-    text = printable("\n\n".join(blocks))
+    text = "\n\n".join(blocks)
     return Outcome(text, lambda: values.trace_as_json(result, arguments.show), "", has_findings)
 
 

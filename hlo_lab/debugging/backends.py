@@ -1,5 +1,6 @@
 """Whatever can give a module's outputs: XLA, the reference interpreter, or a saved run."""
 
+import contextlib
 import os
 import platform
 from collections.abc import Mapping
@@ -14,15 +15,18 @@ from hlo_lab.checks.runnable import runnable
 from hlo_lab.debugging import cluster
 from hlo_lab.debugging.intermediates import with_values
 from hlo_lab.debugging.tolerance import are_identical
-from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.deadlines import Deadline
+from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import listing, shorten
 from hlo_lab.reference.run import interpret
 from hlo_lab.reference.settings import Reference
 from hlo_lab.rewrites.trim import reachable
+from hlo_lab.runtime import pool
 from hlo_lab.runtime import run as runtime
+from hlo_lab.runtime.devices import jax_platform
 from hlo_lab.runtime.versions import describe
-from hlo_lab.runtime.xla import PLATFORMS, Xla
+from hlo_lab.runtime.xla import PLATFORMS, Xla, xla_flags
 from hlo_lab.values.arguments import constant_values, resolve_arguments
 from hlo_lab.values.constants import Constants, elided_in
 from hlo_lab.values.convert import leaves_of, nest
@@ -60,6 +64,10 @@ class Settings:
         """Invented once, since a part of the module would number its constants otherwise."""
         if constants is None:
             return self
+        work = partial(self._with_constants, module, constants)
+        return Deadline(self.timeout).prepare(work, f"preparing the constants of {module.name}")
+
+    def _with_constants(self, module: Module, constants: Constants) -> "Settings":
         ready = reachable(module)
         if isinstance(constants, str) and elided_in(module, ready):
             # Invented values suit their use, which is found in today's HLO.
@@ -108,9 +116,17 @@ class XlaBackend:
     def run(self, module: Module, inputs: object) -> Run:
         xla, settings = replace(self.xla, executor=None), self.settings
         work = partial(_on_xla, module, inputs, xla, settings)
-        if self.xla.executor is None:
-            return _recorded(work(), self, module)
-        return _recorded(cluster.call(self.xla.executor, work, settings.timeout), self, module)
+        with Deadline(settings.timeout).applied():
+            if self.xla.executor is None:
+                return _recorded(work(), self, module)
+            return _recorded(cluster.call(self.xla.executor, work, settings.timeout), self, module)
+
+    def start(self) -> None:
+        """Waits for its worker, so that the timeout of the next run is for the module alone."""
+        if self.xla.executor is None and not self.xla.in_process:
+            worker = pool.worker(jax_platform(self.xla), self.xla.python)
+            with contextlib.suppress(BackendError):  # The run says what is wrong.
+                worker.start(Deadline(None))
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,7 +228,7 @@ def _on_xla(module: Module, inputs: object, xla: Xla, settings: Settings) -> Run
     chosen = {
         "options": " ".join(f"{key}={value}" for key, value in xla.options.items()),
         "disable_passes": ",".join(xla.disable_passes),
-        "XLA_FLAGS": os.environ.get("XLA_FLAGS", ""),
+        "XLA_FLAGS": xla_flags(),
     }
     return replace(
         run, details={**describe(xla), **_host(), **{k: x for k, x in chosen.items() if x}}

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
+from hlo_lab.ir.deadlines import GRACE_SECONDS, TIMEOUT_ADVICE, Deadline
 from hlo_lab.ir.errors import BackendError, HloLabError
 
 _T = TypeVar("_T")
-_POLL_SECONDS = 1.0
+_POLL_SECONDS = 0.25
 _MOST_SECONDS_EMPTY = 120.0
 
 
@@ -25,7 +26,8 @@ def threads_of(client: Any) -> int:
 def call(client: Any, function: Callable[[], _T], timeout: float | None) -> _T:
     """If its worker dies, Dask calls it again on another.
 
-    The function keeps its own time. `timeout` bounds only the wait in a cluster with no worker.
+    The function keeps its own time. `timeout` bounds only the wait in a cluster with no worker,
+    and the deadline that is applied bounds the whole call, with its time in the queue.
     """
     threads_of(client)
     try:
@@ -46,10 +48,11 @@ def call(client: Any, function: Callable[[], _T], timeout: float | None) -> _T:
 
 def _awaited(client: Any, future: Any, timeout: float | None) -> Any:
     patience = min(timeout or _MOST_SECONDS_EMPTY, _MOST_SECONDS_EMPTY)
-    last_seen = time.monotonic()
+    deadline, last_seen = Deadline(None), time.monotonic()
     while True:
+        is_last_chance = deadline.is_over
         try:
-            return future.result(timeout=_POLL_SECONDS)
+            return future.result(timeout=GRACE_SECONDS if is_last_chance else _POLL_SECONDS)
         except TimeoutError:
             if future.status == "error":
                 return future.result()
@@ -57,6 +60,9 @@ def _awaited(client: Any, future: Any, timeout: float | None) -> Any:
             last_seen = time.monotonic()
         elif time.monotonic() - last_seen > patience:
             raise BackendError(f"The cluster has had no worker for {patience:g} s.", stage="start")
+        if is_last_chance:
+            message = f"The call {deadline.verdict} while waiting for the cluster."
+            raise BackendError(f"{message}\n{TIMEOUT_ADVICE}", stage="execute")
 
 
 def _caught(function: Callable[[], _T]) -> _T | HloLabError:

@@ -97,6 +97,10 @@ class Comparison(Presented):
         """Whether rounding explains the difference. It runs the reference up to four times."""
         return explain(self, Reference(), self.settings.timeout)
 
+    def _input_paths(self) -> list[str]:
+        modules = [self.module, *(side.run.module for side in self.sides if side.run)]
+        return [module.document.path for module in modules if module]
+
     @cached_property
     def _quick_rounding(self) -> Rounding | None:
         """What a display shows unasked."""
@@ -170,7 +174,7 @@ def compare(
             saved[id(each)] = each.run(module, inputs if used is None else used)
             used = saved[id(each)].inputs
     with progress("compare", len(backends), "backend") as step:
-        for name, backend in zip(_names(backends), backends, strict=True):
+        for name, backend in zip(unique_names(backends), backends, strict=True):
             try:
                 run = saved.get(id(backend)) or backend.run(
                     module, inputs if used is None else used
@@ -186,7 +190,8 @@ def compare(
     return Comparison(module, used, tuple(sides), tolerance, settings)
 
 
-def _names(backends: Sequence[Backend]) -> list[str]:
+def unique_names(backends: Sequence[Backend]) -> list[str]:
+    """The name of each, with a number where it repeats."""
     seen: Counter[str] = Counter()
     names = []
     for name in (each.name for each in backends):

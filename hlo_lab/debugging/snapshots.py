@@ -9,6 +9,7 @@ from typing import ClassVar, NamedTuple, overload
 
 from hlo_lab.debugging.difference import Diff, diff
 from hlo_lab.debugging.progress import progress
+from hlo_lab.ir.controls import printable
 from hlo_lab.ir.display import Presented
 from hlo_lab.ir.errors import HloLabError, UnknownNameError
 from hlo_lab.ir.module import Module
@@ -80,7 +81,7 @@ class Snapshot:
 
     def __repr__(self) -> str:
         where = f" in {self.pipeline}" if self.pipeline else ""
-        return f"<Snapshot {self.index}: {self.name}{where}>"
+        return printable(f"<Snapshot {self.index}: {self.name}{where}>")
 
 
 @dataclass(frozen=True, repr=False, eq=False)

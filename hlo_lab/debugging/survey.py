@@ -53,6 +53,9 @@ class Survey(Presented):
         """Whether every module ran on every backend, and agreed."""
         return all(row.status == "equal" for row in self.rows)
 
+    def _input_paths(self) -> list[str]:
+        return [self.name]
+
 
 def survey(
     candidates: Sequence[Candidate], on: Sequence[Live], tolerance: Tolerance, settings: Settings

@@ -6,6 +6,8 @@ import codecs
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
+from hlo_lab.ir.controls import CONTROLS, has_controls
+
 STRING = r'"(?:[^"\\]++|\\[\s\S])*+"'
 # It gives up at the next `/*`, so that many comments left open cost linear time.
 COMMENT = r"/\*(?:(?!/\*)[\s\S])*?\*/"
@@ -19,6 +21,9 @@ _PLAIN = re.compile(rf"(?:{_PLAIN_PART.pattern},)*+(?=\s*+\S){_PLAIN_PART.patter
 _INTEGERS = re.compile(r"\{?+\s*+(?:-?\d{1,19}+\s*+(?:,\s*+|(?!\d)))*+\}?")
 _FIELD = re.compile(rf"{STRING}|(\w++)=({STRING}|[^\s{{}}]*+)|\w++")
 _ESCAPE = re.compile(r"""(?:\\(?:[0-3][0-7]{2}|x[0-9a-fA-F]{2}|[nrt"'\\]))+""")
+_CONTROL_IN_STRING = re.compile(rf"(\\?)([{CONTROLS}])|\\.")
+_STRING_OR_DICT = re.compile(rf"{OPAQUE}|(?<=backend_config=)\{{|(?<==)\{{(?=\s*+{STRING}\s*+:)")
+_BRACE = re.compile(rf"{STRING}|[{{}}]")
 
 
 def split_commas(text: str) -> list[str]:
@@ -51,6 +56,41 @@ def unquote(text: str) -> str:
     )
 
 
+def escape_controls(text: str) -> str:
+    """HLO text that means the same to XLA, with octal escapes for the controls in its strings."""
+    if not has_controls(text):
+        return text
+    pieces, done = [], 0
+    while match := _STRING_OR_DICT.search(text, done):
+        end = _end_of_dict(text, match.start()) if match[0] == "{" else match.end()
+        value = text[match.start() : end]
+        if match[0] == "{" and has_controls(value):
+            # XLA takes a dictionary byte for byte, with no escapes, but takes a string as well.
+            value = '"' + re.sub(r'["\\]', r"\\\g<0>", value).replace("\n", r"\n") + '"'
+        if value.startswith('"'):
+            value = _CONTROL_IN_STRING.sub(_in_octal, value)
+        pieces += [text[done : match.start()], value]
+        done = end
+    return "".join([*pieces, text[done:]])
+
+
+def _end_of_dict(text: str, start: int) -> int:
+    depth = 0
+    for match in _BRACE.finditer(text, start):
+        depth += {"{": 1, "}": -1}.get(match[0], 0)
+        if depth == 0:
+            return match.end()
+    return len(text)
+
+
+def _in_octal(match: re.Match[str]) -> str:
+    if not match[2]:
+        return match[0]
+    # A backslash before a control character starts no escape, and so stands for itself.
+    backslash = r"\\" if match[1] else ""
+    return backslash + "".join(f"\\{byte:03o}" for byte in match[2].encode(errors="replace"))
+
+
 def fields(text: str) -> dict[str, str]:
     """The plain fields of a value such as `{op_name="add" source_line=3}`."""
     return {match[1]: unquote(match[2]) for match in _FIELD.finditer(text) if match[1]}
@@ -66,7 +106,7 @@ class Attributes(Mapping[str, str]):
     __slots__ = ("_pairs", "text")
 
     def __init__(self, text: str = "") -> None:
-        self.text = text
+        self.text = escape_controls(text)
         self._pairs: dict[str, str] | None = None
 
     @classmethod

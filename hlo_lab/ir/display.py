@@ -5,6 +5,9 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, cast
 
+from hlo_lab.ir.controls import printable, printable_table
+from hlo_lab.ir.saving import require_not_input
+
 if TYPE_CHECKING:
     import os
     from pathlib import Path
@@ -23,10 +26,11 @@ class HloText:
     __slots__ = ()
 
     def to_text(self) -> str:
-        """HLO text that parses back to an equal value."""
+        """HLO text that parses back to an equal value. Control characters are escaped."""
         from hlo_lab.syntax.printer import to_text
 
-        return to_text(self)
+        # Strings were escaped when they were read, which leaves comments and broken names.
+        return printable(to_text(self))
 
 
 class Exported(HloText):
@@ -83,7 +87,7 @@ class Displayed:
     def __repr__(self) -> str:
         from hlo_lab.views.text import summary
 
-        return summary(self)
+        return printable(summary(self))
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, Any]:
         from hlo_lab.notebook.bundles import mime_bundle
@@ -97,7 +101,7 @@ class Tabular(Displayed):
     def to_frame(self) -> pd.DataFrame:
         from hlo_lab.views.frames import to_frame
 
-        return to_frame(self)
+        return printable_table(to_frame(self))
 
 
 class Reported(Tabular):
@@ -107,7 +111,23 @@ class Reported(Tabular):
         """Writes the report as one .html file, or its table as .csv."""
         from hlo_lab.views.reports import save_report
 
+        require_not_input([path], self._input_paths())
         return save_report(self, path)
+
+    def _input_paths(self) -> list[str]:
+        """The files and folders that this was made from, which `save` must not replace."""
+        from hlo_lab.ir.module import Module
+        from hlo_lab.sources.contents import Contents
+
+        paths = []
+        for part in vars(self).values():
+            if isinstance(part, Module):
+                paths.append(part.document.path)
+            elif isinstance(part, Contents):
+                paths.append(part.name)
+            elif isinstance(part, Reported):
+                paths += part._input_paths()
+        return paths
 
 
 class Presented(Reported):

@@ -1,15 +1,18 @@
 """The errors that hlo-lab raises on purpose."""
 
+from hlo_lab.ir.controls import printable
+
 
 class HloLabError(Exception):
     """Something that hlo-lab was asked to do cannot be done; the message says why."""
 
+    def __str__(self) -> str:
+        # Not `super()`: a KeyError would put the message in quotes.
+        return printable(Exception.__str__(self))
+
 
 class UnknownNameError(HloLabError, KeyError):
     """A name matches nothing, or more than one thing."""
-
-    # KeyError would show the message in quotes.
-    __str__ = Exception.__str__
 
 
 class BackendError(HloLabError):
@@ -44,5 +47,5 @@ class BackendError(HloLabError):
         self.stage = stage
         self.signal = signal
         self.status = status
-        self.stderr = stderr
+        self.stderr = printable(stderr)
         self.instruction = instruction

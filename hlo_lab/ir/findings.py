@@ -9,12 +9,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, get_args, overload
 
+from hlo_lab.ir.controls import printable
 from hlo_lab.ir.display import Reported
+from hlo_lab.ir.saving import absolute
 from hlo_lab.ir.wording import count
 
 Severity = Literal["error", "warning", "note"]
 
 _EXCERPT_WIDTH = 120
+_PART_OF_FILE = re.compile(r"(?:\[cell \d+[^\[\]]*\]| as HLO)+$")
 _DEFINITION = re.compile(r"(?<![\w.\-])([\w.\-]++) =")
 _VALUE = r"(?:\{(?:[^{}]++|\{[^{}]*+\})*+\}|[^\s,]*+)"
 _SHAPE = re.compile(r" = *+((?:[^=]|(?<=<)=){1,2000}?[\]})]) +[a-z][\w\-]*+\(")
@@ -28,6 +31,12 @@ class Document:
     text: str = field(default="", repr=False)
     numbers: Sequence[int] = field(default=range(1, 2**30), repr=False)
     """For each row, the line of the user's file that it is from. They never go down."""
+    path: str = field(default="", repr=False, compare=False)
+    """The file that it would have come from by its name, which no save may replace."""
+
+    def __post_init__(self) -> None:
+        if not self.path:
+            object.__setattr__(self, "path", absolute(_PART_OF_FILE.sub("", self.name)))
 
     @cached_property
     def rows(self) -> list[str]:
@@ -93,10 +102,10 @@ class Finding:
     @property
     def headline(self) -> str:
         place = Document(self.file).place(self.line)
-        return f"{place}: {self.severity}[{self.code}]: {self.message}"
+        return printable(f"{place}: {self.severity}[{self.code}]: {self.message}")
 
     def __repr__(self) -> str:
-        return f"{self.headline}\n{self.excerpt}".rstrip()
+        return f"{self.headline}\n{printable(self.excerpt)}".rstrip()
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -105,6 +114,8 @@ class Findings(Reported, Sequence[Finding]):
 
     name: str
     _found: tuple[Finding, ...]
+    _path: str = field(default="", kw_only=True)
+    """The file that was checked."""
 
     def __post_init__(self) -> None:
         ranked = sorted(self._found, key=lambda each: get_args(Severity).index(each.severity))
@@ -125,6 +136,9 @@ class Findings(Reported, Sequence[Finding]):
 
     def __hash__(self) -> int:
         return hash(self._found)
+
+    def _input_paths(self) -> list[str]:
+        return [self._path]
 
 
 def errors(findings: Sequence[Finding]) -> list[Finding]:

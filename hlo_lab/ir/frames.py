@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from hlo_lab.ir.attributes import fields, unquote
+from hlo_lab.ir.attributes import escape_controls, fields, unquote
+from hlo_lab.ir.controls import printable
 
 TABLE_NAMES = ("FileNames", "FunctionNames", "FileLocations", "StackFrames")
 LIBRARY = re.compile(r"(?:site|dist)-packages|[/\\]lib[/\\]python|<frozen|[/\\]jax[/\\]_src[/\\]")
@@ -20,7 +21,7 @@ class Source(NamedTuple):
     line: int
 
     def __str__(self) -> str:
-        return f"{file_label(self.file)}:{self.line}"
+        return printable(f"{file_label(self.file)}:{self.line}")
 
 
 def file_label(file: str) -> str:
@@ -43,6 +44,10 @@ class FrameTables:
     _stacks: dict[int, tuple[Source, ...]] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
+
+    def __post_init__(self) -> None:
+        for table in ("file_names", "function_names"):
+            object.__setattr__(self, table, tuple(map(escape_controls, getattr(self, table))))
 
     def by_name(self) -> dict[str, tuple[str, ...]]:
         tables = (self.file_names, self.function_names, self.file_locations, self.stack_frames)

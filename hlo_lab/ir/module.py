@@ -11,6 +11,7 @@ from typing import Protocol, TypeVar
 from weakref import WeakValueDictionary
 
 from hlo_lab.ir.attributes import NO_ATTRIBUTES, Attributes
+from hlo_lab.ir.controls import printable
 from hlo_lab.ir.display import Exported, HloText, Tabular
 from hlo_lab.ir.errors import UnknownNameError
 from hlo_lab.ir.findings import Document, Finding, Severity
@@ -93,7 +94,8 @@ class Computation(HloText):
         return {name: tuple(names) for name, names in users.items()}
 
     def __repr__(self) -> str:
-        return f"<Computation {self.name}: {count(len(self.instructions), 'instruction')}>"
+        size = count(len(self.instructions), "instruction")
+        return f"<Computation {printable(self.name)}: {size}>"
 
 
 @dataclass(frozen=True, repr=False)

@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable, Sequence
 
+from hlo_lab.ir.controls import printable
+
 
 def count(number: int, noun: str) -> str:
     """`1 input`, `2 inputs`."""
@@ -12,7 +14,7 @@ def count(number: int, noun: str) -> str:
 def listing(items: Sequence[str], most: int = 8) -> str:
     """The first few items, and how many more there are."""
     rest = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(items[:most]) + rest
+    return printable(", ".join(items[:most])) + rest
 
 
 def shorten(text: str, width: int) -> str:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import pandas as pd
 
+from hlo_lab.ir.controls import printable_table
 from hlo_lab.ir.display import Presented
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import count, listing
@@ -94,7 +95,7 @@ class ProfileChanges(Presented):
     @property
     def ops(self) -> pd.DataFrame:
         """A row for each op, or for each set of like ops; the largest change first."""
-        return pd.DataFrame(map(_row, self._pairs), columns=list(_COLUMNS))
+        return printable_table(pd.DataFrame(map(_row, self._pairs), columns=list(_COLUMNS)))
 
     def chart(self) -> Figure:
         """The largest changes, as bars."""

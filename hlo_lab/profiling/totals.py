@@ -6,10 +6,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple
 
 from hlo_lab.analysis.costs import Cost, Costs
 from hlo_lab.analysis.trips import Trips
+from hlo_lab.ir.controls import printable_table
 from hlo_lab.ir.display import Presented
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.instruction import Instruction
@@ -55,7 +56,7 @@ class Totals(Presented):
 
     def by(self, key: str) -> pd.DataFrame:
         """The totals for each "opcode", "scope", "source" or "computation", by FLOPs."""
-        return cast("pd.DataFrame", self._upward("views").grouped(self, key))
+        return printable_table(self._upward("views").grouped(self, key))
 
 
 def totals(module: Module, given: Mapping[str, int]) -> Totals:

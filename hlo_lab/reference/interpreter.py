@@ -82,13 +82,17 @@ class Interpreter:
         self.header = setting.planner.module.attributes
         self.state: dict[str, Any] = {}
         self.readings: dict[int, Reading] = {}
+        self.running: Step | None = None
+        """The step that was started last, until the run ends."""
         self._fill = sized.filler(setting.padding, np.random.default_rng([setting.seed, 3, device]))
         self._steps = self._held = self._steering = 0
 
     def run(self, computation: Computation, values: Sequence[Any]) -> Any:
         """Raises `Failure`."""
         with np.errstate(all="ignore"):
-            return self.call(Callee(computation), *values)
+            result = self.call(Callee(computation), *values)
+        self.running = None
+        return result
 
     def call(self, callee: Callee, *values: Any) -> Any:
         computation = callee.computation
@@ -140,6 +144,7 @@ class Interpreter:
         for step in plan.steps:
             operands = [values[name] for name in step.operands]
             self._steps += 1
+            self.running = step
             self._held = outer + step.held
             try:
                 if step.needed > 2**16 or limits.memory is not None:
@@ -165,6 +170,8 @@ class Interpreter:
         elif not step.op.is_opaque:
             result = as_declared(result, step.op.shape)
         if self._watcher:
+            # The caller may have given up during the kernel, and taken the trace.
+            self._setting.limits.check(steps=0)
             self._watcher.result(step, operands, result)
         return result
 

@@ -1,8 +1,8 @@
 """How long the interpreter may run, and how much memory it may take."""
 
-import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import byte_size, count
@@ -27,9 +27,8 @@ class Limits:
     steps: int | None = None
     """For each device."""
     memory: int | None = None
-    seconds: float | None = None
+    deadline: Deadline | None = None
     is_cancelled: bool = False
-    started: float = field(default_factory=time.monotonic)
     _unchecked: int = 0
     """Bytes granted since the host was last asked. Small values add up too."""
 
@@ -41,8 +40,8 @@ class Limits:
                 f"was still running after {count(self.steps, 'step')}, the limit. If it does end, "
                 "raise the limit with on=hl.Reference(max_steps=…)"
             )
-        if self.seconds is not None and time.monotonic() - self.started > self.seconds:
-            raise Overdue(f"was still running at the timeout of {self.seconds:g} s")
+        if self.deadline and self.deadline.is_over:
+            raise Overdue(overdue(self.deadline))
 
     def require(self, held: int, needed: int) -> None:
         """`held` is what live values take, and `needed` what the next kernel may add."""
@@ -58,6 +57,11 @@ class Limits:
                 raise Exceeded(
                     f"needs about {byte_size(needed)} of memory, and only {byte_size(room)} is free"
                 )
+
+
+def overdue(deadline: Deadline) -> str:
+    """What is said of the instruction that was running when the time ran out."""
+    return f"was still running at the timeout of {deadline.seconds:g} s"
 
 
 def require_holdable(module: Module) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from hlo_lab.analysis.counts import device_counts
 from hlo_lab.checks.runnable import runnable
+from hlo_lab.ir.deadlines import Deadline, OutOfTime
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.findings import Finding, Severity
 from hlo_lab.ir.module import Module
@@ -17,7 +18,7 @@ from hlo_lab.ir.wording import count
 from hlo_lab.ops.work import data_bytes
 from hlo_lab.reference import sized
 from hlo_lab.reference.interpreter import Failure, Interpreter, Place, Reading, Setting, Watcher
-from hlo_lab.reference.limits import Limits, require_holdable
+from hlo_lab.reference.limits import Limits, overdue, require_holdable
 from hlo_lab.reference.plan import Planner
 from hlo_lab.reference.rendezvous import Rendezvous
 from hlo_lab.reference.settings import Reference
@@ -49,7 +50,30 @@ def interpret(
     watchers: Callable[[int], Sequence[Watcher]] | None = None,
 ) -> Interpreted:
     """`watchers` makes one for each of a number of devices. Dead code is then computed too."""
-    limits = Limits(on.max_steps, on.max_bytes, timeout)
+    deadline, devices = Deadline(timeout), list[Interpreter]()
+    work = partial(_interpret, original, inputs, on, deadline, seed, constants, watchers, devices)
+    try:
+        return deadline.call(work)
+    except OutOfTime:
+        step = next(filter(None, (device.running for device in devices)), None)
+    if step is None:
+        raise deadline.error(f"preparing the values of {original.name}")
+    found = finding_at(original, (step.owner, step.instruction), "run.limit", overdue(deadline))
+    raise BackendError(str(found), stage="execute", instruction=found.instruction)
+
+
+def _interpret(
+    original: Module,
+    inputs: object,
+    on: Reference,
+    deadline: Deadline,
+    seed: int,
+    constants: Constants,
+    watchers: Callable[[int], Sequence[Watcher]] | None,
+    devices: list[Interpreter],
+) -> Interpreted:
+    """Fills `devices`, so that a caller who gives up can tell where they were."""
+    limits = Limits(on.max_steps, on.max_bytes, deadline)
     # There is no crash to reproduce here, and the kernels rely on the shape rules.
     ready = runnable(original, check=True)
     module = ready.module
@@ -70,7 +94,7 @@ def interpret(
         planner, limits, filled, module.is_dynamic, replicas, partitions, seed, on.padding
     )
     watching = watchers(len(given.leaves)) if watchers else [None] * len(given.leaves)
-    devices = [Interpreter(setting, n, watcher) for n, watcher in enumerate(watching)]
+    devices += [Interpreter(setting, n, watcher) for n, watcher in enumerate(watching)]
     leaves = _own_copies(given.leaves) if watchers else given.leaves
     work = [
         partial(device.run, module.entry, [_value(p.shape, own) for p in module.entry.parameters])

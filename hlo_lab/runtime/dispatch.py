@@ -1,8 +1,11 @@
 """Hands a program to the process that runs it, and explains what comes back if that fails."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
+from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.module import Module
 from hlo_lab.rewrites.trim import reachable
@@ -11,10 +14,10 @@ from hlo_lab.runtime.devices import jax_platform
 from hlo_lab.runtime.failures import detail_of, explain
 from hlo_lab.runtime.program import Prepared, Program, lower
 from hlo_lab.runtime.samples import Plan, Sample
-from hlo_lab.runtime.watchdog import Deadline
 from hlo_lab.runtime.xla import Xla
 from hlo_lab.values.dtypes import Value
 
+_T = TypeVar("_T")
 _SEARCHED_UP_TO = 300
 _UNPARTITIONED = "With devices=1 in hl.Xla, one device computes it and nothing is partitioned."
 
@@ -34,6 +37,10 @@ class Dispatcher:
                 stage="start",
             )
         self._worker = pool.worker("cpu" if xla.in_process else self.platform, xla.python)
+
+    def in_time(self, work: Callable[[], _T]) -> _T:
+        """Does this process's own work on the module, under the call's timeout."""
+        return self._deadline.prepare(work, f"preparing {self._module.name} and its inputs")
 
     def reprint(self, text: str) -> str:
         try:
@@ -100,10 +107,11 @@ class Dispatcher:
 
         def fails(part: Module) -> bool:
             try:
-                piece = lower(replace(prepared, module=part, route=route), program.literals)
+                cut = replace(prepared, module=part, route=route)
+                piece = self.in_time(partial(lower, cut, program.literals))
                 self._runner(piece).compile(self._xla, piece, self._deadline)
             except BackendError as error:
-                if error.signal == "SIGKILL":
+                if error.signal == "SIGKILL" or self._deadline.is_over:
                     raise
                 return True
             return False

@@ -2,13 +2,17 @@
 
 import re
 
+from hlo_lab.ir.deadlines import TIMEOUT_ADVICE
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import shorten
 from hlo_lab.runtime.culprits import Culprit
 
+BEHIND_ANOTHER = "behind another thread's run"
+
 _DOING = {
     "start": "starting",
+    "prepare": "preparing {}",
     "parse": "parsing {}",
     "convert": "converting {} to StableHLO",
     "compile": "compiling {}",
@@ -46,6 +50,8 @@ def explain(
     if "RESOURCE_EXHAUSTED" in detail or "Out of memory" in detail:
         what = "ran out of memory"
     doing = _DOING[failure.stage].format(module.name)
+    if what.endswith(BEHIND_ANOTHER):
+        doing = f"waiting to start {module.name}"
     lines = [f"XLA on {platform} {what} while {doing} (stage: {failure.stage})."]
 
     finding = None
@@ -55,10 +61,10 @@ def explain(
         lines.append(str(finding))
     kept = [line for line in detail.splitlines() if not _NOISE.match(line)]
     lines += [f"  {shorten(_PLACE_IN_OUR_TEXT.sub('', line), 400)}" for line in kept[:6]]
-    if failure.stage == "start" and platform == "tpu":
-        lines.append(_TPU_ADVICE)
-    elif failure.stage != "start" and what.startswith("timed out"):
+    if what.startswith("timed out") and not (failure.stage == "start" and failure.signal):
         lines.append(_timeout_advice(module, failure.stage))
+    elif failure.stage == "start" and platform == "tpu":
+        lines.append(_TPU_ADVICE)
     return BackendError(
         "\n".join(lines),
         stage=failure.stage,
@@ -81,4 +87,4 @@ def _blame(module: Module, name: str, stage: str) -> str:
 def _timeout_advice(module: Module, stage: str) -> str:
     loops = [each.name for each in module.instructions if each.opcode == "while"]
     hint = f" Does {loops[0]} (while) end on these inputs?" if loops and stage == "execute" else ""
-    return f"Pass a larger timeout=, or timeout=None to wait.{hint}"
+    return TIMEOUT_ADVICE + hint

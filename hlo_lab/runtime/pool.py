@@ -5,19 +5,21 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain
 
 import numpy as np
 
+from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.runtime import activity
+from hlo_lab.runtime.failures import BEHIND_ANOTHER
 from hlo_lab.runtime.process import WorkerProcess
 from hlo_lab.runtime.program import Program
 from hlo_lab.runtime.samples import Plan, Sample
-from hlo_lab.runtime.watchdog import Deadline
 from hlo_lab.runtime.worker.wire import in_rows
-from hlo_lab.runtime.xla import Xla, compile_options
+from hlo_lab.runtime.xla import Xla, compile_options, xla_flags
 from hlo_lab.values.dtypes import Value
 
 _KEPT_EXECUTABLES = 32
@@ -32,35 +34,43 @@ class Worker:
     def __init__(self, python: str, platform: str) -> None:
         self._python, self._platform = python, platform
         self._host_devices = 1
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._process: WorkerProcess | None = None
         self._settings: dict[str, str] = {}
         self._loaded: dict[str, float] = {}
         """The executables, the latest last, each with the seconds that its compile took."""
 
-    def transform(self, method: str, data: bytes, deadline: Deadline) -> bytes:
-        with self._turn:
-            process = self._running()
+    def transform(
+        self, method: str, data: bytes, deadline: Deadline, seconds: float | None = None
+    ) -> bytes:
+        """`seconds` limits the conversion itself, which starts when the worker is free."""
+        with self._turn(deadline) as process, deadline.applied():
             process.subject = ""
-            (result,) = process.call(method, deadline, [np.frombuffer(data, np.uint8)])
+            (result,) = process.call(method, Deadline(seconds), [np.frombuffer(data, np.uint8)])
         assert result is not None
         return result.tobytes()
 
     def details(self) -> dict[str, str]:
-        with self._turn:
-            return dict(self._running().details)
+        """The device and the versions. After any run, this waits for nothing."""
+        if (self._python, self._platform) not in _details:
+            self.start(Deadline(None))
+        return dict(_details[self._python, self._platform])
+
+    def start(self, deadline: Deadline) -> None:
+        """Returns when it is ready for a call."""
+        with self._turn(deadline):
+            pass
 
     def compile(self, xla: Xla, program: Program, deadline: Deadline, afresh: bool = False) -> None:
         """With `afresh`, even if it has already: the options may ask for a dump."""
-        with self._turn:
-            self._load(self._running(program.grid.devices), xla, program, deadline, afresh)
+        with self._turn(deadline, program.grid.devices) as process:
+            self._load(process, xla, program, deadline, afresh)
 
     def run(
         self, xla: Xla, program: Program, rows: Sequence[list[Value]], deadline: Deadline
     ) -> tuple[list[list[Value]], str]:
         """Compiles unless it has already. Returns the outputs and a description of the device."""
-        with self._turn:
-            process = self._running(program.grid.devices)
+        with self._turn(deadline, program.grid.devices) as process:
             key = self._load(process, xla, program, deadline)
             outputs = self._call(process, "execute", key, program, rows, deadline)
             process.stages.report_run(program.name, chain(*rows, outputs))
@@ -74,8 +84,7 @@ class Worker:
         deadline: Deadline,
         plan: Plan,
     ) -> Sample:
-        with self._turn:
-            process = self._running(program.grid.devices)
+        with self._turn(deadline, program.grid.devices) as process:
             key = self._load(process, xla, program, deadline)
             *outputs, xspace, seconds = self._call(
                 process, "sample", key, program, rows, deadline, **plan._asdict()
@@ -95,6 +104,21 @@ class Worker:
         if self._process:
             self._process.stop()
         self._process, self._loaded = None, {}
+
+    @contextmanager
+    def _turn(self, deadline: Deadline, devices: int = 1) -> Iterator[WorkerProcess]:
+        """Waits for other threads' calls and for the start. Giving up disturbs neither."""
+        if deadline.is_over:
+            raise BackendError(deadline.verdict, stage="prepare")
+        if not deadline.wait(lambda seconds: self._lock.acquire(timeout=seconds)):
+            raise BackendError(f"{deadline.verdict} {BEHIND_ANOTHER}", stage="start")
+        try:
+            process = self._running(devices)
+            process.await_start(deadline)
+            _details[self._python, self._platform] = process.details
+            yield process
+        finally:
+            self._lock.release()
 
     def _call(
         self,
@@ -150,6 +174,7 @@ class Worker:
             self.stop()
             self._host_devices = max(devices, _LEAST_HOST_DEVICES)
         settings = {name: os.environ[name] for name in os.environ if name.startswith(_SETTINGS)}
+        settings["XLA_FLAGS"] = xla_flags()
         if self._process is None or not self._process.is_alive or settings != self._settings:
             self.stop()
             environment = worker_environment(self._platform)
@@ -165,11 +190,14 @@ def worker_environment(platform: str) -> dict[str, str]:
         **{name: value for name, value in os.environ.items() if name != "JAX_PLATFORM_NAME"},
         # Only this platform is opened, so a CPU worker never takes an accelerator.
         "JAX_PLATFORMS": platform,
+        "XLA_FLAGS": xla_flags(),
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     }
 
 
 _workers: dict[tuple[int, str, str, bool], Worker] = {}
+_details: dict[tuple[str, str], dict[str, str]] = {}
+"""Of the latest worker that was used, by interpreter and platform."""
 
 
 def worker(platform: str, python: str | os.PathLike[str] | None = None, devices: int = 1) -> Worker:

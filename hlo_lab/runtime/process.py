@@ -6,15 +6,17 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
+from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.runtime import activity
 from hlo_lab.runtime.stages import Stages
-from hlo_lab.runtime.watchdog import Deadline, Watchdog
+from hlo_lab.runtime.watchdog import Watchdog
 from hlo_lab.runtime.worker import wire
 from hlo_lab.values.dtypes import Value
 
@@ -25,6 +27,8 @@ _PIPE_BYTES = 2**20
 
 
 class WorkerProcess:
+    """It starts in the background, so that a call which cannot wait leaves it for the next."""
+
     def __init__(self, python: str, platform: str, environment: dict[str, str]) -> None:
         self.stages = Stages("start")
         """Those of the latest call."""
@@ -42,13 +46,19 @@ class WorkerProcess:
         assert self._process.stdin
         assert self._process.stdout
         self._requests, self._replies = self._process.stdin, self._process.stdout
-        try:
-            greeting, _ = self._exchange(self._await_greeting, "start", Deadline(_START_SECONDS))
-        except BackendError:
-            self.stop()
-            raise
-        self.device: str = greeting["device"]
-        self.details: dict[str, str] = greeting["details"]
+        self.device = ""
+        self.details: dict[str, str] = {}
+        self._is_stopped = False
+        self._started = threading.Event()
+        self._start_failure: BackendError | None = None
+        threading.Thread(target=self._start, name="hlo-lab-start", daemon=True).start()
+
+    def await_start(self, deadline: Deadline) -> None:
+        """Raises a BackendError, as `call` does, if it failed to start or is still starting."""
+        if not (self._started.is_set() or deadline.wait(self._started.wait)):
+            raise BackendError(deadline.verdict, stage="start")
+        if self._start_failure:
+            raise self._start_failure
 
     @property
     def is_alive(self) -> bool:
@@ -58,13 +68,31 @@ class WorkerProcess:
         self, method: str, deadline: Deadline, arrays: Sequence[Value] = (), **arguments: object
     ) -> list[Value]:
         """A BackendError from here is a phrase for `failures.explain` to complete."""
+        if deadline.is_over:
+            # The watchdog would kill the worker for nothing.
+            raise BackendError(deadline.verdict, stage="prepare")
         request = {"method": method, **arguments}
         stage = "transfer" if arrays else "parse"
-        return self._exchange(lambda: wire.send(self._requests, request, arrays), stage, deadline)[
-            1
-        ]
+        send = partial(wire.send, self._requests, request, arrays)
+        return self._exchange(send, stage, deadline)[1]
 
     def stop(self) -> None:
+        self._is_stopped = True
+        self._kill()
+        self._started.wait()
+        self._close()
+
+    def _start(self) -> None:
+        try:
+            greeting, _ = self._exchange(self._await_greeting, "start", Deadline(_START_SECONDS))
+            self.device, self.details = greeting["device"], greeting["details"]
+        except BackendError as failure:
+            self._close()
+            self._start_failure = failure
+        finally:
+            self._started.set()
+
+    def _close(self) -> None:
         self._kill()
         self._process.wait()
         for stream in (self._requests, self._replies, self._stderr):
@@ -118,7 +146,7 @@ class WorkerProcess:
             verdict, answered = "ran out of memory", False
         except BaseException:
             # An interrupt. Native code would not notice a signal, and the pipes are mid-frame.
-            self.stop()
+            self._close()
             raise
         # Raised out here, so that the error does not keep half-received arrays alive.
         if not answered:
@@ -129,12 +157,12 @@ class WorkerProcess:
         return reply
 
     def _death(self, stage: str, verdict: str | None, logged: int) -> BackendError:
-        if not (verdict or "").startswith("timed out"):
+        if not (self._is_stopped or (verdict or "").startswith("timed out")):
             activity.report(activity.Event("crash", self.stages.seconds(), self.subject))
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
         stderr = self._logged_since(logged)
-        self.stop()
+        self._close()
         code = self._process.returncode
         name = {each.value: each.name for each in signal.Signals}.get(-code)
         what = {

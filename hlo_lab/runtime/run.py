@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
+from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import count
@@ -52,7 +53,9 @@ def run(
     constants: Constants,
 ) -> Run:
     dispatcher = Dispatcher(module, xla, timeout)
-    memo, program, given, rows = _ready(module, inputs, xla, dispatcher, seed, check, constants)
+    memo, program, given, rows = dispatcher.in_time(
+        partial(_ready, module, inputs, xla, dispatcher, seed, check, constants)
+    )
     prepared, grid = memo.prepared, memo.prepared.grid
     program, (returned, device) = by_some_route(
         memo, program, xla, partial(dispatcher.execute, rows=rows)
@@ -79,7 +82,9 @@ def sample(
 ) -> Sample:
     """Runs as `run` would, several times and under the profiler. The outputs are not kept."""
     dispatcher = Dispatcher(module, xla, timeout)
-    memo, program, given, rows = _ready(module, inputs, xla, dispatcher, seed, check, constants)
+    memo, program, given, rows = dispatcher.in_time(
+        partial(_ready, module, inputs, xla, dispatcher, seed, check, constants)
+    )
     attempt = partial(dispatcher.sample, rows=rows, plan=plan)
     program, taken = by_some_route(memo, program, xla, attempt)
     for row in taken.outputs:
@@ -99,9 +104,13 @@ def compile_module(
 ) -> tuple[str, ...]:
     """Compiles as `run` would, each time that it is called, and runs nothing. Returns the notes."""
     dispatcher = Dispatcher(module, xla, timeout)
-    memo = _memo(module, check, Request(dispatcher.platform, xla.devices), dispatcher)
-    values = constant_values(module, memo.prepared.source, memo.prepared.elided, constants, seed)
-    program, _ = _program(memo, values)
+
+    def ready() -> tuple[Memo, Program]:
+        memo = _memo(module, check, Request(dispatcher.platform, xla.devices), dispatcher)
+        source, elided = memo.prepared.source, memo.prepared.elided
+        return memo, _program(memo, constant_values(module, source, elided, constants, seed))[0]
+
+    memo, program = dispatcher.in_time(ready)
     program, _ = by_some_route(memo, program, xla, dispatcher.compile)
     return _notes(memo.prepared, program)
 
@@ -119,7 +128,8 @@ def by_some_route(
             raise
         prepared = replace(memo.prepared, route=route)
         try:
-            program = lower(prepared, program.literals)
+            lowering = partial(lower, prepared, program.literals)
+            program = Deadline(None).prepare(lowering, "lowering its dynamic shapes")
         except BackendError as refusal:
             raise unlowerable_too(failure, refusal) from None
         result = attempt(prepared, program)

@@ -1,23 +1,14 @@
 """Kills a worker that takes too long, or that is about to exhaust the machine's memory."""
 
 import threading
-import time
 from collections.abc import Callable
 
+from hlo_lab.ir.deadlines import POLL_SECONDS, Deadline
 from hlo_lab.values import memory
 
-_PERIOD = 0.05
 _RESERVE = 2**29
 """Memory that is kept for the user's kernel. The system's own killer may pick any process, and in
 some containers it takes them all."""
-
-
-class Deadline:
-    """One time limit for several calls. Only the time inside them counts."""
-
-    def __init__(self, seconds: float | None) -> None:
-        self.seconds = seconds
-        self.spent = 0.0
 
 
 class Watchdog:
@@ -29,26 +20,21 @@ class Watchdog:
         self._thread = threading.Thread(target=self._watch, daemon=True)
 
     def __enter__(self) -> None:
-        self._started = time.monotonic()
         self._thread.start()
 
     def __exit__(self, *_: object) -> None:
         self._done.set()
         self._thread.join()
-        self._deadline.spent += time.monotonic() - self._started
 
     def _watch(self) -> None:
-        limit, floor = self._deadline.seconds, None
-        while not self._done.wait(_PERIOD):
+        floor = None
+        while not self._done.wait(POLL_SECONDS):
             room = memory.available_bytes()
             if floor is None and room is not None:
                 # A machine that was short of memory before the call is no reason to stop it.
                 floor = min(_RESERVE, room // 2)
-            if (
-                limit is not None
-                and self._deadline.spent + time.monotonic() - self._started > limit
-            ):
-                self.verdict = f"timed out after {limit:g} s"
+            if self._deadline.is_over:
+                self.verdict = self._deadline.verdict
             elif floor is not None and room is not None and room < floor:
                 self.verdict = "ran out of memory"
             else:

@@ -3,14 +3,18 @@
 import numbers
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from hlo_lab.ir.errors import HloLabError
 
 PLATFORMS = ("cpu", "gpu", "tpu")
-_DISABLE = "xla_disable_hlo_passes"
+DISABLE_PASSES = "xla_disable_hlo_passes"
+
+_flags: ContextVar[str | None] = ContextVar("xla_flags", default=None)
 
 
 @dataclass(frozen=True)
@@ -69,10 +73,26 @@ def _device_count(value: object) -> int:
     return int(value)
 
 
+def xla_flags() -> str:
+    """What a worker gets as `XLA_FLAGS`."""
+    flags = _flags.get()
+    return os.environ.get("XLA_FLAGS", "") if flags is None else flags
+
+
+@contextmanager
+def using_xla_flags(flags: str) -> Iterator[None]:
+    """Runs in the block have these flags in place of the environment's. Other threads do not."""
+    token = _flags.set(flags)
+    try:
+        yield
+    finally:
+        _flags.reset(token)
+
+
 def compile_options(xla: Xla) -> tuple[dict[str, object], list[str]]:
     """The overrides for one compile, and the passes disabled in any of the three ways."""
-    in_flags = re.findall(rf"--{_DISABLE}=(\S*)", os.environ.get("XLA_FLAGS", ""))
-    lists = [*xla.disable_passes, str(xla.options.get(_DISABLE, "")), *in_flags[-1:]]
+    in_flags = re.findall(rf"--{DISABLE_PASSES}=(\S*)", xla_flags())
+    lists = [*xla.disable_passes, str(xla.options.get(DISABLE_PASSES, "")), *in_flags[-1:]]
     names = [name for each in lists for name in each.strip("'\"").split(",") if name]
     disabled = list(dict.fromkeys(names))
-    return {**xla.options, **({_DISABLE: ",".join(disabled)} if disabled else {})}, disabled
+    return {**xla.options, **({DISABLE_PASSES: ",".join(disabled)} if disabled else {})}, disabled

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from hlo_lab.ir import deadlines
 from hlo_lab.ir.element_types import kind_of
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
 from hlo_lab.values.dtypes import Array, Value, dtype_of, integer_range
@@ -75,6 +76,7 @@ def _floats(
     """Piece by piece, since weights in 64 bits may not fit."""
     flat = np.empty(math.prod(sizes), dtype_of(kind))
     for start in range(0, flat.size, _PIECE):
+        deadlines.check()
         length = min(_PIECE, flat.size - start)
         if need and need.high < math.inf:
             values = random.uniform(need.low, need.high, length)

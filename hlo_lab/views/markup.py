@@ -2,16 +2,11 @@
 
 import html
 import json
-import re
 from collections.abc import Iterable, Sequence
 
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+from hlo_lab.ir.controls import printable as printable
+
 _CELL = 'style="text-align:left;vertical-align:top;padding:4px 10px"'
-
-
-def printable(text: str) -> str:
-    """Without what XML forbids, UTF-8 cannot encode, or a terminal would obey."""
-    return _UNPRINTABLE.sub("\ufffd", text)
 
 
 def escape(text: object) -> str:

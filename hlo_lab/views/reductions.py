@@ -5,6 +5,8 @@ from __future__ import annotations
 import textwrap
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from hlo_lab.debugging.shrinking.reduction import Reduction
 from hlo_lab.ir.wording import count, shorten
 from hlo_lab.values.convert import leaves_of
@@ -50,12 +52,17 @@ def _module(found: Reduction) -> str:
 
 
 def _inputs(found: Reduction) -> list[str]:
-    pairs = list(zip(found.module.entry.parameters, found.inputs, strict=True))
+    pairs = list(zip(found.module.entry.parameters, found.inputs, strict=False))
     lines = [
-        f"{each.name} = {shorten(', '.join(map(preview, leaves_of(value))), 4 * _WIDTH)}"
+        f"{each.name} = {shorten(', '.join(map(_preview, leaves_of(value))), 4 * _WIDTH)}"
         for each, value in pairs[:_MOST_INPUTS]
     ]
     return lines + ["… and more; .inputs has all."] * bool(pairs[_MOST_INPUTS:])
+
+
+def _preview(leaf: object) -> str:
+    """If time ran out at once, the inputs are still as they were given, such as lists."""
+    return preview(leaf) if leaf is None or isinstance(leaf, np.ndarray) else str(leaf)
 
 
 def _closing(found: Reduction) -> str:

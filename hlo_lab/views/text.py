@@ -18,7 +18,6 @@ from hlo_lab.sources.incidents.incident import Incident
 from hlo_lab.values.result import Run
 from hlo_lab.views import triage
 from hlo_lab.views.findings import findings_text, tally
-from hlo_lab.views.markup import printable
 from hlo_lab.views.triage import module_counts
 
 if TYPE_CHECKING:
@@ -30,7 +29,7 @@ MOST_OUTPUTS = 20
 def summary(result: object) -> str:
     match result:
         case Presented():
-            return printable(result._upward("views").text(result))
+            return str(result._upward("views").text(result))
         case Module():
             return f"<Module {result.name}: {module_counts(result)}>"
         case Rewritten():
@@ -38,13 +37,11 @@ def summary(result: object) -> str:
         case Run():
             return _run(result)
         case Findings():
-            return printable(
-                "\n\n".join([f"{result.name}: {tally(result)}", *findings_text(result)])
-            )
+            return "\n\n".join([f"{result.name}: {tally(result)}", *findings_text(result)])
         case Dump():
-            return printable(_dump(result))
+            return _dump(result)
         case Incident():
-            return printable(_incident(result))
+            return _incident(result)
         case Backends():
             return "\n".join(f"{name}: {hardware}" for name, hardware in result.items())
     # A trace needs NumPy, so it comes last.
@@ -52,7 +49,7 @@ def summary(result: object) -> str:
     from hlo_lab.views.traces import trace_text
 
     if isinstance(result, Trace):
-        return printable(trace_text(result))
+        return trace_text(result)
     raise TypeError(f"{type(result).__name__} has no text form")
 
 

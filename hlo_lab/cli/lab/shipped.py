@@ -1,9 +1,10 @@
 """The notebooks and examples that come with the package."""
 
+import os
 from pathlib import Path
 from typing import NamedTuple
 
-from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.saving import write_bytes, write_folder
 
 _PACKAGE = Path(__file__).parents[2]
 
@@ -19,32 +20,26 @@ def copy_to(folder: Path) -> Copied:
     # A checkout, also when installed as editable, has them beside the package.
     packaged = _PACKAGE / "_notebooks"
     origin = packaged if packaged.is_dir() else _PACKAGE.parent / "notebooks"
-    copied = Copied([], [], [])
+    copied, new = Copied([], [], []), {}
     for source in sorted(origin.rglob("*")):
         name = source.relative_to(origin)
         if source.is_dir() or any(x.startswith(".") or x == "__pycache__" for x in name.parts):
             continue
         target, data = folder / name, source.read_bytes()
-        if create(target, data):
-            copied.written.append(name.as_posix())
-        else:
+        if os.path.lexists(target):
             (copied.same if _holds(target, data) else copied.kept).append(name.as_posix())
+        else:
+            copied.written.append(name.as_posix())
+            new[name.as_posix()] = data
+    write_folder(folder, new)
     return copied
 
 
 def create(path: Path, data: bytes) -> bool:
-    """False if something has that name already."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with path.open("xb") as stream:
-                stream.write(data)
-        except FileExistsError:
-            return False
-    except FileExistsError:
-        raise HloLabError(f"Cannot write {path}: {path.parent} is not a folder.") from None
-    except OSError as error:
-        raise HloLabError(f"Cannot write {path.absolute()}: {error.strerror}.") from None
+    """Writes a new file. False if something has that name already."""
+    if os.path.lexists(path):
+        return False
+    write_bytes(path, data)
     return True
 
 

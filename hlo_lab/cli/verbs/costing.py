@@ -7,7 +7,6 @@ from typing import Any
 
 from hlo_lab.cli.commands import Outcome, load_module
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.views.markup import printable
 
 
 def register(add: Callable[..., ArgumentParser]) -> None:
@@ -27,7 +26,7 @@ def cost(arguments: Namespace) -> Outcome:
     groups = found.by(arguments.by).reset_index() if arguments.by else None
     lines = [repr(found)]
     if groups is not None:
-        lines.append(printable(groups.to_string(index=False, float_format="{:,.0f}".format)))
+        lines.append(groups.to_string(index=False, float_format="{:,.0f}".format))
     if arguments.output:
         lines.append(f"Wrote {found.save(arguments.output)}")
 

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from hlo_lab.cli.commands import Outcome, source_of
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.views.markup import printable
 
 if TYPE_CHECKING:
     from hlo_lab.debugging.difference import Diff
@@ -76,7 +75,7 @@ def _of_diff(found: Diff, arguments: Namespace) -> Outcome:
         names = {key: getattr(found, key) for key in ("equal", "added", "removed", "changed")}
         return {**names, "differences": rows, "notes": found.notes}
 
-    return Outcome(printable(listing.text(found, None)) + _written(found, arguments), data)
+    return Outcome(listing.text(found, None) + _written(found, arguments), data)
 
 
 def _written(result: Diff | Passes, arguments: Namespace) -> str:

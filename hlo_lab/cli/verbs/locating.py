@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from hlo_lab.cli.commands import Outcome
+from hlo_lab.cli.outputs import check_file
 from hlo_lab.cli.verbs._sides import add_sides, comparison_of
+from hlo_lab.ir.deadlines import Deadline
 
 if TYPE_CHECKING:
     from hlo_lab.debugging.blame.location import Location
@@ -28,6 +31,7 @@ def register(add: Callable[..., ArgumentParser]) -> None:
     parser.add_argument(
         "-o", "--output", metavar="FOLDER", help="write the module, its inputs and a script here"
     )
+    parser.set_defaults(check_output=_check_reproducer)
 
 
 def locate(arguments: Namespace) -> Outcome:
@@ -67,9 +71,13 @@ def reduce(arguments: Namespace) -> Outcome:
     """Shrink a mismatch or a crash to a small module that fails in the same way."""
     from hlo_lab.api import locating
 
+    budget = locating.DEFAULT_BUDGET if arguments.budget is None else arguments.budget
+    locating.require_budget(budget)
+    deadline = Deadline(budget)
+
     def work(comparison: Comparison) -> _Found:
-        budget = locating.DEFAULT_BUDGET if arguments.budget is None else arguments.budget
-        found = locating.reduce(comparison, budget=budget)
+        # The comparison has had its share.
+        found = locating.reduce(comparison, budget=max(deadline.left, sys.float_info.min))
         return found, {
             **{key: getattr(found, key) for key in ("failure", "ending", "tries", "seconds")},
             "instructions": len(found.module.instructions),
@@ -77,6 +85,16 @@ def reduce(arguments: Namespace) -> Outcome:
         }
 
     return _outcome(arguments, work)
+
+
+def _check_reproducer(output: str, inputs: list[str]) -> None:
+    from hlo_lab.debugging.shrinking import report
+    from hlo_lab.debugging.shrinking.reduction import is_page
+
+    if is_page(output):
+        check_file(output, inputs)
+    else:
+        report.require_folder(output, inputs)
 
 
 def _outcome(arguments: Namespace, work: Callable[[Comparison], _Found]) -> Outcome:

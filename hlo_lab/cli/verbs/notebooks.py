@@ -8,9 +8,9 @@ from pathlib import Path
 
 from hlo_lab.cli.commands import Outcome
 from hlo_lab.cli.lab import jupyter, shipped
+from hlo_lab.ir.controls import printable
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import count, listing
-from hlo_lab.views.markup import printable
 
 _FOLDER = "hlo-lab-notebooks"
 _TOUR = "tour.ipynb"
@@ -68,4 +68,4 @@ def notebooks(arguments: Namespace) -> Outcome:
             "run this again."
         )
     lines.append(f"To start: hlo-lab lab {shlex.quote(str(folder.absolute() / _TOUR))}")
-    return Outcome(printable("\n".join(lines)), lambda: {"folder": str(folder), **copied._asdict()})
+    return Outcome("\n".join(lines), lambda: {"folder": str(folder), **copied._asdict()})

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import hlo_lab as hl
 from hlo_lab.cli.commands import Outcome, add_values, source_of
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.views.markup import printable
 
 if TYPE_CHECKING:
     from hlo_lab.profiling.profiles.profile import Profile
@@ -51,7 +50,7 @@ def profile(arguments: Namespace) -> Outcome:
         table = groups[[arguments.by, "count", "self_seconds", "share"]]
         formats = {"self_seconds": "{:.6f}".format, "share": "{:.1%}".format}
         text = table.head(_MOST_GROUPS).to_string(index=False, formatters=formats, na_rep="unknown")
-        lines.append(printable(text))
+        lines.append(text)
         if len(groups) > _MOST_GROUPS:
             lines.append(f"… and {len(groups) - _MOST_GROUPS:,} more, which --json has")
     if arguments.output:

@@ -10,6 +10,7 @@ from hlo_lab.debugging.backends import Backend, ReferenceBackend, XlaBackend
 from hlo_lab.debugging.blame.symptom import Symptom, excess
 from hlo_lab.debugging.comparison import Comparison, Side, errors_between
 from hlo_lab.debugging.surgery.cases import Case, Values, case_of
+from hlo_lab.ir import deadlines
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.reference.settings import Reference
 from hlo_lab.values.result import Run
@@ -18,27 +19,16 @@ Step = Callable[..., None]
 _TIME_TO_START = 20.0
 
 
-class OutOfTime(Exception):
-    """The budget is spent."""
-
-
-class Deadline:
-    def __init__(self, seconds: float = math.inf) -> None:
-        self._end = time.monotonic() + seconds
-
-    def left(self) -> float:
-        """Raises `OutOfTime` if there is none."""
-        if (seconds := self._end - time.monotonic()) <= 0:
-            raise OutOfTime
-        return seconds
-
-    def run(self, backend: Backend, case: Case) -> Run:
-        """A run that the deadline cuts short has not failed: it raises `OutOfTime`."""
-        try:
-            return within(backend, self.left()).run(case.module, case.inputs)
-        except HloLabError:
-            self.left()
-            raise
+def run_case(backend: Backend, case: Case) -> Run:
+    """A run that the applied deadline cuts short has not failed: it raises `OutOfTime`."""
+    if isinstance(backend, XlaBackend):
+        backend.start()
+    deadlines.check()
+    try:
+        return backend.run(case.module, case.inputs)
+    except HloLabError:
+        deadlines.check()
+        raise
 
 
 def within(backend: Backend, seconds: float) -> Backend:
@@ -58,18 +48,15 @@ def patience(seconds: float) -> float:
 class Pair:
     """The baseline of a comparison, and the first other side that differs from it."""
 
-    def __init__(
-        self, comparison: Comparison, step: Step, deadline: Deadline | None = None
-    ) -> None:
+    def __init__(self, comparison: Comparison, step: Step) -> None:
         self.comparison, self.tolerance = comparison, comparison.tolerance
-        self.sides = _disagreeing(comparison)
+        self.sides = disagreeing(comparison)
         first, second = (side.run for side in self.sides)
         assert first
         assert second
         self.runs = first, second
         self.symptom = Symptom.between(first, second, self.tolerance)
         self.case = case_of(comparison.module, comparison.inputs, comparison.settings)
-        self.deadline = deadline or Deadline()
         self.slowest = 0.0
         """The seconds of the longest run so far."""
         self._step = step
@@ -108,7 +95,7 @@ class Pair:
             compiler = backend.xla if isinstance(backend, XlaBackend) else backend.name
             self.count((compiler, hash(case.module.to_text())))
         start = time.monotonic()
-        run = self.deadline.run(backend, case)
+        run = run_case(backend, case)
         self.slowest = max(self.slowest, time.monotonic() - start)
         return run
 
@@ -147,7 +134,8 @@ def is_absent(side: Side) -> bool:
     return side.failure is not None and side.failure.stage == "start"
 
 
-def _disagreeing(comparison: Comparison) -> tuple[Side, Side]:
+def disagreeing(comparison: Comparison) -> tuple[Side, Side]:
+    """The baseline and the first side that differs from it. Raises if there is none."""
     baseline, name = comparison.baseline, comparison.module.name
     for side in comparison.sides:
         if not (baseline.run and side.run) or comparison.agrees(side):

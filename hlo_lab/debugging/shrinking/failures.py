@@ -1,17 +1,19 @@
 """What it is to fail in the same way: as a mismatch, as a crash, or by the user's own test."""
 
 import contextlib
+import copy
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Protocol
+from typing import Protocol, Self
 
 from hlo_lab.debugging.backends import Backend
 from hlo_lab.debugging.blame.location import find
-from hlo_lab.debugging.blame.pair import Deadline, Pair, patience
+from hlo_lab.debugging.blame.pair import Pair, patience, run_case, within
 from hlo_lab.debugging.blame.symptom import Symptom
+from hlo_lab.debugging.comparison import unique_names
 from hlo_lab.debugging.surgery.cases import Case, Origin, Values
 from hlo_lab.debugging.surgery.opening import CALLS
 from hlo_lab.ir.errors import BackendError, HloLabError
@@ -28,6 +30,13 @@ _FEW = 3
 
 
 class Failure(Protocol):
+    backends: Sequence[Backend]
+    """Those that it runs a case on."""
+
+    def on(self, backends: Sequence[Backend]) -> "Failure":
+        """A copy that looks for the same failure on these."""
+        ...
+
     def guesses(self, case: Case, oracle: Oracle) -> Iterator[Case]:
         """Parts of the best case that are likely to fail too, the smallest first."""
         ...
@@ -41,9 +50,18 @@ class Failure(Protocol):
         ...
 
 
-class Mismatch:
+class _OnBackends:
+    backends: Sequence[Backend] = ()
+
+    def on(self, backends: Sequence[Backend]) -> Self:
+        other = copy.copy(self)
+        other.backends = backends
+        return other
+
+
+class Mismatch(_OnBackends):
     def __init__(self, pair: Pair) -> None:
-        self.pair, self.runs = pair, pair.runs
+        self.pair, self.runs, self.backends = pair, pair.runs, pair.backends
         self._bar, self._has_guessed = pair.symptom.bar, False
         self._needed: list[Origin] = []
         self._unopened: list[list[str]] = []
@@ -74,18 +92,19 @@ class Mismatch:
             return False
         if any(x not in map(_opcodes, case.module.definitions) for x in self._unopened):
             return False
+        seconds = patience(self.pair.slowest or math.inf)
         try:
-            runs = self.pair.both(case, patience(self.pair.slowest or math.inf))
+            first, second = (self.pair.run(within(side, seconds), case) for side in self.backends)
         except HloLabError:
             return False
-        size = Symptom(self.pair.tolerance, 1, False, None).size(*runs)
+        size = Symptom(self.pair.tolerance, 1, False, None).size(first, second)
         if size <= self._bar or math.isinf(size) != self.pair.symptom.is_nonfinite:
             return False
-        self.runs = runs
+        self.runs = first, second
         return True
 
     def describe(self) -> str:
-        first, second = (side.name for side in self.pair.sides)
+        first, second = unique_names(self.backends)
         how = (
             "by a NaN or an infinity" if self.pair.symptom.is_nonfinite else "beyond the tolerance"
         )
@@ -96,13 +115,11 @@ def _opcodes(computation: Computation) -> list[str]:
     return sorted(each.opcode for each in computation.instructions)
 
 
-class Crash:
+class Crash(_OnBackends):
     """Any `BackendError`: a refusal, an abort or a timeout."""
 
-    def __init__(
-        self, module: Module, backend: Backend, error: BackendError, deadline: Deadline
-    ) -> None:
-        self.backend, self.error, self._deadline = backend, error, deadline
+    def __init__(self, module: Module, backend: Backend, error: BackendError) -> None:
+        self.backends, self.error = [backend], error
         self._words, self._opcode = _words(error, module), _opcode(error, module)
 
     def guesses(self, case: Case, oracle: Oracle) -> Iterator[Case]:
@@ -113,7 +130,7 @@ class Crash:
 
     def holds(self, case: Case) -> bool:
         try:
-            self._deadline.run(self.backend, case)
+            run_case(self.backends[0], case)
         except BackendError as error:
             if is_same := self._is_like(error, case.module):
                 self.error = error
@@ -134,7 +151,7 @@ class Crash:
         )
 
 
-class Predicate:
+class Predicate(_OnBackends):
     def __init__(self, test: Callable[..., object]) -> None:
         self._test, self._takes_inputs = test, _needs_two(test)
 

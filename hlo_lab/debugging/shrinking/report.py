@@ -4,18 +4,21 @@ import contextlib
 import io
 import os
 import pprint
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hlo_lab.debugging.backends import Backend, XlaBackend
-from hlo_lab.debugging.shrinking.failures import Crash, Failure, Mismatch
+from hlo_lab.debugging.backends import XlaBackend
+from hlo_lab.debugging.shrinking.failures import Mismatch
+from hlo_lab.debugging.shrinking.flags import environment_of
+from hlo_lab.debugging.shrinking.reproducer import Reproducer
 from hlo_lab.debugging.tolerance import Tolerance
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
+from hlo_lab.ir.saving import PathLike, as_path, require_not_input, write_folder
 from hlo_lab.rewrites.trim import bare
 from hlo_lab.runtime.devices import jax_platform
 from hlo_lab.runtime.dispatch import Dispatcher
@@ -23,12 +26,18 @@ from hlo_lab.runtime.grids import Grid, Request
 from hlo_lab.runtime.padding import pad_inputs
 from hlo_lab.runtime.program import Program, lower, prepare
 from hlo_lab.runtime.run import Memo, by_some_route
-from hlo_lab.runtime.xla import Xla, compile_options
+from hlo_lab.runtime.xla import Xla, compile_options, using_xla_flags
 from hlo_lab.values.arguments import devices_in, resolve_arguments
 from hlo_lab.values.dtypes import Value
+from hlo_lab.values.memory import require_memory
 from hlo_lab.values.result import Run
 
 _SECONDS = 600.0
+_FILES = (
+    *("module.hlo", "adapted.hlo", "repro.py"),
+    *("inputs.npz", "padded.npz", "expected.npz", "actual.npz"),
+)
+"""All that a reproducer can have."""
 
 Rows = Sequence[Sequence[Value]]
 """For each device."""
@@ -45,6 +54,7 @@ class _Folder:
 
     def add_arrays(self, name: str, rows: Rows) -> str:
         """The first row has the keys that `np.savez` would give it."""
+        require_memory(2 * sum(x.nbytes for row in rows for x in row if x is not None), name)
         stored: dict[str, Any] = {}
         self.arrays[name] = []
         for device, row in enumerate(rows):
@@ -61,30 +71,45 @@ class _Folder:
         return name
 
 
-def write(
-    path: str | os.PathLike[str], module: Module, inputs: list[object], failure: Failure
-) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise HloLabError(f"Expected the path of a folder, but got {type(path).__name__}.")
-    target, folder = Path(path).expanduser(), _Folder()
-    case = _described(folder, module, inputs, failure)
-    template = (files(__package__) / "repro.py.in").read_text()
+def require_folder(path: PathLike, inputs: Iterable[PathLike]) -> None:
+    """Refuses a folder where a reproducer would replace an input, or a file of the user's."""
+    folder = as_path(path)
+    require_not_input([folder / name for name in _FILES], inputs)
+    nearest = next(filter(os.path.lexists, (folder, *folder.parents)), folder)
+    if not os.path.isdir(nearest):  # noqa: PTH112 (never raises)
+        raise HloLabError(f"Cannot write {folder}: {nearest} is not a folder.")
+    taken = [name for name in _FILES if os.path.lexists(folder / name)]
+    if taken and not _has_reproducer(folder):
+        raise HloLabError(
+            f"Will not write over {folder / taken[0]}: it is no part of an earlier reproducer. "
+            "Choose another folder."
+        )
+
+
+def write(path: PathLike, reproducer: Reproducer) -> Path:
+    """Writes the folder whole, in place of any earlier reproducer in it."""
+    folder = _Folder()
+    case = _described(folder, reproducer)
     literal = pprint.pformat(case, width=92, compact=True, sort_dicts=False)
-    folder.add_text("repro.py", template.replace("CASE = {}", f"CASE = {literal}"))
+    folder.add_text("repro.py", _template().replace("CASE = {}", f"CASE = {literal}"))
+    return write_folder(path, {name: folder.files.get(name) for name in _FILES})
+
+
+def _template() -> str:
+    return (files(__package__) / "repro.py.in").read_text()
+
+
+def _has_reproducer(folder: Path) -> bool:
     try:
-        target.mkdir(parents=True, exist_ok=True)
-        for name, data in folder.files.items():
-            (target / name).write_bytes(data)
-    except OSError as error:
-        raise HloLabError(f"Cannot write {target}: {error.strerror}.") from None
-    return target
+        with (folder / "repro.py").open(errors="replace") as script:
+            return script.readline() == _template().splitlines(keepends=True)[0]
+    except OSError:
+        return False
 
 
-def _described(
-    folder: _Folder, module: Module, inputs: list[object], failure: Failure
-) -> dict[str, Any]:
-    backends = _backends(failure)
-    live = next((each for each in reversed(backends) if isinstance(each, XlaBackend)), None)
+def _described(folder: _Folder, reproducer: Reproducer) -> dict[str, Any]:
+    module, inputs, failure = reproducer.case.module, reproducer.case.inputs, reproducer.failure
+    live = next((each for each in reversed(failure.backends) if isinstance(each, XlaBackend)), None)
     program = _program(module, inputs, live)
     grid = program.grid if program else Grid()
     replicas, partitions, has_shardy = grid.for_pjrt
@@ -103,17 +128,17 @@ def _described(
     arrays = [(n, x) for n, x in enumerate(module.entry.root.shape.leaves()) if not x.is_token]
     versions = "; ".join(run.backend for run in runs)
     return {
-        "recorded": failure.describe() + (f" ({versions})" if versions else ""),
+        "recorded": reproducer.recorded + (f" ({versions})" if versions else ""),
         "module": source,
         "inputs": data,
-        "sides": _sides(folder, backends, runs, partitions),
+        "sides": _sides(folder, reproducer, runs, partitions),
         "tolerances": [tolerance.of(shape.element_type) for _, shape in arrays],
         "outputs": [(n, x.dimensions, _sizes_at(program, n)) for n, x in arrays],
         "arrays": folder.arrays,
         "replicas": replicas,
         "partitions": partitions,
         "shardy": has_shardy,
-        "xla_flags": os.environ.get("XLA_FLAGS", ""),
+        "xla_flags": environment_of(reproducer.flags),
     }
 
 
@@ -123,12 +148,6 @@ def _sizes_at(program: Program | None, output: int) -> list[int]:
         return []
     first = len(program.outputs) + sum(each.rank for each in program.outputs[:output])
     return list(range(first, first + program.outputs[output].rank))
-
-
-def _backends(failure: Failure) -> Sequence[Backend]:
-    if isinstance(failure, Mismatch):
-        return failure.pair.backends
-    return [failure.backend] if isinstance(failure, Crash) else []
 
 
 def _program(module: Module, inputs: list[object], backend: XlaBackend | None) -> Program | None:
@@ -148,14 +167,16 @@ def _program(module: Module, inputs: list[object], backend: XlaBackend | None) -
 
 
 def _sides(
-    folder: _Folder, backends: Sequence[Backend], runs: Sequence[Run], partitions: int
+    folder: _Folder, reproducer: Reproducer, runs: Sequence[Run], partitions: int
 ) -> list[dict[str, Any]]:
     """A side that the script cannot run, such as the reference, is there as its outputs."""
+    backends = reproducer.backends
+    pythons = {x.xla.python for x in reproducer.failure.backends if isinstance(x, XlaBackend)}
     xlas = [each.xla if isinstance(each, XlaBackend) else None for each in backends]
     if not runs:
         return [_live(next(filter(None, xlas), Xla()))]
     first, second = xlas
-    if first and second and first.python != second.python:
+    if first and second and len(pythons) > 1:
         xlas[0 if first.python else 1] = None
     sides = []
     for number, (xla, run) in enumerate(zip(xlas, runs, strict=True)):
@@ -169,4 +190,6 @@ def _sides(
 
 
 def _live(xla: Xla) -> dict[str, Any]:
-    return {"name": xla.platform, "platform": xla.platform, "options": compile_options(xla)[0]}
+    with using_xla_flags(""):  # The passes that they disable are among the backend's own by now.
+        options, _ = compile_options(xla)
+    return {"name": xla.platform, "platform": xla.platform, "options": options}

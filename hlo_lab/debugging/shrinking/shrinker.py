@@ -1,27 +1,36 @@
 """Keeps the smallest case that fails, and judges the candidates for it."""
 
 import contextlib
+from typing import NamedTuple
 
 from hlo_lab.checks.errors import judge_as_is
 from hlo_lab.debugging.backends import ReferenceBackend, Settings
-from hlo_lab.debugging.blame.pair import Deadline, Step
+from hlo_lab.debugging.blame.pair import Step, run_case
+from hlo_lab.debugging.shrinking import stand_ins
 from hlo_lab.debugging.shrinking.failures import Failure
 from hlo_lab.debugging.surgery.cases import Case, Values
+from hlo_lab.ir import deadlines
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import count
 from hlo_lab.reference.settings import Reference
-from hlo_lab.values.convert import leaves_of, nest
-from hlo_lab.values.generate import generate
+from hlo_lab.values.convert import leaves_of
 
 PLUMBING = ("parameter", "constant", "broadcast", "tuple", "get-tuple-element")
 _STEPS = (2**10, 2**13, 2**16, 2**19)
 _REFERENCE_SECONDS = 60.0
 
 
+class Found(NamedTuple):
+    case: Case
+    failure: Failure
+
+
 class Shrinker:
-    def __init__(self, case: Case, failure: Failure, deadline: Deadline, step: Step) -> None:
+    def __init__(self, case: Case, failure: Failure, step: Step) -> None:
         self.best, self.tries = case, 0
-        self._failure, self._deadline, self._step = failure, deadline, step
+        self.found = Found(case, failure.on(failure.backends))
+        """The best case with its failure, which another thread may take at any moment."""
+        self._failure, self._step = failure, step
         self._cost, self._most = _cost(case), len(case.module.instructions)
         self._faults = _faults(case)
         self._refused: set[int] = set()
@@ -30,7 +39,8 @@ class Shrinker:
 
     def start(self) -> None:
         """Counts the reference's steps, so that it can tell a candidate that was made endless."""
-        for steps in _STEPS if _has_loop(self.best) else ():
+        can_run = _has_loop(self.best) and not _is_too_large(self.best)
+        for steps in _STEPS if can_run else ():
             self._reference = _reference(steps)
             if self._runs(self.best):
                 self._ends = True
@@ -47,20 +57,17 @@ class Shrinker:
 
     def values(self, case: Case, names: list[str]) -> Values:
         """What the instructions give, or made-up values where the reference cannot say."""
-        if names:
+        if names and not _is_too_large(case):
             with contextlib.suppress(HloLabError):
-                return case.read(names, self._deadline.run(self._reference, case.cut(names)))
-        shapes = {name: case.by_name[name].shape for name in names}
-        return {
-            x: nest(s, iter(generate(s, x, 0, (n,)))) for n, (x, s) in enumerate(shapes.items())
-        }
+                return case.read(names, run_case(self._reference, case.cut(names)))
+        return stand_ins.values_for({name: case.by_name[name].shape for name in names})
 
     def _guess(self) -> None:
         with contextlib.suppress(HloLabError):
             any(map(self._takes, self._failure.guesses(self.best, self.values)))
 
     def _takes(self, candidate: Case | None) -> bool:
-        self._deadline.left()
+        deadlines.check()
         if candidate is None or (cost := _cost(candidate)) >= self._cost:
             return False
         if len(candidate.module.instructions) > self._most:
@@ -72,15 +79,19 @@ class Shrinker:
             return False
         if self._ends and _has_loop(candidate) and not self._runs(candidate):
             return False
+        deadlines.check()
         self.tries += 1
-        if holds := self._failure.holds(candidate):
+        holds = self._failure.holds(candidate)
+        if holds:
             self.best, self._cost = candidate, cost
+            self.found = Found(candidate, self._failure.on(self._failure.backends))
+        deadlines.check()
         self._step(count(len(self.best.module.instructions), "instruction"))
         return holds
 
     def _runs(self, case: Case) -> bool:
         try:
-            self._deadline.run(self._reference, case)
+            run_case(self._reference, case)
         except HloLabError:
             return False
         return True
@@ -107,10 +118,18 @@ def _faults(case: Case) -> set[tuple[str, str]]:
     return {(each.code, (each.instruction or "").rpartition("/")[2]) for each in errors}
 
 
+def _is_too_large(case: Case) -> bool:
+    """Whether to spare the reference a huge case, whose values are made up anyway."""
+    shapes = (parameter.shape for parameter in case.module.entry.parameters)
+    return stand_ins.are_large(shapes) and any(map(stand_ins.is_repeated, case.inputs))
+
+
 def _has_loop(case: Case) -> bool:
     return any(each.opcode == "while" for each in case.module.instructions)
 
 
 def _fingerprint(case: Case) -> int:
     leaves = (leaf for value in case.inputs for leaf in leaves_of(value) if leaf is not None)
-    return hash((case.module.to_text(), *(hash(leaf.tobytes()) for leaf in leaves)))
+    return hash(
+        (case.module.to_text(), *(hash(stand_ins.distinct(leaf).tobytes()) for leaf in leaves))
+    )

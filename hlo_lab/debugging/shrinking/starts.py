@@ -1,46 +1,54 @@
 """The case and the failure that shrinking starts from."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from hlo_lab.checks.errors import judge
 from hlo_lab.debugging.backends import Backend, ReferenceBackend, Settings, XlaBackend
-from hlo_lab.debugging.blame.pair import Deadline, Pair, Step, is_absent
+from hlo_lab.debugging.blame.pair import Pair, Step, disagreeing, is_absent
 from hlo_lab.debugging.comparison import Comparison
-from hlo_lab.debugging.shrinking.failures import Crash, Failure, Mismatch, Predicate
-from hlo_lab.debugging.surgery.cases import Case, case_of
+from hlo_lab.debugging.shrinking import stand_ins
+from hlo_lab.debugging.shrinking.failures import Crash, Mismatch, Predicate
+from hlo_lab.debugging.shrinking.shrinker import Found
+from hlo_lab.debugging.surgery.cases import case_of
+from hlo_lab.ir import deadlines
 from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.ir.module import Module
 
 
 class Start(NamedTuple):
+    """What is known of a failure at once, and the slow work that makes a case of it."""
+
     original: Module
-    case: Case
-    failure: Failure
+    inputs: object
+    description: str
+    prepare: Callable[[], Found]
 
 
-def of_comparison(comparison: Comparison, deadline: Deadline, step: Step) -> Start:
+def of_comparison(comparison: Comparison, step: Step) -> Start:
     """A crash goes before a mismatch."""
     module, inputs = comparison.module, comparison.inputs
-    has_mismatch = any(not cell.error.equal for cell in comparison.cells)
     for side in sorted(comparison.sides, key=is_absent):
-        if side.failure and not (has_mismatch and is_absent(side)):
-            return _of_crash(
-                module, inputs, side.backend, side.failure, comparison.settings, deadline
+        if side.failure and not (is_absent(side) and _has_mismatch(comparison)):
+            return _of_crash(module, inputs, side.backend, side.failure, comparison.settings)
+
+    def prepare() -> Found:
+        if saved := next((x for x in disagreeing(comparison) if not x.backend.is_live), None):
+            raise HloLabError(
+                f"{saved.name} is a saved run, which cannot run a smaller module. "
+                "Run `hlo-lab reduce` on the machine that made it."
             )
-    pair = Pair(comparison, step, deadline)
-    if saved := next((side for side in pair.sides if not side.backend.is_live), None):
-        raise HloLabError(
-            f"{saved.name} is a saved run, which cannot run a smaller module. "
-            "Run `hlo-lab reduce` on the machine that made it."
-        )
-    return Start(module, pair.case, Mismatch(pair))
+        pair = Pair(comparison, step)
+        return Found(pair.case, Mismatch(pair))
+
+    return Start(module, inputs, "the backends' results have not been measured yet", prepare)
 
 
-def of_error(error: BackendError, deadline: Deadline) -> Start:
+def of_error(error: BackendError) -> Start:
     match getattr(error, "attempt", None):
         case (Module() as module, inputs, XlaBackend() | ReferenceBackend() as backend):
-            return _of_crash(module, inputs, backend, error, backend.settings, deadline)
+            return _of_crash(module, inputs, backend, error, backend.settings)
     raise HloLabError(
         "This error does not have its module: only one that hl.run raised does. "
         "For a backend that failed in a comparison, pass the comparison."
@@ -49,28 +57,43 @@ def of_error(error: BackendError, deadline: Deadline) -> Start:
 
 def of_predicate(module: Module, inputs: object, test: Callable[..., object]) -> Start:
     """The module may be invalid, and its elided constants are invented."""
-    failure = Predicate(test)
+    prepare = partial(_where_it_holds, module, inputs, Predicate(test))
+    return Start(module, inputs, "the predicate has not answered yet", prepare)
+
+
+def _where_it_holds(module: Module, inputs: object, failure: Predicate) -> Found:
     settings = Settings(check=not judge(module).errors).with_constants(module, "random")
-    case = case_of(module, inputs, settings)
-    if failure.ask(case.module, case.inputs):
-        return Start(module, case, failure)
+    shapes = {parameter.name: parameter.shape for parameter in module.entry.parameters}
+    is_quicker = inputs is None and module.inputs is None and stand_ins.are_large(shapes.values())
+    for made_up in [stand_ins.values_for(shapes), None] if is_quicker else [None]:
+        case = case_of(module, inputs, settings, made_up)
+        deadlines.check()
+        if failure.ask(case.module, case.inputs):
+            return Found(case, failure)
     raise HloLabError(
         f"The predicate is false of {module.name} itself, so there is nothing to shrink. It has to "
         "be true of a module that fails. It sees today's HLO, with elided constants invented."
     )
 
 
+def _has_mismatch(comparison: Comparison) -> bool:
+    return any(not cell.error.equal for cell in comparison.cells)
+
+
 def _of_crash(
-    module: Module,
-    inputs: object,
-    backend: Backend,
-    error: BackendError,
-    settings: Settings,
-    deadline: Deadline,
+    module: Module, inputs: object, backend: Backend, error: BackendError, settings: Settings
 ) -> Start:
     if error.stage == "start":
         raise HloLabError(
             f"{backend.name} did not start, which no module is to blame for.\n{error}"
         )
-    case = case_of(module, inputs, settings)
-    return Start(module, case, Crash(module, backend, error, deadline))
+
+    def prepare() -> Found:
+        shapes = {parameter.name: parameter.shape for parameter in module.entry.parameters}
+        # What fails before it runs does so on any inputs.
+        is_free = inputs is None and module.inputs is None and error.stage != "execute"
+        is_quicker = is_free and stand_ins.are_large(shapes.values())
+        made_up = stand_ins.values_for(shapes) if is_quicker else None
+        return Found(case_of(module, inputs, settings, made_up), Crash(module, backend, error))
+
+    return Start(module, inputs, str(error), prepare)

@@ -18,7 +18,7 @@ from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
 from hlo_lab.ops.table import with_dynamic
 from hlo_lab.rewrites.constants import fill_elided
 from hlo_lab.rewrites.extraction import extract
-from hlo_lab.values.arguments import devices_in, resolve_arguments
+from hlo_lab.values.arguments import constant_values, devices_in, resolve_arguments
 from hlo_lab.values.constants import elided_in
 from hlo_lab.values.convert import leaves_of, nest
 from hlo_lab.values.dtypes import Value
@@ -140,15 +140,25 @@ class Case:
         return replace(self, module=self.module.with_computation(entry))
 
 
-def case_of(original: Module, inputs: object, settings: Settings) -> Case:
-    """In today's HLO, and with data for the constants that were elided."""
+def case_of(
+    original: Module, inputs: object, settings: Settings, made_up: Values | None = None
+) -> Case:
+    """In today's HLO, and with data for the constants that were elided.
+
+    `made_up` has values for the parameters, which are taken as they are in place of `inputs`.
+    """
     module = runnable(original, settings.check).module
     elided = elided_in(original, module)
     constants, devices = settings.constants_in(original), devices_in(inputs) or 1
-    given = resolve_arguments(original, module, inputs, elided, constants, settings.seed, devices)
-    values = dict(zip((x.name for x in module.entry.parameters), given.inputs, strict=True))
+    seed = settings.seed
+    if made_up is None:
+        given = resolve_arguments(original, module, inputs, elided, constants, seed, devices)
+        values = dict(zip((x.name for x in module.entry.parameters), given.inputs, strict=True))
+        data = given.constants
+    else:
+        values, data = dict(made_up), constant_values(original, module, elided, constants, seed)
     literals = {}
-    for (_, owner, each), leaves in zip(elided, given.constants, strict=True):
+    for (_, owner, each), leaves in zip(elided, data, strict=True):
         if owner.name == module.entry_name:
             values[each.name] = nest(each.shape, iter(leaves))
         else:

@@ -20,6 +20,8 @@ from hlo_lab.values.per_device import PerDevice
 Place = tuple[str, str]
 """A computation, and an instruction of it."""
 
+_COPIED_BYTES = 2**16
+
 
 def bypassed(case: Case, stand_ins: Mapping[Place, str]) -> Case:
     """Users of each instruction take its stand-in, which comes before it, in its place."""
@@ -127,7 +129,10 @@ def halved(case: Case, size: int, ends: Sequence[bool]) -> Case:
         if array is None:
             return None
         parts = itertools.cycle(halves)
-        return array[*(next(parts) if n == size else slice(None) for n in array.shape), ...].copy()
+        part = array[*(next(parts) if n == size else slice(None) for n in array.shape), ...]
+        # A view that repeats a row takes no memory until it is copied.
+        is_huge_view = 0 in part.strides and part.nbytes > _COPIED_BYTES
+        return part if is_huge_view else part.copy()
 
     definitions = (
         replace(

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
+from hlo_lab.ir.controls import printable_table
 from hlo_lab.ir.display import Presented
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
@@ -74,7 +75,11 @@ class Memory(Presented):
     @property
     def live(self) -> pd.DataFrame:
         """The bytes in use at each step of the schedule, in all and by kind."""
-        return cast("pd.DataFrame", self._upward("views").live_frame(self))
+        return printable_table(self._upward("views").live_frame(self))
+
+    def _input_paths(self) -> list[str]:
+        """A report or an assignment is named after its file."""
+        return [self.name, *super()._input_paths()]
 
     def buffers_at(self, step: int) -> pd.DataFrame:
         """The buffers that hold memory at a step of `live`, largest first."""
@@ -84,4 +89,4 @@ class Memory(Presented):
         if not isinstance(step, numbers.Integral) or not 0 <= int(step) < steps:
             raise HloLabError(f"The steps of {self.name} are 0 to {steps - 1}, not {step!r}.")
         held = largest_first(holding_at(self._timeline.buffers, int(step)))
-        return cast("pd.DataFrame", self._upward("views").buffer_frame(self, held))
+        return printable_table(self._upward("views").buffer_frame(self, held))

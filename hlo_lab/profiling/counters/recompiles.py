@@ -9,6 +9,7 @@ from pathlib import PurePath
 
 from hlo_lab.analysis.matching.edits import Edit
 from hlo_lab.debugging.difference import Diff, diff
+from hlo_lab.ir.controls import printable
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.findings import Finding
 from hlo_lab.ir.module import Module
@@ -52,7 +53,7 @@ class Recompile:
         return told if isinstance(told, str) else _reason(told)
 
     def __repr__(self) -> str:
-        return f"{self.name} ({self.where}): {self.reason}"
+        return printable(f"{self.name} ({self.where}): {self.reason}")
 
 
 def causes(changes: Iterable[tuple[str, str]]) -> str:

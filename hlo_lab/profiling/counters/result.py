@@ -35,6 +35,9 @@ class Metrics(Presented):
     _origin: Literal["log", "dump", "live"]
     """A dump has only modules."""
 
+    def _input_paths(self) -> list[str]:
+        return [] if self._origin == "live" else [self.name]
+
     def _now(self) -> "Metrics":
         return self
 

@@ -11,9 +11,11 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, ClassVar, cast
 
+from hlo_lab.ir.controls import printable_table
 from hlo_lab.ir.display import Presented
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
+from hlo_lab.ir.saving import require_not_input
 from hlo_lab.profiling.changes import ProfileChanges, compare_profiles
 from hlo_lab.profiling.profiles.events import Events
 from hlo_lab.profiling.profiles.ops import Ops, by_kernel, grouped, ops_of
@@ -36,6 +38,8 @@ class Profile(Presented):
     _is_interactive: ClassVar[bool] = True
     _given: Recording | None = None
     _measured: list[Peaks] = field(default_factory=list)
+    _path: str = ""
+    """The file or folder that it was read from."""
 
     @property
     def name(self) -> str:
@@ -54,7 +58,7 @@ class Profile(Presented):
     @property
     def ops(self) -> pd.DataFrame:
         """A row for each module, device and instruction, the slowest first."""
-        return self._ops.frame.copy()
+        return printable_table(self._ops.frame.copy())
 
     @property
     def modules(self) -> Mapping[str, Module]:
@@ -83,7 +87,9 @@ class Profile(Presented):
             isinstance(depth, numbers.Integral) and depth > 0 and "scope" in keys
         ):
             raise HloLabError(f'depth= goes with "scope", and counts from 1; got {depth!r}.')
-        return by_kernel(self._events) if keys == ("kernel",) else grouped(self.ops, keys, depth)
+        if keys == ("kernel",):
+            return printable_table(by_kernel(self._events))
+        return grouped(self.ops, keys, depth)
 
     def timeline(self, *, start: float | None = None, end: float | None = None) -> Figure:
         """A lane for each device, stream or thread, between two times in seconds."""
@@ -127,7 +133,12 @@ class Profile(Presented):
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Writes the dashboard as .html, the ops as .csv, or for Perfetto .json or .json.gz."""
+        require_not_input([path], self._input_paths())
         return cast("Path", self._upward("views").save(self, path))
+
+    def _input_paths(self) -> list[str]:
+        original = self._recording.original
+        return [original.document.path if original else self._path]
 
     @cached_property
     def _recording(self) -> Recording:
@@ -140,7 +151,7 @@ class Profile(Presented):
 
     @cached_property
     def _event_frame(self) -> pd.DataFrame:
-        return self._events.to_frame(self._programs)
+        return printable_table(self._events.to_frame(self._programs))
 
     @cached_property
     def _origins(self) -> Origins | None:

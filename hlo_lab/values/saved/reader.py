@@ -17,6 +17,7 @@ from hlo_lab.ir.element_types import ELEMENT_TYPES
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.findings import Document, errors
 from hlo_lab.ir.module import Module
+from hlo_lab.ir.saving import absolute
 from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.syntax.parser import parse
 from hlo_lab.values.convert import convert
@@ -122,7 +123,8 @@ class _Reader:
         return manifest
 
     def _module(self) -> Module:
-        parsed = parse(Document(f"{self._name}/{MODULE}", self._text(MODULE)))
+        name, path = f"{self._name}/{MODULE}", absolute(self._name)
+        parsed = parse(Document(name, self._text(MODULE), path=path))
         if parsed.module is None:
             raise ValueError(f"{MODULE} holds no module")
         if faults := errors(parsed.module.findings):

@@ -1,9 +1,6 @@
-"""Writes a run so that the file is whole or absent."""
+"""Writes a run as one ZIP file."""
 
-import contextlib
 import json
-import os
-import secrets
 import sys
 import zipfile
 from datetime import UTC, datetime
@@ -13,38 +10,26 @@ from typing import Any
 import numpy as np
 
 from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.saving import PathLike, require_not_input, require_writable, writing
 from hlo_lab.values.dtypes import element_type_of
 from hlo_lab.values.per_device import PerDevice
 from hlo_lab.values.result import Run
 from hlo_lab.values.saved import FORMAT, MANIFEST, MODULE, VERSION
 
 
-def target_of(path: str | os.PathLike[str]) -> Path:
+def target_of(path: PathLike) -> Path:
     """Says before a long run whether its result would have nowhere to go."""
-    if not isinstance(path, str | os.PathLike):
-        raise HloLabError(f"Expected a path to save the run to, but got {type(path).__name__}.")
-    target = Path(os.path.expanduser(path))  # noqa: PTH111 (these never raise)
-    if os.path.exists(target) and not os.path.isfile(target):  # noqa: PTH110, PTH113
-        raise HloLabError(f"Cannot write {target}: it is there, and is not a file.")
-    if not os.path.isdir(target.parent):  # noqa: PTH112
-        raise HloLabError(f"Cannot write {target}: there is no folder {target.parent}.")
-    return target
+    return require_writable(path)
 
 
 def write_run(run: Run, target: Path) -> Path:
-    draft = target.with_name(f".{secrets.token_hex(8)}.part")
-    try:
-        with draft.open("xb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                _write(run, archive)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise HloLabError(f"Cannot write {target}: {error.strerror}.") from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
+    assert run.module
+    require_not_input([target], [run.module.document.path])
+    with writing(target) as file:
+        if file.isatty():
+            raise HloLabError(f"Cannot write {target}: it is a terminal, and a run is a ZIP file.")
+        with zipfile.ZipFile(file, "w") as archive:
+            _write(run, archive)
     return target
 
 

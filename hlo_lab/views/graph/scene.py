@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from hlo_lab.ir.controls import printable
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import count
@@ -99,7 +100,7 @@ class Scene:
     def heading(self) -> str:
         titles = [each.title for each in self.focus.ancestry()]
         owner = self.focus.ground.computation.name
-        return " › ".join(titles if titles[0] == owner else [owner, *titles])
+        return printable(" › ".join(titles if titles[0] == owner else [owner, *titles]))
 
     def _links(self) -> Iterator[Edge]:
         for node in self.nodes.values():
