@@ -6,16 +6,27 @@ import json
 import os
 import sys
 import traceback
+from argparse import Namespace
 from collections.abc import Sequence
 
 from hlo_lab.cli.arguments import parse
 from hlo_lab.cli.outputs import require_safe_outputs, writes_to_stdout
+from hlo_lab.ir import deadlines
 from hlo_lab.ir.controls import printable
 from hlo_lab.ir.errors import BackendError, HloLabError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parse(argv)
+    status = _execute(parse(argv))
+    if argv is None and deadlines.left_behind():
+        # The process is ours, and an ordinary exit would wait for the work that timed out.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+    return status
+
+
+def _execute(arguments: Namespace) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

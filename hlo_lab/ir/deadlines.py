@@ -1,5 +1,6 @@
 """Time limits. One that is applied holds for all that is called within it, however deep."""
 
+import atexit
 import contextvars
 import functools
 import inspect
@@ -20,6 +21,7 @@ POLL_SECONDS = 0.05
 GRACE_SECONDS = 0.3
 """How long work that is overdue has to stop by itself, and to say where it was."""
 _INTERRUPT_SECONDS = 2.0
+_EXIT_SECONDS = 120.0
 
 
 class OutOfTime(Exception):
@@ -81,7 +83,7 @@ class Deadline:
         with self.applied():
             if self._end == math.inf:
                 return work()
-            task = _Task(work)
+            task = _Task(work, self)
         try:
             task.start()
             if not (self.wait(task.done.wait) or task.done.wait(GRACE_SECONDS)):
@@ -131,12 +133,26 @@ def timed(verb: Callable[_P, _T]) -> Callable[_P, _T]:
     return limited
 
 
+def left_behind() -> list[threading.Thread]:
+    """The threads of `Deadline.call` that are overdue, and still at work."""
+    tasks = (thread for thread in threading.enumerate() if isinstance(thread, _Task))
+    return [task for task in tasks if task.deadline.is_over and not task.done.is_set()]
+
+
+@atexit.register
+def _await_left_behind() -> None:
+    """OpenBLAS can deadlock if the process exits while another thread is in a product."""
+    end = time.monotonic() + _EXIT_SECONDS
+    for thread in left_behind():
+        thread.join(max(0.0, end - time.monotonic()))
+
+
 class _Task(threading.Thread):
     """A call on a thread that does not keep the process alive, in its maker's context."""
 
-    def __init__(self, work: Callable[[], Any]) -> None:
+    def __init__(self, work: Callable[[], Any], deadline: Deadline) -> None:
         super().__init__(name="hlo-lab-task", daemon=True)
-        self.done = threading.Event()
+        self.done, self.deadline = threading.Event(), deadline
         self._work, self._variables = work, contextvars.copy_context()
         self._value: Any = None
         self._errors: list[BaseException] = []

@@ -1,5 +1,6 @@
 """`timeout=` and `budget=` count by the clock, from the call, whatever is being waited for."""
 
+import subprocess
 import sys
 import threading
 import time
@@ -10,7 +11,7 @@ import pytest
 
 import hlo_lab as hl
 from hlo_lab.runtime import pool
-from support import ENDLESS, NEGATE, entry, shared
+from support import ENDLESS, NEGATE, entry, python, shared
 
 SLACK = 2.0
 """Seconds, for a busy machine. What these tests guard against takes several times as long."""
@@ -79,17 +80,17 @@ def test_a_conversion_behind_another_threads_run():
 
 @pytest.mark.skipif(sys.platform == "win32", reason="runs a shell script")
 def test_a_slow_start_is_left_for_the_next_call(tmp_path):
-    python = tmp_path / "python"
-    python.write_text(
+    script = tmp_path / "python"
+    script.write_text(
         f'#!/bin/sh\necho >> {tmp_path}/starts\nsleep 4\nexec {sys.executable} "$@"\n'
     )
-    python.chmod(0o755)
-    slow = hl.Xla(python=python)
+    script.chmod(0o755)
+    slow = hl.Xla(python=script)
     with ends_within(0.5), pytest.raises(hl.BackendError, match=r"0\.5 s while starting"):
         hl.run(NEGATE, on=slow, timeout=0.5)
     assert hl.run(NEGATE, [[1, 2]], on=slow).outputs[0].tolist() == [-1, -2]
     assert (tmp_path / "starts").read_text() == "\n"
-    pool.worker("cpu", python).stop()
+    pool.worker("cpu", script).stop()
 
 
 @pytest.mark.parametrize("on", ["cpu", "reference"])
@@ -116,6 +117,20 @@ def test_one_long_kernel_of_the_reference(verb, request):
         pytest.raises(hl.BackendError, match="slow was still running at the timeout of 1 s"),
     ):
         verb(text, timeout=1)
+
+
+def test_a_script_ends_after_the_kernel_that_it_left_and_a_command_before(tmp_path):
+    (tmp_path / "m.hlo").write_text(entry('y = f32[] custom-call(), custom_call_target="slow"'))
+    start = """import contextlib, sys, time, hlo_lab as hl, hlo_lab.cli.values
+hl.register_custom_call("slow", lambda: time.sleep(3) or print("kernel ended", flush=True))
+"""
+    script = """with contextlib.suppress(hl.BackendError): hl.run("m.hlo", on="reference", timeout=1)
+print("gave up", flush=True)"""
+    assert python(start + script, cwd=tmp_path) == "gave up\nkernel ended"
+    words = ["run", "m.hlo", "--on", "reference", "--timeout", "1"]
+    argv = [sys.executable, "-c", start + "sys.exit(hl.cli.main())", *words]
+    done = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, "timeout of 1 s" in done.stderr) == (2, "", True)
 
 
 def has_dot(module):
