@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.module import Module
+from hlo_lab.ir.shapes import OmittedShape
 from hlo_lab.ir.wording import byte_size, count
 from hlo_lab.values.dtypes import why_unholdable
 from hlo_lab.values.memory import available_bytes
 
 _SMALL = 2**24
+_FEW_INSTRUCTIONS = 1_000
+_FEW_ELEMENTS = 2**12
 
 
 class Exceeded(Exception):
@@ -62,6 +65,16 @@ class Limits:
 def overdue(deadline: Deadline) -> str:
     """What is said of the instruction that was running when the time ran out."""
     return f"was still running at the timeout of {deadline.seconds:g} s"
+
+
+def has_only_short_steps(module: Module) -> bool:
+    """Whether a run comes back to `Limits.check` often enough to keep its time by itself."""
+    return len(module.instructions) <= _FEW_INSTRUCTIONS and all(
+        instruction.opcode != "custom-call"
+        and not isinstance(instruction.shape, OmittedShape)
+        and all(leaf.element_count <= _FEW_ELEMENTS for leaf in instruction.shape.leaves())
+        for instruction in module.instructions
+    )
 
 
 def require_holdable(module: Module) -> None:

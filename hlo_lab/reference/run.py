@@ -18,7 +18,7 @@ from hlo_lab.ir.wording import count
 from hlo_lab.ops.work import data_bytes
 from hlo_lab.reference import sized
 from hlo_lab.reference.interpreter import Failure, Interpreter, Place, Reading, Setting, Watcher
-from hlo_lab.reference.limits import Limits, overdue, require_holdable
+from hlo_lab.reference.limits import Limits, has_only_short_steps, overdue, require_holdable
 from hlo_lab.reference.plan import Planner
 from hlo_lab.reference.rendezvous import Rendezvous
 from hlo_lab.reference.settings import Reference
@@ -53,7 +53,7 @@ def interpret(
     deadline, devices = Deadline(timeout), list[Interpreter]()
     work = partial(_interpret, original, inputs, on, deadline, seed, constants, watchers, devices)
     try:
-        return deadline.call(work)
+        return work() if has_only_short_steps(original) else deadline.call(work)
     except OutOfTime:
         step = next(filter(None, (device.running for device in devices)), None)
     if step is None:
