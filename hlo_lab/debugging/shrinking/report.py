@@ -78,6 +78,8 @@ def require_folder(path: PathLike, inputs: Iterable[PathLike]) -> None:
     nearest = next(filter(os.path.lexists, (folder, *folder.parents)), folder)
     if not os.path.isdir(nearest):  # noqa: PTH112 (never raises)
         raise HloLabError(f"Cannot write {folder}: {nearest} is not a folder.")
+    if not os.access(nearest, os.W_OK):
+        raise HloLabError(f"Cannot write {folder}: Permission denied in {nearest}.")
     taken = [name for name in _FILES if os.path.lexists(folder / name)]
     if taken and not _has_reproducer(folder):
         raise HloLabError(
