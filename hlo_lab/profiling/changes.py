@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import pandas as pd
 
+from hlo_lab.ir.controls import printable_table
 from hlo_lab.ir.display import Presented
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import count, listing
@@ -95,7 +96,8 @@ class ProfileChanges(Presented):
     @property
     def ops(self) -> pd.DataFrame:
         """A row for each op, or for each set of like ops; the largest change first."""
-        return with_origin(pd.DataFrame(map(_row, self._pairs), columns=list(_COLUMNS)))
+        frame = pd.DataFrame(map(_row, self._pairs), columns=list(_COLUMNS))
+        return printable_table(with_origin(frame))
 
     def chart(self) -> Figure:
         """The largest changes, as bars."""
