@@ -40,6 +40,7 @@ benchmarks: $(VENV)/installed-test
 	$(BIN)/python benchmarks/timeline.py
 	$(BIN)/python benchmarks/library_memory.py
 	$(BIN)/python benchmarks/hostile.py
+	$(BIN)/python benchmarks/limits.py $(LLAMA)
 
 notebooks: $(VENV)/installed-test
 	$(BIN)/python tools/render_notebooks.py

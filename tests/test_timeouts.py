@@ -69,13 +69,22 @@ def test_the_wait_behind_another_threads_run():
 
 
 def test_a_conversion_behind_another_threads_run():
-    verbs = [hl.compare, hl.passes, hl.profile, hl.memory]
+    verbs = [hl.run, hl.trace, hl.compare, hl.passes, hl.profile, hl.memory]
     with another_threads_run():
         for verb in verbs:
             with ends_within(0.5):
                 assert "timed out after 0.5 s" in message_of(verb, STABLEHLO, timeout=0.5)
         with ends_within(1), pytest.raises(hl.HloLabError, match=r"budget of 0\.5 s ran out"):
             hl.reduce(STABLEHLO, lambda module: True, budget=0.5)
+
+
+def test_a_load_has_no_timeout_and_so_waits_its_turn(monkeypatch):
+    monkeypatch.setattr("hlo_lab.runtime.conversions._SECONDS", 2)
+    with ThreadPoolExecutor(1) as thread:
+        with another_threads_run():
+            loading = thread.submit(hl.load, STABLEHLO)
+            time.sleep(2.5)
+        assert loading.result().entry.root.opcode == "negate"
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="runs a shell script")

@@ -1,11 +1,14 @@
 """`run`, `trace` and `backends`."""
 
 import numbers
+import os
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from hlo_lab.api.loading import Loadable, load
 from hlo_lab.debugging.backends import Settings, backend_of
+from hlo_lab.ir.deadlines import Deadline, timed
 from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.reference import trace as tracing
@@ -23,6 +26,7 @@ DEFAULT_BUDGET = 256 * 2**20
 Inputs = Sequence[object] | PerDevice | None
 
 
+@timed
 def run(
     source: Loadable,
     inputs: Inputs = None,
@@ -44,7 +48,7 @@ def run(
             bounded-dynamic parameter takes an array of its real size. Left out, they are those
             that came with the module, or else generated. For a function, they are its arguments.
         on: "cpu", "gpu", "tpu" or "reference"; or an `Xla` or a `Reference` with settings.
-        timeout: Seconds for compiling and running, or None for no limit.
+        timeout: Seconds from this call, with all waiting, or None for no limit.
         seed: For generated inputs and invented constants.
         check: With False, a module that is known to crash or hang XLA is handed to it anyway.
         constants: Values by name for constants printed as `{...}`, or "random" to invent them.
@@ -68,6 +72,7 @@ def run(
         raise
 
 
+@timed
 def trace(
     source: Loadable,
     inputs: Inputs = None,
@@ -132,6 +137,8 @@ def load_to_run(
                 f"The arguments do not fit the parameters of {module.name} in shape or type."
             )
         return module, module.inputs
+    if isinstance(source, str | bytes | os.PathLike):
+        return Deadline(timeout).prepare(partial(load, source), "loading the module"), inputs
     return load(source), inputs
 
 

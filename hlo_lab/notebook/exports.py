@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.saving import require_not_input
 from hlo_lab.views.explorer import page
 from hlo_lab.views.explorer.session import Session
 from hlo_lab.views.files import suffix_of, write_bytes, write_text
@@ -43,6 +44,7 @@ class Exports:
 
     def save(self, path: str | os.PathLike[str], *, theme: str | None = None) -> Path:
         """Writes .html (interactive, and whole in itself), .svg, .png or .dot, by the suffix."""
+        require_not_input([path], [self._session.subject.module.document.path])
         texts: dict[str, Callable[..., str]] = {".html": self._to_page, ".svg": self.to_svg}
         texts |= {".htm": self._to_page, ".dot": self.to_dot, ".gv": self.to_dot}
         suffix = suffix_of(path)

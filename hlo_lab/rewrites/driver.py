@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from hlo_lab.ir.controls import printable
 from hlo_lab.ir.display import Tabular
 from hlo_lab.ir.findings import Finding
 from hlo_lab.ir.instruction import Instruction
@@ -24,7 +25,7 @@ class Change:
     """The replacement, after any helpers that it needs, one on each line."""
 
     def __repr__(self) -> str:
-        return f"{self.instruction} (line {self.line}): {self.reason}"
+        return printable(f"{self.instruction} (line {self.line}): {self.reason}")
 
 
 @dataclass(frozen=True, repr=False)

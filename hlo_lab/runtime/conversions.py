@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 from hlo_lab.checks.errors import judge_as_is
+from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.ir.findings import errors, report
 from hlo_lab.ir.module import Module
@@ -15,7 +16,6 @@ from hlo_lab.rewrites.dumps.collectives import combined_collective
 from hlo_lab.rewrites.upgrade import upgrade
 from hlo_lab.runtime import culprits, headers, pool
 from hlo_lab.runtime.failures import detail_of, explain
-from hlo_lab.runtime.watchdog import Deadline
 from hlo_lab.syntax.printer import to_text
 
 _SECONDS = 60
@@ -51,8 +51,8 @@ def to_stablehlo(module: Module) -> str:
 
 
 def _transform(method: str, data: bytes) -> bytes:
-    deadline = Deadline(_SECONDS + len(data) // _BYTES_PER_SECOND)
-    return pool.worker("cpu").transform(method, data, deadline)
+    seconds = _SECONDS + len(data) // _BYTES_PER_SECOND
+    return pool.worker("cpu").transform(method, data, Deadline(None), seconds)
 
 
 def _imported(method: str, data: bytes) -> str:

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import PurePath
 
 from hlo_lab.ir.attributes import NO_ATTRIBUTES, fields
+from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.ir.findings import Document, Finding, excerpt, report
 from hlo_lab.ir.instruction import Instruction
@@ -109,7 +110,7 @@ def _convert(code: bytes, document: Document, first: int) -> str:
     try:
         return conversions.text_of_stablehlo(code)
     except BackendError as error:
-        if error.stage == "start":
+        if error.stage == "start" or Deadline(None).is_over:
             raise
         faults = [_fault(document, first, each) for each in _DIAGNOSTIC.finditer(str(error))]
         reason = report(faults) if document.text and faults else shorten(str(error), 1000)

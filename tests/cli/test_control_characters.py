@@ -106,7 +106,7 @@ def shown_forms(result, depth=2):
 
 
 VERBS = {
-    **{name: getattr(hl, name) for name in ("load", "scan", "check", "cost", "trace")},
+    **{name: getattr(hl, name) for name in ("load", "scan", "check", "upgrade", "cost", "trace")},
     **{name: getattr(hl, name) for name in ("run", "compare", "memory", "metrics", "graph")},
     **{name: getattr(hl, name) for name in ("explore", "load_run", "load_profile", "playground")},
     "diff": lambda path: hl.diff("plain.hlo", path),

@@ -136,6 +136,7 @@ def test_a_reproducer_replaces_only_a_reproducer(bug, folder):
         ("log.csv", lambda path: hl.compare(path, on=["reference", "reference"])),
         ("log.csv", lambda path: hl.run(path, on="reference")),
         ("page.html", lambda path: hl.reduce(path, lambda module: True)),
+        ("page.html", hl.graph),
         ("trace.json", hl.load_profile),
         ("old.hlorun", hl.load_run),
         ("old.hlorun", lambda path: hl.run(hl.load_run(path).module, on="reference")),

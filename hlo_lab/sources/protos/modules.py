@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.ir.findings import Document, Finding, Severity, errors, report
 from hlo_lab.ir.module import Module
@@ -129,7 +130,7 @@ def _read(proto: _Proto, document: Document, line: int | None, known: list[Findi
                 message = f"{name} has {field}, from a newer XLA than this jaxlib can read"
                 add("proto.newer", "error", message)
         except BackendError as error:
-            if error.stage == "start":
+            if error.stage == "start" or Deadline(None).is_over:
                 raise
             add("proto.refused", "error", shorten(" ".join(str(error).split()), 600))
     if module is None:
