@@ -45,7 +45,6 @@ def compiles(module: hl.Module) -> bool:
 
 
 def main() -> None:
-    report("a worker that is starting", partial(hl.run, NEGATE), timeout=0.2)
     hl.run(NEGATE)
     other = threading.Thread(target=quietly, args=(hl.run, ENDLESS), kwargs={"timeout": 4})
     other.start()

@@ -1,4 +1,4 @@
-"""`timeout=` and `budget=` count by the clock, from the call, whatever is being waited for."""
+"""`timeout=` and `budget=` count by the clock, from the call."""
 
 import subprocess
 import sys
@@ -88,16 +88,17 @@ def test_a_load_has_no_timeout_and_so_waits_its_turn(monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="runs a shell script")
-def test_a_slow_start_is_left_for_the_next_call(tmp_path):
+def test_a_slow_start_counts_for_a_budget_and_not_for_a_timeout(tmp_path):
     script = tmp_path / "python"
     script.write_text(
-        f'#!/bin/sh\necho >> {tmp_path}/starts\nsleep 4\nexec {sys.executable} "$@"\n'
+        f'#!/bin/sh\necho >> {tmp_path}/starts\nsleep 5\nexec {sys.executable} "$@"\n'
     )
     script.chmod(0o755)
     slow = hl.Xla(python=script)
-    with ends_within(0.5), pytest.raises(hl.BackendError, match=r"0\.5 s while starting"):
-        hl.run(NEGATE, on=slow, timeout=0.5)
-    assert hl.run(NEGATE, [[1, 2]], on=slow).outputs[0].tolist() == [-1, -2]
+    with ends_within(0.5):
+        small = hl.reduce(NEGATE, lambda module: hl.run(module, on=slow), budget=0.5)
+    assert small.ending == "out of time"
+    assert hl.run(NEGATE, [[1, 2]], on=slow, timeout=3).outputs[0].tolist() == [-1, -2]
     assert (tmp_path / "starts").read_text() == "\n"
     pool.worker("cpu", script).stop()
 

@@ -70,7 +70,7 @@ def reduce(
         HloLabError: There is no failure to begin with.
     """
     require_budget(budget)
-    began, deadline = time.monotonic(), Deadline(budget)
+    began, deadline = time.monotonic(), Deadline(budget, is_budget=True)
     if isinstance(failure, tuple) and len(failure) == 2 and predicate is None:
         failure, predicate = failure
     if isinstance(failure, Comparison | BackendError) and (predicate or inputs is not None):
@@ -96,7 +96,7 @@ def require_budget(budget: float | None) -> None:
 
 
 def _loaded(source: Loadable, inputs: Inputs, budget: Deadline) -> tuple[Module, Inputs]:
-    deadline = Deadline(budget.left + 2 * GRACE_SECONDS)
+    deadline = Deadline(budget.left + 2 * GRACE_SECONDS, is_budget=True)
     try:
         with deadline.applied():
             return load_to_run(source, inputs, None, 0)

@@ -48,7 +48,7 @@ def run(
             bounded-dynamic parameter takes an array of its real size. Left out, they are those
             that came with the module, or else generated. For a function, they are its arguments.
         on: "cpu", "gpu", "tpu" or "reference"; or an `Xla` or a `Reference` with settings.
-        timeout: Seconds from this call, with all waiting, or None for no limit.
+        timeout: Seconds from this call, apart from the worker's start, or None for no limit.
         seed: For generated inputs and invented constants.
         check: With False, a module that is known to crash or hang XLA is handed to it anyway.
         constants: Values by name for constants printed as `{...}`, or "random" to invent them.

@@ -1,6 +1,5 @@
 """Whatever can give a module's outputs: XLA, the reference interpreter, or a saved run."""
 
-import contextlib
 import os
 import platform
 from collections.abc import Mapping
@@ -16,15 +15,13 @@ from hlo_lab.debugging import cluster
 from hlo_lab.debugging.intermediates import with_values
 from hlo_lab.debugging.tolerance import are_identical
 from hlo_lab.ir.deadlines import Deadline
-from hlo_lab.ir.errors import BackendError, HloLabError
+from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import listing, shorten
 from hlo_lab.reference.run import interpret
 from hlo_lab.reference.settings import Reference
 from hlo_lab.rewrites.trim import reachable
-from hlo_lab.runtime import pool
 from hlo_lab.runtime import run as runtime
-from hlo_lab.runtime.devices import jax_platform
 from hlo_lab.runtime.versions import describe
 from hlo_lab.runtime.xla import PLATFORMS, Xla, xla_flags
 from hlo_lab.values.arguments import constant_values, resolve_arguments
@@ -120,13 +117,6 @@ class XlaBackend:
             if self.xla.executor is None:
                 return _recorded(work(), self, module)
             return _recorded(cluster.call(self.xla.executor, work, settings.timeout), self, module)
-
-    def start(self) -> None:
-        """Waits for its worker, so that the timeout of the next run is for the module alone."""
-        if self.xla.executor is None and not self.xla.in_process:
-            worker = pool.worker(jax_platform(self.xla), self.xla.python)
-            with contextlib.suppress(BackendError):  # The run says what is wrong.
-                worker.start(Deadline(None))
 
 
 @dataclass(frozen=True, eq=False)

@@ -29,25 +29,50 @@ class OutOfTime(Exception):
 
 
 class Deadline:
-    """A time by the clock, counted from now, and no later than the deadline that is applied."""
+    """A time by the clock, counted from now, and no later than the deadline that is applied.
 
-    def __init__(self, seconds: float | None) -> None:
-        self._outer = _applied.get()
-        self.seconds: float = math.inf if seconds is None else float(seconds)
+    A timeout stands still while a worker starts, which says nothing about the module. A budget
+    never does.
+    """
+
+    def __init__(self, seconds: float | None, *, is_budget: bool = False) -> None:
+        outer = _applied.get()
+        self._chain: list[Deadline] = [self, *(outer._chain if outer else ())]
+        self._seconds = math.inf if seconds is None else float(seconds)
+        self._end = time.monotonic() + self._seconds
+        self._is_budget = is_budget
+        self._paused_at: float | None = None
+
+    @property
+    def seconds(self) -> float:
         """The limit that ends first, as it was given."""
-        self._end: float = time.monotonic() + self.seconds
-        if self._outer and self._outer._end < self._end:
-            self.seconds, self._end = self._outer.seconds, self._outer._end
+        return min(self._chain, key=Deadline._own_left)._seconds
 
     @property
     def is_over(self) -> bool:
-        # The outer one may have been ended early.
-        return time.monotonic() >= self._end or (self._outer is not None and self._outer.is_over)
+        return not self.left
 
     @property
     def left(self) -> float:
         """Seconds, from 0 to infinity."""
-        return 0.0 if self.is_over else self._end - time.monotonic()
+        return max(0.0, min(map(Deadline._own_left, self._chain)))
+
+    def _own_left(self) -> float:
+        return self._end - (self._paused_at or time.monotonic())
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """The time in the block counts for no timeout, only for budgets."""
+        began = time.monotonic()
+        timeouts = [limit for limit in self._chain if not (limit._is_budget or limit._paused_at)]
+        for limit in timeouts:
+            limit._paused_at = began
+        try:
+            yield
+        finally:
+            for limit in timeouts:
+                limit._end += time.monotonic() - began
+                limit._paused_at = None
 
     @property
     def verdict(self) -> str:
@@ -81,7 +106,7 @@ class Deadline:
         if self.is_over:
             raise OutOfTime
         with self.applied():
-            if self._end == math.inf:
+            if self.left == math.inf:
                 return work()
             task = _Task(work, self)
         try:

@@ -114,7 +114,8 @@ class Worker:
             raise BackendError(f"{deadline.verdict} {BEHIND_ANOTHER}", stage="start")
         try:
             process = self._running(devices)
-            process.await_start(deadline)
+            with deadline.paused():
+                process.await_start(deadline)
             _details[self._python, self._platform] = process.details
             yield process
         finally:

@@ -73,7 +73,7 @@ def reduce(arguments: Namespace) -> Outcome:
 
     budget = locating.DEFAULT_BUDGET if arguments.budget is None else arguments.budget
     locating.require_budget(budget)
-    deadline = Deadline(budget)
+    deadline = Deadline(budget, is_budget=True)
 
     def work(comparison: Comparison) -> _Found:
         # The comparison has had its share.

@@ -21,8 +21,6 @@ _TIME_TO_START = 20.0
 
 def run_case(backend: Backend, case: Case) -> Run:
     """A run that the applied deadline cuts short has not failed: it raises `OutOfTime`."""
-    if isinstance(backend, XlaBackend):
-        backend.start()
     deadlines.check()
     try:
         return backend.run(case.module, case.inputs)

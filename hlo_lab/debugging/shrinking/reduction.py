@@ -74,7 +74,8 @@ def reduce(start: Start, deadline: Deadline, step: Step, began: float) -> Reduct
     ending: Ending = "finished"
     try:
         # However small the budget, a small case is made ready, and a wrong start is refused.
-        shrinker = Deadline(deadline.left + GRACE_SECONDS).call(partial(_shrinker, start, step))
+        lenient = Deadline(deadline.left + GRACE_SECONDS, is_budget=True)
+        shrinker = lenient.call(partial(_shrinker, start, step))
         deadline.call(partial(shrink, shrinker))
     except OutOfTime:
         ending = "out of time"
