@@ -22,6 +22,7 @@ from hlo_lab.values.result import Run
 
 DEFAULT_TIMEOUT = 600.0
 DEFAULT_BUDGET = 256 * 2**20
+_QUICKLY_PARSED = 2**16
 
 Inputs = Sequence[object] | PerDevice | None
 
@@ -137,7 +138,8 @@ def load_to_run(
                 f"The arguments do not fit the parameters of {module.name} in shape or type."
             )
         return module, module.inputs
-    if isinstance(source, str | bytes | os.PathLike):
+    is_short_text = isinstance(source, str) and "{" in source and len(source) < _QUICKLY_PARSED
+    if isinstance(source, str | bytes | os.PathLike) and not is_short_text:
         return Deadline(timeout).prepare(partial(load, source), "loading the module"), inputs
     return load(source), inputs
 

@@ -1,5 +1,6 @@
 """Calls a function on a Dask cluster."""
 
+import threading
 import time
 from collections.abc import Callable
 from functools import partial
@@ -49,13 +50,13 @@ def call(client: Any, function: Callable[[], _T], timeout: float | None) -> _T:
 def _awaited(client: Any, future: Any, timeout: float | None) -> Any:
     patience = min(timeout or _MOST_SECONDS_EMPTY, _MOST_SECONDS_EMPTY)
     deadline, last_seen = Deadline(None), time.monotonic()
+    # Dask's own `result(timeout=)` can fail with an internal error when the time runs out.
+    done = threading.Event()
+    future.add_done_callback(lambda _: done.set())
     while True:
         is_last_chance = deadline.is_over
-        try:
-            return future.result(timeout=GRACE_SECONDS if is_last_chance else _POLL_SECONDS)
-        except TimeoutError:
-            if future.status == "error":
-                return future.result()
+        if done.wait(GRACE_SECONDS if is_last_chance else _POLL_SECONDS):
+            return future.result(timeout=_MOST_SECONDS_EMPTY)
         if threads_of(client):
             last_seen = time.monotonic()
         elif time.monotonic() - last_seen > patience:

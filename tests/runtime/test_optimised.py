@@ -7,9 +7,10 @@ import pytest
 import hlo_lab as hl
 from hlo_lab.ops.table import definition_of
 from hlo_lab.rewrites.dumps.adaptation import adapt
+from ops.recordings.replay import unlisted
 from ops.test_examples import EXAMPLES, assert_gives, inputs_of
 from ops.test_library import OURS, SHAPES
-from ops.test_library_on_gpu import FOLDER, loaded, unlisted
+from ops.test_library_on_gpu import FOLDER, loaded
 from reference.test_jax_programs import PROGRAMS
 from runtime.agreement import agreed, assert_close
 from support import SUM, entry
