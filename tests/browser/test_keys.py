@@ -165,7 +165,8 @@ def test_saving_and_leaving_are_still_possible(opened):
 
 
 def test_typing_in_the_saved_copies(opened, lab, lab_folder, browser):
-    command(opened, "docmanager:save")
+    # The command does nothing while an earlier save is under way. This call waits for its own.
+    opened.evaluate("() => jupyterapp.shell.currentWidget.context.save()")
     # A copy has another kernel, which knows none of the widgets.
     shutil.copy(lab_folder / "keys.ipynb", lab_folder / "keys_copy.ipynb")
     with browser.new_page(viewport={"width": 1300, "height": 1000}) as page:
