@@ -10,13 +10,12 @@ from hlo_lab.analysis.uses import Uses
 from hlo_lab.ir.element_types import ELEMENT_TYPES
 from hlo_lab.ir.findings import Finding
 from hlo_lab.ir.module import Computation, Module
-from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, TupleShape, compatible
+from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape
 from hlo_lab.ir.wording import count, did_you_mean
 from hlo_lab.ops.op import OPCODES
 from hlo_lab.ops.opcodes.leaves import Constant
 from hlo_lab.ops.rules import shown
 from hlo_lab.ops.table import definition_of
-from hlo_lab.syntax.shapes import shape_at
 from hlo_lab.values.dtypes import Array, why_unholdable
 from hlo_lab.values.literals import from_literal, is_lone_scalar
 
@@ -96,17 +95,3 @@ def type_names(module: Module) -> Iterator[Finding]:
         for name in sorted(_TYPE_NAMES.intersection(each.name for each in owner.instructions)):
             message = f"{name} has the name of a type, which XLA's parser refuses"
             yield module.finding(owner, owner.by_name[name], "structure.name", message, "warning")
-
-
-def header(module: Module) -> Iterator[Finding]:
-    layout = module.attributes.get("entry_computation_layout", "")
-    parameters, _, result = layout.removeprefix("{").partition("->")
-    entry = module.entry
-    actual = TupleShape(tuple(each.shape for each in entry.parameters)), entry.root.shape
-    for what, text, shape in zip(("takes", "returns"), (parameters, result), actual, strict=True):
-        if (declared := shape_at(text)) and not compatible(declared, shape):
-            message = (
-                f"entry_computation_layout says that {entry.name} {what} {shown(declared)}, but it "
-                f"{what} {shown(shape)}. XLA refuses that; hl.run goes by the instructions"
-            )
-            yield module.document.finding("structure.header", "warning", message, entry.line)

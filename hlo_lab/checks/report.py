@@ -48,7 +48,7 @@ def check(module: Module) -> Check:
         # What is live, and where sizes go, cannot be told while a part is wrong or missing.
         if not errors(found):
             live = _live(uses)
-            found += (*_of_sizes(uses, live, sizes), *doubts.header(uses.module))
+            found += _of_sizes(uses, live, sizes)
             costly.append(waste.dead_code(uses, live))
         found = [replace(x, severity="warning") if x.code == UNDEFINED else x for x in found]
         if not errors(found):

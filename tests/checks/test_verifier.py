@@ -269,3 +269,17 @@ def test_a_broken_rule_leaves_the_value_defined_and_the_run_says_so(on):
     run = hl.run(FUSION.replace("ROOT b", "idle = f32[4] abs(a)\nROOT b"), [[1, 2, 3, 4]], on=on)
     np.testing.assert_array_equal(run.outputs[0], [-1, -2, -3, -4])
     assert any("error[verifier.fusion]: idle" in note for note in run.notes)
+
+
+def test_a_header_that_contradicts_the_entry():
+    text = module(header=", entry_computation_layout={(f32[5]{0})->f32[4]{0}}")
+    (found,) = errors(text)
+    assert found.code == "verifier.header"
+    assert "takes (f32[5]), but it takes (f32[4])" in found.message
+    assert hl.run(text, [[1, 2, 3, 4]]).outputs[0].tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("stem", ["copy", "collective-permute", "all-gather"])
+def test_a_start_that_is_only_taken_apart_has_no_done(stem):
+    text = pair(stem).replace(f"{stem}-done(s)", "get-tuple-element(s), index=1")
+    assert [(x.code, x.instruction) for x in errors(text)] == [("verifier.pair", "s")]

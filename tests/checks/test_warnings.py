@@ -88,11 +88,6 @@ def test_a_name_that_xla_refuses():
     assert hl.run(entry(X, "s1 = f32[4] abs(x)"), [[-1, 2, 3, 4]]).outputs[0][0] == 1
 
 
-def test_a_header_that_contradicts_the_entry():
-    (found,) = warnings(X, header=", entry_computation_layout={(f32[5]{0})->f32[4]{0}}")
-    assert "takes (f32[5]), but it takes (f32[4])" in found.message
-
-
 def test_the_largest_ten_of_a_kind_are_warnings_and_the_rest_notes():
     sizes = range(20, 45)
     shapes, names = ", ".join(f"f32[{n}]" for n in sizes), ", ".join(f"c{n}" for n in sizes)

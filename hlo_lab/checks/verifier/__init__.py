@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from hlo_lab.analysis.uses import Uses
-from hlo_lab.checks.verifier import aliases, buffers, calls, devices, instructions, pairs
+from hlo_lab.checks.verifier import aliases, buffers, calls, devices, header, instructions, pairs
 from hlo_lab.checks.verifier.retired import retired_faults
 from hlo_lab.checks.verifier.subject import Subject
 from hlo_lab.ir.findings import Finding
@@ -22,6 +22,7 @@ _RULES = (
     devices.layout_constraint_faults,
     devices.sharding_faults,
     devices.control_flow_sharding_faults,
+    header.entry_layout_faults,
     aliases.instruction_alias_faults,
     aliases.header_alias_faults,
     buffers.buffer_faults,

@@ -171,7 +171,7 @@ class _Pairing:
         if start.opcode in _DONE_OF and len(users) > 1:
             names = listing([user.name for user in users])
             return Fault(f"may be used only by its {done}, but is used by {names}")
-        if successors or self._leaves(start) or (start.opcode in _DONE_OF and users):
+        if successors or self._leaves(start) or (start.opcode in _TRANSFERS and users):
             return None
         return Fault(f"has no {done}, so nothing waits for it")
 
