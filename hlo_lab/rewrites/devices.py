@@ -22,6 +22,7 @@ from hlo_lab.ops.opcodes.exchanges import CollectivePermute
 from hlo_lab.rewrites.driver import Rule
 from hlo_lab.rewrites.dumps.expansion import Expansion, expands
 from hlo_lab.rewrites.dumps.schedule import unchanged
+from hlo_lab.rewrites.emitter import S32
 
 BORDERS = (shards.FullToShard, shards.ShardToFull, shards.GlobalToLocal, shards.LocalToGlobal)
 """The calls around a region in which the partitioner is to leave each device its own shard."""
@@ -70,7 +71,7 @@ def as_replicas(replicas: int, partitions: int) -> list[Rule]:
         roots = braced((*op.group(device), total)[0] for device in devices())
         own = out.add("replica-id", ArrayShape("u32"))
         root = _row(out, out.write("constant", ArrayShape("s32", (total,)), literal=roots), own)
-        picked = [_row(out, _from_all(out, each, total), root) for each in operands]
+        picked = [_from_root(out, each, root, total) for each in operands]
         return out.bundle(*picked) if picked[1:] else picked[0]
 
     @expands(DeviceNumber, opcodes=["replica-id", "partition-id"])
@@ -94,7 +95,8 @@ def sharding_marker(op: markers.Marker, out: Expansion, *operands: str) -> str:
 @expands(Collective)
 def mesh_groups(op: Collective, out: Expansion, *operands: str) -> str | None:
     """StableHLO loses the order of a mesh's devices, so the groups are listed."""
-    if "device_ids" not in op.attributes:
+    is_plain = _PLAIN_GROUPS.fullmatch(op.attributes.get("replica_groups", "{}"))
+    if is_plain and "device_ids" not in op.attributes:
         return None
     rows = list(dict.fromkeys(op.replica_groups.by_member.values()))
     attributes = op.attributes.without("device_ids").updated(replica_groups=_listed(rows))
@@ -134,6 +136,25 @@ def _groups(op: Collective, devices: Iterator[Machine]) -> list[Any]:
 
 def _listed(rows: list[Any]) -> str:
     return f"{{{','.join(map(braced, rows))}}}"
+
+
+def _from_root(out: Expansion, x: str, root: str, total: int) -> str:
+    """A dynamic array travels at its bounds, and its sizes beside it. The root `total` is none."""
+    shape, whole = out.array(x), x
+    for axis in shape.dynamic:
+        rest = replace(shape, dynamic=out.array(whole).dynamic[1:])
+        whole = _resized(out, whole, rest, axis, out.typed(shape.dimensions[axis]))
+    picked = _row(out, _from_all(out, whole, total), root)
+    for number, axis in enumerate(shape.dynamic, 1):
+        own = out.write("get-dimension-size", S32, x, dimensions=braced([axis]))
+        sent = _row(out, _from_all(out, own, total), root)
+        size = out.select(out.compare(root, "EQ", total), own, sent)
+        picked = _resized(out, picked, replace(shape, dynamic=shape.dynamic[:number]), axis, size)
+    return picked
+
+
+def _resized(out: Expansion, x: str, shape: ArrayShape, axis: int, size: str) -> str:
+    return out.write("set-dimension-size", shape, x, size, dimensions=braced([axis]))
 
 
 def _from_all(out: Expansion, x: str, total: int) -> str:

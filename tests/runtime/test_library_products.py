@@ -124,3 +124,23 @@ def test_tensorflows_top_k(on):
         values, places = hl.run(source, [x], on=on).outputs
         np.testing.assert_array_equal(values, [np.nan, 3, 2])
         assert places.tolist() == [1, 2, 5]
+
+
+def test_a_ragged_dot_keeps_real_sizes(on):
+    x, w = np.arange(6, dtype="f4").reshape(3, 2), np.arange(8, dtype="f4").reshape(2, 2, 2)
+    start = "x = f32[<=4,2] parameter(0)", "g = s32[2] constant({1, 2})"
+    by_rows = entry(
+        *start,
+        "w = f32[2,2,2] parameter(1)",
+        "y = f32[<=4,2] ragged-dot(x, w, g), lhs_contracting_dims={1}, rhs_contracting_dims={1}, "
+        "lhs_ragged_dims={0}, rhs_group_dims={0}",
+    )
+    (found,) = hl.run(by_rows, [x, w], on=on).outputs
+    np.testing.assert_array_equal(found, np.r_[x[:1] @ w[0], x[1:] @ w[1]])
+    summed = entry(
+        *start,
+        "y = f32[2,2,2] ragged-dot(x, x, g), lhs_contracting_dims={0}, rhs_contracting_dims={0}, "
+        "lhs_ragged_dims={0}",
+    )
+    (found,) = hl.run(summed, [x], on=on).outputs
+    np.testing.assert_array_equal(found, [x[:1].T @ x[:1], x[1:].T @ x[1:]])

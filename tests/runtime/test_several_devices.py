@@ -87,6 +87,30 @@ def test_each_device_has_its_own_real_size():
     assert [each.tolist() for (each,) in run.per_device] == [[-1], [-2, -3, -4]]
 
 
+@pytest.mark.parametrize("on", ["cpu", "reference"])
+@pytest.mark.parametrize(
+    ("line", "given", "gives"),
+    [
+        ("collective-permute(x), source_target_pairs={{0,1},{1,0}}", [[1], [2, 3]], [[2, 3], [1]]),
+        ("collective-permute(x), source_target_pairs={{0,1}}", [[], [2, 3]], [[], []]),
+        ("collective-permute(x), source_target_pairs={{0,1}}", [[1, 2], [3]], [[0, 0], [1, 2]]),
+        ("collective-broadcast(x), replica_groups={{2,1}}", [[1], [2, 3], [4, 5]], [[0], [4, 5], [4, 5]]),
+        ("all-reduce(x), replica_groups={{0},{1,2}}, to_apply=sum", [[1], [2, 3], [4, 5]], [[1], [6, 8], [6, 8]]),
+    ],
+)  # fmt: skip
+def test_real_sizes_travel_with_their_values(line, given, gives, on):
+    text = entry("x = f32[<=4] parameter(0)", f"ROOT y = f32[<=4] {line}", before=SUM)
+    run = hl.run(text, [hl.PerDevice(given)], on=on)
+    assert [each.tolist() for (each,) in run.per_device] == gives
+
+
+@pytest.mark.parametrize("on", ["cpu", "reference"])
+def test_a_group_needs_one_real_size(on):
+    text = TOTAL.replace("[4]", "[<=4]")
+    with pytest.raises(hl.BackendError, match=r"y .*needs one real size on all devices.*3.*1"):
+        hl.run(text, [hl.PerDevice([[1, 2, 3], [10]])], on=on)
+
+
 def test_more_devices_than_the_worker_started_with():
     found = hl.run(TOTAL, [hl.PerDevice([[n] * 4 for n in range(40)])]).per_device
     assert [each.tolist() for (each,) in found] == [[780] * 4] * 40

@@ -92,6 +92,14 @@ class RaggedDot(Contraction):
         ]
         return order[: order.index(ragged)]
 
+    def flow(self, x: ArrayShape, y: ArrayShape, sizes: ArrayShape) -> Flow:
+        product = self.product_flow(x, y)
+        (left, right), (result,) = product.operands, product.results
+        right = [None if axis in self.rhs_group_dims else z for axis, z in enumerate(right)]
+        leading = [left[axis] for axis in self.leading_axes(x.rank)][: sizes.rank - 1]
+        is_summed = self.lhs_ragged_dims[0] in self.lhs_contracting_dims
+        return Flow([left, right, leading], [[None, *result] if is_summed else result])
+
     def evaluate(self, machine: Machine, x: Array, y: Array, sizes: Array) -> Array:
         (ragged,) = self.lhs_ragged_dims
         if ragged in self.lhs_batch_dims:

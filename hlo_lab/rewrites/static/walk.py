@@ -19,6 +19,7 @@ from hlo_lab.ops.op import Op
 from hlo_lab.ops.opcodes.control import Call, Conditional, Fusion, While
 from hlo_lab.rewrites.driver import fresh_names
 from hlo_lab.rewrites.emitter import S32
+from hlo_lab.rewrites.static.devices import across_devices
 from hlo_lab.rewrites.static.guard import NO_FAULT, Guard, Watch
 from hlo_lab.rewrites.static.site import Extent, Site, Value, bounded, measure
 from hlo_lab.rewrites.static.writer import Term, Writer
@@ -118,7 +119,7 @@ class Walk:
             is_given = owner is self._uses.module.entry and each.operands[1] in self._given
         numbers = (_number(owner, name) for name in each.operands)
         operands = [replace(x, number=n) for x, n in zip(operands, numbers, strict=True)]
-        site = measure(guard, op, operands, is_given)
+        site = across_devices(measure(guard, op, operands, is_given))
         flags = dict.fromkeys(x.is_given for x in site.given if x.sizes and x.is_given != 0)
         first, *rest = [int(is_given)] if is_setter or not flags else flags
         flag = out.fold("maximum", rest, first)
