@@ -11,8 +11,9 @@ from hlo_lab.ir.module import Module
 from hlo_lab.ir.names import legal_name
 from hlo_lab.ir.wording import listing
 from hlo_lab.rewrites import portable
+from hlo_lab.rewrites.devices import mesh_groups
 from hlo_lab.rewrites.driver import rewrite
-from hlo_lab.rewrites.dumps.collectives import combined_collective
+from hlo_lab.rewrites.dumps.adaptation import for_stablehlo
 from hlo_lab.rewrites.upgrade import upgrade
 from hlo_lab.runtime import culprits, headers, pool
 from hlo_lab.runtime.failures import detail_of, explain
@@ -44,7 +45,7 @@ def to_proto(module: Module) -> bytes:
 
 
 def to_stablehlo(module: Module) -> str:
-    adapted = rewrite(_current(module), [combined_collective, *portable.RULES]).module
+    adapted = rewrite(for_stablehlo(_current(module)), [*portable.RULES, mesh_groups]).module
     packed = headers.pack(adapted, headers.NOT_IN_STABLEHLO)
     header = json.dumps(headers.stablehlo_header(adapted))
     return _exported("to_stablehlo", module, packed, f"{header}\n").decode()

@@ -5,6 +5,7 @@ import os
 import threading
 
 import jax
+import jax.extend.mlir
 import numpy as np
 import pytest
 from jax._src.interpreters.mlir import make_ir_context
@@ -225,3 +226,35 @@ def test_an_export_that_fails_opens_no_file(has_tables, secret):
 def test_a_location_keeps_its_file_name():
     text = function('%0 = stablehlo.negate %x : tensor<2xf32> loc("my \\"net\\".py":7:1)')
     assert hl.load(text.replace("return %x", "return %0")).entry.root.source == ('my "net".py', 7)
+
+
+TURNING = entry("x = f32[2,3,4]{2,0,1} parameter(0)", "y = f32[4,6]{0,1} bitcast(x)")
+
+
+@pytest.mark.parametrize("on", ["cpu", "reference"])
+@pytest.mark.parametrize("writer", ["hlo-lab", "jaxlib"])
+def test_a_bitcast_keeps_the_meaning_of_its_layouts(writer, on):
+    if writer == "jaxlib":
+        code = jax.extend.mlir.hlo_to_stablehlo(jaxlibs_proto(TURNING))
+    else:
+        code = hl.load(TURNING).to_stablehlo()
+        assert "mhlo.bitcast" not in code
+    x = np.arange(24, dtype="f4").reshape(2, 3, 4)
+    (found,) = hl.run(hl.load(code), [x], on=on).outputs
+    np.testing.assert_array_equal(found, x.transpose(1, 0, 2).reshape(6, 4).T)
+
+
+def test_a_compiled_program_keeps_its_values_in_stablehlo():
+    def mixed(a, b):
+        return jax.numpy.einsum("abc,dbc->bad", a, b)
+
+    args = list(np.random.default_rng(0).normal(size=(2, 2, 3, 4)).astype("f4"))
+    code = hl.load(jax.jit(mixed).lower(*args).compile()).to_stablehlo()
+    np.testing.assert_allclose(hl.run(code, args).outputs[0], mixed(*args), rtol=1e-5)
+
+
+def test_groups_on_a_mesh_are_listed_for_stablehlo():
+    groups = "replica_groups=mesh['a'=2,'b'=2] {'a'}"
+    text = entry("x = f32[] parameter(0)", f"y = (f32[], f32[]) all-to-all(x, x), {groups}")
+    run = hl.run(trip(text, "to_stablehlo"), [hl.PerDevice([0, 1, 2, 3])])
+    assert [[x.item() for x in each] for each in run.per_device] == [[0, 2], [1, 3]] * 2

@@ -22,13 +22,13 @@ from hlo_lab.rewrites.dumps import (
 from hlo_lab.rewrites.trim import reachable
 
 _PAIRS = (schedule.asynchronous_start, schedule.asynchronous_copy, schedule.asynchronous_end)
-_ANYWHERE = (
-    schedule.fusion,
+_FOR_STABLEHLO = (
     layouts.bitcast,
     layouts.joined_slices,
     collectives.combined_collective,
     collectives.lone_exchange,
 )
+_ANYWHERE = (schedule.fusion, *_FOR_STABLEHLO)
 _CALLS = (
     cublas.cublas_product,
     cudnn.cudnn_convolution,
@@ -86,6 +86,13 @@ def adapt(module: Module, platform: str) -> Adapted:
         module, had_details = layouts.without_backend_details(reachable(module))
         notes += [_DETAILS] * had_details
     return Adapted(module, notes, refusals)
+
+
+def for_stablehlo(module: Module) -> Module:
+    """Spells out what StableHLO would lose, such as the layouts of a `bitcast`. Fusions stay."""
+    if any(each.opcode.endswith("-start") for each in module.instructions):
+        module = rewrite(module, _PAIRS).module
+    return rewrite(module, _FOR_STABLEHLO).module
 
 
 def _unless(each: Rule, prefixes: tuple[str, ...]) -> Rule:

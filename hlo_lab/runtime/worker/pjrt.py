@@ -18,7 +18,7 @@ import jax.extend.backend
 import jax.extend.mlir
 import numpy as np
 
-from . import locations
+from . import bitcasts, locations
 from .shards import Tiling
 from .wire import Arrays
 
@@ -71,7 +71,10 @@ def export_stablehlo(module: Any, attributes: Mapping[str, str], donated: Sequen
     with _file_names_restored():
         code = to_stablehlo(parse(locations.hide_in_hlo(printed(module))))
     with _mlir_context():
-        converted = ir.Module.parse(code)
+        try:
+            converted = ir.Module.parse(code)
+        except ir.MLIRError as error:
+            raise ValueError(locations.restore(_faults(error))) from None
         for name, text in attributes.items():
             converted.operation.attributes[name] = ir.Attribute.parse(text)
         if donated:
@@ -93,13 +96,16 @@ def text_of_stablehlo(code: bytes) -> str:
             # Unlike XLA's reader, this one opens no file to report a fault.
             module = ir.Module.parse(code)
         except ir.MLIRError as error:
-            faults = (f"{_place(x.location)}: error: {x.message}" for x in error.error_diagnostics)
-            raise ValueError("\n".join(faults)) from None
+            raise ValueError(_faults(error)) from None
         return _text_of_mlir(module)
 
 
 def _text_of_mlir(module: Any) -> str:
     code = module.operation.get_asm(enable_debug_info=True, print_generic_op_form=True)
+    if '"mhlo.bitcast"' in code:
+        code = bitcasts.in_row_major(
+            code, module.context, importlib.import_module("jaxlib.mlir.ir")
+        )
     convert = _native("mlir").mlir_module_to_xla_computation
     with _file_names_restored():
         computation = convert(
@@ -115,6 +121,10 @@ def _with_counts(text: str, mlir_module: Any) -> str:
     counts = {key: getattr(given[x], "value", 1) for key, x in names.items() if x in given}
     fields = "".join(f", {key}={n}" for key, n in counts.items() if isinstance(n, int) and n > 1)
     return re.sub(r"^HloModule [^,\s]*+", lambda start: start[0] + fields, text, count=1)
+
+
+def _faults(error: Any) -> str:
+    return "\n".join(f"{_place(x.location)}: error: {x.message}" for x in error.error_diagnostics)
 
 
 def _place(location: Any) -> str:
