@@ -99,6 +99,23 @@ def test_a_column_keeps_its_meaning_through_pandas(traced, select):
     assert painted(CALLS, select(traced))["first"] == 20
 
 
+@pytest.mark.parametrize(
+    ("column", "change", "expected"),
+    [
+        ("max", lambda x: (x / 3).round(), 7),
+        ("max", lambda x: x.clip(upper=12), 12),
+        ("max", np.log10, np.log10(20)),
+        ("max", lambda x: -x, -20),
+        ("min", lambda x: x + 1, -5),
+        ("min", lambda x: x * -1, 6),
+        ("min", abs, 6),
+    ],
+)
+def test_an_extreme_stays_one_when_its_values_are_mapped(traced, column, change, expected):
+    overlay = change(traced.set_index("instruction")[column])
+    assert painted(CALLS, overlay)["first"] == pytest.approx(expected)
+
+
 def test_a_column_in_another_unit_keeps_its_meaning(traced):
     assert painted(CALLS, traced.set_index("instruction")["max"] * 1e-3)["first"] == 0.02
 
@@ -120,7 +137,7 @@ def test_any_other_series_adds_up(traced, own):
 def test_the_legend_says_how_it_combines(traced):
     frame = traced.set_index("instruction")
     assert "max (greatest)" in hl.explore(CALLS, overlay=frame["max"]).to_svg()
-    assert "max (summed)" in hl.explore(CALLS, overlay=frame["max"] + 1).to_svg()
+    assert "max (summed)" in hl.explore(CALLS, overlay=frame["max"] % 3).to_svg()
 
 
 def test_a_table_can_still_be_written_with_its_attrs(traced):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ import pandas as pd
 from hlo_lab.values.tables import SUM, Aggregation, origin_of
 
 _NAMING_COLUMNS = ("instruction", "before", "after")
+_OPPOSITE: dict[str, Literal["max", "min"]] = {"max": "min", "min": "max"}
 
 
 class Column(NamedTuple):
@@ -28,7 +29,8 @@ def column_of(series: pd.Series, names: Sequence[object]) -> Column | None:
     """Finds the column whose values these are. None for a Series that is to be added up.
 
     A name is not enough: pandas keeps the name and the origin when a user overwrites a column.
-    The values may have lost their signs, or, if the name is kept, be in another unit.
+    The values may have lost their signs. If the name is kept they may be in another unit, and an
+    extreme may be any rising or falling function of ours, such as its rounding or its logarithm.
     """
     origin = origin_of(series)
     if origin is None or series.dtype.kind not in "iuf":
@@ -48,8 +50,36 @@ def column_of(series: pd.Series, names: Sequence[object]) -> Column | None:
             for scale in scales:
                 rows = _matching_rows(wanted, values / scale, held, own, is_renamed)
                 if rows is not None:
-                    return Column(known[column], table.iloc[rows], scale)
+                    found = table.iloc[rows]
+                    return Column(_turned(known[column], found[column], series), found, scale)
+            if not is_renamed and known[column].how in _OPPOSITE:
+                found = table.iloc[_rows_in_turn(wanted, held)]
+                if len(found) and _trend(found[column], series):
+                    return Column(_turned(known[column], found[column], series), found, 1.0)
     return None
+
+
+def _turned(aggregation: Aggregation, own: pd.Series, given: pd.Series) -> Aggregation:
+    """The least of some numbers is the greatest of their negatives, and so is of their sizes."""
+    if aggregation.how not in _OPPOSITE:
+        return aggregation
+    if (own < 0).any() and (given >= 0).all() and _trend(own.abs(), given) > 0:
+        return aggregation._replace(how="max")
+    is_falling = _trend(own, given) < 0
+    return aggregation._replace(how=_OPPOSITE[aggregation.how]) if is_falling else aggregation
+
+
+def _trend(own: pd.Series, given: pd.Series) -> int:
+    """1 if `given` is a rising function of `own`, -1 if it is a falling one, and otherwise 0."""
+    pairs = np.column_stack([x.to_numpy(float, na_value=np.nan) for x in (own, given)])
+    x, y = np.unique(pairs[~np.isnan(pairs).any(axis=1)], axis=0).T
+    rises, falls = (y[1:] > y[:-1]).any(), (y[1:] < y[:-1]).any()
+    return 0 if (x[1:] == x[:-1]).any() else int(rises) - int(falls)
+
+
+def _rows_in_turn(wanted: Sequence[object], held: Sequence[object]) -> list[int]:
+    """A row for each name, in the table's order where one repeats. Empty if a name has none."""
+    return _matching_rows(wanted, np.zeros(len(wanted)), held, np.zeros(len(held)), True) or []
 
 
 def _magnitudes(series: pd.Series) -> np.ndarray:
