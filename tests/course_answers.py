@@ -5,6 +5,7 @@ comes with words that the reply has to have.
 """
 
 SIZE = "b.get_dimension_size(x, 0)"
+NOT_ZERO = "b.convert(x != 0, 'f32')"
 FLOAT_SIZE = f'b.convert({SIZE}, "f32")'
 AT_BOUND = "b.set_dimension_size(x, 6, 0)"
 SUM = 'total = b.reduce(x, 0, "add", [0])\n'
@@ -172,6 +173,7 @@ WRONG = {
         (f"return b.convert(b.convert({total('x')}, 's32') / {SIZE}, 'f32')", "integers drop"),
         (f"x = b.floor(x)\nreturn {total('x')} / {FLOAT_SIZE}", "integers drop"),
         (f"return {total('abs(x)')} / {FLOAT_SIZE}", "should give"),
+        (f"return {total('x')} / {total(NOT_ZERO)}", "should give 2."),
     ],
     "4.2": [
         ((" - 1", ""), "real size"),
@@ -179,6 +181,7 @@ WRONG = {
         (f"return {largest('x')}", "should give 1."),
         ('return b.reduce(x, np.inf, "minimum", [0])', "should give"),
         ("return x[b.constant(5)]", "real size"),
+        (f"return x[b.convert({total(NOT_ZERO)}, 's32') - 1]", "should give 2."),
         ("return x[b.constant(-1)]", "does not count from the end"),
         (f"return b.dynamic_slice(x, [{SIZE} - 1], [1])", "should be ()"),
         (f"return x[{SIZE} - 1] + b.select({SIZE} < 6, x[{SIZE}], 0)", "No padding may reach"),
@@ -194,7 +197,8 @@ WRONG = {
         (f"return {largest(masked('-np.inf') + '[:5]')}", "should give"),
         (f"return {largest('x')}", "never be the largest"),
         (f"return {largest('x + b.select(b.iota(6) < n, 0.0, -np.inf)')}", "with NaN past"),
-        (f"return {largest('b.select(x != 0, x, -np.inf)')}", "with random numbers past"),
+        (f"return {largest('b.select(x != 0, x, -np.inf)')}", "should give 0."),
+        (f"return {largest('b.select((b.iota(6) < n) | (x > 0), x, -np.inf)')}", "random numbers"),
         (f"return {largest('b.set_dimension_size(x, n, 0)')}", "Use a mask"),
         ("return x[n - 1]", "should give"),
     ],

@@ -132,8 +132,8 @@ def random_inputs(*shapes, scales=(1, 1000)):
 
 
 def arrays_of_every_size(scales=(1, 1000)):
-    """Two simple arrays, and then random ones of each size from 1 to the bound."""
-    simple = [np.float32([4, 1]), np.float32([-3, -2, -7])]
+    """Simple arrays, some with real zeros, and then random ones of each size up to the bound."""
+    simple = list(map(np.float32, [[4, 1], [-3, -2, -7], [4, 0, 2], [-5, 0]]))
     sizes = range(1, BOUND + 1)
     return simple + [x for size in sizes for [x] in random_inputs(size, scales=scales)]
 
