@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from hlo_lab.api.loading import Loadable, load, open_source
@@ -56,16 +57,17 @@ def passes(
     from hlo_lab.runtime.xla import Xla
 
     if on is None and (folder := _folder(source)):
-        return dumping.passes_in(folder, name, index)
+        return replace(dumping.passes_in(folder, name, index), _sources=(folder.name,))
     if not isinstance(on, str | Xla | None) or on == "reference":
         raise HloLabError(
             f'Only XLA has passes: on= takes "cpu", "gpu", "tpu" or an hl.Xla, not {on!r}.'
         )
     module, _ = load_to_run(load(source, name=name, index=index), None, timeout, seed)
     xla = on if isinstance(on, Xla) else Xla(on or "cpu")
-    return dumping.passes_of(
+    found = dumping.passes_of(
         module, xla, timeout=timeout, seed=int(seed), check=check, constants=constants
     )
+    return replace(found, _sources=(module.document.path,))
 
 
 def _folder(source: Loadable) -> Contents | None:

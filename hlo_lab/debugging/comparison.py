@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, cast
 
@@ -96,7 +96,8 @@ class Comparison(Presented):
     @cached_property
     def rounding(self) -> Rounding:
         """Whether rounding explains the difference. It runs the reference up to four times."""
-        return explain(self, Reference(), self.settings.timeout)
+        found = explain(self, Reference(), self.settings.timeout)
+        return replace(found, _sources=tuple(self._input_paths()))
 
     def _input_paths(self) -> list[str]:
         modules = [self.module, *(side.run.module for side in self.sides if side.run)]

@@ -54,6 +54,7 @@ class Rounding(Presented):
     name: str
     accounts: tuple[Account, ...]
     notes: tuple[str, ...]
+    _sources: tuple[str, ...] = ()
 
     @property
     def verdict(self) -> Verdict:

@@ -94,6 +94,7 @@ class Passes(Presented, Sequence[Snapshot]):
     name: str
     notes: tuple[str, ...]
     _snapshots: tuple[Snapshot, ...]
+    _sources: tuple[str, ...] = ()
 
     @cached_property
     def changed(self) -> tuple[Snapshot, ...]:

@@ -106,6 +106,8 @@ class Tabular(Displayed):
 
 class Reported(Tabular):
     __slots__ = ()
+    _sources: tuple[str, ...] = ()
+    """The paths that it was made from, if it keeps no module that tells them."""
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Writes the report as one .html file, or its table as .csv."""
@@ -119,7 +121,7 @@ class Reported(Tabular):
         from hlo_lab.ir.module import Module
         from hlo_lab.sources.contents import Contents
 
-        paths = []
+        paths = list(self._sources)
         for part in vars(self).values():
             if isinstance(part, Module):
                 paths.append(part.document.path)

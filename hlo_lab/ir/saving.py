@@ -6,12 +6,16 @@ import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import filterfalse
 from pathlib import Path
 from typing import BinaryIO
 
 from hlo_lab.ir.errors import HloLabError
 
 PathLike = str | os.PathLike[str]
+
+GENERATOR = '<meta name="generator" content="hlo-lab">'
+"""Near the start of each page that we write."""
 
 _MOST_LINKS = 40
 
@@ -54,7 +58,7 @@ def require_not_input(outputs: Iterable[PathLike], inputs: Iterable[PathLike]) -
             clash = existing.get(key)
             what = f"the input {source}"
         else:
-            keys = map(_identity, _files_in(source))
+            keys = map(_identity, filterfalse(_is_drawing, _files_in(source)))
             clash = next((existing[key] for key in keys if key in existing), None)
             what = f"a file of the input folder {source}"
         if clash:
@@ -206,6 +210,14 @@ def _identity(path: Path) -> tuple[int, ...] | None:
 def _files_in(folder: Path) -> Iterator[Path]:
     if os.path.isdir(folder):  # noqa: PTH112 (never raises)
         yield from (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+
+
+def _is_drawing(file: Path) -> bool:
+    """A picture, or a page of our own, is no input: a report may replace an earlier one."""
+    if file.suffix == ".html" and file.is_file():
+        with contextlib.suppress(OSError), file.open("rb") as stream:
+            return GENERATOR.encode() in stream.read(4096)
+    return file.suffix in (".png", ".svg")
 
 
 def _hidden_beside(file: Path) -> Path:

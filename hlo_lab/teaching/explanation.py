@@ -37,3 +37,4 @@ class Explanation(Presented):
     name: str
     _sections: tuple[Section, ...]
     _table: Table
+    _sources: tuple[str, ...] = ()

@@ -43,7 +43,7 @@ def explain_instruction(module: Module, owner: Computation, each: Instruction) -
         sections.append(replace(shape_section(each.shape), heading="Its shape", is_aside=True))
     if "sharding" in each.attributes:
         sections += _sharding(module, each)
-    return Explanation(each.name, tuple(sections), table)
+    return Explanation(each.name, tuple(sections), table, (module.document.path,))
 
 
 def _own(each: Instruction, owner: Computation, today: Current) -> tuple[Section, Table, bool]:

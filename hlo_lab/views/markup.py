@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Sequence
 
 from hlo_lab.ir.controls import printable as printable
+from hlo_lab.ir.saving import GENERATOR
 
 _CELL = 'style="text-align:left;vertical-align:top;padding:4px 10px"'
 
@@ -24,6 +25,7 @@ def document(name: str, body: str, head: str = "", root: str = "") -> str:
 <html lang="en"{root}>
 <head>
 <meta charset="utf-8">
+{GENERATOR}
 <meta name="viewport" content="width=device-width, initial-scale=1">
 {head}<link rel="icon" href="data:,">
 <title>{escape(name)}</title>

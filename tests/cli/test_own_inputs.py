@@ -137,6 +137,9 @@ def test_a_reproducer_replaces_only_a_reproducer(bug, folder):
         ("log.csv", lambda path: hl.run(path, on="reference")),
         ("page.html", lambda path: hl.reduce(path, lambda module: True)),
         ("page.html", hl.graph),
+        ("page.html", lambda path: hl.explain(path, "x")),
+        ("page.html", hl.passes),
+        ("page.html", lambda path: hl.compare(path, on=["reference", "cpu"]).rounding),
         ("trace.json", hl.load_profile),
         ("old.hlorun", hl.load_run),
         ("old.hlorun", lambda path: hl.run(hl.load_run(path).module, on="reference")),
@@ -159,3 +162,13 @@ def test_the_source_is_known_after_the_current_folder_changes(bug, monkeypatch):
     monkeypatch.chdir(bug)
     with pytest.raises(hl.HloLabError, match="Will not write over module"):
         small.save(".")
+
+
+def test_a_report_replaces_its_earlier_self_in_the_input_folder(folder):
+    (dump := folder / "another dump").mkdir()
+    (dump / "module_0000.m.before_optimizations.txt").write_text(NEGATE)
+    (theirs := dump / "module_0000.m.html").write_text("<html>XLA's drawing</html>")
+    for _ in range(2):
+        assert hl.scan(dump).save(dump / "report.html").exists()
+    with pytest.raises(hl.HloLabError, match="Will not write over"):
+        hl.scan(dump).save(theirs)
