@@ -18,7 +18,7 @@ def check(source: Loadable) -> report.Check:
         source: A module, or anything that `load` takes.
     """
     module = load(source)
-    return replace(report.check(module), _path=module.document.path)
+    return replace(report.check(module), _sources=(module.document.path,))
 
 
 def extract(source: Loadable, instruction: str) -> Module:

@@ -116,5 +116,5 @@ def load_profile(source: str | os.PathLike[str] | bytes, *, run: str | None = No
         )
     elif isinstance(source, str) and source.lstrip().startswith(('{"', "{\n", "[{", "[\n")):
         source = source.encode(errors="replace")
-    path = "" if isinstance(source, bytes) else absolute(source)
-    return Profile(Recording(*read_traces(source, run)), _path=path)
+    paths = () if isinstance(source, bytes) else (absolute(source),)
+    return Profile(Recording(*read_traces(source, run)), _sources=paths)

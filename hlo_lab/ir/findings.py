@@ -114,8 +114,7 @@ class Findings(Reported, Sequence[Finding]):
 
     name: str
     _found: tuple[Finding, ...]
-    _path: str = field(default="", kw_only=True)
-    """The file that was checked."""
+    _sources: tuple[str, ...] = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         ranked = sorted(self._found, key=lambda each: get_args(Severity).index(each.severity))
@@ -136,9 +135,6 @@ class Findings(Reported, Sequence[Finding]):
 
     def __hash__(self) -> int:
         return hash(self._found)
-
-    def _input_paths(self) -> list[str]:
-        return [self._path]
 
 
 def errors(findings: Sequence[Finding]) -> list[Finding]:

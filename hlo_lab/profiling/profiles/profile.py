@@ -38,8 +38,7 @@ class Profile(Presented):
     _is_interactive: ClassVar[bool] = True
     _given: Recording | None = None
     _measured: list[Peaks] = field(default_factory=list)
-    _path: str = ""
-    """The file or folder that it was read from."""
+    _sources: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -138,7 +137,7 @@ class Profile(Presented):
 
     def _input_paths(self) -> list[str]:
         original = self._recording.original
-        return [original.document.path if original else self._path]
+        return [original.document.path] if original else list(self._sources)
 
     @cached_property
     def _recording(self) -> Recording:
