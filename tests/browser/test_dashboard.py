@@ -100,7 +100,12 @@ def detail_returns(within):
     inside = [n for n in range(20_000) if (10 * n + 6) / 1e6 >= start and 10 * n / 1e6 <= end]
     assert len(inside) > 400
     assert chart.evaluate(BARS) == [f"op.{n % 1000}" for n in inside]
-    chart.locator(".nsewdrag").dblclick(force=True, delay=30)
+    # plotly takes two clicks for one double click only within 300 ms, which a busy page can miss.
+    for _ in range(5):
+        chart.locator(".nsewdrag").dblclick(force=True, delay=30)
+        chart.page.wait_for_timeout(400)
+        if chart.evaluate("chart => chart.layout.xaxis.range") != [start, end]:
+            break
     expect(status).to_contain_text("faint bars")
 
 

@@ -1,7 +1,5 @@
 """No key that is typed in a widget, or in its saved copy, changes the notebook."""
 
-import shutil
-
 import pytest
 from playwright.sync_api import expect
 
@@ -165,10 +163,10 @@ def test_saving_and_leaving_are_still_possible(opened):
 
 
 def test_typing_in_the_saved_copies(opened, lab, lab_folder, browser):
-    # The command does nothing while an earlier save is under way. This call waits for its own.
-    opened.evaluate("() => jupyterapp.shell.currentWidget.context.save()")
+    # What a save would write. A real one could meet an earlier save, and wait on a dialog.
+    saved = opened.evaluate("() => jupyterapp.shell.currentWidget.model.toString()")
     # A copy has another kernel, which knows none of the widgets.
-    shutil.copy(lab_folder / "keys.ipynb", lab_folder / "keys_copy.ipynb")
+    (lab_folder / "keys_copy.ipynb").write_text(saved, encoding="utf-8")
     with browser.new_page(viewport={"width": 1300, "height": 1000}) as page:
         page.goto(lab("keys_copy"))
         wait_until_idle(page)
