@@ -57,7 +57,7 @@ test-worker:
 	$(PYTHON) -m venv --clear .venv-worker
 	.venv-worker/bin/python -m pip install --quiet '$(JAX)' scipy pytest pytest-timeout
 	.venv-worker/bin/python -m pip install --quiet --no-deps --editable .
-	.venv-worker/bin/python -m pytest tests/runtime tests/rewrites tests/ops
+	.venv-worker/bin/python -m pytest tests/backends/xla tests/transforms tests/ops
 
 # Installs nothing, so it works on a host with jax, pandas and no network. Results go to $OUT.
 gpu-check:

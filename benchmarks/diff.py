@@ -19,7 +19,9 @@ import hlo_lab as hl
 MOST_TIME = 5
 ROUNDS = 5
 
-disguised = runpy.run_path(str(Path(__file__).parents[1] / "tests/disguises.py"))["disguised"]
+disguised = runpy.run_path(str(Path(__file__).parents[1] / "tests/support/disguises.py"))[
+    "disguised"
+]
 
 
 def cpu_seconds(work: Callable[[], object]) -> float:

@@ -13,7 +13,7 @@ from jax.profiler import ProfileData
 from timing import median_ratio, seconds
 
 import hlo_lab as hl
-from hlo_lab.sources.protos.wire import Message, delimited, read_varint, tag, varint
+from hlo_lab.inputs.protos.wire import Message, delimited, read_varint, tag, varint
 
 EVENTS, MOST_TIME = 1_000_000, 2
 

@@ -11,7 +11,7 @@ from profile_ops import recorded, repeated
 from timing import median_ratio, seconds
 
 import hlo_lab as hl
-from hlo_lab.profiling.profiles.profile import Profile
+from hlo_lab.tools.profile.result import Profile
 
 MOST_BYTES, ZOOMED_EVENTS = 5_000_000, 1_000
 

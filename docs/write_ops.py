@@ -4,9 +4,8 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
-from hlo_lab.ops.families import Family
-from hlo_lab.ops.op import OPCODES, TARGETS, Op
-from hlo_lab.teaching.opcodes import attribute_words, example_text, meaning
+from hlo_lab.ops.op import OPCODES, TARGETS, Family, Op
+from hlo_lab.tools.explain.opcodes import attribute_words, example_text, meaning
 
 PAGE = Path(__file__).with_name("ops.md")
 INTRODUCTION = """# Ops

@@ -14,10 +14,10 @@ import jax.numpy as jnp
 import pytest
 
 import hlo_lab as hl
-from disagreements import FAST_MAX, LARGER, UNKNOWN_CALL, WITH_NANS
-from hlo_lab.cli.arguments import build_parser
-from hlo_lab.notebook.magic import _parser as magic_parser
+from hlo_lab.cli import build_parser
+from hlo_lab.tools.magic.magic import _parser as magic_parser
 from support import CHECKOUT, EXAMPLE_LOG, NEGATE, entry
+from support.disagreements import FAST_MAX, LARGER, UNKNOWN_CALL, WITH_NANS
 
 PAGE = (CHECKOUT / "docs/api.md").read_text("utf-8")
 CALLS = dict(re.findall(r"(?m)^\| `hl\.(\w+)(\(.*\))` \|", PAGE))

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import pytest
 
 import hlo_lab as hl
-from hlo_lab.runtime import pool
+from hlo_lab.backends.xla import pool
 from support import ENDLESS, NEGATE, entry, python, shared
 
 SLACK = 2.0
@@ -79,7 +79,7 @@ def test_a_conversion_behind_another_threads_run():
 
 
 def test_a_load_has_no_timeout_and_so_waits_its_turn(monkeypatch):
-    monkeypatch.setattr("hlo_lab.runtime.conversions._SECONDS", 2)
+    monkeypatch.setattr("hlo_lab.backends.xla.conversions._SECONDS", 2)
     with ThreadPoolExecutor(1) as thread:
         with another_threads_run():
             loading = thread.submit(hl.load, STABLEHLO)
@@ -131,7 +131,7 @@ def test_one_long_kernel_of_the_reference(verb, request):
 
 def test_a_script_ends_after_the_kernel_that_it_left_and_a_command_before(tmp_path):
     (tmp_path / "m.hlo").write_text(entry('y = f32[] custom-call(), custom_call_target="slow"'))
-    start = """import contextlib, sys, time, hlo_lab as hl, hlo_lab.cli.values
+    start = """import contextlib, sys, time, hlo_lab as hl, hlo_lab.tools.run.values
 hl.register_custom_call("slow", lambda: time.sleep(3) or print("kernel ended", flush=True))
 """
     script = """with contextlib.suppress(hl.BackendError): hl.run("m.hlo", on="reference", timeout=1)

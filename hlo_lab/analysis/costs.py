@@ -10,9 +10,9 @@ from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import UNBOUNDED, compatible
 from hlo_lab.ir.wording import listing
 from hlo_lab.ops.faults import Invalid, Unsupported
+from hlo_lab.ops.op import Traffic, Work, data_bytes
 from hlo_lab.ops.opcodes.control import Fusion
 from hlo_lab.ops.table import definition_of
-from hlo_lab.ops.work import Traffic, Work, data_bytes
 
 _RUNS_OTHERS = ("call", "while", "conditional")
 _VIEWS = ("bitcast", "get-tuple-element", "tuple")

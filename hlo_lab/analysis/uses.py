@@ -5,14 +5,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from hlo_lab.ir.attributes import STRING, Attributes
-from hlo_lab.ir.element_types import ELEMENT_TYPES
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
-from hlo_lab.ir.shapes import ArrayShape, BufferShape, OmittedShape, Shape, TupleShape, compatible
+from hlo_lab.ir.shapes import (
+    ELEMENT_TYPES,
+    ArrayShape,
+    BufferShape,
+    OmittedShape,
+    Shape,
+    TupleShape,
+    compatible,
+)
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.op import Op
 from hlo_lab.ops.table import bind, inferred
-from hlo_lab.syntax.overrides import overriding_shape
+from hlo_lab.syntax.shapes import overriding_shape
 
 _METADATA = re.compile(rf'(?:^|, )metadata=\{{(?:[^{{}}"]++|{STRING})*+\}}')
 _CHANNEL = re.compile(r"(?<=channel_id=)[1-9]\d{0,17}+\b")

@@ -4,20 +4,19 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
+from hlo_lab.builder.annotations import NOTE_KEYWORDS
 from hlo_lab.builder.callees import Wanted, callee, wanted_by
 from hlo_lab.builder.encoding import encode, whole_numbers
-from hlo_lab.builder.notes import NOTE_KEYWORDS
 from hlo_lab.builder.operands import broadcast_together, operands_of, require_unmixed
 from hlo_lab.builder.shapes import require_array, shape_from, type_from
 from hlo_lab.builder.tape import Tape
 from hlo_lab.builder.value import Value
-from hlo_lab.ir.findings import Document
+from hlo_lab.ir.diagnostics import Document
 from hlo_lab.ir.instruction import CALLS_MANY, CALLS_ONE
 from hlo_lab.ir.shapes import ArrayShape, Shape
 from hlo_lab.ir.wording import listing
-from hlo_lab.ops.families import Family
 from hlo_lab.ops.faults import Invalid
-from hlo_lab.ops.op import OPCODES, attributes_of
+from hlo_lab.ops.op import OPCODES, Family, attributes_of
 from hlo_lab.ops.pointwise import Pointwise
 from hlo_lab.ops.rules import array, others
 from hlo_lab.syntax.parser import parse

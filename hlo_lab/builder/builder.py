@@ -6,22 +6,22 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from hlo_lab.backends.reference.run import interpret
+from hlo_lab.backends.reference.settings import Reference
 from hlo_lab.builder import recipes  # noqa: F401 (importing it enters the recipes)
-from hlo_lab.builder.assembly import ProgramShape, computation_of, module_of
-from hlo_lab.builder.blame import brief
-from hlo_lab.builder.constness import Cone
+from hlo_lab.builder.annotations import NOTE_KEYWORDS
+from hlo_lab.builder.call_sites import brief
+from hlo_lab.builder.constants import Cone
 from hlo_lab.builder.indexing import index
 from hlo_lab.builder.methods import as_method, method_for
-from hlo_lab.builder.notes import NOTE_KEYWORDS
 from hlo_lab.builder.operands import operand
-from hlo_lab.builder.tape import Tape, allowed_name
+from hlo_lab.builder.tape import ProgramShape, Tape, allowed_name, computation_of, module_of
 from hlo_lab.builder.value import Value
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation
 from hlo_lab.ir.wording import count, did_you_mean
+from hlo_lab.module import Module
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.op import OPCODES
-from hlo_lab.reference.run import interpret
-from hlo_lab.reference.settings import Reference
 from hlo_lab.values.convert import nest
 
 _EVALUATION_SECONDS = 600.0
@@ -86,7 +86,7 @@ class Builder:
             root: A value, or a list or tuple of them. Left out, it is the last value added.
         """
         with self._tape.step("build", keeps=False):
-            return module_of(self._name, self._entry(root), self._tape.computations)
+            return Module(module_of(self._name, self._entry(root), self._tape.computations))
 
     def program_shape(self, root: Any = None) -> ProgramShape:
         """The shapes that `build(root)` takes and gives: `.parameters`, `.result` and `.names`."""

@@ -7,22 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hlo_lab.builder.assembly import computation_of
-from hlo_lab.builder.blame import brief
-from hlo_lab.builder.notes import Notes
+from hlo_lab import module as handles
+from hlo_lab.builder.annotations import Notes
+from hlo_lab.builder.call_sites import brief
 from hlo_lab.builder.operands import operand
-from hlo_lab.builder.tape import Frame, Tape, allowed_name
+from hlo_lab.builder.tape import Frame, Tape, allowed_name, computation_of
 from hlo_lab.builder.value import Value
-from hlo_lab.checks.runnable import runnable
 from hlo_lab.ir.attributes import fields
 from hlo_lab.ir.instruction import CALLS_MANY, Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import Shape, TupleShape
 from hlo_lab.ir.wording import count
-from hlo_lab.ops.families import Family
 from hlo_lab.ops.faults import Invalid
-from hlo_lab.ops.op import OPCODES
+from hlo_lab.ops.op import OPCODES, Family
 from hlo_lab.ops.rules import PRED, array, one_or_tuple, shown
+from hlo_lab.transforms.runnable import runnable
 
 _DIRECTIONS = ("EQ", "NE", "LT", "LE", "GT", "GE")
 
@@ -35,7 +34,7 @@ class Wanted(NamedTuple):
 
 
 def is_computation(tape: Tape, given: object) -> bool:
-    return callable(given) or isinstance(given, str | Module | type(tape.builder))
+    return callable(given) or isinstance(given, str | handles.Module | type(tape.builder))
 
 
 def wanted_by(opcode: str, key: str, operands: Sequence[Shape]) -> Wanted:
@@ -67,8 +66,8 @@ def callee(tape: Tape, key: str, given: Any, wanted: Wanted) -> str:
         raise Invalid(f"needs {choices} as {key}, but has {brief(given)}")
     if isinstance(given, type(tape.builder)):
         given = given.build()
-    if isinstance(given, Module):
-        return _adopted(tape, given)
+    if isinstance(given, handles.Module):
+        return _adopted(tape, given.ir)
     if isinstance(given, str):
         types = [leaf.element_type for each in wanted.parameters for leaf in each.leaves()]
         return _traced(

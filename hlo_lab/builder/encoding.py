@@ -8,7 +8,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 import numpy as np
 
-from hlo_lab.builder.blame import brief
+from hlo_lab.builder.call_sites import brief
 from hlo_lab.ir.shapes import Shape
 from hlo_lab.ops.decoding import Ints, integers
 from hlo_lab.ops.faults import Invalid

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hlo_lab.builder.applying import apply
-from hlo_lab.builder.blame import brief
+from hlo_lab.builder.call_sites import brief
 from hlo_lab.builder.constants import constant, holds_values
 from hlo_lab.builder.encoding import whole_numbers
 from hlo_lab.builder.operands import with_axes

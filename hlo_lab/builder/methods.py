@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from inspect import Parameter, Signature
 from typing import Any, TypeVar
 
+from hlo_lab.builder.annotations import NOTE_KEYWORDS
 from hlo_lab.builder.applying import DEFAULTS, apply
 from hlo_lab.builder.callees import is_computation
 from hlo_lab.builder.constants import holds_values
-from hlo_lab.builder.notes import NOTE_KEYWORDS
 from hlo_lab.builder.operands import listed
 from hlo_lab.builder.tape import Tape
 from hlo_lab.builder.value import Value

@@ -9,9 +9,8 @@ from hlo_lab.builder.tape import Tape
 from hlo_lab.builder.value import Value
 from hlo_lab.ir.attributes import braced
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape, TupleShape
-from hlo_lab.ops.families import Family
 from hlo_lab.ops.faults import Invalid
-from hlo_lab.ops.op import OPCODES
+from hlo_lab.ops.op import OPCODES, Family
 from hlo_lab.ops.rules import array, require_same_type, shown
 
 _OF_ONE_TYPE = (Family.ELEMENTWISE, Family.MOVEMENT, Family.REDUCTION, Family.ALGEBRA)

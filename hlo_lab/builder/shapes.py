@@ -4,17 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from hlo_lab.builder.blame import brief
+from hlo_lab.builder.call_sites import brief
 from hlo_lab.builder.encoding import whole_numbers
 from hlo_lab.builder.value import Value
-from hlo_lab.checks.errors import judge_as_is
-from hlo_lab.ir.element_types import ELEMENT_TYPES
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
-from hlo_lab.ir.shapes import ArrayShape, Shape
+from hlo_lab.ir.shapes import ELEMENT_TYPES, ArrayShape, Shape
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.syntax.cursor import Cursor, ParseFault
 from hlo_lab.syntax.shapes import read_shape
+from hlo_lab.transforms.runnable import judge_as_is
 from hlo_lab.values.dtypes import element_type_of
 
 

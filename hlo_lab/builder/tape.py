@@ -6,23 +6,29 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
-from hlo_lab.builder.blame import WrongCall, brief, caller, wrong
-from hlo_lab.builder.notes import Notes
+from hlo_lab.analysis.liveness import Liveness
+from hlo_lab.builder.annotations import Notes
+from hlo_lab.builder.call_sites import WrongCall, brief, caller, wrong
 from hlo_lab.builder.value import Value
 from hlo_lab.ir.attributes import Attributes
+from hlo_lab.ir.cloning import legal_name
+from hlo_lab.ir.diagnostics import Document
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation
-from hlo_lab.ir.names import legal_name
+from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import OmittedShape, Shape, compatible
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.rules import shown
 from hlo_lab.ops.table import bind, inferred, with_dynamic
+from hlo_lab.syntax.parser import parse
+from hlo_lab.syntax.printer import to_text
+from hlo_lab.transforms.trim import reachable
 
 if TYPE_CHECKING:
     from hlo_lab.builder.builder import Builder
+
 
 # XLA's lexer takes these for types and keywords.
 _RESERVED = re.compile(
@@ -166,3 +172,47 @@ def _as_declared(declared: Shape, found: Shape) -> Shape:
         raise Invalid(f"is declared {shown(declared)}, but its operands give {shown(found)}")
     pairs = zip(declared.leaves(), found.leaves(), strict=True)
     return with_dynamic(declared, (tuple(sorted({*a.dynamic, *b.dynamic})) for a, b in pairs))
+
+
+# Makes computations and modules of what a builder has recorded.
+
+
+@dataclass(frozen=True, repr=False)
+class ProgramShape:
+    """What a module takes and gives. It prints as the signature of a computation does in HLO."""
+
+    parameters: tuple[Shape, ...]
+    result: Shape
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, entry: Computation) -> Self:
+        shapes = tuple(each.shape for each in entry.parameters)
+        return cls(shapes, entry.root.shape, tuple(each.name for each in entry.parameters))
+
+    def __repr__(self) -> str:
+        pairs = zip(self.names, self.parameters, strict=True)
+        taken = ", ".join(f"{name}: {shape.text(layout=False)}" for name, shape in pairs)
+        return f"({taken}) -> {self.result.text(layout=False)}"
+
+
+def computation_of(
+    name: str, instructions: Sequence[Instruction], root: str, callees: Mapping[str, Computation]
+) -> Computation:
+    """It has the parameters, what the root needs, and the ops with effects."""
+    whole = Computation(name, tuple(instructions), root)
+    live = Liveness(reached_from(whole, callees)).live(whole)
+    kept = (each for each in instructions if each.name in live or each.opcode == "parameter")
+    return Computation(name, tuple(kept), root)
+
+
+def reached_from(entry: Computation, callees: Mapping[str, Computation]) -> Module:
+    return reachable(Module(entry.name, (*callees.values(), entry), entry.name))
+
+
+def module_of(name: str, entry: Computation, callees: Mapping[str, Computation]) -> Module:
+    """It is read back from its own text, so that findings have lines to point at."""
+    text = to_text(replace(reached_from(entry, callees), name=name))
+    module = parse(Document(f"<{name}>", text)).module
+    assert module is not None
+    return module

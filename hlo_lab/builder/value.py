@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from hlo_lab.builder.blame import wrong
-from hlo_lab.ir.element_types import kind_of
+from hlo_lab.builder.call_sites import wrong
 from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
+from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, kind_of
 from hlo_lab.ir.wording import shorten
+from hlo_lab.syntax.printer import to_text
 
 if TYPE_CHECKING:
     from hlo_lab.builder.builder import Builder
@@ -141,7 +141,7 @@ class Value:
         bare = Instruction(
             each.name, each.opcode, each.shape, each.operands, attributes, shorten(each.literal, 60)
         )
-        return bare.to_text()
+        return to_text(bare)
 
     @property
     def _right_shift(self) -> str:

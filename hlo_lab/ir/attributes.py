@@ -6,7 +6,7 @@ import codecs
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
-from hlo_lab.ir.controls import CONTROLS, has_controls
+from hlo_lab.ir.wording import CONTROLS, has_controls
 
 STRING = r'"(?:[^"\\]++|\\[\s\S])*+"'
 # It gives up at the next `/*`, so that many comments left open cost linear time.

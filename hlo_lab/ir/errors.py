@@ -1,6 +1,6 @@
 """The errors that hlo-lab raises on purpose."""
 
-from hlo_lab.ir.controls import printable
+from hlo_lab.ir.wording import printable
 
 
 class HloLabError(Exception):

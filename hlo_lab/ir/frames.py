@@ -8,7 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from hlo_lab.ir.attributes import escape_controls, fields, unquote
-from hlo_lab.ir.controls import printable
+from hlo_lab.ir.wording import printable
 
 TABLE_NAMES = ("FileNames", "FunctionNames", "FileLocations", "StackFrames")
 LIBRARY = re.compile(r"(?:site|dist)-packages|[/\\]lib[/\\]python|<frozen|[/\\]jax[/\\]_src[/\\]")

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, field
 
 from hlo_lab.ir.attributes import NO_ATTRIBUTES, Attributes, fields, unquote
-from hlo_lab.ir.display import HloText
 from hlo_lab.ir.frames import FrameTables, Source, sources_of
 from hlo_lab.ir.shapes import Shape
+from hlo_lab.ir.wording import printable
 
 CALLS_ONE = (
     "to_apply",
@@ -28,14 +28,8 @@ _CALL_KEY = re.compile(AFTER_CALL_KEY)
 _NAME = re.compile(r"[\w.\-]++(?:\[[^\[\]\s]*+\][\w.\-]*+)?")
 
 
-class _Placed(HloText):
-    """`module[name]` fills this slot. As no field, it is never parsed, compared or copied."""
-
-    __slots__ = ("_surroundings",)
-
-
 @dataclass(frozen=True, slots=True, repr=False)
-class Instruction(_Placed):
+class Instruction:
     name: str
     opcode: str
     shape: Shape
@@ -91,10 +85,10 @@ class Instruction(_Placed):
         return sources_of(fields(self.attributes.get("metadata", "")), self.frames)
 
     def __repr__(self) -> str:
-        return self.to_text()
+        return printable(f"<Instruction {self.name} = {self.shape} {self.opcode}>")
 
 
-class Draft(_Placed):
+class Draft:
     """An instruction whose fields can still be set. Setting its `__class__` freezes it.
 
     A frozen dataclass sets each field through a call, which would double the time of a load.

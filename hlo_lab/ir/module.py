@@ -8,16 +8,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from typing import Protocol, TypeVar
-from weakref import WeakValueDictionary
 
 from hlo_lab.ir.attributes import NO_ATTRIBUTES, Attributes
-from hlo_lab.ir.controls import printable
-from hlo_lab.ir.display import Exported, HloText, Tabular
+from hlo_lab.ir.diagnostics import Document, Finding, Severity
 from hlo_lab.ir.errors import UnknownNameError
-from hlo_lab.ir.findings import Document, Finding, Severity
 from hlo_lab.ir.frames import FrameTables
 from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.wording import count, did_you_mean, listing
+from hlo_lab.ir.wording import count, did_you_mean, listing, printable
 
 
 class _Named(Protocol):
@@ -26,7 +23,6 @@ class _Named(Protocol):
 
 
 _T = TypeVar("_T", bound=_Named)
-_IN_USE: WeakValueDictionary[int, Module] = WeakValueDictionary()
 
 
 class ByName(Mapping[str, _T]):
@@ -62,7 +58,7 @@ class ByName(Mapping[str, _T]):
 
 
 @dataclass(frozen=True, repr=False)
-class Computation(HloText):
+class Computation:
     name: str
     instructions: tuple[Instruction, ...]
     root_name: str
@@ -99,7 +95,7 @@ class Computation(HloText):
 
 
 @dataclass(frozen=True, repr=False)
-class Module(Exported, Tabular):
+class Module:
     """An HLO module. Equality ignores where its text came from."""
 
     name: str
@@ -113,9 +109,6 @@ class Module(Exported, Tabular):
     document: Document = field(default=Document(), compare=False)
     inputs: tuple[object, ...] | None = field(default=None, compare=False)
     """One value for each parameter, if the module came with them."""
-
-    def __post_init__(self) -> None:
-        _IN_USE[id(self)] = self
 
     @cached_property
     def computations(self) -> ByName[Computation]:
@@ -182,14 +175,7 @@ class Module(Exported, Tabular):
         return owners[0], owners[0].by_name[bare]
 
     def __getitem__(self, name: str) -> Instruction:
-        owner, found = self.find(name)
-        # In `explain(load(path)[name])`, the module is gone before the call begins.
-        operands = tuple(filter(None, map(owner.by_name.get, dict.fromkeys(found.operands))))
-        callees = tuple(filter(None, (self.computations.get(x) for _, x in found.calls)))
-        object.__setattr__(
-            found, "_surroundings", (operands, callees, self.entry_name, self.attributes)
-        )
-        return found
+        return self.find(name)[1]
 
     def __contains__(self, name: str) -> bool:
         scope, _, bare = (part.removeprefix("%") for part in name.rpartition("/"))
@@ -219,14 +205,16 @@ class Module(Exported, Tabular):
         kept = (new if old.name == new.name else old for old in self.definitions)
         return replace(self, definitions=tuple(kept))
 
+    @property
+    def counts(self) -> str:
+        """Its size and its faults in words, as in "2 computations, 9 instructions, 1 error"."""
+        parts = [
+            count(len(self.definitions), "computation"),
+            count(len(self.instructions), "instruction"),
+        ]
+        severities = [finding.severity for finding in self.findings]
+        parts += [count(severities.count(x), x) for x in ("error", "warning") if x in severities]
+        return ", ".join(parts)
 
-def home_of(instruction: Instruction) -> tuple[Module, Computation]:
-    """Where an instruction is, or if its module is gone, as much of that as it has kept."""
-    for module in filter(None, (reference() for reference in _IN_USE.valuerefs())):
-        for owner, each in module.walk():
-            if each is instruction:
-                return module, owner
-    kept = getattr(instruction, "_surroundings", ((), (), "", NO_ATTRIBUTES))
-    operands, callees, entry_name, header = kept
-    owner = Computation(entry_name, (*operands, instruction), instruction.name)
-    return Module("", (owner, *callees), entry_name, header), owner
+    def __repr__(self) -> str:
+        return printable(f"<Module {self.name}: {self.counts}>")

@@ -97,6 +97,16 @@ def write_bytes(path: PathLike, data: bytes) -> Path:
     return as_path(path)
 
 
+def write_text(path: PathLike, text: str) -> Path:
+    """Replaces a file with this text, in UTF-8."""
+    return write_bytes(path, text.encode(errors="replace"))
+
+
+def suffix_of(path: PathLike) -> str:
+    """The suffix that chooses a format, in lower case."""
+    return as_path(path).suffix.lower()
+
+
 def write_folder(path: PathLike, files: Mapping[str, bytes | None]) -> Path:
     """Writes all these files in a folder, or changes nothing. None removes a file.
 

@@ -6,9 +6,9 @@ from enum import Enum
 from functools import cached_property
 from typing import NamedTuple, Self
 
+from hlo_lab.ir.meshes import Devices, Mesh, numbers, span
 from hlo_lab.ops.decoding import Ints, integers, items
 from hlo_lab.ops.faults import Invalid
-from hlo_lab.ops.meshes import Devices, Mesh, numbers, span
 from hlo_lab.ops.op import Machine
 
 

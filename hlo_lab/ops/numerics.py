@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hlo_lab.ir.element_types import ELEMENT_TYPES, ElementType
+from hlo_lab.ir.shapes import ELEMENT_TYPES, ElementType, Shape, TupleShape
 from hlo_lab.values.dtypes import Array, dtype_of, element_type_of, integer_range
 
 
@@ -152,3 +152,21 @@ def reinterpreted(x: Array, dtype: np.dtype[Any], *, packs_preds: bool = False) 
     if new < 8:
         flat = np.packbits(bits.reshape(-1, new), axis=1, bitorder="little").reshape(-1)
     return flat.view(np.uint8) != 0 if dtype.kind == "b" else flat.view(dtype)
+
+
+# Values for what XLA leaves empty or undefined.
+
+
+def zeros(shape: Shape) -> Any:
+    """They take no memory."""
+    if isinstance(shape, TupleShape):
+        return tuple(map(zeros, shape.elements))
+    (leaf,) = shape.leaves()
+    if leaf.is_token:
+        return None
+    return np.broadcast_to(np.zeros((), dtype_of(leaf.element_type)), leaf.dimensions)
+
+
+def elements_of(shape: Shape) -> tuple[Shape, ...]:
+    """Empty unless it is a tuple."""
+    return shape.elements if isinstance(shape, TupleShape) else ()

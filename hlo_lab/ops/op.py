@@ -6,8 +6,19 @@ import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import cache
-from typing import Any, ClassVar, Protocol, Self, TypeVar, cast, get_origin, get_type_hints
+from typing import (
+    Any,
+    ClassVar,
+    NamedTuple,
+    Protocol,
+    Self,
+    TypeVar,
+    cast,
+    get_origin,
+    get_type_hints,
+)
 
 import numpy as np
 
@@ -17,12 +28,62 @@ from hlo_lab.ir.module import Computation
 from hlo_lab.ir.shapes import ArrayShape, OmittedShape, Shape
 from hlo_lab.ir.wording import count, did_you_mean
 from hlo_lab.ops.decoding import Callee, decode
+from hlo_lab.ops.dynamic_dimensions import DynamicDimensions
 from hlo_lab.ops.example import Example
-from hlo_lab.ops.families import Family
 from hlo_lab.ops.faults import BadAttribute, Invalid, Unsupported
-from hlo_lab.ops.sizes import Flow
-from hlo_lab.ops.work import Traffic, Work, data_bytes
 from hlo_lab.values.dtypes import Array
+
+# The families into which opcodes fall.
+
+
+class Family(StrEnum):
+    PARAMETER = "parameter"
+    CONSTANT = "constant"
+    ELEMENTWISE = "elementwise"
+    MOVEMENT = "data movement"
+    REDUCTION = "reduction"
+    ALGEBRA = "linear algebra"
+    CONTROL = "control flow"
+    TUPLE = "tuple"
+    SIZE = "dynamic size"
+    COLLECTIVE = "collective"
+    TRANSFER = "transfer"
+    OTHER = "other"
+
+
+# What one run of an op costs. The counts follow XLA's `HloCostAnalysis`.
+
+
+class Work(NamedTuple):
+    flops: int = 0
+    """A multiply-add is two. Arithmetic on integers counts too."""
+    transcendentals: int = 0
+    applies: Sequence[tuple[Callee, int]] = ()
+    """Computations whose arithmetic comes on top, each with how often it is applied."""
+
+
+class Traffic(NamedTuple):
+    reads: Sequence[int] = ()
+    """Bytes, by operand."""
+    writes: int = 0
+
+    @property
+    def total(self) -> int:
+        return sum(self.reads) + self.writes
+
+
+def elements(shape: Shape) -> int:
+    return sum(leaf.element_count for leaf in shape.leaves())
+
+
+def first_elements(shape: Shape) -> int:
+    """Of the first array, for an op that works on several alike."""
+    return next((leaf.element_count for leaf in shape.leaves()), 0)
+
+
+def data_bytes(shape: Shape) -> int:
+    return sum(leaf.byte_count for leaf in shape.leaves())
+
 
 _T = TypeVar("_T")
 
@@ -80,7 +141,7 @@ class Op:
     pads: ClassVar[bool] = False
     """Whether its first result is its first operand, padding and all, and the rest are sizes."""
     finds_sizes: ClassVar[bool] = False
-    """Whether the kernel alone knows the real sizes of its result, so that `flow` is not asked."""
+    """Whether the kernel alone knows the real sizes of its result, so that `dynamic_dimensions` is not asked."""
     is_pure: ClassVar[bool] = True
     """False if its value depends on more than its operands, or if it has an effect."""
     is_free: ClassVar[bool] = False
@@ -112,9 +173,9 @@ class Op:
         """The shape that the operands give, without regard to `<=` and layouts."""
         raise NotImplementedError
 
-    def flow(self, *operands: Any, **_: Any) -> Flow:
+    def dynamic_dimensions(self, *operands: Any, **_: Any) -> DynamicDimensions:
         """Gets shapes with `<=` where the values are dynamic, whatever is declared."""
-        return Flow()
+        return DynamicDimensions()
 
     def stays_static(self, operand: ArrayShape, axis: int, leaf: int = 0) -> bool:
         """For a result that XLA sizes by one operand alone: whether neither is dynamic there."""
@@ -125,12 +186,12 @@ class Op:
         """Gets arrays at their real sizes, and changes none. The result may be of a wider type."""
         raise Unsupported(self.no_kernel)
 
-    def strays(self, *arrays: Any, **_: Any) -> tuple[str, str] | None:
+    def out_of_bounds(self, *arrays: Any, **_: Any) -> tuple[str, str] | None:
         """If an index is out of range: "clamped" or "dropped", and the rest of a sentence."""
         return None
 
-    def spread(self, arrays: Sequence[Array], marks: Sequence[Array]) -> Array | None:
-        """Which elements of the result depend on marked ones, if `flow` would overstate that."""
+    def propagate_taint(self, arrays: Sequence[Array], marks: Sequence[Array]) -> Array | None:
+        """Which elements of the result depend on marked ones, if `dynamic_dimensions` would overstate that."""
         return None
 
     def work(self) -> Work | None:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape
+from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, labels
 from hlo_lab.ops.example import Example
-from hlo_lab.ops.families import Family
 from hlo_lab.ops.numerics import native, wide
-from hlo_lab.ops.op import Op, define
+from hlo_lab.ops.op import Family, Op, Work, define, elements
 from hlo_lab.ops.phrases import amount
 from hlo_lab.ops.rules import (
     ANY,
@@ -17,8 +17,6 @@ from hlo_lab.ops.rules import (
     require_same_dimensions,
     require_same_type,
 )
-from hlo_lab.ops.sizes import Flow, labels
-from hlo_lab.ops.work import Work, elements
 from hlo_lab.values.dtypes import Array
 
 Kernel = Callable[..., Any]
@@ -32,9 +30,9 @@ class Pointwise(Op):
     """What it computes, with `{0}` for the first operand, where the opcode does not say it."""
     is_transcendental: ClassVar[bool] = False
 
-    def flow(self, *operands: ArrayShape) -> Flow:
+    def dynamic_dimensions(self, *operands: ArrayShape) -> DynamicDimensions:
         axes = labels(max(each.rank for each in operands))
-        return Flow([axes[: each.rank] for each in operands], [axes], broadcasts=True)
+        return DynamicDimensions([axes[: each.rank] for each in operands], [axes], broadcasts=True)
 
     def work(self) -> Work:
         number = elements(self.shape)

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from hlo_lab.ir.attributes import braced
-from hlo_lab.ir.element_types import Kind, kind_of
-from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape, TupleShape, compatible
+from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Kind, Shape, TupleShape, compatible, kind_of
 from hlo_lab.ir.wording import count, listing, shorten
 from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.faults import Invalid

@@ -8,12 +8,11 @@ from dataclasses import replace
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape, TupleShape
-from hlo_lab.ops import library, opcodes
-from hlo_lab.ops.families import Family
-from hlo_lab.ops.op import OPCODES, TARGETS, Op
-from hlo_lab.ops.sizes import varies
+from hlo_lab.ops import custom_calls, opcodes
+from hlo_lab.ops.dynamic_dimensions import varies
+from hlo_lab.ops.op import OPCODES, TARGETS, Family, Op
 
-for _package in (opcodes, library):
+for _package in (opcodes, custom_calls):
     for _file in pkgutil.iter_modules(_package.__path__):
         importlib.import_module(f"{_package.__name__}.{_file.name}")
 
@@ -59,7 +58,7 @@ def inferred(op: Op) -> Shape:
     shape = op.checked()
     if op.is_opaque or not all(isinstance(each, ArrayShape) for each in op.operands):
         return shape
-    flow = op.resized(shape).flow(*op.operands)
+    flow = op.resized(shape).dynamic_dimensions(*op.operands)
     varying = flow.varying(op.operands)
     marks = (
         tuple(

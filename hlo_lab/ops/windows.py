@@ -11,8 +11,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from hlo_lab.ir.shapes import UNBOUNDED
 from hlo_lab.ops.decoding import integer
+from hlo_lab.ops.dynamic_dimensions import Size
 from hlo_lab.ops.faults import Invalid, Unsupported
-from hlo_lab.ops.sizes import Size
 from hlo_lab.values.dtypes import Array
 from hlo_lab.values.memory import require_memory
 

@@ -5,10 +5,10 @@ import re
 from functools import cached_property
 
 from hlo_lab.ir.attributes import COMMENT, NO_ATTRIBUTES, Attributes
+from hlo_lab.ir.cloning import FreshNames
 from hlo_lab.ir.frames import FrameTables
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation
-from hlo_lab.ir.names import FreshNames
 from hlo_lab.ir.shapes import OmittedShape, Shape, TupleShape, compatible
 from hlo_lab.syntax.attributes import read_attributes, read_trailing_metadata
 from hlo_lab.syntax.cursor import (
@@ -19,9 +19,8 @@ from hlo_lab.syntax.cursor import (
     Cursor,
     ParseFault,
 )
-from hlo_lab.syntax.ordinary import Body, OrdinaryReader
-from hlo_lab.syntax.overrides import OVERRIDDEN, overriding_shape
-from hlo_lab.syntax.shapes import SHAPE_START, read_shape
+from hlo_lab.syntax.fast_path import Body, OrdinaryReader
+from hlo_lab.syntax.shapes import OVERRIDDEN, SHAPE_START, overriding_shape, read_shape
 
 _ENTRY = re.compile(r"ENTRY\s++")
 _ROOT = re.compile(rf"ROOT\s++(?=%?{NAME})")

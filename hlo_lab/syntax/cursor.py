@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from hlo_lab.ir.attributes import OPAQUE
-from hlo_lab.ir.findings import Document, Finding, Severity, excerpt
+from hlo_lab.ir.diagnostics import Document, Finding, Severity, excerpt
 
 _T = TypeVar("_T")
 

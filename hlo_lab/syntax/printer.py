@@ -4,18 +4,16 @@ from hlo_lab.ir.attributes import Attributes
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import OmittedShape
-from hlo_lab.syntax.overrides import OVERRIDDEN
+from hlo_lab.ir.wording import printable
+from hlo_lab.syntax.shapes import OVERRIDDEN
 
 
-def to_text(value: object) -> str:
-    match value:
-        case Module():
-            return _module(value)
-        case Computation():
-            return _computation(value)
-        case Instruction():
-            return _instruction(value)
-    raise TypeError(f"{type(value).__name__} has no HLO text")
+def to_text(value: Module | Computation | Instruction) -> str:
+    """HLO text that parses back to an equal value. Control characters are escaped."""
+    # Strings were escaped when they were read, which leaves comments and broken names.
+    if isinstance(value, Instruction):
+        return printable(_instruction(value))
+    return printable(_module(value) if isinstance(value, Module) else _computation(value))
 
 
 def _module(module: Module) -> str:

@@ -3,19 +3,38 @@
 import contextlib
 import numbers
 import reprlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from hlo_lab.ir.element_types import ELEMENT_TYPES, kind_of
 from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
+from hlo_lab.ir.shapes import ELEMENT_TYPES, ArrayShape, Shape, TupleShape, kind_of
 from hlo_lab.ir.wording import count, listing
 from hlo_lab.values.dtypes import Array, Value, dtype_of, element_type_of, integer_range
 from hlo_lab.values.memory import require_memory
-from hlo_lab.values.per_device import PerDevice
+
+# An input that differs from device to device.
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class PerDevice:
+    """One value for each device, in place of one input or of the whole list of inputs."""
+
+    values: tuple[object, ...]
+
+    def __init__(self, values: Iterable[object]) -> None:
+        try:
+            found = tuple(values)
+        except TypeError:
+            found = ()
+        if not found:
+            raise HloLabError(
+                f"PerDevice takes a list with one value for each device, not {values!r}."
+            )
+        object.__setattr__(self, "values", found)
 
 
 class _Mismatch(Exception):

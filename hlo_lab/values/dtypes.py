@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hlo_lab.ir.element_types import ELEMENT_TYPES
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape
+from hlo_lab.ir.shapes import ELEMENT_TYPES, UNBOUNDED, ArrayShape
 from hlo_lab.ir.wording import shorten
 
 Array = NDArray[Any]

@@ -5,12 +5,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from hlo_lab.backends.constraints.uses import Need
 from hlo_lab.ir import deadlines
-from hlo_lab.ir.element_types import kind_of
-from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
+from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, kind_of
 from hlo_lab.values.dtypes import Array, Value, dtype_of, integer_range
 from hlo_lab.values.memory import require_memory
-from hlo_lab.values.needs.need import Need
 
 # An integer whose use is not known may still be an index or a count, so it is kept small.
 _LARGEST_INTEGER = 3

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from hlo_lab.ir.attributes import COMMENT, split_commas
-from hlo_lab.ir.element_types import kind_of
-from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
+from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, kind_of
 from hlo_lab.ir.wording import count
 from hlo_lab.values.dtypes import Array, Value, dtype_of, integer_range, widened
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import hlo_lab as hl
-from hlo_lab.rewrites.trim import reachable
+from hlo_lab.transforms.trim import reachable
 from hlo_lab.values import memory
-from runtime.agreement import agreed, assert_close
 from support import shared
+from support.agreement import agreed, assert_close
 
 pytestmark = pytest.mark.acceptance
 

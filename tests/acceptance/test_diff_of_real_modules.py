@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 
 import hlo_lab as hl
-from disguises import disguised
 from support import shared
+from support.disguises import disguised
 
 pytestmark = pytest.mark.acceptance
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import hlo_lab as hl
-from twins import force_lowering
+from support.static_equivalents import force_lowering
 
 pytestmark = pytest.mark.acceptance
 

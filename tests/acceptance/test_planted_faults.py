@@ -5,7 +5,7 @@ import math
 import pytest
 
 import hlo_lab as hl
-from planting import planted
+from support.planting import planted
 
 pytestmark = [pytest.mark.acceptance, pytest.mark.timeout(900)]
 

@@ -5,8 +5,8 @@ import nbformat
 import pytest
 from playwright.sync_api import expect
 
-from browser.kernel import wait_until_idle
 from headless_lab import NO_CHROMIUM, chromium, chromium_path, jupyterlab
+from support.browser_kernel import wait_until_idle
 
 # anywidget logs this on a busy page. The widgets recover: see test_busy_page.py.
 SLOW_LOAD = "[anywidget] Failed to initialize model"

@@ -1,7 +1,7 @@
 from playwright.sync_api import expect
 
-from browser.kernel import run
 from support import NEGATE
+from support.browser_kernel import run
 
 CELL = f"""import hlo_lab as hl
 if "is_stalled" in dir():

@@ -3,12 +3,12 @@ import pytest
 from playwright.sync_api import expect
 
 import hlo_lab as hl
-from browser.kernel import run
-from events import chrome_trace, dense, op
-from hlo_lab.views.charts import page as board_page
-from hlo_lab.views.markup import document
-from large import layers
+from hlo_lab.legacy.markup import document
+from hlo_lab.viewer.dashboard import page as board_page
 from support import entry
+from support.browser_kernel import run
+from support.events import chrome_trace, dense, op
+from support.large import layers
 
 HOSTILE = "</script><img src=x onerror=alert(1)>$a$"
 PRODUCT = entry(
@@ -29,7 +29,7 @@ board = Board(
 """
 CELLS = [
     BOARD + f"p = hl.profile({PRODUCT!r}, repeats=2)\np",
-    "from hlo_lab.notebook.dashboard import show_board\nshow_board(None, board)",
+    "from hlo_lab.legacy.dashboard import show_board\nshow_board(None, board)",
     "hl.load_profile('dense.json').timeline()",
 ]
 BARS = "chart => chart.data[0].customdata.map(point => point[2])"

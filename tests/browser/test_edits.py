@@ -6,8 +6,8 @@ import nbformat
 import pytest
 from playwright.sync_api import expect
 
-from browser.kernel import RUN, command, run, wait_until_idle
 from support import NEGATE
+from support.browser_kernel import RUN, command, run, wait_until_idle
 
 CELL = f"import hlo_lab as hl\np = hl.playground({NEGATE!r}, [[1, 2]])\np"
 DOUBLED = NEGATE.replace("negate(x)", "add(x, x)")

@@ -4,9 +4,9 @@ import nbformat
 import pytest
 from playwright.sync_api import expect
 
-from browser.kernel import RUN, run
-from large import layers
 from support import EXAMPLE_INPUTS, EXAMPLE_LOG, entry
+from support.browser_kernel import RUN, run
+from support.large import layers
 
 CELLS = [
     f"""import hlo_lab as hl, ipywidgets, pandas as pd

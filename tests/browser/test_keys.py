@@ -3,9 +3,9 @@
 import pytest
 from playwright.sync_api import expect
 
-from browser.kernel import command, run, wait_until_idle
-from looping import LOGS, LOGS_INPUTS
 from support import NEGATE, entry
+from support.browser_kernel import command, run, wait_until_idle
+from support.looping import LOGS, LOGS_INPUTS
 
 FAULTY = entry("x = f32[2] parameter(0)", "y = f32[3] abs(x)", "ROOT z = f32[3] sine(y)")
 CELLS = {

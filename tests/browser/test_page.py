@@ -5,10 +5,10 @@ import pytest
 from playwright.sync_api import expect
 
 import hlo_lab as hl
-from hlo_lab.views.explorer import page as pages
-from large import layers
-from looping import LOGS, LOGS_INPUTS
+from hlo_lab.viewer.explorer import page as pages
 from support import EXAMPLE_INPUTS, EXAMPLE_LOG, entry
+from support.large import layers
+from support.looping import LOGS, LOGS_INPUTS
 
 
 @pytest.fixture

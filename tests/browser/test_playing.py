@@ -3,8 +3,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from looping import LOGS, LOGS_INPUTS
 from support import ENDLESS, NEGATE
+from support.looping import LOGS, LOGS_INPUTS
 
 CELLS = [
     f"import hlo_lab as hl\ns = hl.trace({LOGS!r}, {LOGS_INPUTS}).stepper()\ns",

@@ -11,7 +11,7 @@ import hlo_lab as hl
 from hlo_lab.ir.instruction import CALLS_MANY, CALLS_ONE
 from hlo_lab.ir.shapes import compatible
 from hlo_lab.ops.table import OPCODES
-from hlo_lab.rewrites.trim import reachable
+from hlo_lab.transforms.trim import reachable
 from hlo_lab.values.literals import from_literal
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)

@@ -3,8 +3,8 @@
 import pytest
 
 import hlo_lab as hl
-from builder.moves import algebra, elementwise, structural
-from builder.programs import Program, differences
+from support.builder_moves import algebra, elementwise, structural
+from support.builder_programs import Program, differences
 
 MOVES = (*elementwise.MOVES * 2, *structural.MOVES, *algebra.MOVES)
 QUICK, LONG = 2, 60

@@ -7,8 +7,7 @@ import zipfile
 import pytest
 
 import hlo_lab as hl
-from hlo_lab.cli import main
-from hlo_lab.cli.arguments import build_parser
+from hlo_lab.cli import build_parser, main
 from support import entry, xla_text
 
 # A title, a bell, C1's start of a sequence, a carriage return, a backspace and two bidi controls.

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import hlo_lab as hl
-from hlo_lab.cli import main
-from hlo_lab.cli.arguments import build_parser
+from hlo_lab.cli import build_parser, main
 from support import ENDLESS, NEGATE, entry
 
 TRACE = '{"traceEvents": [{"ph": "X", "name": "step", "ts": 1, "dur": 2, "pid": 1, "tid": 1}]}'

@@ -3,7 +3,7 @@
 import pytest
 
 import hlo_lab as hl
-from hlo_lab.checks.errors import judge
+from hlo_lab.transforms.runnable import judge
 from support import SUM, entry
 
 X = "x = f32[4] parameter(0)"

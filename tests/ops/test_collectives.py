@@ -5,11 +5,10 @@ import random
 import pytest
 
 import hlo_lab as hl
-import host_devices
-from hlo_lab.checks.errors import judge
-from hlo_lab.ops.families import Family
+from hlo_lab.ops.op import Family
 from hlo_lab.ops.table import OPCODES
-from support import SUM, entry
+from hlo_lab.transforms.runnable import judge
+from support import SUM, entry, host_devices
 
 
 def listed(per_device):

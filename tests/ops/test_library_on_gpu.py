@@ -12,8 +12,8 @@ import jax
 import pytest
 
 import hlo_lab as hl
-from ops.recordings import programs
-from ops.recordings.replay import assert_as_recorded
+from support.recordings import programs
+from support.recordings.replay import assert_as_recorded
 
 FOLDER = Path(programs.__file__).parent
 NO_GPU = 3

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import hlo_lab as hl
-from hlo_lab.checks.errors import judge
+from hlo_lab.transforms.runnable import judge
 from support import entry
 
 SIZES = ["", "0", "1", "7", "3,4", "3,5,3", "5,1,5", "2,3", "3,0"]

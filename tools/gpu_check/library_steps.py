@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from gpu_check.registry import step
 from gpu_check.runner import CHECKOUT
 
-sys.path.append(str(CHECKOUT / "tests/ops/recordings"))
+sys.path.append(str(CHECKOUT / "tests/support/recordings"))
 
 import programs
 from on_gpu import recorded

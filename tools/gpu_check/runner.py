@@ -21,7 +21,7 @@ from pathlib import Path
 import hlo_lab as hl
 from gpu_check.child import SKIPPED
 from gpu_check.registry import Step
-from hlo_lab.runtime.devices import jax_platform
+from hlo_lab.backends.xla.devices import jax_platform
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 TOTAL_SECONDS = 540

@@ -14,7 +14,7 @@ import hlo_lab as hl
 from gpu_check.cases import BOUND, Case, dynamic, faulty_dynamic, faulty_training, train, training
 from gpu_check.registry import Skip, step
 from gpu_check.runner import CHECKOUT
-from hlo_lab.profiling.profiles.recording import measure_peaks
+from hlo_lab.tools.profile.recording import measure_peaks
 
 REPEATS = 5
 

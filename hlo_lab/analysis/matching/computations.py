@@ -4,8 +4,7 @@ import heapq
 from collections import Counter
 from collections.abc import Callable, Hashable
 
-from hlo_lab.analysis.matching.forms import Forms
-from hlo_lab.analysis.matching.graphs import NOWHERE, Side
+from hlo_lab.analysis.matching.graphs import NOWHERE, Forms, Side
 from hlo_lab.analysis.matching.instructions import pair_instructions
 from hlo_lab.ir.module import Module
 

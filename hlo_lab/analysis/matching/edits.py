@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from hlo_lab.analysis.matching.computations import Matching
-from hlo_lab.analysis.matching.forms import plain_attributes, plain_literal, plain_shape
-from hlo_lab.analysis.matching.graphs import NOWHERE
+from hlo_lab.analysis.matching.graphs import NOWHERE, plain_attributes, plain_literal, plain_shape
 from hlo_lab.analysis.matching.instructions import are_wired_alike
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hlo_lab.builder.applying import apply
-from hlo_lab.builder.blame import brief
+from hlo_lab.builder.call_sites import brief
 from hlo_lab.builder.encoding import SEQUENCES, encode, whole_numbers
 from hlo_lab.builder.methods import recipe
 from hlo_lab.builder.operands import common_sizes, operands_of, stretched

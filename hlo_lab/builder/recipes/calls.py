@@ -3,7 +3,7 @@
 from typing import Any
 
 from hlo_lab.builder.applying import apply
-from hlo_lab.builder.blame import brief
+from hlo_lab.builder.call_sites import brief
 from hlo_lab.builder.callees import Wanted, callee, is_computation
 from hlo_lab.builder.constants import holds_values
 from hlo_lab.builder.methods import recipe, sorted_out
@@ -11,7 +11,7 @@ from hlo_lab.builder.operands import array_operand, listed, operand, operands_of
 from hlo_lab.builder.shapes import require_array
 from hlo_lab.builder.tape import Tape
 from hlo_lab.builder.value import Value
-from hlo_lab.ir.element_types import kind_of
+from hlo_lab.ir.shapes import kind_of
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.faults import Invalid
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from hlo_lab.builder import operands as lifting
 from hlo_lab.builder.applying import apply, axes_of
-from hlo_lab.builder.blame import brief
+from hlo_lab.builder.call_sites import brief
 from hlo_lab.builder.encoding import SEQUENCES, per_dimension, whole_numbers
 from hlo_lab.builder.indexing import ranges_text
 from hlo_lab.builder.methods import recipe

@@ -7,9 +7,8 @@ import numpy as np
 
 from hlo_lab.ir.shapes import ArrayShape, Shape
 from hlo_lab.ops.example import Example
-from hlo_lab.ops.families import Family
 from hlo_lab.ops.numerics import extreme, joined, native, quotient, traits, wide
-from hlo_lab.ops.op import define
+from hlo_lab.ops.op import Family, define
 from hlo_lab.ops.pointwise import Binary, Pointwise, Unary, binary, common_dimensions, unary
 from hlo_lab.ops.rules import (
     ANY,

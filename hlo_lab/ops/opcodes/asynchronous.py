@@ -11,16 +11,13 @@ from hlo_lab.ir.shapes import OmittedShape, Shape, TupleShape, compatible
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.example import Example
-from hlo_lab.ops.families import Family
 from hlo_lab.ops.faults import BadAttribute, Invalid, Unsupported
-from hlo_lab.ops.numerics import converted_to
-from hlo_lab.ops.op import Machine, Op, define, signature_of
+from hlo_lab.ops.numerics import converted_to, elements_of, zeros
+from hlo_lab.ops.op import Family, Machine, Op, Traffic, Work, define, signature_of
+from hlo_lab.ops.opcodes.async_pairs import part_of
 from hlo_lab.ops.opcodes.control import Call
-from hlo_lab.ops.opcodes.halves import part_of
 from hlo_lab.ops.phrases import sentences, series
-from hlo_lab.ops.placeholders import elements_of, zeros
 from hlo_lab.ops.rules import S32, require_signature, shown
-from hlo_lab.ops.work import Traffic, Work
 from hlo_lab.values.convert import leaves_of, nest
 
 _UNBOUND = TupleShape(())

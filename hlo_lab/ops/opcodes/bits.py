@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from hlo_lab.ops.example import Example
-from hlo_lab.ops.families import Family
 from hlo_lab.ops.numerics import native, traits, unsigned
-from hlo_lab.ops.op import define
+from hlo_lab.ops.op import Family, define
 from hlo_lab.ops.pointwise import Binary, Unary, binary
 from hlo_lab.ops.rules import BITS, INTEGER
 from hlo_lab.values.dtypes import Array
@@ -45,7 +44,7 @@ class And(Binary):
     def evaluate(self, x: Array, y: Array) -> Any:
         return native(x) & native(y)
 
-    def spread(self, arrays: Sequence[Array], marks: Sequence[Array]) -> Array | None:
+    def propagate_taint(self, arrays: Sequence[Array], marks: Sequence[Array]) -> Array | None:
         return _unless(False, arrays, marks)
 
 
@@ -60,7 +59,7 @@ class Or(Binary):
     def evaluate(self, x: Array, y: Array) -> Any:
         return native(x) | native(y)
 
-    def spread(self, arrays: Sequence[Array], marks: Sequence[Array]) -> Array | None:
+    def propagate_taint(self, arrays: Sequence[Array], marks: Sequence[Array]) -> Array | None:
         return _unless(True, arrays, marks)
 
 

@@ -8,18 +8,16 @@ import numpy as np
 
 from hlo_lab.ir.shapes import ArrayShape, Shape, compatible
 from hlo_lab.ir.wording import count
+from hlo_lab.ops.collectives import Collective, Distributed, GlobalCollective
 from hlo_lab.ops.decoding import Callee, Ints
+from hlo_lab.ops.dynamic_dimensions import Axes
 from hlo_lab.ops.example import Example
-from hlo_lab.ops.families import Family
 from hlo_lab.ops.faults import Invalid, Undefined
 from hlo_lab.ops.groups import Mode, Reach
-from hlo_lab.ops.meeting import Collective, Distributed, GlobalCollective
 from hlo_lab.ops.numerics import wide
-from hlo_lab.ops.op import Machine, define
+from hlo_lab.ops.op import Family, Machine, Work, define, elements
 from hlo_lab.ops.phrases import fold_of, series, sized
 from hlo_lab.ops.rules import array, one_or_tuple, require_one_axis, require_shape, shown
-from hlo_lab.ops.sizes import Axes
-from hlo_lab.ops.work import Work, elements
 from hlo_lab.values.dtypes import Array
 
 _ACCUMULATORS: dict[str | None, np.ufunc] = {"add": np.add, "multiply": np.multiply}

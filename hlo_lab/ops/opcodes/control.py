@@ -9,9 +9,8 @@ from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.decoding import Callee, Ints
 from hlo_lab.ops.example import Example
-from hlo_lab.ops.families import Family
 from hlo_lab.ops.faults import BadAttribute, Invalid
-from hlo_lab.ops.op import Machine, Op, define
+from hlo_lab.ops.op import Family, Machine, Op, Work, define
 from hlo_lab.ops.phrases import series, sized
 from hlo_lab.ops.rules import (
     PRED,
@@ -23,7 +22,6 @@ from hlo_lab.ops.rules import (
     require_signature,
     shown,
 )
-from hlo_lab.ops.work import Work
 from hlo_lab.values.dtypes import Array, dtype_of
 
 
@@ -182,7 +180,7 @@ class Conditional(Op):
         branch = self.chosen(machine.decide(selector))
         return machine.call(self.branches[branch], values[branch])
 
-    def strays(self, selector: Any, *values: Any) -> tuple[str, str] | None:
+    def out_of_bounds(self, selector: Any, *values: Any) -> tuple[str, str] | None:
         index, last = int(selector), len(self.branches) - 1
         if 0 <= index <= last:
             return None

@@ -4,17 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from hlo_lab.ir.element_types import ELEMENT_TYPES
-from hlo_lab.ir.shapes import ArrayShape, Shape
+from hlo_lab.ir.shapes import ELEMENT_TYPES, ArrayShape, Shape
+from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, labels
 from hlo_lab.ops.example import Example
-from hlo_lab.ops.families import Family
 from hlo_lab.ops.faults import Invalid, Unsupported
 from hlo_lab.ops.numerics import converted_to, native, reinterpreted, traits, wide
-from hlo_lab.ops.op import Op, define
+from hlo_lab.ops.op import Family, Op, Work, define, elements
 from hlo_lab.ops.pointwise import Pointwise, common_dimensions
 from hlo_lab.ops.rules import FLOAT, array, require_kind, require_shape, shown
-from hlo_lab.ops.sizes import Flow, labels
-from hlo_lab.ops.work import Work, elements
 from hlo_lab.values.dtypes import Array, dtype_of
 
 
@@ -67,9 +64,9 @@ class BitcastConvert(Op):
             raise Invalid(f"needs {wanted}, but has {shown(x)}")
         return array(kind, x.dimensions[:-1])
 
-    def flow(self, x: ArrayShape) -> Flow:
+    def dynamic_dimensions(self, x: ArrayShape) -> DynamicDimensions:
         axes = labels(min(x.rank, self.result.rank))
-        return Flow([axes], [axes])
+        return DynamicDimensions([axes], [axes])
 
     def evaluate(self, x: Array) -> Array:
         dtype, result = dtype_of(self.result.element_type), self.result

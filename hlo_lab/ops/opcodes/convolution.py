@@ -10,16 +10,14 @@ import numpy as np
 
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape
 from hlo_lab.ops.decoding import Ints
+from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, Size, label, labels
 from hlo_lab.ops.example import Example
-from hlo_lab.ops.families import Family
 from hlo_lab.ops.faults import Invalid, Unsupported
-from hlo_lab.ops.op import Machine, Op, define
+from hlo_lab.ops.op import Family, Machine, Op, Work, define
 from hlo_lab.ops.opcodes.dots import contract, factors, product_type
 from hlo_lab.ops.phrases import amount, sentences, sized, sliding
 from hlo_lab.ops.rules import array, fits, shown
-from hlo_lab.ops.sizes import Flow, Size, label, labels
 from hlo_lab.ops.windows import Span, Window, windows
-from hlo_lab.ops.work import Work
 from hlo_lab.values.dtypes import Array
 
 # How many elements of windows are copied out at a time.
@@ -104,13 +102,15 @@ class Convolution(Op):
         if not fits(inputs, wanted := features // self.feature_group_count):
             raise Invalid(f"needs a kernel of {wanted} input features, but has one of {inputs}")
 
-    def flow(self, x: ArrayShape, kernel: ArrayShape, *scales: ArrayShape) -> Flow:
+    def dynamic_dimensions(
+        self, x: ArrayShape, kernel: ArrayShape, *scales: ArrayShape
+    ) -> DynamicDimensions:
         batch, features, *space = labels(x.rank)
         is_whole = self.feature_group_count == 1
         outputs = label("outputs") if is_whole and self.batch_group_count == 1 else None
         on_x = [batch if self.batch_group_count == 1 else None, features if is_whole else None]
         counts: list[Size] = list(map(Span.real_count, self.window.spans, space))
-        return Flow(
+        return DynamicDimensions(
             [
                 placed([*on_x, *space], self.dim_labels.input),
                 placed([outputs, on_x[1], *labels(len(space), "tap")], self.dim_labels.kernel),

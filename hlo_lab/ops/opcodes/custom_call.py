@@ -6,12 +6,10 @@ from typing import Any
 from hlo_lab.ir.shapes import OmittedShape, Shape
 from hlo_lab.ops.backend_config import decoded_config
 from hlo_lab.ops.example import Example
-from hlo_lab.ops.families import Family
 from hlo_lab.ops.faults import Unsupported
-from hlo_lab.ops.op import Op, define
+from hlo_lab.ops.op import Family, Op, Work, define
 from hlo_lab.ops.phrases import series
 from hlo_lab.ops.rules import shown
-from hlo_lab.ops.work import Work
 
 
 @define("custom-call", family=Family.OTHER)

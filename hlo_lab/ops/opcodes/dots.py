@@ -7,18 +7,15 @@ from typing import Any
 import numpy as np
 
 from hlo_lab.ir.attributes import braced
-from hlo_lab.ir.element_types import ELEMENT_TYPES
-from hlo_lab.ir.shapes import ArrayShape, Shape
+from hlo_lab.ir.shapes import ELEMENT_TYPES, ArrayShape, Shape
 from hlo_lab.ops.decoding import Ints
+from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, Size, label
 from hlo_lab.ops.example import Example
-from hlo_lab.ops.families import Family
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.numerics import converted, wide_type
-from hlo_lab.ops.op import Op, define
+from hlo_lab.ops.op import Family, Op, Work, define
 from hlo_lab.ops.phrases import amount, numbered, sentences, sized
 from hlo_lab.ops.rules import array, fits, others, require_axes, shown
-from hlo_lab.ops.sizes import Flow, Size, label
-from hlo_lab.ops.work import Work
 from hlo_lab.values.dtypes import Array, dtype_of
 
 
@@ -97,7 +94,7 @@ class Contraction(Op):
         lengths += [y.dimensions[axis] for axis in self.free(1, y.rank)]
         return array(product_type(self, x, y), lengths)
 
-    def product_flow(self, x: ArrayShape, y: ArrayShape) -> Flow:
+    def product_flow(self, x: ArrayShape, y: ArrayShape) -> DynamicDimensions:
         def labelled(side: int, rank: int) -> list[Size]:
             runs = {"batch": self.batch[side], "sum": self.contracting[side]}
             shared = {axis: label(k, n) for k, run in runs.items() for n, axis in enumerate(run)}
@@ -105,7 +102,9 @@ class Contraction(Op):
 
         left, right = labelled(0, x.rank), labelled(1, y.rank)
         result = [left[axis] for axis in (*self.lhs_batch_dims, *self.free(0, x.rank))]
-        return Flow([left, right], [result + [right[axis] for axis in self.free(1, y.rank)]])
+        return DynamicDimensions(
+            [left, right], [result + [right[axis] for axis in self.free(1, y.rank)]]
+        )
 
     def product(self, x: Array, y: Array) -> Array:
         x, y = factors(self.result.element_type, x, y)
@@ -155,7 +154,7 @@ class Dot(Contraction):
     def infer(self, x: ArrayShape, y: ArrayShape) -> Shape:
         return self.product_shape(x, y)
 
-    def flow(self, x: ArrayShape, y: ArrayShape) -> Flow:
+    def dynamic_dimensions(self, x: ArrayShape, y: ArrayShape) -> DynamicDimensions:
         return self.product_flow(x, y)
 
     def evaluate(self, x: Array, y: Array) -> Array:

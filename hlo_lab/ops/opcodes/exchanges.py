@@ -6,16 +6,16 @@ import numpy as np
 
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
 from hlo_lab.ir.wording import count
+from hlo_lab.ops.collectives import Channelled, Collective, Parcel, meet
 from hlo_lab.ops.decoding import Ints
+from hlo_lab.ops.dynamic_dimensions import Axes
 from hlo_lab.ops.example import Example
-from hlo_lab.ops.families import Family
 from hlo_lab.ops.faults import Invalid, Unsupported
 from hlo_lab.ops.groups import Pairs, Reach, device_of
-from hlo_lab.ops.meeting import Channelled, Collective, Parcel, meet
-from hlo_lab.ops.op import Machine, define
+from hlo_lab.ops.numerics import elements_of, zeros
+from hlo_lab.ops.op import Family, Machine, define
 from hlo_lab.ops.opcodes.collectives import require_divisible
 from hlo_lab.ops.phrases import series, sized
-from hlo_lab.ops.placeholders import elements_of, zeros
 from hlo_lab.ops.rules import (
     INTEGER,
     one_or_tuple,
@@ -25,7 +25,6 @@ from hlo_lab.ops.rules import (
     require_same_type,
     shown,
 )
-from hlo_lab.ops.sizes import Axes
 from hlo_lab.values.dtypes import Array
 
 

@@ -11,11 +11,11 @@ from hlo_lab.ir.attributes import braced
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.decoding import Callee, Ints
+from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, Size, label, labels
 from hlo_lab.ops.example import Example
-from hlo_lab.ops.families import Family
 from hlo_lab.ops.faults import Invalid, Undefined
 from hlo_lab.ops.folding import fold_at
-from hlo_lab.ops.op import Machine, Op, define
+from hlo_lab.ops.op import Family, Machine, Op, Traffic, Work, data_bytes, define, elements
 from hlo_lab.ops.phrases import amount, box, fold_of, numbered, sentences, series
 from hlo_lab.ops.rules import (
     INTEGER,
@@ -30,8 +30,6 @@ from hlo_lab.ops.rules import (
     require_same_dimensions,
     shown,
 )
-from hlo_lab.ops.sizes import Flow, Size, label, labels
-from hlo_lab.ops.work import Traffic, Work, data_bytes, elements
 from hlo_lab.values.dtypes import Array
 
 
@@ -205,7 +203,7 @@ class Gather(Op):
         window = [self.slice_sizes[axis] for axis in scheme.kept(x.rank)]
         return array(x.element_type, scheme.arranged(batch, window))
 
-    def flow(self, x: ArrayShape, indices: ArrayShape) -> Flow:
+    def dynamic_dimensions(self, x: ArrayShape, indices: ArrayShape) -> DynamicDimensions:
         # To XLA, a slice of one element is static, whether or not it is a real one.
         whole = [
             axis
@@ -214,7 +212,7 @@ class Gather(Op):
             and (x.dimensions[axis] != 1 or to in self.result.dynamic)
         ]
         *operands, result = self._scheme.labelled(x, indices, whole)
-        return Flow(operands, [result])
+        return DynamicDimensions(operands, [result])
 
     def evaluate(self, x: Array, indices: Array) -> Array:
         scheme = self._scheme
@@ -227,7 +225,7 @@ class Gather(Op):
         found = np.broadcast_to(found, (*batch, *(sizes[axis] for axis in kept)))
         return found.transpose(scheme.arranged(range(len(batch)), range(len(batch), found.ndim)))
 
-    def strays(self, x: Array, indices: Array) -> tuple[str, str] | None:
+    def out_of_bounds(self, x: Array, indices: Array) -> tuple[str, str] | None:
         limits = self._scheme.limits(self.operands[0].dimensions, self.slice_sizes)
         found = self._scheme.describe(self._scheme.starts(indices), limits)
         return ("clamped", f"{found}, and is clamped") if found else None
@@ -303,7 +301,7 @@ class Scatter(Op):
         types = require_reducer(self.to_apply, [each.element_type for each in inputs])
         return one_or_tuple([array(kind, x.dimensions) for kind in types])
 
-    def flow(self, *operands: ArrayShape) -> Flow:
+    def dynamic_dimensions(self, *operands: ArrayShape) -> DynamicDimensions:
         (x, *_), indices, updates = _parts(operands)
         sizes = self._window(x.rank, updates[0].dimensions)
         whole = [n for n in self._scheme.kept(x.rank) if sizes[n] == x.dimensions[n]]
@@ -314,7 +312,7 @@ class Scatter(Op):
         ]
         on_updates = [each or label("update", axis) for axis, each in enumerate(on_updates)]
         many = len(updates)
-        return Flow([*[on_x] * many, on_indices, *[on_updates] * many], [on_x] * many)
+        return DynamicDimensions([*[on_x] * many, on_indices, *[on_updates] * many], [on_x] * many)
 
     def evaluate(self, machine: Machine, *arrays: Array) -> Any:
         inputs, indices, updates = _parts(arrays)
@@ -333,7 +331,7 @@ class Scatter(Op):
         results = fold_at(machine, self.to_apply, inputs, places, values)
         return tuple(each.reshape(shape) for each in results)
 
-    def strays(self, *arrays: Array) -> tuple[str, str] | None:
+    def out_of_bounds(self, *arrays: Array) -> tuple[str, str] | None:
         (x, *_), indices, (update, *_) = _parts(arrays)
         limits = self._scheme.limits(x.shape, self._window(x.ndim, update.shape))
         found = self._scheme.describe(self._scheme.starts(indices), limits)

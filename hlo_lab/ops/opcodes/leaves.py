@@ -7,10 +7,9 @@ import numpy as np
 from hlo_lab.ir.shapes import OmittedShape, Shape
 from hlo_lab.ir.wording import shorten
 from hlo_lab.ops.example import Example
-from hlo_lab.ops.families import Family
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.numerics import converted_to
-from hlo_lab.ops.op import Op, define
+from hlo_lab.ops.op import Family, Op, define
 from hlo_lab.ops.phrases import sized
 from hlo_lab.ops.rules import others, require_axes, shown
 from hlo_lab.values.dtypes import Array

@@ -9,11 +9,11 @@ import numpy as np
 from hlo_lab.ir.attributes import braced
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape
 from hlo_lab.ops.decoding import Ints, integer, items
+from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, Size, label, labels
 from hlo_lab.ops.example import Example
-from hlo_lab.ops.families import Family
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.numerics import converted, native
-from hlo_lab.ops.op import Op, define
+from hlo_lab.ops.op import Family, Op, Traffic, define
 from hlo_lab.ops.phrases import numbered, sentences, series, size_at, sized
 from hlo_lab.ops.rules import (
     array,
@@ -26,9 +26,7 @@ from hlo_lab.ops.rules import (
     require_shape,
     shown,
 )
-from hlo_lab.ops.sizes import Flow, Size, label, labels
 from hlo_lab.ops.windows import Edge, padded
-from hlo_lab.ops.work import Traffic
 from hlo_lab.values.dtypes import Array
 
 
@@ -55,10 +53,10 @@ class Broadcast(Op):
                 )
         return result
 
-    def flow(self, x: ArrayShape) -> Flow:
+    def dynamic_dimensions(self, x: ArrayShape) -> DynamicDimensions:
         axes = labels(self.result.rank)
         kept = [each if to in self.dimensions else None for to, each in enumerate(axes)]
-        return Flow([[axes[to] for to in self.dimensions]], [kept])
+        return DynamicDimensions([[axes[to] for to in self.dimensions]], [kept])
 
     def evaluate(self, x: Array) -> Array:
         sizes = self.result.dimensions
@@ -97,9 +95,9 @@ class Transpose(Op):
         require_axes(self.dimensions, x)
         return array(x.element_type, (x.dimensions[axis] for axis in self.dimensions))
 
-    def flow(self, x: ArrayShape) -> Flow:
+    def dynamic_dimensions(self, x: ArrayShape) -> DynamicDimensions:
         axes = labels(x.rank)
-        return Flow([axes], [[axes[axis] for axis in self.dimensions]])
+        return DynamicDimensions([axes], [[axes[axis] for axis in self.dimensions]])
 
     def evaluate(self, x: Array) -> Array:
         return x.transpose(self.dimensions)
@@ -122,9 +120,9 @@ class Reverse(Op):
         require_axes(self.dimensions, x)
         return x
 
-    def flow(self, x: ArrayShape) -> Flow:
+    def dynamic_dimensions(self, x: ArrayShape) -> DynamicDimensions:
         axes = labels(x.rank)
-        return Flow(
+        return DynamicDimensions(
             [axes], [[y.mixed() if n in self.dimensions else y for n, y in enumerate(axes)]]
         )
 
@@ -186,10 +184,10 @@ class Concatenate(Op):
         total = UNBOUNDED if UNBOUNDED in lengths else sum(lengths)
         return array(x.element_type, (*x.dimensions[:axis], total, *x.dimensions[axis + 1 :]))
 
-    def flow(self, *operands: ArrayShape) -> Flow:
+    def dynamic_dimensions(self, *operands: ArrayShape) -> DynamicDimensions:
         (axis,), axes = self.dimensions, labels(operands[0].rank)
         parts = labels(len(operands), "part")
-        return Flow(
+        return DynamicDimensions(
             [[*axes[:axis], part, *axes[axis + 1 :]] for part in parts],
             [[*axes[:axis], _total(parts), *axes[axis + 1 :]]],
         )
@@ -250,7 +248,7 @@ class Slice(Op):
                 raise Invalid(f"needs strides of at least 1, but has {stride}", at="slice")
         return array(x.element_type, (-((a - b) // stride) for a, b, stride in self.slice.parts))
 
-    def flow(self, x: ArrayShape) -> Flow:
+    def dynamic_dimensions(self, x: ArrayShape) -> DynamicDimensions:
         axes: list[Size | None] = []
         sizes: list[Size | None] = []
         for axis, (start, limit, stride) in enumerate(self.slice.parts):
@@ -261,7 +259,7 @@ class Slice(Op):
             length = (size.at_most(limit) + (stride - 1 - start)).at_least(0) // stride
             is_whole = (start, limit, stride) == (0, x.dimensions[axis], 1)
             sizes.append(None if is_one else size if is_whole else length)
-        return Flow([axes], [sizes])
+        return DynamicDimensions([axes], [sizes])
 
     def evaluate(self, x: Array) -> Array:
         return x[tuple(slice(*part) for part in self.slice.parts)]
@@ -316,10 +314,12 @@ class Pad(Op):
             sizes.append(size)
         return array(x.element_type, sizes)
 
-    def flow(self, x: ArrayShape, value: ArrayShape) -> Flow:
+    def dynamic_dimensions(self, x: ArrayShape, value: ArrayShape) -> DynamicDimensions:
         axes = labels(x.rank)
         pairs = zip(self.padding.edges, axes, strict=True)
-        return Flow([axes], [[edge.applied_to_real(y) if any(edge) else y for edge, y in pairs]])
+        return DynamicDimensions(
+            [axes], [[edge.applied_to_real(y) if any(edge) else y for edge, y in pairs]]
+        )
 
     def evaluate(self, x: Array, value: Array) -> Array:
         return padded(x, self.padding.edges, converted(value, x.dtype))

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
+from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, Size, labels
 from hlo_lab.ops.example import Example
-from hlo_lab.ops.families import Family
 from hlo_lab.ops.numerics import wide
-from hlo_lab.ops.op import Op, define
+from hlo_lab.ops.op import Family, Op, Work, define
 from hlo_lab.ops.phrases import sized
 from hlo_lab.ops.rules import (
     FLOAT,
@@ -20,8 +20,6 @@ from hlo_lab.ops.rules import (
     require_same_dimensions,
     require_shape,
 )
-from hlo_lab.ops.sizes import Flow, Size, labels
-from hlo_lab.ops.work import Work
 from hlo_lab.values.dtypes import Array
 
 
@@ -85,9 +83,9 @@ class BatchNormInference(_BatchNorm):
         self._require(x, a, b, c, d)
         return x
 
-    def flow(self, x: ArrayShape, *vectors: ArrayShape) -> Flow:
+    def dynamic_dimensions(self, x: ArrayShape, *vectors: ArrayShape) -> DynamicDimensions:
         axes, vector, _ = self._axes(x)
-        return Flow([axes, *[vector] * 4], [axes])
+        return DynamicDimensions([axes, *[vector] * 4], [axes])
 
     def evaluate(self, *arrays: Array) -> Any:
         x, scale, offset, mean, variance = self._spread(*arrays)
@@ -117,9 +115,9 @@ class BatchNormTraining(_BatchNorm):
         vector = self._require(x, scale, offset)
         return TupleShape((x, vector, vector))
 
-    def flow(self, x: ArrayShape, *vectors: ArrayShape) -> Flow:
+    def dynamic_dimensions(self, x: ArrayShape, *vectors: ArrayShape) -> DynamicDimensions:
         axes, vector, mixed = self._axes(x)
-        return Flow([axes, vector, vector], [mixed, vector, vector])
+        return DynamicDimensions([axes, vector, vector], [mixed, vector, vector])
 
     def evaluate(self, *arrays: Array) -> Any:
         x, scale, offset = self._spread(*arrays)
@@ -157,9 +155,9 @@ class BatchNormGrad(_BatchNorm):
         require_same_dimensions(x, gradient)
         return TupleShape((x, vector, vector))
 
-    def flow(self, x: ArrayShape, *rest: ArrayShape) -> Flow:
+    def dynamic_dimensions(self, x: ArrayShape, *rest: ArrayShape) -> DynamicDimensions:
         axes, vector, mixed = self._axes(x)
-        return Flow([axes, *[vector] * 3, axes], [mixed, vector, vector])
+        return DynamicDimensions([axes, *[vector] * 3, axes], [mixed, vector, vector])
 
     def evaluate(self, *arrays: Array) -> Any:
         (x, scale, mean, variance), gradient = self._spread(*arrays[:4]), wide(arrays[4])

@@ -11,15 +11,14 @@ from hlo_lab.ir.attributes import braced, fields
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.decoding import Ints, integer
+from hlo_lab.ops.dynamic_dimensions import DynamicDimensions
 from hlo_lab.ops.example import Example
-from hlo_lab.ops.families import Family
 from hlo_lab.ops.faults import Invalid, Unsupported
 from hlo_lab.ops.numerics import converted_to
-from hlo_lab.ops.op import Machine, define
+from hlo_lab.ops.op import Family, Machine, define
 from hlo_lab.ops.opcodes.dots import Contraction, contract, factors
 from hlo_lab.ops.phrases import sentences, series, sized
 from hlo_lab.ops.rules import INTEGER, array, fits, require_kind, require_one_axis, shown
-from hlo_lab.ops.sizes import Flow
 from hlo_lab.values.dtypes import Array
 
 _ROWS_BY_COLUMNS = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
@@ -92,13 +91,15 @@ class RaggedDot(Contraction):
         ]
         return order[: order.index(ragged)]
 
-    def flow(self, x: ArrayShape, y: ArrayShape, sizes: ArrayShape) -> Flow:
+    def dynamic_dimensions(
+        self, x: ArrayShape, y: ArrayShape, sizes: ArrayShape
+    ) -> DynamicDimensions:
         product = self.product_flow(x, y)
         (left, right), (result,) = product.operands, product.results
         right = [None if axis in self.rhs_group_dims else z for axis, z in enumerate(right)]
         leading = [left[axis] for axis in self.leading_axes(x.rank)][: sizes.rank - 1]
         is_summed = self.lhs_ragged_dims[0] in self.lhs_contracting_dims
-        return Flow([left, right, leading], [[None, *result] if is_summed else result])
+        return DynamicDimensions([left, right, leading], [[None, *result] if is_summed else result])
 
     def evaluate(self, machine: Machine, x: Array, y: Array, sizes: Array) -> Array:
         (ragged,) = self.lhs_ragged_dims
@@ -149,7 +150,9 @@ def _masked(x: Array, axes: Sequence[int], run: slice, inside: Array) -> Array:
 
 
 class _Scaled(Contraction):
-    def flow(self, x: ArrayShape, y: ArrayShape, *scales: ArrayShape) -> Flow:
+    def dynamic_dimensions(
+        self, x: ArrayShape, y: ArrayShape, *scales: ArrayShape
+    ) -> DynamicDimensions:
         """The scales are read at their bounds, and `scaled` takes the part that it needs."""
         return self.product_flow(x, y)
 

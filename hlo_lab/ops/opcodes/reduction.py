@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from hlo_lab.ir.element_types import kind_of
-from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
+from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, kind_of
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.decoding import Callee, Ints
+from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, labels
 from hlo_lab.ops.example import Example
-from hlo_lab.ops.families import Family
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.folding import fold, fold_at, in_types_of
-from hlo_lab.ops.op import Machine, Op, define
+from hlo_lab.ops.op import Family, Machine, Op, Work, define, elements, first_elements
 from hlo_lab.ops.phrases import amount, fold_of, series, sized, sliding
 from hlo_lab.ops.rules import (
     PRED,
@@ -26,9 +25,7 @@ from hlo_lab.ops.rules import (
     require_shape,
     require_signature,
 )
-from hlo_lab.ops.sizes import Flow, labels
 from hlo_lab.ops.windows import Span, Window, windows
-from hlo_lab.ops.work import Work, elements, first_elements
 from hlo_lab.values.dtypes import Array
 
 
@@ -77,9 +74,11 @@ class Reduce(Op):
         sizes = [x.dimensions[axis] for axis in others(x.rank, self.dimensions)]
         return _results(self.to_apply, self.shape, [array(kind, sizes) for kind in types])
 
-    def flow(self, *operands: ArrayShape) -> Flow:
+    def dynamic_dimensions(self, *operands: ArrayShape) -> DynamicDimensions:
         axes, many = labels(operands[0].rank), len(operands) // 2
-        return Flow([axes] * many, [[axes[n] for n in others(len(axes), self.dimensions)]] * many)
+        return DynamicDimensions(
+            [axes] * many, [[axes[n] for n in others(len(axes), self.dimensions)]] * many
+        )
 
     def evaluate(self, machine: Machine, *arrays: Array) -> Any:
         inputs, starts = _halves(arrays)
@@ -121,9 +120,11 @@ class ReduceWindow(Op):
         sizes = self.window.counts(x.dimensions)
         return _results(self.to_apply, self.shape, [array(kind, sizes) for kind in types])
 
-    def flow(self, *operands: ArrayShape) -> Flow:
+    def dynamic_dimensions(self, *operands: ArrayShape) -> DynamicDimensions:
         axes, many = labels(operands[0].rank), len(operands) // 2
-        return Flow([axes] * many, [list(map(Span.real_count, self.window.spans, axes))] * many)
+        return DynamicDimensions(
+            [axes] * many, [list(map(Span.real_count, self.window.spans, axes))] * many
+        )
 
     def evaluate(self, machine: Machine, *arrays: Array) -> Any:
         inputs, starts = (in_types_of(self.to_apply, half) for half in _halves(arrays))
@@ -190,13 +191,15 @@ class SelectAndScatter(Op):
         require_shape(start, array(kind), "an initial value")
         return array(kind, x.dimensions)
 
-    def flow(self, x: ArrayShape, source: ArrayShape, start: ArrayShape) -> Flow:
+    def dynamic_dimensions(
+        self, x: ArrayShape, source: ArrayShape, start: ArrayShape
+    ) -> DynamicDimensions:
         axes, own = labels(x.rank), labels(x.rank, "source")
         is_plain = [
             span == Span() and not (axis in source.dynamic and self.stays_static(x, axis))
             for axis, span in enumerate(self.window.spans)
         ]
-        return Flow(
+        return DynamicDimensions(
             [axes, [axes[n] if is_plain[n] else own[n] for n in range(x.rank)]],
             [[axes[n] if is_plain[n] else axes[n].mixed() for n in range(x.rank)]],
         )

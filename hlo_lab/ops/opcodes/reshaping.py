@@ -8,19 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from hlo_lab.ir.element_types import ELEMENT_TYPES
-from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape
+from hlo_lab.ir.shapes import ELEMENT_TYPES, UNBOUNDED, ArrayShape, Shape
+from hlo_lab.ir.tiling import from_memory, stored_count, to_memory
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.decoding import Ints
+from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, Size, labels, value_of
 from hlo_lab.ops.example import Example
-from hlo_lab.ops.families import Family
 from hlo_lab.ops.faults import Invalid, Undefined, Unsupported
 from hlo_lab.ops.numerics import reinterpreted
-from hlo_lab.ops.op import Op, define
+from hlo_lab.ops.op import Family, Op, define
 from hlo_lab.ops.phrases import amount, series, size_at
 from hlo_lab.ops.rules import S32, array, require_one_axis, require_shape, shown
-from hlo_lab.ops.sizes import Flow, Size, labels, value_of
-from hlo_lab.ops.tiling import from_memory, stored_count, to_memory
 from hlo_lab.values.dtypes import Array, dtype_of
 
 
@@ -50,10 +48,12 @@ class Reshape(Op):
         _require_same_count(x, self.result)
         return array(x.element_type, self.result.dimensions)
 
-    def flow(self, x: ArrayShape) -> Flow:
+    def dynamic_dimensions(self, x: ArrayShape) -> DynamicDimensions:
         axes, new = labels(x.rank), self.result.dimensions
         if not new:
-            return Flow()  # A scalar has no size, so its element is read even if it is padding.
+            return (
+                DynamicDimensions()
+            )  # A scalar has no size, so its element is read even if it is padding.
         sizes: list[Size | None] = [None] * len(new)
         degenerate: list[int] = []
         for sources, places in self._dynamic_groups(x):
@@ -69,7 +69,7 @@ class Reshape(Op):
             place = self._place_of_degenerate(x, axis, sizes)
             factor = sizes[place] or new[place]
             sizes[place] = axes[axis] if factor == 1 else axes[axis] * factor
-        return Flow([axes], [sizes])
+        return DynamicDimensions([axes], [sizes])
 
     def _dynamic_groups(self, x: ArrayShape) -> list[tuple[Sequence[int], Sequence[int]]]:
         found = [group for group in groups(x, self.result) if set(group[0]) & set(x.dynamic)]
@@ -161,10 +161,10 @@ class DynamicReshape(Op):
         _require_same_count(x, self.result)
         return array(x.element_type, self.result.dimensions)
 
-    def flow(self, x: ArrayShape, *sizes: ArrayShape) -> Flow:
+    def dynamic_dimensions(self, x: ArrayShape, *sizes: ArrayShape) -> DynamicDimensions:
         dynamic = self.result.dynamic
         results = [value_of(1 + axis) if axis in dynamic else None for axis in range(len(sizes))]
-        return Flow([labels(x.rank)], [results])
+        return DynamicDimensions([labels(x.rank)], [results])
 
     def evaluate(self, x: Array, *sizes: Array) -> Array:
         wanted = self.result.element_count
@@ -196,10 +196,10 @@ class SetDimensionSize(Op):
         require_shape(size, S32, "the size")
         return x
 
-    def flow(self, x: ArrayShape, size: ArrayShape) -> Flow:
+    def dynamic_dimensions(self, x: ArrayShape, size: ArrayShape) -> DynamicDimensions:
         (axis,), axes = self.dimensions, labels(x.rank)
         before, after = axes[:axis], axes[axis + 1 :]
-        return Flow([[*before, None, *after]], [[*before, value_of(1), *after]])
+        return DynamicDimensions([[*before, None, *after]], [[*before, value_of(1), *after]])
 
     def evaluate(self, x: Array, size: Array) -> Array:
         return x[tuple(map(slice, self.result.dimensions))]
@@ -227,13 +227,13 @@ class GetDimensionSize(Op):
         require_one_axis(self.dimensions, x)
         return S32
 
-    def flow(self, x: ArrayShape) -> Flow:
-        return Flow([labels(x.rank)])
+    def dynamic_dimensions(self, x: ArrayShape) -> DynamicDimensions:
+        return DynamicDimensions([labels(x.rank)])
 
     def evaluate(self, x: Array) -> Any:
         return np.int32(x.shape[self.dimensions[0]])
 
-    def spread(self, arrays: Sequence[Array], marks: Sequence[Array]) -> Array:
+    def propagate_taint(self, arrays: Sequence[Array], marks: Sequence[Array]) -> Array:
         return np.zeros((), marks[0].dtype)
 
     def describe(self, x: str) -> str:

@@ -8,10 +8,10 @@ import numpy as np
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.decoding import Ints
+from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, label, labels
 from hlo_lab.ops.example import Example
-from hlo_lab.ops.families import Family
 from hlo_lab.ops.faults import Invalid
-from hlo_lab.ops.op import Op, define
+from hlo_lab.ops.op import Family, Op, Traffic, data_bytes, define
 from hlo_lab.ops.phrases import box
 from hlo_lab.ops.rules import (
     INTEGER,
@@ -22,8 +22,6 @@ from hlo_lab.ops.rules import (
     require_shape,
     shown,
 )
-from hlo_lab.ops.sizes import Flow, label, labels
-from hlo_lab.ops.work import Traffic, data_bytes
 from hlo_lab.values.dtypes import Array
 
 
@@ -80,19 +78,19 @@ class DynamicSlice(Op):
         kept = self.shape.dynamic if isinstance(self.shape, ArrayShape) else x.dynamic
         return ArrayShape(x.element_type, self.dynamic_slice_sizes, kept)
 
-    def flow(self, x: ArrayShape, *starts: ArrayShape) -> Flow:
+    def dynamic_dimensions(self, x: ArrayShape, *starts: ArrayShape) -> DynamicDimensions:
         axes = [
             label(axis) if axis in self.result.dynamic and size == x.dimensions[axis] else None
             for axis, size in enumerate(self.dynamic_slice_sizes)
         ]
-        return Flow([axes], [axes])
+        return DynamicDimensions([axes], [axes])
 
     def evaluate(self, x: Array, *starts: Array) -> Array:
         sizes = self.dynamic_slice_sizes
         corner = _clamped(self.operands[0], sizes, starts)
         return x[tuple(slice(at, at + size) for at, size in zip(corner, sizes, strict=True))]
 
-    def strays(self, x: Array, *starts: Array) -> tuple[str, str] | None:
+    def out_of_bounds(self, x: Array, *starts: Array) -> tuple[str, str] | None:
         return _strays(self.operands[0], self.dynamic_slice_sizes, starts)
 
     def traffic(self) -> Traffic:
@@ -127,10 +125,14 @@ class DynamicUpdateSlice(Op):
         _require_box(x, update.dimensions, starts, "")
         return x
 
-    def flow(self, x: ArrayShape, update: ArrayShape, *starts: ArrayShape) -> Flow:
+    def dynamic_dimensions(
+        self, x: ArrayShape, update: ArrayShape, *starts: ArrayShape
+    ) -> DynamicDimensions:
         axes, own = labels(x.rank), labels(x.rank, "update")
         is_whole = [a == b for a, b in zip(x.dimensions, update.dimensions, strict=True)]
-        return Flow([axes, [axes[n] if is_whole[n] else own[n] for n in range(x.rank)]], [axes])
+        return DynamicDimensions(
+            [axes, [axes[n] if is_whole[n] else own[n] for n in range(x.rank)]], [axes]
+        )
 
     def evaluate(self, x: Array, update: Array, *starts: Array) -> Array:
         corner = _clamped(self.operands[0], self.operands[1].dimensions, starts)
@@ -142,7 +144,7 @@ class DynamicUpdateSlice(Op):
         box[...] = update[tuple(map(slice, box.shape))]
         return result
 
-    def strays(self, x: Array, update: Array, *starts: Array) -> tuple[str, str] | None:
+    def out_of_bounds(self, x: Array, update: Array, *starts: Array) -> tuple[str, str] | None:
         bounds = self.operands[1].dimensions
         if clamp := _strays(self.operands[0], bounds, starts):
             return clamp

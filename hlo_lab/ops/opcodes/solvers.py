@@ -8,11 +8,11 @@ import numpy as np
 from hlo_lab.ir.attributes import braced
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape, compatible
 from hlo_lab.ops.decoding import Ints
+from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, label, labels
 from hlo_lab.ops.example import Example
-from hlo_lab.ops.families import Family
 from hlo_lab.ops.faults import Invalid, Undefined
 from hlo_lab.ops.numerics import wide
-from hlo_lab.ops.op import Machine, Op, define
+from hlo_lab.ops.op import Family, Machine, Op, Traffic, Work, data_bytes, define, elements
 from hlo_lab.ops.phrases import box, numbered
 from hlo_lab.ops.rules import (
     INEXACT,
@@ -23,8 +23,6 @@ from hlo_lab.ops.rules import (
     require_shape,
     shown,
 )
-from hlo_lab.ops.sizes import Flow, label, labels
-from hlo_lab.ops.work import Traffic, Work, data_bytes, elements
 from hlo_lab.values.dtypes import Array
 
 _TWINS = {"f32": "c64", "f64": "c128", "c64": "f32", "c128": "f64"}
@@ -53,9 +51,9 @@ class Cholesky(Op):
         _require_square(a)
         return a
 
-    def flow(self, a: ArrayShape) -> Flow:
+    def dynamic_dimensions(self, a: ArrayShape) -> DynamicDimensions:
         batch, side = labels(a.rank - 2), label("side")
-        return Flow([[*batch, side, side]], [[*batch, side.mixed(), side.mixed()]])
+        return DynamicDimensions([[*batch, side, side]], [[*batch, side.mixed(), side.mixed()]])
 
     def evaluate(self, a: Array) -> Array:
         a = wide(a)
@@ -103,11 +101,11 @@ class TriangularSolve(Op):
         require_shape(b, array(a.element_type, a.dimensions[:-2] + matrix), "its second operand")
         return b
 
-    def flow(self, a: ArrayShape, b: ArrayShape) -> Flow:
+    def dynamic_dimensions(self, a: ArrayShape, b: ArrayShape) -> DynamicDimensions:
         batch, side, other = labels(a.rank - 2), label("side"), label("other")
         step = 1 if self.left_side else -1
         operands = [[*batch, side, side], [*batch, *[side, other][::step]]]
-        return Flow(operands, [[*batch, *[side.mixed(), other][::step]]])
+        return DynamicDimensions(operands, [[*batch, *[side.mixed(), other][::step]]])
 
     def evaluate(self, machine: Machine, a: Array, b: Array) -> Array:
         a, x, is_lower = wide(a), np.array(wide(b)), self.lower
@@ -176,9 +174,9 @@ class Fft(Op):
             raise fault(f"needs {wanted}, but has {shown(x)}", at="fft_length")
         return x if is_complex else array(_TWINS[x.element_type], x.dimensions[:-rank] + after)
 
-    def flow(self, x: ArrayShape) -> Flow:
+    def dynamic_dimensions(self, x: ArrayShape) -> DynamicDimensions:
         batch = labels(x.rank - len(self.fft_length))
-        return Flow([batch], [batch])
+        return DynamicDimensions([batch], [batch])
 
     def evaluate(self, x: Array) -> Any:
         if not (x.size and self.result.element_count):

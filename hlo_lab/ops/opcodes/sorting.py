@@ -7,11 +7,11 @@ import numpy as np
 
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape, TupleShape
 from hlo_lab.ops.decoding import Callee, Ints
+from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, label, labels
 from hlo_lab.ops.example import Example
-from hlo_lab.ops.families import Family
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.numerics import total_order
-from hlo_lab.ops.op import Machine, Op, define
+from hlo_lab.ops.op import Family, Machine, Op, Work, define, first_elements
 from hlo_lab.ops.phrases import sentences, series, sized
 from hlo_lab.ops.rules import (
     PRED,
@@ -22,8 +22,6 @@ from hlo_lab.ops.rules import (
     require_signature,
     shown,
 )
-from hlo_lab.ops.sizes import Flow, label, labels
-from hlo_lab.ops.work import Work, first_elements
 from hlo_lab.values.dtypes import Array
 
 
@@ -48,7 +46,7 @@ class Sort(Op):
         require_signature(self.to_apply, scalars, PRED)
         return one_or_tuple((x, *rest))
 
-    def flow(self, *operands: ArrayShape) -> Flow:
+    def dynamic_dimensions(self, *operands: ArrayShape) -> DynamicDimensions:
         """A static operand stays static: what lies past the real size keeps its place."""
         (axis,), axes = self.dimensions, labels(operands[0].rank)
         given, results = [], []
@@ -56,7 +54,7 @@ class Sort(Op):
             size = label("static") if self.stays_static(operand, axis, number) else axes[axis]
             given.append([*axes[:axis], size, *axes[axis + 1 :]])
             results.append([*axes[:axis], size.mixed(), *axes[axis + 1 :]])
-        return Flow(given, results)
+        return DynamicDimensions(given, results)
 
     def evaluate(self, machine: Machine, *arrays: Array) -> Any:
         (axis,) = self.dimensions
@@ -137,9 +135,9 @@ class TopK(Op):
         sizes = (*x.dimensions[:-1], self.k)
         return TupleShape((array(x.element_type, sizes), array("s32", sizes)))
 
-    def flow(self, x: ArrayShape) -> Flow:
+    def dynamic_dimensions(self, x: ArrayShape) -> DynamicDimensions:
         *batch, last = labels(x.rank)
-        return Flow([[*batch, last]], [[*batch, last.at_most(self.k)]] * 2)
+        return DynamicDimensions([[*batch, last]], [[*batch, last.at_most(self.k)]] * 2)
 
     def evaluate(self, x: Array) -> Any:
         return top(x, self.k, largest=self.largest)

@@ -9,17 +9,15 @@ import numpy as np
 
 from hlo_lab.ir.shapes import Shape, TupleShape, compatible
 from hlo_lab.ir.wording import byte_size
+from hlo_lab.ops.collectives import Channelled, Parcel
 from hlo_lab.ops.decoding import decode
 from hlo_lab.ops.example import Example
-from hlo_lab.ops.families import Family
 from hlo_lab.ops.faults import Invalid, Undefined, Unsupported
 from hlo_lab.ops.groups import Pairs, Reach, device_of
-from hlo_lab.ops.meeting import Channelled, Parcel
-from hlo_lab.ops.op import Machine, Op, define
-from hlo_lab.ops.opcodes.halves import part_of
-from hlo_lab.ops.placeholders import elements_of, zeros
+from hlo_lab.ops.numerics import elements_of, zeros
+from hlo_lab.ops.op import Family, Machine, Op, Traffic, data_bytes, define
+from hlo_lab.ops.opcodes.async_pairs import part_of
 from hlo_lab.ops.rules import TOKEN, array, require_shape, shown
-from hlo_lab.ops.work import Traffic, data_bytes
 from hlo_lab.syntax.shapes import shape_at
 
 _KEY = "_xla_send_recv_source_target_pairs"

@@ -5,12 +5,10 @@ from typing import Any
 from hlo_lab.ir.shapes import Shape, TupleShape
 from hlo_lab.ir.wording import byte_size, count
 from hlo_lab.ops.example import Example
-from hlo_lab.ops.families import Family
 from hlo_lab.ops.faults import Invalid
-from hlo_lab.ops.op import Op, define
+from hlo_lab.ops.op import Family, Op, data_bytes, define
 from hlo_lab.ops.phrases import series
 from hlo_lab.ops.rules import TOKEN, require_shape, shown
-from hlo_lab.ops.work import data_bytes
 
 
 @define("tuple", family=Family.TUPLE)

@@ -1,0 +1,103 @@
+"""Everything that can be said of a module without running it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from hlo_lab.analysis import lints
+from hlo_lab.analysis.dynamic_dimensions import SizeFlow
+from hlo_lab.analysis.liveness import Liveness
+from hlo_lab.analysis.padding import DynamicSize, dynamic_sizes, padding_warnings
+from hlo_lab.analysis.uses import Uses
+from hlo_lab.analysis.verifier import verifier_faults
+from hlo_lab.analysis.verifier.shapes import UNDEFINED
+from hlo_lab.ir.diagnostics import Finding, errors, ranked
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.wording import listing
+from hlo_lab.syntax.collector import collector_paused
+from hlo_lab.transforms.runnable import Verdict, judge
+
+# Of each kind of waste, this many are warnings: the largest. The rest are notes.
+_MOST_WARNINGS = 10
+# Loading reports these too, and says less of them.
+_FOUND_AGAIN = ("structure.operand", "structure.callee")
+
+
+class Checked(NamedTuple):
+    """What a check finds."""
+
+    findings: tuple[Finding, ...]
+    """Errors, then warnings, then notes."""
+    sizes: tuple[DynamicSize, ...]
+
+
+def check(module: Module) -> Checked:
+    """Runs the verifier and the lints."""
+    with collector_paused():
+        verdict = judge(module)
+        uses = verdict.uses
+        faulty = {(each.code, each.instruction) for each in verdict.errors}
+        loaded = [
+            x
+            for x in module.findings
+            if not (x.code in _FOUND_AGAIN and (x.code, x.instruction) in faulty)
+        ]
+        found = [*loaded, *verdict.errors, *lints.unknown_opcodes(uses), *_old_spellings(verdict)]
+        found += (*lints.constant_indices(uses), *lints.constant_sizes(uses))
+        found += (*lints.type_names(uses.module), *lints.scalar_literals(uses))
+        sizes: list[DynamicSize] = []
+        costly = [lints.tiling(uses), lints.constants(uses), lints.moves(uses)]
+        # What is live, and where sizes go, cannot be told while a part is wrong or missing.
+        if not errors(found):
+            live = _live(uses)
+            found += _of_sizes(uses, live, sizes)
+            costly.append(lints.dead_code(uses, live))
+        found = [replace(x, severity="warning") if x.code == UNDEFINED else x for x in found]
+        if not errors(found):
+            found += verifier_faults(uses, verdict.changes)
+        found += (each for kind in costly for each in _ranked(kind))
+    return Checked(ranked(found), tuple(sizes))
+
+
+def _live(uses: Uses) -> dict[str, set[str]]:
+    """The live instructions of each computation that is called."""
+    module = uses.module
+    liveness, called = Liveness(module), {module.entry_name}
+    for each in reversed(module.definitions):
+        if each.name in called:
+            called.update(name for use in set(uses.of[each.name]) for name in use.calls)
+    return {each.name: liveness.live(each) for each in module.definitions if each.name in called}
+
+
+def _of_sizes(uses: Uses, live: dict[str, set[str]], sizes: list[DynamicSize]) -> Iterator[Finding]:
+    samples = (use.sample for use in uses.distinct)
+    if not any(x.shape.is_dynamic or x.opcode == "set-dimension-size" for x in samples):
+        return
+    try:
+        flow = SizeFlow(uses)
+    except RecursionError:
+        message = "sizes were not followed, since calls are nested too deeply"
+        yield uses.module.document.finding("dynamic.skipped", "warning", message, None)
+        return
+    yield from padding_warnings(uses, flow, live)
+    for size, note in dynamic_sizes(uses.module, flow):
+        sizes.append(size)
+        yield note
+
+
+def _ranked(weighed: Iterable[lints.Weighed]) -> Iterator[Finding]:
+    seen: dict[str, int] = {}
+    for _, each in sorted(weighed, key=lambda pair: (-pair[0], pair[1].line or 0)):
+        seen[each.code] = seen.get(each.code, 0) + 1
+        yield each if seen[each.code] <= _MOST_WARNINGS else replace(each, severity="note")
+
+
+def _old_spellings(verdict: Verdict) -> Iterator[Finding]:
+    groups: dict[str, list[str]] = {}
+    for change in verdict.changes:
+        groups.setdefault(change.rule, []).append(change.instruction)
+    document = verdict.uses.module.document
+    for first in {change.rule: change for change in reversed(verdict.changes)}.values():
+        message = f"{listing(groups[first.rule], 3)}: checked in today's form. {first.reason}"
+        note = document.finding(f"old.{first.rule}", "note", message.removesuffix("."), first.line)
+        yield replace(note, instruction=first.instruction)

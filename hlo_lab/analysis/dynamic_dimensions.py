@@ -1,0 +1,209 @@
+"""Which dimensions have a real size, which instruction set it, and where it flows.
+
+A size travels with its value, whatever shape is declared on the way. A computation that is called
+from several places counts as dynamic wherever any of its callers makes it so.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain, repeat
+from typing import Any, NamedTuple
+
+from hlo_lab.analysis.constants import small_constant
+from hlo_lab.analysis.uses import Uses
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Computation
+from hlo_lab.ir.shapes import ArrayShape, Shape
+from hlo_lab.ops.decoding import Callee
+from hlo_lab.ops.dynamic_dimensions import DynamicDimensions
+from hlo_lab.ops.faults import Invalid, Unsupported
+from hlo_lab.ops.op import Op, signature_of
+from hlo_lab.ops.opcodes.control import Call, Conditional, Fusion, While
+from hlo_lab.ops.table import with_dynamic
+from hlo_lab.values.convert import leaves_of, nest
+
+
+class Origin(NamedTuple):
+    """The dimension at which a size starts."""
+
+    computation: str
+    instruction: str
+    leaf: int
+    axis: int
+
+
+Sources = Mapping[int, frozenset[Origin]]
+"""For each dynamic axis of an array, the origins that its size is computed from."""
+
+
+class SizeFlow:
+    """The module has passed the check.
+
+    A dimension that is set to its bound by a constant has no padding, and counts as static. With
+    `keeps_full` it counts as dynamic if it is declared so, as it does for XLA's implicit broadcast.
+    """
+
+    def __init__(self, uses: Uses, *, keeps_full: bool = False) -> None:
+        self._uses, self._keeps_full = uses, keeps_full
+        # A value here is `Sources`, or a tuple of values.
+        self._values: dict[str, dict[str, Any]] = {}
+        self._arguments: dict[str, Any] = {}
+        entry = uses.module.entry
+        given = tuple(_declared(entry, each) for each in entry.parameters)
+        self._has_grown = True
+        while self._has_grown:
+            self._has_grown = False
+            self._fresh: set[str] = set()
+            self._visit(entry, given)
+
+    @property
+    def computations(self) -> list[Computation]:
+        """Those that the entry reaches, apart from the ones that are applied to scalars."""
+        return [each for each in self._uses.module.definitions if each.name in self._values]
+
+    @property
+    def visited(self) -> Collection[str]:
+        """The names of `computations`."""
+        return self._values.keys()
+
+    def sources(self, owner: Computation, name: str) -> list[Sources]:
+        """One for each leaf."""
+        return list(leaves_of(self._values[owner.name][name]))
+
+    def shape(self, owner: Computation, name: str) -> Shape:
+        """The declared shape, with `<=` exactly where a size can arrive."""
+        axes = (tuple(sorted(each)) for each in self.sources(owner, name))
+        return with_dynamic(owner.by_name[name].shape, axes)
+
+    def _visit(self, computation: Computation, arguments: tuple[Any, ...]) -> Any:
+        name = computation.name
+        joined = _joined(self._arguments.get(name, arguments), arguments)
+        if name in self._arguments and joined != self._arguments[name]:
+            self._has_grown = True
+        elif name in self._fresh:
+            return self._values[name][computation.root_name]
+        self._arguments[name] = joined
+        self._fresh.add(name)
+        values = self._values[name] = {}
+        for each, use in zip(computation.instructions, self._uses.of[name], strict=True):
+            if each.opcode == "parameter":
+                values[each.name] = joined[int(each.literal)]
+            else:
+                operands = [values[operand] for operand in each.operands]
+                values[each.name] = self._result(computation, each, use.op, operands)
+        return values[computation.root_name]
+
+    def _result(
+        self, owner: Computation, each: Instruction, op: Op | None, values: list[Any]
+    ) -> Any:
+        if isinstance(op, Call | Fusion):
+            return self._call(op.to_apply if isinstance(op, Call) else op.calls, *values)
+        if isinstance(op, Conditional):
+            return _joined(*map(self._call, op.branches, values[1:]))
+        if isinstance(op, While):
+            state = values[0]
+            while (after := _joined(state, self._call(op.body, state))) != state:
+                state = after
+            self._call(op.condition, state)
+            return state
+        if op and (leaves := handed_on(op, values)) is not None:
+            return nested(each.shape, iter(leaves))
+        if op and not values and each.opcode != "custom-call":
+            # No operand gives it a size, so a `<=` here has none behind it.
+            return nested(each.shape, iter(()))
+        if op and has_flow(op):
+            return self._flowed(owner, each, op, values)
+        return _declared(owner, each)
+
+    def _call(self, callee: Callee, *arguments: Any) -> Any:
+        return self._visit(callee.computation, arguments)
+
+    def _flowed(self, owner: Computation, each: Instruction, op: Op, values: list[Sources]) -> Any:
+        shapes = [
+            replace(s, dynamic=tuple(sorted(x))) for s, x in zip(op.operands, values, strict=True)
+        ]
+        flow: DynamicDimensions = op.dynamic_dimensions(*shapes)
+        of_label = {
+            label: frozenset().union(*(values[number].get(axis, ()) for number, axis in members))
+            for label, members in flow.members(shapes).items()
+        }
+        leaves = []
+        for number, leaf in enumerate(each.shape.leaves()):
+            sources = {}
+            for axis, size in enumerate(flow.result(number, leaf.rank)):
+                origins: frozenset[Origin] = frozenset()
+                for term in size.leaves() if size else ():
+                    if term.kind == "label":
+                        origins |= of_label[term]
+                    else:
+                        here = Origin(owner.name, each.name, number, axis)
+                        origins |= self._set_by(owner, each.operands[term.terms[0]], here, leaf)
+                if origins:
+                    sources[axis] = origins
+            leaves.append(sources)
+        return nested(each.shape, iter(leaves))
+
+    def _set_by(
+        self, owner: Computation, name: str, here: Origin, leaf: ArrayShape
+    ) -> frozenset[Origin]:
+        """A size that is copied from another value keeps that one's origin."""
+        size = owner.by_name[name]
+        if size.opcode == "get-dimension-size":
+            (sources,) = self.sources(owner, size.operands[0])
+            if origins := sources.get(size.attributes.integer("dimensions") or 0):
+                return origins
+        is_bound = small_constant(owner, name) == leaf.dimensions[here.axis]
+        is_kept = self._keeps_full and here.axis in leaf.dynamic
+        return frozenset() if is_bound and not is_kept else frozenset([here])
+
+
+def makes_static(owner: Computation, instruction: Instruction) -> bool:
+    """Whether it sets a dimension to its bound by a constant, and declares it static."""
+    if instruction.opcode != "set-dimension-size":
+        return False
+    (shape,), axis = instruction.shape.leaves(), instruction.attributes.integer("dimensions") or 0
+    if axis in shape.dynamic:
+        return False
+    return bool(small_constant(owner, instruction.operands[1]) == shape.dimensions[axis])
+
+
+def has_flow(op: Op) -> bool:
+    takes_arrays = all(isinstance(shape, ArrayShape) for shape in op.operands)
+    return (
+        type(op).dynamic_dimensions is not Op.dynamic_dimensions
+        and not op.is_opaque
+        and takes_arrays
+    )
+
+
+def handed_on(op: Op, values: list[Any]) -> list[Any] | None:
+    """An opaque op hands on what stands for each leaf as it would values. None if it does more."""
+    if not (op.is_opaque and values) or signature_of(type(op)).needs_machine:
+        return None
+    try:
+        found = list(leaves_of(op.evaluate(*values)))
+    except (Invalid, Unsupported):
+        return None
+    kind: type = type(next(leaves_of(tuple(values)), {}))
+    is_sound = len(found) == len(list(op.shape.leaves())) and all(type(x) is kind for x in found)
+    return found if is_sound else None
+
+
+def _declared(owner: Computation, each: Instruction) -> Any:
+    leaves = (
+        {axis: frozenset([Origin(owner.name, each.name, number, axis)]) for axis in leaf.dynamic}
+        for number, leaf in enumerate(each.shape.leaves())
+    )
+    return nested(each.shape, leaves)
+
+
+def nested(shape: Shape, leaves: Iterator[Any]) -> Any:
+    return nest(shape, chain(leaves, repeat({})))
+
+
+def _joined(*values: Any) -> Any:
+    if isinstance(values[0], tuple):
+        return tuple(map(_joined, *values))
+    arrays: Sequence[Sources] = values
+    axes = {axis for each in arrays for axis in each}
+    return {axis: frozenset().union(*(each.get(axis, ()) for each in arrays)) for axis in axes}

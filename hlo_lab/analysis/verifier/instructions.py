@@ -1,0 +1,178 @@
+"""Rules about one instruction and its attributes."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from hlo_lab.analysis.uses import Use
+from hlo_lab.analysis.verifier.subject import Fault, Subject, frontend_attributes, is_set
+from hlo_lab.ir.attributes import COMMENT, STRING, braced, split_commas
+from hlo_lab.ir.diagnostics import Finding
+from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, compatible, kind_of, subshapes
+from hlo_lab.ir.wording import count
+from hlo_lab.ops.rules import shown
+from hlo_lab.syntax.shapes import shape_at
+
+_ORIGIN_TOKEN = re.compile(rf"\{{(?:{STRING}|[^{{}}\"]|\{{[^{{}}]*+\}})*+\}}|{COMMENT}|[(,)]")
+_SEED = ArrayShape("u64")
+_VERSION = re.compile(r"\s*+\+?\d{1,19}\s*+")
+
+
+def _element_types(use: Use) -> list[str]:
+    """Of the result's leaves, and then the operands'."""
+    shapes = TupleShape((use.sample.shape, *(use.operands or ())))
+    return [leaf.element_type for leaf in shapes.leaves()]
+
+
+def _iota(use: Use) -> Fault | None:
+    if "pred" in _element_types(use):
+        return Fault(f"counts in numbers, but is declared {shown(use.sample.shape)}", "shape")
+    return None
+
+
+def _rng(use: Use) -> Fault | None:
+    result, operand, *_ = _element_types(use)
+    # A TPU's compiler mixes bf16 and f32 freely, and its layouts have tiles.
+    if result == operand or "T(" in use.sample.shape.text():
+        return None
+    return Fault(f"is declared {shown(use.sample.shape)}, but its operands are {operand}", "shape")
+
+
+def _bitcast_convert(use: Use) -> Fault | None:
+    result, operand = _element_types(use)
+    if (kind_of(result) == "complex") == (kind_of(operand) == "complex"):
+        return None
+    return Fault(f"reads {operand} as {result}, but both types or neither have to be complex")
+
+
+def _scaled_dot(use: Use) -> Fault | None:
+    _, _, *scales = use.operands or ()
+    if any(isinstance(scale, ArrayShape) and scale.rank for scale in scales):
+        return None
+    return Fault(f"needs a scale that is not a scalar, but has {shown(*scales)}")
+
+
+def _rising(key: str) -> Callable[[Use], Fault | None]:
+    def fault_of(use: Use) -> Fault | None:
+        axes = use.sample.attributes.integers(key) or ()
+        if list(axes) == sorted(axes):
+            return None
+        return Fault(f"needs {key} in rising order, but has {braced(axes)}", key)
+
+    return fault_of
+
+
+def _composite(use: Use) -> Fault | None:
+    if not is_set(use.sample, "is_composite"):
+        return None
+    given, at = frontend_attributes(use.sample), "frontend_attributes"
+    if not given.get("composite.name"):
+        return Fault(f"is a composite, and needs a composite.name in its {at}", "is_composite")
+    if given.get("composite.attributes") == "":
+        return Fault("has an empty composite.attributes, where {} stands for none", at)
+    if not _VERSION.fullmatch(version := given.get("composite.version", "0")):
+        return Fault(f"needs a whole number from 0 as composite.version, but has {version!r}", at)
+    return None
+
+
+def _custom_call(use: Use) -> Fault | None:
+    call, key = use.sample, "operand_layout_constraints"
+    if call.attributes.get("api_version") == "API_VERSION_UNSPECIFIED":
+        return Fault("has API_VERSION_UNSPECIFIED, which names no version", "api_version")
+    if call.custom_call_target == "GetRngSeed" and (
+        use.operands or not compatible(call.shape, _SEED)
+    ):
+        return Fault(f"calls GetRngSeed, which takes nothing and gives {_SEED}")
+    if key not in call.attributes or call.custom_call_target == "control_dep":
+        return None
+    stated, operands = shape_at(f"({call.attributes[key][1:-1]})"), TupleShape(use.operands or ())
+    if stated is None or compatible(stated, operands):
+        return None
+    return Fault(f"has {key} for {shown(stated)}, but its operands are {shown(operands)}", key)
+
+
+_BY_OPCODE = {
+    "bitcast-convert": _bitcast_convert,
+    "call": _composite,
+    "custom-call": _custom_call,
+    "gather": _rising("collapsed_slice_dims"),
+    "iota": _iota,
+    "rng": _rng,
+    "scaled-dot": _scaled_dot,
+    "scatter": _rising("inserted_window_dims"),
+}
+
+
+def opcode_faults(subject: Subject) -> Iterator[Finding]:
+    """What XLA forbids an opcode, though the result would be well defined."""
+    for opcode, fault_of in _BY_OPCODE.items():
+        bound = (use for use in subject.of_opcodes([opcode]) if use.op)
+        yield from subject.errors(opcode, bound, fault_of)
+
+
+def attribute_faults(subject: Subject) -> Iterator[Finding]:
+    """Attributes that have an entry for each leaf of the shape."""
+    yield from subject.errors("origin", subject.with_attribute("origin"), _origin)
+    replicated = subject.with_attribute("parameter_replication")
+    yield from subject.errors("parameter", replicated, _replication)
+
+
+def _leaf_indices(shape: Shape) -> set[tuple[int, ...]]:
+    return {index for index, part in subshapes(shape) if not isinstance(part, TupleShape)}
+
+
+def _origin(use: Use) -> Fault | None:
+    text, shape = use.sample.attributes["origin"], use.sample.shape
+    if text[1:].lstrip().startswith("["):  # `{[synthetic_call]}` has no leaves.
+        return None
+    named, index = set(), list[int]()
+    for token in _ORIGIN_TOKEN.findall(text, 1, len(text) - 1):
+        if token == "(":
+            index.append(0)
+        elif token == "," and index:
+            index[-1] += 1
+        elif token == ")":
+            del index[-1:]
+        elif token.startswith("{"):
+            named.add(tuple(index))
+    if not named or named == _leaf_indices(shape):
+        return None
+    return Fault(f"has an origin that is not nested as its shape, {shown(shape)}", "origin")
+
+
+def _replication(use: Use) -> Fault | None:
+    key, shape = "parameter_replication", use.sample.shape
+    flags, leaves = split_commas(use.sample.attributes[key][1:-1]), _leaf_indices(shape)
+    if len(flags) == len(leaves):
+        return None
+    wanted = f"{count(len(leaves), 'flag')} in {key}, one for each leaf of {shown(shape)}"
+    return Fault(f"needs {wanted}, but has {len(flags)}", key)
+
+
+def control_faults(subject: Subject) -> Iterator[Finding]:
+    """A control predecessor has to stand above the instruction that waits for it."""
+    positions: dict[str, dict[str, int]] = {}
+    for owner, waiting, _ in subject.where(subject.with_attribute("control-predecessors")):
+        if owner.name not in positions:
+            positions[owner.name] = {x.name: n for n, x in enumerate(owner.instructions)}
+        position = positions[owner.name]
+        for name in waiting.control_predecessors:
+            if position[name] >= position[waiting.name]:
+                fault = Fault(f"runs after {name}, which is not defined before it", name)
+                yield subject.error("order", owner, waiting, fault)
+
+
+# The rule that ties the `HloModule` line to the entry.
+
+
+def entry_layout_faults(subject: Subject) -> Iterator[Finding]:
+    module, entry = subject.module, subject.module.entry
+    layout = module.attributes.get("entry_computation_layout", "")
+    parameters, _, result = layout.removeprefix("{").partition("->")
+    actual = TupleShape(tuple(each.shape for each in entry.parameters)), entry.root.shape
+    for what, text, shape in zip(("takes", "returns"), (parameters, result), actual, strict=True):
+        if (declared := shape_at(text)) and not compatible(declared, shape):
+            message = (
+                f"entry_computation_layout says that {entry.name} {what} {shown(declared)}, but it "
+                f"{what} {shown(shape)}"
+            )
+            yield module.document.finding("verifier.header", "error", message, entry.line)

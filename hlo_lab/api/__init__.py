@@ -1,1 +1,0 @@
-"""The verbs: they take what users pass, and call the layers below."""

@@ -1,0 +1,64 @@
+"""The values inside a run, for saving with it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from hlo_lab.backends.result import Run
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.shapes import ArrayShape, TupleShape
+from hlo_lab.transforms.driver import fresh_names
+from hlo_lab.transforms.extractor import extract
+from hlo_lab.transforms.runnable import runnable
+from hlo_lab.values.tolerance import are_identical
+
+DISTURBED = (
+    "The intermediate values are from a second run, whose outputs were not the same: "
+    "exposing a value can change what XLA fuses."
+)
+
+
+def with_values(
+    runner: Callable[[Module, object], Run], run: Run, names: Sequence[str] | None
+) -> Run:
+    """Runs again with these instructions, or all that the result depends on, as outputs too."""
+    original = run.module
+    assert original
+    module = runnable(original, check=False).module
+    entry = module.entry
+    cut = extract(module, f"{entry.name}/{entry.root_name}")
+    if names is None:
+        live = cut.entry.instructions
+        kept = [x for x in live if _is_computed_array(x) and x.name in original.entry.by_name]
+    else:
+        kept = [_chosen(original, entry, name) for name in names]
+    parts = [entry.root, *kept]
+    shape, operands = TupleShape(tuple(x.shape for x in parts)), tuple(x.name for x in parts)
+    root = Instruction(fresh_names(module)("values"), "tuple", shape, operands)
+    exposed = replace(entry, instructions=(*entry.instructions, root), root_name=root.name)
+    # The cut has the header for another result, but lacks effects such as a `send`.
+    module = replace(module.with_computation(exposed), attributes=cut.attributes)
+    again = runner(module, run.inputs).outputs
+
+    pairs = zip(kept, again[len(run.outputs) :], strict=True)
+    values = {original.label(entry, x.name): value for x, value in pairs if value is not None}
+    is_same = are_identical(run.outputs, again[: len(run.outputs)])
+    return replace(run, values=values, notes=run.notes if is_same else (*run.notes, DISTURBED))
+
+
+def _is_computed_array(each: Instruction) -> bool:
+    if each.opcode in ("parameter", "constant") or each.opcode.endswith("-start"):
+        return False
+    return isinstance(each.shape, ArrayShape) and not each.shape.is_token
+
+
+def _chosen(original: Module, entry: Computation, name: str) -> Instruction:
+    owner, found = original.find(name)
+    each = entry.by_name.get(found.name) if owner.name == entry.name else None
+    if each is None or not isinstance(each.shape, ArrayShape):
+        raise HloLabError(
+            f"Only arrays of the entry computation can be saved, but {name} is "
+            f"{found.shape.text(layout=False)} in {owner.name}."
+        )
+    return each

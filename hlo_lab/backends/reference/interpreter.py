@@ -1,0 +1,272 @@
+"""One device's run of a module: a loop over steps, with a hook for whoever watches."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from hlo_lab.backends.reference import dynamic_arrays
+from hlo_lab.backends.reference.dynamic_arrays import FRESH, DynamicArray
+from hlo_lab.backends.reference.plan import Plan, Planner, Step, Unplannable, as_declared
+from hlo_lab.backends.reference.settings import Exceeded, Filling, Limits, Overdue
+from hlo_lab.ir.errors import BackendError, HloLabError
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Computation
+from hlo_lab.ops.decoding import Callee
+from hlo_lab.ops.faults import Invalid, Unsupported
+from hlo_lab.ops.numerics import converted
+from hlo_lab.ops.op import Op
+from hlo_lab.ops.opcodes.control import Conditional
+from hlo_lab.values.convert import leaves_of
+from hlo_lab.values.dtypes import Array, dtype_of
+
+Place = tuple[Computation, Instruction]
+
+_SIZE_SETTERS = ("set-dimension-size", "dynamic-reshape", "custom-call")
+_CODES = {Invalid: "run.invalid", Unsupported: "run.unsupported", Exceeded: "run.limit"}
+
+
+class Watcher(Protocol):
+    def parameter(self, owner: Computation, instruction: Instruction, value: Any) -> None: ...
+
+    def result(self, step: Step, operands: Sequence[Any], value: Any) -> None:
+        """`operands` are as the kernel got them."""
+
+
+class Failure(Exception):
+    """An instruction has no value. The message goes after its name."""
+
+    def __init__(self, place: Place, code: str, message: str, *, is_overdue: bool = False) -> None:
+        super().__init__(message)
+        self.place, self.code, self.is_overdue = place, code, is_overdue
+
+
+@dataclass
+class Reading:
+    """An instruction at which padding entered a real element."""
+
+    place: Place
+    operands: tuple[str, ...]
+    elements: int = 0
+    times: int = 0
+    mark: int = 0
+
+
+@dataclass
+class Setting:
+    """What all the devices of a run share."""
+
+    planner: Planner
+    limits: Limits
+    constants: Mapping[tuple[str, str], Any] = field(default_factory=dict)
+    """The values of elided constants, by computation and name."""
+    is_dynamic: bool = False
+    replicas: int = 1
+    partitions: int = 1
+    seed: int = 0
+    padding: Filling = 0
+    exchange: Callable[[int, Sequence[int], Any], list[Any]] = lambda _, __, value: [value]
+    """Takes the device that calls, the devices that meet, and its value."""
+
+
+class Interpreter:
+    """It is the `Machine` that kernels see."""
+
+    def __init__(self, setting: Setting, device: int = 0, watcher: Watcher | None = None) -> None:
+        self._setting, self._device, self._watcher = setting, device, watcher
+        self.replicas, self.partitions = setting.replicas, setting.partitions
+        self.replica, self.partition = divmod(device, setting.partitions)
+        self.random = np.random.default_rng([setting.seed, 2, device])
+        self.header = setting.planner.module.attributes
+        self.state: dict[str, Any] = {}
+        self.readings: dict[int, Reading] = {}
+        self.cuts: dict[int, tuple[Place, str]] = {}
+        """The elementwise ops whose operands differed in real size, each with a message."""
+        self.running: Step | None = None
+        """The step that was started last, until the run ends."""
+        self._fill = dynamic_arrays.filler(
+            setting.padding, np.random.default_rng([setting.seed, 3, device])
+        )
+        self._steps = self._held = self._steering = 0
+
+    def run(self, computation: Computation, values: Sequence[Any]) -> Any:
+        """Raises `Failure`."""
+        with np.errstate(all="ignore"):
+            result = self.call(Callee(computation), *values)
+        self.running = None
+        return result
+
+    def call(self, callee: Callee, *values: Any) -> Any:
+        computation = callee.computation
+        if self._watcher:
+            for each, value in zip(computation.parameters, values, strict=True):
+                self._watcher.parameter(computation, each, value)
+        return self.follow(self._planned(self._setting.planner.plan, computation), values)
+
+    def map(self, callee: Callee, *arrays: Array) -> list[Array]:
+        watcher, self._watcher = self._watcher, None
+        try:
+            sizes = np.broadcast_shapes(*(each.shape for each in arrays))
+            kinds = [dtype_of(next(each.leaves()).element_type) for each in callee.parameters]
+            arrays = tuple(map(converted, arrays, kinds))
+            if plan := self._planned(self._setting.planner.vectorised, callee.computation):
+                results = leaves_of(self.follow(plan, arrays))
+                return [x if x.shape == sizes else np.broadcast_to(x, sizes) for x in results]
+            outputs = [np.empty(sizes, dtype_of(x.element_type)) for x in callee.result.leaves()]
+            arrays = np.broadcast_arrays(*arrays)
+            for index in np.ndindex(sizes):
+                found = self.call(callee, *(each[*index, ...] for each in arrays))
+                for output, element in zip(outputs, leaves_of(found), strict=True):
+                    output[index] = dynamic_arrays.plain(element)
+            return outputs
+        finally:
+            self._watcher = watcher
+
+    def decide(self, value: Any) -> int:
+        if isinstance(value, DynamicArray):
+            self._steering |= dynamic_arrays.marks_in(value)
+            value = value.data
+        return int(value)
+
+    def exchange(self, devices: Sequence[int], value: Any) -> list[Any]:
+        return self._setting.exchange(self._device, devices, value)
+
+    def tick(self) -> None:
+        self._setting.limits.check(self._steps)
+
+    def follow(self, plan: Plan, arguments: Sequence[Any]) -> Any:
+        values = dict(zip(plan.parameters, arguments, strict=True))
+        limits, outer = self._setting.limits, self._held
+        evaluate = self._evaluate_sized if self._setting.is_dynamic else self._evaluate
+        self._steps += not plan.steps
+        try:
+            self.tick()
+        except Exceeded as error:
+            raise _failure((plan.owner, plan.owner.root), error) from None
+        for step in plan.steps:
+            operands = [values[name] for name in step.operands]
+            self._steps += 1
+            self.running = step
+            self._held = outer + step.held
+            try:
+                if step.needed > 2**16 or limits.memory is not None:
+                    limits.require(self._held, step.needed)
+                    self.tick()
+                values[step.instruction.name] = evaluate(step, operands)
+            except Failure as failure:
+                raise self._blamed(step, failure) from None
+            except Exception as error:
+                raise _failure((step.owner, step.instruction), error) from error
+            for name in step.frees:
+                del values[name]
+        self._held = outer
+        return values[plan.root]
+
+    def _evaluate(self, step: Step, operands: list[Any]) -> Any:
+        if step.instruction.literal and step.instruction.is_elided:
+            result = self._setting.constants[step.owner.name, step.instruction.name]
+        else:
+            result = step.kernel(self, *operands) if step.needs_machine else step.kernel(*operands)
+        if type(result) is np.ndarray and step.dtype is not None:
+            result = converted(result, step.dtype)
+        elif not step.op.is_opaque:
+            result = as_declared(result, step.op.shape)
+        if self._watcher:
+            # The caller may have given up during the kernel, and taken the trace.
+            self._setting.limits.check(steps=0)
+            self._watcher.result(step, operands, result)
+        return result
+
+    def _evaluate_sized(self, step: Step, operands: list[Any]) -> Any:
+        if step.op.is_opaque:
+            return self._evaluate_steered(step, operands)
+        has_sizes = any(isinstance(each, DynamicArray) for each in leaves_of(tuple(operands)))
+        if not has_sizes and step.op.opcode not in _SIZE_SETTERS:
+            return self._evaluate(step, operands)
+
+        def evaluate(op: Op, arrays: Sequence[Any]) -> Any:
+            result = op.evaluate(self, *arrays) if step.needs_machine else op.evaluate(*arrays)
+            return as_declared(result, op.shape)
+
+        result, arrays = dynamic_arrays.apply(
+            step.op, evaluate, operands, self._fill, step.operands
+        )
+        if step.makes_static:
+            axis = step.instruction.attributes.integer("dimensions")
+            result = dynamic_arrays.with_axes(result, lambda axes: axes - {axis})
+        if cut := dynamic_arrays.cut_operand(step.op, operands, arrays):
+            self._note_cut(step, *cut, operands, arrays)
+        if dynamic_arrays.marks_in(result) & int(FRESH):
+            result = self._attributed(step, operands, result)
+        if self._watcher:
+            self._watcher.result(step, arrays, result)
+        return result
+
+    def _evaluate_steered(self, step: Step, operands: list[Any]) -> Any:
+        """If padding decided a branch or ended a loop, the whole result depends on it."""
+        outer, self._steering = self._steering, 0
+        result = self._evaluate(step, operands)
+        if isinstance(step.op, Conditional):
+            # To XLA, what is dynamic in one branch is dynamic in all.
+            leaves = iter(self._setting.planner.dynamic_axes(step))
+            result = dynamic_arrays.with_axes(result, lambda axes: axes | next(leaves))
+        marks, self._steering = np.uint64(self._steering), outer
+        return dynamic_arrays.marked(result, lambda old: old | marks) if marks else result
+
+    def _note_cut(
+        self, step: Step, number: int, axis: int, operands: Sequence[Any], arrays: Sequence[Any]
+    ) -> None:
+        had, used = operands[number].data.shape[axis], arrays[number].shape[axis]
+        message = (
+            f"uses {used} of the {had} real elements in dimension {axis} of "
+            f"{step.operands[number]}, because another operand has only {used}"
+        )
+        self.cuts.setdefault(id(step.instruction), ((step.owner, step.instruction), message))
+
+    def _attributed(self, step: Step, operands: Sequence[Any], result: Any) -> Any:
+        if id(step.instruction) not in self.readings:
+            pairs = zip(step.operands, operands, strict=True)
+            names = tuple(name for name, x in pairs if not isinstance(x, np.ndarray))
+            # The last bit serves all that come after the others are taken.
+            mark = 1 << min(len(self.readings), 62)
+            place = step.owner, step.instruction
+            self.readings[id(step.instruction)] = Reading(place, names[:1], mark=mark)
+        reading = self.readings[id(step.instruction)]
+        reading.times += 1
+
+        def own(marks: Array) -> Array:
+            is_fresh = marks >= FRESH
+            reading.elements += int(np.count_nonzero(is_fresh))
+            return np.where(is_fresh, marks ^ FRESH | np.uint64(reading.mark), marks)
+
+        return dynamic_arrays.marked(result, own)
+
+    def _blamed(self, step: Step, failure: Failure) -> Failure:
+        """Running out of steps or time is the fault of the outermost loop, not of its last op."""
+        if failure.is_overdue and step.op.opcode == "while":
+            failure.place = step.owner, step.instruction
+        return failure
+
+    def _planned(self, planning: Callable[[Computation], Any], computation: Computation) -> Any:
+        try:
+            return planning(computation)
+        except Unplannable as error:
+            raise _failure((error.owner, error.instruction), error.cause) from None
+
+
+def _failure(place: Place, error: Exception) -> Failure:
+    if isinstance(error, Overdue):
+        return Failure(place, "run.limit", str(error), is_overdue=True)
+    if type(error) in _CODES:
+        return Failure(place, _CODES[type(error)], str(error))
+    if isinstance(error, MemoryError | BackendError):
+        size = math.prod(max((x.dimensions for x in place[1].shape.leaves()), default=()))
+        return Failure(place, "run.limit", f"ran out of memory for {size:,} elements: {error}")
+    if isinstance(error, RecursionError):
+        return Failure(place, "run.limit", "is in calls nested deeper than Python's stack allows")
+    kind = "" if isinstance(error, HloLabError) else f"{type(error).__name__}: "
+    target = place[1].custom_call_target
+    what = f"failed in the function for {target}" if target else "could not be computed"
+    return Failure(place, "run.kernel", f"{what}. {kind}{error}")

@@ -1,0 +1,189 @@
+"""One run on the interpreter: values in, values out."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hlo_lab.analysis.device_counts import device_counts
+from hlo_lab.backends.arguments import Constants, devices_in, elided_in, resolve_arguments
+from hlo_lab.backends.reference import dynamic_arrays
+from hlo_lab.backends.reference.interpreter import (
+    Failure,
+    Interpreter,
+    Place,
+    Reading,
+    Setting,
+    Watcher,
+)
+from hlo_lab.backends.reference.plan import Planner
+from hlo_lab.backends.reference.rendezvous import Rendezvous
+from hlo_lab.backends.reference.settings import (
+    Limits,
+    Reference,
+    has_only_short_steps,
+    overdue,
+    require_holdable,
+)
+from hlo_lab.backends.result import Run
+from hlo_lab.ir.deadlines import Deadline, OutOfTime
+from hlo_lab.ir.diagnostics import Finding, Severity
+from hlo_lab.ir.errors import BackendError
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
+from hlo_lab.ir.wording import count
+from hlo_lab.ops.op import data_bytes
+from hlo_lab.transforms.driver import users_own
+from hlo_lab.transforms.runnable import runnable
+from hlo_lab.values.convert import leaves_of, nest
+from hlo_lab.values.dtypes import Value
+from hlo_lab.values.generate import QUICKLY_GENERATED
+from hlo_lab.values.memory import require_memory
+
+
+@dataclass(frozen=True)
+class Interpreted:
+    run: Run
+    findings: list[Finding]
+    """Where padding entered a real element, and where real elements were dropped."""
+
+
+def interpret(
+    original: Module,
+    inputs: object,
+    on: Reference,
+    *,
+    timeout: float | None,
+    seed: int,
+    constants: Constants,
+    watchers: Callable[[int], Sequence[Watcher]] | None = None,
+) -> Interpreted:
+    """`watchers` makes one for each of a number of devices. Dead code is then computed too."""
+    deadline, devices = Deadline(timeout), list[Interpreter]()
+    work = partial(_interpret, original, inputs, on, deadline, seed, constants, watchers, devices)
+    try:
+        return work() if has_only_short_steps(original) else deadline.call(work)
+    except OutOfTime:
+        step = next(filter(None, (device.running for device in devices)), None)
+    if step is None:
+        raise deadline.error(f"preparing the values of {original.name}")
+    found = finding_at(original, (step.owner, step.instruction), "run.limit", overdue(deadline))
+    raise BackendError(str(found), stage="execute", instruction=found.instruction)
+
+
+def _interpret(
+    original: Module,
+    inputs: object,
+    on: Reference,
+    deadline: Deadline,
+    seed: int,
+    constants: Constants,
+    watchers: Callable[[int], Sequence[Watcher]] | None,
+    devices: list[Interpreter],
+) -> Interpreted:
+    """Fills `devices`, so that a caller who gives up can tell where they were."""
+    limits = Limits(on.max_steps, on.max_bytes, deadline)
+    # There is no crash to reproduce here, and the kernels rely on the shape rules.
+    ready = runnable(original, check=True)
+    module = ready.module
+    require_holdable(module)
+    replicas, partitions, notes = device_counts(module, on.devices or devices_in(inputs))
+    if inputs is None and original.inputs is None:
+        _require_room(module, replicas * partitions)
+    elided = elided_in(original, module)
+    given = resolve_arguments(
+        original, module, inputs, elided, constants, seed, replicas * partitions
+    )
+    filled = {
+        (each.computation.name, each.instruction.name): nest(each.instruction.shape, iter(leaves))
+        for each, leaves in zip(elided, given.constants, strict=True)
+    }
+    planner = Planner(module, keeps_dead=watchers is not None)
+    setting = Setting(
+        planner, limits, filled, module.is_dynamic, replicas, partitions, seed, on.padding
+    )
+    watching = watchers(len(given.leaves)) if watchers else [None] * len(given.leaves)
+    devices += [Interpreter(setting, n, watcher) for n, watcher in enumerate(watching)]
+    work = [
+        partial(device.run, module.entry, [_value(p.shape, own) for p in module.entry.parameters])
+        for device, own in zip(devices, map(iter, given.leaves), strict=True)
+    ]
+    try:
+        results = _run_all(setting, work)
+    except Failure as failure:
+        found = finding_at(original, failure.place, failure.code, str(failure))
+        raise BackendError(str(found), stage="execute", instruction=found.instruction) from (
+            failure.__cause__ if failure.code == "run.kernel" else None
+        )
+
+    findings = {}
+    for device, result in reversed(list(zip(devices, results, strict=True))):
+        for key, reading in device.readings.items():
+            findings["padding", key] = _padding_finding(original, reading, result)
+        for key, (place, message) in device.cuts.items():
+            findings["size", key] = finding_at(original, place, "trace.size", message, "warning")
+    warnings = [each.headline for each in findings.values() if each.severity == "warning"]
+    shapes = tuple(module.entry.root.shape.leaves())
+    require_memory(sum(each.byte_count for each in shapes) * len(results), "the outputs")
+    outputs = [[_copied(leaf) for leaf in leaves_of(dynamic_arrays.plain(x))] for x in results]
+    backend = "reference" + (f" ({count(len(devices), 'device')})" if devices[1:] else "")
+    all_notes = (*given.notes, *ready.notes, *notes, *warnings)
+    run = Run(outputs, given.inputs, shapes, all_notes, original.name, backend)
+    return Interpreted(run, list(findings.values()))
+
+
+def _require_room(module: Module, devices: int) -> None:
+    """Refuses at once what would run out only after minutes of generating inputs."""
+    inputs = sum(data_bytes(each.shape) for each in module.entry.parameters)
+    if inputs > QUICKLY_GENERATED:
+        outputs = data_bytes(module.entry.root.shape)
+        where = f" of {count(devices, 'device')}" if devices > 1 else ""
+        require_memory(inputs + outputs * devices, f"the inputs and the outputs{where}")
+
+
+def _run_all(setting: Setting, work: Sequence[Callable[[], Any]]) -> list[Any]:
+    """`work` has one function for each device."""
+    if len(work) == 1:
+        return [work[0]()]
+    rendezvous = Rendezvous(setting.limits, work)
+    setting.exchange = rendezvous.exchange
+    return rendezvous.run()
+
+
+def finding_at(
+    original: Module, place: Place, code: str, message: str, severity: Severity = "error"
+) -> Finding:
+    """`place` is in the upgraded module, and `message` goes after the instruction's name."""
+    owner, each = users_own(original, f"{place[0].name}/{place[1].name}") or place
+    return original.finding(owner, each, code, f"{each.name} {message}", severity)
+
+
+def _value(shape: Shape, leaves: Iterator[Value]) -> Any:
+    if isinstance(shape, TupleShape):
+        return tuple(_value(each, leaves) for each in shape.elements)
+    data, dynamic = next(leaves), shape.dynamic if isinstance(shape, ArrayShape) else ()
+    return None if data is None else dynamic_arrays.sized(data, dynamic, None, is_given=True)
+
+
+def _copied(leaf: Value) -> Value:
+    """An output may be a view of an input, of a constant, or of one element repeated."""
+    return None if leaf is None else np.array(leaf, order="C")
+
+
+def _padding_finding(original: Module, reading: Reading, result: Any) -> Finding:
+    outputs: Sequence[Any] = list(leaves_of(result))
+    reached = [
+        str(n) for n, each in enumerate(outputs) if dynamic_arrays.marks_in(each) & reading.mark
+    ]
+    times = f", over {reading.times:,} of its runs" if reading.times > 1 else ""
+    message = (
+        f"reads padding of {reading.operands[0]} into {count(reading.elements, 'real element')}"
+        f"{times}. "
+    )
+    if not reached:
+        message += "No output of this run depends on it"
+        return finding_at(original, reading.place, "trace.padding", message, "note")
+    message += f"Output {', '.join(reached[:8])} depends on it, and padding has no defined value"
+    return finding_at(original, reading.place, "trace.padding", message, "warning")

@@ -1,0 +1,280 @@
+"""A run as one file: a ZIP of JSON, HLO text and raw arrays. See docs/formats.md."""
+
+import json
+import lzma
+import math
+import os
+import reprlib
+import sys
+import zipfile
+import zlib
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hlo_lab.backends.result import Run
+from hlo_lab.ir.diagnostics import Document, errors
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.saving import PathLike, absolute, require_not_input, require_writable, writing
+from hlo_lab.ir.shapes import ELEMENT_TYPES, ArrayShape
+from hlo_lab.syntax.parser import parse
+from hlo_lab.syntax.printer import to_text
+from hlo_lab.values.convert import PerDevice, convert
+from hlo_lab.values.dtypes import Array, dtype_of, element_type_of
+from hlo_lab.values.memory import require_memory
+
+FORMAT = "hlo-lab run"
+VERSION = 1
+MANIFEST = "run.json"
+MODULE = "module.hlo"
+
+
+# Reads a saved run. Nothing in the file is executed, and nothing in it is trusted.
+
+
+_ZIP = b"PK\x03\x04"
+_CHUNK = 2**24
+_BYTES_PER_CHARACTER = 30
+"""What parsed text takes, at most."""
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError),
+    *(ValueError, OverflowError, RuntimeError),
+)
+"""zipfile raises RuntimeError for a password or an unknown method, and json for deep nesting."""
+
+
+def is_saved_run(path: str | os.PathLike[str]) -> bool:
+    """Whether it starts as one does. No source of HLO is a ZIP."""
+    try:
+        file = Path(path).expanduser()
+        if not file.is_file():
+            return False
+        with file.open("rb") as stream:
+            return stream.read(len(_ZIP)) == _ZIP
+    except (OSError, ValueError, RuntimeError):
+        return False
+
+
+def read_run(path: str | os.PathLike[str]) -> Run:
+    name = os.fspath(path)
+    if not is_saved_run(path):
+        raise HloLabError(f"{name} is not a saved run: {_why_not(name)}.")
+    try:
+        with zipfile.ZipFile(Path(path).expanduser()) as archive:
+            return _Reader(archive, name).run()
+    except _DAMAGE as error:
+        reason = str(error).rstrip(".") or "it ends too soon"
+        reason = "it is cut short" if "not a zip file" in reason else reason
+        raise HloLabError(f"{name} is damaged: {reason}. Copy or save it again.") from None
+
+
+def _why_not(name: str) -> str:
+    path = os.path.expanduser(name)  # noqa: PTH111 (these never raise)
+    if not os.path.exists(path):  # noqa: PTH110
+        return "there is no such file"
+    if not os.access(path, os.R_OK):
+        return "it may not be read"
+    return "expected the ZIP file that `hlo-lab run --save` writes"
+
+
+class _Reader:
+    """Raises ValueError with what is damaged."""
+
+    def __init__(self, archive: zipfile.ZipFile, name: str) -> None:
+        self._archive, self._name = archive, name
+        self._members: dict[str, Array] = {}
+
+    def run(self) -> Run:
+        manifest = self._manifest()
+        shapes = tuple(map(_shape, _field(manifest, "shapes", list, dict)))
+        devices = [list(map(self._value, x)) for x in _field(manifest, "outputs", list, list)]
+        _require_fit(devices, shapes)
+        inputs = [self._value(each) for each in _field(manifest, "inputs", list)]
+        if (seed := _field(manifest, "seed", int)) < 0:
+            raise ValueError(f"its seed is {seed}")
+        module = replace(self._module(), inputs=tuple(inputs))
+        return Run(
+            devices,
+            inputs,
+            shapes,
+            tuple(_field(manifest, "notes", list, str)),
+            module.name,
+            _field(manifest, "backend", str),
+            module=module,
+            seed=seed,
+            constants={k: self._value(x) for k, x in _field(manifest, "constants", dict).items()},
+            details=_field(manifest, "details", dict, str),
+            values={k: self._array(x) for k, x in _field(manifest, "values", dict, dict).items()},
+        )
+
+    def _manifest(self) -> dict[str, Any]:
+        has_one = MANIFEST in self._archive.namelist()
+        try:
+            manifest = json.loads(self._text(MANIFEST)) if has_one else None
+        except json.JSONDecodeError as error:
+            raise ValueError(f"{MANIFEST} is not JSON ({error})") from None
+        if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+            raise HloLabError(
+                f"{self._name} is a ZIP file, but not a saved run: it has no {MANIFEST} "
+                f"whose format is {FORMAT!r}."
+            )
+        if (version := _field(manifest, "version", int)) > VERSION:
+            raise HloLabError(
+                f"{self._name} is a saved run of format version {version}, and this hlo-lab reads "
+                f"up to version {VERSION}. Upgrade hlo-lab."
+            )
+        if version < 1:
+            raise ValueError(f"its format version is {version}")
+        return manifest
+
+    def _module(self) -> Module:
+        name, path = f"{self._name}/{MODULE}", absolute(self._name)
+        parsed = parse(Document(name, self._text(MODULE), path=path))
+        if parsed.module is None:
+            raise ValueError(f"{MODULE} holds no module")
+        if faults := errors(parsed.module.findings):
+            raise ValueError(faults[0].headline)
+        return parsed.module
+
+    def _value(self, node: object) -> Any:
+        if node is None:
+            return None
+        if isinstance(node, list):
+            return tuple(map(self._value, node))
+        if not isinstance(node, dict):
+            raise ValueError(f"{MANIFEST} has {reprlib.repr(node)} in place of a value")
+        if node.get("per_device"):
+            return PerDevice(map(self._value, _field(node, "per_device", list)))
+        return self._array(node)
+
+    def _array(self, node: dict[str, Any]) -> Array:
+        kind, member = _field(node, "type", str), _field(node, "data", str)
+        sizes = _field(node, "sizes", list, int)
+        if kind not in ELEMENT_TYPES:
+            raise ValueError(f"{member} has the unknown element type {reprlib.repr(kind)}")
+        dtype, found = dtype_of(kind), self._size(member)
+        if min(sizes, default=0) < 0 or found != math.prod(sizes) * dtype.itemsize:
+            raise ValueError(f"{member} has {found:,} bytes, which is no {kind}{sizes[:64]}")
+        return self._bytes(member).view(dtype).reshape(sizes)
+
+    def _text(self, member: str) -> str:
+        require_memory(self._size(member) * _BYTES_PER_CHARACTER, f"{member} of {self._name}")
+        return self._bytes(member).tobytes().decode("utf-8-sig")
+
+    def _bytes(self, member: str) -> Array:
+        if member not in self._members:
+            require_memory(size := self._size(member), f"{member} of {self._name}")
+            data = np.empty(size, np.uint8)
+            with self._archive.open(member) as stream:
+                for start in range(0, size, _CHUNK):
+                    piece = data[start : start + _CHUNK]
+                    if len(read := stream.read(piece.size)) < piece.size:
+                        raise ValueError(f"{member} is cut short")
+                    piece[:] = np.frombuffer(read, np.uint8)
+            self._members[member] = data
+        return self._members[member]
+
+    def _size(self, member: str) -> int:
+        try:
+            return self._archive.getinfo(member).file_size
+        except KeyError:
+            raise ValueError(f"{member} is missing") from None
+
+
+def _field(node: dict[str, Any], key: str, kind: type, holding: type | None = None) -> Any:
+    if key not in node:
+        raise ValueError(f"{MANIFEST} lacks {key!r}")
+    value = node[key]
+    held = value.values() if isinstance(value, dict) else value
+    if type(value) is not kind or (holding and any(type(each) is not holding for each in held)):
+        wanted = kind.__name__ + (f" of {holding.__name__}" if holding else "")
+        raise ValueError(
+            f"{key!r} in {MANIFEST} is {reprlib.repr(value)}, and not of type {wanted}"
+        )
+    return value
+
+
+def _shape(node: dict[str, Any]) -> ArrayShape:
+    bounds, dynamic = (tuple(_field(node, key, list, int)) for key in ("bounds", "dynamic"))
+    if (kind := _field(node, "type", str)) not in (*ELEMENT_TYPES, "token"):
+        raise ValueError(f"an output has the unknown element type {reprlib.repr(kind)}")
+    return ArrayShape(kind, bounds, dynamic)
+
+
+def _require_fit(devices: list[list[Any]], shapes: tuple[ArrayShape, ...]) -> None:
+    if not devices or any(len(outputs) != len(shapes) for outputs in devices):
+        raise ValueError("its outputs are not as many as their shapes")
+    for number, shape in enumerate(shapes):
+        # A size travels with its value, so any dimension may be below the declared one.
+        bounded = replace(shape, dynamic=tuple(range(shape.rank)))
+        for value in (outputs[number] for outputs in devices):
+            if not (value is None or isinstance(value, np.ndarray)):
+                raise ValueError(f"output {number} is not an array")
+            try:
+                convert(value, bounded, f"output {number}")
+            except HloLabError as error:
+                raise ValueError(str(error)) from None
+
+
+# Writes a run as one ZIP file.
+
+
+def target_of(path: PathLike) -> Path:
+    """Says before a long run whether its result would have nowhere to go."""
+    return require_writable(path)
+
+
+def write_run(run: Run, target: Path) -> Path:
+    assert run.module
+    require_not_input([target], [run.module.document.path])
+    with writing(target) as file:
+        if file.isatty():
+            raise HloLabError(f"Cannot write {target}: it is a terminal, and a run is a ZIP file.")
+        with zipfile.ZipFile(file, "w") as archive:
+            _write(run, archive)
+    return target
+
+
+def _write(run: Run, archive: zipfile.ZipFile) -> None:
+    assert run.module
+    members: dict[int, str] = {}
+
+    def node(value: Any) -> object:
+        if value is None:
+            return None
+        if isinstance(value, PerDevice):
+            return {"per_device": [node(each) for each in value.values]}
+        if isinstance(value, tuple | list):
+            return [node(each) for each in value]
+        if id(value) not in members:
+            members[id(value)] = f"arrays/{len(members)}.bin"
+            with archive.open(members[id(value)], "w", force_zip64=True) as member:
+                member.write(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+        kind = element_type_of(value.dtype)
+        return {"type": kind, "sizes": list(value.shape), "data": members[id(value)]}
+
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    version = sys.modules["hlo_lab"].__version__
+    manifest = {
+        "format": FORMAT,
+        "version": VERSION,
+        "backend": run.backend,
+        "details": {"saved": now, "hlo_lab": version, **run.details},
+        "notes": list(run.notes),
+        "seed": run.seed,
+        "inputs": node(run.inputs),
+        "constants": {name: node(value) for name, value in run.constants.items()},
+        "shapes": [
+            {"type": x.element_type, "bounds": x.dimensions, "dynamic": x.dynamic}
+            for x in run.shapes
+        ],
+        "outputs": node(run.per_device),
+        "values": {name: node(value) for name, value in run.values.items()},
+    }
+    text = to_text(run.module).encode(errors="replace")
+    archive.writestr(MODULE, text, zipfile.ZIP_DEFLATED)
+    archive.writestr(MANIFEST, json.dumps(manifest, indent=1), zipfile.ZIP_DEFLATED)

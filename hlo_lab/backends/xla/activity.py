@@ -1,0 +1,66 @@
+"""Tells listeners of the compiles, runs, transfers and crashes that hlo-lab itself causes."""
+
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Literal, NamedTuple
+
+from hlo_lab.values.dtypes import Value
+
+
+class Event(NamedTuple):
+    kind: Literal["compile", "run", "transfer", "crash"]
+    seconds: float
+    name: str
+    """The module's, or empty if a worker crashed while it converted one."""
+    size: int = 0
+    """The bytes of a transfer: a run's inputs and outputs together."""
+
+
+_listeners: list[Callable[[Event], None]] = []
+
+
+def subscribe(callback: Callable[[Event], None]) -> Callable[[], None]:
+    """Returns the function that ends it. The callback is called on the thread that did the work."""
+
+    def listener(event: Event) -> None:
+        callback(event)
+
+    def unsubscribe() -> None:
+        with contextlib.suppress(ValueError):
+            _listeners.remove(listener)
+
+    _listeners.append(listener)
+    return unsubscribe
+
+
+def report(event: Event) -> None:
+    for listener in tuple(_listeners):
+        listener(event)
+
+
+# How long a call spent in each of the stages that it announced.
+
+
+class Stages:
+    def __init__(self, first: str) -> None:
+        self.current = first
+        self._ended: defaultdict[str, float] = defaultdict(float)
+        self._since = time.perf_counter()
+
+    def enter(self, stage: str) -> None:
+        now = time.perf_counter()
+        self._ended[self.current] += now - self._since
+        self.current, self._since = stage, now
+
+    def seconds(self, *stages: str) -> float:
+        """Up to now. With no stage named, in all of them."""
+        self.enter(self.current)
+        return sum(self._ended[each] for each in stages or tuple(self._ended))
+
+    def report_run(self, name: str, moved: Iterable[Value], runs: int = 1) -> None:
+        size = sum(each.nbytes for each in moved if each is not None)
+        report(Event("transfer", self.seconds("transfer"), name, size))
+        for _ in range(runs):
+            report(Event("run", self.seconds("execute") / runs, name))

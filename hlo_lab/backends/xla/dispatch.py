@@ -1,0 +1,131 @@
+"""Hands a program to the process that runs it, and explains what comes back if that fails."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from hlo_lab.backends.xla import failures, inprocess, pool
+from hlo_lab.backends.xla.devices import jax_platform
+from hlo_lab.backends.xla.failures import detail_of, explain
+from hlo_lab.backends.xla.program import Prepared, Program, lower
+from hlo_lab.backends.xla.samples import Plan, Sample
+from hlo_lab.backends.xla.settings import Xla
+from hlo_lab.ir.deadlines import Deadline
+from hlo_lab.ir.errors import BackendError
+from hlo_lab.ir.module import Module
+from hlo_lab.transforms.trim import reachable
+from hlo_lab.values.dtypes import Value
+
+_T = TypeVar("_T")
+_SEARCHED_UP_TO = 300
+_UNPARTITIONED = "With devices=1 in hl.Xla, one device computes it and nothing is partitioned."
+
+
+class Dispatcher:
+    """Serves one call of `run`. `module` is the user's, in whose terms failures are told."""
+
+    def __init__(self, module: Module, xla: Xla, timeout: float | None) -> None:
+        self._module, self._xla = module, xla
+        self._deadline = Deadline(timeout)
+        self.platform = jax_platform(xla)
+        if self.platform == "tpu" and not xla.in_process and inprocess.holds("tpu"):
+            raise BackendError(
+                "This process's own JAX holds the TPU, and only one process can. Pass "
+                'on=hl.Xla("tpu", in_process=True) to run here, where a crash would end the '
+                "kernel; or restart the kernel and call hl.run before using JAX.",
+                stage="start",
+            )
+        self._worker = pool.worker("cpu" if xla.in_process else self.platform, xla.python)
+
+    def in_time(self, work: Callable[[], _T]) -> _T:
+        """Does this process's own work on the module, under the call's timeout."""
+        return self._deadline.prepare(work, f"preparing {self._module.name} and its inputs")
+
+    def reprint(self, text: str) -> str:
+        try:
+            return self._worker.transform("reprint", _bytes(text), self._deadline).decode()
+        except BackendError as failure:
+            culprit = self._named(failure, text)
+            raise explain(failure, self._module, self._xla.platform, culprit) from None
+
+    def execute(
+        self, prepared: Prepared, program: Program, rows: Sequence[list[Value]]
+    ) -> tuple[list[list[Value]], str]:
+        """The outputs of each of PJRT's replicas, and a description of the device."""
+        try:
+            if not self._xla.in_process:
+                return self._runner(program).run(self._xla, program, rows, self._deadline)
+            code = self._worker.transform("convert", _bytes(program.text), self._deadline)
+            return inprocess.run_here(self.platform, self._xla, code, program, rows)
+        except BackendError as failure:
+            raise self._explained(prepared, program, failure) from None
+
+    def sample(
+        self, prepared: Prepared, program: Program, rows: Sequence[list[Value]], plan: Plan
+    ) -> Sample:
+        try:
+            if not self._xla.in_process:
+                return self._runner(program).sample(self._xla, program, rows, self._deadline, plan)
+            code = self._worker.transform("convert", _bytes(program.text), self._deadline)
+            return inprocess.sample_here(self.platform, self._xla, code, program, rows, plan)
+        except BackendError as failure:
+            raise self._explained(prepared, program, failure) from None
+
+    def compile(self, prepared: Prepared, program: Program) -> None:
+        try:
+            if not self._xla.in_process:
+                return self._runner(program).compile(
+                    self._xla, program, self._deadline, afresh=True
+                )
+            code = self._worker.transform("convert", _bytes(program.text), self._deadline)
+            return inprocess.compile_here(self.platform, self._xla, code, program)
+        except BackendError as failure:
+            raise self._explained(prepared, program, failure) from None
+
+    def _runner(self, program: Program) -> pool.Worker:
+        return pool.worker(self.platform, self._xla.python, program.grid.devices)
+
+    def _explained(
+        self, prepared: Prepared, program: Program, failure: BackendError
+    ) -> BackendError:
+        culprit = self._named(failure, program.text) or self._search(prepared, program, failure)
+        error = explain(failure, self._module, self._xla.platform, culprit)
+        if program.grid.is_global and program.grid.rows < program.grid.devices:
+            error.args = (f"{error}\n{_UNPARTITIONED}",)
+        return error
+
+    def _named(self, failure: BackendError, text: str) -> failures.Culprit | None:
+        return failures.named_in(detail_of(failure), reachable(self._module), text)
+
+    def _search(
+        self, prepared: Prepared, program: Program, failure: BackendError
+    ) -> failures.Culprit | None:
+        """Where XLA names nothing, as its dynamic-shape passes often do, compiles part by part."""
+
+        route = program.carried.route if program.carried else None
+
+        def fails(part: Module) -> bool:
+            try:
+                cut = replace(prepared, module=part, route=route)
+                piece = self.in_time(partial(lower, cut, program.literals))
+                self._runner(piece).compile(self._xla, piece, self._deadline)
+            except BackendError as error:
+                if error.signal == "SIGKILL" or self._deadline.is_over:
+                    raise
+                return True
+            return False
+
+        if failure.stage not in ("convert", "compile") or failure.signal == "SIGKILL":
+            return None
+        is_quick = len(prepared.module.instructions) <= _SEARCHED_UP_TO
+        if self._xla.in_process or program.grid.is_global or not (prepared.route or is_quick):
+            return None
+        try:
+            return failures.first_failing(self._module, prepared.module, fails)
+        except BackendError:
+            return None  # Out of time or memory.
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="replace")

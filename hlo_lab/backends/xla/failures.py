@@ -1,0 +1,141 @@
+"""Turns a worker's failure into a message about the user's module."""
+
+import bisect
+import re
+from collections.abc import Callable
+
+from hlo_lab.ir.deadlines import TIMEOUT_ADVICE
+from hlo_lab.ir.errors import BackendError
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.wording import shorten
+from hlo_lab.transforms.driver import users_own
+from hlo_lab.transforms.trim import entry_up_to
+
+# Finds the instruction that XLA failed on.
+
+
+Culprit = tuple[Computation, Instruction]
+
+_MENTION = re.compile(r'(?:loc\(|op_name=)"([\w.\-/]+)"')
+_PARSE_PLACE = re.compile(r"was parsing (\d+):")
+_TARGET = re.compile(r"(?:custom call to|target|handler registered for) '?([\w$@]+)")
+
+
+def named_in(message: str, module: Module, text: str) -> Culprit | None:
+    """The instruction that XLA's message points to. `text` is what XLA was given."""
+    if place := _PARSE_PLACE.search(message):
+        # XLA misses an attribute only when it has reached the next line.
+        line = int(place[1]) - ("is expected but not seen" in message)
+        return _printed_on(module, text.split("\n")[: max(1, line)])
+    if "can't be translated to XLA HLO" in message:
+        return None  # XLA's builder reports a fault late, at whichever op next asks for a shape.
+    for path in _MENTION.findall(message):
+        # Inlining puts the callers' names in front.
+        parts = path.split("/")
+        if found := users_own(module, "/".join(parts[-2:])) or users_own(module, parts[-1]):
+            return found
+    if target := _TARGET.search(message):
+        calls = (pair for pair in module.walk() if pair[1].custom_call_target == target[1])
+        return next(calls, None)
+    return None
+
+
+def first_failing(user: Module, module: Module, fails: Callable[[Module], bool]) -> Culprit | None:
+    """Bisects over the entry of `module`, which is `user` as rewritten."""
+    instructions = module.entry.instructions
+    lengths = range(len(instructions) + 1)
+    length = bisect.bisect_left(lengths, True, key=lambda n: fails(entry_up_to(module, n)))
+    if not 0 < length <= len(instructions):
+        return None
+    return users_own(user, f"{module.entry_name}/{instructions[length - 1].name}")
+
+
+def _printed_on(module: Module, lines: list[str]) -> Culprit | None:
+    """The instruction on the last of these lines, which our printer wrote."""
+    name = re.match(r"  (?:ROOT )?%(\S+) = ", lines[-1])
+    headers = (re.match(r"(?:ENTRY )?%(\S+) ", line) for line in reversed(lines))
+    owner = next(filter(None, headers), None)
+    return users_own(module, f"{owner[1]}/{name[1]}") if name and owner else None
+
+
+BEHIND_ANOTHER = "behind another thread's run"
+
+_DOING = {
+    "start": "starting",
+    "prepare": "preparing {}",
+    "parse": "parsing {}",
+    "convert": "converting {} to StableHLO",
+    "compile": "compiling {}",
+    "transfer": "transferring the data of {}",
+    "execute": "executing {}",
+}
+_FATAL = re.compile(r"^F\d{4} |: F |Check failed|[Ee]rror")
+_NOISE = re.compile(
+    r"\s*(?:@ |\*\*\* |PC: |=== Source Location|external/\S+:\d+$|(?:ROOT )?%\S+ = |\^|\}|$)"
+    r"|<unknown>:0: (?:note: |error: Failed to parse using StableHLO)|WARNING: All log messages"
+    r"|Suspected Python Code Location|\s*<no source information>"
+)
+_PLACE_IN_OUR_TEXT = re.compile(
+    r'(?:UNKNOWN: )?<unknown>:0: error: (?:loc\("[^"]*"\): )?|was parsing \d+:\d+: '
+)
+_TPU_ADVICE = (
+    "Only one process can hold a TPU. If this one does, "
+    'pass on=hl.Xla("tpu", in_process=True) to run here.'
+)
+
+
+def detail_of(failure: BackendError) -> str:
+    """What XLA said: in its reply, or else in its last words."""
+    if detail := str(failure).partition(": ")[2]:
+        return detail
+    lines = failure.stderr.splitlines()
+    return "\n".join([line for line in lines if _FATAL.search(line)][-3:] or lines[-3:])
+
+
+def explain(
+    failure: BackendError, module: Module, platform: str, culprit: Culprit | None
+) -> BackendError:
+    """`failure` is from a worker, and has a phrase such as `aborted (SIGABRT)` or `failed: why`."""
+    what, detail = str(failure).partition(": ")[0], detail_of(failure)
+    if "RESOURCE_EXHAUSTED" in detail or "Out of memory" in detail:
+        what = "ran out of memory"
+    doing = _DOING[failure.stage].format(module.name)
+    if what.endswith(BEHIND_ANOTHER):
+        doing = f"waiting to start {module.name}"
+    lines = [f"XLA on {platform} {what} while {doing} (stage: {failure.stage})."]
+
+    finding = None
+    if culprit:
+        message = _blame(module, culprit[1].name, failure.stage)
+        finding = module.finding(*culprit, f"xla.{failure.stage}", message)
+        lines.append(str(finding))
+    kept = [line for line in detail.splitlines() if not _NOISE.match(line)]
+    lines += [f"  {shorten(_PLACE_IN_OUR_TEXT.sub('', line), 400)}" for line in kept[:6]]
+    if what.startswith("timed out") and not (failure.stage == "start" and failure.signal):
+        lines.append(_timeout_advice(module, failure.stage))
+    elif failure.stage == "start" and platform == "tpu":
+        lines.append(_TPU_ADVICE)
+    return BackendError(
+        "\n".join(lines),
+        stage=failure.stage,
+        signal=failure.signal,
+        status=failure.status,
+        stderr=failure.stderr,
+        instruction=finding.instruction if finding else None,
+    )
+
+
+def _blame(module: Module, name: str, stage: str) -> str:
+    if module.is_dynamic and stage in ("convert", "compile"):
+        return (
+            f"XLA rejects {name}: either it is wrong, "
+            "or the route through StableHLO cannot carry its dynamic shape"
+        )
+    return f"XLA rejects {name}"
+
+
+def _timeout_advice(module: Module, stage: str) -> str:
+    loops = [each.name for each in module.instructions if each.opcode == "while"]
+    hint = f" Does {loops[0]} (while) end on these inputs?" if loops and stage == "execute" else ""
+    return TIMEOUT_ADVICE + hint

@@ -1,0 +1,216 @@
+"""Keeps one warm worker for each platform and interpreter, with its executables."""
+
+import atexit
+import json
+import os
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+
+import numpy as np
+
+from hlo_lab.backends.xla import activity
+from hlo_lab.backends.xla.failures import BEHIND_ANOTHER
+from hlo_lab.backends.xla.process import WorkerProcess
+from hlo_lab.backends.xla.program import Program
+from hlo_lab.backends.xla.samples import Plan, Sample
+from hlo_lab.backends.xla.settings import Xla, compile_options, xla_flags
+from hlo_lab.backends.xla.worker.wire import from_rows, in_rows
+from hlo_lab.ir.deadlines import Deadline
+from hlo_lab.ir.errors import BackendError
+from hlo_lab.values.dtypes import Value
+
+_KEPT_EXECUTABLES = 32
+_LEAST_HOST_DEVICES = 8
+_SETTINGS = ("XLA_", "JAX_", "TF_", "CUDA_", "HIP_", "ROCR_", "TPU_", "LIBTPU_")
+"""Variables that are read once, at the start: when one changes, the worker is replaced."""
+
+
+class Worker:
+    """Starts its process when first asked, and again after it dies. Calls take turns."""
+
+    def __init__(self, python: str, platform: str) -> None:
+        self._python, self._platform = python, platform
+        self._host_devices = 1
+        self._lock = threading.Lock()
+        self._process: WorkerProcess | None = None
+        self._settings: dict[str, str] = {}
+        self._loaded: dict[str, float] = {}
+        """The executables, the latest last, each with the seconds that its compile took."""
+
+    def transform(
+        self, method: str, data: bytes, deadline: Deadline, seconds: float | None = None
+    ) -> bytes:
+        """`seconds` limits the conversion itself, which starts when the worker is free."""
+        with self._turn(deadline) as process, deadline.applied():
+            process.subject = ""
+            (result,) = process.call(method, Deadline(seconds), [np.frombuffer(data, np.uint8)])
+        assert result is not None
+        return result.tobytes()
+
+    def details(self) -> dict[str, str]:
+        """The device and the versions. After any run, this waits for nothing."""
+        if (self._python, self._platform) not in _details:
+            self.start(Deadline(None))
+        return dict(_details[self._python, self._platform])
+
+    def start(self, deadline: Deadline) -> None:
+        """Returns when it is ready for a call."""
+        with self._turn(deadline):
+            pass
+
+    def compile(self, xla: Xla, program: Program, deadline: Deadline, afresh: bool = False) -> None:
+        """With `afresh`, even if it has already: the options may ask for a dump."""
+        with self._turn(deadline, program.grid.devices) as process:
+            self._load(process, xla, program, deadline, afresh)
+
+    def run(
+        self, xla: Xla, program: Program, rows: Sequence[list[Value]], deadline: Deadline
+    ) -> tuple[list[list[Value]], str]:
+        """Compiles unless it has already. Returns the outputs and a description of the device."""
+        with self._turn(deadline, program.grid.devices) as process:
+            key = self._load(process, xla, program, deadline)
+            outputs = self._call(process, "execute", key, program, rows, deadline)
+            process.stages.report_run(program.name, chain(*rows, *in_rows(outputs)))
+            return in_rows(outputs), process.device
+
+    def sample(
+        self,
+        xla: Xla,
+        program: Program,
+        rows: Sequence[list[Value]],
+        deadline: Deadline,
+        plan: Plan,
+    ) -> Sample:
+        with self._turn(deadline, program.grid.devices) as process:
+            key = self._load(process, xla, program, deadline)
+            *outputs, xspace, seconds = self._call(
+                process, "sample", key, program, rows, deadline, **plan._asdict()
+            )
+            assert xspace is not None
+            assert seconds is not None
+            process.stages.report_run(program.name, chain(*rows, *in_rows(outputs)), sum(plan))
+            return Sample(
+                xspace.tobytes(),
+                self._loaded[key],
+                process.stages.seconds("transfer"),
+                seconds.tolist(),
+                in_rows(outputs),
+            )
+
+    def stop(self) -> None:
+        if self._process:
+            self._process.stop()
+        self._process, self._loaded = None, {}
+
+    @contextmanager
+    def _turn(self, deadline: Deadline, devices: int = 1) -> Iterator[WorkerProcess]:
+        """Waits for other threads' calls and for the start. Giving up disturbs neither."""
+        if deadline.is_over:
+            raise BackendError(deadline.verdict, stage="prepare")
+        if not deadline.wait(lambda seconds: self._lock.acquire(timeout=seconds)):
+            raise BackendError(f"{deadline.verdict} {BEHIND_ANOTHER}", stage="start")
+        try:
+            process = self._running(devices)
+            with deadline.paused():
+                process.await_start(deadline)
+            _details[self._python, self._platform] = process.details
+            yield process
+        finally:
+            self._lock.release()
+
+    def _call(
+        self,
+        process: WorkerProcess,
+        method: str,
+        key: str,
+        program: Program,
+        rows: Sequence[list[Value]],
+        deadline: Deadline,
+        **more: int,
+    ) -> list[Value]:
+        shapes = {"outputs": program.dimensions}
+        try:
+            return process.call(method, deadline, from_rows(rows), key=key, **shapes, **more)
+        except BackendError:
+            if self._platform != "cpu":
+                # After a fault, an accelerator's context fails every later call.
+                self.stop()
+            raise
+
+    def _load(
+        self,
+        process: WorkerProcess,
+        xla: Xla,
+        program: Program,
+        deadline: Deadline,
+        afresh: bool = False,
+    ) -> str:
+        options, disabled = compile_options(xla)
+        process.subject = program.name
+        key = json.dumps([program.digest, options, program.grid.for_pjrt], sort_keys=True)
+        seconds = self._loaded.pop(key, None)
+        if afresh or seconds is None:
+            self._loaded = dict(list(self._loaded.items())[1 - _KEPT_EXECUTABLES :])
+            settings = {"options": options, "disabled": disabled, "keep": list(self._loaded)}
+            process.call(
+                "load",
+                deadline,
+                (),
+                key=key,
+                text=program.text,
+                grid=program.grid.for_pjrt,
+                **settings,
+            )
+            seconds = process.stages.seconds()
+            activity.report(activity.Event("compile", seconds, program.name))
+        self._loaded[key] = seconds
+        return key
+
+    def _running(self, devices: int = 1) -> WorkerProcess:
+        if self._platform == "cpu" and devices > self._host_devices:
+            # JAX fixes their number when it starts.
+            self.stop()
+            self._host_devices = max(devices, _LEAST_HOST_DEVICES)
+        settings = {name: os.environ[name] for name in os.environ if name.startswith(_SETTINGS)}
+        settings["XLA_FLAGS"] = xla_flags()
+        if self._process is None or not self._process.is_alive or settings != self._settings:
+            self.stop()
+            environment = worker_environment(self._platform)
+            if self._host_devices > 1:
+                environment["JAX_NUM_CPU_DEVICES"] = str(self._host_devices)
+            self._process = WorkerProcess(self._python, self._platform, environment)
+            self._settings = settings
+        return self._process
+
+
+def worker_environment(platform: str) -> dict[str, str]:
+    return {
+        **{name: value for name, value in os.environ.items() if name != "JAX_PLATFORM_NAME"},
+        # Only this platform is opened, so a CPU worker never takes an accelerator.
+        "JAX_PLATFORMS": platform,
+        "XLA_FLAGS": xla_flags(),
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    }
+
+
+_workers: dict[tuple[int, str, str, bool], Worker] = {}
+_details: dict[tuple[str, str], dict[str, str]] = {}
+"""Of the latest worker that was used, by interpreter and platform."""
+
+
+def worker(platform: str, python: str | os.PathLike[str] | None = None, devices: int = 1) -> Worker:
+    """A forked process gets workers of its own. So do runs on several host devices, whose further
+    threads could change the order of a sum in the other runs."""
+    interpreter = os.fspath(python or sys.executable)
+    key = (os.getpid(), interpreter, platform, platform == "cpu" and devices > 1)
+    return _workers.setdefault(key, Worker(interpreter, platform))
+
+
+@atexit.register
+def stop_workers() -> None:
+    for (owner, *_), each in list(_workers.items()):
+        if owner == os.getpid():
+            each.stop()

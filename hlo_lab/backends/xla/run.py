@@ -1,0 +1,217 @@
+"""One run: values in, through a worker, values out."""
+
+import hashlib
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TypeVar
+
+from hlo_lab.backends.arguments import (
+    Arguments,
+    Constants,
+    constant_values,
+    devices_in,
+    resolve_arguments,
+)
+from hlo_lab.backends.result import Run
+from hlo_lab.backends.xla.device_assignment import Request
+from hlo_lab.backends.xla.dispatch import Dispatcher
+from hlo_lab.backends.xla.lowering import after_failure, unlowerable_too
+from hlo_lab.backends.xla.padding import pad_inputs, trim_outputs
+from hlo_lab.backends.xla.program import Prepared, Program, lower, prepare
+from hlo_lab.backends.xla.samples import Plan, Sample
+from hlo_lab.backends.xla.settings import Xla
+from hlo_lab.ir.deadlines import Deadline
+from hlo_lab.ir.errors import BackendError
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.wording import count
+from hlo_lab.ops.op import data_bytes
+from hlo_lab.values.dtypes import Value
+from hlo_lab.values.generate import QUICKLY_GENERATED
+from hlo_lab.values.literals import to_literal
+from hlo_lab.values.memory import require_memory
+
+_BYTES_PER_LITERAL_ELEMENT = 200
+_T = TypeVar("_T")
+
+
+@dataclass
+class Memo:
+    prepared: Prepared
+    programs: dict[str, Program] = field(default_factory=dict)
+    fallbacks: dict[tuple[str, str], Program] = field(default_factory=dict)
+    """What to run in place of a program that a backend has rejected."""
+
+
+_memos: dict[tuple[int, bool, Request], Memo] = {}
+
+
+def run(
+    module: Module,
+    inputs: object,
+    xla: Xla,
+    *,
+    timeout: float | None,
+    seed: int,
+    check: bool,
+    constants: Constants,
+) -> Run:
+    dispatcher = Dispatcher(module, xla, timeout)
+    memo, program, given, rows = dispatcher.in_time(
+        partial(_ready, module, inputs, xla, dispatcher, seed, check, constants)
+    )
+    prepared, grid = memo.prepared, memo.prepared.grid
+    program, (returned, device) = by_some_route(
+        memo, program, xla, partial(dispatcher.execute, rows=rows)
+    )
+    outputs = [trim_outputs(prepared.module, program, row) for row in returned]
+    # Where the partitions of a replica agree, they share one row.
+    per_device = [list(outputs[n * len(outputs) // grid.rows]) for n in range(grid.rows)]
+    notes = (*given.notes, *_notes(prepared, program))
+    several = f"{count(grid.devices, 'device')}, " if grid.devices > 1 else ""
+    backend = f"{xla.platform} ({several}{device})"
+    return Run(per_device, given.inputs, program.outputs, notes, module.name, backend)
+
+
+def sample(
+    module: Module,
+    inputs: object,
+    xla: Xla,
+    plan: Plan,
+    *,
+    timeout: float | None,
+    seed: int = 0,
+    check: bool = True,
+    constants: Constants = None,
+) -> Sample:
+    """Runs as `run` would, several times and under the profiler. The outputs are not kept."""
+    dispatcher = Dispatcher(module, xla, timeout)
+    memo, program, given, rows = dispatcher.in_time(
+        partial(_ready, module, inputs, xla, dispatcher, seed, check, constants)
+    )
+    attempt = partial(dispatcher.sample, rows=rows, plan=plan)
+    program, taken = by_some_route(memo, program, xla, attempt)
+    for row in taken.outputs:
+        # This raises if a dynamic size was out of range.
+        trim_outputs(memo.prepared.module, program, row)
+    return replace(taken, outputs=[], notes=(*given.notes, *_notes(memo.prepared, program)))
+
+
+def compile_module(
+    module: Module,
+    xla: Xla,
+    *,
+    timeout: float | None,
+    seed: int = 0,
+    check: bool = True,
+    constants: Constants = None,
+) -> tuple[str, ...]:
+    """Compiles as `run` would, each time that it is called, and runs nothing. Returns the notes."""
+    dispatcher = Dispatcher(module, xla, timeout)
+
+    def ready() -> tuple[Memo, Program]:
+        memo = _memo(module, check, Request(dispatcher.platform, xla.devices), dispatcher)
+        source, elided = memo.prepared.source, memo.prepared.elided
+        return memo, _program(memo, constant_values(module, source, elided, constants, seed))[0]
+
+    memo, program = dispatcher.in_time(ready)
+    program, _ = by_some_route(memo, program, xla, dispatcher.compile)
+    return _notes(memo.prepared, program)
+
+
+def by_some_route(
+    memo: Memo, program: Program, xla: Xla, attempt: Callable[[Prepared, Program], _T]
+) -> tuple[Program, _T]:
+    """Where XLA rejects a dynamic module, tries it lowered. Also returns the one that served."""
+    key = (program.digest, repr(xla))
+    program = memo.fallbacks.get(key, program)
+    try:
+        return program, attempt(memo.prepared, program)
+    except BackendError as failure:
+        if not (program.carried and (route := after_failure(program.carried.route, failure))):
+            raise
+        prepared = replace(memo.prepared, route=route)
+        try:
+            lowering = partial(lower, prepared, program.literals)
+            program = Deadline(None).prepare(lowering, "lowering its dynamic shapes")
+        except BackendError as refusal:
+            raise unlowerable_too(failure, refusal) from None
+        result = attempt(prepared, program)
+        memo.fallbacks[key] = program
+        return program, result
+
+
+def _ready(
+    module: Module,
+    inputs: object,
+    xla: Xla,
+    dispatcher: Dispatcher,
+    seed: int,
+    check: bool,
+    constants: Constants,
+) -> tuple[Memo, Program, Arguments, list[list[Value]]]:
+    """The last is a row of inputs for each device, or one for them all."""
+    spread = devices_in(inputs)
+    request = Request(dispatcher.platform, xla.devices or spread, spread is not None)
+    memo = _memo(module, check, request, dispatcher)
+    prepared, grid = memo.prepared, memo.prepared.grid
+    if inputs is None:
+        _require_room(prepared)
+    given = resolve_arguments(
+        module, prepared.source, inputs, prepared.elided, constants, seed, grid.rows
+    )
+    program, further = _program(memo, given.constants)
+    distinct = (
+        given.leaves if any(x is not given.leaves[0] for x in given.leaves) else given.leaves[:1]
+    )
+    rows = [pad_inputs(program, leaves + further) for leaves in distinct]
+    return memo, program, given, rows
+
+
+def _require_room(prepared: Prepared) -> None:
+    """Before large inputs are generated: this process and the worker each hold all the values."""
+    entry, grid = prepared.module.entry, prepared.grid
+    sizes = [data_bytes(each.shape) for each in entry.parameters]
+    if sum(sizes) < QUICKLY_GENERATED:
+        return
+    outputs = data_bytes(entry.root.shape) * grid.for_pjrt[0]
+    largest = sizes.index(max(sizes))
+    where = f" on {count(grid.devices, 'device')}" if grid.devices > 1 else ""
+    what = f"parameter {largest} ({entry.parameters[largest].name}) and the other values{where}"
+    require_memory(2 * (sum(sizes) + outputs), what)
+
+
+def _notes(prepared: Prepared, program: Program) -> tuple[str, ...]:
+    return (*prepared.notes, *(program.carried.notes if program.carried else ()))
+
+
+def _memo(module: Module, check: bool, request: Request, dispatcher: Dispatcher) -> Memo:
+    """Kept by identity, for as long as the module lives: comparing large modules is slow."""
+    key = (id(module), bool(check), request)
+    if key not in _memos:
+        _memos[key] = Memo(prepare(module, check, dispatcher.reprint, request))
+        weakref.finalize(module, _memos.pop, key, None)
+    return _memos[key]
+
+
+def _program(memo: Memo, values: list[list[Value]]) -> tuple[Program, list[Value]]:
+    """The program for these values of the elided constants, and those that it takes as inputs."""
+    prepared, further, nested = memo.prepared, [], []
+    digest = hashlib.sha256()
+    for each, leaves in zip(prepared.elided, values, strict=True):
+        if each.computation.name == prepared.module.entry_name:
+            further += leaves
+            continue
+        nested.append((each, leaves))
+        for leaf in leaves:
+            digest.update(b"" if leaf is None else leaf.tobytes())
+    key = digest.hexdigest()
+    if key not in memo.programs:
+        literals = {}
+        for (label, owner, constant), leaves in nested:
+            size = sum(leaf.element_count for leaf in constant.shape.leaves())
+            require_memory(size * _BYTES_PER_LITERAL_ELEMENT, f"the text of {label}")
+            literals[owner.name, constant.name] = to_literal(constant.shape, iter(leaves))
+        memo.programs = {key: lower(prepared, literals)}
+    return memo.programs[key], further

@@ -1,0 +1,414 @@
+"""Every use of jax and jaxlib, private names included. Those that move are found by probing."""
+
+import contextlib
+import functools
+import importlib
+import itertools
+import os
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.extend.backend
+import jax.extend.mlir
+import numpy as np
+
+from . import bitcasts, locations
+from .shards import Tiling
+from .wire import Arrays
+
+_unused_versions = itertools.count(2**30)
+
+
+def _probe(name: str, *modules: str) -> Any:
+    for module in modules:
+        try:
+            return getattr(importlib.import_module(module), name)
+        except (ImportError, AttributeError):
+            continue
+    raise ImportError(f"hlo-lab needs {name}, and did not find it in jax {jax.__version__}")
+
+
+def _native(name: str) -> Any:
+    return _probe(name, "jaxlib._hlo", "jaxlib._jax", "jaxlib.xla_client")
+
+
+def initialised_platforms() -> list[str]:
+    """The platforms that JAX has opened in this process. Asking opens none."""
+    return list(_probe("_backends", "jax._src.xla_bridge"))
+
+
+def parse(text: str) -> Any:
+    return _native("hlo_module_from_text")(text)
+
+
+def printed(module: Any) -> str:
+    options = _native("HloPrintOptions")()
+    options.print_large_constants = True
+    return str(module.to_string(options))
+
+
+def to_proto(module: Any) -> bytes:
+    return bytes(module.as_serialized_hlo_module_proto())
+
+
+def from_proto(data: bytes) -> Any:
+    return _native("HloModule").from_serialized_hlo_module_proto(data)
+
+
+def to_stablehlo(module: Any) -> bytes:
+    return bytes(jax.extend.mlir.hlo_to_stablehlo(to_proto(module)))
+
+
+def export_stablehlo(module: Any, attributes: Mapping[str, str], donated: Sequence[int]) -> str:
+    """Sets `attributes`, which are MLIR text, on the module, and marks the donated arguments."""
+    ir = importlib.import_module("jaxlib.mlir.ir")
+    with _file_names_restored():
+        code = to_stablehlo(parse(locations.hide_in_hlo(printed(module))))
+    with _mlir_context():
+        try:
+            converted = ir.Module.parse(code)
+        except ir.MLIRError as error:
+            raise ValueError(locations.restore(_faults(error))) from None
+        for name, text in attributes.items():
+            converted.operation.attributes[name] = ir.Attribute.parse(text)
+        if donated:
+            main = ir.SymbolTable(converted.operation)["main"]
+            rows: list[dict[str, Any]] = [{} for _ in main.arguments]
+            if "arg_attrs" in main.attributes:
+                rows = [{x.name: x.attr for x in row} for row in main.attributes["arg_attrs"]]
+            for number in donated:
+                rows[number]["jax.buffer_donor"] = ir.BoolAttr.get(True)
+            main.attributes["arg_attrs"] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, rows)))
+        return str(converted.operation.get_asm())
+
+
+def text_of_stablehlo(code: bytes) -> str:
+    """The HLO of StableHLO text or bytecode. A fault is worded `file:line:column: error: why`."""
+    ir = importlib.import_module("jaxlib.mlir.ir")
+    with _mlir_context():
+        try:
+            # Unlike XLA's reader, this one opens no file to report a fault.
+            module = ir.Module.parse(code)
+        except ir.MLIRError as error:
+            raise ValueError(_faults(error)) from None
+        return _text_of_mlir(module)
+
+
+def _text_of_mlir(module: Any) -> str:
+    code = module.operation.get_asm(enable_debug_info=True, print_generic_op_form=True)
+    if '"mhlo.bitcast"' in code:
+        code = bitcasts.in_row_major(
+            code, module.context, importlib.import_module("jaxlib.mlir.ir")
+        )
+    convert = _native("mlir").mlir_module_to_xla_computation
+    with _file_names_restored():
+        computation = convert(
+            locations.hide_in_mlir(code), use_tuple_args=False, return_tuple=False
+        )
+    return _with_counts(locations.restore(printed(computation.get_hlo_module())), module)
+
+
+def _with_counts(text: str, mlir_module: Any) -> str:
+    """Gives the header the numbers of devices, which XLA's conversion drops."""
+    given = mlir_module.operation.attributes
+    names = {"replica_count": "mhlo.num_replicas", "num_partitions": "mhlo.num_partitions"}
+    counts = {key: getattr(given[x], "value", 1) for key, x in names.items() if x in given}
+    fields = "".join(f", {key}={n}" for key, n in counts.items() if isinstance(n, int) and n > 1)
+    return re.sub(r"^HloModule [^,\s]*+", lambda start: start[0] + fields, text, count=1)
+
+
+def _faults(error: Any) -> str:
+    return "\n".join(f"{_place(x.location)}: error: {x.message}" for x in error.error_diagnostics)
+
+
+def _place(location: Any) -> str:
+    found = re.search(r'"([^"]*+)"(:\d++:\d++)', str(location))
+    return found[1] + found[2] if found else "<unknown>:0"
+
+
+def _mlir_context() -> Any:
+    return _probe("make_ir_context", "jax._src.interpreters.mlir")()
+
+
+@contextlib.contextmanager
+def _file_names_restored() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        raise ValueError(locations.restore(str(error))) from None
+
+
+def lower(function: Any, args: Sequence[Any]) -> tuple[Any, list[Any]]:
+    """Also returns the arguments, with None, which has no leaves, for each static one.
+
+    A jitted function gives the program that JAX would run. A plain one is traced afresh.
+    """
+    _hide_our_frames()
+    if not hasattr(function, "lower"):
+        # JAX keeps the first trace of each function, loop bodies included, whatever globals have
+        # changed since. This setting is part of the key of those caches, and only a compile reads
+        # it. A `jax.make_user_context` would empty the caches of the user's own calls.
+        with _probe("jax_xla_profile_version", "jax._src.config")(next(_unused_versions)):
+            return jax.jit(function, keep_unused=True).lower(*args), list(args)
+    static = getattr(getattr(function, "_jit_info", None), "static_argnums", ())
+    dynamic = [None if {n, n - len(args)} & set(static) else each for n, each in enumerate(args)]
+    return function.lower(*args), dynamic
+
+
+@functools.cache
+def _hide_our_frames() -> None:
+    """Otherwise JAX takes this file for the user's, and puts its lines in the metadata."""
+    _probe("register_exclusion", "jax._src.source_info_util")(
+        f"{Path(__file__).parents[3]}{os.sep}"
+    )
+
+
+def text_of(program: Any) -> str | None:
+    """The HLO of one of JAX's stages, or of an object of jaxlib's."""
+    if isinstance(program, jax.stages.Compiled):
+        return printed(program.runtime_executable().hlo_modules()[0])  # type: ignore[union-attr]
+    if isinstance(program, jax.stages.Traced):
+        program = program.lower()
+    if isinstance(program, jax.stages.Lowered):
+        text = printed(program.compiler_ir("hlo").get_hlo_module())  # type: ignore[union-attr]
+        return _with_counts(text, program.compiler_ir())
+    if hasattr(program, "mlir_module_serialized"):
+        return text_of_stablehlo(program.mlir_module_serialized)
+    if isinstance(program, _probe("Module", "jaxlib.mlir.ir")):
+        return _text_of_mlir(program)
+    if hasattr(program, "get_hlo_module"):
+        program = program.get_hlo_module()
+    return printed(program) if hasattr(program, "as_serialized_hlo_module_proto") else None
+
+
+def arguments_of(program: Any, args: Sequence[Any]) -> tuple[list[Any] | None, list[str]]:
+    """The arrays that the program takes, unless some are abstract, and the names of the rest."""
+    if hasattr(program, "in_tree") and program.in_tree.children()[1].num_leaves:
+        raise ValueError("it was lowered with keyword arguments, whose order args= cannot give")
+    lowering = getattr(program, "_lowering", None)
+    leaves = jax.tree.leaves_with_path(tuple(args))
+    kept = getattr(getattr(program, "_executable", None), "_kept_var_idx", range(len(leaves)))
+    kept = getattr(lowering, "compile_args", {}).get("kept_var_idx", kept)
+    # JAX may pass the function's constants as arguments, before its own.
+    constants = list(getattr(lowering, "const_args", ()))
+    numbered = list(enumerate(leaves, len(constants)))
+    used = [leaf for number, (_, leaf) in numbered if number in kept]
+    dropped = [f"args{jax.tree_util.keystr(path)}" for n, (path, _) in numbered if n not in kept]
+    if any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in used):
+        return None, dropped
+    return [_key_data(each) for each in constants + used], dropped
+
+
+def _key_data(value: Any) -> Any:
+    is_key = isinstance(value, jax.Array) and jax.numpy.issubdtype(value.dtype, jax.dtypes.prng_key)
+    return jax.random.key_data(value) if is_key else value
+
+
+def start_profiler() -> Any:
+    """A session whose `stop()` gives a serialised XSpace. Only then does a second one fail."""
+    state = _probe("_profile_state", "jax._src.profiler")
+    if getattr(state, "profile_session", None) or getattr(state, "session", None):
+        raise RuntimeError("jax.profiler is recording already")
+    options = jax.profiler.ProfileOptions()
+    # Tracing Python's calls slows them several times over, and buries the ops in events.
+    options.python_tracer_level = 0
+    return _probe("ProfilerSession", "jaxlib._profiler")(options)
+
+
+def await_dispatched() -> None:
+    """JAX returns before its work is done. A failure is left for whoever uses the result."""
+    for array in jax.live_arrays():  # type: ignore[no-untyped-call]
+        with contextlib.suppress(RuntimeError):
+            array.block_until_ready()
+    # Work whose results were dropped has no array to wait for.
+    for device in jax.local_devices():
+        with contextlib.suppress(RuntimeError, AttributeError):  # Only some platforms have it.
+            device.synchronize_all_activity()
+    if jax.default_backend() == "cpu":
+        _cpu_barrier().launch([])
+
+
+@functools.cache
+def _cpu_barrier() -> "Executable":
+    """It has no op, and ends after all that was launched before it."""
+    code = to_stablehlo(parse("HloModule wait\nENTRY e {\n ROOT t = token[] after-all()\n}"))
+    return Device("cpu").compile(code, {}, (len(jax.local_devices()), 1, False))
+
+
+@dataclass(frozen=True)
+class Executable:
+    loaded: Any
+    devices: list[Any]
+    partitions: int
+
+    def place(self, rows: Sequence[Arrays]) -> list[Any]:
+        tilings = _tilings(self.loaded.get_parameter_shardings() if self.partitions > 1 else ())
+        # Without this, 64-bit inputs are narrowed.
+        with jax.enable_x64(True):
+            columns = enumerate(zip(*rows, strict=True))
+            buffers = [_placed(self, x, tilings.get(n, Tiling())) for n, x in columns]
+        return [each.block_until_ready() for each in buffers]
+
+    def launch(self, buffers: list[Any]) -> list[list[Any]]:
+        """Runs to the end, and returns the shards of each output."""
+        with jax.enable_x64(True):
+            results = self.loaded.execute_sharded(buffers).disassemble_into_single_device_arrays()
+            return [[shard.block_until_ready() for shard in shards] for shards in results]
+
+    def fetch(
+        self, results: list[list[Any]], outputs: Sequence[Sequence[int] | None]
+    ) -> list[Arrays]:
+        """A row for each replica, or one for each device if partitions differ in their results."""
+        width = self.partitions
+        tilings = _tilings(self.loaded.get_output_shardings() if width > 1 else ())
+
+        def arrays(replica: int) -> Iterator[tuple[Tiling, list[Any], Sequence[int] | None]]:
+            for position, shards in enumerate(results):
+                sizes = outputs[position] if position < len(outputs) else ()
+                own = shards[replica * width : (replica + 1) * width]
+                yield tilings.get(position, Tiling()), own, sizes
+
+        replicas = [list(arrays(number)) for number in range(len(self.devices) // width)]
+        with jax.enable_x64(True):
+            agree = width == 1 or all(
+                sizes is None or tiling.copies_agree(shards)
+                for tiling, shards, sizes in itertools.chain(*replicas)
+            )
+            return [
+                [
+                    None if sizes is None else tiling.join(shards, sizes, partition)
+                    for tiling, shards, sizes in replica
+                ]
+                for replica in replicas
+                for partition in range(1 if agree else width)
+            ]
+
+
+class Device:
+    """The devices of a platform. The first stands for them all."""
+
+    def __init__(self, platform: str) -> None:
+        self._client = jax.extend.backend.get_backend(platform)
+        self._device = self._client.local_devices()[0]
+        model = "" if platform == "cpu" else f"{self._device.device_kind}, "
+        self.description = f"{model}jax {jax.__version__}"
+        self.details = {
+            "platform": self._client.platform,
+            "device_kind": self._device.device_kind,
+            "platform_version": self._client.platform_version,
+            "jax": jax.__version__,
+            "jaxlib": _probe("__version__", "jaxlib.version"),
+            "python": sys.version.split()[0],
+        }
+
+    def compile(
+        self, code: bytes, options: Mapping[str, object], grid: Sequence[int] = (1, 1, False)
+    ) -> Executable:
+        """`grid` has the replicas, the partitions and whether Shardy partitions."""
+        replicas, partitions, has_shardy = grid
+        devices = self._first(replicas * partitions)
+        settings = _native("CompileOptions")()
+        settings.env_option_overrides = list(options.items())
+        if devices[1:]:
+            settings.num_replicas, settings.num_partitions = replicas, partitions
+            numbers = np.reshape([each.id for each in devices], (replicas, partitions))
+            settings.device_assignment = _native("DeviceAssignment").create(numbers)
+            settings.executable_build_options.use_spmd_partitioning = partitions > 1
+            settings.executable_build_options.use_shardy_partitioner = has_shardy
+        if self._client.platform == "cpu" and b"lapack_" in code:
+            # Until this is called, a LAPACK custom-call jumps through a null pointer.
+            _probe("initialize", "jaxlib.cpu._lapack")()
+        loaded = self._client.compile_and_load(code, _native("DeviceList")((*devices,)), settings)
+        return Executable(loaded, devices, partitions)
+
+    def execute(
+        self,
+        executable: Executable,
+        rows: Sequence[Arrays],
+        outputs: Sequence[Sequence[int] | None],
+        announce: Callable[[str], None],
+    ) -> list[Arrays]:
+        """Takes one row of inputs, or one for each device. Returns what `fetch` does.
+
+        `outputs` has the dimensions of the leading outputs, and None for a token, which cannot be
+        read.
+        """
+        announce("transfer")
+        buffers = executable.place(rows)
+        announce("execute")
+        results = executable.launch(buffers)
+        announce("transfer")
+        return executable.fetch(results, outputs)
+
+    def sample(
+        self,
+        executable: Executable,
+        rows: Sequence[Arrays],
+        outputs: Sequence[Sequence[int] | None],
+        announce: Callable[[str], None],
+        warmup: int,
+        repeats: int,
+    ) -> tuple[list[Arrays], bytes, list[float]]:
+        """As `execute`, with the profile of the repeats and the seconds that each took."""
+        announce("transfer")
+        buffers, seconds = executable.place(rows), []
+        results: list[list[Any]] = []
+        announce("execute")
+        for _ in range(warmup):
+            executable.launch(buffers)
+        session = start_profiler()
+        try:
+            for _ in range(repeats):
+                results.clear()
+                began = time.perf_counter()
+                results = executable.launch(buffers)
+                seconds.append(time.perf_counter() - began)
+        finally:
+            xspace = bytes(session.stop())
+        announce("transfer")
+        return executable.fetch(results, outputs), xspace, seconds
+
+    def _first(self, wanted: int) -> list[Any]:
+        devices = self._client.local_devices()
+        if wanted > len(devices):
+            raise ValueError(
+                f"It needs {wanted} devices, and this process has {len(devices)}. "
+                'on="cpu" runs it on as many host devices as it needs.'
+            )
+        return list(devices[:wanted])
+
+
+def _tilings(shardings: Sequence[Any] | None) -> dict[int, Tiling]:
+    """By position, for XLA's `OpSharding`s."""
+    found = {}
+    for position, proto in enumerate(shardings or ()):
+        sharding = _native("HloSharding").from_proto(proto)
+        if sharding.is_tiled():
+            holders = sharding.tile_assignment_devices()
+            found[position] = Tiling(sharding.tile_assignment_dimensions(), list(holders))
+        elif sharding.is_maximal() and not sharding.is_replicated():
+            found[position] = Tiling((), list(proto.tile_assignment_devices))
+    return found
+
+
+def _placed(executable: Executable, column: Sequence[Any], tiling: Tiling) -> Any:
+    devices, shards = executable.devices, []
+    for number, device in enumerate(devices):
+        whole = column[number % len(column)]
+        own = (
+            np.zeros(0, bool)
+            if whole is None
+            else tiling.cut(whole, number % executable.partitions)
+        )
+        shards.append(jax.device_put(own, device))
+    if not shards[1:]:
+        return shards[0]
+    # Each device's array is a shard of one that only claims to be the same on all.
+    everywhere = jax.NamedSharding(jax.sharding.Mesh(np.array(devices), "d"), jax.P())  # type: ignore[no-untyped-call]
+    return jax.make_array_from_single_device_arrays(shards[0].shape, everywhere, shards)

@@ -1,1 +1,0 @@
-"""Each file here has `register(add)`, which adds its commands."""

@@ -1,1 +1,0 @@
-"""Where two backends disagree: compare, locate, bisect, reduce, and the passes between."""

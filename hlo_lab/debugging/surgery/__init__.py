@@ -1,1 +1,0 @@
-"""Cuts modules apart, together with their inputs."""

@@ -1,0 +1,136 @@
+"""A module that has been found but not yet parsed, and the choice among several."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import PurePath
+
+from hlo_lab.backends.xla.headers import unpack
+from hlo_lab.ir.diagnostics import Document, Finding, report
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.wording import count, did_you_mean
+from hlo_lab.syntax.parser import parse
+
+_MOST_CHOICES = 20
+_MOST_COMPARED = 64
+
+
+@dataclass(eq=False)
+class Candidate:
+    name: str
+    format: str
+    file: str
+    line: int | None
+    read: Callable[[], Module]
+    text: Callable[[], str] = str
+    """Its HLO text, where that can be had without a conversion."""
+    is_in_folder: bool = False
+    number: int | None = None
+    """The id that XLA gave the module. This and the rest come from a dump's file names."""
+    stage: str = ""
+    pass_name: str = ""
+    side_files: list[str] = field(default_factory=list)
+
+    @cached_property
+    def module(self) -> Module:
+        return self.read()
+
+    @property
+    def is_open(self) -> bool:
+        return "module" in vars(self)
+
+    @property
+    def when(self) -> str:
+        return f"{self.stage}, after {self.pass_name}" if self.pass_name else self.stage
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.place})"
+
+    @property
+    def place(self) -> str:
+        if self.number is not None:
+            return ", ".join(filter(None, [f"id {self.number}", self.when]))
+        file = PurePath(self.file).name
+        if not self.line:
+            return file
+        return (
+            f"{file}:{self.line}" if self.is_in_folder or "[cell " in file else f"line {self.line}"
+        )
+
+
+def with_findings(module: Module, findings: Sequence[Finding]) -> Module:
+    return replace(module, findings=(*findings, *module.findings)) if findings else module
+
+
+def choose(source: str, found: Sequence[Candidate], name: str | None, index: int | None) -> Module:
+    numbered = list(enumerate(found))
+    if index is not None:
+        if not isinstance(index, int) or not -len(found) <= index < len(found):
+            raise HloLabError(f"index={index!r}, but {source} holds {count(len(found), 'module')}.")
+        numbered = [numbered[index]]
+    if name is not None:
+        names = list(dict.fromkeys(each.name for _, each in numbered))
+        matching = [
+            pair for pair in numbered if name in (pair[1].name, PurePath(pair[1].file).name)
+        ]
+        if not matching:
+            raise HloLabError(
+                f"{source} has no module named {name!r}.{did_you_mean(str(name), names)} "
+                f"It has:{_choices(numbered)}"
+            )
+        numbered = matching
+    first = numbered[0][1]
+    if len(numbered) == 1:
+        return first.module
+    if _are_copies([each for _, each in numbered]):
+        message = f"this module is there {len(numbered)} times, and the first was read"
+        return with_findings(
+            first.module, [Finding("load.copies", "note", message, None, first.line, first.file)]
+        )
+    raise HloLabError(
+        f"{source} holds {len(numbered):,} modules. Choose one with name= or index=:"
+        + _choices(numbered)
+    )
+
+
+def _are_copies(found: Sequence[Candidate]) -> bool:
+    """Each worker of a job logs the same module."""
+    if len(found) > _MOST_COMPARED or len({(each.name, each.file) for each in found}) > 1:
+        return False
+    try:
+        return all(each.module == found[0].module for each in found[1:])
+    except HloLabError:
+        return False
+
+
+def _choices(numbered: Sequence[tuple[int, Candidate]]) -> str:
+    lines = [f"\n  index={number}: {each.label}" for number, each in numbered[:_MOST_CHOICES]]
+    if len(numbered) > _MOST_CHOICES:
+        lines.append(f"\n  … and {len(numbered) - _MOST_CHOICES:,} more; hl.scan lists them all")
+    return "".join(lines)
+
+
+# Modules that XLA printed for us, from a proto, StableHLO or a JAX object.
+
+
+def read_printed(text: str, source: str) -> Module:
+    """Its lines are those of that text, since the source has none."""
+    module, findings, *_ = parse(Document(f"{source} as HLO", text))
+    if module is None:
+        raise HloLabError(f"Found no HLO instruction in {source}.\n{report(findings)}".strip())
+    return unpack(module)
+
+
+def relocated(
+    module: Module, document: Document, move: Callable[[Computation, Instruction], Instruction]
+) -> Module:
+    """For a source that has lines of its own. `move` gives an instruction its line there."""
+    definitions = []
+    for owner in module.definitions:
+        moved = tuple(move(owner, each) for each in owner.instructions)
+        line = min((each.line for each in moved if each.line), default=None)
+        definitions.append(replace(owner, instructions=moved, line=line))
+    return replace(module, definitions=tuple(definitions), document=document)

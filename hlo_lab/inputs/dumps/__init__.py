@@ -1,0 +1,1 @@
+"""Folders that XLA dumped to."""

@@ -1,0 +1,156 @@
+"""The files of a dump folder, as compiles that each go through stages."""
+
+import hashlib
+import re
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import pairwise
+from pathlib import PurePath
+
+from hlo_lab.inputs import files
+from hlo_lab.inputs.candidates import Candidate
+from hlo_lab.inputs.contents import Contents, open_bytes
+from hlo_lab.inputs.dumps.folders import _DUMPED, _SUFFIX
+from hlo_lab.inputs.single import load_module
+from hlo_lab.ir.diagnostics import errors
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.wording import count, did_you_mean, listing
+
+START = "pipeline-start"
+
+_STEP = re.compile(r"(?:^|\.)(\d{4,9})\.(?:(.+?)\.after_(.+?)(?:\.before_(.+))?|(\D[^.]*)\.(.+))$")
+_FIRST, _LAST = "before_optimizations", ("after_optimizations", "after_codegen")
+_HOW = "--xla_dump_to=FOLDER --xla_dump_hlo_pass_re=.+ in XLA_FLAGS"
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    pipeline: str
+    digest: bytes
+    read: Callable[[], Module]
+
+
+@dataclass(frozen=True)
+class _File:
+    candidate: Candidate
+    step: int | None
+    pipeline: str
+    name: str
+    next_pass: str = ""
+
+
+@dataclass
+class Compile:
+    name: str
+    prefix: str
+    """What its files' names start with: `module_0012`."""
+    _files: list[_File] = field(default_factory=list)
+
+    def stages(self, *, in_memory: bool = False) -> tuple[list[Stage], list[str]]:
+        """The stages, and notes on what they lack. With `in_memory`, they outlive the folder."""
+        stages, notes = [], list(self._gaps())
+        kept: dict[bytes, Callable[[], Module]] = {}
+        for each in self._in_order():
+            data = files.read_file(each.candidate.file)
+            if _is_cut_short(each.candidate, data):
+                notes.append(f"{PurePath(each.candidate.file).name} is cut short, and is left out.")
+                continue
+            digest = hashlib.sha256(data).digest()
+            if in_memory and digest not in kept:
+                name = PurePath(each.candidate.file).name
+                kept[digest] = partial(_unpacked, zlib.compress(data, 1), name)
+            read = kept.get(digest, each.candidate.read)
+            stages.append(Stage(each.name, each.pipeline, digest, read))
+        return stages, notes
+
+    def _gaps(self) -> Iterator[str]:
+        steps = [each for each in self._in_order() if each.step is not None]
+        if not steps:
+            yield f"This dump has no file for each pass. To get them, put {_HOW}."
+        elif any(_skips(*pair) for pair in pairwise(steps)):
+            yield (
+                "This dump leaves out some passes. With xla_dump_hlo_pass_re=.* those changed "
+                "nothing; with another pattern, their changes count with the next snapshot."
+            )
+
+    def _in_order(self) -> list[_File]:
+        steps = sorted((x for x in self._files if x.step is not None), key=lambda x: x.step or 0)
+        if not steps:
+            return self._files
+        # Other named stages repeat a step, and their names do not say which.
+        named = [each for each in self._files if each.step is None]
+        first = [each for each in named if each.name.endswith(_FIRST)]
+        return [*first, *steps, *(x for x in named if any(map(x.name.__contains__, _LAST)))]
+
+
+def compiles_in(contents: Contents) -> list[Compile]:
+    found: dict[tuple[PurePath, str], Compile] = {}
+    for each in contents.candidates:
+        path = PurePath(each.file)
+        dumped = _DUMPED.fullmatch(_SUFFIX.sub("", path.name))
+        if dumped and each.number is not None and each.stage != "one computation":
+            whole = found.setdefault((path.parent, dumped[1]), Compile(each.name, dumped[1]))
+            whole._files.append(_file(each, dumped[3].removeprefix(f"{each.name}.")))
+    return list(found.values())
+
+
+def choose_compile(contents: Contents, name: str | None, index: int | None) -> Compile:
+    """`name` is a module's, or the start of its files' names."""
+    found, where = list(enumerate(compiles_in(contents))), contents.name
+    if not found:
+        raise HloLabError(
+            f"{where} has no file named as XLA dumps them, module_0000.…: dump with {_HOW}, "
+            "or name a backend to compile a module of the folder."
+        )
+    if index is not None:
+        if not isinstance(index, int) or not -len(found) <= index < len(found):
+            raise HloLabError(f"index={index!r}, but {where} holds {count(len(found), 'compile')}.")
+        found = [found[index]]
+    chosen = [pair for pair in found if name in (None, pair[1].name, pair[1].prefix)]
+    if not chosen:
+        hint = did_you_mean(str(name), dict.fromkeys(each.name for _, each in found))
+        raise HloLabError(f"{where} has no compile of {name!r}.{hint} It has:{_choices(found)}")
+    if len(chosen) > 1:
+        raise HloLabError(
+            f"{where} holds {len(chosen):,} compiles. Choose one with name= or index=:"
+            + _choices(chosen)
+        )
+    return chosen[0][1]
+
+
+def _choices(numbered: Sequence[tuple[int, Compile]]) -> str:
+    lines = [
+        f"\n  index={number}: {each.name} ({each.prefix}, {count(len(each._files), 'file')})"
+        for number, each in numbered
+    ]
+    return listing(lines, 20).replace(", \n", "\n")
+
+
+def _file(candidate: Candidate, rest: str) -> _File:
+    if not (step := _STEP.search(rest)):
+        return _File(candidate, None, "", candidate.stage or "module")
+    return _File(candidate, int(step[1]), step[2] or step[5], step[3] or step[6], step[4] or "")
+
+
+def _is_cut_short(candidate: Candidate, data: bytes) -> bool:
+    """As the last file is when the compiler was killed."""
+    if not data.startswith(b"HloModule") or data[-80:].rstrip().endswith(b"}"):
+        return False
+    try:
+        return bool(errors(candidate.read().findings))
+    except HloLabError:
+        return True
+
+
+def _skips(first: _File, second: _File) -> bool:
+    """A pass may be a pipeline itself, or dump steps of its own."""
+    is_same_run = first.pipeline == second.pipeline and second.name != START
+    return is_same_run and first.next_pass not in ("", second.name)
+
+
+def _unpacked(packed: bytes, name: str) -> Module:
+    return load_module(open_bytes(zlib.decompress(packed), name), None, None)

@@ -1,0 +1,80 @@
+"""Gets the snapshots of a compile: from a dump folder, or by compiling into a temporary one."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from hlo_lab.backends.arguments import Constants
+from hlo_lab.backends.xla.run import compile_module
+from hlo_lab.backends.xla.settings import Xla
+from hlo_lab.inputs.contents import Contents
+from hlo_lab.inputs.dumps.compiles import Compile, choose_compile, compiles_in
+from hlo_lab.inputs.dumps.folders import of_folder
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.module import Module
+from hlo_lab.tools.passes.result import Passes, of_stages
+
+_EVERY_PASS_UP_TO = 10_000
+"""Some 250 copies of a larger module would fill a disk."""
+
+
+class Dumped(NamedTuple):
+    folder: Path
+    compile: Compile
+    notes: tuple[str, ...]
+
+
+def passes_in(folder: Contents, name: str | None, index: int | None) -> Passes:
+    chosen = choose_compile(folder, name, index)
+    unread = [each.message for each in folder.findings if f"{chosen.prefix}." in each.file]
+    stages, gaps = chosen.stages()
+    return of_stages(chosen.name, stages, [*gaps, *unread])
+
+
+def passes_of(
+    module: Module,
+    xla: Xla,
+    *,
+    timeout: float | None,
+    seed: int = 0,
+    check: bool = True,
+    constants: Constants = None,
+) -> Passes:
+    pattern = ".+" if len(module.instructions) <= _EVERY_PASS_UP_TO else ".*"
+    xla = replace(xla, options={"xla_dump_hlo_pass_re": pattern, **xla.options})
+    with dumped(module, xla, timeout=timeout, seed=seed, check=check, constants=constants) as dump:
+        stages, gaps = dump.compile.stages(in_memory=True)
+    return of_stages(module.name, stages, [*dump.notes, *gaps])
+
+
+@contextmanager
+def dumped(
+    module: Module,
+    xla: Xla,
+    *,
+    timeout: float | None,
+    seed: int = 0,
+    check: bool = True,
+    constants: Constants = None,
+) -> Iterator[Dumped]:
+    """Compiles into a folder that lasts as long as the block."""
+    if xla.executor is not None:
+        raise HloLabError(
+            "An executor would dump on its own machine. Dump there, and pass the folder instead."
+        )
+    with tempfile.TemporaryDirectory(prefix="hlo-lab-", ignore_cleanup_errors=True) as folder:
+        options = {"xla_dump_hlo_module_re": ".*", **xla.options}
+        options |= {"xla_dump_to": folder, "xla_dump_hlo_as_text": True}
+        dumping = replace(xla, options=options)
+        notes = compile_module(
+            module, dumping, timeout=timeout, seed=seed, check=check, constants=constants
+        )
+        found = compiles_in(of_folder(Path(folder)))
+        # A first try may have failed, and a GPU compiles small modules of its own to tune them.
+        ours = [each for each in found if each.name == found[0].name]
+        if not ours:
+            raise HloLabError(f"XLA compiled {module.name} on {xla.platform} but dumped nothing.")
+        yield Dumped(Path(folder), ours[-1], notes)

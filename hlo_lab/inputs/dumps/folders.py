@@ -1,0 +1,194 @@
+"""A folder that XLA dumped to. A file's start tells what it is, and its name only when it was."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import islice, takewhile
+from pathlib import Path
+
+from hlo_lab.inputs import files
+from hlo_lab.inputs.candidates import Candidate
+from hlo_lab.inputs.contents import Contents, is_binary, of_bytes, open_bytes
+from hlo_lab.inputs.single import load_module
+from hlo_lab.ir.diagnostics import Finding
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.wording import count, listing
+from hlo_lab.syntax.parser import MODULE_NAME
+
+MAX_FILES = 500_000
+
+_HEAD = 2**13
+_HEADER = re.compile(rf"\s*+HloModule[ ]%?({MODULE_NAME})".encode())
+_DUMPED = re.compile(r"((?:\d++\.)?module_(\d{1,9}))\.(.+)", re.DOTALL)
+_SUFFIX = re.compile(r"(?:\.(?:txt|hlo|pb|pbtxt|txtpb|mlir|gz))++$")
+_PASS = re.compile(r"(?:^|\.)(\d{4,9})\.(.+?)\.after_(.+?)(?:\.before_|$)")
+_STAGE = re.compile(r"(?:sm_[\d.]++)?\w*(?:before|after)_\w++$|[^.]*$")
+_RANKS = (
+    (r"before_optimizations$", 0),
+    (r"\.\d{4,9}\..+\.after_", 1),
+    (r"after_optimizations$", 3),
+    (r"after_optimizations_before", 4),
+    (r"after_optimizations_after", 5),
+    (r"after_codegen", 6),
+)
+"""The order of the stages. Any other comes after the passes."""
+
+
+def of_folder(folder: Path) -> Contents:
+    contents = Contents(str(folder), is_folder=True)
+    groups: dict[object, list[Path]] = {}
+    paths, outside = _listing(folder)
+    if outside:
+        message = (
+            f"passed over {count(len(outside), 'link')} to files outside the folder: "
+            f"{listing([path.name for path in outside], 3)}. Name such a file itself to read it"
+        )
+        contents.findings.append(Finding("load.link", "warning", message, file=contents.name))
+    for path in paths:
+        groups.setdefault(_module_of(path, folder) or path, []).append(path)
+
+    passed_over = []
+    for key, group in groups.items():
+        known = len(contents.candidates), len(contents.findings)
+        if isinstance(key, tuple):
+            _add_dumped(contents, group)
+        else:
+            _add_other(contents, group[0])
+        if isinstance(key, tuple) and known == (len(contents.candidates), len(contents.findings)):
+            passed_over += [path.name for path in group]
+    if passed_over:
+        message = (
+            f"{count(len(passed_over), 'side file')} with no module: {listing(passed_over, 3)}"
+        )
+        contents.findings.append(Finding("load.no-module", "note", message, file=contents.name))
+    return contents
+
+
+def files_in(folder: Path) -> list[Path]:
+    return _listing(folder)[0]
+
+
+def is_inside(path: Path, folder: Path) -> bool:
+    """A folder from someone else may hold a link to any file of the user's."""
+    return not path.is_symlink() or path.resolve().is_relative_to(folder.resolve())
+
+
+def _listing(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The files in a folder, and the links that lead out of it."""
+    paths = list(islice(_files(folder), MAX_FILES + 1))
+    if len(paths) > MAX_FILES:
+        raise HloLabError(f"{folder} is over the limit of {MAX_FILES:,} files. Name a part of it.")
+    outside = dict.fromkeys(path for path in paths if not is_inside(path, folder))
+    return [path for path in paths if path not in outside], list(outside)
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        paths = (Path(parent, name) for name in sorted(names, key=_naturally))
+        yield from (path for path in paths if not path.name.startswith(".") and path.is_file())
+
+
+def _module_of(path: Path, folder: Path) -> tuple[Path, str] | None:
+    """Some of a module's files are in a folder that is named after it."""
+    for part in takewhile(lambda each: each != folder, (path, *path.parents)):
+        if dumped := _DUMPED.fullmatch(part.name):
+            return part.parent, dumped[1]
+    return None
+
+
+def _naturally(name: str) -> str:
+    return re.sub(r"\d++", lambda digits: digits[0].zfill(20), name)
+
+
+def _add_dumped(contents: Contents, group: list[Path]) -> None:
+    """The files of one module: a candidate for each stage, with the rest as side files."""
+    stages: dict[str, Candidate] = {}
+    others = []
+    # A stage that is there as text and as a proto is read as text, which needs no worker.
+    for path in sorted(group, key=lambda each: each.suffix != ".txt"):
+        stem = _SUFFIX.sub("", path.name)
+        try:
+            found = _sniff(path) if stem not in stages and _DUMPED.match(path.name) else None
+        except HloLabError as error:
+            contents.findings.append(_unreadable(path, error))
+            continue
+        if found:
+            stages[stem] = _with_stage(found, stem)
+        else:
+            others.append(path)
+    order = sorted(stages, key=_in_compile_order)
+    for path in sorted(others) if stages else ():
+        ends = reversed([match.start() for match in re.finditer(r"[.\-]", path.name)])
+        stem = next((path.name[:end] for end in ends if path.name[:end] in stages), order[-1])
+        stages[stem].side_files.append(str(path))
+    contents.candidates += (stages[stem] for stem in order)
+
+
+def _add_other(contents: Contents, path: Path) -> None:
+    """A log, or a module that was saved by hand."""
+    try:
+        head = files.read_file(path, _HEAD)
+        if is_binary(head) and not files.is_compressed(head):
+            contents.candidates += filter(None, [_sniff(path)])
+            return
+        data = files.read_file(path)
+        if _HEADER.match(data) and data.count(b"HloModule") == 1 and data.rstrip().endswith(b"}"):
+            contents.candidates += filter(None, [_sniff(path)])
+            return
+        inner = of_bytes(data, str(path))
+    except HloLabError as error:
+        contents.findings.append(_unreadable(path, error))
+        return
+    contents.candidates += (replace(each, is_in_folder=True) for each in inner.candidates)
+    contents.logs += inner.logs
+    contents.findings += inner.findings
+
+
+def _unreadable(path: Path, error: HloLabError) -> Finding:
+    return Finding("load.unreadable", "warning", str(error), file=str(path))
+
+
+def _sniff(path: Path) -> Candidate | None:
+    head = files.read_file(path, _HEAD)
+    if header := _HEADER.match(head):
+        name, form = header[1].decode(errors="replace"), "HLO text"
+    elif len(found := of_bytes(head, str(path)).candidates) == 1:
+        name, form = found[0].name, found[0].format
+    else:
+        return None
+    text = partial(text_of, path) if form == "HLO text" else str
+    return Candidate(name, form, str(path), None, partial(_open, path), text, is_in_folder=True)
+
+
+def text_of(path: Path) -> str:
+    return files.decode(files.decompress(files.read_file(path), str(path))[0])
+
+
+def _open(path: Path) -> Module:
+    return load_module(open_bytes(files.read_file(path), str(path)), None, None)
+
+
+def _with_stage(candidate: Candidate, stem: str) -> Candidate:
+    dumped = _DUMPED.fullmatch(stem)
+    if not dumped:
+        return candidate
+    rest, pass_name = dumped[3], ""
+    if step := _PASS.search(rest.removeprefix(candidate.name)):
+        stage, pass_name = step[2], step[3]
+    elif rest.startswith(f"{candidate.name}."):
+        # On a TPU the compiler's version comes first.
+        stage = re.sub(r"^cl_\d++\.", "", rest.removeprefix(f"{candidate.name}."))
+    elif rest.endswith(candidate.name):
+        stage = "one computation" if rest != candidate.name else ""
+    else:
+        stage = next(_STAGE.finditer(rest))[0]
+    return replace(candidate, number=int(dumped[2]), stage=stage, pass_name=pass_name)
+
+
+def _in_compile_order(stem: str) -> tuple[int, str]:
+    rank = next((rank for sign, rank in _RANKS if re.search(sign, stem)), 2)
+    return rank, _naturally(stem)

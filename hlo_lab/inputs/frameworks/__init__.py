@@ -1,0 +1,1 @@
+"""Live objects of a framework, such as a JAX function."""

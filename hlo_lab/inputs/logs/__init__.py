@@ -1,0 +1,1 @@
+"""Logs: cleaning them, and finding their incidents and metrics."""

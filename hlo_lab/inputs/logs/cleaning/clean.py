@@ -1,0 +1,79 @@
+"""Takes the wrappers off a text, the outermost first, in whatever order they were put on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from hlo_lab.inputs.logs.cleaning import prefixes, reprs, wraps
+from hlo_lab.inputs.logs.cleaning import prefixes as margins
+from hlo_lab.inputs.logs.cleaning import reprs as records
+from hlo_lab.inputs.logs.cleaning import rows as characters
+from hlo_lab.inputs.logs.cleaning.rows import Row, Rows, text_of
+from hlo_lab.inputs.logs.cleaning.streams import Log, Stream, by_process, by_writer
+from hlo_lab.ir.diagnostics import Document
+from hlo_lab.syntax.collector import collector_paused
+
+_MOST_WRAPPERS = 12
+# A step returns None if it finds nothing. An earlier one must leave alone what a later one hides.
+_STEPS = {
+    "the JSON around each line": records.unpack,
+    "the quotes around each line": reprs.expand_pieces,
+    "a terminal's line breaks": wraps.rejoin,
+    "table rows": margins.strip_table,
+    "a launcher's tags": prefixes.strip_tags,
+    "log prefixes": prefixes.strip_loggers,
+    "the marks before each line": margins.strip_margin,
+    "the escapes of a quoted string": reprs.expand,
+    "log prefixes within lines": prefixes.split_at_loggers,
+}
+
+
+@dataclass(frozen=True)
+class Cleaned:
+    name: str
+    rows: Rows
+    removed: list[str]
+    """What was taken off, in words."""
+
+    @cached_property
+    def streams(self) -> list[Stream]:
+        return by_writer(self.name, self.rows, self.removed)
+
+    @cached_property
+    def processes(self) -> list[Log]:
+        return by_process(self.name, self.rows)
+
+
+@collector_paused()
+def clean(document: Document) -> Cleaned:
+    removed: dict[str, None] = {}
+    lines = _plain(document.text, removed).split("\n")
+    rows = [Row(text, line) for text, line in zip(lines, document.numbers, strict=False)]
+    if "\r" in document.text:
+        rows = [Row(text, row.line) for row in rows for text in row.text.rstrip("\r").split("\r")]
+    last = None
+    for _ in range(_MOST_WRAPPERS):
+        for what, step in _STEPS.items():
+            # Lines that were just rejoined have no common width.
+            if not (step is last is wraps.rejoin) and (cleaner := step(rows)):
+                removed[what], last = None, step
+                rows = _plain_rows(cleaner, removed)
+                break
+        else:
+            break
+    return Cleaned(document.name, rows, list(removed))
+
+
+def _plain(text: str, removed: dict[str, None]) -> str:
+    for what, step in characters.STEPS.items():
+        if (plainer := step(text)) != text:
+            text, removed[what] = plainer, None
+    return text
+
+
+def _plain_rows(rows: Rows, removed: dict[str, None]) -> Rows:
+    """Undoing a wrapper can uncover more colour codes and spaces."""
+    text = text_of(rows)
+    plainer = _plain(text, removed)
+    if plainer is text:
+        return rows
+    return [row._replace(text=new) for row, new in zip(rows, plainer.split("\n"), strict=True)]

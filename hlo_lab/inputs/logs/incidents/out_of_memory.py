@@ -1,0 +1,163 @@
+"""Reads an out-of-memory report, from a GPU or a TPU."""
+
+import re
+from itertools import pairwise
+from typing import NamedTuple
+
+from hlo_lab.inputs.logs.incidents.incident import Facts, Passage, Quote
+from hlo_lab.inputs.logs.incidents.readers import (
+    add_node,
+    exact_size,
+    op_name_in,
+    quoted,
+    source_in,
+)
+from hlo_lab.ir.frames import Source
+from hlo_lab.ir.shapes import ArrayShape, Shape
+from hlo_lab.ir.wording import byte_size, count
+from hlo_lab.syntax.shapes import shape_at
+
+SIZE = r"\d{1,24}(?:\.\d{1,9})?[ ]?(?:bytes|[KMGT](?:i?B)?|B)?"
+
+_START = re.compile(rf"(?<![a-z] )\bSize: ({SIZE})")
+_UNPADDED = re.compile(rf"Unpadded size: ({SIZE})")
+_SHAPE = re.compile(r"(?:Shape|Subshape): (.*)")
+_LABEL = re.compile(r"XLA [Ll]abel: (.*)")
+_USE = re.compile(r"Allocation type: (.*)")
+_LIST = re.compile(r"Largest program allocations in (\w++)")
+_SPACE = re.compile(r"in memory space (\w++)")
+_TOTALS = re.compile(rf"Unpadded \(({SIZE})\) Padded \(({SIZE})\)")
+_UTILISATION = re.compile(rf"HLO temp[ ]++({SIZE})[ ]\((\d{{1,3}}\.\d)% utilization")
+_ARGUMENTS = re.compile(rf"\barguments[ ]++({SIZE})")
+_TILE = re.compile(r"T\((\d{1,9}(?:,\d{1,9})*+)\)")
+ASK_FOR_BUFFERS = (
+    "Ask for the buffer assignment: run again with XLA_FLAGS=--xla_dump_to=FOLDER, and give "
+    "hl.memory that folder, or its last *-buffer-assignment.txt."
+)
+FILL_THE_TILES = (
+    "Reshape or transpose that array so that its two innermost dimensions fill the tiles."
+)
+
+
+class Buffer(NamedTuple):
+    size: int
+    unpadded: int
+    shape: Shape | None
+    label: str
+    source: Source | None
+    op_name: str
+    allocation_type: str
+
+
+def to_bytes(text: str) -> int:
+    """XLA's units are powers of 1,024, however they are spelt."""
+    number, unit = re.split(r"(?<=\d)(?![\d.])", text, maxsplit=1)
+    scale: int = 1024 ** ("KMGT".find(unit.strip()[:1] or "B") + 1)
+    return round(float(number) * scale) if "." in number else int(number) * scale
+
+
+def read_buffers(rows: list[str]) -> list[Buffer]:
+    """The largest first."""
+    rows = _of_the_full_space(rows)
+    starts = [(n, match) for n, row in enumerate(rows) if (match := _START.search(row))]
+    buffers = []
+    for (start, size), end in zip(starts, [*(n for n, _ in starts[1:]), len(rows)], strict=False):
+        text = "\n".join(rows[start : min(end, start + 20)]).partition("=====")[0]
+        unpadded, shape, label = (each.search(text) for each in (_UNPADDED, _SHAPE, _LABEL))
+        buffers.append(
+            Buffer(
+                to_bytes(size[1]),
+                to_bytes((unpadded or size)[1]),
+                shape_at(shape[1]) if shape else None,
+                label[1].strip() if label else "parameter" if "Entry Parameter" in text else "",
+                source_in(text),
+                op_name_in(text),
+                use[1].strip() if (use := _USE.search(text)) else "",
+            )
+        )
+    return sorted(buffers, key=lambda each: -each.size)
+
+
+def _of_the_full_space(rows: list[str]) -> list[str]:
+    """A TPU's report may go on to list the buffers of its other memories."""
+    lists = [(n, match[1]) for n, row in enumerate(rows) if (match := _LIST.search(row))]
+    space = _SPACE.search(rows[0]) if rows else None
+    for (start, name), (end, _) in pairwise([*lists, (len(rows), "")]):
+        if name == (space[1] if space else "hbm"):
+            return rows[start:end]
+    return rows
+
+
+def read_out_of_memory(passage: Passage) -> Facts:
+    named = passage.sign.groupdict()
+    sizes = {key: to_bytes(named[key]) for key in ("size", "used", "capacity") if named.get(key)}
+    facts = Facts(rows=passage.rows)
+    if "used" in sizes:
+        facts.details |= {"used_bytes": sizes["used"], "capacity_bytes": sizes["capacity"]}
+        needs, has = (byte_size(sizes[key], digits=2) for key in ("used", "capacity"))
+        facts.remarks.append(f"The program needs {needs} of {named['space']}, and there is {has}.")
+        arguments = _ARGUMENTS.search("\n".join(passage.rows[:20]))
+        if arguments and (size := to_bytes(arguments[1])) > sizes["capacity"] / 2:
+            facts.remarks.append(f"Its arguments alone take {byte_size(size, digits=2)}.")
+    elif "size" in sizes:
+        facts.details["requested_bytes"] = size = sizes["size"]
+        is_rounded = re.search("[.KMGT]", named["size"])
+        facts.remarks.append(
+            f"It asked for {byte_size(size, 2) if is_rounded else exact_size(size)}."
+        )
+
+    buffers = read_buffers(passage.rows)
+    if not buffers:
+        labels = (match[1] for match in map(_LABEL.search, passage.rows) if match)
+        facts.quote = next(filter(None, map(quoted, [passage.rows[0], *labels])), None)
+        facts.source = source_in(facts.quote.text) if facts.quote else None
+        add_node(passage, facts)
+        facts.advice += [] if facts.quote or facts.has_suspect else [ASK_FOR_BUFFERS]
+        return facts
+    largest = buffers[0]
+    facts.details |= {"buffers": len(buffers), "largest_bytes": largest.size}
+    facts.quote, facts.source, facts.has_suspect = quoted(largest.label), largest.source, True
+    facts.remarks.append(_about(largest, facts.quote, len(buffers)))
+    if largest.size > 1.25 * largest.unpadded:
+        data = byte_size(largest.unpadded)
+        facts.remarks.append(f"That is for {data} of data{why_padded(largest.shape)}")
+        facts.advice.append(FILL_THE_TILES)
+    waste = padding_in(passage.rows)
+    if "used" in sizes and waste and sizes["used"] - waste <= sizes["capacity"]:
+        rest = byte_size(max(0, sizes["used"] - waste))
+        facts.remarks.append(f"Unpadded, all would fit: it would need about {rest}.")
+    return facts
+
+
+def padding_in(rows: list[str]) -> int:
+    """Of the whole program if the report says, and otherwise of the buffers that it lists."""
+    text, whole = "\n".join(rows), 0
+    if totals := _TOTALS.search(text):
+        whole = to_bytes(totals[2]) - to_bytes(totals[1])
+    elif share := _UTILISATION.search(text):  # Before 2020.
+        whole = round(to_bytes(share[1]) * (1 - float(share[2]) / 100))
+    return max(whole, sum(each.size - each.unpadded for each in read_buffers(rows)))
+
+
+def _about(buffer: Buffer, quote: Quote | None, total: int) -> str:
+    what = quote.name if quote else f"a {buffer.label}" if buffer.label else "a value"
+    shape = f" of {buffer.shape.text(layout=False)}" if buffer.shape else ""
+    place = f", made at {buffer.source}" if buffer.source else ""
+    return (
+        f"It lists {count(total, 'buffer')}, and the largest takes {byte_size(buffer.size)}: "
+        f"{what[:200]}{shape}{place}."
+    )
+
+
+def why_padded(shape: Shape | None) -> str:
+    """The end of a sentence that says how little of a buffer is data."""
+    if not (isinstance(shape, ArrayShape) and shape.layout):
+        return "; the rest is padding."
+    tile = _TILE.search(shape.layout.details)
+    steps = [int(each) for each in tile[1].split(",")] if tile else []
+    pads = [
+        f"dimension {axis} from {size} to {-(-size // step) * step}"
+        for axis, step in zip(shape.layout.minor_to_major, reversed(steps), strict=False)
+        if step and axis < shape.rank and (size := shape.dimensions[axis]) % step
+    ]
+    return f", because tiling pads {' and '.join(pads) or 'it'}."

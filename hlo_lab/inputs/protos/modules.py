@@ -1,0 +1,234 @@
+"""Finds the module in a proto of any of XLA's kinds, and has XLA print it."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+from hlo_lab.backends.xla import conversions, headers
+from hlo_lab.backends.xla.headers import with_counts
+from hlo_lab.inputs.candidates import Candidate, read_printed, relocated, with_findings
+from hlo_lab.inputs.logs.cleaning.streams import Stream
+from hlo_lab.inputs.protos import text as text_form
+from hlo_lab.inputs.protos.outline import entry_of, outline, read_shape
+from hlo_lab.inputs.protos.schema import MESSAGES
+from hlo_lab.inputs.protos.wire import VARINT, Message, delimited, read_varint, tag, varint
+from hlo_lab.ir.deadlines import Deadline
+from hlo_lab.ir.diagnostics import Document, Finding, Severity, errors, report
+from hlo_lab.ir.errors import BackendError, HloLabError
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.wording import shorten
+from hlo_lab.syntax.cursor import Cursor
+
+_GAP = r"(?:\s++|#[^\n]*+)*+"
+_TEXT_START = re.compile(
+    rf"\b(?:(?P<HloSnapshot>hlo)\s*+:?\s*+\{{{_GAP}hlo_module\b"
+    rf"|(?P<HloUnoptimizedSnapshot>hlo_module)\s*+:?\s*+\{{{_GAP}\w++\s*+[:{{]"
+    rf'|(?P<HloModule>name):\s*+"[^"\n]*+"{_GAP}(?:entry_computation_(?:name|id)|computations)\b)'
+)
+_MOST_LOST = 10
+_OPCODE = re.compile(r"[a-z][a-z0-9\-]{1,40}")
+
+
+@dataclass(frozen=True)
+class _Proto:
+    module: Message
+    partitions: tuple[list[Message] | list[memoryview], ...] = ()
+    """For each device, its arguments: as messages, or as XLA streams them."""
+
+    @property
+    def kind(self) -> str:
+        return "snapshot" if any(self.partitions) else "proto"
+
+
+def binary_candidate(data: bytes, name: str) -> Candidate | None:
+    if b"\x12" not in data[:4096] and b"\x1a" not in data[:4096]:
+        return None
+    kinds = ("HloModule", "HloUnoptimizedSnapshot", "HloSnapshot")
+    for proto in [*(_unpack(Message(kind, data)) for kind in kinds), _unpack_streamed(data)]:
+        if _is_module(proto.module):
+            read = partial(_read, proto, Document(name), None, [])
+            return Candidate(proto.module.text("name"), proto.kind, name, None, read)
+    return None
+
+
+def find_text_protos(stream: Stream) -> Iterator[Candidate]:
+    document, text = stream.document, stream.document.text
+    position = row = counted = 0
+    while "computations" in text and (match := _TEXT_START.search(text, position)):
+        row += text.count("\n", counted, match.start())
+        counted, cursor = match.start(), Cursor(document, match.start(), len(text), row)
+        assert match.lastgroup
+        data, findings, lines = text_form.encode(cursor, match.lastgroup)
+        position, line = max(cursor.position, match.end()), document.numbers[row]
+        proto = _unpack(Message(match.lastgroup, data))
+        if proto.module.payloads("computations"):
+            last = cursor.row_at(cursor.position)
+            notes = stream.notes(row, last)
+            read = partial(_read_text, proto, document, line, notes + findings, lines)
+            name = proto.module.text("name")
+            yield Candidate(name, f"text {proto.kind}", document.name, line, read)
+
+
+def _unpack(outer: Message) -> _Proto:
+    """An HloProto reads as an unoptimized snapshot with no partitions."""
+    if outer.kind == "HloSnapshot":
+        return _Proto(outer.message("hlo").message("hlo_module"), (outer.messages("arguments"),))
+    if outer.kind == "HloUnoptimizedSnapshot":
+        partitions = (each.messages("arguments") for each in outer.messages("partitions"))
+        return _Proto(outer.message("hlo_module"), tuple(partitions))
+    return _Proto(outer)
+
+
+def _unpack_streamed(data: bytes) -> _Proto:
+    """A snapshot's size, the snapshot with only the sizes of its arguments, then those."""
+    view = memoryview(data)
+    size, start = read_varint(view, 0)
+    outer, position = Message("HloUnoptimizedSnapshot", view[start : start + size]), start + size
+    partitions: list[list[memoryview]] = []
+    for partition in outer.messages("partitions"):
+        partitions.append([])
+        for descriptor in partition.messages("arguments_descriptors"):
+            size = max(0, descriptor.integer("argument_size_bytes"))
+            partitions[-1].append(view[position : position + size])
+            position += size
+    return _Proto(outer.message("hlo_module"), tuple(partitions))
+
+
+def _is_module(module: Message) -> bool:
+    first = module.messages("computations")[:1]
+    instructions = first[0].messages("instructions") if first else []
+    return bool(instructions and _OPCODE.fullmatch(instructions[0].text("opcode")))
+
+
+def _read_text(
+    proto: _Proto,
+    document: Document,
+    line: int,
+    findings: list[Finding],
+    lines: dict[tuple[str, str], int],
+) -> Module:
+    module = _read(proto, document, line, findings)
+    return relocated(
+        module, document, lambda owner, x: replace(x, line=lines.get((owner.name, x.name), line))
+    )
+
+
+def _read(proto: _Proto, document: Document, line: int | None, known: list[Finding]) -> Module:
+    findings = list(known)
+
+    def add(code: str, severity: Severity, message: str) -> None:
+        findings.append(document.finding(code, severity, message, line))
+
+    module = None
+    if not proto.module.is_whole:
+        add("syntax.cut-short", "error", "the proto is cut short or damaged")
+    if not errors(findings):
+        try:
+            module, lost = _converted(proto.module, document.name)
+            for name, field in lost[:_MOST_LOST]:
+                message = f"{name} has {field}, from a newer XLA than this jaxlib can read"
+                add("proto.newer", "error", message)
+        except BackendError as error:
+            if error.stage == "start" or Deadline(None).is_over:
+                raise
+            add("proto.refused", "error", shorten(" ".join(str(error).split()), 600))
+    if module is None:
+        module = outline(proto.module)
+        if module is None:
+            raise HloLabError(f"Found no HLO instruction in {document.name}.\n{report(findings)}")
+        add("proto.outline", "warning", "constants and the attributes of ops are not shown")
+        return replace(module, findings=tuple(findings), document=document)
+    if any(proto.partitions):
+        try:
+            inputs, is_partial = _inputs(proto)
+            module = replace(module, inputs=inputs)
+            if is_partial:
+                add("proto.inputs", "warning", "kept the inputs of the first device only")
+        except (ValueError, HloLabError) as error:
+            add("proto.inputs", "warning", f"the snapshot's inputs cannot be read: {error}")
+    return with_findings(module, findings)
+
+
+def _converted(proto: Message, source: str) -> tuple[Module, list[tuple[str, str]]]:
+    """The module, and the fields that jaxlib could not read, each after its instruction's name."""
+    from hlo_lab.backends.xla import conversions
+    from hlo_lab.inputs.protos.versions import Instructions
+
+    instructions = Instructions(proto)
+    data = instructions.upgraded()
+    if not proto.payloads("host_program_shape") and (entry := entry_of(proto)):
+        # XLA insists on this copy of the entry's signature, which people leave out.
+        data += delimited(MESSAGES["HloModule"]["host_program_shape"].number, _signature(entry))
+    module = read_printed(conversions.text_of_proto(data), source)
+    # A proto has the numbers of replicas and partitions only in its device assignment.
+    devices = proto.message("device_assignment")
+    counts = devices.integer("replica_count"), devices.integer("computation_count")
+    return instructions.completed(with_counts(module, *counts))
+
+
+def _signature(computation: Message) -> bytes:
+    root_id, parts = computation.integer("root_id"), []
+    for each in _parameters(computation):
+        parts += [("parameters", each.message("shape").data), ("parameter_names", memoryview(b"p"))]
+    roots = [x for x in computation.messages("instructions") if x.integer("id") == root_id]
+    parts += [("result", root.message("shape").data) for root in roots[:1]]
+    return b"".join(delimited(MESSAGES["ProgramShape"][name].number, data) for name, data in parts)
+
+
+def _parameters(computation: Message) -> list[Message]:
+    found = (x for x in computation.messages("instructions") if x.text("opcode") == "parameter")
+    return sorted(found, key=lambda each: each.integer("parameter_number"))
+
+
+def _inputs(proto: _Proto) -> tuple[tuple[object, ...], bool]:
+    """Also returns whether other devices had other values, which have no place here."""
+    from hlo_lab.inputs.protos import literals
+
+    entry = entry_of(proto.module)
+    parameters = _parameters(entry) if entry else []
+    inputs, is_partial = [], False
+    if any(len(arguments) != len(parameters) for arguments in proto.partitions):
+        raise ValueError(f"there are {len(proto.partitions[0])} for {len(parameters)} parameters")
+    for parameter, *raw in zip(parameters, *proto.partitions, strict=True):
+        shards = [
+            literals.read_literal(each)
+            if isinstance(each, Message)
+            else literals.read_streamed(each)
+            for each in raw
+        ]
+        shape = read_shape(parameter.message("shape"))
+        inputs.append(literals.assemble(shards, parameter.message("sharding"), shape))
+        first, *others = (each.data if isinstance(each, Message) else each for each in raw)
+        is_partial |= inputs[-1] is shards[0] and any(each != first for each in others)
+    return tuple(inputs), is_partial
+
+
+# Writes a module as an `HloModuleProto`, with all of its header.
+
+
+_MOST_LISTED_DEVICES = 2**20
+
+
+def to_proto(module: Module) -> bytes:
+    counts = headers.counts_of(module)
+    if min(counts) < 1 or not 1 < math.prod(counts) <= _MOST_LISTED_DEVICES:
+        return conversions.to_proto(headers.pack(module, (*headers.COUNTS, *headers.NOT_IN_PROTO)))
+    data = conversions.to_proto(headers.pack(module, headers.NOT_IN_PROTO))
+    field = MESSAGES["HloModule"]["device_assignment"].number
+    return data + delimited(field, _device_assignment(*counts))
+
+
+def _device_assignment(replicas: int, partitions: int) -> bytes:
+    """Device d is partition d % partitions of replica d // partitions."""
+    fields = {name: field.number for name, field in MESSAGES["DeviceAssignment"].items()}
+    ids = MESSAGES["ComputationDevice"]["replica_device_ids"].number
+    parts = [
+        tag(fields["replica_count"], VARINT) + varint(replicas),
+        tag(fields["computation_count"], VARINT) + varint(partitions),
+    ]
+    for partition in range(partitions):
+        devices = b"".join(map(varint, range(partition, replicas * partitions, partitions)))
+        parts.append(delimited(fields["computation_devices"], delimited(ids, devices)))
+    return b"".join(parts)

@@ -1,0 +1,129 @@
+"""The binary form. A message is split into its fields only when one is asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator
+from functools import cached_property
+
+from hlo_lab.inputs.protos.schema import MESSAGES
+
+VARINT, FIXED_64, DELIMITED, FIXED_32 = 0, 1, 2, 5
+_FIXED_SIZES = {FIXED_64: 8, FIXED_32: 4}
+
+
+def varint(value: int) -> bytes:
+    value &= 2**64 - 1
+    groups = bytearray()
+    while value > 127:
+        groups.append(value & 127 | 128)
+        value >>= 7
+    return bytes([*groups, value])
+
+
+def tag(number: int, form: int) -> bytes:
+    return varint(number << 3 | form)
+
+
+def delimited(number: int, payload: bytes | bytearray | memoryview) -> bytes:
+    return b"".join([tag(number, DELIMITED), varint(len(payload)), payload])
+
+
+def read_varint(data: memoryview, start: int) -> tuple[int, int]:
+    """The value and the position after it, which is past the end if it is not whole."""
+    if start < len(data) and data[start] < 128:
+        return data[start], start + 1
+    value = 0
+    for offset, byte in enumerate(data[start : start + 10]):
+        value |= (byte & 127) << 7 * offset
+        if byte < 128:
+            return value, start + offset + 1
+    return 0, len(data) + 1
+
+
+def with_changed(data: memoryview, number: int, change: Callable[[memoryview], bytes]) -> bytes:
+    """A whole message, with `change` applied to each delimited field of this number."""
+    parts: list[bytes | memoryview] = []
+    position = 0
+    while position < len(data):
+        key, start, end = _field_at(data, position)
+        if key == number << 3 | DELIMITED and end <= len(data):
+            parts.append(delimited(number, change(data[start:end])))
+        else:
+            parts.append(data[position:end])
+        position = end
+    return b"".join(parts)
+
+
+def _field_at(data: memoryview, position: int) -> tuple[int, int, int]:
+    """A field's key, and the start and the end of its payload."""
+    key, start = read_varint(data, position)
+    if key & 7 == DELIMITED:
+        size, start = read_varint(data, start)
+        return key, start, start + size
+    if key & 7 == VARINT:
+        return key, start, read_varint(data, start)[1]
+    return key, start, start + _FIXED_SIZES.get(key & 7, len(data))
+
+
+class Message:
+    """Never raises: what is cut short or malformed ends the message, and sets `is_whole`."""
+
+    def __init__(self, kind: str, data: bytes | memoryview, is_cut: bool = False) -> None:
+        self.kind = kind
+        self.data = memoryview(data)
+        self._is_cut = is_cut
+
+    @property
+    def is_whole(self) -> bool:
+        return not self._is_cut and self._split[1] is None
+
+    @property
+    def numbers(self) -> Collection[int]:
+        """Of the fields that it has."""
+        return self._split[0].keys()
+
+    def payloads(self, name: str) -> list[memoryview]:
+        """The bytes of each occurrence of a field. Joined, those of numbers are in packed form."""
+        return self.numbered(MESSAGES[self.kind][name].number)
+
+    def numbered(self, number: int) -> list[memoryview]:
+        return self._split[0].get(number, [])
+
+    def messages(self, name: str) -> list[Message]:
+        kind = MESSAGES[self.kind][name].type
+        return [Message(kind, each, each is self._split[1]) for each in self.payloads(name)]
+
+    def message(self, name: str) -> Message:
+        """An absent one is empty."""
+        return (self.messages(name) or [Message(MESSAGES[self.kind][name].type, b"")])[-1]
+
+    def text(self, name: str) -> str:
+        return b"".join(self.payloads(name)[-1:]).decode(errors="replace")
+
+    def integers(self, name: str) -> list[int]:
+        return [value for each in self.payloads(name) for value in signed_varints(each)]
+
+    def integer(self, name: str) -> int:
+        return (self.integers(name) or [0])[-1]
+
+    @cached_property
+    def _split(self) -> tuple[dict[int, list[memoryview]], memoryview | None]:
+        """The fields, and the piece at which reading had to stop."""
+        data, position = self.data, 0
+        fields: dict[int, list[memoryview]] = {}
+        while position < len(data):
+            key, start, position = _field_at(data, position)
+            number, form = key >> 3, key & 7
+            payload = data[start:position]
+            if number and (position <= len(data) or form == DELIMITED):
+                fields.setdefault(number, []).append(payload)
+            if position > len(data) or not number:
+                return fields, payload
+        return fields, None
+
+
+def signed_varints(data: memoryview) -> Iterator[int]:
+    position = 0
+    while position < len(data):
+        value, position = read_varint(data, position)
+        yield (value + 2**63) % 2**64 - 2**63

@@ -1,0 +1,1 @@
+"""Scaffolding for the results that do not yet describe themselves as blocks."""

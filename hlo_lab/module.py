@@ -1,0 +1,230 @@
+"""The public `Module`, `Computation` and `Instruction`: thin handles on the IR.
+
+A handle knows its module, and can show and export itself. The layers below take its `.ir`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+from hlo_lab.ir.attributes import Attributes
+from hlo_lab.ir.diagnostics import Finding
+from hlo_lab.ir.frames import Source
+from hlo_lab.ir.instruction import Instruction as IrInstruction
+from hlo_lab.ir.module import ByName
+from hlo_lab.ir.module import Computation as IrComputation
+from hlo_lab.ir.module import Module as IrModule
+from hlo_lab.ir.shapes import Shape
+from hlo_lab.ir.wording import printable_table
+from hlo_lab.syntax.printer import to_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from hlo_lab.viewer.widgets.graph import Graph
+
+
+@dataclass(frozen=True, repr=False)
+class Module:
+    """An HLO module, as `hl.load` returns it. It never changes."""
+
+    ir: IrModule
+
+    @property
+    def name(self) -> str:
+        """The name on the `HloModule` line."""
+        return self.ir.name
+
+    @property
+    def attributes(self) -> Attributes:
+        """The other fields of the `HloModule` line, as text."""
+        return self.ir.attributes
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """What was repaired, skipped or found wrong while it was loaded."""
+        return self.ir.findings
+
+    @property
+    def inputs(self) -> tuple[object, ...] | None:
+        """One value for each parameter, if the module came with them."""
+        return self.ir.inputs
+
+    @cached_property
+    def computations(self) -> ByName[Computation]:
+        """The computations, by name."""
+        return ByName(self._definitions, f"computation of {self.name}")
+
+    @property
+    def entry(self) -> Computation:
+        """The computation that a run starts in."""
+        return self.computations[self.ir.entry_name]
+
+    @cached_property
+    def instructions(self) -> tuple[Instruction, ...]:
+        """The instructions of all computations, in the order of the text."""
+        return tuple(chain.from_iterable(x.instructions for x in self._definitions))
+
+    @cached_property
+    def _definitions(self) -> tuple[Computation, ...]:
+        return tuple(Computation(computation, self.ir) for computation in self.ir.definitions)
+
+    def __getitem__(self, name: str) -> Instruction:
+        """The instruction `name`, or `computation/name` if the name repeats."""
+        computation, instruction = self.ir.find(name)
+        return Instruction(instruction, computation, self.ir)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.ir
+
+    def to_text(self) -> str:
+        """HLO text that parses back to an equal module. Control characters are escaped."""
+        return to_text(self.ir)
+
+    def to_proto(self) -> bytes:
+        """A serialised `HloModuleProto`. XLA makes it, in a worker process."""
+        from hlo_lab.inputs.protos.modules import to_proto
+
+        return to_proto(self.ir)
+
+    def to_stablehlo(self) -> str:
+        """StableHLO text. It has no layouts, control dependencies or names of instructions."""
+        from hlo_lab.backends.xla.conversions import to_stablehlo
+
+        return to_stablehlo(self.ir)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A table with a row for each instruction."""
+        import pandas as pd
+
+        from hlo_lab.report.tables import with_origin
+
+        rows = (
+            {
+                "instruction": self.ir.label(computation, instruction.name),
+                "computation": computation.name,
+                "opcode": instruction.opcode,
+                "shape": str(instruction.shape),
+                "dynamic": instruction.shape.is_dynamic,
+                "operands": instruction.operands,
+                "line": instruction.line,
+                "source": str(source) if (source := instruction.source) else None,
+            }
+            for computation, instruction in self.ir.walk()
+        )
+        return printable_table(with_origin(pd.DataFrame(rows)))
+
+    def __repr__(self) -> str:
+        return repr(self.ir)
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, Any]:
+        return self._graph()._repr_mimebundle_()
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import display
+
+        from hlo_lab.report.html import shows_html
+
+        if shows_html():
+            self._graph()._ipython_display_()
+        else:
+            display({"text/plain": repr(self)}, raw=True)
+
+    def _graph(self) -> Graph:
+        from hlo_lab.viewer.explorer.session import Session
+        from hlo_lab.viewer.explorer.subject import Subject
+        from hlo_lab.viewer.widgets.graph import plain_graph
+
+        return plain_graph(Session(Subject(self.ir)))
+
+
+@dataclass(frozen=True, repr=False)
+class Computation:
+    """A computation of a module."""
+
+    ir: IrComputation
+    ir_module: IrModule = field(compare=False)
+
+    @property
+    def name(self) -> str:
+        """Its name, without the `%`."""
+        return self.ir.name
+
+    @cached_property
+    def instructions(self) -> tuple[Instruction, ...]:
+        """Its instructions, in the order of the text."""
+        return tuple(map(self._handle, self.ir.instructions))
+
+    @property
+    def parameters(self) -> tuple[Instruction, ...]:
+        """Its parameters, in the order of their numbers."""
+        return tuple(map(self._handle, self.ir.parameters))
+
+    @property
+    def root(self) -> Instruction:
+        """The instruction whose value it returns."""
+        return self._handle(self.ir.root)
+
+    def _handle(self, instruction: IrInstruction) -> Instruction:
+        return Instruction(instruction, self.ir, self.ir_module)
+
+    def to_text(self) -> str:
+        """Its HLO text."""
+        return to_text(self.ir)
+
+    def __repr__(self) -> str:
+        return repr(self.ir)
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Instruction:
+    """An instruction of a module."""
+
+    ir: IrInstruction
+    ir_computation: IrComputation = field(compare=False)
+    ir_module: IrModule = field(compare=False)
+
+    @property
+    def name(self) -> str:
+        """Its name, without the `%`."""
+        return self.ir.name
+
+    @property
+    def opcode(self) -> str:
+        """Its opcode, such as "dot"."""
+        return self.ir.opcode
+
+    @property
+    def shape(self) -> Shape:
+        """The shape that it declares."""
+        return self.ir.shape
+
+    @property
+    def operands(self) -> tuple[str, ...]:
+        """The names of its operands."""
+        return self.ir.operands
+
+    @property
+    def attributes(self) -> Attributes:
+        """Its `key=value` pairs, as text."""
+        return self.ir.attributes
+
+    @property
+    def line(self) -> int | None:
+        """Its line in the user's file, from 1."""
+        return self.ir.line
+
+    @property
+    def source(self) -> Source | None:
+        """The Python file and line that made it: the user's own, if that is known."""
+        return self.ir.source
+
+    def to_text(self) -> str:
+        """Its line of HLO text."""
+        return to_text(self.ir)
+
+    def __repr__(self) -> str:
+        return self.to_text()

@@ -1,0 +1,111 @@
+"""What the calls to LAPACK, and to its twins on GPUs, share."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from hlo_lab.ops.custom_calls.routine import LibraryCall
+from hlo_lab.ops.numerics import native
+from hlo_lab.ops.op import Machine
+from hlo_lab.ops.rules import shown
+from hlo_lab.values.dtypes import Array
+
+Parts = Sequence[Any]
+"""The results for one matrix. None, or one left out, is scratch space."""
+
+FFI = "api_version=API_VERSION_TYPED_FFI"
+SQUARE = f"operand_layout_constraints={{f32[2,2]{{0,1}}}}, {FFI}"
+"""For examples. LAPACK keeps a matrix column by column."""
+
+# What LAPACK answers for an argument that it rejects.
+_REJECTED = -4
+
+
+def on_cpu(real: str, complex: str = "") -> list[str]:
+    """The names of a routine for the four types. Those without `_ffi` are from before 2025."""
+    stems = [f"s{real}", f"d{real}", f"c{complex or real}", f"z{complex or real}"]
+    return [f"lapack_{stem}{end}" for stem in stems for end in ("_ffi", "")]
+
+
+def on_gpu(*routines: str) -> list[str]:
+    forms = ("cusolver_{}_ffi", "hipsolver_{}_ffi", "cusolver_{}")
+    return [form.format(each) for each in routines for form in forms]
+
+
+def lapack(name: str, *arrays: Array, **options: Any) -> Any:
+    """It runs in the type of the arrays and not in a wider one, which could choose other pivots
+    and signs than XLA's call does. SciPy turns or- into un- for complex numbers."""
+    from scipy.linalg import get_lapack_funcs
+
+    return get_lapack_funcs(name, arrays[:1])(*arrays, **options)
+
+
+class MatrixCall(LibraryCall):
+    """Applies `solve` to each matrix of a batch.
+
+    The older calls on CPU have their options as scalar operands, which come to `solve` as `flags`.
+    """
+
+    is_square: ClassVar[bool] = False
+    iterates: ClassVar[bool] = False
+    """Whether it may never end on a matrix that is not finite."""
+
+    def solve(self, flags: Sequence[Any], *arrays: Any, **_: Any) -> Parts:
+        raise NotImplementedError
+
+    def compute(self, machine: Machine, *operands: Array) -> list[Array | None]:
+        flags = [each.item() for each in operands if not each.ndim]
+        arrays = [native(each) for each in operands if each.ndim]
+        batch = self._batch(arrays)
+        if not arrays[0].size:
+            return []
+        rows = []
+        for index in np.ndindex(batch):
+            machine.tick()
+            rows.append(self._solved(flags, [each[index] for each in arrays]))
+        return [
+            None if parts[0] is None else np.reshape(parts, batch + np.shape(parts[0]))
+            for parts in zip(*rows, strict=True)
+        ]
+
+    def _batch(self, arrays: Sequence[Array]) -> tuple[int, ...]:
+        widest = max((each.shape for each in arrays), key=len, default=())
+        wanted = len(inspect.signature(self.solve).parameters) - 1
+        is_fit = len(arrays) == wanted and len(widest) > 1
+        for each in arrays:
+            is_fit &= each.dtype.kind in "fc" or each is not arrays[0]
+            is_fit &= each.shape[: len(widest) - 2] == widest[:-2] and each.ndim > len(widest) - 2
+        if not is_fit or (self.is_square and arrays[0].shape[-2:] != arrays[0].shape[-1:] * 2):
+            raise self.misfit(f"does not take {shown(*self.operands)}")
+        return widest[:-2]
+
+    def _solved(self, flags: Sequence[Any], arrays: Sequence[Array]) -> Parts:
+        if not self.iterates or np.isfinite(read := self.read(flags, arrays[0])).all():
+            return self.solve(flags, *arrays)
+        return [
+            None if x is None else _REJECTED if isinstance(x, int) else np.full_like(x, np.nan)
+            for x in self.solve(flags, np.zeros_like(read))
+        ]
+
+    def read(self, flags: Sequence[Any], a: Array) -> Array:
+        """The part of the matrix that counts."""
+        return a
+
+    @property
+    def is_old(self) -> bool:
+        return not self.custom_call_target.endswith("_ffi")
+
+    def letter(self, key: str, default: str) -> str:
+        """A config has LAPACK's one-letter options as numbers."""
+        return chr(self.option(key, default=ord(default)) % 256)
+
+    def is_lower(self, flags: Sequence[Any], place: int = 0) -> bool:
+        if flags[place:]:
+            return bool(flags[place])
+        if isinstance(self.config, bytes):
+            # XLA's Eigh has text. cuSOLVER's has two 32-bit numbers: the type, then 0 for lower.
+            is_text = self.custom_call_target == "Eigh"
+            return self.config[:1] == b"1" if is_text else not any(self.config[4:8])
+        return self.option("lower", default=self.letter("uplo", "U") == "L")

@@ -1,0 +1,109 @@
+"""Library calls that sort, or find the largest elements."""
+
+import numpy as np
+
+from hlo_lab.ir.attributes import split_commas
+from hlo_lab.ops.custom_calls.routine import ON_GPU, LibraryCall
+from hlo_lab.ops.example import Example
+from hlo_lab.ops.numerics import native, total_order
+from hlo_lab.ops.op import Machine, target
+from hlo_lab.ops.opcodes.sorting import Sort, top
+from hlo_lab.ops.rules import shown
+from hlo_lab.values.dtypes import Array
+
+_GREATER = """greater {
+  a = f32[] parameter(0)
+  b = f32[] parameter(1)
+  i = s32[] parameter(2)
+  j = s32[] parameter(3)
+  ROOT c = pred[] compare(a, b), direction=GT
+}"""
+
+
+@target("TopK", "__gpu$TopK", "mhlo.topk")
+class TopKCall(LibraryCall):
+    """The largest elements along the last dimension, and where they were. The declared shape says
+    how many."""
+
+    examples = (
+        Example(
+            '(f32[1,2], s32[1,2]) custom-call(x), custom_call_target="TopK", '
+            "called_computations={greater}",
+            uses=_GREATER,
+            x=[[3, 9, 1, 7]],
+            gives=([[9, 7]], [[1, 3]]),
+        ),
+    )
+
+    def compute(self, machine: Machine, x: Array) -> tuple[Array, Array]:
+        if not (x.ndim and self.leaves[0].rank) or x.dtype.kind == "c":
+            raise self.misfit(f"cannot rank {shown(*self.operands)} into {shown(self.leaves[0])}")
+        largest = self.option("largest", default=True)
+        return top(x, self.leaves[0].dimensions[-1], largest=largest)
+
+
+@target("PartialReduce", "ApproxTopK")
+class ApproxTopK(LibraryCall):
+    """Candidates for the first elements in the order of a comparator. The operands are the arrays,
+    and then an initial value for each.
+
+    A TPU may miss some. The reference gives the exact first ones, as XLA does on CPU.
+    """
+
+    examples = (
+        Example(
+            '(f32[2], s32[2]) custom-call(x, i, a, b), custom_call_target="PartialReduce", '
+            'called_computations={greater}, backend_config={"reduction_dim": 0, "top_k": 2}',
+            uses=_GREATER,
+            x=[3, 9, 1, 7],
+            i=("s32", [0, 1, 2, 3]),
+            a=-np.inf,
+            b=("s32", -1),
+            gives=([9, 7], [1, 3]),
+            not_on_xla="It needs a TPU. The result is that of jax.lax.approx_max_k on CPU.",
+        ),
+    )
+
+    def compute(self, machine: Machine, x: Array, *rest: Array) -> list[Array]:
+        arrays = [x, *rest][: len(self.leaves)]
+        called = split_commas(self.attributes.get("called_computations", "").strip("{}"))
+        comparator = called[0] if called else self.attributes.get("to_apply", "")
+        axis = self.option("reduction_dim", default=-1)
+        axis += x.ndim * (axis < 0)
+        attributes = {"dimensions": f"{{{axis}}}", "to_apply": comparator}
+        sort = self.like(Sort, self.shape, self.operands[: len(arrays)], attributes)
+        kept = tuple(map(slice, self.leaves[0].dimensions[: x.ndim]))
+        return [each[kept] for each in sort.evaluate(machine, *arrays)]
+
+
+@target(
+    "__cub$DeviceRadixSort",
+    "__cub$DeviceRadixSortUnassignedScratchSize",
+    "xla.gpu.ext.cub_sort_keys",
+    "xla.gpu.ext.cub_sort_pairs",
+    "xla.gpu.ext.cub_sort_unassigned_scratch_size",
+)
+class RadixSort(LibraryCall):
+    """Sorts keys along the last dimension, and moves any values alike. Ties keep their order, and
+    the two zeros are a tie. The last result is scratch space."""
+
+    examples = (
+        Example(
+            "(f32[3], s32[3], u8[8]) custom-call(x, i), "
+            'custom_call_target="__cub$DeviceRadixSort", backend_config={"descending":true}',
+            x=[1, 3, 1],
+            i=("s32", [0, 1, 2]),
+            gives=([3, 1, 1], [1, 0, 2], ...),
+            not_on_xla=ON_GPU,
+        ),
+    )
+
+    def compute(self, machine: Machine, keys: Array, values: Array | None = None) -> list[Array]:
+        arrays = [keys] if values is None else [keys, values]
+        if not keys.ndim or keys.dtype.kind == "c" or arrays[-1].shape != keys.shape:
+            raise self.misfit(f"cannot sort {shown(*self.operands)}")
+        ranks = total_order(keys)
+        ranks = np.where(native(keys) == 0, np.zeros_like(ranks), ranks)
+        is_descending = self.option("descending", default=False)
+        order = np.argsort(~ranks if is_descending else ranks, kind="stable")
+        return [np.take_along_axis(each, order, -1) for each in arrays]

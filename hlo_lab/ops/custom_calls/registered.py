@@ -1,0 +1,133 @@
+"""Custom-calls whose meaning is a function of the user's."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from hlo_lab.ir.shapes import ELEMENT_TYPES, ArrayShape, Shape, TupleShape, kind_of
+from hlo_lab.ir.wording import count, shorten
+from hlo_lab.ops.faults import Invalid
+from hlo_lab.ops.numerics import converted_to, traits, wide
+from hlo_lab.ops.op import OPCODES, TARGETS, Op
+from hlo_lab.ops.opcodes.custom_call import CustomCall
+from hlo_lab.ops.rules import INTEGER, shown
+from hlo_lab.values.dtypes import Array, element_type_of, integer_range
+
+_BUILT_IN: dict[str, type[Op] | None] = {}
+"""For each target that has a function, the definition that it hides."""
+_WIDTH = {"pred": 0, "signed": 1, "unsigned": 1, "float": 2, "complex": 3}
+
+
+def register(name: str, function: Callable[..., Any] | None) -> None:
+    # A built-in meaning that was entered later would replace the user's.
+    import hlo_lab.ops.table  # noqa: F401
+
+    hidden = _BUILT_IN.pop(name, TARGETS.pop(name, None))
+    if function is not None:
+        _BUILT_IN[name] = hidden
+        # The shape rule and the flow of sizes stay, since other verbs than `run` use them.
+        base = hidden or OPCODES["custom-call"]
+        members = {"function": staticmethod(function), "__doc__": base.__doc__}
+        bases = (_Registered,) if base is CustomCall else (_Registered, base)
+        TARGETS[name] = type(base.__name__, bases, members)
+    elif hidden:
+        TARGETS[name] = hidden
+
+
+class _Registered(CustomCall):
+    function: ClassVar[Callable[..., Any]]
+    is_opaque = is_pure = False
+    finds_sizes = True
+    moves = 0
+
+    def evaluate(self, *values: Any, **_: Any) -> Any:
+        function = type(self).function
+        offered = {"backend_config": self.config, "shape": self.shape}
+        keywords = {key: offered[key] for key in _keywords(function) if key in offered}
+        return self._fitted(function(*_read_only(values), **keywords), self.shape, "")
+
+    def _fitted(self, value: Any, shape: Shape, path: str) -> Any:
+        if isinstance(shape, TupleShape):
+            if not isinstance(value, tuple | list) or len(value) != len(shape.elements):
+                raise self._misfit(value, shape, path)
+            pairs = enumerate(zip(value, shape.elements, strict=True))
+            return tuple(self._fitted(*pair, f"{path}[{n}]") for n, pair in pairs)
+        if not isinstance(shape, ArrayShape) or shape.is_token:
+            if value is not None:
+                raise self._misfit(value, shape, path)
+            return None
+        data = _array(value)
+        if data is None or not _fits(shape, data) or not _holds(shape, data, value):
+            raise self._misfit(value, shape, path)
+        return converted_to(data, shape.element_type)
+
+    def _misfit(self, value: Any, shape: Shape, path: str) -> Invalid:
+        where = f" as result{path}" if path else ""
+        return Invalid(
+            f"needs {shown(shape)}{where} from the function registered for "
+            f"{self.custom_call_target}, but got {_described(value)}"
+        )
+
+
+def _keywords(function: Callable[..., Any]) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # Some functions that are written in C have no signature.
+        return []
+    named = (x for x in parameters if x.kind in (x.KEYWORD_ONLY, x.POSITIONAL_OR_KEYWORD))
+    # NumPy's functions have an optional `shape` that means something else.
+    is_numpys = getattr(function, "__module__", "") == "numpy"
+    return [] if is_numpys else [x.name for x in named]
+
+
+def _read_only(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_read_only, value))
+    if value is None:
+        return None
+    view = np.asarray(value).view()
+    view.flags.writeable = False
+    return view
+
+
+def _array(value: Any) -> Array | None:
+    """A copy, since the function may fill the same buffer at its next call."""
+    try:
+        data = np.array(value)
+    except (TypeError, ValueError):
+        return None
+    is_known = element_type_of(data.dtype) in ELEMENT_TYPES and data.dtype.isnative
+    return data if is_known else None
+
+
+def _fits(shape: ArrayShape, data: Array) -> bool:
+    pairs = enumerate(zip(data.shape, shape.dimensions, strict=False))
+    fits = (
+        size <= bound if axis in shape.dynamic else size == bound for axis, (size, bound) in pairs
+    )
+    return data.ndim == shape.rank and all(fits)
+
+
+def _holds(shape: ArrayShape, data: Array, value: Any) -> bool:
+    """A Python number has no type of its own, so 1 will do for a float."""
+    found, wanted = traits(data.dtype).kind, ELEMENT_TYPES[shape.element_type].kind
+    is_widened = _WIDTH[found] < _WIDTH[wanted] and not hasattr(value, "dtype")
+    if not data.size:
+        return True
+    if found in INTEGER and wanted in INTEGER:
+        low, high = integer_range(shape.element_type)
+        return low <= int(wide(data).min()) and int(wide(data).max()) <= high
+    return found == wanted or is_widened
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"a tuple of {count(len(value), 'element')}"
+    if (data := _array(value)) is None:
+        return shorten(repr(value), 60)
+    shape = ArrayShape(element_type_of(data.dtype), data.shape)
+    if kind_of(shape.element_type) in INTEGER and data.size:
+        return f"{shown(shape)} with values from {wide(data).min()} to {wide(data).max()}"
+    return shown(shape)

@@ -1,0 +1,120 @@
+"""Windows whose padding depends on a real size, as TensorFlow's bridge hands them to XLA."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, ClassVar, Literal
+
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.shapes import ArrayShape, Shape
+from hlo_lab.ops.dynamic_dimensions import DynamicDimensions
+from hlo_lab.ops.example import Example
+from hlo_lab.ops.op import Machine, Op, Work, target
+from hlo_lab.ops.opcodes.convolution import Convolution
+from hlo_lab.ops.opcodes.custom_call import CustomCall
+from hlo_lab.ops.opcodes.reduction import ReduceWindow
+from hlo_lab.ops.windows import Edge, Span, Window
+from hlo_lab.values.dtypes import Array
+
+
+class DynamicWindow(CustomCall):
+    """A windowed op. With SAME padding, n real elements give n / stride windows, rounded up."""
+
+    window: Window = Window()
+    is_pure = True
+    definition: ClassVar[type[Op]]
+    plain_opcode: ClassVar[str]
+
+    @property
+    def is_same(self) -> bool:
+        return True
+
+    @property
+    def windowed_axes(self) -> Sequence[int]:
+        """The axis of the first operand for each dimension of the window."""
+        return range(len(self.window.spans))
+
+    @cached_property
+    def at_bounds(self) -> Any:
+        """The plain op, with the padding that the bounds need."""
+        return self._plain(self.operands[0].dimensions)
+
+    def infer(self, x: ArrayShape, y: ArrayShape) -> Shape:  # type: ignore[override]
+        self._plain(None).checked()
+        shape: Shape = self.at_bounds.checked()
+        return shape
+
+    def dynamic_dimensions(self, x: ArrayShape, y: ArrayShape) -> DynamicDimensions:
+        # One less than a window's reach gives that number of windows, wherever it is put.
+        op = self._plain(None)
+        if self.is_same:
+            spans = (span._replace(edge=Edge(0, span.reach - 1)) for span in self.window.spans)
+            op.window = Window(tuple(spans))
+        flow: DynamicDimensions = op.dynamic_dimensions(x, y)
+        return flow
+
+    def evaluate(self, machine: Machine, x: Array, y: Array) -> Any:
+        return self._plain(x.shape).evaluate(machine, x, y)
+
+    def work(self) -> Work | None:
+        work: Work | None = self.at_bounds.work()
+        return work
+
+    def _plain(self, sizes: Sequence[int] | None) -> Any:
+        """The plain op for an operand of these sizes, or with the window as it is written."""
+        written = Instruction(self.plain_opcode, self.plain_opcode, self.shape)
+        written = replace(written, attributes=self.attributes)
+        op: Any = self.definition(written, self.operands, self.computations)
+        if sizes is not None and self.is_same:
+            pairs = zip(self.window.spans, self.windowed_axes, strict=True)
+            op.window = Window(tuple(_same(span, sizes[axis]) for span, axis in pairs))
+        return op
+
+
+def _same(span: Span, size: int) -> Span:
+    """The larger half of the padding goes after the elements."""
+    windows = -(-size // span.stride)
+    total = max((windows - 1) * span.stride + span.reach - size, 0) if size else 0
+    return span._replace(edge=Edge(total // 2, total - total // 2))
+
+
+@target("DynamicConvolutionForward")
+class DynamicConvolution(DynamicWindow):
+    """A `convolution` over dynamic dimensions, with SAME padding or with none."""
+
+    padding_type: Literal["PADDING_VALID", "PADDING_SAME", "PADDING_INVALID"] = "PADDING_INVALID"
+    definition, plain_opcode = Convolution, "convolution"
+    examples = (
+        Example(
+            'f32[1,1,<=3] custom-call(x, kernel), custom_call_target="DynamicConvolutionForward", '
+            "window={size=3 stride=2 pad=0_1}, dim_labels=bf0_oi0->bf0, padding_type=PADDING_SAME",
+            x=("f32[1,1,<=6]", [[[1, 2, 3]]]),
+            kernel=[[[100, 10, 1]]],
+            gives=[[[12, 230]]],
+        ),
+    )
+
+    @property
+    def is_same(self) -> bool:
+        return self.padding_type == "PADDING_SAME"
+
+    @property
+    def windowed_axes(self) -> Sequence[int]:
+        axes: Sequence[int] = self._plain(None).dim_labels.input[2:]
+        return axes
+
+
+@target("DynamicReduceWindowSamePadding")
+class DynamicReduceWindow(DynamicWindow):
+    """A `reduce-window` over dynamic dimensions, with SAME padding."""
+
+    definition, plain_opcode = ReduceWindow, "reduce-window"
+    examples = (
+        Example(
+            'f32[<=3] custom-call(x, zero), custom_call_target="DynamicReduceWindowSamePadding", '
+            "window={size=3 stride=2 pad=0_1}, to_apply=add_f32",
+            x=("f32[<=6]", [1, 2, 4]),
+            zero=0,
+            gives=[3, 6],
+        ),
+    )

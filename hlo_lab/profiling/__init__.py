@@ -1,1 +1,0 @@
-"""Profiles, costs, buffers and counters, as tables."""

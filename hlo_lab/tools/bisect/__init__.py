@@ -1,0 +1,1 @@
+"""`hl.bisect`: the compiler pass behind a mismatch."""

@@ -1,0 +1,1 @@
+"""`hl.check`: what is wrong or doubtful in a module."""

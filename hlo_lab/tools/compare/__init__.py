@@ -1,0 +1,1 @@
+"""`hl.compare`: one module on several backends."""

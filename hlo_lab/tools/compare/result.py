@@ -1,0 +1,202 @@
+"""One module on several backends, with the same inputs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+from hlo_lab.backends.protocol import Backend, RunOptions, SavedBackend
+from hlo_lab.backends.reference.settings import Reference
+from hlo_lab.backends.result import Run
+from hlo_lab.ir.errors import BackendError
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.wording import count
+from hlo_lab.legacy.display import Presented
+from hlo_lab.report.progress import progress
+from hlo_lab.tools.compare.rounding import Rounding, explain
+from hlo_lab.values.convert import snapshot
+from hlo_lab.values.tolerance import Error, Tolerance, measure
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+_QUICK = Reference(max_steps=50_000, max_bytes=2**28)
+_QUICK_INSTRUCTIONS = 5_000
+_QUICK_ELEMENTS = 2_000_000
+_QUICK_SECONDS = 5.0
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """A backend, with its run or else its failure."""
+
+    name: str
+    """Unique within a comparison."""
+    backend: Backend
+    run: Run | None
+    failure: BackendError | None
+
+
+class Cell(NamedTuple):
+    """One output of one device, against the baseline's."""
+
+    side: Side
+    device: int
+    output: int
+    error: Error
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparison(Presented):
+    """The result of `hl.compare`."""
+
+    _shown_by = "comparison"
+    _is_interactive = True
+    module: Module
+    inputs: list[object] | None
+    """What every backend was given. None if they were to be generated and no backend ran."""
+    sides: tuple[Side, ...]
+    tolerance: Tolerance
+    settings: RunOptions
+
+    @property
+    def name(self) -> str:
+        return self.module.name
+
+    @property
+    def backends(self) -> tuple[Backend, ...]:
+        return tuple(side.backend for side in self.sides)
+
+    @property
+    def baseline(self) -> Side:
+        """What the others are measured against: the first backend that ran."""
+        return next((side for side in self.sides if side.run), self.sides[0])
+
+    @cached_property
+    def cells(self) -> tuple[Cell, ...]:
+        expected = self.baseline.run
+        return tuple(
+            Cell(side, *found)
+            for side in self.sides
+            if expected and side.run and side is not self.baseline
+            for found in errors_between(expected, side.run, self.tolerance)
+        )
+
+    @property
+    def equal(self) -> bool:
+        """Whether every backend ran, and all their outputs are within the tolerance."""
+        return all(side.run for side in self.sides) and all(x.error.equal for x in self.cells)
+
+    def agrees(self, side: Side) -> bool:
+        return bool(side.run) and all(x.error.equal for x in self.cells if x.side is side)
+
+    @cached_property
+    def rounding(self) -> Rounding:
+        """Whether rounding explains the difference. It runs the reference up to four times."""
+        found = explain(self, Reference(), self.settings.timeout)
+        return replace(found, _sources=tuple(self._input_paths()))
+
+    def _input_paths(self) -> list[str]:
+        modules = [self.module, *(side.run.module for side in self.sides if side.run)]
+        return [module.document.path for module in modules if module]
+
+    @cached_property
+    def _quick_rounding(self) -> Rounding | None:
+        """What a display shows unasked."""
+        elements = sum(cell.error.elements for cell in self.cells if not cell.error.equal)
+        if len(self.module.instructions) > _QUICK_INSTRUCTIONS or elements > _QUICK_ELEMENTS:
+            return None
+        found = explain(self, _QUICK, min(self.settings.timeout or _QUICK_SECONDS, _QUICK_SECONDS))
+        return (
+            None if any("run.limit" in note or "timeout" in note for note in found.notes) else found
+        )
+
+    def table(self) -> Figure:
+        """Outputs by backends, in plotly."""
+        return cast("Figure", self._upward("views").figures().table(self))
+
+    def heat_maps(
+        self,
+        output: int | None = None,
+        *,
+        backend: str | None = None,
+        device: int | None = None,
+        axes: Sequence[int] | None = None,
+        at: Sequence[int] | None = None,
+    ) -> Figure:
+        """One output on the baseline and on a backend, and their difference, in plotly.
+
+        What is left out is chosen where the error is worst.
+
+        Args:
+            axes: The dimensions to draw as rows and columns. The last two by default.
+            at: The slice, as an index for each other dimension. Left out, a slider has the worst.
+        """
+        figures = self._upward("views").figures()
+        return cast("Figure", figures.heat_maps(self, output, backend, device, axes, at))
+
+    def histogram(self, output: int | None = None) -> Figure:
+        """The errors of one output, or of all, in plotly."""
+        return cast("Figure", self._upward("views").figures().histogram(self, output))
+
+
+def errors_between(
+    expected: Run, actual: Run, tolerance: Tolerance
+) -> list[tuple[int, int, Error]]:
+    """The device, the output and the error of each pair of arrays."""
+    for noun, ours, theirs in (
+        ("device", expected.per_device, actual.per_device),
+        ("output", expected.outputs, actual.outputs),
+    ):
+        if len(ours) != len(theirs):
+            return [(0, 0, Error(incomparable=f"{count(len(theirs), noun)} against {len(ours)}"))]
+    return [
+        (device, output, measure(a, b, tolerance))
+        for device, pair in enumerate(zip(expected.per_device, actual.per_device, strict=True))
+        for output, (a, b) in enumerate(zip(*pair, strict=True))
+    ]
+
+
+def compare(
+    module: Module,
+    inputs: object,
+    backends: Sequence[Backend],
+    tolerance: Tolerance,
+    settings: RunOptions,
+) -> Comparison:
+    sides: list[Side] = []
+    used: list[object] | None = None
+    # A saved run decides the inputs, and one that does not fit is refused before any compile.
+    saved = {}
+    for each in backends:
+        if isinstance(each, SavedBackend):
+            saved[id(each)] = each.run(module, inputs if used is None else used)
+            used = saved[id(each)].inputs
+    with progress("compare", len(backends), "backend") as step:
+        for name, backend in zip(unique_names(backends), backends, strict=True):
+            try:
+                run = saved.get(id(backend)) or backend.run(
+                    module, inputs if used is None else used
+                )
+            except BackendError as failure:
+                sides.append(Side(name, backend, None, failure))
+            else:
+                sides.append(Side(name, backend, run, None))
+                used = run.inputs if used is None else used
+            step()
+    if used is None and isinstance(inputs, list | tuple):
+        used = list(snapshot(inputs))
+    return Comparison(module, used, tuple(sides), tolerance, settings)
+
+
+def unique_names(backends: Sequence[Backend]) -> list[str]:
+    """The name of each, with a number where it repeats."""
+    seen: Counter[str] = Counter()
+    names = []
+    for name in (each.name for each in backends):
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
+    return names

@@ -1,0 +1,1 @@
+"""`hl.cost`: FLOPs and bytes, without compiling."""

@@ -1,0 +1,126 @@
+"""Costs as words and tables."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from hlo_lab.analysis.scopes import scopes_of
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.wording import byte_size, count, file_and_line, listing, quantity, shorten
+from hlo_lab.report.blocks import Block, Data, Heading, Notes, Table
+from hlo_lab.viewer.dashboard.board import Board, Dashboard, Linked
+from hlo_lab.viewer.explorer.facts import brief
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from hlo_lab.tools.cost.result import CostAnalysis, Entry
+
+_FIGURES = ["flops", "transcendentals", "bytes_accessed"]
+_KEYS = ("opcode", "scope", "source", "computation")
+_COLUMNS = ["instruction", "computation", "opcode", "shape", "runs", *_FIGURES]
+_COLUMNS += ["scope", "source", "unknown"]
+_HEADINGS = ("instruction", "opcode", "runs", "arithmetic", "bytes", "source")
+_MOST_ROWS, _MOST_NOTES = 8, 5
+
+
+def blocks(totals: CostAnalysis) -> Iterator[Block]:
+    """The report: the totals, the costliest instructions and what is uncertain."""
+    yield Heading(_heading(totals))
+    yield Table(_HEADINGS, _costliest(totals), right=range(2, 5), code=range(6), only="plain")
+    yield Notes([*_notes(totals)])
+    yield Dashboard(lambda: _board(totals))
+    fields = ("name", *_FIGURES, "trips", "unknown")
+    yield Data(lambda: {name: getattr(totals, name) for name in fields})
+    yield Data(lambda: {"rows": totals.to_frame()})
+
+
+def _board(totals: CostAnalysis) -> Board:
+    from hlo_lab.tools.cost.charts import charts
+
+    rows = frame(totals)
+    flops = rows.set_index("instruction")["flops"]
+    graphs = {totals.name: Linked(totals._module, flops[flops > 0])}
+    return Board("", charts(rows, totals.name), graphs)
+
+
+def frame(totals: CostAnalysis) -> pd.DataFrame:
+    import pandas as pd
+
+    kinds = dict.fromkeys(["runs", *_FIGURES], "float64")
+    return pd.DataFrame(_rows(totals), columns=_COLUMNS).astype(kinds)
+
+
+def grouped(totals: CostAnalysis, key: str) -> pd.DataFrame:
+    if key not in _KEYS:
+        raise HloLabError(f"Costs are grouped by {listing([*map(repr, _KEYS)])}, not by {key!r}.")
+    sums = frame(totals).groupby(key, dropna=False)[_FIGURES].sum(min_count=1)
+    return sums.sort_values(["flops", "bytes_accessed"], ascending=False)
+
+
+def _heading(totals: CostAnalysis) -> str:
+    parts = [quantity(_real(totals.flops), "FLOP"), f"{byte_size(totals.bytes_accessed)} accessed"]
+    if totals.transcendentals:
+        parts.insert(1, count(totals.transcendentals, "transcendental"))
+    doubt = f" (uncertain at {count(len(totals.unknown), 'instruction')})" * bool(totals.unknown)
+    return f"{totals.name}: {', '.join(parts)}{doubt}"
+
+
+def _notes(totals: CostAnalysis) -> Iterator[str]:
+    known = [f"{name} × {trips:,}" for name, trips in totals.trips.items() if trips is not None]
+    if known:
+        yield f"Loops counted: {listing(known, 4)}."
+    by_reason: dict[str, list[str]] = {}
+    for name, why in totals.unknown.items():
+        by_reason.setdefault(why, []).append(name)
+    for why, (first, *rest) in list(by_reason.items())[:_MOST_NOTES]:
+        others = f" The same goes for {listing(rest, 1)}." if rest else ""
+        yield f"{first} {shorten(why, 200)}.{others}"
+    if len(by_reason) > _MOST_NOTES:
+        yield ".unknown has the rest."
+    if open_loops := [
+        x for x, trips in totals.trips.items() if trips is None and x in totals.unknown
+    ]:
+        yield f"To count a loop in full, pass trips={{{open_loops[0]!r}: N}}."
+    if totals._module.is_dynamic:
+        yield "Dynamic sizes are counted at their bounds."
+
+
+def _costliest(totals: CostAnalysis) -> list[tuple[str, ...]]:
+    def weight(entry: Entry) -> tuple[int, int]:
+        return entry.runs * (entry.cost.flops or 0), entry.runs * (entry.cost.bytes_accessed or 0)
+
+    return [
+        (
+            totals._module.label(x.owner, x.instruction.name),
+            x.instruction.opcode,
+            f"{x.runs:,}" + "?" * bool(x.doubt),
+            "?" if x.cost.flops is None else quantity(_real(weight(x)[0]), "FLOP"),
+            byte_size(weight(x)[1]),
+            file_and_line(x.instruction.source),
+        )
+        for x in heapq.nlargest(_MOST_ROWS, totals._entries, key=weight)
+        if any(weight(x))
+    ]
+
+
+def _rows(totals: CostAnalysis) -> Iterator[tuple[object, ...]]:
+    owners = {each.owner.name: each.owner for each in totals._entries}
+    scopes = {name: scopes_of(owner.instructions) for name, owner in owners.items()}
+    for owner, each, cost, runs, doubt in totals._entries:
+        label = totals._module.label(owner, each.name)
+        figures = (cost.flops, cost.transcendentals, cost.bytes_accessed)
+        yield (
+            *(label, owner.name, each.opcode, brief(each.shape, 200), _real(runs)),
+            *(math.nan if x is None else _real(x * runs) for x in figures),
+            "/".join(scopes[owner.name].get(each.name, ())) or None,
+            str(source) if (source := each.source) else None,
+            totals.unknown.get(label) or (f"runs as often as {doubt} has it" if doubt else None),
+        )
+
+
+def _real(number: int) -> float:
+    return float(number) if number.bit_length() < 1024 else math.inf

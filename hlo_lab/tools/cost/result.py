@@ -1,0 +1,154 @@
+"""The cost of a whole run: each instruction's own, times how often it runs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import TYPE_CHECKING, NamedTuple
+
+from hlo_lab.analysis.constants import Trips
+from hlo_lab.analysis.costs import Cost, Costs
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.wording import printable_table
+from hlo_lab.report.blocks import Block
+from hlo_lab.report.result import Result
+from hlo_lab.tools.cost import report
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ONCE = "has an unknown trip count, so its body is counted once"
+_COSTLIEST = "runs a branch that is not known, so the costliest is counted"
+
+
+class Entry(NamedTuple):
+    owner: Computation
+    instruction: Instruction
+    cost: Cost
+    runs: int
+    doubt: str
+    """The loop or conditional that makes `runs` uncertain."""
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class CostAnalysis(Result):
+    """The result of `hl.cost`. Arrays count as declared, and dynamic sizes at their bounds."""
+
+    _module: Module
+    flops: int
+    transcendentals: int
+    """Exponentials, roots and the like, which XLA counts apart from FLOPs."""
+    bytes_accessed: int
+    trips: Mapping[str, int | None]
+    """For each loop, how often one run of it runs its body. None if that is not known."""
+    unknown: Mapping[str, str]
+    """The instructions that make the totals uncertain, each with the reason."""
+    _entries: tuple[Entry, ...]
+
+    @property
+    def name(self) -> str:
+        return self._module.name
+
+    def by(self, key: str) -> pd.DataFrame:
+        """The totals for each "opcode", "scope", "source" or "computation", by FLOPs."""
+        return printable_table(report.grouped(self, key))
+
+    def _blocks(self) -> Iterable[Block]:
+        return report.blocks(self)
+
+    def _table(self) -> pd.DataFrame:
+        return report.frame(self)
+
+    def _input_paths(self) -> Iterable[str]:
+        return [self._module.document.path]
+
+
+def totals(module: Module, given: Mapping[str, int]) -> CostAnalysis:
+    plan = _Plan(module, given)
+    entries = tuple(plan.entries())
+    unknown = {
+        module.label(x.owner, x.instruction.name): why
+        for x in entries
+        if x.runs and (why := x.cost.unknown or plan.doubts.get((x.owner.name, x.instruction.name)))
+    }
+    flops, transcendentals, size = (
+        sum(x.runs * (getattr(x.cost, key) or 0) for x in entries)
+        for key in ("flops", "transcendentals", "bytes_accessed")
+    )
+    trips = MappingProxyType(plan.trips)
+    return CostAnalysis(
+        module, flops, transcendentals, size, trips, MappingProxyType(unknown), entries
+    )
+
+
+class _Plan:
+    """How often each instruction runs each computation."""
+
+    def __init__(self, module: Module, given: Mapping[str, int]) -> None:
+        self._module, self._costs, self._finder = module, Costs(module), Trips(module)
+        self._given = dict(_checked(module, given))
+        self.trips: dict[str, int | None] = {}
+        self.doubts: dict[tuple[str, str], str] = {}
+        self._calls: dict[str, list[tuple[str, str, int]]] = {}
+        self._weights: dict[str, tuple[int, int]] = {}
+        for owner in self._costs.order:
+            self._calls[owner.name] = calls = [
+                (each.name, *call) for each in owner.instructions for call in self._of(owner, each)
+            ]
+            own = self._costs.of[owner.name]
+            flops, size = sum(x.flops or 0 for x in own), sum(x.bytes_accessed or 0 for x in own)
+            for _, callee, times in calls:
+                flops += times * self._weights[callee][0]
+                size += times * self._weights[callee][1]
+            self._weights[owner.name] = flops, size
+
+    def entries(self) -> Iterator[Entry]:
+        """Callers come before what they run. What a fusion or a reduction holds is left out."""
+        module = self._module
+        runs, doubts = Counter({module.entry_name: 1}), dict[str, str]()
+        for owner in reversed(self._costs.order):
+            if owner.name not in runs:
+                continue
+            times, doubt = runs[owner.name], doubts.get(owner.name, "")
+            for each, cost in zip(owner.instructions, self._costs.of[owner.name], strict=True):
+                yield Entry(owner, each, cost, times, doubt)
+            for caller, callee, factor in self._calls[owner.name]:
+                runs[callee] += times * factor
+                own = module.label(owner, caller) * ((owner.name, caller) in self.doubts)
+                doubts[callee] = doubts.get(callee) or own or doubt
+
+    def _of(self, owner: Computation, each: Instruction) -> list[tuple[str, int]]:
+        if each.opcode not in ("call", "while", "conditional", "async-start", "call-start"):
+            return []
+        calls = [(key, name) for key, name in each.calls if name in self._weights]
+        if len(calls) < len(each.calls):
+            self.doubts[owner.name, each.name] = "runs a computation that is not defined"
+        if each.opcode == "while":
+            label = self._module.label(owner, each.name)
+            found = self._given[label] if label in self._given else self._finder.of(owner, each)
+            self.trips[label] = found
+            if found is None:
+                self.doubts.setdefault((owner.name, each.name), _ONCE)
+            trips = 1 if found is None else found
+            return [(name, trips + (key == "condition")) for key, name in calls]
+        if each.opcode == "conditional" and calls[1:]:
+            self.doubts.setdefault((owner.name, each.name), _COSTLIEST)
+            chosen = max(calls, key=lambda call: self._weights[call[1]])
+            return [(call[1], int(call is chosen)) for call in calls]
+        return [(name, 1) for _, name in calls]
+
+
+def _checked(module: Module, given: Mapping[str, int]) -> Iterator[tuple[str, int]]:
+    if not isinstance(given, Mapping):
+        raise HloLabError(f'trips= takes a dict such as {{"while.3": 100}}, not {given!r}.')
+    for name, trips in given.items():
+        owner, each = module.find(name)
+        if each.opcode != "while":
+            raise HloLabError(f"trips= names {name}, whose opcode is {each.opcode} and not while.")
+        if not hasattr(trips, "__index__") or trips < 0:
+            raise HloLabError(f"trips= needs a whole number from 0 for {name}, not {trips!r}.")
+        yield module.label(owner, each.name), int(trips)

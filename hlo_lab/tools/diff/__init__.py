@@ -1,0 +1,1 @@
+"""`hl.diff`: what differs between two modules."""

@@ -1,0 +1,191 @@
+"""A shape in words: its elements, bounds, layout, tiles and memory space."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+import ml_dtypes
+
+from hlo_lab.ir.attributes import braced
+from hlo_lab.ir.shapes import ELEMENT_TYPES, UNBOUNDED, ArrayShape, BufferShape, Shape, TupleShape
+from hlo_lab.ir.tiling import (
+    has_sound_layout,
+    major_to_minor,
+    stored_bytes,
+    stored_count,
+    tile_steps,
+)
+from hlo_lab.ir.wording import byte_size, count, did_you_mean, listing, shorten
+from hlo_lab.tools.explain.layouts import has_sound_tiles, layout_picture, rounded_sizes
+from hlo_lab.tools.explain.result import Explanation, Section, Table
+
+MOST_LEAVES = 8
+_COLUMNS = ("position", "shape", "elements", "bytes", "stored_bytes")
+_DETAIL = re.compile(r"([A-Z]+|[#*])((?:\((?:[^()]|\([^()]*+\))*+\))++)")
+_SPACES = {
+    "0": "the device's main memory",
+    "1": "on a TPU, the small and fast memory on the chip (VMEM)",
+    "5": "the host's memory",
+}
+_DETAILS = {
+    "E": "gives each element {} bits of memory",
+    "L": "pads the end of the buffer to a multiple of {} elements, which is not counted here",
+    "M": "puts {} bytes before the data, for the real sizes",
+    "SC": "splits the array between memories, at these indices of a dimension: {}",
+    "D": "says how each dimension of a sparse array is stored: {}",
+    "P": "gives the shape that is really stored: {}",
+    "#": "gives the indices of a sparse array the type {}",
+    "*": "gives the pointers of a sparse array the type {}",
+}
+
+
+def explain_shape(shape: Shape) -> Explanation:
+    def rows() -> Iterator[tuple[object, ...]]:
+        for position, x in positions(shape):
+            elements = None if UNBOUNDED in x.dimensions else x.element_count * (not x.is_token)
+            yield position, str(x), elements, *(_bytes(x) or (None, None))
+
+    sections = [replace(shape_section(shape), code="")]
+    if isinstance(shape, TupleShape):
+        sections += [
+            replace(shape_section(x), heading=f"Element {braced(position)}", is_aside=number > 0)
+            for number, (position, x) in enumerate(positions(shape)[:MOST_LEAVES])
+        ]
+    return Explanation(shorten(str(shape), 200), tuple(sections), Table(_COLUMNS, rows))
+
+
+def positions(shape: Shape, at: tuple[int, ...] = ()) -> list[tuple[tuple[int, ...], ArrayShape]]:
+    """Each leaf, after the indices that lead to it."""
+    if isinstance(shape, TupleShape):
+        return [x for n, each in enumerate(shape.elements) for x in positions(each, (*at, n))]
+    return [(at, leaf) for leaf in shape.leaves()]
+
+
+def shape_section(shape: Shape) -> Section:
+    code = shorten(str(shape), 400)
+    if isinstance(shape, BufferShape):
+        inner = shape_section(shape.array)
+        buffer = "A buffer: memory that stays in one place, which custom-calls can change."
+        return replace(inner, code=code, words=(buffer, *inner.words))
+    if not isinstance(shape, ArrayShape):
+        return Section(code=code, words=(_tuple_words(shape),))
+    if shape.is_token:
+        words = "A token. It has no data, and only puts ops that have effects in order."
+        return Section(code=code, words=(words,))
+    said = [_contents(shape), *_bounds(shape), *_order(shape), *_details(shape)]
+    return Section("", code, tuple(said), layout_picture(shape))
+
+
+def _bytes(x: ArrayShape) -> tuple[int, int] | None:
+    """Those of the elements, and those of the buffer."""
+    is_sound = has_sound_layout(x) and has_sound_tiles(x)
+    if x.element_type not in ELEMENT_TYPES or UNBOUNDED in x.dimensions or not is_sound:
+        return None
+    stored = stored_bytes(x)
+    return -(-stored * x.element_count // (stored_count(x) or 1)), stored
+
+
+def _tuple_words(shape: Shape) -> str:
+    leaves, parts = list(shape.leaves()), getattr(shape, "elements", ())
+    sizes = [_bytes(x) for x in leaves if not x.is_token]
+    words = f"A tuple of {count(len(parts), 'element')}, which `get-tuple-element` takes out."
+    if sizes and all(sizes):
+        total = "at most " * shape.is_dynamic + byte_size(sum(x[1] for x in sizes if x))
+        words += f" It points to {count(len(sizes), 'array')}, of {total} in all."
+    return words + f" `.to_frame()` of this shape lists all {len(leaves):,}." * (
+        len(leaves) > MOST_LEAVES
+    )
+
+
+def _contents(x: ArrayShape) -> str:
+    sizes = " × ".join(
+        "?" if size == UNBOUNDED else "≤" * (axis in x.dynamic) + f"{size:,}"
+        for axis, size in enumerate(x.dimensions)
+    )
+    what = ["A scalar", f"A vector of size {sizes}", f"An array of {sizes}"][min(x.rank, 2)]
+    if found := _bytes(x):
+        elements = f"{count(x.element_count, 'element')} in " * (x.rank > 1)
+        what += f": {'at most ' * x.is_dynamic}{elements}{byte_size(found[0])}"
+    return f"{what}. {_type_words(x.element_type)}"
+
+
+def _type_words(name: str) -> str:
+    if name not in ELEMENT_TYPES:
+        return f"hlo-lab does not know the type `{name}`.{did_you_mean(name, ELEMENT_TYPES)}"
+    kind, bits, numpy_name = ELEMENT_TYPES[name]
+    if kind == "pred":
+        return "A `pred` is true or false, and takes a byte."
+    if kind == "complex":
+        return f"`{name}` is a complex number, made of two {bits // 2}-bit floats."
+    if kind != "float":
+        low = -(2 ** (bits - 1)) if kind == "signed" else 0
+        span = f"from {low:,} to {low + 2**bits - 1:,}"
+        return f"`{name}` is an integer of {count(bits, 'bit')}, {span}."
+    words = f"`{name}` is a float of {bits} bits"
+    if bits < 16 and not hasattr(ml_dtypes, numpy_name):
+        return f"{words}."
+    facts = ml_dtypes.finfo(getattr(ml_dtypes, numpy_name, numpy_name))  # type: ignore[no-untyped-call]
+    parts = f"{facts.nexp} for the exponent and {facts.nmant} for the fraction"
+    return f"{words}, with {parts}. It reaches {float(facts.max):.5g}."
+
+
+def _bounds(x: ArrayShape) -> Iterator[str]:
+    if bounded := [axis for axis in x.dynamic if x.dimensions[axis] != UNBOUNDED]:
+        sizes = listing([f"at most {x.dimensions[n]:,} in dimension {n}" for n in bounded])
+        yield (
+            f"Its real size is known only as the program runs: {sizes}. Memory is set aside for "
+            "the bound, and what lies past the real size is padding, which has no defined value."
+        )
+    if len(bounded) < len(x.dynamic):
+        yield "A `?` is a size with no bound. XLA needs a size or a bound before it can compile."
+
+
+def _order(x: ArrayShape) -> Iterator[str]:
+    order = major_to_minor(x)
+    written = f"`{braced(reversed(order))}`"
+    if not has_sound_layout(x):
+        yield f"Its layout {written} is not valid: it has to list each dimension once."
+    elif x.rank > 1 and not x.layout:
+        yield "It has no layout, so the compiler may choose one. The default is row-major."
+    elif x.rank > 1:
+        names = {tuple(range(x.rank)): "row-major", tuple(range(x.rank))[::-1]: "column-major"}
+        yield (
+            f"The layout {written} lists the dimensions from minor to major: in memory, dimension "
+            f"{order[-1]} varies fastest and dimension {order[0]} slowest."
+            + (f" That is {names[order]}." if order in names else "")
+        )
+
+
+def _details(x: ArrayShape) -> Iterator[str]:
+    for letter, brackets in _DETAIL.findall(x.layout.details if x.layout else ""):
+        inner, written = brackets[1:-1], f"`{shorten(letter + brackets, 100)}`"
+        if letter == "T":
+            yield f"{written} {_tile_words(x)}"
+        elif letter == "S":
+            space = _SPACES.get(inner, "its meaning is up to the backend")
+            yield f"{written} is its memory space: {space}."
+        elif letter in _DETAILS:
+            yield f"{written} {_DETAILS[letter].format(shorten(inner, 100))}."
+        else:
+            yield f"hlo-lab does not know what {written} means in a layout."
+
+
+def _tile_words(x: ArrayShape) -> str:
+    if not has_sound_tiles(x):
+        return "is not valid: a tile has to end in a size."
+    sizes = _bytes(x)
+    tiles = [" × ".join(map(str, tile)) for _, tile in tile_steps(x) if tile] if sizes else []
+    if not (sizes and tiles):
+        return "stores it in tiles."
+    words = f"stores it in tiles of {tiles[0]}, one after another, over its most minor dimensions."
+    words += "".join(f" Within those, it is stored in tiles of {tile}." for tile in tiles[1:4])
+    if sizes[0] == sizes[1]:
+        return f"{words} They fit exactly."
+    grown = [
+        f"dimension {axis} from {old:,} to {new:,}"
+        for axis, (old, new) in enumerate(zip(x.dimensions, rounded_sizes(x), strict=True))
+        if old != new
+    ]
+    pads = f"pad {' and '.join(grown)}" if grown else "need padding"
+    cost = f"{byte_size(sizes[1])}, {stored_count(x) / x.element_count:,.2f} times its data"
+    return f"{words} Whole tiles {pads}, so it takes {cost}."

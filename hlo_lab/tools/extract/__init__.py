@@ -1,0 +1,1 @@
+"""`hl.extract`: the part of a module that one instruction needs."""

@@ -1,0 +1,1 @@
+"""`hl.graph` and `hl.explore`: a module, drawn."""

@@ -1,0 +1,96 @@
+"""`graph` and `explore`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from hlo_lab.backends.reference.trace import Trace
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.tools.load.api import Loadable, load
+from hlo_lab.viewer.explorer.session import PANES, Session, as_panes, as_theme
+from hlo_lab.viewer.explorer.subject import Subject
+from hlo_lab.viewer.widgets.graph import Graph, has_widgets, plain_graph
+
+if TYPE_CHECKING:
+    from hlo_lab.viewer.widgets.explorer import Explorer
+
+
+def graph(
+    source: Loadable | Trace,
+    *,
+    around: str | None = None,
+    computation: str | None = None,
+    static: bool = False,
+) -> Graph:
+    """Draws a module. The result has `to_svg`, `to_png`, `to_dot`, `to_graphviz`, `save`, `widget`.
+
+    Args:
+        source: A module, anything that `load` takes, or a trace.
+        around: Draw only the neighbourhood of this instruction, and select it.
+        computation: Open on this computation and not on the entry.
+        static: In a notebook, show a plain picture and no widget.
+    """
+    subject = _subject(source, None)
+    module = subject.module
+    if around is None:
+        owner = module.entry if computation is None else module.computations[computation]
+        session = Session(subject, owner.name)
+    elif computation is None:
+        owner, centre = module.find(around)
+        session = Session(subject, f"around {module.label(owner, centre.name)}")
+        session.select(around)
+    else:
+        raise HloLabError(
+            'Pass around= or computation=, not both; around= takes "computation/name".'
+        )
+    return plain_graph(session, static)
+
+
+def explore(
+    source: Loadable | Trace,
+    *,
+    selected: str | None = None,
+    focus: str | None = None,
+    overlay: object = None,
+    trace: Trace | None = None,
+    panes: Sequence[str] = PANES,
+    theme: str = "auto",
+    static: bool = False,
+) -> Explorer | Graph:
+    """Shows a module's graph, text, details and findings, linked by one selection.
+
+    The result is an ipywidget. `selected`, `focus`, `overlay`, `panes` and `theme` are traits of
+    it, and it has `save`, `to_svg`, `to_png` and `to_dot`.
+
+    Args:
+        source: A module, anything that `load` takes, or a trace.
+        selected: The instruction to select. The graph opens where it is.
+        focus: What to draw: a computation, or "around NAME", "feeding NAME", "using NAME" or
+            "between NAME and NAME".
+        overlay: Colours the graph: "bytes", "findings", or a pandas Series indexed by instruction.
+        trace: A trace of the module, to show real sizes and values.
+        panes: Which of "text", "details" and "findings" are open at first.
+        theme: "light", "dark", or "auto" to follow the notebook.
+        static: Show self-contained HTML, for a front end that runs no widgets. It has no traits.
+    """
+    look = as_panes(panes), as_theme(theme)
+    session = Session(_subject(source, trace))
+    for name, value in (("focus", focus), ("selected", selected), ("overlay", overlay)):
+        if value is not None:
+            session.set(name, value)
+    drawn = Graph(session, "page" if static else "widget", *look)
+    return drawn if static or not has_widgets() else drawn.widget
+
+
+def _subject(source: Loadable | Trace, trace: Trace | None) -> Subject:
+    if isinstance(source, Trace):
+        return _subject(source.module, source if trace is None else trace)
+    module = load(source).ir
+    if trace is not None and not isinstance(trace, Trace):
+        raise HloLabError(f"trace= takes the result of hl.trace, not a {type(trace).__name__}.")
+    if trace is not None and trace.module is not module and trace.module != module:
+        raise HloLabError(
+            f"This trace is of another module, {trace.name}. Explore the trace itself."
+        )
+    return Subject(module, trace)

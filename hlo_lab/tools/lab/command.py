@@ -1,0 +1,71 @@
+"""The commands `lab` and `notebooks`."""
+
+import shlex
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from pathlib import Path
+
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.wording import count, listing, printable
+from hlo_lab.legacy.commands import Outcome
+from hlo_lab.tools.lab import jupyter
+from hlo_lab.tools.lab import jupyter as shipped
+
+_FOLDER = "hlo-lab-notebooks"
+_TOUR = "tour.ipynb"
+
+
+def register(add: Callable[..., ArgumentParser]) -> None:
+    opener = add(lab, reads=False)
+    opener.usage = "%(prog)s [FILE] [--no-start] [JupyterLab's flags]"
+    opener.epilog = (
+        "FILE is a module, a log, a dump folder, a profile, a buffer assignment, a saved run or a "
+        f"notebook. Its notebook is written in this folder, and the tour in {_FOLDER}."
+    )
+    opener.allow_abbrev = False
+    opener.add_argument("--no-start", action="store_true", help="only write the notebook")
+    opener.set_defaults(others=[])
+    copier = add(notebooks, reads=False)
+    copier.add_argument("folder", nargs="?", default=_FOLDER, help=f"{_FOLDER} by default")
+
+
+def lab(arguments: Namespace) -> Outcome:
+    """Open JupyterLab on a notebook for your file, or on the tour."""
+    from hlo_lab.tools.lab import starter
+
+    files, flags = jupyter.files_and_flags(arguments.others)
+    if files[1:] or files == ["-"]:
+        raise HloLabError(f"lab takes one file or folder, not {listing(files)}.")
+    if not arguments.no_start:
+        jupyter.require_jupyterlab()
+    if not files:
+        notebook = Path(_FOLDER, _TOUR)
+        is_new = _TOUR in shipped.copy_to(notebook.parent).written
+    elif (given := Path(files[0]).expanduser()).suffix == ".ipynb" and given.is_file():
+        notebook, is_new = given, False
+    else:
+        notebook, is_new = starter.notebook_for(given, Path())
+    text = printable(
+        f"Wrote {notebook}" if is_new else f"{notebook} is there, and is left as it is"
+    )
+    if not arguments.no_start:
+        print(text, file=sys.stderr, flush=True)
+        jupyter.serve(notebook, flags)
+    return Outcome(text * arguments.no_start, lambda: {"notebook": str(notebook), "new": is_new})
+
+
+def notebooks(arguments: Namespace) -> Outcome:
+    """Copy the tour, the course, the case studies and their examples to a folder."""
+    folder = Path(arguments.folder).expanduser()
+    copied = shipped.copy_to(folder)
+    lines = [f"Wrote {count(len(copied.written), 'file')} to {folder}."]
+    if copied.same:
+        lines.append(f"Already there: {count(len(copied.same), 'file')}.")
+    if copied.kept:
+        lines.append(
+            f"Kept your own {listing(copied.kept)}. For the original of a file, move it away and "
+            "run this again."
+        )
+    lines.append(f"To start: hlo-lab lab {shlex.quote(str(folder.absolute() / _TOUR))}")
+    return Outcome("\n".join(lines), lambda: {"folder": str(folder), **copied._asdict()})

@@ -1,0 +1,136 @@
+"""Writes the notebook for a user's file, or finds the one that was written before."""
+
+import json
+import os
+import re
+from itertools import count
+from pathlib import Path
+
+from hlo_lab.inputs import files
+from hlo_lab.inputs.guesses import guess
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.tools.lab.jupyter import KERNEL, create
+from hlo_lab.tools.load.api import load
+from hlo_lab.tools.memory.assignment_text import assignments_in
+from hlo_lab.tools.scan.api import scan
+from hlo_lab.tools.scan.result import Dump
+
+# Chooses the cells of a starter notebook by what a file holds. None of them runs a module.
+
+
+Cell = tuple[str, str]
+"""Markdown, and the code below it."""
+
+_HEAD = 2**16
+_PROFILES = (".xplane.pb", ".trace.json", ".trace.json.gz")
+_SCAN = "## What it holds\n\nIts modules, and what went wrong.", "dump = hl.scan(path)\ndump"
+_MEMORY = "## Memory\n\nWhich buffers hold it.", "memory = hl.memory(path)\nmemory"
+_METRICS = "## Metrics\n\nCompiles and transfers, report by report.", "hl.metrics(path)"
+_PROFILE = [
+    ("## The profile\n\nWhere the time goes.", "profile = hl.load_profile(path)\nprofile"),
+    ("Its ops, as a pandas table.", "profile.ops"),
+]
+_RUN = [
+    ("## The saved run", "run = hl.load_run(path)\nrun"),
+    ("Its module.", "hl.explore(run.module)"),
+    (
+        "## Next\n\nThis runs the module here, with the same inputs.",
+        '# hl.compare(run, on=[run, "cpu"])',
+    ),
+]
+_MODULE = [
+    ("All that is wrong or doubtful in it.", "hl.check(m)"),
+    ("Its graph, text and details. Click a node, or search with `/`.", "hl.explore(m)"),
+    (
+        "## Next\n\nThese can take long on a large module. With no inputs, they generate some.",
+        """# hl.run(m)
+# hl.trace(m).stepper()
+# hl.compare(m, on=["reference", "cpu"])
+# hl.cost(m)
+# hl.memory(m)
+# hl.passes(m)
+# hl.profile(m)""",
+    ),
+]
+
+
+def cells_for(path: Path) -> list[Cell]:
+    """Raises if no verb can read it."""
+    if os.path.isdir(path):  # noqa: PTH112 (never raises)
+        names = [name for _, _, names in os.walk(path) for name in names]
+        has_profile = any(name.endswith(_PROFILES) for name in names)
+        has_buffers = any("buffer-assignment" in name for name in names)
+    else:
+        head = files.decompress(files.read_file(path, _HEAD), str(path))[0]
+        if (seems := guess(head)).startswith("a saved run"):
+            return _RUN
+        if seems == "a profile" or path.name.endswith(_PROFILES):
+            return _PROFILE
+        has_profile, has_buffers = False, bool(assignments_in(files.decode(head)))
+    dump = scan(path)
+    has_buffers |= any(each.kind == "out-of-memory" for each in dump.incidents)
+    is_report = dump.incidents or len(dump.modules) > 1
+    cells = [
+        *[_SCAN] * bool(is_report),
+        *_PROFILE * has_profile,
+        *[_MEMORY] * has_buffers,
+        *[_METRICS] * bool(dump.metrics),
+    ]
+    return cells + (_module_cells(dump) if dump.modules or not cells else [])
+
+
+def _module_cells(dump: Dump) -> list[Cell]:
+    try:
+        load(dump)
+    except HloLabError:
+        if len(dump.modules) < 2:
+            raise
+        words = "## A module\n\nFor another, take its `index` from the report above."
+        return [(words, f"m = hl.load(dump, index={_most_telling(dump)})\nprint(m)"), *_MODULE]
+    return [("## The module", "m = hl.load(path)\nprint(m)"), *_MODULE]
+
+
+def _most_telling(dump: Dump) -> int:
+    """That of an incident, or else the last."""
+    blamed = [each.module.name for each in dump.incidents if each.module]
+    names = [each.name for each in dump._contents.candidates]
+    return max(range(len(names)), key=lambda index: (names[index] in blamed, index))
+
+
+_LONGEST_NAME = 50
+
+
+def notebook_for(given: Path, folder: Path) -> tuple[Path, bool]:
+    """Also whether it is new."""
+    source = Path(os.path.abspath(given))  # noqa: PTH100 (`resolve` would rename a link)
+    name = re.sub(r"[^\w.-]+", "_", source.stem)[:_LONGEST_NAME].strip("._-") or "hlo"
+    data = _notebook(source, cells_for(given))
+    for number in count(1):
+        target = folder / f"{name}{f'-{number}' * (number > 1)}.ipynb"
+        if (is_new := create(target, data)) or _is_for(target, source):
+            break
+    return target, is_new
+
+
+def _notebook(source: Path, cells: list[Cell]) -> bytes:
+    """The file's name is only ever in a Python literal."""
+    start = f"from pathlib import Path\n\nimport hlo_lab as hl\n\npath = Path({str(source)!r})"
+    made: list[dict[str, object]] = []
+    for words, code in [("# Your file\n\nRun each cell with Shift+Enter.", start), *cells]:
+        made.append({"cell_type": "markdown", "source": words})
+        made += [{"cell_type": "code", "source": code, "outputs": [], "execution_count": None}]
+    notebook = {
+        "cells": [{"id": f"cell-{n}", "metadata": {}, **each} for n, each in enumerate(made)],
+        "metadata": {"kernelspec": KERNEL, "hlo_lab": {"file": source.as_uri()}},
+        "nbformat": 4,
+        "nbformat_minor": 5,
+    }
+    return json.dumps(notebook, indent=1).encode()
+
+
+def _is_for(notebook: Path, source: Path) -> bool:
+    try:
+        known = notebook.is_file() and json.loads(notebook.read_bytes())["metadata"]["hlo_lab"]
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        return False
+    return bool(known == {"file": source.as_uri()})

@@ -1,0 +1,1 @@
+"""`hl.load`: reads one module."""

@@ -1,0 +1,85 @@
+"""`hl.load`. For HLO text it imports no NumPy, jax, pandas or widgets."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from hlo_lab.inputs import contents, files, single
+from hlo_lab.inputs.candidates import Candidate
+from hlo_lab.inputs.dumps.folders import of_folder
+from hlo_lab.inputs.frameworks.jax_objects import is_jax_object, read_jax_object
+from hlo_lab.ir import module as ir
+from hlo_lab.ir.diagnostics import Document
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.module import Module
+from hlo_lab.tools.scan.result import Dump
+
+
+class _JaxStage(Protocol):
+    def as_text(self) -> str | None: ...
+
+
+Loadable = (
+    Module | ir.Module | Dump | str | bytes | os.PathLike[str] | Callable[..., Any] | _JaxStage
+)
+
+
+def load(
+    source: Loadable,
+    *,
+    name: str | None = None,
+    index: int | None = None,
+    args: Sequence[object] | None = None,
+) -> Module:
+    """Reads one module, whatever its format and whatever a log or a paste put around it.
+
+    A `str` is text if it has a newline, a `{` or `HloModule` in it, and a path otherwise. This
+    raises only if no instruction can be read; other faults are in the module's `findings`.
+
+    Args:
+        source: A file, a dump folder, text or bytes; a function, or its `Lowered` or `Compiled`.
+        name: Among several modules, the name of the one to read, or of its file in a folder.
+        index: Among several modules, its place in `scan(source).modules`.
+        args: The arguments of a function. They stay with the module, as its `inputs`.
+    """
+    if isinstance(source, Module) and name is None and index is None and args is None:
+        return source
+    opened = open_source(source, args)
+    if isinstance(opened, ir.Module):
+        if name is None and index is None:
+            return Module(opened)
+        opened = holding(opened)
+    return Module(single.load_module(opened, name, index))
+
+
+def open_source(source: object, args: object) -> ir.Module | Document | contents.Contents:
+    if not isinstance(source, str | os.PathLike) and is_jax_object(source):
+        return read_jax_object(source, args)
+    if args is not None:
+        raise HloLabError("args= is for a function. To run a module, use hl.run(m, inputs).")
+    if isinstance(source, Module):
+        return source.ir
+    if isinstance(source, ir.Module):
+        return source
+    if isinstance(source, Dump):
+        return source._contents
+    if isinstance(source, str) and any(sign in source for sign in ("\n", "{", "HloModule")):
+        return files.to_document("<text>", source)
+    if isinstance(source, bytes | bytearray | memoryview):
+        files.require_size(len(source), "<bytes>")
+        return contents.open_bytes(bytes(source), "<bytes>")
+    if not isinstance(source, str | os.PathLike):
+        raise HloLabError(
+            f"Expected a path, text, bytes or a JAX program, but got {type(source).__name__}."
+        )
+    path = os.path.expanduser(source)  # noqa: PTH111 (these two never raise)
+    if os.path.isdir(path):  # noqa: PTH112
+        return of_folder(Path(path))
+    return contents.open_bytes(files.read_file(source), os.fspath(source))
+
+
+def holding(module: ir.Module) -> contents.Contents:
+    file, line = module.document.name, module.definitions[0].line
+    found = Candidate(module.name, "module", file, line, lambda: module)
+    return contents.Contents(module.name, [found])

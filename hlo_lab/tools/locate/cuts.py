@@ -1,0 +1,162 @@
+"""Finds the first step of an entry after which two backends have parted.
+
+At a cut, each backend computes the steps before it, and one judge computes the rest from the values
+that cross it. If the two results differ as the outputs did, the cause is before the cut.
+"""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.tools.locate.cases import Case, Values
+from hlo_lab.tools.locate.pair import Pair
+from hlo_lab.tools.locate.symptom import Symptom
+
+_MOST_EXPOSED_BYTES = 2**30
+_MOST_FAILURES = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """The steps that lead to a target, among which the cause is sought."""
+
+    case: Case
+    target: str
+    inside: frozenset[str] | None = None
+    """The only steps that are in doubt, if not all."""
+
+    @cached_property
+    def steps(self) -> list[str]:
+        return self.case.steps(self.target)
+
+    @cached_property
+    def cuts(self) -> range:
+        """A cut is the number of steps before it."""
+        inside = self.inside
+        found = [n for n, name in enumerate(self.steps) if inside is None or name in inside]
+        return range(found[0], found[-1] + 2) if found else range(0)
+
+    def crossing(self, cut: int) -> list[str]:
+        return self.case.border(self.steps[cut:]) if self.steps[cut:] else [self.target]
+
+    def can_expose(self, names: Sequence[str]) -> bool:
+        leaves = (leaf for name in names for leaf in self.case.by_name[name].shape.leaves())
+        return sum(leaf.byte_count for leaf in leaves) <= _MOST_EXPOSED_BYTES
+
+
+class Parting(NamedTuple):
+    step: str
+    values: tuple[Values, Values]
+    """Each side's, at the cut after the step."""
+    size: float
+    undecided: Sequence[str]
+    """Earlier steps that may be the cause instead, since no cut between them could be made."""
+
+
+class Search:
+    def __init__(self, pair: Pair, stretch: Stretch, symptom: Symptom) -> None:
+        self.pair, self.stretch, self.symptom = pair, stretch, symptom
+        self.exposed: list[Values] = [{}, {}]
+        """Each side's values from one run that returned them all."""
+        self.is_hidden = False
+        """Whether that run lost the difference."""
+        self.failure: HloLabError | None = None
+        """Why the last cut that would not run did not."""
+        self._tables: list[Values | None] = [None, None]
+        self._seen: dict[int, tuple[Values, Values]] = {}
+        self._sizes: dict[int, float] = {}
+
+    @property
+    def used_cuts(self) -> bool:
+        return None in self._tables
+
+    def first(self) -> Parting | None:
+        """None if the stretch as a whole does not have the difference."""
+        steps, cuts = self.stretch.steps, self.stretch.cuts
+        if not cuts or not self._shows(cuts[-1]):
+            return None
+        for side in (0, 1):
+            self._expose(side)
+        saved = [
+            x for x, side in zip(self.exposed, self.pair.backends, strict=True) if not side.is_live
+        ]
+        inner = [n for n in cuts[1:-1] if all(steps[n - 1] in each for each in saved)]
+        low, high = boundary([cuts[0], *inner, cuts[-1]], self._shows)
+        return Parting(steps[high - 1], self._seen[high], self._sizes[high], steps[low : high - 1])
+
+    def size(self, values: tuple[Values, Values]) -> float:
+        return self.pair.size(self.stretch.case, self.symptom, values)
+
+    def values_at(self, cut: int) -> tuple[Values, Values]:
+        return self._values(0, cut), self._values(1, cut)
+
+    def _shows(self, cut: int) -> bool | None:
+        try:
+            self._seen[cut] = self.values_at(cut)
+            self._sizes[cut] = self.size(self._seen[cut])
+        except HloLabError as error:
+            self.failure = error
+            return None
+        if not (shows := self._sizes[cut] > self.symptom.bar):
+            del self._seen[cut]
+        return shows
+
+    def _values(self, side: int, cut: int) -> Values:
+        pair, stretch = self.pair, self.stretch
+        if (table := self._tables[side]) is not None:
+            return {name: table[name] for name in stretch.steps[:cut] if name in table}
+        if not pair.backends[side].is_live:
+            return stretch.case.read([stretch.target], pair.runs[side])
+        return pair.values(pair.backends[side], stretch.case, stretch.crossing(cut))
+
+    def _expose(self, side: int) -> None:
+        """One run gives the values for every cut, if the side still ends where it did."""
+        pair, stretch, (low, *_, high) = self.pair, self.stretch, self.stretch.cuts
+        plain = self._seen[high][side]
+        if not pair.backends[side].is_live:
+            self.exposed[side] = self._tables[side] = _saved(pair, side)
+            return
+        names = [*stretch.crossing(low), *stretch.steps[low:high]]
+        if not stretch.can_expose(names):
+            return
+        with contextlib.suppress(HloLabError):
+            table = self.exposed[side] = pair.values(pair.backends[side], stretch.case, names)
+            moved = self.size((plain, {name: table[name] for name in plain}))
+            if moved <= min(self.symptom.bar, self._sizes[high] / 4):
+                self._tables[side] = table
+            else:
+                self.is_hidden = True
+
+
+def boundary(places: Sequence[int], shows: Callable[[int], bool | None]) -> tuple[int, int]:
+    """The last place that is clear and the first that is not, given that the two ends are so.
+
+    Where `shows` gives None, a neighbour is tried. The result is then not always adjacent.
+    """
+    low, high = 0, len(places) - 1
+    unknown: set[int] = set()
+    while len(unknown) < _MOST_FAILURES:
+        middle = (low + high) // 2
+        near = (middle + sign * n for n in range(len(unknown) + 1) for sign in (1, -1))
+        chosen = next((n for n in near if low < n < high and n not in unknown), None)
+        if chosen is None:
+            break
+        if (answer := shows(places[chosen])) is None:
+            unknown.add(chosen)
+        else:
+            low, high = (low, chosen) if answer else (chosen, high)
+    return places[low], places[high]
+
+
+def _saved(pair: Pair, side: int) -> Values:
+    values = pair.runs[side].values
+    if not values:
+        raise HloLabError(
+            f"{pair.sides[side].name} is a saved run with outputs only, and it cannot run a part "
+            "of the module. Save it with its intermediate values: `run.save(path, values=True)`, "
+            "or `hlo-lab run --save PATH --values`."
+        )
+    return {label.rpartition("/")[2]: value for label, value in values.items()}

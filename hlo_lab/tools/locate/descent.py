@@ -1,0 +1,234 @@
+"""Follows a difference down into calls, branches and loops, to one instruction."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.tools.locate.cases import Case, Values, on_first_device
+from hlo_lab.tools.locate.cuts import Parting, Search, Stretch, boundary
+from hlo_lab.tools.locate.pair import Pair
+from hlo_lab.tools.locate.symptom import HIGHEST_BAR, Reading, Symptom, excess, reading
+from hlo_lab.transforms import inliner
+from hlo_lab.transforms.inliner import Loop
+from hlo_lab.values.convert import leaves_of
+
+# Finds the turn of a loop in which two backends part.
+
+
+_ENDLESS = 2**31 - 1
+
+
+class Turn(NamedTuple):
+    number: int
+    """The first whose difference reaches the outputs, from 1."""
+    symptom: Symptom
+    """By which to search it."""
+    first_unlike: int
+    """The first after which the states differ. A loop may forget that again."""
+
+
+def first_turn(pair: Pair, loop: Loop, symptom: Symptom) -> Turn:
+    def heads(turns: int) -> list[Values]:
+        return [pair.values(each, loop.after(turns), [loop.head]) for each in pair.backends]
+
+    @cache
+    def size(turns: int) -> float:
+        return pair.size(loop.after(turns), symptom, heads(turns))
+
+    def is_unlike(turns: int) -> bool:
+        return pair.size(loop.case, replace(symptom, is_direct=True), heads(turns)) > symptom.bar
+
+    last = max(1, *(int(np.asarray(next(leaves_of(x[loop.head])))) for x in heads(_ENDLESS)))
+    # A fault in every turn adds only its share in each.
+    share = size(0) + max(1.0, (symptom.bar - size(0)) / last)
+    bar = symptom.bar if symptom.is_direct else min(symptom.bar, share)
+    before, turn = (0, 1) if size(1) > bar else boundary(range(last + 1), lambda n: size(n) > bar)
+    is_late = before and is_unlike(before) and not is_unlike(0)
+    first = boundary(range(turn), is_unlike)[1] if is_late else turn
+    if math.isfinite(added := size(turn) - size(before)) and added > 0 and not symptom.is_direct:
+        symptom = replace(symptom, bar=size(before) + min(symptom.bar, added / 2))
+    return Turn(turn, symptom, first)
+
+
+# Finds the few instructions that make a difference by themselves, from equal values.
+
+
+_NEAREST, _PRUNED_UP_TO = 3, 6
+
+
+class Window(NamedTuple):
+    members: list[str]
+    """In order. The last is the one whose result differs."""
+    case: Case
+    reading: Reading
+
+
+def smallest_window(pair: Pair, case: Case, name: str, own: Reading) -> Window | None:
+    """The instruction, with as few of those that feed it as give an error like its `own`."""
+    # That may include some that it inherited, such as from earlier turns of a loop.
+    least = own.size if math.isinf(own.size) else min(own.size / 2, HIGHEST_BAR)
+    found = None
+    for depth, members in enumerate(_neighbourhoods(case, name)):
+        if found and depth >= _NEAREST:
+            break
+        window = window_of(pair, case, members)
+        if window and window.reading.size >= least > 0:
+            # A few elements can differ for a reason of their own, such as a subnormal number.
+            if _has_most(window, own):
+                return _pruned(pair, case, window, least)
+            found = found or window
+    return found and _pruned(pair, case, found, least)
+
+
+def neighbourhood(case: Case, name: str, depth: int) -> list[str]:
+    """The steps that are fewer than `depth` operands away."""
+    members, rim = {name}, [name]
+    for _ in range(depth - 1):
+        rim = [each for each in case.border(rim) if each not in members]
+        members.update(rim)
+    return [each for each in case.by_name if each in members]
+
+
+def window_of(pair: Pair, case: Case, members: list[str]) -> Window | None:
+    """None if it cannot run."""
+    try:
+        part = case.cut(members[-1:], pair.values(pair.judge, case, case.border(members)))
+        results = (part.read(members[-1:], run)[members[-1]] for run in pair.both(part))
+        return Window(members, part, reading(next(results), next(results), pair.tolerance))
+    except HloLabError:
+        return None
+
+
+def _neighbourhoods(case: Case, name: str) -> Iterator[list[str]]:
+    size = 0
+    for depth in itertools.chain(range(1, _NEAREST + 1), (4**n for n in itertools.count(1))):
+        if size == (size := len(members := neighbourhood(case, name, depth))):
+            return
+        yield members
+
+
+def _has_most(window: Window, whole: Reading) -> bool:
+    return 2 * window.reading.error.mismatches >= whole.error.mismatches
+
+
+def _pruned(pair: Pair, case: Case, window: Window, least: float) -> Window:
+    *others, name = window.members
+    for member in others if len(others) < _PRUNED_UP_TO else ():
+        outside = {member, *case.border(window.members)}
+        kept = {each.name for each in case.feeding([name], outside)} - outside
+        members = [each for each in window.members if each in kept]
+        if 1 < len(members) < len(window.members) and (smaller := window_of(pair, case, members)):
+            is_alike = smaller.reading.size >= least and _has_most(smaller, window.reading)
+            window = smaller if is_alike else window
+    return window
+
+
+_MOST_SUSPECTS = 4
+_FADES = "The state of {} differs from turn {:,} on, but that does not yet reach the outputs."
+
+
+@dataclass
+class Descent:
+    """The searches that found something, each within the find of the one before."""
+
+    searches: list[Search]
+    parting: Parting
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def case(self) -> Case:
+        return self.searches[-1].stretch.case
+
+    def follow(self, search: Search) -> bool:
+        """Whether the difference is at one of the user's instructions in this search's stretch."""
+        parting = search.first()
+        if not parting or parting.step not in search.stretch.case.origins:
+            return False
+        self.searches.append(search)
+        self.parting = parting
+        return True
+
+
+def descend(pair: Pair, case: Case, symptom: Symptom) -> Descent:
+    descent = _start(pair, case, symptom)
+    while pair.is_live and (_to_operand(descent) or _inward(descent)):
+        pass
+    return descent
+
+
+def _start(pair: Pair, case: Case, symptom: Symptom) -> Descent:
+    """Inlining first makes one search of many. A saved run knows only the entry as it was."""
+    has_calls = any(each.opcode in inliner.CALLS for each in case.module.entry.instructions)
+    for whole in [inliner.flattened(case), case] if pair.is_live and has_calls else [case]:
+        search = Search(pair, Stretch(whole, whole.root), symptom)
+        if parting := search.first():
+            return Descent([search], parting)
+    if not case.steps(case.root):
+        raise HloLabError(
+            f"No instruction of {case.module.name} computes anything: the backends differ in "
+            "how they read its inputs or its constants."
+        )
+    if search.failure:
+        raise HloLabError(f"{case.module.name} would not run once it was cut.\n{search.failure}")
+    raise HloLabError(
+        f"The difference did not come back when {case.module.name} was run again without its "
+        "header and its dead code. If it comes and goes, compare one backend with itself."
+    )
+
+
+def _to_operand(descent: Descent) -> bool:
+    """A cut hides a fault too, if a value that it exposes must be fused for the fault to occur.
+
+    The search then stops late, at the last user of that value. Exposing one suspect alone tells.
+    """
+    search, parting = descent.searches[-1], descent.parting
+    if not search.used_cuts:
+        return False
+    for name in _suspects(search, parting):
+        if descent.follow(Search(search.pair, Stretch(descent.case, name), search.symptom)):
+            return True
+    return False
+
+
+def _suspects(search: Search, parting: Parting) -> Iterator[str]:
+    first, second = parting.values
+    steps = search.stretch.steps
+    crossing = search.stretch.crossing(steps.index(parting.step) + 1)
+    sizes = {x: excess(first[x], second[x], search.pair.tolerance) for x in crossing}
+    sizes.pop(parting.step, None)
+    for name in sorted(sizes, key=sizes.__getitem__, reverse=True)[:_MOST_SUSPECTS]:
+        if sizes[name] and search.size((first, {**first, name: second[name]})) > search.symptom.bar:
+            yield name
+    yield from search.stretch.case.border([parting.step])[:_MOST_SUSPECTS]
+
+
+def _inward(descent: Descent) -> bool:
+    outer, case, name = descent.searches[-1], descent.case, descent.parting.step
+    pair, symptom, each = outer.pair, outer.symptom, case.by_name[name]
+    try:
+        if each.opcode in inliner.CALLS:
+            opened = inliner.open_call(case, name)
+        elif each.opcode == "conditional":
+            selector = pair.values(pair.judge, case, each.operands[:1])[each.operands[0]]
+            opened = inliner.open_branch(case, name, on_first_device(selector))
+        elif each.opcode == "while":
+            turn, symptom, first = first_turn(pair, inliner.split_loop(case, name), symptom)
+            descent.notes += [_FADES.format(case.origins[name].name, first)] * (first < turn)
+            opened = inliner.open_turn(case, name, turn)
+        else:
+            return False
+    except HloLabError as error:
+        descent.notes.append(f"It could not be opened. {error}")
+        return False
+    if descent.follow(search := Search(pair, Stretch(*opened), symptom)):
+        return True
+    part = f"turn {turn:,}" if each.opcode == "while" else "what it calls"
+    gone = f"The difference vanishes when {part} is compiled outside it."
+    descent.notes.append(f"It could not be opened. {search.failure}" if search.failure else gone)
+    return False

@@ -1,0 +1,156 @@
+"""Two backends that disagree, and a count of what asking them costs."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from hlo_lab.backends.protocol import Backend, ReferenceBackend, XlaBackend
+from hlo_lab.backends.reference.settings import Reference
+from hlo_lab.backends.result import Run
+from hlo_lab.ir import deadlines
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.syntax.printer import to_text
+from hlo_lab.tools.compare.result import Comparison, Side, errors_between
+from hlo_lab.tools.locate.cases import Case, Values, case_of
+from hlo_lab.tools.locate.symptom import Symptom, excess
+
+Step = Callable[..., None]
+_TIME_TO_START = 20.0
+
+
+def run_case(backend: Backend, case: Case) -> Run:
+    """A run that the applied deadline cuts short has not failed: it raises `OutOfTime`."""
+    deadlines.check()
+    try:
+        return backend.run(case.module, case.inputs)
+    except HloLabError:
+        deadlines.check()
+        raise
+
+
+def within(backend: Backend, seconds: float) -> Backend:
+    """With a timeout no longer than this."""
+    if not isinstance(backend, XlaBackend | ReferenceBackend):
+        return backend
+    if seconds >= (backend.settings.timeout or math.inf):
+        return backend
+    return replace(backend, settings=replace(backend.settings, timeout=seconds))
+
+
+def patience(seconds: float) -> float:
+    """How long to wait for a variant of what took this long, which may have been made endless."""
+    return _TIME_TO_START + 10 * seconds
+
+
+class Pair:
+    """The baseline of a comparison, and the first other side that differs from it."""
+
+    def __init__(self, comparison: Comparison, step: Step) -> None:
+        self.comparison, self.tolerance = comparison, comparison.tolerance
+        self.sides = disagreeing(comparison)
+        first, second = (side.run for side in self.sides)
+        assert first
+        assert second
+        self.runs = first, second
+        self.symptom = Symptom.between(first, second, self.tolerance)
+        self.case = case_of(comparison.module, comparison.inputs, comparison.settings)
+        self.slowest = 0.0
+        """The seconds of the longest run so far."""
+        self._step = step
+        self._compiled: set[object] = set()
+
+    @property
+    def backends(self) -> tuple[Backend, Backend]:
+        return self.sides[0].backend, self.sides[1].backend
+
+    @property
+    def is_live(self) -> bool:
+        return all(each.is_live for each in self.backends)
+
+    @property
+    def compiles(self) -> int:
+        return len(self._compiled)
+
+    @cached_property
+    def judge(self) -> Backend:
+        """Carries the values of either side on to the outputs, so that only those values differ.
+        The reference does that without a compile, if it can run the module."""
+        live = [each for each in self.backends if each.is_live]
+        if known := [each for each in live if type(each) is ReferenceBackend]:
+            return known[0]
+        reference = ReferenceBackend(Reference(), self.comparison.settings)
+        try:
+            self.run(reference, self.case)
+        except HloLabError:
+            if not live:
+                raise
+            return live[0]
+        return reference
+
+    def run(self, backend: Backend, case: Case) -> Run:
+        if type(backend) is not ReferenceBackend:
+            compiler = backend.xla if isinstance(backend, XlaBackend) else backend.name
+            self.count((compiler, hash(to_text(case.module))))
+        start = time.monotonic()
+        run = run_case(backend, case)
+        self.slowest = max(self.slowest, time.monotonic() - start)
+        return run
+
+    def count(self, compile_key: object) -> None:
+        """A worker keeps its executables, so the same compile counts once."""
+        if compile_key not in self._compiled:
+            self._compiled.add(compile_key)
+            self._step()
+
+    def both(self, case: Case, seconds: float = math.inf) -> tuple[Run, Run]:
+        first, second = (within(each, seconds) for each in self.backends)
+        return self.run(first, case), self.run(second, case)
+
+    def values(
+        self, backend: Backend, case: Case, names: Sequence[str], given: Values | None = None
+    ) -> Values:
+        return case.read(names, self.run(backend, case.cut(names, given))) if names else {}
+
+    def after(self, case: Case, given: Values) -> Run:
+        """The outputs that follow from these values, which may make a loop endless."""
+        judge = within(self.judge, patience(self.slowest or math.inf))
+        return self.run(judge, case.cut([case.root], given))
+
+    def size(self, case: Case, symptom: Symptom, values: Sequence[Values]) -> float:
+        """How much of the symptom there is in each side's values at some point of the case."""
+        first, second = values
+        if symptom.is_direct:
+            return max(
+                (excess(x, second[n], self.tolerance) for n, x in first.items() if n in second),
+                default=0,
+            )
+        return symptom.size(self.after(case, first), self.after(case, second))
+
+
+def is_absent(side: Side) -> bool:
+    return side.failure is not None and side.failure.stage == "start"
+
+
+def disagreeing(comparison: Comparison) -> tuple[Side, Side]:
+    """The baseline and the first side that differs from it. Raises if there is none."""
+    baseline, name = comparison.baseline, comparison.module.name
+    for side in comparison.sides:
+        if not (baseline.run and side.run) or comparison.agrees(side):
+            continue
+        counts = {(len(x.per_device), len(x.outputs)) for x in (baseline.run, side.run)}
+        if len(counts) > 1:
+            ((_, _, error),) = errors_between(baseline.run, side.run, comparison.tolerance)
+            raise HloLabError(f"{side.name} did not run the same program: {error.incomparable}.")
+        return baseline, side
+    if failed := next((side for side in comparison.sides if side.failure), None):
+        advice = " hl.reduce shrinks such a failure." * (not is_absent(failed))
+        raise HloLabError(
+            f"There are no two results that differ, since {failed.name} failed.{advice}\n"
+            f"{failed.failure}"
+        )
+    raise HloLabError(
+        f"The backends agree on {name}, so there is no difference to follow. "
+        "To follow a smaller one, compare with a lower rtol= and atol=."
+    )

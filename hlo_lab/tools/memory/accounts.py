@@ -1,0 +1,222 @@
+"""Makes the result from XLA's buffer assignment, or from our estimate."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hlo_lab.ir.diagnostics import errors
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, OmittedShape
+from hlo_lab.ir.wording import byte_size, count, listing
+from hlo_lab.tools.memory import libraries, lifetimes, origins
+from hlo_lab.tools.memory.advice import advised
+from hlo_lab.tools.memory.model import (
+    ESTIMATE,
+    KINDS,
+    LIBRARY,
+    XLA,
+    Assignment,
+    Buffer,
+    holding_at,
+    largest_first,
+    live_bytes,
+)
+from hlo_lab.tools.memory.result import Memory, Timeline
+
+_CLOSE = 0.02
+_OTHER_SPACE = re.compile(r"S\([1-9]")
+_TILED = re.compile(r"T\(")
+
+
+def is_compiled(module: Module) -> bool:
+    """Whether it is optimised already, so that a compile would tell of another program."""
+    return lifetimes.is_scheduled(module) or any(
+        each.opcode == "fusion" or _has_in_layout(each.shape, _TILED)
+        for each in module.instructions
+    )
+
+
+def of_assignment(
+    found: Assignment,
+    name: str,
+    basis: str,
+    module: Module | None,
+    original: Module | None = None,
+    jaxlib: str | None = None,
+) -> Memory:
+    """The result for XLA's buffer assignment.
+
+    `module` is the optimised one, `original` the user's if we compiled it, and `jaxlib` the version
+    that compiled it, if that is known.
+    """
+    timing = XLA
+    if module:
+        origins.describe(found.buffers, module)
+        if errors(module.findings):
+            found.notes.append("Its module is not all readable, so Python lines may be missing.")
+        elif not found.schedule and any(each.name for each in found.buffers):
+            timing = ESTIMATE
+            _estimate_ranges(found, module)
+    if module and found.schedule:
+        libraries.add_buffers(found, module, jaxlib)
+    else:
+        libraries.note_unseen(found)
+    if original:
+        origins.trace_back(found.buffers, original)
+    origins.measure_padding(found.buffers)
+    total = found.stated_total or sum(found.totals.values()) or None
+    result = (
+        _of_schedule(found, name, basis, timing)
+        if found.schedule
+        else _of_slots(found, name, basis)
+    )
+    known = {"total_bytes": XLA, "totals": XLA} if total is not None else {}
+    totals = {kind: found.totals[kind] for kind in KINDS if kind in found.totals}
+    return advised(
+        replace(
+            result,
+            total_bytes=total,
+            totals=totals,
+            origins={**known, **result.origins},
+            module=original or module,
+            _is_renamed=original is not None,
+        )
+    )
+
+
+def of_estimate(module: Module, why: str = "") -> Memory:
+    is_optimised = is_compiled(module)
+    found = lifetimes.estimate(module, is_optimised=is_optimised)
+    found.notes = [*filter(None, [why]), *_doubts(module, is_optimised), *found.notes]
+    if away := [x for x in found.buffers if _has_in_layout(x.shape, _OTHER_SPACE)]:
+        found.notes.append(
+            f"Left out: {count(len(away), 'buffer')} in other memories, such as VMEM."
+        )
+        found.buffers = [x for x in found.buffers if not _has_in_layout(x.shape, _OTHER_SPACE)]
+    origins.describe(found.buffers, module)
+    libraries.add_buffers(found, module, None)
+    origins.measure_padding(found.buffers)
+    result = _of_schedule(found, module.name, "our estimate, without compiling", ESTIMATE)
+    totals = {kind: sizes[result.peak_step or 0] for kind, sizes in result._timeline.live.items()}
+    return advised(
+        replace(
+            result,
+            total_bytes=result.peak_bytes,
+            totals={kind: size for kind, size in totals.items() if size},
+            origins={"total_bytes": ESTIMATE, "totals": ESTIMATE, **result.origins},
+            module=module,
+        )
+    )
+
+
+def _of_schedule(found: Assignment, name: str, basis: str, origin: str) -> Memory:
+    labels = {each.name: each.label for each in found.buffers}
+    schedule = [labels.get(each, each) for each in found.schedule]
+    has_sizes = bool(found.totals) or origin == ESTIMATE
+    live = live_bytes(found.buffers, len(schedule)) if has_sizes else {}
+    timeline = Timeline(schedule, found.buffers, live) if live else Timeline()
+    known = {"peak_bytes": origin, "buffers": origin, "padding_bytes": ESTIMATE}
+    whose = known | ({"live": origin} if live else {})
+    notes = tuple(found.notes)
+    base = Memory(name=name, origins=whose, notes=notes, _basis=basis, _timeline=timeline)
+    if LIBRARY in live:
+        base = _with_estimate_in(base, "live")
+    sums = timeline.sums() or [0]
+    step = sums.index(max(sums))
+    highest = _listing(base, step, holding_at(found.buffers, step), "at the peak")
+    if found.peak_step is None or highest._library_bytes:
+        return highest
+    listed = [_as_listed(found, x) for x in found.buffers if x.is_live_at(found.peak_step)]
+    theirs = _listing(base, min(found.peak_step, len(schedule) - 1), listed, "at the peak")
+    if not live or math.isclose(theirs.peak_bytes or 0, sums[step], rel_tol=_CLOSE):
+        return theirs
+    note = (
+        "XLA's list of the peak misjudges arrays inside tuples, and counts shared bytes twice. By "
+        f"its allocations and live ranges, the most is {byte_size(sums[step])}, at step {step:,}: "
+        f"see .buffers_at({step})."
+    )
+    highest = _listing(base, step, highest._listed, f"at the highest step, {step:,}")
+    return replace(theirs, notes=(*notes, note), _highest=highest)
+
+
+def _listing(base: Memory, step: int, buffers: Sequence[Buffer], when: str) -> Memory:
+    if any(buffer.kind == LIBRARY for buffer in buffers):
+        base = _with_estimate_in(base, "peak_bytes", "buffers")
+    return replace(
+        base,
+        peak_step=step,
+        peak_bytes=sum(each.size for each in buffers),
+        padding_bytes=sum(each.padding for each in buffers),
+        _caption=f"{count(len(buffers), 'buffer')} {when}",
+        _listed=largest_first(buffers),
+    )
+
+
+def _with_estimate_in(memory: Memory, *keys: str) -> Memory:
+    """Marks figures that include library fusions, and so are no longer XLA's alone."""
+    mixed = {key for key in keys if memory.origins[key] == XLA}
+    whose = {**memory.origins, **dict.fromkeys(mixed, ESTIMATE)}
+    return replace(memory, origins=whose, _mixed=memory._mixed | mixed)
+
+
+def _as_listed(found: Assignment, buffer: Buffer) -> Buffer:
+    """Older releases list an element of a tuple by the tuple's name and size. None lists tiles."""
+    sizes = found.listed_sizes
+    size = sizes.get(buffer.key, sizes.get((buffer.name, ()), buffer.size))
+    return buffer if buffer.padding else replace(buffer, size=size)
+
+
+def _of_slots(found: Assignment, name: str, basis: str) -> Memory:
+    """With no schedule, nothing says which buffers are live together."""
+    largest = {each.slot: each for each in reversed(largest_first(found.buffers))}
+    note = (
+        "With no live ranges, the peak is not known. Keep the dump's *after_optimizations.txt, "
+        "*-buffer-assignment.txt and any *-live-range.txt in one folder."
+    )
+    return Memory(
+        name=name,
+        origins={"buffers": XLA},
+        notes=(*found.notes, note),
+        _basis=basis,
+        _caption=f"{count(len(largest), 'buffer')}, the largest at each offset",
+        _listed=largest_first(list(largest.values())),
+    )
+
+
+def _estimate_ranges(found: Assignment, module: Module) -> None:
+    """XLA's sizes and offsets stay. Only when each buffer lives is ours."""
+    ours = lifetimes.estimate(module, is_optimised=True)
+    theirs = {(each.label, each.index): each for each in found.buffers}
+    for each in ours.buffers:
+        if buffer := theirs.get(each.key):
+            buffer.start = each.start if buffer.start is None else buffer.start
+            buffer.end = max(buffer.end, each.end)
+    found.schedule = ours.schedule
+    found.notes.append("The sizes are XLA's. When each buffer lives is our reading of the module.")
+
+
+def _doubts(module: Module, is_optimised: bool) -> Sequence[str]:
+    doubts = []
+    if not is_optimised:
+        doubts.append("XLA will fuse and reorder this module, and often needs much less.")
+        if any("devices=" in x.attributes.get("sharding", "") for x in module.instructions):
+            doubts.append("It is not yet partitioned: sizes are of whole arrays, not of shards.")
+    elif not lifetimes.is_scheduled(module):
+        doubts.append("It has no schedule, so the order of its text stands in for one.")
+    if faults := errors(module.findings):
+        doubts.append(f"Only what could be read counts: loading met {count(len(faults), 'error')}.")
+    if sizeless := [x.name for x in module.instructions if _has_no_size(x.shape)]:
+        doubts.append(f"These have no known size, and count as nothing: {listing(sizeless, 3)}.")
+    return doubts
+
+
+def _has_no_size(shape: object) -> bool:
+    is_unbounded = isinstance(shape, ArrayShape) and UNBOUNDED in shape.dimensions
+    return is_unbounded or isinstance(shape, OmittedShape)
+
+
+def _has_in_layout(shape: object, sign: re.Pattern[str]) -> bool:
+    return isinstance(shape, ArrayShape) and bool(
+        shape.layout and sign.search(shape.layout.details)
+    )

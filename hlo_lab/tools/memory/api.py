@@ -1,0 +1,151 @@
+"""`memory`."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hlo_lab.backends.xla.settings import Xla
+from hlo_lab.inputs import files
+from hlo_lab.inputs.contents import Contents, of_document
+from hlo_lab.inputs.frameworks.jax_objects import is_jax_object
+from hlo_lab.inputs.logs.incidents.out_of_memory import ASK_FOR_BUFFERS
+from hlo_lab.inputs.single import load_module
+from hlo_lab.ir.deadlines import timed
+from hlo_lab.ir.diagnostics import Document
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.wording import shorten
+from hlo_lab.tools.load.api import Loadable, load, open_source
+from hlo_lab.tools.memory import accounts, compiling, dumps
+from hlo_lab.tools.memory.out_of_memory import shortage_in
+from hlo_lab.tools.memory.result import Memory
+from hlo_lab.tools.run.api import require_run_options
+from hlo_lab.tools.scan.result import Dump
+
+_COMPILED_UP_TO = 5_000
+"""Instructions. Twice as many take over a minute."""
+
+
+@timed
+def memory(
+    source: Loadable | BaseException,
+    *,
+    on: str | Xla | None = None,
+    estimate: bool = False,
+    name: str | None = None,
+    index: int | None = None,
+    args: Sequence[object] | None = None,
+    timeout: float | None = 600.0,
+) -> Memory:
+    """How much memory a program needs, and which buffers hold it at the peak.
+
+    The result has `.total_bytes`, `.peak_bytes`, `.requested_bytes`, the tables `.buffers` and
+    `.live`, and `.origins`, which says of each whether it is XLA's or our estimate.
+
+    Args:
+        source: A buffer assignment or a dump folder; an out-of-memory report, as a log or as the
+            exception; or anything that `load` takes.
+        on: Compile the module for "cpu", "gpu", "tpu" or an `Xla`. Left out, a module is compiled
+            for the CPU, and estimated if it is already optimised, is large, or does not compile.
+        estimate: Estimate from the module, and compile nothing.
+        name: Among several modules, as in `load`. A dump folder gives its largest by default.
+        index: Among several modules, buffer assignments or reports, the place of one.
+        args: The arguments of a function.
+        timeout: Seconds for a compile in the worker.
+    """
+    require_run_options(timeout, 0)
+    if not isinstance(on, str | Xla | None) or on == "reference":
+        raise HloLabError(
+            f'on= takes "cpu", "gpu", "tpu" or an hl.Xla, not {on!r}. '
+            "For figures without XLA, use estimate=True."
+        )
+    if on is not None and estimate:
+        raise HloLabError("estimate=True compiles nothing, so it takes no on=.")
+    if isinstance(source, BaseException):
+        source = f"{type(source).__name__}: {source}\n"
+    if on is not None or estimate:
+        module = load(source, name=name, index=index, args=args).ir
+        if on is None:
+            return accounts.of_estimate(module)
+        return compiling.of_compile(module, on if isinstance(on, Xla) else Xla(on), timeout)
+    if not isinstance(source, str | os.PathLike) and is_jax_object(source):
+        return _of_jax(source, load(source, name=name, index=index, args=args).ir, args, timeout)
+    found = _read(source if args is None else load(source, args=args).ir, name, index)
+    return found if isinstance(found, Memory) else _of_module(found, timeout)
+
+
+def _read(source: Loadable, name: str | None, index: int | None) -> Memory | Module:
+    """The figures that a source states, or else its module."""
+    path = source.name if isinstance(source, Dump) else source
+    named = os.path.expanduser(path) if isinstance(path, str | os.PathLike) else ""  # noqa: PTH111
+    is_file = os.path.isfile(named)  # noqa: PTH113 (unlike Path's, these never raise)
+    stems = dumps.stems_in(Path(named)) if os.path.isdir(named) else []  # noqa: PTH112
+    if stems := stems or list(filter(None, [dumps.stem_of(Path(named)) if is_file else None])):
+        return dumps.of_stems(stems, named, name, index)
+    content = files.read_file(named) if is_file else source
+    called = named if is_file else "<bytes>" if isinstance(content, bytes) else "<text>"
+    if isinstance(content, bytes):
+        data, _ = files.decompress(content, called)
+        if found := dumps.of_proto(data, called):
+            return found
+        content = files.decode(data)
+    if isinstance(content, str) and (found := dumps.of_text(content, called, name, index)):
+        return found
+    opened = open_source(source, None)
+    if isinstance(opened, Module):
+        return load(opened, name=name, index=index).ir
+    contents = of_document(opened) if isinstance(opened, Document) else opened
+    return _in_contents(contents, name, index)
+
+
+def _in_contents(contents: Contents, name: str | None, index: int | None) -> Memory | Module:
+    if not (name and contents.candidates) and (found := shortage_in(contents, index)):
+        return found
+    if not contents.candidates:
+        raise HloLabError(
+            f"Found no module, buffer assignment or out-of-memory report in {contents.name}. "
+            f"It seems to be {contents.seems}. {ASK_FOR_BUFFERS}"
+        )
+    return load_module(contents, name, index)
+
+
+def _of_module(module: Module, timeout: float | None) -> Memory:
+    if accounts.is_compiled(module):
+        file = module.document.name
+        stem = dumps.stem_of(Path(file)) if os.path.isfile(file) else None  # noqa: PTH113
+        if stem and dumps.module_at(stem) == module:
+            return dumps.of_stem(stem)
+        why = "A compiler has optimised this module, and its buffer assignment is not at hand."
+    elif len(module.instructions) > _COMPILED_UP_TO:
+        why = f'It has over {_COMPILED_UP_TO:,} instructions. To compile it even so, use on="cpu".'
+    else:
+        try:
+            return compiling.of_compile(module, Xla("cpu"), timeout)
+        except HloLabError as error:
+            why = _not_compiled(error)
+    return accounts.of_estimate(module, why)
+
+
+def _of_jax(
+    source: Any, module: Module, args: Sequence[object] | None, timeout: float | None
+) -> Memory:
+    """JAX compiles its own stages, which keeps their device, shardings and donation."""
+    if not any(hasattr(source, stage) for stage in ("lower", "compile", "memory_analysis")):
+        return _of_module(module, timeout)
+    try:
+        lowered = source.lower(*(args or ())) if hasattr(source, "lower") else source
+        compiled = lowered.compile() if hasattr(lowered, "compile") else lowered
+    except (RuntimeError, ValueError, TypeError) as error:
+        said = of_document(files.to_document(module.name, f"{type(error).__name__}: {error}\n"))
+        return shortage_in(said, None) or accounts.of_estimate(module, _not_compiled(error))
+    return compiling.of_compiled(compiled, module if compiled is source else load(compiled).ir)
+
+
+def _not_compiled(error: Exception) -> str:
+    fault = re.search(r"error\[[\w.\-]++\]: (.*)", str(error))
+    reason = fault[1] if fault else str(error).partition("\n")[0]
+    return f"It could not be compiled: {shorten(reason, 200).rstrip('.')}."

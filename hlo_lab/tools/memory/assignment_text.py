@@ -1,0 +1,179 @@
+"""Reads the text of a buffer assignment, its live ranges, and the memory usage report.
+
+No pattern minds what a logger put before a row.
+"""
+
+import html
+import re
+from collections.abc import Iterable
+
+from hlo_lab.inputs.logs.incidents.out_of_memory import SIZE, to_bytes
+from hlo_lab.inputs.logs.incidents.readers import op_name_in, source_in
+from hlo_lab.ir.attributes import split_commas
+from hlo_lab.ir.wording import byte_size
+from hlo_lab.ops.op import data_bytes
+from hlo_lab.syntax.shapes import shape_at
+from hlo_lab.tools.memory.model import OTHER, TEMPORARY, Assignment, Buffer, Key, kind_of
+
+_N, _NAME = r"\d{1,20}+", r"[\w.\-]++"
+_KEY = rf"({_NAME})(?:\{{([\d,]{{0,200}}+)\}})?"
+_ALLOCATION = re.compile(rf"allocation ({_N}):[ ](?:0x\w++,[ ])?size[ ]({SIZE})(.*)")
+_VALUE = re.compile(rf"value:[ ]<?{_N}[ ]{_KEY}[^=]{{0,30}}\(size=({_N}),offset=({_N})\):[ ](.*)")
+_VALUE_OF_2018 = re.compile(
+    rf"\s({_NAME})\[([\d,]{{0,200}}+)\]\(#[^)]{{1,30}}\)[ ]\[({_N}),({_N})\]:[ ](.*)"
+)
+_OFFSET_ROW = re.compile(rf"%\);\s*+({SIZE});\s*+({_N});\s*+{_N};[ ](.*)")
+_TOTAL = re.compile(rf"Total bytes(?: used)?:[ ]({_N})")
+_DEFINITION = re.compile(rf"from instruction:[ ]?%?({_NAME})[ ]=[ ].*?[\]}})][ ]([a-z][\w\-]*+)\(")
+_STEP = re.compile(rf"(?:^|\s)({_N}):({_NAME})\s*+$")
+_RANGE = re.compile(rf"(?:^|\s){_KEY}:({_N})-({_N})\s*+$")
+_PEAK = re.compile(rf"Live ranges at ({_N}) \(peak\)")
+_AT_PEAK = re.compile(rf"(?:^|\s){_KEY}:[ ]({_N})[ ]bytes(?:[ ]\(cumulative|\s*+$)")
+_SECTION = re.compile(r"(BufferAssignment|Used values|InstructionSequence|BufferLiveRange):\s*+$")
+_COLOUR = re.compile(r"\bcolor (\d{1,9})")
+_SIGN = re.compile(
+    rf"(?:allocation {_N}:[ ](?:0x\w++,[ ])?size[ ]\d.{{0,100000}}:|; shapes_list|BufferLiveRange:)"
+    r"[ \t\r]*+$",
+    re.MULTILINE,
+)
+_HINT = re.compile(r"allocation\s\d|shapes_list|BufferLiveRange")
+_FIRST_ROW = re.compile(r"BufferAssignment:[ \t\r]*+$", re.MULTILINE)
+
+
+def assignments_in(text: str) -> list[str]:
+    """A dump to standard output has one for each compile."""
+    if not _HINT.search(text):
+        return []
+    text = (html.unescape(text) if "&lt;" in text else text).replace("\xa0", " ")
+    if not _SIGN.search(text):  # Its rows may be those of a string.
+        text = text.replace("\\n", "\n")
+    return list(filter(_SIGN.search, _FIRST_ROW.split(text)))
+
+
+def allocated_in(text: str) -> int:
+    """The total, without reading the rest."""
+    sizes = {match[1]: match[2] for match in _ALLOCATION.finditer(text)}
+    return sum(map(to_bytes, sizes.values())) or sum(map(int, _TOTAL.findall(text)))
+
+
+def read_assignment(text: str) -> Assignment:
+    sections = _sections(text.splitlines())
+    found = Assignment()
+    _read_allocations(found, sections.get("BufferAssignment", []))
+    by_name: dict[str, list[Buffer]] = {}
+    for each in found.buffers:
+        by_name.setdefault(each.name, []).append(each)
+    for row in sections.get("Used values", []):
+        if match := _DEFINITION.search(row):
+            about = match[2], op_name_in(row), source_in(row)
+            for each in by_name.pop(match[1], []):
+                each.opcode, each.op_name, each.source = about
+    steps = filter(None, map(_STEP.search, sections.get("InstructionSequence", [])))
+    found.schedule = [match[2] for match in steps]
+    _read_ranges(found, sections.get("BufferLiveRange", []))
+    return found
+
+
+def _sections(rows: Iterable[str]) -> dict[str, list[str]]:
+    current: list[str] = []
+    sections = {"BufferAssignment": current}
+    for row in rows:
+        if heading := _SECTION.search(row[-40:]):
+            current = sections.setdefault(heading[1], [])
+        else:
+            current.append(row)
+    return sections
+
+
+def _read_allocations(found: Assignment, rows: list[str]) -> None:
+    seen: set[str] = set()
+    elsewhere, number, kind, is_report = 0, "", OTHER, False
+    for row in rows:
+        if match := _VALUE.search(row):
+            _add(found, _key(match), int(match[3]), match[5], kind, (number, int(match[4])))
+        elif match := _ALLOCATION.search(row):
+            number, size, kind = match[1], to_bytes(match[2]), _kind(match[3])
+            if number in seen:  # The usage report lists each twice.
+                continue
+            seen.add(number)
+            found.allocate(kind, size)
+            elsewhere += size * any(map(int, _COLOUR.findall(match[3])))
+            if not match[2].isdecimal() and kind != TEMPORARY:
+                _add(found, ("", ()), size, match[3].partition("|")[2], kind, (number, 0))
+        elif match := _VALUE_OF_2018.search(row):
+            _add(found, _key(match), int(match[4]), match[5], kind, (number, int(match[3])))
+        elif match := _OFFSET_ROW.search(row):
+            shapes = (re.sub(r"^\d++\W(?=[\w(])", "", each) for each in split_commas(match[3]))
+            size = to_bytes(match[1])
+            _add(
+                found,
+                ("", ()),
+                size,
+                max(shapes, key=_bulk, default=""),
+                kind,
+                (number, int(match[2])),
+            )
+        elif "cumulative_size;" in row:
+            is_report = True
+            if not seen:  # The newest report does not say whose each table is.
+                number = str(len(found.buffers))
+        elif match := _TOTAL.search(row):
+            found.stated_total = (found.stated_total or 0) + int(match[1])
+    if is_report:
+        found.notes.append("A usage report rounds its sizes, and names no instruction.")
+    elif found.stated_total not in (None, listed := sum(found.totals.values())):
+        found.notes.append(
+            f"The allocations add up to {listed:,} bytes, and the file says "
+            f"{found.stated_total:,}: some of its rows are missing or damaged."
+        )
+    elif found.stated_total is None and seen:
+        found.notes.append(
+            "No total is stated, so allocations would be missed if this is cut short."
+        )
+    if elsewhere:
+        found.notes.append(
+            f"{byte_size(elsewhere)} of the total is in other memory spaces, such as the host's."
+        )
+
+
+def _read_ranges(found: Assignment, rows: list[str]) -> None:
+    by_key = {each.key: each for each in found.buffers}
+    unplaced: dict[Key, tuple[int, int]] = {}
+    for row in rows:
+        if match := _RANGE.search(row):
+            steps = int(match[3]), int(match[4])
+            if each := by_key.get(_key(match)):
+                each.start, each.end = steps
+            else:
+                unplaced[_key(match)] = steps
+        elif match := _PEAK.search(row):
+            found.peak_step = int(match[1])
+        elif match := _AT_PEAK.search(row):
+            key = _key(match)
+            found.listed_sizes[key] = size = int(match[3])
+            if key in unplaced:  # It has no allocation, or the file with those is not here.
+                found.buffers.append(Buffer(*key, size, None, OTHER, None, *unplaced.pop(key)))
+    if found.schedule and found.peak_step is None:
+        found.notes.append("The live ranges end before the list of the peak: some may be missing.")
+
+
+def _add(found: Assignment, key: Key, size: int, shape: str, kind: str, slot: object) -> None:
+    found.buffers.append(Buffer(*key, size, shape_at(shape) if shape else None, kind, slot))
+
+
+def _key(match: re.Match[str]) -> Key:
+    return match[1], tuple(int(each) for each in (match[2] or "").split(",") if each)
+
+
+def _kind(words: str) -> str:
+    return kind_of(
+        parameter=", parameter " in words,
+        constant=", constant" in words,
+        output="maybe-live-out" in words,
+        thread_local="thread-local" in words,
+    )
+
+
+def _bulk(text: str) -> int:
+    shape = shape_at(text)
+    return data_bytes(shape) if shape else -1

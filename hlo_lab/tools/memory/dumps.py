@@ -1,0 +1,155 @@
+"""Finds the buffer assignment in a dump, with the files that belong to it."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from hlo_lab.inputs import files
+from hlo_lab.inputs.contents import open_bytes
+from hlo_lab.inputs.dumps.folders import files_in, is_inside, text_of
+from hlo_lab.inputs.single import load_module
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.wording import byte_size, count, listing
+from hlo_lab.tools.memory import accounts, libraries
+from hlo_lab.tools.memory.assignment_proto import assignment_in
+from hlo_lab.tools.memory.assignment_text import allocated_in, assignments_in, read_assignment
+from hlo_lab.tools.memory.result import Memory
+
+_ASSIGNMENT, _REPORT = "-buffer-assignment", "-memory-usage-report"
+_PARTS = (_ASSIGNMENT, "-buffer-assignment-values", "-live-range")
+"""Newer releases write these apart."""
+_SIDE_FILE = re.compile(rf"(.+?)({'|'.join([*_PARTS, _REPORT])})?\.txt(?:\.gz)?")
+_MODULE_NAME = re.compile(r"module_\d++\.(.+?)\.(?:cl_\d++\.|sm_[\d.]++_)?\w*after_\w++$")
+_BASIS = "XLA's buffer assignment"
+
+
+class _Choice(NamedTuple):
+    name: str
+    total: Callable[[], int]
+    read: Callable[[], Memory]
+
+
+def stem_of(path: Path) -> Path | None:
+    """What the names of a dump's optimised module and of its memory files start with."""
+    match = _SIDE_FILE.fullmatch(path.name)
+    stem = path.with_name(match[1]) if match and match[1].strip(".") else None
+    return stem if stem and (_file(stem, _ASSIGNMENT) or _file(stem, _REPORT)) else None
+
+
+def of_stem(
+    stem: Path, basis: str = _BASIS, original: Module | None = None, jaxlib: str | None = None
+) -> Memory:
+    paths = [_file(stem, part) for part in (_PARTS if _file(stem, _ASSIGNMENT) else [_REPORT])]
+    text = "\n".join(text_of(path) for path in paths if path)
+    if not assignments_in(text):
+        raise HloLabError(f"{paths[0]} has no allocation in it: it is empty, cut short or damaged.")
+    found, module = read_assignment(text), None
+    if original:
+        found.peak_step = None  # XLA's own choice misjudges tuples, and nobody has seen this one.
+    try:
+        module = module_at(stem)
+    except HloLabError as error:
+        found.notes.append(f"The module beside it could not be read. {error}".partition("\n")[0])
+    known = original or module
+    name = known.name if known else _name(stem)
+    return accounts.of_assignment(found, name, basis, module, original, jaxlib)
+
+
+def of_text(text: str, source: str, name: str | None, index: int | None) -> Memory | None:
+    if not (texts := assignments_in(text)):
+        return None
+    if name is not None:
+        raise HloLabError(f"A buffer assignment has no name in {source}. Choose with index=.")
+    called = Path(source).name
+    found = [
+        _Choice(called, partial(allocated_in, each), partial(_of_one_text, each, called))
+        for each in texts
+    ]
+    return _largest(_at(found, index, source))
+
+
+def _of_one_text(text: str, name: str) -> Memory:
+    return accounts.of_assignment(read_assignment(text), name, _BASIS, None)
+
+
+def of_proto(data: bytes, name: str) -> Memory | None:
+    if not (found := assignment_in(data)):
+        return None
+    module = load_module(open_bytes(data, name), None, None)
+    return accounts.of_assignment(found, module.name, _BASIS, module)
+
+
+def stems_in(folder: Path) -> list[Path]:
+    matches = ((path, _SIDE_FILE.fullmatch(path.name)) for path in files_in(folder))
+    stems = (stem_of(path) for path, match in matches if match and match[2])
+    return list(dict.fromkeys(filter(None, stems)))
+
+
+def of_stems(stems: list[Path], source: str, name: str | None, index: int | None) -> Memory:
+    """Unless one is chosen, the compile that needs the most."""
+    found = [_Choice(_name(x), partial(_total, x), partial(of_stem, x)) for x in stems]
+    chosen = _at(found, index, source)
+    if name is not None:
+        chosen = {n: each for n, each in chosen.items() if _is_named(stems[n], str(name))}
+        if not chosen:
+            names = listing(list(dict.fromkeys(each.name for each in found)), 20)
+            raise HloLabError(f"{source} has no buffer assignment of {name!r}. It has: {names}")
+    return _largest(chosen)
+
+
+def _at(found: list[_Choice], index: int | None, source: str) -> dict[int, _Choice]:
+    if index is None:
+        return dict(enumerate(found))
+    if not isinstance(index, int) or not -len(found) <= index < len(found):
+        held = count(len(found), "buffer assignment")
+        raise HloLabError(f"index={index!r}, but {source} holds {held}.")
+    return {index % len(found): found[index]}
+
+
+def _largest(chosen: dict[int, _Choice]) -> Memory:
+    if len(chosen) == 1:
+        return next(iter(chosen.values())).read()
+    (_, first), *rest = sorted(((each.total(), n) for n, each in chosen.items()), reverse=True)
+    others = [f"{chosen[n].name} (index={n}, {byte_size(size)})" for size, n in rest]
+    note = (
+        f"This is the largest of {len(chosen):,} compiles, index={first}. "
+        f"The others: {listing(others, 3)}."
+    )
+    result = chosen[first].read()
+    return replace(result, notes=(note, *result.notes))
+
+
+def module_at(stem: Path) -> Module | None:
+    path = _file(stem, "")
+    return load_module(open_bytes(files.read_file(path), str(path)), None, None) if path else None
+
+
+def _file(stem: Path, part: str) -> Path | None:
+    paths = (stem.with_name(stem.name + part + suffix) for suffix in (".txt", ".txt.gz"))
+    return next((path for path in paths if path.is_file() and is_inside(path, stem.parent)), None)
+
+
+def _total(stem: Path) -> int:
+    """What a compile needs: XLA's allocations, and what its fullest library fusion holds."""
+    path = _file(stem, _ASSIGNMENT) or _file(stem, _REPORT)
+    total = allocated_in(text_of(path)) if path else 0
+    with suppress(HloLabError):  # If this compile is chosen, its result says what went wrong.
+        optimised = _file(stem, "")
+        if optimised and libraries.mentioned_in(text_of(optimised)) and (module := module_at(stem)):
+            total += libraries.most_held(module)
+    return total
+
+
+def _name(stem: Path) -> str:
+    match = _MODULE_NAME.search(stem.name)
+    return match[1] if match else stem.name
+
+
+def _is_named(stem: Path, name: str) -> bool:
+    """By the module's name, with or without its number; by `module_0012`; or by a file's name."""
+    return f".{name}." in f".{stem.name}." or name.startswith(stem.name)

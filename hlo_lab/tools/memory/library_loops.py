@@ -1,0 +1,289 @@
+"""Our model of what a CPU library holds while it runs one fusion.
+
+YNNPACK computes the fusion's result in nested loops, one for each axis, outermost first. It
+computes another value inside the loops that all its users share, as far as those run along axes
+that the value has, and so holds only one slice of it for each thread. A value that can join no
+loop is held whole. How a dot takes part differs between releases, which `Policy` describes.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Computation
+from hlo_lab.ir.shapes import ArrayShape
+from hlo_lab.ir.tiling import bytes_of
+from hlo_lab.tools.memory.sharing import is_elementwise
+
+_VIEWS = frozenset({"bitcast", "broadcast", "reshape"})
+_SMALLEST = 2**20
+"""A slice under this many bytes is left out, as a thread's stack is."""
+_ROW_STEP = 64
+"""About how many rows a dot computes at a time."""
+_LONG_CONTRACTION, _CONTRACTION_STEP = 8192, 4096
+_NARROW_CONTRACTION, _NARROW_COLUMNS, _WIDE_COLUMNS = 1024, 32, 512
+
+
+@dataclass(frozen=True)
+class Policy:
+    """How one release of a library runs a fusion. `benchmarks/library_memory.py` measures it."""
+
+    shares_loops: bool = True
+    """If not, the ops run one after another, on whole arrays, and elementwise ones in place."""
+    splits_long_contractions: bool = False
+    """A dot loops over a long contraction outside its loop over rows."""
+    stores_lhs: bool = False
+    """A dot's left operand is computed before the loop over rows starts."""
+    isolates_dots: bool = False
+    """Most dots join no loop, and a convolution copies its input."""
+    packs_rhs: bool = False
+    """A dot that is fused with other ops keeps a packed copy of its right operand."""
+
+
+class Held(NamedTuple):
+    """An array that the library allocates, with its first and last position in the fusion."""
+
+    instruction: Instruction
+    shape: ArrayShape
+    size: int
+    start: int
+    end: int
+
+
+@dataclass(eq=False)
+class _Loop:
+    owner: int
+    """The position of the instruction that opened it."""
+    extent: int
+    step: int = 1
+    is_parallel: bool = True
+    first_dot: "_Dot | None" = None
+
+
+_Nest = list[tuple[_Loop, int | None]]
+"""Loops, outermost first, each with the axis of a value along which it runs."""
+
+
+class _Dot(NamedTuple):
+    """The axes of a dot's operands by role, and the sizes of one matrix product."""
+
+    batch: tuple[tuple[int, ...], tuple[int, ...]]
+    contracted: tuple[tuple[int, ...], tuple[int, ...]]
+    free: tuple[tuple[int, ...], tuple[int, ...]]
+    rows: int
+    columns: int
+    contraction: int
+
+
+class _Use(NamedTuple):
+    nest: _Nest
+    """The user's loops, with the axes of the value that it uses."""
+    position: int
+
+
+def held_at_once(body: Computation, policy: Policy, threads: int) -> list[Held]:
+    """The arrays that the library holds at the fusion's fullest moment."""
+    held = list(_allocations(body, policy, threads))
+    if not policy.shares_loops:
+        held = _overwritten(held)
+    changes = [0] * (len(body.instructions) + 1)
+    for array in held:
+        changes[array.start] += array.size
+        changes[array.end + 1] -= array.size
+    live = most = fullest = 0
+    for position, change in enumerate(changes):
+        live += change
+        if live > most:
+            most, fullest = live, position
+    return [array for array in held if array.start <= fullest <= array.end]
+
+
+def _allocations(body: Computation, policy: Policy, threads: int) -> Iterator[Held]:
+    uses: dict[str, list[_Use]] = {}
+    outputs = {body.root_name}
+    is_lone_op = sum(map(_computes, body.instructions)) == 1
+    for position, instruction in reversed(list(enumerate(body.instructions))):
+        operands = [body.by_name.get(name) for name in instruction.operands]
+        shapes = [x.shape for x in operands if x and isinstance(x.shape, ArrayShape)]
+        shape, users = instruction.shape, uses.pop(instruction.name, [])
+        is_output = instruction.name in outputs
+        if is_output and instruction.opcode in ("bitcast", "reshape", "tuple"):
+            outputs.update(instruction.operands)
+            continue
+        if not isinstance(shape, ArrayShape) or len(shapes) < len(operands) or not shapes:
+            continue
+        if instruction.opcode in _VIEWS:
+            axes = _operand_axes(instruction, shape, shapes[0])
+            uses.setdefault(instruction.operands[0], []).extend(
+                _Use(_moved(use.nest, axes), use.position) for use in users
+            )
+            continue
+        dot = _dot(instruction, shapes)
+        nest = _shared_loops(users) if policy.shares_loops and not is_output else []
+        if dot and policy.isolates_dots and not _can_join(dot, nest):
+            nest = []
+        if users and not is_output and (size := _slices(shape, nest, threads)):
+            yield Held(instruction, shape, size, position, _last_use(users, len(nest)))
+
+        if not policy.shares_loops:
+            inner: list[_Nest] = [[] for _ in shapes]
+        elif dot:
+            inner = _dot_loops(dot, shape, nest, position, policy)
+        else:
+            inner = _loops(instruction, shape, shapes, nest, position)
+        for name, operand_nest in zip(instruction.operands, inner, strict=True):
+            uses.setdefault(name, []).append(_Use(operand_nest, position))
+
+        is_packed = dot and policy.packs_rhs and dot.rows >= _ROW_STEP and not is_lone_op
+        if is_packed or (instruction.opcode == "convolution" and policy.isolates_dots):
+            copied = 1 if dot else 0
+            copying = [_Use(inner[copied], position)]
+            outside = _shared_loops(copying)[: len(dot.batch[1]) if dot else 1]
+            if size := _slices(shapes[copied], outside, threads):
+                end = _last_use(copying, len(outside))
+                yield Held(instruction, shapes[copied], size, position, end)
+
+
+def _overwritten(held: list[Held]) -> list[Held]:
+    """Ends the life of each array just before an elementwise op that takes its bytes."""
+    takers = {(x.start, x.size) for x in held if is_elementwise(x.instruction)}
+    return [x._replace(end=x.end - 1) if (x.end, x.size) in takers else x for x in held]
+
+
+def _computes(instruction: Instruction) -> bool:
+    return bool(instruction.operands) and instruction.opcode not in _VIEWS
+
+
+def _shared_loops(users: list[_Use]) -> _Nest:
+    """The outer loops that every user is in, while they run along one axis of the value."""
+    shared: _Nest = []
+    for level in zip(*(use.nest for use in users), strict=False):
+        if level[0][1] is None or len(set(level)) > 1:
+            break
+        shared.append(level[0])
+    return shared
+
+
+def _last_use(users: list[_Use], depth: int) -> int:
+    """A value that is made at this depth lives until its users' deeper loops are done."""
+    return max(use.nest[depth][0].owner if use.nest[depth:] else use.position for use in users)
+
+
+def _slices(shape: ArrayShape, nest: _Nest, threads: int) -> int:
+    """The bytes of the slices that exist at once, or 0 if one is too small to count."""
+    size, parallel = bytes_of(shape), 1
+    for loop, _ in nest:
+        size = size * loop.step // loop.extent
+        if loop.is_parallel:
+            parallel *= loop.extent // loop.step
+    return size * min(parallel, threads) if size >= _SMALLEST else 0
+
+
+def _completed(nest: _Nest, shape: ArrayShape, position: int) -> _Nest:
+    """The nest, and then a new loop for each axis that it does not cover."""
+    covered = {axis for _, axis in nest}
+    return nest + [
+        (_Loop(position, extent), axis)
+        for axis, extent in enumerate(shape.dimensions)
+        if axis not in covered and extent > 1
+    ]
+
+
+def _moved(nest: _Nest, axes: dict[int, int]) -> _Nest:
+    return [(loop, None if axis is None else axes.get(axis)) for loop, axis in nest]
+
+
+def _loops(
+    instruction: Instruction,
+    shape: ArrayShape,
+    operands: list[ArrayShape],
+    nest: _Nest,
+    position: int,
+) -> list[_Nest]:
+    """The loops in which an op other than a dot reads each operand."""
+    if instruction.opcode == "reduce":
+        moved = _moved(nest, _operand_axes(instruction, shape, operands[0]))
+        return [_completed(moved, operands[0], position), *([] for _ in operands[1:])]
+    whole = _completed(nest, shape, position)
+    return [_moved(whole, _operand_axes(instruction, shape, operand)) for operand in operands]
+
+
+def _operand_axes(
+    instruction: Instruction, shape: ArrayShape, operand: ArrayShape
+) -> dict[int, int]:
+    """For each axis of a result that an operand has too, its number there."""
+    listed = instruction.attributes.integers("dimensions") or ()
+    ours, theirs = shape.dimensions, operand.dimensions
+    match instruction.opcode:
+        case "broadcast":
+            return {axis: number for number, axis in enumerate(listed)}
+        case "transpose":
+            return dict(enumerate(listed))
+        case "reduce":
+            return dict(enumerate(axis for axis in range(len(theirs)) if axis not in listed))
+        case "bitcast" | "reshape":
+            kept = {(math.prod(theirs[:axis]), size): axis for axis, size in enumerate(theirs)}
+            places = ((math.prod(ours[:axis]), size) for axis, size in enumerate(ours))
+            return {axis: kept[place] for axis, place in enumerate(places) if place in kept}
+    sizes = enumerate(zip(ours, theirs, strict=False))
+    return {axis: axis for axis, (size, operand_size) in sizes if size == operand_size}
+
+
+def _dot(instruction: Instruction, operands: list[ArrayShape]) -> _Dot | None:
+    if instruction.opcode != "dot" or len(operands) != 2:
+        return None
+
+    def listed(side: str, role: str) -> tuple[int, ...]:
+        return instruction.attributes.integers(f"{side}_{role}_dims") or ()
+
+    def free(side: str, operand: ArrayShape) -> tuple[int, ...]:
+        taken = listed(side, "batch") + listed(side, "contracting")
+        return tuple(axis for axis in range(len(operand.dimensions)) if axis not in taken)
+
+    def extent(operand: ArrayShape, axes: tuple[int, ...]) -> int:
+        return math.prod(size for axis, size in enumerate(operand.dimensions) if axis in axes)
+
+    lhs, rhs = operands
+    return _Dot(
+        batch=(listed("lhs", "batch"), listed("rhs", "batch")),
+        contracted=(listed("lhs", "contracting"), listed("rhs", "contracting")),
+        free=(free("lhs", lhs), free("rhs", rhs)),
+        rows=extent(lhs, free("lhs", lhs)),
+        columns=extent(rhs, free("rhs", rhs)),
+        contraction=extent(lhs, listed("lhs", "contracting")),
+    )
+
+
+def _can_join(dot: _Dot, nest: _Nest) -> bool:
+    """Under `isolates_dots`: whether a dot is computed inside its users' loops even so."""
+    if dot.batch[0] or dot.rows == dot.columns:
+        return False
+    later = nest[0][0].first_dot if nest else None
+    return later is None or (
+        later.contraction <= _NARROW_CONTRACTION and later.columns <= _NARROW_COLUMNS
+    )
+
+
+def _dot_loops(
+    dot: _Dot, shape: ArrayShape, nest: _Nest, position: int, policy: Policy
+) -> list[_Nest]:
+    """The loops in which a dot reads its left and its right operand."""
+    whole = _completed(nest, shape, position)
+    batches = len(dot.batch[0])
+    lhs_axes = dict(enumerate(dot.batch[0] + dot.free[0]))
+    for loop, axis in whole:
+        loop.first_dot = loop.first_dot or dot
+        if dot.free[0] and axis == len(lhs_axes) - 1:
+            loop.step = min(_ROW_STEP, loop.extent)
+    rhs_axes = dict(enumerate(dot.batch[1])) | dict(enumerate(dot.free[1], len(lhs_axes)))
+    if policy.stores_lhs or (policy.isolates_dots and dot.columns >= _WIDE_COLUMNS):
+        lhs_axes = dict(enumerate(dot.batch[0]))
+    lhs, rhs = _moved(whole, lhs_axes), _moved(whole, rhs_axes)
+    if policy.splits_long_contractions and dot.contraction >= _LONG_CONTRACTION:
+        depth = sum(axis is not None and axis < batches for _, axis in whole)
+        owner = whole[depth][0].owner if whole[depth:] else position
+        loop = _Loop(owner, dot.contraction, _CONTRACTION_STEP, is_parallel=False)
+        lhs.insert(depth, (loop, dot.contracted[0][0]))
+    return [lhs, rhs]

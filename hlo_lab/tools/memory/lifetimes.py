@@ -1,0 +1,198 @@
+"""Our estimate of which buffers a module has, and of when each is live.
+
+The instructions run in the order written, which in a scheduled module is XLA's. As in XLA's own
+live ranges, a loop's condition and body, a call's and each branch stand once before their caller.
+"""
+
+import re
+from collections.abc import Generator, Iterator, Sequence
+
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.shapes import Shape, TupleShape
+from hlo_lab.ir.tiling import bytes_of
+from hlo_lab.tools.memory import sharing
+from hlo_lab.tools.memory.model import ARGUMENT, CONSTANT, OUTPUT, TEMPORARY, Assignment, Buffer
+
+_MOST_STEPS = 1_000_000
+"""Calls within calls can multiply a small module without end."""
+_VIEWS = frozenset({"bitcast", "opt-barrier", "add-dependency", "domain", "all-reduce-done"})
+_DONATED = re.compile(r"\((\d{1,9}),\s*+\{([\d,\s]{0,200}+)\}")
+
+_Value = Buffer | tuple["_Value", ...]
+_Run = Generator[tuple[Computation, Sequence[_Value]], _Value, _Value]
+"""Yields each computation that it calls, and is sent what that returns."""
+
+
+def is_scheduled(module: Module) -> bool:
+    return module.attributes.get("is_scheduled") == "true"
+
+
+def donated(module: Module) -> set[tuple[int, tuple[int, ...]]]:
+    """The number of each parameter that an output may overwrite, and the place in it."""
+    header = (module.attributes.get(key, "") for key in ("input_output_alias", "buffer_donor"))
+    return {
+        (int(number), tuple(map(int, re.findall(r"\d++", index))))
+        for number, index in _DONATED.findall(" ".join(header))
+    }
+
+
+def estimate(module: Module, *, is_optimised: bool) -> Assignment:
+    """Before optimisation, it allows for the simplest things that XLA will do."""
+    walk = _Walk(module, is_optimised)
+    parameters = module.entry.parameters
+    arguments = [walk.fresh(module.entry, each, ARGUMENT) for each in parameters]
+    outputs = dict.fromkeys(_leaves(walk.run(module.entry, arguments)))
+    found, given = walk.found, donated(module)
+    for each in found.buffers:
+        if each in outputs and each.kind == TEMPORARY:
+            each.kind = OUTPUT
+    donors = [
+        leaf
+        for each, value in zip(parameters, arguments, strict=True)
+        for leaf in _leaves(value)
+        if (each.parameter_number, leaf.index) in given and leaf not in outputs
+    ]
+    replaced = sharing.donate(donors, [each for each in outputs if each.kind == OUTPUT])
+    for each in found.buffers:
+        if each.kind != TEMPORARY and each not in replaced:
+            each.end = len(found.schedule) - 1
+    sharing.overwrite(walk.overwrites)
+    if len(found.schedule) > _MOST_STEPS:
+        found.notes.append(f"After {_MOST_STEPS:,} steps, calls count only by their results.")
+    return found
+
+
+class _Walk:
+    def __init__(self, module: Module, is_optimised: bool) -> None:
+        self.found = Assignment()
+        self.overwrites: list[tuple[Buffer, list[Buffer]]] = []
+        """Each result that could be written over one of some operands."""
+        self._module, self._is_optimised = module, is_optimised
+        self._constants: dict[int, _Value] = {}
+        self._sizes: dict[Shape, int] = {}
+        self._active: set[str] = set()
+
+    def run(self, entry: Computation, arguments: Sequence[_Value]) -> _Value:
+        stack = [self._computation(entry, arguments)]
+        returned: _Value | None = None
+        while stack:
+            try:
+                call = next(stack[-1]) if returned is None else stack[-1].send(returned)
+            except StopIteration as done:
+                stack.pop()
+                returned = done.value
+            else:
+                stack.append(self._computation(*call))
+                returned = None
+        return returned or ()
+
+    def fresh(self, owner: Computation, each: Instruction, kind: str = TEMPORARY) -> _Value:
+        return self._part(self._module.label(owner, each.name), each.shape, (), kind)
+
+    def _part(self, name: str, shape: Shape, index: tuple[int, ...], kind: str) -> _Value:
+        if isinstance(shape, TupleShape):
+            parts = enumerate(shape.elements)
+            return tuple(self._part(name, part, (*index, n), kind) for n, part in parts)
+        if shape not in self._sizes:
+            self._sizes[shape] = bytes_of(shape)
+        start = len(self.found.schedule) if kind == TEMPORARY else 0
+        buffer = Buffer(name, index, self._sizes[shape], shape, kind, None, start, start)
+        self.found.buffers.append(buffer)
+        return buffer
+
+    def _use(self, value: _Value) -> None:
+        for each in _leaves(value):
+            each.end = len(self.found.schedule)
+
+    def _computation(self, owner: Computation, arguments: Sequence[_Value]) -> _Run:
+        self._active.add(owner.name)
+        values = dict(zip((each.name for each in owner.parameters), arguments, strict=False))
+        for each in owner.instructions:
+            operands = tuple(values.get(name, ()) for name in each.operands)
+            if callees := self._callees(each):
+                values[each.name] = yield from self._call(owner, each, operands, callees)
+            elif each.name not in values:
+                values[each.name] = self._value(owner, each, operands)
+            self.found.schedule.append(self._module.label(owner, each.name))
+        self._active.discard(owner.name)
+        return values.get(owner.root_name, ())
+
+    def _callees(self, each: Instruction) -> list[Computation]:
+        if each.opcode not in ("while", "call", "conditional"):
+            return []
+        names = [name for _, name in each.calls]
+        found = [self._module.computations.get(name) for name in names if name not in self._active]
+        is_whole = len(found) == len(names) and all(found)
+        return (
+            list(filter(None, found)) if is_whole and len(self.found.schedule) < _MOST_STEPS else []
+        )
+
+    def _call(
+        self,
+        owner: Computation,
+        each: Instruction,
+        operands: tuple[_Value, ...],
+        callees: list[Computation],
+    ) -> _Run:
+        result: _Value = ()
+        if each.opcode != "conditional":
+            for callee in callees:
+                result = yield callee, operands
+            if each.opcode == "while":
+                self._use(result)
+            return result
+        self._use(operands[:1])
+        for number, callee in enumerate(callees, 1):
+            result = yield callee, operands[number : number + 1]
+            for leaf in _leaves(result):
+                leaf.end = max(leaf.end, len(self.found.schedule) - 1)
+        return self.fresh(owner, each)
+
+    def _value(self, owner: Computation, each: Instruction, operands: tuple[_Value, ...]) -> _Value:
+        opcode, first = each.opcode, operands[0] if operands else ()
+        if opcode == "tuple":
+            return operands
+        if opcode == "constant":
+            if id(each) not in self._constants:
+                self._constants[id(each)] = self.fresh(owner, each, CONSTANT)
+            return self._constants[id(each)]
+        if opcode == "get-tuple-element":
+            index = each.attributes.get("index", "")[:9]
+            if isinstance(first, tuple) and index.isdecimal() and int(index) < len(first):
+                return first[int(index)]
+        elif opcode in _VIEWS or opcode == "async-update":
+            self._use(first if opcode.endswith("-done") else ())
+            return first
+        elif not self._is_optimised and first and sharing.needs_no_buffer(owner, each):
+            return first
+        self._use(operands)
+        if opcode.endswith("-done") and isinstance(first, tuple) and len(first) > 1:
+            return first[opcode not in ("copy-done", "recv-done")]
+        if opcode.endswith("-start") and opcode != "all-reduce-start":
+            return self._started(owner, each, operands)
+        result = self.fresh(owner, each)
+        if isinstance(result, Buffer):
+            open_to_it = sharing.overwritable(self._module, each, operands)
+            self.overwrites.append((result, [x for x in open_to_it if isinstance(x, Buffer)]))
+        return result
+
+    def _started(self, owner: Computation, each: Instruction, operands: _Value) -> _Value:
+        """The result of an asynchronous start holds its operands, beside its outputs."""
+        if not isinstance(each.shape, TupleShape):
+            return self.fresh(owner, each)
+        name, held = self._module.label(owner, each.name), int(each.opcode == "copy-start")
+        return tuple(
+            operands if n == held else self._part(name, part, (n,), TEMPORARY)
+            for n, part in enumerate(each.shape.elements)
+        )
+
+
+def _leaves(value: _Value) -> Iterator[Buffer]:
+    """No recursion: an unchecked module can nest its tuples deeper than their shapes say."""
+    pending = [value]
+    while pending:
+        if isinstance(each := pending.pop(), Buffer):
+            yield each
+        else:
+            pending += each[::-1]

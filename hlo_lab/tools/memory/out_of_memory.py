@@ -1,0 +1,199 @@
+"""Makes the result from an out-of-memory report, and from what the log says around it."""
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from hlo_lab.inputs.contents import Contents
+from hlo_lab.inputs.logs.incidents import out_of_memory as reports
+from hlo_lab.inputs.logs.incidents.culprits import to_incidents
+from hlo_lab.inputs.logs.incidents.finder import find_reports
+from hlo_lab.inputs.logs.incidents.out_of_memory import SIZE, to_bytes
+from hlo_lab.inputs.logs.incidents.readers import quoted
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.wording import byte_size, count
+from hlo_lab.tools.memory import origins
+from hlo_lab.tools.memory.advice import advised
+from hlo_lab.tools.memory.model import (
+    ARGUMENT,
+    CONSTANT,
+    ESTIMATE,
+    KINDS,
+    OTHER,
+    OUTPUT,
+    TEMPORARY,
+    XLA,
+    Buffer,
+)
+from hlo_lab.tools.memory.result import Memory
+
+_PARTS = {
+    ARGUMENT: rf"(?:parameter allocation:|^\s*+arguments)[ ]++({SIZE})",
+    CONSTANT: rf"(?:constant allocation:|^\s*+global)[ ]++({SIZE})",
+    OUTPUT: rf"maybe_live_out allocation:[ ]++({SIZE})",
+    TEMPORARY: rf"(?:preallocated temp allocation:|^\s*+HLO temp)[ ]++({SIZE})",
+}
+_TOTAL = rf"total allocation:[ ]++({SIZE})|Program \w++ requirement ({SIZE})"
+_FRAGMENTATION = rf"total fragmentation:[ ]++({SIZE})"
+_FREE = rf"There are ({SIZE}) free"
+_SCOPED = rf"[Ss]coped allocation with size ({SIZE})"
+_SCOPED_LIMIT = rf"[Ss]coped allocation with size {SIZE} and limit ({SIZE})"
+_REFUSED = rf"ran out of memory trying to allocate {SIZE} \(rounded to (\d{{1,20}})\)"
+_LIMIT = rf"^\s*+Limit:[ ]++({SIZE})|HBM capacity ({SIZE}):"
+_REMATERIALISED = r"only reduced to \S++ \((\d{1,20}) bytes\)|only reduced to (" + SIZE + ")"
+_BUDGET = rf"Can't reduce memory use below ({SIZE})"
+_LIST = re.compile(r"Peak buffers:|Largest program allocations|BufferAssignment stats:")
+_OPCODE = re.compile(r"(?:^|[ ])([a-z][a-z\-]*+)(?:\(|$)")
+_NEARBY = 5000
+"""How many rows above a report the allocator's own warnings are looked for."""
+
+
+def shortage_in(contents: Contents, index: int | None) -> Memory | None:
+    found = [each for each in find_reports(contents.logs) if each.kind.name == "out-of-memory"]
+    if not found:
+        return _headless(contents)
+    if index is None:
+        index = max(range(len(found)), key=lambda n: "buffers" in found[n].facts.details)
+    elif not isinstance(index, int) or not -len(found) <= index < len(found):
+        held = count(len(found), "out-of-memory report")
+        raise HloLabError(f"index={index!r}, but {contents.name} holds {held}.")
+    report, notes = found[index], []
+    if len(found) > 1:
+        notes.append(
+            f"There are {len(found):,} different reports, and this is index={index % len(found)}."
+        )
+    (incident,) = to_incidents([report], contents.candidates)
+    around = [
+        row
+        for log in contents.logs
+        if log.document.name == report.file
+        for line, row in zip(log.document.numbers, log.document.rows, strict=False)
+        if report.line - _NEARBY <= line <= report.line
+    ]
+    details = {k: v for k, v in report.facts.details.items() if isinstance(v, int)}
+    place = f"{PurePath(report.file).name}:{report.line}"
+    if report.raised_at:
+        notes.append(f"The error surfaced at {report.raised_at}.")
+    return _of_rows(place, report.facts.rows, around, details, incident.module, notes)
+
+
+def _headless(contents: Contents) -> Memory | None:
+    """People often paste the list without the message above it."""
+    for log in contents.logs:
+        if _LIST.search(log.document.text):
+            note = "The first line of the report, which says what was asked for, is missing."
+            return _of_rows(
+                PurePath(contents.name).name, [*log.document.rows], [], {}, None, [note]
+            )
+    return None
+
+
+def _of_rows(
+    name: str,
+    rows: list[str],
+    above: list[str],
+    details: dict[str, int],
+    module: Module | None,
+    notes: list[str],
+) -> Memory:
+    text, nearby = "\n".join(rows), "\n".join([*rows, *reversed(above)])
+    listed = [_buffer(each) for each in reports.read_buffers(rows)]
+    if module:
+        origins.describe(listed, module)
+    used = details.get("used_bytes") or _size(_SCOPED, text)
+    total, gaps = used or _size(_TOTAL, text), _size(_FRAGMENTATION, text)
+    figures = {
+        "total_bytes": total,
+        "peak_bytes": total - gaps if total and gaps else total or _size(_REMATERIALISED, nearby),
+        "requested_bytes": details.get("requested_bytes") or used or _size(_REFUSED, nearby),
+        "capacity_bytes": details.get("capacity_bytes")
+        or _size(_SCOPED_LIMIT, text)
+        or _size(_LIMIT, nearby),
+        "padding_bytes": reports.padding_in(rows) if "Unpadded" in text else None,
+    }
+    known = {key: XLA for key, size in figures.items() if size is not None}
+    if figures["padding_bytes"] is None and listed:
+        origins.measure_padding(listed)
+        figures["padding_bytes"] = sum(each.padding for each in listed)
+        known["padding_bytes"] = ESTIMATE
+    totals = _totals(text, total)
+    if listed or total:
+        notes.append("The report rounds its sizes, and lists only the largest buffers.")
+    return advised(
+        Memory(
+            name=name,
+            total_bytes=total,
+            peak_bytes=figures["peak_bytes"],
+            requested_bytes=figures["requested_bytes"],
+            capacity_bytes=figures["capacity_bytes"],
+            padding_bytes=figures["padding_bytes"],
+            totals=totals,
+            origins=known | {key: XLA for key, x in (("totals", totals), ("buffers", listed)) if x},
+            advice=tuple(_advice(text, nearby, figures, bool(listed))),
+            notes=tuple(notes),
+            module=module,
+            _basis="an out-of-memory report",
+            _caption=f"{count(len(listed), 'buffer')} in the report",
+            _listed=tuple(listed),
+            _ran_out=True,
+        )
+    )
+
+
+def _buffer(listed: reports.Buffer) -> Buffer:
+    """A GPU's report has only the opcode as a label."""
+    quote = quoted(listed.label)
+    opcode = _OPCODE.search(listed.label.partition(" = ")[2] if quote else listed.label)
+    use = listed.allocation_type
+    is_argument = listed.label == "parameter" or "argument" in use
+    kind = ARGUMENT if is_argument else TEMPORARY if "temp" in use else OTHER
+    return Buffer(
+        quote.name if quote else listed.label.partition(" = ")[0].lstrip("%"),
+        (),
+        listed.size,
+        listed.shape,
+        kind,
+        padding=max(0, listed.size - listed.unpadded),
+        opcode=opcode[1] if opcode else "",
+        op_name=listed.op_name,
+        source=listed.source,
+    )
+
+
+def _totals(text: str, total: int | None) -> dict[str, int]:
+    """A TPU's report may go on to the parts of another memory than the one that ran out."""
+    sizes = {kind: _size(_PARTS[kind], text) for kind in KINDS if kind in _PARTS}
+    found = {kind: size for kind, size in sizes.items() if size}
+    return {} if total and max(found.values(), default=0) > 1.01 * total else found
+
+
+def _advice(
+    text: str, nearby: str, figures: dict[str, int | None], has_buffers: bool
+) -> Iterator[str]:
+    asked, needed, room = (figures[f"{key}_bytes"] for key in ("requested", "total", "capacity"))
+    if "memory space vmem" in text or "memory space smem" in text:
+        yield (
+            "This is a TPU core's own small memory, which one kernel or fusion has filled. "
+            "In a Pallas kernel, use smaller blocks."
+        )
+    if (budget := _size(_BUDGET, nearby)) and (least := _size(_REMATERIALISED, nearby)):
+        yield (
+            f"By recomputing values XLA got the program down to {byte_size(least)}, and had to "
+            f"reach {byte_size(budget)}. Use a smaller batch, or shard the largest arrays."
+        )
+    elif asked and (free := _size(_FREE, text)) is not None:
+        cause = "so memory is fragmented" if free >= asked else "so earlier arrays hold the rest"
+        yield f"{byte_size(free)} was free, {cause}. jax.live_arrays() lists what is still alive."
+    elif needed and needed < (room or 2**30):
+        yield (
+            f"This program needs only {byte_size(needed)}, so something else probably holds the "
+            "memory: arrays that are still alive (jax.live_arrays()), or another process."
+        )
+    if not has_buffers:
+        yield f"The log lists no buffers, so no culprit can be named. {reports.ASK_FOR_BUFFERS}"
+
+
+def _size(pattern: str, text: str) -> int | None:
+    match = re.search(pattern, text, re.MULTILINE)
+    return to_bytes(match[match.lastindex or 0]) if match else None

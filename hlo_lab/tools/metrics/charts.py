@@ -1,0 +1,202 @@
+"""The charts of counters. Each name keeps its colour from tab to tab."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from itertools import cycle, pairwise
+
+import plotly.graph_objects as go
+from plotly.colors import qualitative
+from plotly.subplots import make_subplots
+
+from hlo_lab.ir.wording import count, shorten
+from hlo_lab.report.charts.style import ALARM, finished, label
+from hlo_lab.tools.metrics.diagnosis import COMPILES
+from hlo_lab.tools.metrics.report import amount, divided, shown_reports
+from hlo_lab.tools.metrics.result import Metrics
+from hlo_lab.tools.metrics.series import Reading, Report, by_worker, steps_before
+
+_HEIGHT = 380
+_MOST_NAMES = 24
+_MOST_POINTS = 500
+_SHOWN_AT_FIRST = 4
+"""In each panel. The others are a click away, in the legend."""
+_MOST_MARKERS = 40
+_PALETTE = [each for each in qualitative.D3 + qualitative.Dark2 if each != qualitative.D3[3]]
+
+_Measure = Callable[[int, Reading], float]
+"""Of a reading, and the place of its report among those shown."""
+
+
+def charts(metrics: Metrics) -> dict[str, go.Figure]:
+    if metrics._origin == "dump":
+        return {"Compiles": _compiles(metrics.compiles)}
+    reports = shown_reports(metrics)
+    figures = _over_time(reports) if len(reports) > 1 else {"Totals": _totals(reports[0])}
+    figures["Percentiles"] = _percentiles(reports[-1])
+    if len(by_worker(metrics._reports)) > 1:
+        figures["Workers"] = _workers([own[-1] for own in by_worker(metrics._reports).values()])
+    if len(metrics.compiles) > 1:
+        figures["Compiles"] = _compiles(metrics.compiles)
+    return {title: each for title, each in figures.items() if each.data}
+
+
+def _over_time(reports: list[Report]) -> dict[str, go.Figure]:
+    steps = steps_before(reports)
+    is_stepped = all(each > 0 for each in steps[:-1]) and sum(x > 0 for x in steps) > 1
+    if not is_stepped:
+        steps = [1.0] * len(reports)
+    each_step = "step" if is_stepped else "report"
+
+    def added(part: int) -> _Measure:
+        return lambda n, x: reports[n].changes[x.name][part] / (steps[n] if steps[n] > 0 else 1)
+
+    def lines(heading: str, times: _Measure, value: _Measure, per: str = "") -> go.Figure:
+        panels = {
+            f"count {per}": lambda n, x: times(n, x) if x.unit != "bytes" else math.nan,
+            f"seconds {per}": lambda n, x: value(n, x) if x.unit == "seconds" else math.nan,
+            f"bytes {per}": lambda n, x: value(n, x) if x.unit == "bytes" else math.nan,
+        }
+        return _lines(reports, heading, panels)
+
+    return {
+        "Change": lines(f"What each {each_step} adds", added(0), added(1), f"per {each_step}"),
+        "Totals": lines("Totals so far", lambda _, x: x.count, lambda _, x: x.value),
+        "Rates": lines("Rates", lambda _, x: x.rate, lambda _, x: x.value_rate, "per second"),
+    }
+
+
+def _lines(reports: list[Report], heading: str, panels: Mapping[str, _Measure]) -> go.Figure:
+    """A long series shows evenly spaced reports, and the last."""
+    stride = math.ceil(len(reports) / _MOST_POINTS)
+    places = sorted({*range(0, len(reports), stride), len(reports) - 1})
+    steps = [each.step or each.count("MarkStep") for each in reports]
+    by_step = steps[0] > 0 and all(a < b for a, b in pairwise(steps))
+    xs = [steps[n] if by_step else reports[n].number for n in places]
+    traces: dict[str, list[go.Scatter]] = {}
+    for rank, (name, colour) in enumerate(_colours(reports).items()):
+        readings = [(n, reports[n].readings.get(name)) for n in places]
+        series = {
+            panel: [measure(n, each) if each else math.nan for n, each in readings]
+            for panel, measure in panels.items()
+        }
+        own = [panel for panel, ys in series.items() if any(map(math.isfinite, ys))]
+        is_shown = name.startswith("aten::") or any(
+            len(traces.get(panel, ())) < _SHOWN_AT_FIRST for panel in own
+        )
+        for panel in own:
+            trace = go.Scatter(
+                x=xs,
+                y=series[panel],
+                name=label(shorten(name, 40)),
+                legendgroup=str(rank),
+                showlegend=panel == own[0],
+                legendrank=rank,
+                visible=is_shown or "legendonly",
+                mode="lines+markers" if len(xs) <= _MOST_MARKERS else "lines",
+                line={"color": colour, "width": 3 if name == COMPILES[0] else 1.5},
+                zorder=int(name == COMPILES[0]),
+                yhoverformat=".4~s" if "bytes" in panel else ",.4~g",
+            )
+            traces.setdefault(panel, []).append(trace)
+    titles = [each for each in panels if each in traces]
+    figure = make_subplots(cols=len(titles) or 1, subplot_titles=titles)
+    for column, panel in enumerate(titles, 1):
+        figure.add_traces(traces[panel], rows=1, cols=column)
+    figure.update_xaxes(title="step" if by_step else "report", dtick=1 if xs[-1] < 12 else None)
+    figure.update_yaxes(rangemode="tozero", exponentformat="SI")
+    figure.update_layout(hovermode="x unified", legend={"tracegroupgap": 0})
+    some = f", in every {stride:,}th report" * (stride > 1)
+    return finished(figure, heading + some + _whose(reports[0]), _HEIGHT)
+
+
+def _colours(reports: Sequence[Report]) -> dict[str, str]:
+    every = {name: each for report in reports for name, each in report.readings.items()}
+    main, rest = divided(Report(every, ""))
+    rest.sort(key=lambda each: each.kind != "metric")
+    others = cycle(_PALETTE)
+    names = [each.name for each in (main + rest)[:_MOST_NAMES] if each.name != "MarkStep"]
+    return {name: ALARM if name == COMPILES[0] else next(others) for name in names}
+
+
+def _times(report: Report) -> list[Reading]:
+    """The longest last, which is at the top of a chart."""
+    times = [each for each in report.readings.values() if each.unit == "seconds" and each.value > 0]
+    return sorted(times, key=lambda each: each.value)[-_MOST_NAMES:]
+
+
+def _totals(report: Report) -> go.Figure:
+    times = _times(report)
+    words = [
+        f"{amount(each.value, 'seconds')}, {count(int(each.count), 'sample')}" for each in times
+    ]
+    bars = _bars({each.name: each.value for each in times}, words, "seconds")
+    return finished(bars, f"Total time{_whose(report)}", _height(len(times)), top=50)
+
+
+def _compiles(compiles: Mapping[str, int]) -> go.Figure:
+    most = dict(sorted(compiles.items(), key=lambda each: -each[1])[:_MOST_NAMES][::-1])
+    bars = _bars(most, [f"{each:,}" for each in most.values()], "compiles")
+    return finished(bars, "What was compiled most often", _height(len(most)), top=50)
+
+
+def _bars(values: Mapping[str, float], words: list[str], axis: str) -> go.Figure:
+    bar = go.Bar(
+        x=list(values.values()),
+        y=list(range(len(values))),
+        text=words,
+        orientation="h",
+        marker_color=[ALARM if name == COMPILES[0] else _PALETTE[0] for name in values],
+        hoverinfo="text",
+    )
+    return _named_rows(go.Figure([bar] if values else []), list(values)).update_xaxes(title=axis)
+
+
+def _percentiles(report: Report) -> go.Figure:
+    times = [each for each in _times(report) if each.percentiles]
+    figure = go.Figure()
+    for row, each in enumerate(times):
+        points = sorted(each.percentiles.items())
+        figure.add_scatter(
+            x=[value for _, value in points],
+            y=[row] * len(points),
+            text=[label(f"{rank:g}%: {amount(value, 'seconds')}") for rank, value in points],
+            mode="lines+markers",
+            line={"color": ALARM if each.name == COMPILES[0] else _PALETTE[0], "width": 2},
+            marker={"size": [12 if rank == 50 else 6 for rank, _ in points]},
+            hoverinfo="text",
+            showlegend=False,
+        )
+    figure.update_xaxes(type="log", dtick=1, exponentformat="SI", minexponent=0, ticksuffix="s")
+    heading = f"Percentiles of one sample's time{_whose(report)}; the large dot is the median"
+    _named_rows(figure, [each.name for each in times])
+    return finished(figure, heading, _height(len(times)), top=50)
+
+
+def _workers(lasts: list[Report]) -> go.Figure:
+    figure = go.Figure(layout={"barmode": "group", "yaxis": {"title": "seconds"}})
+    colours = _colours(lasts)
+    for name in [x.name for x in _times(lasts[0])[::-1] if x.name in colours][:5]:
+        figure.add_bar(
+            x=[label(each.worker) for each in lasts],
+            y=[each.readings[name].value if name in each.readings else None for each in lasts],
+            name=label(name),
+            marker_color=colours[name],
+        )
+    figure.update_xaxes(type="category")
+    return finished(figure, "Total time in each worker's last report", _HEIGHT, top=50)
+
+
+def _named_rows(figure: go.Figure, names: list[str]) -> go.Figure:
+    ticks = [label(shorten(name, 50)) for name in names]
+    rows = list(range(len(names)))
+    return figure.update_yaxes(
+        tickvals=rows, ticktext=ticks, range=[-0.6, len(names) - 0.4], zeroline=False
+    )
+
+
+def _height(rows: int) -> int:
+    return 120 + 26 * rows
+
+
+def _whose(report: Report) -> str:
+    return f", for {label(report.worker)}" if report.worker else ""

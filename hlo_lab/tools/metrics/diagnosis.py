@@ -1,0 +1,133 @@
+"""What a series of reports says is slow: compiles that go on, CPU fallbacks and host syncs."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import takewhile
+
+from hlo_lab.ir.diagnostics import Finding, Severity
+from hlo_lab.ir.wording import count, duration, listing
+from hlo_lab.tools.metrics.series import Report, by_worker, steps_before, whole
+
+COMPILES = ("CompileTime", "EagerCompileTime", "EagerOpCompileTime")
+EXECUTIONS = ("ExecuteTime", "ExecuteReplicatedTime")
+SCALAR_READ = "aten::_local_scalar_dense"
+READS = ("TransferFromDeviceTime", "TransferFromServerTime")
+CRASHES = "hlo_lab::Crashes"
+
+_WARM_UP = 2
+"""The steps in which a healthy run still compiles."""
+_NEARLY_ALL = 0.9
+
+_Sign = tuple[str, Severity, str]
+
+
+def diagnose(reports: Sequence[Report]) -> list[Finding]:
+    """Workers mostly have the same trouble, so each kind is told once."""
+    groups: dict[tuple[str, str], list[tuple[str, Finding]]] = {}
+    for worker, own in by_worker(reports).items():
+        own = whole(own)
+        steps = steps_before(own)
+        for sign in (_compiles, _fallbacks, _syncs, _crashes, _restarts):
+            for code, severity, message in sign(own, steps):
+                found = Finding(code, severity, message, file=own[-1].file)
+                groups.setdefault((code, severity), []).append((worker, found))
+    return [_for_all(group) for group in groups.values()]
+
+
+def _for_all(group: list[tuple[str, Finding]]) -> Finding:
+    (worker, first), others = group[0], len(group) - 1
+    if not worker:
+        return first
+    alike = f" (and likewise {count(others, 'other worker')})" if others else ""
+    return replace(first, message=f"{worker}{alike}: {first.message}")
+
+
+def _compiles(reports: list[Report], steps: list[float]) -> Iterator[_Sign]:
+    def keeps_up(pair: tuple[Report, float]) -> bool:
+        return pair[0].added(*COMPILES) >= _NEARLY_ALL * pair[1]
+
+    timed = [pair for pair in zip(reports, steps, strict=True) if pair[1] > 0]
+    run = list(takewhile(keeps_up, reversed(timed)))
+    last = reports[-1]
+    if (taken := sum(each for _, each in run)) > _WARM_UP:
+        which = "" if len(run) == len(timed) else "the last "
+        span = f"{which}{count(int(taken), 'step')}"
+        told = _compiling([each for each, _ in run], span)
+        yield "metrics.compile-every-step", "warning", f"a compile at every step: {told}"
+    elif not timed and last.count(*COMPILES) > max(2 * _WARM_UP, last.count(*EXECUTIONS) / 2):
+        if executions := int(last.count(*EXECUTIONS)):
+            message = (
+                f"a compile for most executions, and so probably at every step: "
+                f"{count(int(last.count(*COMPILES)), 'compile')} for {executions:,}."
+            )
+            yield "metrics.compile-every-step", "warning", message
+    else:
+        earlier = list(zip(reports, steps, strict=True))[:-1]
+        is_warm = sum(each if each >= 0 else 1 for _, each in earlier) >= _WARM_UP
+        if is_warm and last.added(*COMPILES) and not last.restarted:
+            told = _compiling([last], "the last report alone")
+            yield "metrics.still-compiling", "note", f"compiles have not stopped: {told}"
+
+
+def _compiling(reports: list[Report], span: str) -> str:
+    def seconds(names: Sequence[str]) -> float:
+        return sum(x.changes[name].value for x in reports for name in names if name in x.changes)
+
+    compiles = count(int(sum(each.added(*COMPILES) for each in reports)), "compile")
+    spent, running = seconds(COMPILES), seconds(EXECUTIONS)
+    took = "" if math.isnan(spent) else f", which took {duration(spent)}"
+    against = f" against {duration(running)} of execution" if running > 0 and took else ""
+    return f"{compiles} in {span}{took}{against}."
+
+
+def _fallbacks(reports: list[Report], _: list[float]) -> Iterator[_Sign]:
+    calls = {
+        name: int(each.value)
+        for report in reports
+        for name, each in report.readings.items()
+        if name.startswith("aten::") and name != SCALAR_READ and each.value > 0
+    }
+    ranked = sorted(calls, key=lambda name: -calls[name])
+    if ranked:
+        ops = listing([f"{name} ({count(calls[name], 'time')})" for name in ranked])
+        message = (
+            f"a fallback to the CPU: {ops}. Each call cuts the graph "
+            "and copies its inputs to the host. Use an op that PyTorch/XLA lowers."
+        )
+        yield "metrics.cpu-fallback", "warning", message
+
+
+def _syncs(reports: list[Report], steps: list[float]) -> Iterator[_Sign]:
+    for names in ((SCALAR_READ,), READS):
+        own = [pair for pair in zip(reports, steps, strict=True) if pair[0].count(*names)]
+        if not own:
+            continue
+        last = own[-1][0]
+        name, total = next(x for x in names if last.count(x)), int(last.count(*names))
+        taken = sum(each for each in steps[: reports.index(last) + 1] if each > 0)
+        each_step = sum(x.added(*names) for x, n in own if n > 0) / taken if taken else 0
+        is_often = each_step >= _NEARLY_ALL and taken > _WARM_UP
+        pace = f", {each_step:.3g} a step" if each_step else ""
+        message = (
+            f"a host sync: the host waited for a value {count(total, 'time')}{pace} ({name}). "
+            "Look for .item(), a printed tensor or a branch on a tensor, and move it out of the "
+            "step or into xm.add_step_closure."
+        )
+        yield "metrics.host-sync", "warning" if is_often else "note", message
+        return
+
+
+def _crashes(reports: list[Report], _: list[float]) -> Iterator[_Sign]:
+    if crashes := int(reports[-1].count(CRASHES)):
+        yield "metrics.crash", "warning", f"hlo-lab's worker crashed {count(crashes, 'time')}."
+
+
+def _restarts(reports: list[Report], _: list[float]) -> Iterator[_Sign]:
+    if numbers := [str(each.number) for each in reports if each.restarted]:
+        message = (
+            f"the totals start again in report{'s' * (len(numbers) > 1)} {listing(numbers)}: they "
+            "were cleared, or another process printed there with no prefix of its own. The "
+            "change there counts from 0."
+        )
+        yield "metrics.restart", "note", message

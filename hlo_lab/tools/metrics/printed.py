@@ -1,0 +1,105 @@
+"""Reads the text of PyTorch/XLA's reports."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import PurePath
+
+from hlo_lab.inputs.logs.metrics import MetricsReport
+from hlo_lab.ir.diagnostics import Finding
+from hlo_lab.ir.wording import listing, shorten
+from hlo_lab.tools.metrics.series import Reading, Report, by_worker, has_restarted
+from hlo_lab.tools.metrics.units import decode
+
+_ENTRY_START = re.compile(r"\n(?! )")
+_WORD = r"[\w.+\-]*+"
+_DETAIL = re.compile(rf"^  (\w++):[ \t]*+({_WORD})(.*)", re.MULTILINE)
+_PERCENTILE = re.compile(rf"(?<![\d.])(\d++(?:\.\d++)?)%=({_WORD})")
+_INTEGER = re.compile(r"-?\d{1,18}")
+_RATE = re.compile(r"\d++(?:\.\d++)?(?:e[+\-]\d++)?")
+_DOUBTFUL_HOURS = re.compile(r"  Counter: (?:\d++d)?\d++h(?:[01]\d|2[0-4])m")
+_NAME = re.compile(r"\w++:\s++(.*?)[\s|`\"',]*+$")
+
+
+def read_reports(found: Sequence[MetricsReport]) -> tuple[list[Report], list[Finding]]:
+    """With several files, each is taken for a worker's."""
+    files = {each.file.partition("[cell ")[0] for each in found}
+    names = {each: PurePath(each).name for each in files}
+    if len(set(names.values())) < len(files):
+        names = {each: each for each in files}
+    reports, findings = [], []
+    for each in found:
+        readings, unread = {}, list[str]()
+        for entry in _ENTRY_START.split(each.text):
+            if reading := _reading(entry, unread):
+                readings[reading.name] = reading
+        file = names[each.file.partition("[cell ")[0]] * (len(files) > 1)
+        worker = f"{file} {each.worker}".strip()
+        reports.append(Report(readings, each.file, each.line, worker, each.step))
+        if unread:
+            message = f"this report is cut short or damaged, and lacks {listing(unread, 4)}"
+            findings.append(Finding("metrics.unread", "note", message, None, each.line, each.file))
+        if _DOUBTFUL_HOURS.search(each.text):
+            message = (
+                "an hour in this report was read as 60 minutes, but the earliest versions of "
+                "PyTorch/XLA took 24 minutes for one"
+            )
+            findings.append(Finding("metrics.hours", "note", message, None, each.line, each.file))
+    for own in by_worker(reports).values():
+        if len(own) > 1 and (cut := _if_cut(*own[-2:])):
+            reports[reports.index(own[-1])] = cut
+            lost = [name for name in own[-2].readings if name not in cut.readings]
+            message = f"the log seems to end within this report, which lacks {listing(lost, 4)}"
+            findings.append(Finding("metrics.unread", "note", message, None, cut.line, cut.file))
+    return reports, findings
+
+
+def _reading(entry: str, unread: list[str]) -> Reading | None:
+    name = _NAME.sub(r"\1", shorten(entry.partition("\n")[0], 300))
+    details = {key: (word, rest) for key, word, rest in _DETAIL.findall(entry)}
+    word, rest = details.get("Value") or details["TotalSamples"]
+    if not _INTEGER.fullmatch(word) or re.match(r",\d", rest):
+        unread.append(name)
+        return None
+    if "Value" in details:
+        return Reading(name, "counter", int(word))
+
+    def amount(key: str) -> float:
+        decoded = decode(details[key][0]) if key in details else None
+        return decoded[0] if decoded else math.nan
+
+    total = decode((details.get("Accumulator") or details.get("Counter") or ("", ""))[0])
+    value, unit = total or (math.nan, "")
+    printed = _PERCENTILE.findall("".join(details.get("Percentiles", ())))
+    decoded = {float(rank): decode(text) for rank, text in printed if text}
+    percentiles = {rank: each[0] for rank, each in decoded.items() if each and each[1] == unit}
+    if total is None:
+        unread.append(f"the total of {name}")
+    elif len(percentiles) < len(decoded) or "Percentiles" not in details:
+        unread.append(f"percentiles of {name}")
+    rate = _RATE.fullmatch(details["Rate"][0]) if "Rate" in details else None
+    return Reading(
+        name,
+        "metric",
+        value,
+        unit,
+        int(word),
+        float(rate[0]) if rate else math.nan,
+        amount("ValueRate"),
+        amount("StdDev"),
+        percentiles,
+    )
+
+
+def _if_cut(before: Report, last: Report) -> Report | None:
+    """A cut can fall within a number, which then goes down while no other does."""
+    old, new = before.readings, dict(last.readings)
+    fallen = [name for name, each in new.items() if has_restarted(old.get(name), each)]
+    if fallen:
+        end = new.popitem()[1]
+        if fallen != [end.name] or not (new or math.isnan(end.value)):
+            return None
+    shared = [name for name in new if name in old]
+    is_start = len(shared) < len(old) and shared == list(old)[: len(shared)]
+    return replace(last, readings=new, is_cut=True) if is_start else None

@@ -1,0 +1,184 @@
+"""Why a program was compiled again, from the difference between its modules."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import PurePath
+
+from hlo_lab.analysis.matching.edits import Edit
+from hlo_lab.inputs.candidates import Candidate
+from hlo_lab.inputs.contents import Contents
+from hlo_lab.inputs.dumps.compiles import compiles_in
+from hlo_lab.ir.diagnostics import Finding
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.wording import count, listing, printable, shorten
+from hlo_lab.tools.diff.result import Diff, diff
+
+MOST_COMPARED = 50
+
+_SERIAL = re.compile(r"(?:__\d++)?(?:\.\d++)++$")
+_SHARED_NAMES = ("SyncTensorsGraph", "IrToHlo", "ReplicateShardedData")
+"""PyTorch/XLA gives these to unrelated graphs."""
+_PLUMBING = ("parameter", "tuple", "get-tuple-element", "constant", "broadcast")
+_LEAST_LIKENESS = 0.5
+_MOST_CAUSES = 3
+_WIDTH = 80
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Recompile:
+    """A compile of something that had been compiled before."""
+
+    name: str
+    where: str
+    """The module in the dump, or the Python line that made the call."""
+    _explain: Callable[[], str | Diff]
+
+    @cached_property
+    def _explanation(self) -> str | Diff:
+        return self._explain()
+
+    @property
+    def diff(self) -> Diff | None:
+        """From the earlier module to this one. A live recording has no modules."""
+        return None if isinstance(self._explanation, str) else self._explanation
+
+    @cached_property
+    def reason(self) -> str:
+        told = self._explanation
+        return told if isinstance(told, str) else _reason(told)
+
+    def __repr__(self) -> str:
+        return printable(f"{self.name} ({self.where}): {self.reason}")
+
+
+def causes(changes: Iterable[tuple[str, str]]) -> str:
+    """Pairs of a thing and what changed in it, in words. Things that changed alike go together."""
+    things: dict[str, list[str]] = {}
+    for thing, change in changes:
+        things.setdefault(change, []).append(thing)
+    told = [f"{listing(names, 3)}: {change}" for change, names in things.items()]
+    rest = len(told) - _MOST_CAUSES
+    return "; ".join(told[:_MOST_CAUSES] + [f"and {count(rest, 'more change')}"] * (rest > 0))
+
+
+def find_recompiles(contents: Contents) -> tuple[dict[str, int], list[Recompile], list[Finding]]:
+    """The number of compiles by name, and the recompiles, those of the largest program first."""
+    families: dict[tuple[str, PurePath], list[Candidate]] = {}
+    for each in _inputs_of_compiles(contents):
+        # Each folder is another process's, which has to compile everything for itself.
+        key = _SERIAL.sub("", each.name), PurePath(each.file).parent
+        families.setdefault(key, []).append(each)
+    ranked, findings, counts = [], list[Finding](), dict[str, int]()
+    for (name, _), family in families.items():
+        counts[name] = counts.get(name, 0) + len(family)
+        if len(family) > 1 and (readable := list(_readable(name, family, findings))):
+            size = max(len(each.module.instructions) for each in readable)
+            ranked.append((size, list(_paired(name, readable))))
+    ranked.sort(key=lambda each: -each[0])
+    return counts, [each for _, own in ranked for each in own], findings
+
+
+def _inputs_of_compiles(contents: Contents) -> list[Candidate]:
+    firsts = [each._files[0].candidate for each in compiles_in(contents)]
+    # Beside those, a module with no such stage is one of the compiler's own, as in autotuning.
+    inputs = [each for each in firsts if each.stage.endswith("before_optimizations")]
+    return inputs or firsts or contents.candidates
+
+
+def _readable(name: str, family: list[Candidate], findings: list[Finding]) -> Iterator[Candidate]:
+    if len(family) > MOST_COMPARED:
+        message = f"of the {len(family):,} modules of {name}, the last {MOST_COMPARED} are compared"
+        findings.append(Finding("metrics.not-compared", "note", message, file=family[0].file))
+    for each in family[-MOST_COMPARED:]:
+        try:
+            if not any(fault.severity == "error" for fault in each.module.findings):
+                yield each
+                continue
+            fault = "it is cut short or damaged"
+        except HloLabError as error:
+            fault = str(error)
+        message = f"{each.label} is not compared: {fault}"
+        findings.append(
+            Finding("metrics.not-compared", "note", message, None, each.line, each.file)
+        )
+
+
+def _paired(name: str, family: Sequence[Candidate]) -> Iterator[Recompile]:
+    """Each module goes with the most similar one before it, and among equals with the latest."""
+    tallies = [_opcodes(each.module) for each in family]
+    for later in range(1, len(family)):
+        likeness, earlier = max((_likeness(tallies[n], tallies[later]), n) for n in range(later))
+        if likeness >= _LEAST_LIKENESS or not name.startswith(_SHARED_NAMES):
+            a, b = family[earlier], family[later]
+            yield Recompile(name, f"{_place(a)} to {_place(b)}", partial(diff, a.module, b.module))
+
+
+def _opcodes(module: Module) -> Counter[str]:
+    every = Counter(each.opcode for each in module.instructions)
+    return Counter({name: n for name, n in every.items() if name not in _PLUMBING}) or every
+
+
+def _likeness(a: Counter[str], b: Counter[str]) -> float:
+    return 2 * (a & b).total() / (a.total() + b.total())
+
+
+def _place(each: Candidate) -> str:
+    return each.place if each.number is None else f"module_{each.number:04}"
+
+
+def _reason(found: Diff) -> str:
+    if found.equal:
+        hidden = ", unless a constant printed as {...} differs" * any(
+            each.is_elided for each in found.after.instructions
+        )
+        return (
+            f"the modules are the same{hidden}: the function was made anew, a cache was cleared "
+            "or full, or another process compiled it"
+        )
+    structure = [
+        f"{count(len(names), 'instruction')} {word} ({listing(_commonest(module, names), 3)})"
+        for word, module, names in (
+            ("added", found.after, found.added),
+            ("removed", found.before, found.removed),
+        )
+        if names
+    ]
+    # What comes from outside is the cause, and the rest follows from it.
+    edits = list(_of_inputs(found)) or ([] if structure else list(_of_others(found)))
+    return "; ".join(filter(None, [causes(edits), *structure]))
+
+
+def _commonest(module: Module, names: Sequence[str]) -> list[str]:
+    return [opcode for opcode, _ in Counter(module[name].opcode for name in names).most_common()]
+
+
+def _of_inputs(found: Diff) -> Iterator[tuple[str, str]]:
+    module = found.after
+    for parameter in module.entry.parameters:
+        for edit in found.edits.get(module.label(module.entry, parameter.name), ()):
+            if edit.part != "number":
+                yield f"parameter {parameter.literal} ({parameter.name})", _change(edit)
+    for name, edits in found.edits.items():
+        yield from ((name, _change(each)) for each in edits if each.part == "value")
+
+
+def _of_others(found: Diff) -> Iterator[tuple[str, str]]:
+    edits = [(name, each) for name, own in found.edits.items() for each in own]
+    edits.sort(key=lambda pair: pair[1].part in ("shape", "operands"))
+    for name, each in edits or [("the header", each) for each in found.header]:
+        yield name, _change(each)
+
+
+def _change(edit: Edit) -> str:
+    return edit.detail or changed(edit.part, edit.old, edit.new)
+
+
+def changed(part: str, old: str, new: str) -> str:
+    same = next((n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), 0)
+    if max(len(old), len(new)) > _WIDTH and (start := same - _WIDTH // 4) > 0:
+        old, new = f"…{old[start:]}", f"…{new[start:]}"
+    return f"{part} from {shorten(old, _WIDTH) or 'none'} to {shorten(new, _WIDTH) or 'none'}"

@@ -1,0 +1,1 @@
+"""`hl.passes`: what each compiler pass changed."""

@@ -1,0 +1,1 @@
+"""`hl.playground`: an editor that checks, draws and runs as you type."""

@@ -1,0 +1,261 @@
+"""The state of a playground, and how it reads with no kernel."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hlo_lab.backends.protocol import RunOptions, XlaBackend
+from hlo_lab.backends.result import Run
+from hlo_lab.backends.xla.settings import Xla
+from hlo_lab.inputs.dumps.dumping import passes_of
+from hlo_lab.inputs.single import load_module
+from hlo_lab.ir.diagnostics import Document
+from hlo_lab.ir.errors import BackendError, HloLabError
+from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.wording import byte_size, shorten
+from hlo_lab.legacy.findings import findings_html, findings_text, tally
+from hlo_lab.legacy.markup import code, folded, printable, title
+from hlo_lab.ops.op import data_bytes
+from hlo_lab.report.arrays import MOST_OUTPUTS, output_lines, preview
+from hlo_lab.report.result import Findings
+from hlo_lab.syntax.printer import to_text
+from hlo_lab.values.convert import leaves_of
+from hlo_lab.viewer.explorer.page import still_picture
+from hlo_lab.viewer.explorer.session import Session
+from hlo_lab.viewer.explorer.subject import Subject
+
+# A text as it was typed, and what reading and checking it gives.
+
+
+MOST_CHARACTERS = 2**19
+EXAMPLE = """HloModule layer
+
+ENTRY main {
+  x = f32[2,3] parameter(0)
+  b = f32[3] constant({1, 2, 3})
+  bias = f32[2,3] broadcast(b), dimensions={1}
+  squares = f32[2,3] multiply(x, x)
+  sum = f32[2,3] add(squares, bias)
+  ROOT y = f32[2,3] sqrt(sum)
+}
+"""
+_NAME = "playground"
+
+
+@dataclass(frozen=True)
+class Draft:
+    text: str
+    subject: Subject | None
+    """None if no instruction could be read."""
+    findings: Findings
+
+    @property
+    def is_sound(self) -> bool:
+        """An opcode that is half typed is only a warning."""
+        return not any(x.severity == "error" or x.code == "opcode.unknown" for x in self.findings)
+
+
+def read(text: str) -> Draft:
+    """The text is never taken for a path, and a fault in it never raises."""
+    document = Document(_NAME, text)
+    try:
+        require_editable(text)
+        subject = Subject(load_module(document, None, None))
+        subject.check()
+    except HloLabError as error:
+        message = str(error).partition("\n")[0]
+        if message.startswith("Found no HLO"):
+            message = "There is no instruction to read. One looks like: x = f32[2] parameter(0)"
+        fault = document.finding("load.unreadable", "error", message, None)
+        return Draft(text, None, Findings(_NAME, (fault,)))
+    return Draft(text, subject, subject.findings)
+
+
+def require_editable(text: str) -> None:
+    if len(text) > MOST_CHARACTERS:
+        raise HloLabError(
+            f"The text has {byte_size(len(text))}, and the playground takes up to "
+            f"{byte_size(MOST_CHARACTERS, 0)}. Cut out a part with hl.extract."
+        )
+
+
+# What XLA makes of a module on the CPU: its result, and its optimised form.
+
+
+_MOST_BYTES = 2**28
+_MOST_SHOWN = 200_000
+_NO_PASS = Xla(options={"xla_dump_hlo_pass_re": "^$"})
+
+
+class Pane(NamedTuple):
+    text: str
+    has_failed: bool
+
+
+def pane_of(make: Callable[[], str]) -> Pane:
+    """Any error goes in the pane, since there may be no cell to show it."""
+    try:
+        text, has_failed = make(), False
+    except Exception as error:
+        text, has_failed = str(error) if isinstance(error, HloLabError) else repr(error), True
+    return Pane(printable(shorten(text, _MOST_SHOWN)), has_failed)
+
+
+def result_of(module: Module, inputs: object, timeout: float) -> str:
+    """Inputs that no longer fit give way to generated ones, and it says so."""
+    _require_small(module, with_ends=True)
+    backend, notes = XlaBackend(Xla(), RunOptions(timeout).with_constants(module, "random")), []
+    try:
+        run = backend.run(module, inputs)
+    except HloLabError as error:
+        if inputs is None or isinstance(error, BackendError):
+            raise
+        run = backend.run(module, None)
+        notes.append(f"Your inputs do not fit, so others were generated. {error}")
+    outputs = (x.replace("\n  ", "\n").lstrip() for x in output_lines(run.shapes, run.outputs))
+    given = islice(_input_lines(module, run), MOST_OUTPUTS)
+    blocks = notes, outputs, given, (f"note: {each}" for each in run.notes)
+    return "\n\n".join(filter(None, map("\n".join, blocks)))
+
+
+def optimised(module: Module, timeout: float) -> str:
+    _require_small(module, with_ends=False)
+    last = passes_of(module, _NO_PASS, timeout=timeout, constants="random")[-1].module
+    return text_without_metadata(last)
+
+
+def text_without_metadata(module: Module) -> str:
+    """The module's computations as text, with no source lines and a bare header."""
+    return to_text(Module(module.name, tuple(map(_bare, module.definitions)), module.entry_name))
+
+
+def _require_small(module: Module, *, with_ends: bool) -> None:
+    """One digit too many would have the kernel itself make these arrays."""
+    made = [each for each in module.instructions if each.is_elided]
+    made += [*module.entry.parameters, module.entry.root] if with_ends else []
+    if (size := sum(data_bytes(each.shape) for each in made)) > _MOST_BYTES:
+        raise HloLabError(
+            f"Its values take {byte_size(size)}, which is too much for each edit. "
+            "hl.run and hl.passes take the playground's .module."
+        )
+
+
+def _bare(owner: Computation) -> Computation:
+    kept = (replace(x, attributes=x.attributes.without("metadata")) for x in owner.instructions)
+    return replace(owner, instructions=tuple(kept))
+
+
+def _input_lines(module: Module, run: Run) -> Iterator[str]:
+    for each, value in zip(module.entry.parameters, run.inputs, strict=False):
+        arrays = [x for x in leaves_of(value) if isinstance(x, np.ndarray)]
+        if shown := "\n".join(map(preview, arrays[:MOST_OUTPUTS])):
+            joint = "\n  " if "\n" in shown else " "
+            yield f"input {each.name} ={joint}" + shown.replace("\n", joint)
+
+
+_MOST_FINDINGS = 50
+
+
+class PlaygroundState:
+    """Stands in for the widget where the widget packages are missing."""
+
+    def __init__(self, text: str, inputs: object, timeout: float) -> None:
+        self._inputs, self._timeout = inputs, timeout
+        self._good: Subject | None = None
+        self._panes: dict[str, Pane] = {}
+        """Of the good module, as far as they have been computed."""
+        self._picture: tuple[Subject | None, str] = (None, "")
+        self.text = text
+
+    @property
+    def text(self) -> str:
+        return self._draft.text
+
+    @text.setter
+    def text(self, text: object) -> None:
+        self._read(text)
+        for _ in self._computing():
+            pass
+
+    @property
+    def module(self) -> Module | None:
+        return self._good.module if self._good else None
+
+    @property
+    def findings(self) -> Findings:
+        return self._draft.findings
+
+    @property
+    def _drawn(self) -> Subject | None:
+        """A faulty module is drawn only until there is a good one."""
+        return self._good or self._draft.subject
+
+    def _read(self, text: object) -> None:
+        if not isinstance(text, str):
+            hint = " Pass its .to_text()." * hasattr(text, "to_text")
+            raise HloLabError(f"text is HLO in a str, not a {type(text).__name__}.{hint}")
+        self._draft = read(text)
+        if self._draft.is_sound:
+            self._good, self._panes = self._draft.subject, {}
+
+    def _computing(self) -> Iterator[None]:
+        """Fills the panes one by one. It may run in another thread, and ends at a newer module."""
+        good, panes = self._good, self._panes
+        makers = {
+            "result": partial(result_of, inputs=self._inputs),
+            "optimised": partial(optimised),
+        }
+        for name, make in makers.items():
+            if good and good is self._good and name not in panes:
+                panes[name] = pane_of(partial(make, good.module, timeout=self._timeout))
+                yield
+
+    def _status(self) -> str:
+        words = tally(self.findings) if self.findings else "No findings"
+        is_behind = self._good and not self._draft.is_sound
+        return words + ". The graph and the result are of the last good text." * bool(is_behind)
+
+    def _shown(self) -> dict[str, Any]:
+        """What the browser gets."""
+        findings = [
+            {
+                "severity": each.severity,
+                "code": each.code,
+                "message": printable(shorten(each.message, 400)),
+                "line": each.line,
+            }
+            for each in self.findings[:_MOST_FINDINGS]
+        ]
+        return {
+            "status": self._status(),
+            "isSound": self._draft.is_sound,
+            "hasModule": self._good is not None,
+            "findings": findings,
+            "panes": {name: list(pane) for name, pane in dict(self._panes).items()},
+        }
+
+    def __repr__(self) -> str:
+        result = [self._panes["result"].text] if "result" in self._panes else []
+        blocks = [self.text.strip("\n"), self._status(), *findings_text(self.findings), *result]
+        return printable("\n\n".join(blocks))
+
+    def _repr_html_(self) -> str:
+        if (drawn := self._drawn) is not self._picture[0]:
+            self._picture = drawn, still_picture(Session(drawn)) if drawn else ""
+        sides = "".join(
+            f'<div style="flex:1 1 22em;min-width:0">{side}</div>'
+            for side in (code(self.text.strip("\n")), self._picture[1])
+        )
+        panes = "".join(
+            folded(name.capitalize(), code(pane.text), is_open=name == "result")
+            for name, pane in dict(self._panes).items()
+        )
+        return (
+            f'<div style="display:flex;flex-wrap:wrap;gap:12px;margin-bottom:6px">{sides}</div>'
+            + (title(self._status()) + findings_html(self.findings)) * bool(self.findings)
+            + panes
+        )

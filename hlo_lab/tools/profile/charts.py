@@ -1,0 +1,142 @@
+"""The roofline: each op's speed, against how much it computes for each byte."""
+
+from __future__ import annotations
+
+import math
+from numbers import Integral, Real
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from hlo_lab.analysis.scopes import split_scope
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.wording import count, duration, file_and_line, quantity
+from hlo_lab.report.charts.portions import HOVER, Portion, bars, tiles
+from hlo_lab.report.charts.style import finished, label
+from hlo_lab.report.palette import LIGHT
+from hlo_lab.tools.profile.hover import Op, blank, point
+from hlo_lab.tools.profile.report import merged_ops
+
+if TYPE_CHECKING:
+    from hlo_lab.tools.profile.result import Profile
+
+
+_MOST_POINTS = 1_000
+_MARGIN = 3
+
+
+def roofline_chart(
+    profile: Profile, flops_per_second: float | None = None, bytes_per_second: float | None = None
+) -> go.Figure:
+    flops, moved, about = _peaks(profile, flops_per_second, bytes_per_second)
+    every = merged_ops(profile)
+    figures = every[["flops", "bytes_accessed", "self_seconds"]]
+    ops = every[(figures > 0).all(axis=1)].head(_MOST_POINTS)
+    if ops.empty:
+        return blank("No op has both FLOPs and bytes that are known, so there is no roofline.")
+    x, y = ops["flops"] / ops["bytes_accessed"], ops["flops"] / ops["self_seconds"]
+    points = go.Scatter(
+        x=x.to_numpy(),
+        y=y.to_numpy(),
+        mode="markers",
+        marker={
+            "size": 6 + 22 * np.sqrt(ops["self_seconds"] / ops["self_seconds"].max()).to_numpy(),
+            "color": LIGHT["movement"],
+            "opacity": 0.75,
+            "line": {"color": LIGHT["algebra"], "width": 1},
+        },
+        customdata=[point(op, _speed(op, flops, moved)) for op in ops.to_dict("records")],
+        **HOVER,
+    )
+    ridge = [flops / moved] if flops and moved else []
+    left, right = min([x.min(), *ridge]) / _MARGIN, max([x.max(), *ridge]) * _MARGIN
+    figure = go.Figure(points, {"showlegend": False, "hovermode": "closest"})
+    if flops or moved:
+        corners = [left, *ridge, right]
+        heights = [_roof(each, flops, moved) for each in corners]
+        line = {"color": LIGHT["collective"], "width": 2}
+        figure.add_scatter(x=corners, y=heights, mode="lines", line=line, hoverinfo="skip")
+    ends = [math.log10(left), math.log10(right)]
+    figure.update_xaxes(type="log", title="FLOPs per byte", range=ends, dtick=1)
+    figure.update_yaxes(type="log", title="FLOP/s", tickformat="~s", dtick=1)
+    heading = (
+        f"{len(ops):,} of {count(len(every), 'op')}, with {ops['share'].sum():.0%} of the time"
+    )
+    if len(ops) < min(len(every), _MOST_POINTS):
+        heading += "; the rest have no FLOPs, or none that are known"
+    subtitle = {"text": label(about), "font": {"size": 12}}
+    return finished(figure, label(heading), 420).update_layout(title_subtitle=subtitle)
+
+
+def _peaks(
+    profile: Profile, flops: float | None, moved: float | None
+) -> tuple[float | None, float | None, str]:
+    """With a sentence on where they come from."""
+    for name, peak in (("flops_per_second", flops), ("bytes_per_second", moved)):
+        is_number = isinstance(peak, Real) and not isinstance(peak, bool)
+        if peak is not None and not (is_number and 0 < peak < math.inf):
+            raise HloLabError(f"{name}= is a number above 0, such as 1.5e12; not {peak!r}.")
+    known, origins = profile.peaks, ["as given"] if flops or moved else []
+    if known and not (flops and moved):
+        flops, moved = flops or known.flops_per_second, moved or known.bytes_per_second
+        origins.append(known.origin)
+    if not origins:
+        measure = ".roofline(measure=True) or " * bool(profile._recording.machine)
+        call = ".roofline(flops_per_second=…, bytes_per_second=…)"
+        return None, None, f"No roof is drawn, since no peak is known. Call {measure}{call}."
+    peaks = (
+        quantity(flops, "FLOP/s") if flops else "no flops_per_second=",
+        quantity(moved, "B/s") if moved else "no bytes_per_second=",
+    )
+    return flops, moved, f"Roof: {' and '.join(peaks)}, {' and '.join(origins)}"
+
+
+def _roof(intensity: float, flops: float | None, moved: float | None) -> float:
+    return min(flops or math.inf, intensity * (moved or math.inf))
+
+
+def _speed(op: Op, flops: float | None, moved: float | None) -> str:
+    speed, traffic = op["flops"] / op["self_seconds"], op["bytes_accessed"] / op["self_seconds"]
+    words = f"{quantity(speed, 'FLOP/s')} and {quantity(traffic, 'B/s')}"
+    if not (flops and moved):
+        return words
+    roof = _roof(speed / traffic, flops, moved)
+    return f"{words}: {speed / roof:.0%} of the {'compute' if roof == flops else 'memory'} roof"
+
+
+# Where the time goes: by op, and by scope.
+
+
+NO_OPS = "This profile has no events of XLA's ops."
+
+
+def top_chart(profile: Profile, n: int) -> go.Figure:
+    if isinstance(n, bool) or not isinstance(n, Integral) or n < 1:
+        raise HloLabError(f"n is how many ops to show, 1 or more; not {n!r}.")
+    ops = merged_ops(profile)
+    if ops.empty:
+        return blank(NO_OPS)
+    top = ops.head(n)
+    heading = f"{len(top):,} of {count(len(ops), 'op')}, with {top['share'].sum():.0%}"
+    return bars(_portions(top), f"{heading} of the self time", "s")
+
+
+def scope_chart(profile: Profile) -> go.Figure:
+    portions = [each for each in _portions(merged_ops(profile)) if each.value > 0]
+    return tiles(portions, "Self time by scope", duration) if portions else blank(NO_OPS)
+
+
+def _portions(ops: pd.DataFrame) -> list[Portion]:
+    root = ("all modules",) * (ops["module"].nunique() > 1)
+    return [
+        Portion(
+            op["instruction"],
+            op["self_seconds"],
+            (*root, op["module"], *split_scope(op["scope"])),
+            f"{duration(op['self_seconds'])}  {op['share']:.1%}  {file_and_line(op['source'])}",
+            point(op),
+        )
+        for op in ops.to_dict("records")
+    ]

@@ -1,0 +1,70 @@
+"""The CPU's ops that hand their work to a thread pool, so that their events cover only the launch.
+
+A convolution of 7 ms can have an event of 0.1 ms. XLA marks the true end with `end: name`, on
+whichever thread finishes; for other ops that mark lies inside their own event.
+"""
+
+import heapq
+
+import numpy as np
+
+from hlo_lab.inputs.protos.columns import Integers
+from hlo_lab.tools.profile.nesting import grouped
+from hlo_lab.tools.profile.roles import Kind, Role
+
+_END = "end: "
+
+
+def handed_over(
+    kinds: list[Kind], kind: Integers, start: Integers, end: Integers, inside_op: Integers
+) -> tuple[Integers, Integers]:
+    """Those events, and when the work of each was done."""
+    names = [each.op if each.role == Role.HOST else "" for each in kinds]
+    numbers = {name: number for number, name in enumerate(names) if name}
+    marked = (x.label.name[len(_END) :] if x.label.name.startswith(_END) else "" for x in kinds)
+    started = np.array([numbers.get(name, -1) for name in names], int)[kind]
+    ended = np.array([numbers.get(name, -1) for name in marked], int)[kind]
+    marks = np.flatnonzero(ended >= 0)
+    is_inside = (inside_op[marks] >= 0) & (started[inside_op[marks]] == ended[marks])
+    started[inside_op[marks[is_inside]]] = -1
+    marks = marks[~is_inside]
+    ops = np.flatnonzero(np.isin(started, ended[marks]))
+    found, by_op = [np.zeros((2, 0), np.int64)], grouped(marks, ended[marks])
+    for number, own in grouped(ops, started[ops]).items():
+        own, finish = own[np.argsort(start[own])], np.sort(start[by_op[number]])
+        # The profile may have started or stopped while one ran.
+        finish = finish[finish >= start[own[0]]][: len(own)]
+        own = own[: len(finish)]
+        found.append(np.stack([own, np.maximum(finish, end[own])]))
+    pooled, finish = np.concatenate(found, axis=1)
+    return pooled, finish
+
+
+def shares(start: Integers, end: Integers, busy_start: Integers, busy_end: Integers) -> Integers:
+    """How much of its span in the pool is each op's own.
+
+    A small copy can queue behind a large product, so a moment at which a thread is `busy` with an
+    op goes to none, and any other to the one that is done next.
+    """
+    edges = np.unique(np.concatenate([start, end]))
+    idle = np.diff(edges - _covered(busy_start, busy_end, edges)).tolist()
+    own, order = [0] * len(start), np.argsort(-start)
+    pending = list(zip(start[order].tolist(), end[order].tolist(), order.tolist(), strict=True))
+    waiting: list[tuple[int, int]] = []
+    for edge, length in zip(edges.tolist(), idle, strict=False):
+        while pending and pending[-1][0] <= edge:
+            heapq.heappush(waiting, pending.pop()[1:])
+        while waiting and waiting[0][0] <= edge:
+            heapq.heappop(waiting)
+        if waiting:
+            own[waiting[0][1]] += length
+    return np.array(own, np.int64)
+
+
+def _covered(start: Integers, end: Integers, times: Integers) -> Integers:
+    """How much of the time up to each of `times` is in one span or more."""
+    order = np.argsort(start)
+    start, reach = start[order], np.maximum.accumulate(end[order])
+    fresh = reach - np.maximum(start, np.concatenate([start[:1], reach[:-1]]))
+    last = np.searchsorted(start, times, "right") - 1
+    return np.where(last < 0, 0, np.cumsum(fresh)[last] - np.maximum(reach[last] - times, 0))

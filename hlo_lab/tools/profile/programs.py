@@ -1,0 +1,82 @@
+"""The modules that a profile embeds, and the name by which its tables know each."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from hlo_lab.inputs.protos.modules import binary_candidate
+from hlo_lab.ir.errors import HloLabError, UnknownNameError
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.wording import did_you_mean, listing
+from hlo_lab.tools.profile.roles import Program
+
+UNKNOWN = "unknown module"
+
+
+class Programs(Mapping[str, Module]):
+    """Each module is read when it is first asked for.
+
+    A name that several programs have is followed by the id, unless only that one ran.
+    """
+
+    def __init__(
+        self,
+        protos: Mapping[str, bytes],
+        ran: Iterable[Program],
+        only_those: bool,
+        restored: Callable[[Module], Module] | None,
+    ) -> None:
+        """The profiler embeds every module that its process holds, whether or not it `ran`."""
+        embedded = {Program.of(key): data for key, data in protos.items()}
+        names = Counter(each.name for each in embedded)
+        by_name = {each.name: each for each in embedded if names[each.name] == 1}
+        by_number: dict[int | None, Program] = {
+            each.number: each for each in embedded if each.number is not None
+        }
+        ran = list(dict.fromkeys(ran))
+        running = Counter(each.name for each in ran if each.number is not None)
+
+        def meant(program: Program) -> Program:
+            if program in embedded or (program.number is not None and running[program.name] > 1):
+                return program
+            return (
+                by_name.get(program.name) if program.name else by_number.get(program.number)
+            ) or program
+
+        self._meant = {each: meant(each) for each in ran}
+        used = set(self._meant.values())
+        kept = used if only_those else {*used, *embedded}
+        in_use, in_all = (Counter(each.name for each in group) for group in (used, kept))
+        self._names = {
+            each: (each.name or UNKNOWN)
+            if each.number is None or (in_use if each in used else in_all)[each.name] == 1
+            else f"{each.name or UNKNOWN}({each.number})"
+            for each in kept
+        }
+        self._protos = {self._names[each]: data for each, data in embedded.items() if each in kept}
+        self._restored = restored
+        self._read: dict[str, Module] = {}
+
+    def name_of(self, program: Program) -> str:
+        return self._names[self._meant[program]]
+
+    def __getitem__(self, name: str) -> Module:
+        if name not in self._protos:
+            hint = did_you_mean(str(name), self) or f" It has {listing(list(self)) or 'none'}."
+            raise UnknownNameError(f"The profile embeds no module named {name!r}.{hint}")
+        if name not in self._read:
+            if not (found := binary_candidate(self._protos[name], name)):
+                raise HloLabError(f"The profile's copy of {name} is damaged.")
+            self._read[name] = self._restored(found.module) if self._restored else found.module
+        return self._read[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._protos
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._protos)
+
+    def __len__(self) -> int:
+        return len(self._protos)
+
+    def __repr__(self) -> str:
+        return f"<{listing(list(self), most=20)}>"

@@ -1,0 +1,125 @@
+"""What a profile is made from, and how a module's is taken."""
+
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from hlo_lab.backends import cluster
+from hlo_lab.backends.protocol import RunOptions
+from hlo_lab.backends.xla import run as runtime
+from hlo_lab.backends.xla.samples import Plan, Sample
+from hlo_lab.backends.xla.settings import Xla
+from hlo_lab.inputs.candidates import read_printed
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.wording import byte_size, count
+from hlo_lab.tools.profile.files import read_trace
+from hlo_lab.tools.profile.peaks import Peaks
+from hlo_lab.tools.profile.trace import Trace
+
+_PRODUCT = """HloModule product
+ENTRY e {{
+  x = {t}[{n},{n}] parameter(0)
+  y = {t}[{n},{n}] parameter(1)
+  ROOT z = {t}[{n},{n}] dot(x, y), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}
+}}"""
+_STREAM = """HloModule stream
+more {{
+  s = (s32[], f32[{n}]) parameter(0)
+  i = s32[] get-tuple-element(s), index=0
+  passes = s32[] constant({passes})
+  ROOT goes = pred[] compare(i, passes), direction=LT
+}}
+once {{
+  t = (s32[], f32[{n}]) parameter(0)
+  j = s32[] get-tuple-element(t), index=0
+  one = s32[] constant(1)
+  k = s32[] add(j, one)
+  v = f32[{n}] get-tuple-element(t), index=1
+  w = f32[{n}] negate(v)
+  ROOT u = (s32[], f32[{n}]) tuple(k, w)
+}}
+ENTRY e {{
+  zero = s32[] constant(0)
+  x = f32[{n}] iota(), iota_dimension=0
+  first = (s32[], f32[{n}]) tuple(zero, x)
+  last = (s32[], f32[{n}]) while(first), condition=more, body=once
+  y = f32[{n}] get-tuple-element(last), index=1
+  ROOT z = f32[1] slice(y), slice={{[1:2]}}
+}}"""
+"""In place, since the first touch of new memory takes longer than the reading of it."""
+_CPU_SIDE, _DEVICE_SIDE = 1536, 8192
+_STREAMED, _PASSES, _SECONDS = 2**26, 20, 600
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    name: str
+    traces: Sequence[Trace]
+    notes: tuple[str, ...] = ()
+    phases: Mapping[str, float] = field(default_factory=dict)
+    original: Module | None = None
+    """The user's module, if we compiled it."""
+    machine: Xla | None = None
+    """What ran it, if that can be reached."""
+
+
+def record(module: Module, inputs: object, xla: Xla, plan: Plan, settings: RunOptions) -> Recording:
+    taken = _sample(module, inputs, xla, plan, settings)
+    phases = {
+        "compile": taken.compile_seconds,
+        "transfer": taken.transfer_seconds,
+        "execute": statistics.fmean(taken.run_seconds),
+    }
+    summed = (
+        f"The ops are summed over {count(plan.repeats, 'run')}, after {plan.warmup} to warm up; "
+        "execute is the mean of one."
+    )
+    trace = read_trace(taken.xspace, f"The profile of {module.name}")
+    notes = (summed, *settings.notes, *taken.notes)
+    return Recording(module.name, [trace], notes, phases, module, xla)
+
+
+def of_this_process(xspace: bytes) -> Recording:
+    trace = read_trace(xspace, "The profile of the block", may_be_empty=True)
+    planes = " ".join(trace.lanes[each].plane for each in set(trace.lane.tolist()))
+    accelerator = next((x for x in ("tpu", "gpu") if f"/device:{x.upper()}" in planes), None)
+    # This process's JAX holds a TPU, and most of a GPU's memory.
+    machine = Xla(accelerator, in_process=True) if accelerator else Xla()
+    return Recording("JAX", [trace], machine=machine)
+
+
+def measure_peaks(recording: Recording) -> Peaks:
+    """The best of a few large products, and of a few passes over an array too large for a cache."""
+    if not (machine := recording.machine):
+        raise HloLabError(
+            f"{recording.name} was read from a file, so the machine that ran it cannot be "
+            "measured. Give flops_per_second= and bytes_per_second=."
+        )
+    kind, side = ("f32", _CPU_SIDE) if machine.platform == "cpu" else ("bf16", _DEVICE_SIDE)
+    plain = replace(machine, options={}, disable_passes=(), devices=None)
+
+    def best(text: str) -> float:
+        module = read_printed(text, "the measure of peaks")
+        return min(_sample(module, None, plain, Plan(1, 3), RunOptions(_SECONDS)).run_seconds)
+
+    flops = 2 * side**3 / best(_PRODUCT.format(t=kind, n=side))
+    moved = 8 * _STREAMED * _PASSES / best(_STREAM.format(n=_STREAMED, passes=_PASSES))
+    how = f"a product of two {kind}[{side},{side}], and passes over {byte_size(4 * _STREAMED, 0)}"
+    return Peaks(flops, moved, f"measured on {machine.platform}: {how}")
+
+
+def _sample(module: Module, inputs: object, xla: Xla, plan: Plan, settings: RunOptions) -> Sample:
+    work: Callable[[], Sample] = partial(
+        runtime.sample,
+        module,
+        inputs,
+        replace(xla, executor=None),
+        plan,
+        timeout=settings.timeout,
+        seed=settings.seed,
+        check=settings.check,
+        constants=settings.constants_in(module),
+    )
+    return work() if xla.executor is None else cluster.call(xla.executor, work, settings.timeout)

@@ -1,0 +1,168 @@
+"""The result of `hl.profile` and `hl.load_profile`."""
+
+from __future__ import annotations
+
+import numbers
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING, ClassVar, cast
+
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.saving import require_not_input
+from hlo_lab.ir.wording import printable_table
+from hlo_lab.legacy.display import Presented
+from hlo_lab.tools.profile.changes import ProfileChanges, compare_profiles
+from hlo_lab.tools.profile.events import Events
+from hlo_lab.tools.profile.ops import Ops, by_kernel, grouped, ops_of
+from hlo_lab.tools.profile.origins import Origins
+from hlo_lab.tools.profile.peaks import Peaks, peaks_in
+from hlo_lab.tools.profile.programs import Programs
+from hlo_lab.tools.profile.recording import Recording, measure_peaks
+from hlo_lab.tools.profile.remarks import remarks
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from plotly.graph_objects import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Profile(Presented):
+    """Where the time went. Each table is made when it is first asked for."""
+
+    _shown_by: ClassVar[str] = "profiles"
+    _is_interactive: ClassVar[bool] = True
+    _given: Recording | None = None
+    _measured: list[Peaks] = field(default_factory=list)
+    _sources: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self._recording.name
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What is missing from the tables, or was changed to get them."""
+        return tuple(dict.fromkeys((*remarks(self._recording, self._events), *self._ops.notes)))
+
+    @property
+    def events(self) -> pd.DataFrame:
+        """A row for each event of each device, stream and thread."""
+        return self._event_frame.copy(deep=False)
+
+    @property
+    def ops(self) -> pd.DataFrame:
+        """A row for each module, device and instruction, the slowest first."""
+        return printable_table(self._ops.frame.copy())
+
+    @property
+    def modules(self) -> Mapping[str, Module]:
+        """The optimised modules, by the names in the `module` column."""
+        return self._programs
+
+    @property
+    def phases(self) -> Mapping[str, float]:
+        """Seconds to compile, transfer and execute once. Empty unless a module was profiled."""
+        return MappingProxyType(self._recording.phases)
+
+    @property
+    def peaks(self) -> Peaks | None:
+        """A device's FLOPs and bytes a second, if they were measured or the profile states them."""
+        return self._measured[0] if self._measured else peaks_in(self._recording.traces)
+
+    def by(self, *keys: str, depth: int | None = None) -> pd.DataFrame:
+        """The ops summed by "opcode", "scope", "source" or other columns, or a GPU's by "kernel".
+
+        Args:
+            depth: How many levels of each scope to keep.
+        """
+        if not keys:
+            raise HloLabError('Name what to group by, such as .by("source").')
+        if depth is not None and not (
+            isinstance(depth, numbers.Integral) and depth > 0 and "scope" in keys
+        ):
+            raise HloLabError(f'depth= goes with "scope", and counts from 1; got {depth!r}.')
+        if keys == ("kernel",):
+            return printable_table(by_kernel(self._events))
+        return grouped(self.ops, keys, depth)
+
+    def timeline(self, *, start: float | None = None, end: float | None = None) -> Figure:
+        """A lane for each device, stream or thread, between two times in seconds."""
+        return self._upward("views").timeline(self, start=start, end=end)
+
+    def top_ops(self, n: int = 15) -> Figure:
+        """The slowest ops, as bars."""
+        return self._upward("views").top_ops(self, n)
+
+    def treemap(self) -> Figure:
+        """The time in each scope."""
+        return self._upward("views").treemap(self)
+
+    def roofline(
+        self,
+        *,
+        flops_per_second: float | None = None,
+        bytes_per_second: float | None = None,
+        measure: bool = False,
+    ) -> Figure:
+        """Each op's speed against its FLOPs per byte, under the peaks that are known.
+
+        Args:
+            flops_per_second: The peak of one device, in place of that in `.peaks`.
+            bytes_per_second: Likewise.
+            measure: Measure the peaks on the machine that ran, and keep them as `.peaks`.
+        """
+        if measure and not self._measured:
+            self._measured.append(measure_peaks(self._recording))
+        given = {"flops_per_second": flops_per_second, "bytes_per_second": bytes_per_second}
+        return self._upward("views").roofline(self, **given)
+
+    def compare(self, other: Profile) -> ProfileChanges:
+        """What became slower or faster from this profile to the other."""
+        if not isinstance(other, Profile):
+            raise HloLabError(
+                f"Compare with another profile, not a {type(other).__name__}. "
+                "hl.load_profile reads one from a file."
+            )
+        return compare_profiles(self, other)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Writes the dashboard as .html, the ops as .csv, or for Perfetto .json or .json.gz."""
+        require_not_input([path], self._input_paths())
+        return cast("Path", self._upward("views").save(self, path))
+
+    def _input_paths(self) -> list[str]:
+        original = self._recording.original
+        return [original.document.path] if original else list(self._sources)
+
+    @cached_property
+    def _recording(self) -> Recording:
+        assert self._given
+        return self._given
+
+    @cached_property
+    def _events(self) -> Events:
+        return Events.of(self._recording.traces)
+
+    @cached_property
+    def _event_frame(self) -> pd.DataFrame:
+        return printable_table(self._events.to_frame(self._programs))
+
+    @cached_property
+    def _origins(self) -> Origins | None:
+        return Origins(self._recording.original) if self._recording.original else None
+
+    @cached_property
+    def _programs(self) -> Programs:
+        protos = {key: x for each in self._recording.traces for key, x in each.protos.items()}
+        ran = (each.program for each in self._events.kinds if each.is_in_program)
+        restored = self._origins.restored if self._origins else None
+        return Programs(protos, ran, self._recording.machine is not None, restored)
+
+    @cached_property
+    def _ops(self) -> Ops:
+        return ops_of(self._events, self._programs, self._origins)

@@ -1,0 +1,198 @@
+"""Writes a case as a folder that anyone with jax can run."""
+
+import contextlib
+import io
+import os
+import pprint
+from collections.abc import Iterable, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hlo_lab.backends.arguments import devices_in, resolve_arguments
+from hlo_lab.backends.protocol import XlaBackend
+from hlo_lab.backends.result import Run
+from hlo_lab.backends.xla.device_assignment import DeviceAssignment, Request
+from hlo_lab.backends.xla.devices import jax_platform
+from hlo_lab.backends.xla.dispatch import Dispatcher
+from hlo_lab.backends.xla.padding import pad_inputs
+from hlo_lab.backends.xla.program import Program, lower, prepare
+from hlo_lab.backends.xla.run import Memo, by_some_route
+from hlo_lab.backends.xla.settings import Xla, compile_options, using_xla_flags
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.saving import PathLike, as_path, require_not_input, write_folder
+from hlo_lab.syntax.printer import to_text
+from hlo_lab.tools.reduce.failures import Mismatch
+from hlo_lab.tools.reduce.flags import environment_of
+from hlo_lab.tools.reduce.reproducer import Reproducer
+from hlo_lab.transforms.trim import strip_metadata
+from hlo_lab.values.dtypes import Value
+from hlo_lab.values.memory import require_memory
+from hlo_lab.values.tolerance import Tolerance
+
+_SECONDS = 600.0
+_FILES = (
+    *("module.hlo", "adapted.hlo", "repro.py"),
+    *("inputs.npz", "padded.npz", "expected.npz", "actual.npz"),
+)
+"""All that a reproducer can have."""
+
+Rows = Sequence[Sequence[Value]]
+"""For each device."""
+
+
+class _Folder:
+    def __init__(self) -> None:
+        self.files: dict[str, bytes] = {}
+        self.arrays: dict[str, list[list[tuple[str, str]]]] = {}
+
+    def add_text(self, name: str, text: str) -> str:
+        self.files[name] = text.encode(errors="replace")
+        return name
+
+    def add_arrays(self, name: str, rows: Rows) -> str:
+        """The first row has the keys that `np.savez` would give it."""
+        require_memory(2 * sum(x.nbytes for row in rows for x in row if x is not None), name)
+        stored: dict[str, Any] = {}
+        self.arrays[name] = []
+        for device, row in enumerate(rows):
+            arrays = [np.zeros(0, bool) if each is None else each for each in row]
+            keys = [f"device{device}_{n}" if device else f"arr_{n}" for n in range(len(row))]
+            for key, each in zip(keys, arrays, strict=True):
+                is_narrow = not hasattr(np, each.dtype.name)
+                stored[key] = each.view(f"V{each.itemsize}") if is_narrow else each
+            self.arrays[name].append(
+                [(key, x.dtype.name) for key, x in zip(keys, arrays, strict=True)]
+            )
+        np.savez(data := io.BytesIO(), **stored)
+        self.files[name] = data.getvalue()
+        return name
+
+
+def require_folder(path: PathLike, inputs: Iterable[PathLike]) -> None:
+    """Refuses a folder where a reproducer would replace an input, or a file of the user's."""
+    folder = as_path(path)
+    require_not_input([folder / name for name in _FILES], inputs)
+    nearest = next(filter(os.path.lexists, (folder, *folder.parents)), folder)
+    if not os.path.isdir(nearest):  # noqa: PTH112 (never raises)
+        raise HloLabError(f"Cannot write {folder}: {nearest} is not a folder.")
+    if not os.access(nearest, os.W_OK):
+        raise HloLabError(f"Cannot write {folder}: Permission denied in {nearest}.")
+    taken = [name for name in _FILES if os.path.lexists(folder / name)]
+    if taken and not _has_reproducer(folder):
+        raise HloLabError(
+            f"Will not write over {folder / taken[0]}: it is no part of an earlier reproducer. "
+            "Choose another folder."
+        )
+
+
+def write(path: PathLike, reproducer: Reproducer) -> Path:
+    """Writes the folder whole, in place of any earlier reproducer in it."""
+    folder = _Folder()
+    case = _described(folder, reproducer)
+    literal = pprint.pformat(case, width=92, compact=True, sort_dicts=False)
+    folder.add_text("repro.py", _template().replace("CASE = {}", f"CASE = {literal}"))
+    return write_folder(path, {name: folder.files.get(name) for name in _FILES})
+
+
+def _template() -> str:
+    return (files(__package__) / "repro.py.in").read_text()
+
+
+def _has_reproducer(folder: Path) -> bool:
+    try:
+        with (folder / "repro.py").open(errors="replace") as script:
+            return script.readline() == _template().splitlines(keepends=True)[0]
+    except OSError:
+        return False
+
+
+def _described(folder: _Folder, reproducer: Reproducer) -> dict[str, Any]:
+    module, inputs, failure = reproducer.case.module, reproducer.case.inputs, reproducer.failure
+    live = next((each for each in reversed(failure.backends) if isinstance(each, XlaBackend)), None)
+    program = _program(module, inputs, live)
+    grid = program.grid if program else DeviceAssignment()
+    replicas, partitions, has_shardy = grid.for_pjrt
+    rows = resolve_arguments(module, module, inputs, [], None, 0, devices_in(inputs) or 1).leaves
+    source, data = (
+        folder.add_text("module.hlo", to_text(module)),
+        folder.add_arrays("inputs.npz", rows),
+    )
+    if program and program.text != to_text(strip_metadata(module)):
+        source = folder.add_text("adapted.hlo", program.text)
+    if program and any(each.dynamic for each in program.inputs):
+        data = folder.add_arrays("padded.npz", [pad_inputs(program, row) for row in rows])
+
+    runs = failure.runs if isinstance(failure, Mismatch) else ()
+    tolerance = failure.pair.tolerance if isinstance(failure, Mismatch) else Tolerance()
+    arrays = [(n, x) for n, x in enumerate(module.entry.root.shape.leaves()) if not x.is_token]
+    versions = "; ".join(run.backend for run in runs)
+    return {
+        "recorded": reproducer.recorded + (f" ({versions})" if versions else ""),
+        "module": source,
+        "inputs": data,
+        "sides": _sides(folder, reproducer, runs, partitions),
+        "tolerances": [tolerance.of(shape.element_type) for _, shape in arrays],
+        "outputs": [(n, x.dimensions, _sizes_at(program, n)) for n, x in arrays],
+        "arrays": folder.arrays,
+        "replicas": replicas,
+        "partitions": partitions,
+        "shardy": has_shardy,
+        "xla_flags": environment_of(reproducer.flags),
+    }
+
+
+def _sizes_at(program: Program | None, output: int) -> list[int]:
+    """The positions at which a dynamic module returns this output's real sizes."""
+    if not (program and program.carried):
+        return []
+    first = len(program.outputs) + sum(each.rank for each in program.outputs[:output])
+    return list(range(first, first + program.outputs[output].rank))
+
+
+def _program(module: Module, inputs: list[object], backend: XlaBackend | None) -> Program | None:
+    """What XLA was given. None if the module never got that far."""
+    xla, spread = backend.xla if backend else Xla(), devices_in(inputs)
+    program = None
+    with contextlib.suppress(HloLabError):
+        request = Request(jax_platform(xla), xla.devices or spread, spread is not None)
+        check = backend.settings.check if backend else True
+        dispatcher = Dispatcher(module, xla, _SECONDS)
+        prepared = prepare(module, check, dispatcher.reprint, request)
+        program = lower(prepared, {})
+        if program.carried:
+            # Where XLA rejects its dynamic shapes, a run lowers them.
+            program, _ = by_some_route(Memo(prepared), program, xla, dispatcher.compile)
+    return program
+
+
+def _sides(
+    folder: _Folder, reproducer: Reproducer, runs: Sequence[Run], partitions: int
+) -> list[dict[str, Any]]:
+    """A side that the script cannot run, such as the reference, is there as its outputs."""
+    backends = reproducer.backends
+    pythons = {x.xla.python for x in reproducer.failure.backends if isinstance(x, XlaBackend)}
+    xlas = [each.xla if isinstance(each, XlaBackend) else None for each in backends]
+    if not runs:
+        return [_live(next(filter(None, xlas), Xla()))]
+    first, second = xlas
+    if first and second and len(pythons) > 1:
+        xlas[0 if first.python else 1] = None
+    sides = []
+    for number, (xla, run) in enumerate(zip(xlas, runs, strict=True)):
+        if xla:
+            sides.append({**_live(xla), "name": backends[number].name})
+        else:
+            rows = [[x for x in row if x is not None] for row in run.per_device[::partitions]]
+            file = folder.add_arrays("expected.npz" if number == 0 else "actual.npz", rows)
+            sides.append({"name": f"{run.backend}, recorded", "file": file})
+    return sides
+
+
+def _live(xla: Xla) -> dict[str, Any]:
+    with using_xla_flags(""):  # The passes that they disable are among the backend's own by now.
+        options, _ = compile_options(xla)
+    return {"name": xla.platform, "platform": xla.platform, "options": options}

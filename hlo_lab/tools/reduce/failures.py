@@ -1,0 +1,207 @@
+"""What it is to fail in the same way: as a mismatch, as a crash, or by the user's own test."""
+
+import contextlib
+import copy
+import inspect
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Protocol, Self
+
+from hlo_lab.backends.protocol import Backend
+from hlo_lab.ir.errors import BackendError, HloLabError
+from hlo_lab.ir.module import Computation, Module
+from hlo_lab.tools.compare.result import unique_names
+from hlo_lab.tools.locate.cases import Case, Origin, Values
+from hlo_lab.tools.locate.pair import Pair, patience, run_case, within
+from hlo_lab.tools.locate.result import find
+from hlo_lab.tools.locate.symptom import Symptom
+from hlo_lab.transforms.inliner import CALLS
+
+Oracle = Callable[[Case, list[str]], Values]
+"""Gives values for some instructions of a case."""
+
+_EXCERPT = re.compile(r"^(?: {4}.*|.*error\[xla\..*|Pass a larger timeout.*)$", re.MULTILINE)
+_SHAPE = re.compile(r"\w+\[[\d,<=?]*\](?:\{[^}]*\})?|<[^<>]*>")
+_WORD = re.compile(r"[A-Za-z_$][\w$\-]*(?:\.[\w\-]+)*")
+_ALIKE = 0.75
+_FEW = 3
+
+
+class Failure(Protocol):
+    backends: Sequence[Backend]
+    """Those that it runs a case on."""
+
+    def on(self, backends: Sequence[Backend]) -> "Failure":
+        """A copy that looks for the same failure on these."""
+        ...
+
+    def guesses(self, case: Case, oracle: Oracle) -> Iterator[Case]:
+        """Parts of the best case that are likely to fail too, the smallest first."""
+        ...
+
+    def holds(self, case: Case) -> bool:
+        """Whether the case fails in this way. If it does, it becomes the best."""
+        ...
+
+    def describe(self) -> str:
+        """How the best case fails."""
+        ...
+
+
+class _OnBackends:
+    backends: Sequence[Backend] = ()
+
+    def on(self, backends: Sequence[Backend]) -> Self:
+        other = copy.copy(self)
+        other.backends = backends
+        return other
+
+
+class Mismatch(_OnBackends):
+    def __init__(self, pair: Pair) -> None:
+        self.pair, self.runs, self.backends = pair, pair.runs, pair.backends
+        self._bar, self._has_guessed = pair.symptom.bar, False
+        self._needed: list[Origin] = []
+        self._unopened: list[list[str]] = []
+        """The opcodes of each reducer or comparator of the creator, in which the cause may be."""
+
+    def guesses(self, case: Case, oracle: Oracle) -> Iterator[Case]:
+        if self._has_guessed:
+            return
+        self._has_guessed = True
+        with contextlib.suppress(HloLabError):
+            found = find(self.pair)
+            case, name = found.case, found.creator
+            if found.own.size > 1:
+                self._bar = min(self._bar, max(1.0, found.own.size / 2))
+            members = found.window.members if found.window else case.steps(name)
+            needed = [name] if members[_FEW:] else members
+            self._needed = [case.origins[each] for each in needed if each in case.origins]
+            if case.by_name[name].opcode not in (*CALLS, "while", "conditional"):
+                callees = (case.module.computations[x] for _, x in case.by_name[name].calls)
+                self._unopened = list(map(_opcodes, callees))
+            for end in dict.fromkeys([name, found.amplifying_step or case.root, case.root]):
+                border = case.border({*members, *case.between(name, end)})
+                yield case.cut([end], oracle(case, border))
+
+    def holds(self, case: Case) -> bool:
+        """Rounding elsewhere may pass the tolerance too, so what makes the error has to stay."""
+        if not all(_has(case, each) for each in self._needed):
+            return False
+        if any(x not in map(_opcodes, case.module.definitions) for x in self._unopened):
+            return False
+        seconds = patience(self.pair.slowest or math.inf)
+        try:
+            first, second = (self.pair.run(within(side, seconds), case) for side in self.backends)
+        except HloLabError:
+            return False
+        size = Symptom(self.pair.tolerance, 1, False, None).size(first, second)
+        if size <= self._bar or math.isinf(size) != self.pair.symptom.is_nonfinite:
+            return False
+        self.runs = first, second
+        return True
+
+    def describe(self) -> str:
+        first, second = unique_names(self.backends)
+        how = (
+            "by a NaN or an infinity" if self.pair.symptom.is_nonfinite else "beyond the tolerance"
+        )
+        return f"{second} differs from {first} {how}"
+
+
+def _opcodes(computation: Computation) -> list[str]:
+    return sorted(each.opcode for each in computation.instructions)
+
+
+class Crash(_OnBackends):
+    """Any `BackendError`: a refusal, an abort or a timeout."""
+
+    def __init__(self, module: Module, backend: Backend, error: BackendError) -> None:
+        self.backends, self.error = [backend], error
+        self._words, self._opcode = _words(error, module), _opcode(error, module)
+
+    def guesses(self, case: Case, oracle: Oracle) -> Iterator[Case]:
+        name = (self.error.instruction or "").rpartition("/")[2]
+        if name in case.by_name:
+            yield case.cut([name], oracle(case, case.border([name])))
+            yield case.cut([name])
+
+    def holds(self, case: Case) -> bool:
+        try:
+            run_case(self.backends[0], case)
+        except BackendError as error:
+            if is_same := self._is_like(error, case.module):
+                self.error = error
+            return is_same
+        except HloLabError:
+            pass
+        return False
+
+    def describe(self) -> str:
+        return str(self.error)
+
+    def _is_like(self, error: BackendError, module: Module) -> bool:
+        old, words, opcode = self.error, _words(error, module), _opcode(error, module)
+        return (
+            (error.stage, error.signal, error.status) == (old.stage, old.signal, old.status)
+            and (opcode == self._opcode or None in (opcode, self._opcode))
+            and len(words & self._words) >= _ALIKE * len(words | self._words)
+        )
+
+
+class Predicate(_OnBackends):
+    def __init__(self, test: Callable[..., object]) -> None:
+        self._test, self._takes_inputs = test, _needs_two(test)
+
+    def guesses(self, case: Case, oracle: Oracle) -> Iterator[Case]:
+        return iter(())
+
+    def ask(self, module: Module, inputs: list[object]) -> bool:
+        module = replace(module, inputs=tuple(inputs))
+        return bool(self._test(module, inputs) if self._takes_inputs else self._test(module))
+
+    def holds(self, case: Case) -> bool:
+        try:
+            return self.ask(case.module, case.inputs)
+        except Exception:
+            return False  # It may look up an instruction that is gone.
+
+    def describe(self) -> str:
+        return "the predicate holds"
+
+
+def _has(case: Case, wanted: Origin) -> bool:
+    """Whether it is computed, in the entry or where it came from."""
+    owner = case.module.computations.get(wanted.computation)
+    if owner and owner is not case.module.entry and wanted.name in owner.by_name:
+        return True
+    origins = (case.origins.get(name) for name in case.by_name if name not in case.fixed)
+    return any(each and each[:2] == wanted[:2] for each in origins)
+
+
+def _words(error: BackendError, module: Module) -> set[str]:
+    """What is left of a message without the names, shapes and numbers that shrinking changes."""
+    text = _SHAPE.sub(" ", _EXCERPT.sub("", str(error)))
+    names = {module.name, *module.computations, *(each.name for each in module.instructions)}
+    return {word for word in _WORD.findall(text) if word not in names and not word[-1].isdigit()}
+
+
+def _opcode(error: BackendError, module: Module) -> str | None:
+    if not error.instruction or error.instruction not in module:
+        return None
+    each = module[error.instruction]
+    # A search for the culprit stops at the entry's instruction that calls it.
+    return None if each.calls else each.custom_call_target or each.opcode
+
+
+def _needs_two(test: Callable[..., object]) -> bool:
+    for arguments in ((None,), (None, None)):
+        with contextlib.suppress(TypeError):
+            try:
+                inspect.signature(test).bind(*arguments)
+            except ValueError:
+                return False  # A built-in function may have no signature.
+            return len(arguments) == 2
+    raise HloLabError("A predicate takes (module) or (module, inputs), and returns True or False.")

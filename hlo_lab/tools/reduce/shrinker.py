@@ -1,0 +1,136 @@
+"""Keeps the smallest case that fails, and judges the candidates for it."""
+
+import contextlib
+from typing import NamedTuple
+
+from hlo_lab.backends.protocol import ReferenceBackend, RunOptions
+from hlo_lab.backends.reference.settings import Reference
+from hlo_lab.ir import deadlines
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.wording import count
+from hlo_lab.syntax.printer import to_text
+from hlo_lab.tools.locate.cases import Case, Values
+from hlo_lab.tools.locate.pair import Step, run_case
+from hlo_lab.tools.reduce import stand_ins
+from hlo_lab.tools.reduce.failures import Failure
+from hlo_lab.transforms.runnable import judge_as_is
+from hlo_lab.values.convert import leaves_of
+
+PLUMBING = ("parameter", "constant", "broadcast", "tuple", "get-tuple-element")
+_STEPS = (2**10, 2**13, 2**16, 2**19)
+_REFERENCE_SECONDS = 60.0
+
+
+class Found(NamedTuple):
+    case: Case
+    failure: Failure
+
+
+class Shrinker:
+    def __init__(self, case: Case, failure: Failure, step: Step) -> None:
+        self.best, self.tries = case, 0
+        self.found = Found(case, failure.on(failure.backends))
+        """The best case with its failure, which another thread may take at any moment."""
+        self._failure, self._step = failure, step
+        self._cost, self._most = _cost(case), len(case.module.instructions)
+        self._faults = _faults(case)
+        self._refused: set[int] = set()
+        self._reference = _reference(_STEPS[0])
+        self._ends = False
+
+    def start(self) -> None:
+        """Counts the reference's steps, so that it can tell a candidate that was made endless."""
+        can_run = _has_loop(self.best) and not _is_too_large(self.best)
+        for steps in _STEPS if can_run else ():
+            self._reference = _reference(steps)
+            if self._runs(self.best):
+                self._ends = True
+                break
+        else:
+            self._reference = _reference(_STEPS[2] + len(self.best.module.instructions))
+        self._guess()
+
+    def offer(self, candidate: Case | None) -> bool:
+        """Whether it is smaller and fails too. It is then the best."""
+        if is_better := self._takes(candidate):
+            self._guess()
+        return is_better
+
+    def values(self, case: Case, names: list[str]) -> Values:
+        """What the instructions give, or made-up values where the reference cannot say."""
+        if names and not _is_too_large(case):
+            with contextlib.suppress(HloLabError):
+                return case.read(names, run_case(self._reference, case.cut(names)))
+        return stand_ins.values_for({name: case.by_name[name].shape for name in names})
+
+    def _guess(self) -> None:
+        with contextlib.suppress(HloLabError):
+            any(map(self._takes, self._failure.guesses(self.best, self.values)))
+
+    def _takes(self, candidate: Case | None) -> bool:
+        deadlines.check()
+        if candidate is None or (cost := _cost(candidate)) >= self._cost:
+            return False
+        if len(candidate.module.instructions) > self._most:
+            return False
+        if (key := _fingerprint(candidate)) in self._refused:
+            return False
+        self._refused.add(key)
+        if not _faults(candidate) <= self._faults:
+            return False
+        if self._ends and _has_loop(candidate) and not self._runs(candidate):
+            return False
+        deadlines.check()
+        self.tries += 1
+        holds = self._failure.holds(candidate)
+        if holds:
+            self.best, self._cost = candidate, cost
+            self.found = Found(candidate, self._failure.on(self._failure.backends))
+        deadlines.check()
+        self._step(count(len(self.best.module.instructions), "instruction"))
+        return holds
+
+    def _runs(self, case: Case) -> bool:
+        try:
+            run_case(self._reference, case)
+        except HloLabError:
+            return False
+        return True
+
+
+def _reference(steps: int) -> ReferenceBackend:
+    return ReferenceBackend(Reference(max_steps=steps), RunOptions(_REFERENCE_SECONDS))
+
+
+def _cost(case: Case) -> tuple[int, ...]:
+    instructions = case.module.instructions
+    return (
+        sum(each.opcode not in PLUMBING for each in instructions),
+        len(instructions),
+        len(instructions) - len(case.values),
+        sum(leaf.element_count for each in instructions for leaf in each.shape.leaves()),
+        sum(len(each.attributes.text) for each in instructions),
+    )
+
+
+def _faults(case: Case) -> set[tuple[str, str]]:
+    """A candidate may have those of the original, which can be what makes it fail, and no more."""
+    errors = judge_as_is(case.module).errors
+    return {(each.code, (each.instruction or "").rpartition("/")[2]) for each in errors}
+
+
+def _is_too_large(case: Case) -> bool:
+    """Whether to spare the reference a huge case, whose values are made up anyway."""
+    shapes = (parameter.shape for parameter in case.module.entry.parameters)
+    return stand_ins.are_large(shapes) and any(map(stand_ins.is_repeated, case.inputs))
+
+
+def _has_loop(case: Case) -> bool:
+    return any(each.opcode == "while" for each in case.module.instructions)
+
+
+def _fingerprint(case: Case) -> int:
+    leaves = (leaf for value in case.inputs for leaf in leaves_of(value) if leaf is not None)
+    return hash(
+        (to_text(case.module), *(hash(stand_ins.distinct(leaf).tobytes()) for leaf in leaves))
+    )

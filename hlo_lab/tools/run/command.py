@@ -1,0 +1,52 @@
+"""The command `run`."""
+
+from argparse import Namespace
+
+import hlo_lab as hl
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.legacy.commands import Outcome
+from hlo_lab.tools.commands import Add, add_values, load_module
+
+
+def register(add: Add) -> None:
+    """Declares the command and its flags."""
+    parser = add(run)
+    add_values(parser)
+    parser.add_argument(
+        "--on", default="cpu", help="cpu (the default), gpu, tpu or reference, as for compare"
+    )
+    parser.add_argument("--save", metavar="FILE", help="write the run, to compare it elsewhere")
+    parser.add_argument(
+        "--values",
+        nargs="*",
+        metavar="INSTRUCTION",
+        help="with --save, keep these intermediate values too; all if none is named",
+    )
+    parser.add_argument(
+        "--no-check", action="store_true", help="run even what is known to crash or hang XLA"
+    )
+    add(backends, reads=False)
+
+
+def run(arguments: Namespace) -> Outcome:
+    """Run a module and print its outputs."""
+    from hlo_lab.tools.run import values
+
+    module = load_module(arguments)
+    options = values.run_options(arguments, module.ir)
+    if arguments.values is not None and not arguments.save:
+        raise HloLabError("--values chooses what to save: add --save FILE.")
+    on = values.backend_named(arguments.on)
+    result = hl.run(module, on=on, check=not arguments.no_check, **options)
+    text, saved = repr(result), {}
+    if arguments.save:
+        kept = arguments.values is not None and (arguments.values or True)
+        saved = {"saved": str(result.save(arguments.save, values=kept))}
+        text += f"\nWrote {saved['saved']}"
+    return Outcome(text, lambda: values.run_as_json(result) | saved)
+
+
+def backends(arguments: Namespace) -> Outcome:
+    """List the backends that are present."""
+    present = hl.backends()
+    return Outcome(repr(present), lambda: dict(present))

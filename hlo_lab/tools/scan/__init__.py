@@ -1,0 +1,1 @@
+"""`hl.scan`: all that a log or a folder holds, and what went wrong."""

@@ -1,0 +1,1 @@
+"""The command `show`: a module's summary and its picture."""

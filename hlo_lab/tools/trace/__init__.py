@@ -1,0 +1,1 @@
+"""`hl.trace`: the value of every instruction."""

@@ -1,0 +1,1 @@
+"""`hl.upgrade`: old HLO as today's."""

@@ -1,0 +1,161 @@
+"""PJRT chooses layouts and schedules afresh, so what they meant has to be spelt out first."""
+
+import math
+import re
+from dataclasses import replace
+
+from hlo_lab.ir.attributes import NO_ATTRIBUTES
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.shapes import (
+    ELEMENT_TYPES,
+    ArrayShape,
+    BufferShape,
+    Layout,
+    Shape,
+    TupleShape,
+    kind_of,
+)
+from hlo_lab.ir.tiling import major_to_minor, stored_count, tile_steps, tiled_sizes
+from hlo_lab.ops.faults import Unsupported
+from hlo_lab.ops.opcodes.custom_call import CustomCall
+from hlo_lab.ops.opcodes.reshaping import Bitcast
+from hlo_lab.transforms.despecializer.expansion import Expansion, expands
+
+_FOR_THE_BACKEND = ("backend_config", "constrain_layout", "statistics", "origin")
+_DETAILS = re.compile(r"\{:[^{}]*\}|:[^{}]*(?=\})")
+
+
+@expands(Bitcast, opcodes=["bitcast"])
+def bitcast(op: Bitcast, out: Expansion, x: str) -> str:
+    """A bitcast became the transposes and reshapes that its two layouts stand for."""
+    source, result = op.operands[0], op.result
+    op.checked()
+    if source.dynamic or result.dynamic:
+        raise Unsupported("is a bitcast of a dynamic array, which has no portable form")
+    return _read(out, _to_memory(out, x, source), result)
+
+
+@expands(CustomCall, opcodes=["custom-call"])
+def joined_slices(op: CustomCall, out: Expansion, *slices: str) -> str | None:
+    """A TPU fetches an array in slices that lie end to end. They were joined and read as one."""
+    if out.origin.custom_call_target != "ConcatBitcast":
+        return None
+    stored = [_to_memory(out, each, out.array(each)) for each in slices]
+    lengths = [out.array(each).element_count for each in stored]
+    flat = [out.reshaped(each, [n]) for each, n in zip(stored, lengths, strict=True)]
+    whole = ArrayShape(op.operands[0].element_type, (sum(lengths),))
+    return _read(out, out.write("concatenate", whole, *flat, dimensions="{0}"), op.result)
+
+
+def _read(out: Expansion, memory: str, result: ArrayShape) -> str:
+    memory = _retyped(out, memory, result.element_type)
+    stored, needed = out.array(memory).element_count, stored_count(result)
+    if stored < needed:
+        raise Unsupported("reads past the end of its operand, by its backend's rules")
+    if stored > needed:
+        memory = out.cut(out.reshaped(memory, [stored]), 0, 0, needed)
+    return _from_memory(out, memory, result)
+
+
+def _to_memory(out: Expansion, x: str, shape: ArrayShape) -> str:
+    """An array whose elements, row by row, are in the order of the buffer."""
+    x = out.transposed(x, major_to_minor(shape))
+    for merged, tile in tile_steps(shape):
+        grown, split, order = _tiling(merged, tile)
+        x = out.reshaped(x, merged)
+        if grown != merged:
+            padding = "x".join(f"0_{new - old}" for new, old in zip(grown, merged, strict=True))
+            padded = ArrayShape(shape.element_type, tuple(grown))
+            x = out.write("pad", padded, x, out.number(0, x), padding=padding)
+        x = out.transposed(out.reshaped(x, split), order)
+    return x
+
+
+def _from_memory(out: Expansion, x: str, shape: ArrayShape) -> str:
+    for merged, tile in reversed(list(tile_steps(shape))):
+        grown, _, order = _tiling(merged, tile)
+        x = out.transposed(out.reshaped(x, tiled_sizes(merged, tile)), _inverse(order))
+        x = out.reshaped(x, grown)
+        for axis, size in enumerate(merged):
+            x = x if size == grown[axis] else out.cut(x, axis, 0, size)
+    order = list(major_to_minor(shape))
+    return out.transposed(out.reshaped(x, [shape.dimensions[n] for n in order]), _inverse(order))
+
+
+def _tiling(sizes: list[int], tile: list[int]) -> tuple[list[int], list[int], list[int]]:
+    """The sizes in whole tiles, those split into a count and a tile, and the tiled order."""
+    outer = len(sizes) - len(tile)
+    pairs = list(zip(tiled_sizes(sizes, tile)[outer : len(sizes)], tile, strict=True))
+    inner = range(outer, outer + 2 * len(tile))
+    return (
+        [*sizes[:outer], *map(math.prod, pairs)],
+        [*sizes[:outer], *(size for pair in pairs for size in pair)],
+        [*range(outer), *inner[::2], *inner[1::2]],
+    )
+
+
+def _inverse(order: list[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
+def _retyped(out: Expansion, x: str, kind: str) -> str:
+    """The same bits. `bitcast-convert` takes neither preds nor complex numbers."""
+    shape = out.array(x)
+    count, own = shape.element_count, shape.element_type
+    if own == kind:
+        return x
+    if own == "pred":
+        return _retyped(out, out.typed(x, "u8"), kind)
+    if kind == "pred":
+        return out.compare(_retyped(out, x, "u8"), "NE", 0)
+    old, new = ELEMENT_TYPES[own].bits, ELEMENT_TYPES[kind].bits
+    if kind_of(own) == "complex":
+        x, half = out.reshaped(x, [count, 1]), ArrayShape(f"f{old // 2}", (count, 1))
+        halves = [out.write(part, half, x) for part in ("real", "imag")]
+        both = replace(half, dimensions=(count, 2))
+        return _retyped(out, out.write("concatenate", both, *halves, dimensions="{1}"), kind)
+    if kind_of(kind) == "complex":
+        count = count * old // new
+        both_parts = out.reshaped(_retyped(out, x, f"f{new // 2}"), [count, 2])
+        halves = [out.cut(both_parts, 1, n, n + 1) for n in (0, 1)]
+        return out.write("complex", ArrayShape(kind, (count, 1)), *halves)
+    if old < new:
+        sizes: tuple[int, ...] = (count * old // new,)
+        x = out.reshaped(x, [*sizes, new // old])
+    else:
+        sizes = shape.dimensions + ((old // new,) if old > new else ())
+    return out.write("bitcast-convert", ArrayShape(kind, sizes), x)
+
+
+def without_backend_details(module: Module) -> tuple[Module, bool]:
+    """No tiles, memory spaces, threads or settings for kernels. Also says whether it had any."""
+    plain = {id(each.shape): each.shape for each in module.instructions}
+    plain = {key: _plain(shape) for key, shape in plain.items()}
+
+    def cleaned(each: Instruction) -> Instruction:
+        attributes, shape = each.attributes, plain[id(each.shape)]
+        if each.opcode != "custom-call":
+            attributes = attributes.without(*_FOR_THE_BACKEND)
+        elif ":" in (constraints := attributes.get("operand_layout_constraints", "")):
+            constraints = _DETAILS.sub("", constraints)
+            attributes = attributes.updated(operand_layout_constraints=constraints)
+        is_same = attributes is each.attributes and shape is each.shape
+        return each if is_same else replace(each, shape=shape, attributes=attributes)
+
+    definitions = tuple(
+        replace(x, instructions=tuple(map(cleaned, x.instructions)), attributes=NO_ATTRIBUTES)
+        for x in module.definitions
+    )
+    return replace(module, definitions=definitions), definitions != module.definitions
+
+
+def _plain(shape: Shape) -> Shape:
+    if isinstance(shape, TupleShape):
+        new = TupleShape(tuple(map(_plain, shape.elements)))
+        return shape if new == shape else new
+    if isinstance(shape, BufferShape):
+        return _plain(shape.array)
+    if isinstance(shape, ArrayShape) and shape.layout and shape.layout.details:
+        return replace(shape, layout=Layout(shape.layout.minor_to_major) if shape.rank else None)
+    return shape

@@ -1,0 +1,107 @@
+"""Applies the rules of this folder in their order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from hlo_lab.ir.diagnostics import Finding
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Module
+from hlo_lab.transforms.despecializer import (
+    gpu_libraries,
+    kernels,
+    layouts,
+    matrices,
+    products,
+    schedule,
+)
+from hlo_lab.transforms.despecializer import gpu_libraries as cudnn
+from hlo_lab.transforms.despecializer import kernels as same_padding
+from hlo_lab.transforms.despecializer import products as precision
+from hlo_lab.transforms.despecializer import schedule as collectives
+from hlo_lab.transforms.driver import Rule, Scope, rewrite
+from hlo_lab.transforms.trim import reachable
+
+_PAIRS = (schedule.asynchronous_start, schedule.asynchronous_copy, schedule.asynchronous_end)
+_FOR_STABLEHLO = (
+    layouts.bitcast,
+    layouts.joined_slices,
+    collectives.combined_collective,
+    collectives.lone_exchange,
+)
+_ANYWHERE = (schedule.fusion, *_FOR_STABLEHLO)
+_CALLS = (
+    gpu_libraries.cublas_product,
+    cudnn.cudnn_convolution,
+    kernels.top_k,
+    kernels.approximate_top_k,
+    kernels.radix_sort,
+    kernels.elementwise_call,
+    kernels.threefry,
+    matrices.triangular_solve,
+    matrices.pivots_to_permutation,
+    same_padding.dynamic_window,
+)
+_ON_CPU = (
+    schedule.marker,
+    schedule.empty_buffer,
+    matrices.linear_algebra,
+    products.scaled_dot,
+    products.ragged_dot,
+)
+# The starts of the targets that JAX itself emits for each platform.
+_NATIVE = {
+    "cuda": ("cu_lu_", "cu_threefry2x32_ffi"),
+    "rocm": ("hip_",),
+    "tpu": ("ApproxTopK", "PartialReduce"),
+}
+_DETAILS = "Dropped the tiles, memory spaces and kernel settings that another compile chose."
+
+
+@dataclass(frozen=True)
+class Adapted:
+    module: Module
+    notes: list[str]
+    refusals: list[Finding]
+    """The instructions that needed a portable form and have none. They stay as they were."""
+
+
+def adapt(module: Module, platform: str) -> Adapted:
+    """`platform` is JAX's name for where the module is to run."""
+    calls = [_unless(each, _NATIVE.get(platform, ())) for each in _CALLS]
+    # A rule does not see the helpers of its own round.
+    rounds: list[Sequence[Rule]] = [[*_ANYWHERE, *calls, *(_ON_CPU if platform == "cpu" else ())]]
+    if any(each.opcode.endswith("-start") for each in module.instructions):
+        rounds.insert(0, _PAIRS)
+    details = _layout_details(module)
+    if any("T(" in each for each in details):
+        rounds.append([precision.mixed_precision])
+    notes: list[str] = []
+    refusals: list[Finding] = []
+    for rules in rounds:
+        done = rewrite(module, rules)
+        module = done.module
+        notes += done.summaries("Adapted")
+        refusals += done.refusals
+    if notes or module.attributes.get("is_scheduled") == "true" or details:
+        module, had_details = layouts.without_backend_details(reachable(module))
+        notes += [_DETAILS] * had_details
+    return Adapted(module, notes, refusals)
+
+
+def for_stablehlo(module: Module) -> Module:
+    """Spells out what StableHLO would lose, such as the layouts of a `bitcast`. Fusions stay."""
+    if any(each.opcode.endswith("-start") for each in module.instructions):
+        module = rewrite(module, _PAIRS).module
+    return rewrite(module, _FOR_STABLEHLO).module
+
+
+def _unless(each: Rule, prefixes: tuple[str, ...]) -> Rule:
+    def apply(old: Instruction, scope: Scope) -> Instruction | None:
+        return None if old.custom_call_target.startswith(prefixes) else each.apply(old, scope)
+
+    return replace(each, apply=apply)
+
+
+def _layout_details(module: Module) -> set[str]:
+    shapes = {id(each.shape): each.shape for each in module.instructions}.values()
+    return {x.layout.details for shape in shapes for x in shape.leaves() if x.layout} - {""}

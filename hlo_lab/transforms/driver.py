@@ -1,0 +1,199 @@
+"""Applies rewrite rules to a module and logs what they change."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from hlo_lab.ir.attributes import Attributes, braced
+from hlo_lab.ir.cloning import FreshNames
+from hlo_lab.ir.diagnostics import Finding
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.shapes import ArrayShape, Shape
+from hlo_lab.ir.wording import listing, printable
+from hlo_lab.syntax.printer import to_text
+
+# Appends new instructions to a computation under names that are free.
+
+
+S32 = ArrayShape("s32")
+
+
+class Emitter:
+    def __init__(self, fresh: FreshNames) -> None:
+        self.instructions: list[Instruction] = []
+        self._fresh = fresh
+
+    def emit(
+        self,
+        origin: Instruction,
+        opcode: str,
+        shape: Shape,
+        *operands: str,
+        literal: object = "",
+        **attributes: object,
+    ) -> str:
+        """Adds a helper that serves `origin`, whose name and line it shares. Returns its name."""
+        name = self._fresh(f"{origin.name}.{opcode}")
+        pairs = Attributes.of(attributes)
+        self.instructions.append(
+            Instruction(name, opcode, shape, operands, pairs, str(literal), origin.line)
+        )
+        return name
+
+    def size(self, origin: Instruction, operand: str, axis: int) -> str:
+        return self.emit(origin, "get-dimension-size", S32, operand, dimensions=braced([axis]))
+
+    def resize(self, origin: Instruction, shape: Shape, operand: str, axis: int, size: str) -> str:
+        dimensions = braced([axis])
+        return self.emit(origin, "set-dimension-size", shape, operand, size, dimensions=dimensions)
+
+
+# The way back from a rewritten module to the user's.
+
+
+_HELPER_SUFFIX = re.compile(r"\.[a-z\-]+(?:\.\d+)?$")
+
+
+def users_own(module: Module, name: str) -> tuple[Computation, Instruction] | None:
+    """A helper that a rewrite added stands for the instruction that it is named after."""
+    while name not in module and _HELPER_SUFFIX.search(name):
+        name = _HELPER_SUFFIX.sub("", name)
+    try:
+        return module.find(name) if name in module else None
+    except HloLabError:
+        return None
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Change:
+    rule: str
+    instruction: str
+    line: int | None
+    reason: str
+    before: str
+    after: str
+    """The replacement, after any helpers that it needs, one on each line."""
+
+    def __repr__(self) -> str:
+        return printable(f"{self.instruction} (line {self.line}): {self.reason}")
+
+
+@dataclass(frozen=True, repr=False)
+class Rewritten:
+    module: Module
+    changes: tuple[Change, ...]
+    refusals: tuple[Finding, ...] = ()
+
+    def by_rule(self) -> dict[str, list[Change]]:
+        groups: dict[str, list[Change]] = {}
+        for change in self.changes:
+            groups.setdefault(change.rule, []).append(change)
+        return groups
+
+    def summaries(self, verb: str) -> list[str]:
+        """One note for each rule."""
+        return [
+            f"{verb} {listing([each.instruction for each in changes], most=3)}. {changes[0].reason}"
+            for changes in self.by_rule().values()
+        ]
+
+
+class Unportable(Exception):
+    """A rule cannot serve an instruction that needs it. It holds the rest of a sentence."""
+
+
+class Scope(Emitter):
+    """What a rule may see of the computation that it works in, and add to it."""
+
+    def __init__(self, module: Module, computation: Computation, fresh: FreshNames) -> None:
+        super().__init__(fresh)
+        self.module, self.computation, self.fresh = module, computation, fresh
+        self.callees: list[Computation] = []
+        self.shapes = {each.name: each.shape for each in computation.instructions}
+        """By instruction, with the replacements made so far."""
+
+    def arrays(self, instruction: Instruction) -> list[ArrayShape]:
+        """The shapes of the operands; empty unless all are defined and are arrays."""
+        found = (self.shapes.get(name) for name in instruction.operands)
+        shapes = [shape for shape in found if isinstance(shape, ArrayShape)]
+        return shapes if len(shapes) == len(instruction.operands) else []
+
+    def define(self, wanted: str, body: Callable[[Emitter], str]) -> str:
+        """Adds a computation whose instructions `body` emits, returning the root's name."""
+        emitter = Emitter(self._fresh)
+        root_name = body(emitter)
+        self.callees.append(
+            Computation(self._fresh(wanted), tuple(emitter.instructions), root_name)
+        )
+        return self.callees[-1].name
+
+
+Rewrite = Callable[[Instruction, Scope], Instruction | None]
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    reason: str
+    opcodes: frozenset[str]
+    """Empty for a rule that looks at every instruction."""
+    apply: Rewrite
+
+
+def rule(*opcodes: str) -> Callable[[Rewrite], Rule]:
+    """Makes a rule of a function that returns a replacement or None. Its docstring is the reason
+    that users read."""
+
+    def make(function: Rewrite) -> Rule:
+        name = function.__name__.replace("_", "-")
+        return Rule(
+            name, " ".join((function.__doc__ or name).split()), frozenset(opcodes), function
+        )
+
+    return make
+
+
+def rewrite(module: Module, rules: Sequence[Rule]) -> Rewritten:
+    """Offers each instruction to each rule in turn. A replacement keeps its name and line."""
+    fresh = fresh_names(module)
+    changes: list[Change] = []
+    refusals: list[Finding] = []
+    definitions: list[Computation] = []
+    for computation in module.definitions:
+        scope, known = Scope(module, computation, fresh), len(changes)
+        for instruction in computation.instructions:
+            for each in rules:
+                if each.opcodes and instruction.opcode not in each.opcodes:
+                    continue
+                first_helper = len(scope.instructions)
+                try:
+                    new = each.apply(instruction, scope)
+                except Unportable as why:
+                    message = f"{instruction.name} {why}"
+                    refusals.append(
+                        module.finding(computation, instruction, "run.portable", message)
+                    )
+                    break
+                if new:
+                    label = module.label(computation, instruction.name)
+                    before = to_text(instruction)
+                    after = _text([*scope.instructions[first_helper:], new])
+                    changes.append(Change(each.name, label, new.line, each.reason, before, after))
+                    instruction, scope.shapes[new.name] = new, new.shape
+            scope.instructions.append(instruction)
+        if len(changes) > known:
+            computation = replace(computation, instructions=tuple(scope.instructions))
+        definitions += [*scope.callees, computation]
+    if changes:
+        module = replace(module, definitions=tuple(definitions))
+    return Rewritten(module, tuple(changes), tuple(refusals))
+
+
+def fresh_names(module: Module) -> FreshNames:
+    return FreshNames([*module.computations, *(each.name for each in module.instructions)])
+
+
+def _text(instructions: Iterable[Instruction]) -> str:
+    return "\n".join(to_text(each) for each in instructions)

@@ -1,0 +1,157 @@
+"""Ops that move elements, where the place that one goes to depends on a real size."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hlo_lab.ir.attributes import braced
+from hlo_lab.ir.shapes import ArrayShape
+from hlo_lab.ops.opcodes.reshaping import groups
+from hlo_lab.ops.rules import others
+from hlo_lab.transforms.dynamic_padder.site import Part, Site
+from hlo_lab.transforms.dynamic_padder.writer import Term, Writer
+
+
+def _first_operand(site: Site) -> str:
+    return site.operands[0].name
+
+
+def _get_dimension_size(site: Site) -> str:
+    return site.out.typed(site.operands[0].sizes[site.op.dimensions[0]])
+
+
+def _pad_to_static(site: Site) -> str:
+    out, x = site.out, site.operands[0]
+    return out.bundle(x.masked(out, 0), *map(out.typed, x.sizes))
+
+
+def _slice(site: Site) -> str:
+    return site.restate()
+
+
+def _pad(site: Site) -> str:
+    x, value = site.operands
+    axes = [axis for axis, edge in enumerate(site.op.padding.edges) if any(edge)]
+    return site.restate(x.masked(site.out, value.name, axes))
+
+
+def _concatenate(site: Site) -> str:
+    """Each operand is written where the real part of the one before it ends."""
+    out, (axis,), shape = site.out, site.op.dimensions, site.results[0].shape
+    if not any(axis in x.dynamic for x in site.operands[:-1]):
+        return site.restate()
+    result = out.broadcast_to(out.typed(0, shape.element_type), shape.dimensions)
+    offset: Term = 0
+    for x in site.operands:
+        starts = (out.typed(offset if n == axis else 0) for n in range(shape.rank))
+        part = out.typed(x.name, shape.element_type)
+        result = out.write("dynamic-update-slice", shape, result, part, *starts)
+        offset = out.calculate("add", offset, x.sizes[axis])
+    return result
+
+
+def _reverse(site: Site) -> str:
+    out, (x,) = site.out, site.operands
+    result = site.restate()
+    for axis in x.among(site.op.dimensions):
+        bound = x.shape.dimensions[axis]
+        padding = out.apply("subtract", bound, x.sizes[axis])
+        result = _taken(out, result, axis, out.apply("add", out.iota([bound], 0), padding))
+    return result
+
+
+def _shuffle(site: Site) -> str:
+    out, (x,) = site.out, site.operands
+    result = x.name
+    for axis, shift in zip(site.op.dimensions, site.op.shifts, strict=True):
+        size = out.calculate("maximum", x.sizes[axis], 1)
+        ahead = out.apply("add", out.apply("remainder", shift, size), size)
+        places = out.apply("add", out.iota([x.shape.dimensions[axis]], 0), ahead)
+        result = _taken(out, result, axis, out.apply("remainder", places, size))
+    return result
+
+
+def _reshape(site: Site) -> str:
+    (x,), (result,) = site.operands, site.results
+    _require_count(site)
+    runs = groups(*(replace(y.shape, dynamic=tuple(y.dynamic)) for y in (x, result)))
+    if all(_is_prefix(x, sources) and _is_prefix(result, places) for sources, places in runs):
+        return site.restate()
+    return _repacked(site.out, x, result)
+
+
+def _dynamic_reshape(site: Site) -> str:
+    _require_count(site)
+    return _repacked(site.out, site.operands[0], site.results[0])
+
+
+def _require_count(site: Site) -> None:
+    """A reshape needs all the real elements of its operand, and a dynamic-reshape enough."""
+    out, direction = site.out, "NE" if site.op.opcode == "reshape" else "LT"
+    have, need = (out.fold("multiply", x.sizes, 1) for x in (site.operands[0], site.results[0]))
+    if have != need:
+        message = "cannot arrange {} real elements in a result that holds {}"
+        site.guard.forbid(out.compare(have, direction, need), message, have, need)
+
+
+def _is_prefix(x: Part, run: Sequence[int]) -> bool:
+    """Whether the real elements of a run of axes all come before its padding."""
+    return not x.among(run[1:])
+
+
+def _repacked(out: Writer, x: Part, result: Part) -> str:
+    """Each real element of the result counts those before it, and fetches that one."""
+    count = result.shape.element_count
+    if not count:
+        return out.reshaped(x.name, result.shape.dimensions)
+    rank = _renumbered(out, out.iota([count], 0), result.shape.dimensions, result.sizes)
+    places = _renumbered(out, rank, x.sizes, x.shape.dimensions)
+    flat = _taken(out, out.reshaped(x.name, [math.prod(x.shape.dimensions)]), 0, places)
+    return out.reshaped(flat, result.shape.dimensions)
+
+
+def _renumbered(out: Writer, places: str, old: Sequence[Term], new: Sequence[Term]) -> str:
+    """From flat positions in a box of the `old` sizes to those in one of the `new`."""
+    if old[1:] == new[1:]:
+        return places
+    total: Term = 0
+    stride: Term = 1
+    for before, after in zip(old[:0:-1], new[:0:-1], strict=True):
+        length = out.calculate("maximum", before, 1)
+        step = out.calculate("multiply", out.apply("remainder", places, length), stride)
+        total, stride = out.calculate("add", step, total), out.calculate("multiply", stride, after)
+        places = out.apply("divide", places, length)
+    return out.apply("add", out.apply("multiply", places, stride), total)
+
+
+def _taken(out: Writer, x: str, axis: int, places: str) -> str:
+    """`places` is as long as the axis. One that is out of range is clamped."""
+    shape = out.array(x)
+    if not shape.element_count:
+        return x
+    return out.write(
+        "gather",
+        ArrayShape(shape.element_type, shape.dimensions),
+        x,
+        places,
+        offset_dims=braced(others(shape.rank, [axis])),
+        collapsed_slice_dims=braced([axis]),
+        start_index_map=braced([axis]),
+        index_vector_dim=1,
+        slice_sizes=braced(1 if n == axis else y for n, y in enumerate(shape.dimensions)),
+    )
+
+
+RULES = {
+    "set-dimension-size": _first_operand,
+    "get-dimension-size": _get_dimension_size,
+    "SliceToDynamic": _first_operand,
+    "PadToStatic": _pad_to_static,
+    "slice": _slice,
+    "pad": _pad,
+    "concatenate": _concatenate,
+    "reverse": _reverse,
+    "shuffle": _shuffle,
+    "reshape": _reshape,
+    "dynamic-reshape": _dynamic_reshape,
+}

@@ -1,0 +1,67 @@
+"""The ops that the route through StableHLO rejects, gets wrong, or is not known to get right.
+
+An op is trusted only as far as random programs have shown it to agree with their static twins.
+"""
+
+from hlo_lab.ops.op import Family
+from hlo_lab.ops.rules import others
+from hlo_lab.transforms.dynamic_padder.reduction import has_neutral_start
+from hlo_lab.transforms.dynamic_padder.site import Part, Site
+
+_WIDE = ("s32", "s64")
+_TRUSTED = ("set-dimension-size", "get-dimension-size")
+_TRUSTED_ABOVE_ONE = (
+    *("bitcast-convert", "broadcast", "concatenate", "dot", "dynamic-slice", "gather", "pad"),
+    *("reduce", "reshape", "reverse", "scatter", "slice", "sort", "transpose"),
+)
+
+
+def doubt_about(site: Site) -> str | None:
+    """The rest of a sentence that starts with the instruction's name."""
+    each, parts = site.out.origin, (*site.operands, *site.results)
+    if each.custom_call_target in ("PadToStatic", "SliceToDynamic"):
+        return f"calls {each.custom_call_target}, a step of XLA's own lowering"
+    if each.opcode in _TRUSTED or not any(x.dynamic for x in parts):
+        return None
+    if site.op.family is not Family.ELEMENTWISE:
+        if each.opcode not in _TRUSTED_ABOVE_ONE:
+            return f"({each.custom_call_target or each.opcode}) works on a bounded dimension"
+        if any(x.shape.dimensions[axis] <= 1 for x in parts for axis in x.dynamic):
+            return "has a dimension with a bound of at most 1"
+    return _particular(site, site.operands[0], site.results[0])
+
+
+def _particular(site: Site, x: Part, result: Part) -> str | None:
+    op = site.op
+    match op.opcode:
+        case "broadcast" | "reshape" if len(result.dynamic) > 1:
+            return f"({op.opcode}) keeps several bounded dimensions"
+        case "convert" if len(result.dynamic) > 1 and result.shape.element_type == "pred":
+            return "converts to pred with several bounded dimensions"
+        case "bitcast-convert" if x.shape.rank != result.shape.rank:
+            return "changes the width of the elements of a bounded array"
+        case "reshape" if _above_one(x) != _above_one(result):
+            return "merges or splits the dimensions of a bounded array"
+        case "slice" if any(result.sizes[axis] != x.sizes[axis] for axis in x.dynamic):
+            return "takes part of a bounded dimension"
+        case "pad" if any(min(op.padding.edges[axis]) < 0 for axis in x.dynamic):
+            return "cuts a bounded dimension"
+        case "reduce" if x.among(op.dimensions) and not has_neutral_start(site):
+            return "folds a bounded dimension from a value that is not known to be neutral"
+        case "dot" if op.lhs_batch_dims and any(
+            n >= len(op.lhs_batch_dims) for n in result.dynamic
+        ):
+            return "keeps a bounded dimension beside a batch"
+        case "gather" if op.operand_batching_dims:
+            return "gathers in batches from bounded arrays"
+        case "scatter" if x.among(others(x.shape.rank, op.inserted_window_dims)):
+            return "scatters windows or batches along a bounded dimension"
+        case "scatter" if op.input_batching_dims or site.operands[-1].among(op.update_window_dims):
+            return "scatters bounded windows, or in batches"
+        case "scatter" if site.operands[len(site.results)].shape.element_type not in _WIDE:
+            return "scatters at narrow or unsigned indices"
+    return None
+
+
+def _above_one(x: Part) -> list[int]:
+    return [bound for bound in x.shape.dimensions if bound != 1]

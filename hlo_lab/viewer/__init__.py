@@ -1,0 +1,1 @@
+"""Draws a module: its outline, its graph, the explorer and their widgets."""

@@ -1,0 +1,1 @@
+"""Charts that select in a graph."""

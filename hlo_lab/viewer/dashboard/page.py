@@ -1,0 +1,96 @@
+"""A dashboard as HTML that needs no kernel."""
+
+import base64
+from typing import Any
+
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.legacy.markup import script_json
+from hlo_lab.report import assets
+from hlo_lab.report.charts.tabs import gzipped_plotly, packed_tabs
+from hlo_lab.viewer.dashboard.board import Board, Linked
+from hlo_lab.viewer.explorer.listing import PAGE_ROWS
+from hlo_lab.viewer.explorer.payload import details_of, shown_in, view_of
+from hlo_lab.viewer.explorer.saved import saved_data
+from hlo_lab.viewer.explorer.session import Session
+from hlo_lab.viewer.explorer.subject import Subject
+from hlo_lab.viewer.graph import moves
+from hlo_lab.viewer.graph.layout import lay_out
+from hlo_lab.viewer.graph.scene import Scene
+
+# The graphs under a dashboard's charts.
+
+
+PANES = ("details",)
+_MOST_LINKS = 50
+_MOST_WORK = 4_000_000
+"""Views times instructions, since a view takes time for all that its groups hide."""
+
+
+def session_of(linked: Linked) -> Session:
+    session = Session(Subject(linked.module))
+    if any(map(session.subject.label_of, linked.overlay.dropna().index)):
+        session.colour_by(linked.overlay)
+    return session
+
+
+def saved_graph(linked: Linked, most_nodes: int) -> dict[str, Any]:
+    """Beside the views near the entry, it has those of the ops most likely to be clicked."""
+    session = session_of(linked)
+    subject, data = session.subject, saved_data(session, most_nodes)
+    homes, scenes, room = data["homes"], list[Scene](), most_nodes
+    for label in map(subject.label_of, linked.overlay.abs().sort_values(ascending=False).index):
+        if room <= 0 or len(scenes) * len(linked.module.instructions) > _MOST_WORK:
+            break
+        if label and label not in homes:
+            scene = Scene(
+                subject.group_index, moves.revealed(subject.group_index, session.place, label)
+            )
+            for shown in shown_in(scene):
+                homes.setdefault(shown, len(data["views"]) + len(scenes))
+            scenes.append(scene)
+            room -= len(scene.nodes)
+    for drawing in lay_out(scenes, subject.seen) if scenes else ():
+        data["views"].append(view_of(session, drawing, data["outset"]["overlays"]))
+        for key, details in details_of(subject, drawing.scene, _MOST_LINKS):
+            data["details"].setdefault(key, details)
+            if (number := details["row"] // PAGE_ROWS) not in data["pages"]:
+                data["pages"][number] = subject.listing.page(number)
+    if scenes:
+        total = len(linked.module.instructions)
+        words = f"This copy draws {len(homes):,} of the module's {total:,} instructions."
+        data["leftOut"] = words if len(homes) < total else ""
+    return {**data, "panes": PANES, "theme": "auto"}
+
+
+_DETAIL_BYTES = 2_200_000
+_NODES = (2_000, 1_000, *[300] * 10)
+"""How much is drawn of the first graph, of the second, and so on."""
+
+
+def board_html(board: Board) -> str:
+    if not board.charts and not board.graphs:
+        return board.words
+    data = {
+        "plotly": base64.b64encode(gzipped_plotly()).decode() if board.charts else "",
+        "tabs": packed_tabs(board.charts, _DETAIL_BYTES),
+        "graphs": [
+            {"key": key, **_graph(linked, number)}
+            for number, (key, linked) in enumerate(board.graphs.items())
+        ],
+    }
+    return (
+        f'<div class="hl-report hl-keys">{board.words}'
+        f"<style>{assets.stylesheet()}{assets.board_stylesheet()}</style>"
+        f'<script type="application/json" class="hl-board-data">{script_json(data)}</script>'
+        f'<script type="module">{assets.script("board_page.js")}</script></div>'
+    )
+
+
+def _graph(linked: Linked, number: int) -> dict[str, str]:
+
+    if number >= len(_NODES):
+        return {"excuse": f"This file draws only the first {len(_NODES)} modules. Use a notebook."}
+    try:
+        return {"packed": assets.packed(script_json(saved_graph(linked, _NODES[number])))}
+    except (HloLabError, ImportError) as error:
+        return {"excuse": f"{linked.module.name} could not be drawn. {error}"}

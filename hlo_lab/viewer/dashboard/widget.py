@@ -1,0 +1,110 @@
+"""The widget of a dashboard's charts.
+
+plotly's own `FigureWidget` sends and compiles all of plotly.js for each figure.
+"""
+
+import uuid
+from typing import Any, ClassVar
+
+import anywidget
+import ipywidgets
+import traitlets
+from IPython.display import DisplayHandle, display
+
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.legacy.markup import escape
+from hlo_lab.legacy.notebook import KEY_SCOPE, guarded
+from hlo_lab.report import assets, palette
+from hlo_lab.report.charts.tabs import gzipped_plotly, packed_tabs
+from hlo_lab.viewer.dashboard.board import Board
+from hlo_lab.viewer.dashboard.page import PANES, session_of
+from hlo_lab.viewer.explorer.page import pictured
+from hlo_lab.viewer.widgets.explorer import Explorer, reply_to
+
+_DRAWN_AT_ONCE = 20_000
+"""A module of more instructions waits for a click."""
+
+
+class Library(anywidget.AnyWidget):
+    """Brings plotly.js to the page. All dashboards share one, so it is sent once."""
+
+    _esm = assets.script("library_widget.js")
+    _gzipped: Any = traitlets.Bytes().tag(sync=True)
+    _shared: ClassVar["Library | None"] = None
+
+    @classmethod
+    def shared(cls) -> "Library":
+        if cls._shared is None or cls._shared.comm is None:
+            cls._shared = cls(_gzipped=gzipped_plotly(), layout={"display": "none"})
+        return cls._shared
+
+
+class Charts(anywidget.AnyWidget):
+    _esm = assets.script("board_widget.js")
+    _css = assets.board_stylesheet()
+
+    _tabs: Any = traitlets.Unicode().tag(sync=True)
+    _graphs: Any = traitlets.List().tag(sync=True)
+    _graph: Any = traitlets.Unicode().tag(sync=True)
+    _still_class: Any = traitlets.Unicode().tag(sync=True)
+
+    def __init__(self, board: Board) -> None:
+        library = Library.shared()
+        super().__init__(
+            _tabs=packed_tabs(board.charts),
+            _graphs=list(board.graphs),
+            _still_class=f"hl-for-{uuid.uuid4().hex}",
+        )
+        self._board, self._explorers = board, dict[str, Explorer]()
+        self._box = ipywidgets.VBox([library, self]).add_class(KEY_SCOPE)
+        self._still, self._chart_picture, self._graph_picture = DisplayHandle(), "", ""
+        self.on_msg(self._answer)
+
+    def show(self) -> None:
+        """The widget hides the second output, which so shows only where the widget does not."""
+        words = f"<Charts: {', '.join(self._board.charts)}>"
+        display({**self._box._repr_mimebundle_(), "text/plain": words}, raw=True)
+        for key, linked in list(self._board.graphs.items())[:1]:
+            if len(linked.module.instructions) <= _DRAWN_AT_ONCE:
+                try:
+                    self._select(key, "")
+                    self._graph_picture = pictured(self._explorers[key]._checked_svg())
+                except HloLabError as error:
+                    self._box.children += (ipywidgets.Label(f"It could not be drawn. {error}"),)
+        self._still.display(self._still_bundle(), raw=True)
+
+    def _select(self, key: str, instruction: str) -> None:
+        if key not in self._explorers:
+            self._explorers[key] = Explorer(session_of(self._board.graphs[key]), PANES, "auto")
+        self._box.children, self._graph = (*self._box.children[:2], self._explorers[key]), key
+        if instruction:
+            self._explorers[key].selected = instruction
+
+    def _detail(self, tab: int, start: float, end: float) -> object:
+        return list(self._board.charts.values())[tab]._spans.bars(start, end)
+
+    def _keep_picture(self, address: str, theme: str) -> None:
+        if not self._chart_picture and address.startswith("data:image/png;base64,"):
+            style = f"max-width:100%;background:{palette.colours(theme)['paper']}"
+            self._chart_picture = f'<img alt="Chart" style="{style}" src="{escape(address)}">'
+            self._still.update(self._still_bundle(), raw=True)
+
+    def _still_bundle(self) -> dict[str, str]:
+        words = escape(f"Run the cell for the live charts: {', '.join(self._board.charts)}.")
+        parts = "".join(
+            f'<div style="max-height:520px;overflow:auto">{each}</div>'
+            for each in (words, self._chart_picture, self._graph_picture)
+        )
+        return {"text/html": guarded(f'<div class="hl-still {self._still_class}">{parts}</div>')}
+
+    def _answer(self, _: object, message: dict[str, Any], __: object) -> None:
+        def answer() -> object:
+            if "detail" in message:
+                return self._detail(*message["detail"])
+            if "select" in message:
+                self._select(*message["select"])
+            else:
+                self._keep_picture(*message["picture"])
+            return None
+
+        self.send(reply_to(message, answer))

@@ -1,0 +1,175 @@
+"""The details pane, for an instruction or a group."""
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from pathlib import PurePath
+from typing import Any
+
+from hlo_lab.analysis.binding import description
+from hlo_lab.analysis.scopes import op_name
+from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.wording import count, shorten
+from hlo_lab.legacy.markup import printable
+from hlo_lab.viewer.explorer import facts
+from hlo_lab.viewer.explorer.subject import Subject
+from hlo_lab.viewer.explorer.values import grids
+from hlo_lab.viewer.graph.nodes import call_key, roles
+from hlo_lab.viewer.outline.contents import commonest_sources, gist
+from hlo_lab.viewer.outline.groups import Group
+
+Link = dict[str, Any]
+
+MOST_LINKS = 2000
+_MOST_FACTS = 40
+_WIDEST_FACT = 1500
+_RUNS = {0: "none recorded", 1: ""}
+_ABOUT = {
+    "repeat": "Blocks that have the same opcodes and shapes.",
+    "block": "One of several blocks that have the same opcodes and shapes.",
+    "scope": "The instructions whose op_name is in this scope, and their neighbours with none.",
+    "section": "Instructions that stand together in the text.",
+}
+
+
+def instruction_details(subject: Subject, label: str, most: int = MOST_LINKS) -> dict[str, Any]:
+    module, trace = subject.module, subject.trace
+    owner, each = module.find(label)
+    told = ("sharding", "metadata", *dict(each.calls))
+    runs = trace.runs(label) if trace is not None else 0
+    known = {
+        "shape": facts.brief(each.shape, _WIDEST_FACT),
+        "layout": facts.layout_words(each.shape),
+        "bytes": facts.size_words(each.shape),
+        "number" if each.opcode == "parameter" else "value": each.literal,
+        "sharding": facts.sharding_words(each.attributes.get("sharding", "")),
+        "Python": str(each.source or ""),
+        "by way of": "".join(map(str, each.sources[:-1])),
+        "op_name": op_name(each),
+        "line": str(each.line or ""),
+        "runs": "" if trace is None else _RUNS.get(runs, f"{runs:,}; the last is shown"),
+    }
+    attributes = [pair for pair in each.attributes.items() if pair[0] not in told]
+    calls = (_link(role + x, {"focus": call_key(label, x)}) for role, x in roles(each))
+    about = description(each, owner, module).replace("`", "") or facts.meaning(each)
+    return {
+        "title": label,
+        "subtitle": each.opcode,
+        "about": printable(shorten(about, _WIDEST_FACT)),
+        "row": subject.listing.row_of(owner, each.name),
+        "findings": findings_of(subject, label),
+        "facts": _facts([*known.items(), *attributes]),
+        "grids": grids(each.shape, trace[label]) if trace is not None and runs else [],
+        "lists": [
+            _list("Real sizes", _size_links(subject, label), 2 * most),
+            _list("Calls", calls, most, len(each.calls)),
+            _neighbours("Operands", module, owner, each.operands, most) | {"isNumbered": True},
+            _neighbours("Users", module, owner, owner.users[each.name], most),
+        ],
+    }
+
+
+def findings_of(subject: Subject, label: str) -> list[list[str]]:
+    """The severity and the message of an instruction's first findings."""
+    found = subject.findings_at.get(label, [])[:5]
+    return [[x.severity, printable(shorten(x.message, _WIDEST_FACT))] for x in found]
+
+
+def group_details(subject: Subject, group: Group, most: int = MOST_LINKS) -> dict[str, Any]:
+    module, owner = subject.module, group.ground.computation
+    inside = {each.name for each in group.instructions}
+    taken = {x: None for each in group.members for x in each.operands if x not in inside}
+    given = [x.name for x in group.members if not inside.issuperset(owner.users[x.name])]
+    lines = [each.line for each in group.members if each.line]
+    known = {
+        "holds": gist(group.opcodes, 160),
+        "lines": f"{min(lines):,} to {max(lines):,}" if lines else "",
+        "Python": "\n".join(str(x) for x, _ in commonest_sources(group.members).most_common(3)),
+    }
+    blocks = group.subgroups if group.kind == "repeat" else []
+    links = (_link(each.title, {"expand": each.key}) for each in blocks)
+    return {
+        "title": printable(shorten(group.title, 200)),
+        "subtitle": count(len(inside), "instruction"),
+        "about": _ABOUT[group.kind],
+        "row": subject.listing.row_of(owner, group.members[0].name),
+        "opens": group.entrance.key,
+        "findings": [],
+        "facts": _facts(known.items()),
+        "grids": [],
+        "lists": [
+            _list("Blocks", links, most, len(blocks)),
+            _neighbours("Takes", module, owner, list(taken), most),
+            _neighbours("Gives", module, owner, given, most),
+        ],
+    }
+
+
+def overview(subject: Subject, focus: Group, most: int = MOST_LINKS) -> dict[str, Any]:
+    """What stands in the pane while nothing is selected."""
+    if focus.parent:
+        return group_details(subject, focus, most)
+    module, owner = subject.module, focus.ground.computation
+    known = {"holds": gist(focus.opcodes, 160), "module": module.name}
+    if owner is module.entry:
+        known["from"] = PurePath(module.document.name).name
+        sizes = len(module.instructions), len(module.definitions)
+        known["in all"] = f"{count(sizes[0], 'instruction')} in {count(sizes[1], 'computation')}"
+    parameters = [each.name for each in owner.parameters]
+    others = _by_size(module) if owner is module.entry else []
+    links = (
+        _link(x.name, {"focus": x.name}, count(len(x.instructions), "instruction")) for x in others
+    )
+    return {
+        "title": focus.title,
+        "subtitle": "",
+        "about": "Click a node, a line of text or a finding for its details.",
+        "row": subject.listing.row_of(owner),
+        "findings": [],
+        "facts": _facts(known.items()),
+        "grids": [],
+        "lists": [
+            _list("Computations", links, most // 4, len(others)),
+            _neighbours("Result", module, owner, [owner.root_name], most),
+            _neighbours("Parameters", module, owner, parameters, most) | {"isNumbered": True},
+        ],
+    }
+
+
+def _by_size(module: Module) -> list[Computation]:
+    """In a text that was cut short, the entry leads to few of them."""
+    others = (each for each in module.computations.values() if each is not module.entry)
+    return sorted(others, key=lambda each: -len(each.instructions))
+
+
+def _facts(pairs: Iterable[tuple[str, str]]) -> list[list[str]]:
+    filled = islice((pair for pair in pairs if pair[1]), _MOST_FACTS)
+    return [[printable(shorten(x, _WIDEST_FACT)) for x in pair] for pair in filled]
+
+
+def _link(text: str, request: dict[str, str] | None, aside: str = "") -> Link:
+    return {"text": printable(shorten(text, 200)), "request": request, "aside": aside}
+
+
+def _list(title: str, links: Iterable[Link], most: int, total: int = 0) -> dict[str, Any]:
+    items = list(islice(links, most))
+    return {"title": title, "items": items, "total": max(total, len(items))}
+
+
+def _neighbours(
+    title: str, module: Module, owner: Computation, names: Sequence[str], most: int
+) -> dict[str, Any]:
+    def link(name: str) -> Link:
+        if (other := owner.by_name.get(name)) is None:
+            return _link(name, None, "is undefined")
+        shape = facts.brief(other.shape, 60)
+        return _link(name, {"select": module.label(owner, name)}, shape)
+
+    return _list(title, map(link, names), most, len(names))
+
+
+def _size_links(subject: Subject, label: str) -> Iterable[Link]:
+    for number, axis in subject.carried.get(label, ()):
+        size = subject.sizes[number]
+        yield _link(size.instruction, {"select": size.instruction}, f"sizes dimension {axis}")
+        if size.set_by:
+            yield _link(size.set_by, {"select": size.set_by}, f"is the size in {size.instruction}")

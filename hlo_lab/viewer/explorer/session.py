@@ -1,0 +1,181 @@
+"""The state of one explorer, and how it answers the browser."""
+
+from functools import cached_property
+from typing import Any
+
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.wording import did_you_mean
+from hlo_lab.syntax.collector import collector_paused
+from hlo_lab.viewer.explorer import search
+from hlo_lab.viewer.explorer.details import group_details, instruction_details, overview
+from hlo_lab.viewer.explorer.overlays import BUILT_IN, Overlay, bytes_overlay, findings_overlay
+from hlo_lab.viewer.explorer.series import series_overlay
+from hlo_lab.viewer.explorer.shading import shade
+from hlo_lab.viewer.explorer.subject import Subject
+from hlo_lab.viewer.graph import moves
+from hlo_lab.viewer.graph.layout import Drawing, lay_out
+from hlo_lab.viewer.graph.nodes import Place
+from hlo_lab.viewer.graph.scene import Scene
+from hlo_lab.viewer.graph.svg import Marks
+from hlo_lab.viewer.outline.groups import Group
+
+PANES = ("text", "details", "findings")
+_THEMES = ("auto", "light", "dark")
+
+
+def as_panes(value: object) -> tuple[str, ...]:
+    given = [value] if isinstance(value, str) else value
+    if not isinstance(given, list | tuple | set) or any(each not in PANES for each in given):
+        raise HloLabError(f"panes is a list of {', '.join(PANES)}; not {value!r}.")
+    return tuple(each for each in PANES if each in given)
+
+
+def as_theme(value: object) -> str:
+    if not isinstance(value, str) or value not in _THEMES:
+        raise HloLabError(f"theme is one of {', '.join(_THEMES)}; not {value!r}.")
+    return value
+
+
+class Session:
+    sends_ahead = True
+    """Whether a view comes with its details and text. They would slow one that changes often."""
+
+    @collector_paused()
+    def __init__(self, subject: Subject, focus: str = "") -> None:
+        self.subject = subject
+        self.place = moves.opened(subject.group_index, focus)
+        self.selected = ""
+        self.overlay = ""
+        self._given: dict[str, Overlay] = {}
+        self._built: dict[tuple[str, bool], Overlay] = {}
+        self._scene: Scene | None = None
+        self._drawing: Drawing | None = None
+
+    @property
+    def scene(self) -> Scene:
+        if self._scene is None or self._scene.place != self.place:
+            with collector_paused():
+                self._scene = Scene(self.subject.group_index, self.place)
+        return self._scene
+
+    @property
+    def drawing(self) -> Drawing:
+        if self._drawing is None or self._drawing.scene is not self.scene:
+            (self._drawing,) = lay_out([self.scene], self.subject.seen)
+        return self._drawing
+
+    def select(self, name: str) -> None:
+        """The view moves, if it does not show the instruction."""
+        if name:
+            owner, each = self.subject.module.find(name)
+            name = self.subject.module.label(owner, each.name)
+            self.place = moves.revealed(self.subject.group_index, self.place, name)
+        self.selected = name
+
+    def go(self, place: Place) -> None:
+        """The selection ends, if the new view does not show it."""
+        self.place = place
+        if self.selected and not moves.shows(self.subject.group_index, place, self.selected):
+            self.selected = ""
+
+    @property
+    def overlays(self) -> list[str]:
+        return [*BUILT_IN, *self._given]
+
+    def colour_by(self, overlay: object) -> None:
+        if isinstance(overlay, str | None):
+            if overlay and overlay not in self.overlays:
+                raise HloLabError(
+                    f"There is no overlay named {overlay!r}: use {', '.join(self.overlays)}, or a "
+                    f"pandas Series.{did_you_mean(overlay, self.overlays)}"
+                )
+            if overlay == "findings":
+                self.subject.check()
+            self.overlay = overlay or ""
+        else:
+            made = (
+                overlay if isinstance(overlay, Overlay) else series_overlay(self.subject, overlay)
+            )
+            self._given[made.name], self.overlay = made, made.name
+
+    def overlay_named(self, name: str) -> Overlay:
+        return self._given.get(name) or self._built_in(name)
+
+    def faults(self, scene: Scene) -> dict[str, str]:
+        """The worst finding in each node, leaving notes aside."""
+        overlay = self._built_in("findings")
+        worst = ((key, next(iter(overlay.of_node(x)), "note")) for key, x in scene.nodes.items())
+        return {key: severity for key, severity in worst if severity != "note"}
+
+    @property
+    def marks(self) -> Marks:
+        """For a picture that stands alone."""
+        if not self.overlay:
+            return Marks(self.faults(self.scene))
+        shading = shade(self.overlay_named(self.overlay), self.scene)
+        ends = [word for _, word in shading.swatches if word]
+        joint = " " if shading.title.endswith(":") else " to " if ends else ""
+        return Marks(
+            self.faults(self.scene), shading.paints, shading.title + joint + ", ".join(ends)
+        )
+
+    def set(self, trait: str, value: Any) -> None:
+        """Takes a value as a user gives it."""
+        if trait == "overlay":
+            self.colour_by(value)
+        elif trait == "expanded":
+            if not isinstance(value, list | tuple) or not all(isinstance(x, str) for x in value):
+                raise HloLabError(f"expanded is a list of keys of groups and calls, not {value!r}.")
+            self.move({"focus": self.place.focus, "expanded": list(value)})
+        elif isinstance(value, str | None):
+            self.move({"select" if trait == "selected" else "focus": value or ""})
+        else:
+            hint = " Pass its .name." * hasattr(value, "name")
+            raise HloLabError(
+                f"{trait} is a name, not a value of type {type(value).__name__}.{hint}"
+            )
+
+    @collector_paused()
+    def move(self, request: dict[str, Any]) -> None:
+        group_index = self.subject.group_index
+        if "expanded" in request:
+            self.go(moves.restored(group_index, request["focus"], request["expanded"]))
+        elif "focus" in request:
+            self.go(moves.opened(group_index, request["focus"]))
+        elif "expand" in request:
+            self.go(moves.expanded(group_index, self.place, request["expand"]))
+        elif "collapse" in request:
+            self.go(moves.collapsed(group_index, self.place, request["collapse"]))
+        if "select" in request:
+            self.select(request["select"])
+        if "overlay" in request:
+            self.colour_by(request["overlay"])
+        if request.get("check"):
+            self.subject.check()
+
+    @collector_paused()
+    def look_up(self, request: dict[str, Any]) -> Any:
+        if "search" in request:
+            return search.search(self.index, request["search"])
+        if "page" in request:
+            return self.subject.listing.page(request["page"])
+        if not request["details"]:
+            return overview(self.subject, self.scene.focus)
+        node = self.scene.nodes.get(request["details"])
+        if node and isinstance(node.item, Group):
+            return group_details(self.subject, node.item)
+        return instruction_details(self.subject, request["details"])
+
+    def _built_in(self, name: str) -> Overlay:
+        key = name, self.subject.is_checked
+        if key not in self._built:
+            build = bytes_overlay if name == "bytes" else findings_overlay
+            self._built[key] = build(self.subject)
+        return self._built[key]
+
+    @cached_property
+    def index(self) -> list[search.Entry]:
+        """What a search looks through: every instruction."""
+        module = self.subject.module
+        owners = module.computations.values()
+        return search.entries(module, ((x, each) for x in owners for each in x.instructions))

@@ -1,0 +1,73 @@
+"""A module, with all that is known about it: its outline, findings, sizes and values."""
+
+from functools import cached_property
+
+from hlo_lab.analysis.check import check
+from hlo_lab.analysis.padding import DynamicSize
+from hlo_lab.backends.reference.trace import Trace
+from hlo_lab.ir.diagnostics import Finding
+from hlo_lab.ir.module import Module
+from hlo_lab.legacy.findings import tally
+from hlo_lab.report.result import Findings
+from hlo_lab.viewer.explorer.listing import Listing
+from hlo_lab.viewer.explorer.values import glance, real_shapes
+from hlo_lab.viewer.outline.group_index import GroupIndex
+
+_CHECKED_AT_ONCE = 10_000
+"""A larger module is drawn first."""
+
+
+class Subject:
+    def __init__(self, module: Module, trace: Trace | None = None) -> None:
+        self.module, self.trace = module, trace
+        self.group_index = GroupIndex(module)
+        self.is_checked = False
+        self.sizes: tuple[DynamicSize, ...] = ()
+        self.carried: dict[str, list[tuple[int, int]]] = {}
+        """For each instruction with a real size: its place in `sizes`, and the dimension."""
+        self._keep(module.findings)
+        if sum(len(each.instructions) for each in module.definitions) <= _CHECKED_AT_ONCE:
+            self.check()
+
+    def check(self) -> None:
+        if self.is_checked:
+            return
+        found = check(self.module)
+        self.is_checked, self.sizes = True, found.sizes
+        for number, size in enumerate(self.sizes):
+            for label, axis in ((size.instruction, size.dimension), *size.reaches):
+                self.carried.setdefault(label, []).append((number, axis))
+        self._keep(found.findings)
+
+    @property
+    def tally(self) -> str:
+        """The findings in a few words."""
+        return tally(self.findings)
+
+    @cached_property
+    def listing(self) -> Listing:
+        return Listing(self.module)
+
+    def seen(self, label: str) -> tuple[list[str], str, int] | None:
+        if self.trace is None or not self.trace.runs(label):
+            return None
+        shape, value = self.module[label].shape, self.trace[label]
+        return real_shapes(shape, value), glance(shape, value), self.trace.runs(label)
+
+    def _keep(self, found: tuple[Finding, ...]) -> None:
+        traced = self.trace.findings if self.trace is not None else ()
+        self.findings = Findings(self.module.name, tuple(dict.fromkeys((*traced, *found))))
+        self.findings_at: dict[str, list[Finding]] = {}
+        for each in self.findings:
+            if label := self.label_of(each.instruction):
+                self.findings_at.setdefault(label, []).append(each)
+
+    def label_of(self, name: object) -> str:
+        """Empty unless it names exactly one instruction."""
+        module = self.module
+        if not isinstance(name, str) or name not in module:
+            return ""
+        if "/" not in name and "/" in module.label(module.entry, name.removeprefix("%")):
+            return ""
+        owner, each = module.find(name)
+        return module.label(owner, each.name)

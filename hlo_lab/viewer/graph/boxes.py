@@ -1,0 +1,193 @@
+"""What each node says, and the size of the box that holds it."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PureWindowsPath
+from typing import Literal, NamedTuple
+
+from hlo_lab.ir.attributes import unquote
+from hlo_lab.ir.frames import file_label
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.shapes import Shape, TupleShape
+from hlo_lab.ir.wording import count, shorten
+from hlo_lab.viewer.graph.nodes import Node, roles
+from hlo_lab.viewer.graph.scene import Chip, Scene
+from hlo_lab.viewer.outline.contents import commonest_sources, gist
+from hlo_lab.viewer.outline.folding import MOST_CHIPS
+from hlo_lab.viewer.outline.groups import Group
+
+FONT_SIZE = 12
+ROW_HEIGHT = 17
+INSET = 13
+BUTTON = 19
+# Wide enough for the common monospaced fonts, whose characters take 0.6 of their size.
+CHARACTER_WIDTH = 7.3
+_MOST_CHARACTERS = 52
+_GIST_CHARACTERS = 36
+_MOST_GROUP_CHIPS = 2
+_INDENT = "\N{NO-BREAK SPACE}"
+_KEY_ATTRIBUTES = ("custom_call_target", "direction", "kind", "index", "slice", "dimensions")
+
+Seen = Callable[[str], tuple[list[str], str, int] | None]
+"""For an instruction that ran: its real shapes, a glance at its last value, and its runs."""
+
+
+class Row(NamedTuple):
+    kind: Literal["name", "title", "shape", "value", "quiet", "chip", "undefined", "call"]
+    text: str
+    aside: str = ""
+    """Stands at the right."""
+    target: str = ""
+    """The instruction or node that a chip leads to, or the computation of a call."""
+    is_dynamic: bool = False
+    is_folded: bool = False
+
+    @property
+    def width(self) -> float:
+        buttons = {"title": 2, "call": 1}.get(self.kind, 0) * BUTTON
+        text = "▸ " * (self.kind == "call") + f"{self.text}  {self.aside}".rstrip()
+        return text_width(text) + buttons + 4 * bool(buttons)
+
+
+@dataclass(frozen=True)
+class Box:
+    node: Node
+    rows: tuple[Row, ...]
+
+    @cached_property
+    def width(self) -> int:
+        return round(max(row.width for row in self.rows)) + INSET + 9
+
+    @property
+    def height(self) -> int:
+        return len(self.rows) * ROW_HEIGHT + 9
+
+
+def text_width(text: str) -> float:
+    wide = 0 if text.isascii() else sum(unicodedata.east_asian_width(x) in "WF" for x in text)
+    return (len(text) + wide) * CHARACTER_WIDTH
+
+
+def boxes(scene: Scene, seen: Seen | None = None) -> list[Box]:
+    found = []
+    for node in scene.nodes.values():
+        item = node.item
+        rows = (
+            _group(scene, node, item) if isinstance(item, Group) else _op(scene, node, item, seen)
+        )
+        if outward := scene.outward[node.key]:
+            rows.append(_far_end(scene, node, "↓ ", outward))
+        cut = (row._replace(text=shorten(row.text, _MOST_CHARACTERS)) for row in rows)
+        found.append(Box(node, tuple(cut)))
+    return found
+
+
+def _group(scene: Scene, node: Node, group: Group) -> list[Row]:
+    one = group.entrance
+    files = Counter(source.file for source in commonest_sources(one.members).elements())
+    file = "".join(_file_name(name) for name, _ in files.most_common(1))
+    size = count(len(group.instructions), "instruction") + " in all" * (group is not one)
+    rows = [
+        Row("title", group.title),
+        Row("quiet", size, file),
+        Row("value", "each: " * (group is not one) + gist(one.opcodes, _GIST_CHARACTERS)),
+    ]
+    chips = scene.inward[node.key]
+    apart = chips if len(chips) <= _MOST_GROUP_CHIPS else chips[: _MOST_GROUP_CHIPS - 1]
+    rows += [_far_end(scene, node, "↑ ", [chip]) for chip in apart]
+    return [*rows, _far_end(scene, node, "↑ ", chips[len(apart) :])] if chips != apart else rows
+
+
+def _op(scene: Scene, node: Node, each: Instruction, seen: Seen | None) -> list[Row]:
+    root = "ROOT " if each.name == node.ground.computation.root_name else ""
+    real, glance, runs = (seen and seen(node.key)) or ([], "", 0)
+    value = Row("value", glance, f"last of {runs:,}" * (runs > 1))
+    shapes = [Row("shape", line) for line in _shape_lines(each.shape, real)]
+    if (source := each.source) and len(shapes[0].text) < _GIST_CHARACTERS:
+        shapes[0] = shapes[0]._replace(aside=f"{_file_name(source.file)}:{source.line}")
+    chips = [_operand(scene, node, chip) for chip in scene.inward[node.key]]
+    return [
+        Row("name", root + shorten(each.name, 40), shorten(_operation(each), 40)),
+        *_capped(shapes, "elements"),
+        *([value] if glance and each.opcode != "constant" else []),
+        *_capped(chips, "operands"),
+        *_capped([_call(scene, each, *call) for call in roles(each)], "calls"),
+    ]
+
+
+def _file_name(path: str) -> str:
+    return shorten(PureWindowsPath(file_label(path)).name, 18)
+
+
+def _operation(each: Instruction) -> str:
+    """Without the opcode, where the name has it already."""
+    opcode = "" if each.name.partition(".")[0] == each.opcode else each.opcode
+    if each.literal:
+        return (
+            f"{opcode}({_literal(each)})" if opcode or each.opcode != "constant" else _literal(each)
+        )
+    for key in _KEY_ATTRIBUTES:
+        if (value := each.attributes.get(key, "{}")) != "{}":
+            value = " ".join(unquote(value[:200]).split())
+            return f"{opcode} {'index=' * (key == 'index')}{value}".lstrip()
+    return opcode
+
+
+def _literal(constant: Instruction) -> str:
+    return shorten(" ".join(constant.literal[:200].split()), 20)
+
+
+def _shape_lines(shape: Shape, real: list[str]) -> list[str]:
+    if not isinstance(shape, TupleShape):
+        return real or [str(shape) or "(shape not given)"]
+    parts = real or [each.text(layout=False) for each in shape.elements]
+    if len(whole := f"({', '.join(parts)})") <= _MOST_CHARACTERS:
+        return [whole]
+    last = len(parts) - 1
+    return [f"{_INDENT if n else '('}{x}{')' if n == last else ','}" for n, x in enumerate(parts)]
+
+
+def _operand(scene: Scene, node: Node, chip: Chip) -> Row:
+    owner = node.ground.computation
+    if chip.why == "undefined":
+        return Row("undefined", f"{chip.position}: {chip.name} is undefined")
+    other, label = owner.by_name[chip.name], scene.module.label(owner, chip.name)
+    name = shorten(chip.name, 28)
+    if chip.why != "folded":
+        return Row("chip", f"{chip.position}: ↑ {name}", "", label, other.shape.is_dynamic)
+    if other.opcode in ("parameter", "get-tuple-element"):
+        shape = shorten(other.shape.text(layout=False), 24)
+        return Row("chip", f"{chip.position}: {name}", shape, label, is_folded=True)
+    constant = owner.by_name[other.operands[0]] if other.operands else other
+    return Row("chip", f"{chip.position}: {name} = {_literal(constant)}", "", label, is_folded=True)
+
+
+def _far_end(scene: Scene, node: Node, arrow: str, chips: Sequence[Chip]) -> Row:
+    """One chip for several edges. It leads to the first."""
+    first, owner = chips[0], node.ground.computation
+    other = scene.nodes[first.node].item if first.node else None
+    more = f"+{len(chips) - 1:,}" if chips[1:] else ""
+    if isinstance(other, Group):
+        return Row("chip", arrow + shorten(other.title, 32), more, first.node)
+    return Row("chip", arrow + shorten(first.name, 32), more, scene.module.label(owner, first.name))
+
+
+def _call(scene: Scene, each: Instruction, role: str, name: str) -> Row:
+    if (callee := scene.module.computations.get(name)) is None:
+        return Row("undefined", f"? {role}{name}")
+    opcodes = Counter(x.opcode for x in callee.instructions if x.opcode != "parameter")
+    if each.opcode == "fusion" and opcodes:
+        return Row("call", gist(opcodes, _GIST_CHARACTERS - 6), count(opcodes.total(), "op"), name)
+    about = next(iter(opcodes)) if opcodes.total() == 1 else count(opcodes.total(), "op")
+    return Row("call", role + shorten(name, 30), shorten(about, 16), name)
+
+
+def _capped(rows: list[Row], what: str) -> list[Row]:
+    """Those that carry a dynamic size are the last to go."""
+    if len(rows) <= MOST_CHIPS:
+        return rows
+    kept = sorted(sorted(range(len(rows)), key=lambda n: not rows[n].is_dynamic)[: MOST_CHIPS - 2])
+    return [*(rows[n] for n in kept), Row("quiet", f"… {len(rows) - len(kept):,} more {what}")]

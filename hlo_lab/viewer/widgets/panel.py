@@ -1,0 +1,63 @@
+"""A box of widgets around an explorer, which leaves a copy for where no widget runs."""
+
+from typing import Any
+
+import anywidget
+import ipywidgets
+import traitlets
+from IPython.display import DisplayHandle, display
+
+from hlo_lab.legacy.display import shown_in_terminal
+from hlo_lab.legacy.notebook import KEY_SCOPE, guarded
+
+_WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+
+
+def reference(widget: Any) -> dict[str, Any]:
+    model = {"model_id": widget.model_id, "version_major": 2, "version_minor": 1}
+    return {_WIDGET_VIEW: model, "text/plain": repr(widget)}
+
+
+class Companion(anywidget.AnyWidget):
+    """The kernel's half of `widgets/panel.js`."""
+
+    shown: Any = traitlets.Dict().tag(sync=True)
+    theme: Any = traitlets.Unicode("auto").tag(sync=True)
+    _still_class: Any = traitlets.Unicode().tag(sync=True)
+
+
+class Panel(ipywidgets.Box):  # type: ignore[misc]
+    def __init__(self, shows: Any, companion: Companion, style: str) -> None:
+        """`shows` has the text and the HTML of its state."""
+        self._shows, self._companion = shows, companion
+        self._copy: DisplayHandle | None = None
+        super().__init__([companion])
+        companion._still_class = f"hl-for-{self.model_id}"
+        self.add_class(style).add_class(KEY_SCOPE).add_class(f"{companion._still_class}-live")
+
+    def __repr__(self) -> str:
+        return repr(self._shows)
+
+    def _repr_mimebundle_(self, **_: Any) -> Any:
+        return {**reference(self), "text/html": self._shows._repr_html_()}
+
+    def _ipython_display_(self) -> None:
+        """A style of the widget hides the copy, which so shows only where the widget does not."""
+        if not shown_in_terminal(self):
+            display(reference(self), raw=True)
+            self._copy = self._copy or DisplayHandle()
+            self._copy.display(self._copy_bundle(), raw=True)
+
+    def _update_copy(self) -> None:
+        """Brings what a saved notebook shows up to date, wherever this was displayed."""
+        if self._copy:
+            self._copy.update(self._copy_bundle(), raw=True)
+
+    def _copy_bundle(self) -> dict[str, str]:
+        copy = f'<div class="{self._companion._still_class}">{self._shows._repr_html_()}</div>'
+        return {"text/html": guarded(copy)}
+
+    def close(self) -> None:
+        for child in self.children:
+            child.close()
+        super().close()

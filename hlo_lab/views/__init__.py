@@ -1,1 +1,0 @@
-"""Pure functions from results to text, HTML, SVG and tables."""

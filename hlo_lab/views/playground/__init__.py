@@ -1,1 +1,0 @@
-"""What the playground makes of a text."""

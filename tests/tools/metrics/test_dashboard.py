@@ -1,0 +1,64 @@
+import csv
+import json
+
+import pytest
+
+import hlo_lab as hl
+from hlo_lab.cli import main
+from hlo_lab.tools.metrics.page import board
+from support import CHECKOUT, python
+from support.metrics_printer import counter, metric, report
+
+EXAMPLE = CHECKOUT / "notebooks/examples/recompile_metrics.log"
+
+
+def series(figure, name):
+    return [(list(each.x), list(each.y)) for each in figure.data if each.name == name]
+
+
+def test_charts_of_a_series():
+    charts = board(hl.metrics(report(2, 2) + report(4, 4) + report(10, 7))).charts
+    assert list(charts) == ["Change", "Totals", "Rates", "Percentiles"]
+    assert series(charts["Totals"], "CompileTime")[0] == ([2, 4, 10], [2, 4, 7])
+    counts, seconds = series(charts["Change"], "CompileTime")
+    assert counts[1] == [1, 1, 0.5]
+    assert seconds[1] == pytest.approx([10.6, 10.6, 5.3])
+
+
+def test_charts_of_one_report():
+    totals = board(hl.metrics(report(10, 2))).charts["Totals"]
+    assert totals.layout.yaxis.ticktext == ("ExecuteTime", "CompileTime")
+    assert totals.data[0].x == (0.416, 21.2)
+    assert not board(hl.metrics(counter("MarkStep", 1))).charts
+
+
+def test_a_name_stays_text():
+    name = "aten::<img/src=x>"
+    shown = board(hl.metrics(2 * (metric(name, [1e6]) + counter(name + "2", 1))))
+    assert "&lt;img/src=x&gt;" in shown.words
+    assert "<img" not in shown.words + "".join(str(x.to_dict()) for x in shown.charts.values())
+
+
+def test_the_command(tmp_path, capsys):
+    assert main(["metrics", str(EXAMPLE), "--json", "-o", str(tmp_path / "m.csv")]) == 1
+    data = json.loads(capsys.readouterr().out)
+    assert data["findings"][0]["code"] == "metrics.compile-every-step"
+    rows = list(csv.DictReader((tmp_path / "m.csv").read_text().splitlines()))
+    for each in (rows, data["rows"]):
+        samples = [int(row["samples"]) for row in each if row["name"] == "CompileTime"]
+        assert samples == [7, 12, 17, 22, 27, 32]
+    (tmp_path / "fine.log").write_text(report(100, 2))
+    assert main(["metrics", str(tmp_path / "fine.log"), "-o", str(tmp_path / "m.html")]) == 0
+    assert "plotly" in (tmp_path / "m.html").read_text()
+    assert main(["metrics", str(tmp_path / "fine.log"), "--dump", str(tmp_path / "absent")]) == 2
+
+
+def test_words_need_no_plotly_and_no_jax(tmp_path):
+    printed = python(f"""
+import sys
+sys.modules.update(dict.fromkeys(["plotly", "IPython", "anywidget", "ipywidgets", "jax"]))
+import hlo_lab as hl
+metrics = hl.metrics({str(EXAMPLE)!r})
+print(metrics, metrics.save({str(tmp_path / "m.html")!r}).read_text())
+""")
+    assert printed.count("a compile at every step") == 2

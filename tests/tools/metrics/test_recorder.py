@@ -1,0 +1,183 @@
+import gc
+import os
+from types import SimpleNamespace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax._src import monitoring as jax_monitoring
+
+import hlo_lab as hl
+from hlo_lab.backends.xla import activity, monitoring
+from support import entry, python
+
+
+def totals(recorder):
+    return recorder.to_frame().groupby("name").last()
+
+
+def reasons(recorder):
+    return [each.reason for each in recorder.recompiles]
+
+
+def listeners():
+    lists = jax_monitoring.get_event_listeners(), jax_monitoring.get_event_duration_listeners()
+    return [*map(len, lists), len(activity._listeners)]
+
+
+def test_three_shapes_are_three_compiles():
+    @jax.jit
+    def loss(weights, batch):
+        return jnp.tanh(batch["x"] @ weights).sum()
+
+    with hl.metrics() as recorder:
+        for rows in (32, 48, 32, 64):
+            loss(jnp.ones(7), {"x": jnp.ones((rows, 7))})
+    assert recorder.compiles["loss"] == 3
+    assert reasons(recorder) == [
+        "batch['x']: dimension 0 from 32 to 48",
+        "batch['x']: dimension 0 from 48 to 64",
+    ]
+    assert recorder.recompiles[0].where.startswith("test_recorder.py:")
+    samples = totals(recorder)["samples"]
+    assert (
+        list(samples[["CompileTime", "CompileTime[loss]", "TraceTime", "LoweringTime"]]) == [3] * 4
+    )
+    assert samples["EagerCompileTime"] == sum(recorder.compiles.values()) - 3 > 0
+
+
+def test_other_causes():
+    @jax.jit(static_argnames="power")
+    def scale(x, power):
+        return x**power
+
+    one = np.float32(1)
+    with hl.metrics() as recorder:
+        scale(1.0, 2)
+        scale(1.0, power=3)
+        scale(one, 3)
+        scale(jax.device_put(one, jax.devices()[0]), 3)
+    static, weak, placed = reasons(recorder)
+    assert static == "power: static value from 2 to 3"
+    assert weak == "x: type from weak float32 to float32"
+    assert placed.startswith("x: sharding from uncommitted to SingleDeviceSharding")
+
+
+def test_a_long_static_value_is_shown_where_it_differs():
+    @jax.jit(static_argnums=0)
+    def configured(settings):
+        return 1
+
+    with hl.metrics() as recorder:
+        for last in ("relu", "gelu"):
+            configured((*range(100), last))
+    assert reasons(recorder) == [
+        "settings: static value from …5, 96, 97, 98, 99, 'relu') to …5, 96, 97, 98, 99, 'gelu')"
+    ]
+
+
+def test_a_function_made_anew_is_not_two_of_one_name():
+    with hl.metrics() as recorder:
+        for _ in range(2):
+            jax.jit(lambda x: x + 1)(1.0)
+        jax.jit(lambda x: x + 2)(1.0)
+    assert list(recorder.compiles.values()) == [2, 1]
+    assert "the function was made anew" in repr(*recorder.recompiles)
+
+
+def test_an_eager_op_is_explained_when_it_keeps_compiling():
+    with hl.metrics() as recorder:
+        for rows in range(101, 107):
+            jax.lax.iota(np.int8, rows)
+    assert recorder.compiles == {"iota (eager)": 6}
+    assert reasons(recorder)[-1] == "shape: static value from (105,) to (106,)"
+
+
+def test_steps_and_reading_while_it_runs():
+    recorder, double = hl.metrics(), jax.jit(lambda x: x * 2)
+    assert recorder.to_frame().empty
+    assert "0 compiles" in repr(recorder)
+    for rows in (1, 2, 3):
+        double(np.ones(rows))
+        recorder.step()
+    assert [each.code for each in recorder.findings] == ["metrics.compile-every-step"]
+    double(np.ones(3))
+    recorder.step()
+    result = recorder.stop()
+    assert not result.findings
+    assert list(result.to_frame().query("name == 'CompileTime'")["new_samples"]) == [1, 1, 1, 0]
+    with pytest.raises(hl.HloLabError, match="has stopped"):
+        recorder.step()
+    with pytest.raises(hl.HloLabError, match="has stopped"), recorder:
+        pass
+
+
+def test_it_goes_on_from_cell_to_cell_and_names_the_cell(tmp_path):
+    pytest.importorskip("IPython")
+    printed = python(
+        """
+from IPython import InteractiveShell
+shell = InteractiveShell.instance()
+for cell in (
+    "import hlo_lab as hl, jax; r = hl.metrics(); f = jax.jit(lambda x: x)",
+    "y = f(1)\\ny = f(1.0)",
+    "print(*r.recompiles)",
+):
+    shell.run_cell(cell, store_history=True)
+""",
+        env=os.environ | {"IPYTHONDIR": str(tmp_path)},
+    )
+    assert printed == "<lambda> (In[2]:2): x: type from weak int32 to weak float32"
+
+
+def test_stopping_or_dropping_it_unregisters():
+    before = listeners()
+    with pytest.raises(ZeroDivisionError), hl.metrics() as recorder:
+        _ = 1 / 0
+    assert listeners() == before
+    jax.jit(lambda x: x)(1)
+    assert not recorder.stop().compiles
+    recorder = hl.metrics()
+    assert listeners() == [each + 1 for each in before]
+    del recorder
+    gc.collect()
+    assert listeners() == before
+
+
+def test_counts_do_not_need_jaxs_private_names(monkeypatch):
+    monkeypatch.setattr(monitoring, "_locals_of", lambda _: {})
+    triple = jax.jit(lambda x: x * 3)
+    with hl.metrics() as recorder:
+        triple(np.ones(1))
+        triple(np.ones(2))
+    assert recorder.compiles == {"<lambda>": 2}
+    assert "does not show the arguments" in reasons(recorder)[0]
+
+
+def test_cache_events_and_device_memory(monkeypatch):
+    jax.devices()
+    in_use = iter([900, 700, 700])
+    device = SimpleNamespace(
+        platform="gpu", id=0, memory_stats=lambda: {"bytes_in_use": next(in_use)}
+    )
+    monkeypatch.setattr(jax, "local_devices", lambda: [device])
+    with hl.metrics() as recorder:
+        recorder.step()
+        jax.monitoring.record_event("/jax/compilation_cache/cache_hits")
+        recorder.step()
+    last = totals(recorder)
+    assert last.loc["jax::compilation_cache/cache_hits", "value"] == 1
+    assert list(last.loc["MemoryInUse[gpu:0]", ["value", "change", "unit"]]) == [700, -200, "bytes"]
+
+
+def test_our_own_compiles_runs_transfers_and_crashes():
+    module = hl.load(entry("x = f32[37] parameter(0)", "ROOT counted = f32[37] negate(x)"))
+    with hl.metrics() as recorder:
+        hl.run(module)
+        hl.run(module)
+        activity.report(activity.Event("crash", 0.1, "m"))
+    last = totals(recorder)
+    assert list(last.loc[["hlo_lab::CompileTime", "hlo_lab::RunTime"], "samples"]) == [1, 2]
+    assert last.loc["hlo_lab::TransferData", "value"] == 2 * 2 * 37 * 4
+    assert [each.code for each in recorder.findings] == ["metrics.crash"]

@@ -1,0 +1,164 @@
+"""Profiles taken here, on the CPU."""
+
+import inspect
+import json
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import hlo_lab as hl
+from hlo_lab.cli import main
+from hlo_lab.tools.profile import recording
+from support import ENDLESS, NEGATE, entry
+
+SIDE = 768
+X = np.ones((SIDE, SIDE), np.float32)
+
+
+def step(x):
+    with jax.named_scope("dense"):
+        y = x @ x
+    return y, jax.lax.fori_loop(0, 3, lambda _, row: jnp.tanh(row), y[:16])
+
+
+MATMUL_LINE = f"{__file__}:{inspect.getsourcelines(step)[1] + 2}"
+jitted = jax.jit(step)
+
+
+def assert_matmul_is_first(profile, runs):
+    first = profile.ops.iloc[0]
+    assert "dot" in (first["opcode"], first["fused"])
+    assert (first["source"], first["scope"]) == (MATMUL_LINE, "jit(step)/dense/dot_general")
+    assert (first["count"], first["flops"]) == (runs, runs * 2 * SIDE**3)
+    assert str(profile.modules[first["module"]][first["instruction"]].shape) == first["shape"]
+    assert profile.by("source").index[0] == MATMUL_LINE
+
+
+@pytest.mark.parametrize("in_process", [False, True])
+def test_the_dominant_matmul_of_a_module_comes_first(in_process):
+    module = hl.load(step, args=[X])
+    profile = hl.profile(module, on=hl.Xla(in_process=in_process), warmup=1, repeats=3)
+    assert_matmul_is_first(profile, 3)
+    assert module[profile.ops["origin"][0]].opcode == "dot"
+    assert list(profile.modules) == ["jit_step"]
+    assert list(profile.phases) == ["compile", "transfer", "execute"]
+    assert min(profile.phases.values()) > 0
+    assert profile.ops["total_seconds"][0] < 3 * profile.phases["execute"]
+    assert profile.by("scope", depth=2).loc["jit(step)/while", "count"] >= 3
+
+
+def test_a_convolution_has_its_time_and_its_line():
+    """Its event ends at the launch, and XLA drops its metadata."""
+
+    def convolve(image, kernel):
+        return jax.lax.conv(image, kernel, (1, 1), "SAME")
+
+    inputs = [np.ones((4, 32, 48, 48), np.float32), np.ones((32, 32, 5, 5), np.float32)]
+    first = hl.profile(convolve, inputs, repeats=3).ops.iloc[0]
+    assert first["source"] == f"{__file__}:{inspect.getsourcelines(convolve)[1] + 1}"
+    assert "convolution" in (first["opcode"], first["fused"])
+
+
+def test_a_block_has_its_own_work_though_nothing_waits_for_it():
+    jitted(X)
+    with hl.profile() as profile:
+        with pytest.raises(hl.HloLabError, match="after that block"):
+            profile.ops  # noqa: B018
+        jitted(X)
+        jitted(X)
+    assert_matmul_is_first(profile, 2)
+    assert list(profile.modules) == ["jit_step"]
+
+
+def test_jaxs_own_three_files_agree(tmp_path):
+    jitted(X)[0].block_until_ready()
+    with jax.profiler.trace(tmp_path, create_perfetto_trace=True):
+        with pytest.raises(hl.HloLabError, match="recording already"), hl.profile():
+            pass
+        jax.block_until_ready(jitted(X))
+    profile = hl.load_profile(tmp_path)
+    assert_matmul_is_first(profile, 1)
+    expected = profile.ops.set_index("instruction")["self_seconds"].to_dict()
+    first, second = tmp_path.rglob("*.json.gz")
+    for path in (first, second):
+        found = hl.load_profile(path).ops.set_index("instruction")["self_seconds"]
+        assert found.to_dict() == pytest.approx(expected, abs=1e-7)
+
+
+@pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
+def test_a_block_that_fails_keeps_its_profile_and_frees_the_profiler(error):
+    def fail():
+        jitted(X)[0].block_until_ready()
+        raise error
+
+    profile = hl.profile()
+    with pytest.raises(error), profile:
+        fail()
+    assert_matmul_is_first(profile, 1)
+    with hl.profile() as idle:
+        pass
+    assert idle.ops.empty
+    assert "ran no XLA program" in repr(idle)
+
+
+def test_an_inner_block_is_refused_and_the_outer_goes_on():
+    with hl.profile() as outer:
+        with pytest.raises(hl.HloLabError, match="only one profiler"), hl.profile():
+            pass
+        jitted(X)
+    assert_matmul_is_first(outer, 1)
+    with pytest.raises(hl.HloLabError, match="recorded already"), outer:
+        pass
+
+
+@pytest.mark.acceptance
+def test_each_device_has_its_own_rows():
+    text = entry("x = f32[64] parameter(0)", "ROOT y = f32[64] sine(x)")
+    ops = hl.profile(text, on=hl.Xla(devices=2), repeats=4).ops
+    assert ops.groupby("device")["count"].sum().to_dict() == {"CPU:0": 4, "CPU:1": 4}
+    assert set(ops["origin"]) == {"y"}
+
+
+def test_measured_peaks_are_kept(monkeypatch):
+    monkeypatch.setattr(recording, "_STREAMED", 2**16)
+    monkeypatch.setattr(recording, "_CPU_SIDE", 256)
+    profile = hl.profile(step, [X], repeats=1)
+    assert profile.peaks is None
+    profile.roofline(measure=True)
+    assert profile.peaks.origin.startswith("measured on cpu")
+    assert min(profile.peaks.flops_per_second, profile.peaks.bytes_per_second) > 0
+
+
+@pytest.mark.acceptance
+def test_an_endless_module_times_out():
+    with pytest.raises(hl.BackendError, match=r"timed out.*stage: execute"):
+        hl.profile(ENDLESS, timeout=3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "message"),
+    [
+        ([NEGATE], {"repeats": 0}, "repeats= takes a whole number from 1"),
+        ([NEGATE], {"warmup": 1.5}, "warmup= takes a whole number from 0"),
+        ([NEGATE], {"on": "reference"}, "Only XLA is profiled"),
+        ([NEGATE, [[1, 2, 3]]], {}, r"f32\[2\]"),
+        (["host.xplane.pb"], {}, "hl.load_profile"),
+        ([], {"repeats": 3}, "takes no options"),
+    ],
+)
+def test_wrong_arguments(arguments, options, message):
+    with pytest.raises(hl.HloLabError, match=message):
+        hl.profile(*arguments, **options)
+
+
+def test_the_command_runs_a_module(tmp_path, capsys):
+    path, trace = tmp_path / "flip.hlo", tmp_path / "flip.json.gz"
+    path.write_text(NEGATE)
+    assert main(["profile", str(path), "--repeats", "3", "--json", "-o", str(trace)]) == 0
+    data = json.loads(capsys.readouterr().out)
+    assert [(row["origin"], row["count"]) for row in data["rows"]] == [("y", 3)]
+    assert hl.load_profile(trace).ops["count"].tolist() == [3]
+    assert main(["profile", str(path), "--against", str(trace)]) == 0
+    assert data["rows"][0]["instruction"] in capsys.readouterr().out

@@ -1,0 +1,55 @@
+import sys
+
+import IPython.display
+import pandas as pd
+import plotly.graph_objects as go
+import pytest
+
+import hlo_lab as hl
+from hlo_lab.legacy.dashboard import show_board
+from hlo_lab.report import notebook
+from hlo_lab.viewer.dashboard import widget as charts
+from hlo_lab.viewer.dashboard.board import Board, Linked
+from support import entry
+
+
+@pytest.fixture
+def board():
+    module = hl.load(entry("x = f32[] parameter(0)", "y = f32[] abs(x)"))
+    graphs = {
+        "m": Linked(module, pd.Series({"y": 1.0}, name="seconds")),
+        "stray": Linked(module, pd.Series({"elsewhere": 1.0})),
+    }
+    return Board("Words", {"One": go.Figure(), "Two": go.Figure()}, graphs)
+
+
+def test_without_widgets_the_figures_are_plain(board, monkeypatch):
+    shown = []
+    monkeypatch.setitem(sys.modules, "anywidget", None)
+    for owner in (IPython.display, notebook):
+        monkeypatch.setattr(owner, "display", lambda each, **_: shown.append(each))
+    show_board(None, board)
+    assert "Words" in shown[0]["text/html"]
+    assert list(map(id, shown[1:])) == list(map(id, board.charts.values()))
+
+
+def test_a_large_module_waits_for_a_click(board, monkeypatch):
+    monkeypatch.setattr(charts, "_DRAWN_AT_ONCE", 1)
+    widget, replies = charts.Charts(board), []
+    monkeypatch.setattr(widget, "send", replies.append)
+    widget.show()
+    assert widget._explorers == {}
+    for key, overlay in (("m", "seconds"), ("stray", None)):
+        widget._answer(None, {"id": "1", "select": [key, "y"]}, None)
+        assert (widget._box.children[-1].selected, widget._box.children[-1].overlay) == (
+            "y",
+            overlay,
+        )
+    assert replies == [{"id": "1", "result": None}] * 2
+
+
+def test_plotly_is_sent_once_unless_its_widget_was_closed(board):
+    first, second = (charts.Charts(board)._box.children[0] for _ in range(2))
+    assert first is second
+    first.close()
+    assert charts.Charts(board)._box.children[0].comm is not None
