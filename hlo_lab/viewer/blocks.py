@@ -1,40 +1,49 @@
-"""The block of a report that shows a graph."""
+"""The blocks of a report that show a graph. They import the viewer only when they are drawn."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.module import Module
 from hlo_lab.report.blocks import Notes, View
-from hlo_lab.report.html import to_html, trusted
+from hlo_lab.report.html import render, to_html, trusted
 
 if TYPE_CHECKING:
     from markupsafe import Markup
 
     from hlo_lab.viewer.explorer.session import Session
 
+_NEIGHBOURS = 9
+
 
 @dataclass(frozen=True)
 class GraphView(View):
-    """An explorer with its panes closed: a widget in a notebook, and a frame on a page."""
+    """An explorer: a widget in a notebook, and a frame on a page."""
 
     is_live = True
 
     session: Callable[[], Session]
-    title: str
+    title: str = "HLO graph"
     most_nodes: int = 3_000
     """How much a page holds, since it can lay out nothing more."""
+    panes: tuple[str, ...] = ()
+    """The panes that are open on a page."""
+    with_picture: bool = False
+    """Whether a picture lies under the frame, for a front end that removes frames."""
 
     def html(self) -> Markup:
-        from hlo_lab.viewer.explorer.page import framed, to_page
+        from hlo_lab.viewer.explorer import page
 
         try:
-            page = to_page(self.session(), (), "auto", self.most_nodes, is_packed=True)
-        except HloLabError as error:
-            return to_html([Notes([f"It could not be drawn. {error}"])])
-        return trusted(framed(page, self.title))
+            session = self.session()
+            picture = page.checked_svg(session) if self.with_picture else ""
+            whole = page.to_page(session, self.panes, "auto", self.most_nodes, is_packed=True)
+        except (HloLabError, ImportError) as error:
+            return _apology(error)
+        return page.to_frame(whole, self.title, picture)
 
     def show(self) -> None:
         from IPython.display import display
@@ -42,3 +51,62 @@ class GraphView(View):
         from hlo_lab.viewer.widgets.graph import Graph
 
         display(Graph(self.session()))
+
+    def widget(self) -> Any:
+        """The ipywidget, for a box of other widgets. If it cannot be drawn, one that says why."""
+        import ipywidgets
+
+        from hlo_lab.viewer.widgets.graph import Graph
+
+        try:
+            return Graph(self.session()).widget
+        except HloLabError as error:
+            return ipywidgets.HTML(str(_apology(error)))
+
+
+@dataclass(frozen=True)
+class GraphPicture(View):
+    """A session's current view as an image, which a notebook shows even if it trusts nothing."""
+
+    session: Session
+
+    def html(self) -> Markup:
+        from hlo_lab.viewer.explorer import page
+
+        try:
+            address = page.data_url(page.checked_svg(self.session))
+        except HloLabError as error:
+            return _apology(error)
+        return render("viewer/templates/picture.html", address=address)
+
+
+@dataclass(frozen=True)
+class Neighbourhood(View):
+    """A still picture of the few instructions around one. The module is not checked for it."""
+
+    module: Module
+    culprit: str | None = None
+    """The instruction in the middle, marked as an error. With none, the root is, unmarked."""
+
+    def html(self) -> Markup:
+        from hlo_lab.report.palette import LIGHT
+        from hlo_lab.viewer.graph import svg
+        from hlo_lab.viewer.graph.layout import lay_out
+        from hlo_lab.viewer.graph.nodes import Place
+        from hlo_lab.viewer.graph.scene import Scene
+        from hlo_lab.viewer.outline.group_index import GroupIndex
+
+        module, culprit = self.module, self.culprit
+        try:
+            owner, centre = module.find(culprit) if culprit else (module.entry, module.entry.root)
+            label = module.label(owner, centre.name)
+            (drawing,) = lay_out([Scene(GroupIndex(module, _NEIGHBOURS), Place(f"around {label}"))])
+        except (HloLabError, ImportError) as error:
+            return to_html([Notes([f"The graph could not be drawn. {error}"])])
+        picture = svg.to_svg(drawing, LIGHT, svg.Marks({label: "error"} if culprit else {}))
+        fitted = picture.replace("<svg ", '<svg style="max-width:100%;height:auto" ', 1)
+        return render("viewer/templates/picture.html", svg=trusted(fitted))
+
+
+def _apology(error: Exception) -> Markup:
+    return to_html([Notes([f"It could not be drawn. {error}"])])

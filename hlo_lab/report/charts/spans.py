@@ -11,8 +11,8 @@ import numpy as np
 import plotly.graph_objects as go
 from numpy.typing import NDArray
 
-from hlo_lab.legacy.markup import script_json
 from hlo_lab.report import assets
+from hlo_lab.report.html import script_json
 from hlo_lab.report.palette import LIGHT
 
 MOST_BARS = 3_000

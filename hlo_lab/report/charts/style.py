@@ -1,22 +1,77 @@
-"""What the figures share."""
+"""Plotly figures: their common look, their block in a report, and their way to the browser.
 
+This file can be imported without plotly.
+"""
+
+from __future__ import annotations
+
+import gzip
 import html
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
 
-import plotly.graph_objects as go
+from hlo_lab.ir.wording import printable
+from hlo_lab.report import assets
+from hlo_lab.report.blocks import View
+from hlo_lab.report.html import trusted
 
-from hlo_lab.legacy.markup import printable
+if TYPE_CHECKING:
+    from markupsafe import Markup
+    from plotly.graph_objects import Figure
 
 ALARM = "#d62f2f"
 OURS = "hlo-lab"
 """The `meta` of a layout, by which `widgets/guard.js` knows our figures."""
 
 
+@dataclass(frozen=True)
+class Chart(View):
+    """The block of a report that shows plain figures, one under the other.
+
+    On a page it brings plotly.js along, so a report should have one such block.
+    """
+
+    needs = ("plotly",)
+    is_live = True
+
+    figures: Callable[[], Iterable[Figure]]
+    """Called only when they are drawn, so it may import plotly."""
+    notebook_figures: Callable[[], Iterable[Figure]] | None = None
+    """What a notebook shows, if not the same."""
+    has_toolbar: bool = True
+    """Whether a page shows plotly's buttons."""
+
+    def html(self) -> Markup:
+        config = {"displaylogo": False, "responsive": True}
+        if not self.has_toolbar:
+            config["displayModeBar"] = False
+        parts = (
+            figure.to_html(
+                full_html=False,
+                include_plotlyjs=number == 0,
+                config=config,
+                default_height=figure.layout.height or "100%",
+            )
+            for number, figure in enumerate(self.figures())
+        )
+        return trusted("".join(parts))
+
+    def show(self) -> None:
+        from IPython.display import display
+
+        for figure in (self.notebook_figures or self.figures)():
+            display(figure)
+
+
 def label(words: str) -> str:
-    """plotly reads tags in its labels, and a notebook typesets what is between dollar signs."""
+    """Escapes text for a figure: plotly reads tags, and a notebook typesets between two `$`."""
     return html.escape(printable(words), quote=False).replace("$", "&#36;").replace("%", "&#37;")
 
 
-def finished(figure: go.Figure, heading: str, height: int, top: int = 70) -> go.Figure:
+def finished(figure: Figure, heading: str, height: int, top: int = 70) -> Figure:
+    """Gives a figure its title, its height and the look that all of ours have."""
     return figure.update_layout(
         template="plotly_white",
         meta=OURS,
@@ -32,3 +87,31 @@ def finished(figure: go.Figure, heading: str, height: int, top: int = 70) -> go.
         margin={"l": 50, "r": 20, "t": top, "b": 20},
         font={"size": 12},
     ).update_annotations(font={"size": 12})
+
+
+@cache
+def gzipped_plotly() -> bytes:
+    """plotly.js, compressed for the way to the browser."""
+    from plotly.offline import get_plotlyjs
+
+    return gzip.compress(get_plotlyjs().encode(), 4, mtime=0)
+
+
+def packed_tabs(charts: Mapping[str, Figure], detail_bytes: int = 0) -> str:
+    """The figures as a packed list of `Tab` in `widgets/chart.js`.
+
+    With no kernel to ask, `detail_bytes` of a timeline's finer levels travel with it.
+    """
+    if not charts:
+        return assets.packed("[]")
+    from plotly.io.json import to_json_plotly
+
+    from hlo_lab.report.charts.spans import Zoomable, zoom_of
+
+    tabs = []
+    for title, figure in charts.items():
+        tabs.append({"title": title, **figure.to_dict()})
+        if isinstance(figure, Zoomable) and (spans := figure._spans):
+            levels = spans.levels(detail_bytes) if detail_bytes else []
+            tabs[-1]["zoom"] = {**zoom_of(figure, spans), "levels": levels}
+    return assets.packed(to_json_plotly(tabs))

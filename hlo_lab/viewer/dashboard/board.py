@@ -1,4 +1,4 @@
-"""What a dashboard holds. `page.py` writes it as HTML, and `notebook/dashboard.py` shows it."""
+"""A dashboard: charts in tabs, over the graph in which a click on them selects."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from hlo_lab.ir.module import Module
 from hlo_lab.report.blocks import View
-from hlo_lab.report.html import trusted
+from hlo_lab.report.html import installed, trusted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,11 +26,13 @@ class Linked(NamedTuple):
 
 @dataclass(frozen=True)
 class Board:
-    """A click on a point whose `customdata` starts with a key of `graphs` and the name of an
-    instruction selects that instruction. The first graph is the one shown at first."""
+    """The charts and graphs of a dashboard.
 
-    words: str
-    """HTML that stands above the charts, and alone where plotly is missing."""
+    A click on a point whose `customdata` starts with a key of `graphs` and the name of an
+    instruction selects that instruction. The first graph is the one shown at first.
+    """
+
+    words: str = ""
     charts: Mapping[str, Figure] = field(default_factory=dict)
     """By the title of the tab."""
     graphs: Mapping[str, Linked] = field(default_factory=dict)
@@ -54,9 +56,21 @@ class Dashboard(View):
     def show(self) -> None:
         from IPython.display import display
 
-        from hlo_lab.legacy.dashboard import show_live
-
         board = self.board()
         if board.charts and not show_live(board):
             for figure in board.charts.values():
                 display(figure)
+
+
+def show_live(board: Board) -> bool:
+    """Displays the board as widgets, and says whether it could: that takes them and a kernel."""
+    if not installed("anywidget", "jinja2"):
+        return False
+    from IPython.core.getipython import get_ipython
+
+    if getattr(get_ipython(), "kernel", None) is None:
+        return False
+    from hlo_lab.viewer.dashboard.widget import Charts
+
+    Charts(board).show()
+    return True

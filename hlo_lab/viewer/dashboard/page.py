@@ -4,9 +4,9 @@ import base64
 from typing import Any
 
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.legacy.markup import script_json
 from hlo_lab.report import assets
-from hlo_lab.report.charts.tabs import gzipped_plotly, packed_tabs
+from hlo_lab.report.charts.style import gzipped_plotly, packed_tabs
+from hlo_lab.report.html import render, script_json, trusted
 from hlo_lab.viewer.dashboard.board import Board, Linked
 from hlo_lab.viewer.explorer.listing import PAGE_ROWS
 from hlo_lab.viewer.explorer.payload import details_of, shown_in, view_of
@@ -78,12 +78,13 @@ def board_html(board: Board) -> str:
             for number, (key, linked) in enumerate(board.graphs.items())
         ],
     }
-    return (
-        f'<div class="hl-report hl-keys">{board.words}'
-        f"<style>{assets.stylesheet()}{assets.board_stylesheet()}</style>"
-        f'<script type="application/json" class="hl-board-data">{script_json(data)}</script>'
-        f'<script type="module">{assets.script("board_page.js")}</script></div>'
+    page = render(
+        "viewer/templates/dashboard.html",
+        stylesheet=trusted(assets.stylesheet() + assets.board_stylesheet()),
+        data=trusted(script_json(data)),
+        script=trusted(assets.script("board_page.js")),
     )
+    return board.words + str(page)
 
 
 def _graph(linked: Linked, number: int) -> dict[str, str]:

@@ -12,13 +12,12 @@ import traitlets
 from IPython.display import DisplayHandle, display
 
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.legacy.markup import escape
-from hlo_lab.legacy.notebook import KEY_SCOPE, guarded
 from hlo_lab.report import assets, palette
-from hlo_lab.report.charts.tabs import gzipped_plotly, packed_tabs
+from hlo_lab.report.charts.style import gzipped_plotly, packed_tabs
+from hlo_lab.report.html import KEY_SCOPE, guarded, render
 from hlo_lab.viewer.dashboard.board import Board
 from hlo_lab.viewer.dashboard.page import PANES, session_of
-from hlo_lab.viewer.explorer.page import pictured
+from hlo_lab.viewer.explorer.page import data_url
 from hlo_lab.viewer.widgets.explorer import Explorer, reply_to
 
 _DRAWN_AT_ONCE = 20_000
@@ -57,7 +56,8 @@ class Charts(anywidget.AnyWidget):
         )
         self._board, self._explorers = board, dict[str, Explorer]()
         self._box = ipywidgets.VBox([library, self]).add_class(KEY_SCOPE)
-        self._still, self._chart_picture, self._graph_picture = DisplayHandle(), "", ""
+        self._still = DisplayHandle()
+        self._chart_picture = self._graph_picture = self._paper = ""
         self.on_msg(self._answer)
 
     def show(self) -> None:
@@ -68,7 +68,7 @@ class Charts(anywidget.AnyWidget):
             if len(linked.module.instructions) <= _DRAWN_AT_ONCE:
                 try:
                     self._select(key, "")
-                    self._graph_picture = pictured(self._explorers[key]._checked_svg())
+                    self._graph_picture = data_url(self._explorers[key]._checked_svg())
                 except HloLabError as error:
                     self._box.children += (ipywidgets.Label(f"It could not be drawn. {error}"),)
         self._still.display(self._still_bundle(), raw=True)
@@ -85,17 +85,19 @@ class Charts(anywidget.AnyWidget):
 
     def _keep_picture(self, address: str, theme: str) -> None:
         if not self._chart_picture and address.startswith("data:image/png;base64,"):
-            style = f"max-width:100%;background:{palette.colours(theme)['paper']}"
-            self._chart_picture = f'<img alt="Chart" style="{style}" src="{escape(address)}">'
+            self._chart_picture, self._paper = address, palette.colours(theme)["paper"]
             self._still.update(self._still_bundle(), raw=True)
 
     def _still_bundle(self) -> dict[str, str]:
-        words = escape(f"Run the cell for the live charts: {', '.join(self._board.charts)}.")
-        parts = "".join(
-            f'<div style="max-height:520px;overflow:auto">{each}</div>'
-            for each in (words, self._chart_picture, self._graph_picture)
+        still = render(
+            "viewer/templates/dashboard_still.html",
+            classes=self._still_class,
+            titles=self._board.charts,
+            chart=self._chart_picture,
+            paper=self._paper,
+            graph=self._graph_picture,
         )
-        return {"text/html": guarded(f'<div class="hl-still {self._still_class}">{parts}</div>')}
+        return {"text/html": guarded(still)}
 
     def _answer(self, _: object, message: dict[str, Any], __: object) -> None:
         def answer() -> object:
