@@ -1,3 +1,5 @@
+"""Runs the command, for `python -m hlo_lab`."""
+
 import sys
 
 from hlo_lab.cli import main

@@ -37,6 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 class _Parser(argparse.ArgumentParser):
+    """A parser whose errors hold no control characters."""
+
     def error(self, message: str) -> NoReturn:
         # It quotes the words that it does not know, which may be the names of files.
         super().error(printable(message))

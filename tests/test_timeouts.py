@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import pytest
 
 import hlo_lab as hl
-from hlo_lab.backends.xla import pool
+from hlo_lab.backends.xla import conversions, pool
 from support import ENDLESS, NEGATE, entry, python, shared
 
 SLACK = 2.0
@@ -79,7 +79,7 @@ def test_a_conversion_behind_another_threads_run():
 
 
 def test_a_load_has_no_timeout_and_so_waits_its_turn(monkeypatch):
-    monkeypatch.setattr("hlo_lab.backends.xla.conversions._SECONDS", 2)
+    monkeypatch.setattr(conversions, "_SECONDS", 2)
     with ThreadPoolExecutor(1) as thread:
         with another_threads_run():
             loading = thread.submit(hl.load, STABLEHLO)

@@ -25,6 +25,7 @@ def real_shape(shape: ArrayShape, value: Value) -> str:
 
 
 def preview(value: Value) -> str:
+    """An array as NumPy prints it, cut to its edges if it is large."""
     import numpy as np
 
     if value is None:
@@ -36,6 +37,7 @@ def preview(value: Value) -> str:
 
 
 def output_lines(shapes: Sequence[ArrayShape], outputs: Sequence[Value]) -> list[str]:
+    """The first outputs of a run, each with its real shape and a preview."""
     lines = []
     for number, (shape, value) in enumerate(zip(shapes[:MOST_OUTPUTS], outputs, strict=False)):
         head, shown = f"  output {number}: {real_shape(shape, value)} =", preview(value)

@@ -44,7 +44,7 @@ def require(package: str, what: str) -> None:
 def render(template: str, /, **values: object) -> Markup:
     """Fills a template, named by its path in the package. All but `Markup` is escaped."""
     require("jinja2", "Pages")
-    return trusted(_environment().get_template(template).render(values))
+    return trusted(_environment().get_template(template).render(values).strip())
 
 
 def trusted(markup: str) -> Markup:
@@ -91,20 +91,21 @@ def to_page(name: str, blocks: Iterable[Block]) -> str:
     if not installed("jinja2"):
         head = f'<!DOCTYPE html>\n<meta charset="utf-8">\n{GENERATOR}\n'
         return f"{head}<pre>{html.escape(to_text(blocks))}</pre>\n"
-    return render("report/templates/report.html", name=name, body=to_html(blocks))
+    return str(render("report/templates/report.html", name=name, body=to_html(blocks)))
 
 
 def to_output(blocks: Iterable[Block]) -> dict[str, str]:
     """The blocks as the MIME bundle of a notebook's output that needs no kernel."""
     if not installed("jinja2"):
         return {}
-    return {"text/html": render("report/templates/output.html", body=to_html(blocks), guard="")}
+    output = render("report/templates/output.html", body=to_html(blocks), guard="")
+    return {"text/html": str(output)}
 
 
 def guarded(body: Markup) -> str:
     """HTML for a notebook, in which keys are not the notebook's commands, nor in our figures."""
     guard = trusted(assets.script("guard_output.js"))
-    return render("report/templates/output.html", body=body, guard=guard)
+    return str(render("report/templates/output.html", body=body, guard=guard))
 
 
 def show(blocks: Iterable[Block]) -> None:

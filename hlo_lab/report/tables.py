@@ -1,4 +1,4 @@
-"""What the columns of our tables mean, so that an overlay can combine their rows."""
+"""Our pandas tables: what their columns mean, so that an overlay can combine rows, and CSV."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 
 _ATTRIBUTE = "hlo_lab"
+_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
 class Aggregation(NamedTuple):
@@ -73,18 +74,13 @@ def with_origin(
 
 
 def origin_of(data: pd.DataFrame | pd.Series) -> Origin | None:
+    """The table of ours that a frame or a Series was taken from, if any."""
     origin = data.attrs.get(_ATTRIBUTE)
     return origin if isinstance(origin, Origin) else None
 
 
-# A table as CSV, in which the user's text stays text.
-
-
-_FORMULA = ("=", "+", "-", "@", "\t", "\r")
-
-
 def to_csv(frame: pd.DataFrame) -> str:
-    """A spreadsheet would run a cell that starts like a formula, so it gets a `'` before it."""
+    """A table as CSV. A cell that a spreadsheet would run as a formula gets a `'` before it."""
     import pandas as pd
 
     has_index = any(frame.index.names)

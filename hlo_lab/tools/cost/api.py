@@ -1,9 +1,9 @@
-"""`cost`."""
+"""`hl.cost`."""
 
 from collections.abc import Mapping
 
 from hlo_lab.syntax.collector import collector_paused
-from hlo_lab.tools.cost.result import CostAnalysis, totals
+from hlo_lab.tools.cost.result import CostAnalysis, analyse
 from hlo_lab.tools.load.api import Loadable, load
 from hlo_lab.transforms.upgrade import upgrade
 
@@ -20,4 +20,4 @@ def cost(source: Loadable, *, trips: Mapping[str, int] | None = None) -> CostAna
     """
     module = load(source).ir
     with collector_paused():
-        return totals(upgrade(module).module, {} if trips is None else trips)
+        return analyse(upgrade(module).module, {} if trips is None else trips)

@@ -19,11 +19,12 @@ _MEASURES: dict[str, tuple[str, str, Callable[[float], str]]] = {
 
 
 def charts(rows: pd.DataFrame, graph: str) -> dict[str, go.Figure]:
+    """Ranked bars and a treemap of each measure, by the title of their tab."""
     found = {}
     for column, (noun, unit, written) in _MEASURES.items():
         if portions := list(_portions(rows, column, graph, written)):
             top = portions[:_MOST_BARS]
-            share = sum(each.value for each in top) / sum(each.value for each in portions)
+            share = sum(x.value for x in top) / sum(x.value for x in portions)
             heading = f"{len(top)} of {count(len(portions), 'instruction')}, with {share:.0%}"
             found[noun] = bars(top, f"{noun}: {heading}", unit)
             found[f"{noun} by scope"] = tiles(portions, f"{noun} by scope", written)
@@ -39,7 +40,7 @@ def _portions(
         name, amount = row["instruction"], written(row[column])
         lines = [f"{row['opcode']} {row['shape']}", f"{amount} in {count(int(row['runs']), 'run')}"]
         lines += [row["scope"], row["source"], row["unknown"]]
-        words = "<br>".join(label(shorten(each, 90)) for each in (name, *lines) if each)
+        words = "<br>".join(label(shorten(line, 90)) for line in (name, *lines) if line)
         caption = f"{amount}  {file_and_line(row['source'])}"
         path = (graph, *(split_scope(row["scope"] + "/") or [row["opcode"]]))
         yield Portion(name, row[column], path, caption, [graph, name, words])

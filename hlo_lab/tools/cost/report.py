@@ -27,54 +27,58 @@ _HEADINGS = ("instruction", "opcode", "runs", "arithmetic", "bytes", "source")
 _MOST_ROWS, _MOST_NOTES = 8, 5
 
 
-def blocks(totals: CostAnalysis) -> Iterator[Block]:
+def blocks(costs: CostAnalysis) -> Iterator[Block]:
     """The report: the totals, the costliest instructions and what is uncertain."""
-    yield Heading(_heading(totals))
-    yield Table(_HEADINGS, _costliest(totals), right=range(2, 5), code=range(6), only="plain")
-    yield Notes([*_notes(totals)])
-    yield Dashboard(lambda: _board(totals))
+    yield Heading(_heading(costs))
+    yield Table(_HEADINGS, _costliest(costs), right=range(2, 5), code=range(6), only="plain")
+    yield Notes([*_notes(costs)])
+    yield Dashboard(lambda: _board(costs))
     fields = ("name", *_FIGURES, "trips", "unknown")
-    yield Data(lambda: {name: getattr(totals, name) for name in fields})
-    yield Data(lambda: {"rows": totals.to_frame()})
+    yield Data(lambda: {name: getattr(costs, name) for name in fields})
+    yield Data(lambda: {"rows": costs.to_frame()})
 
 
-def _board(totals: CostAnalysis) -> Board:
+def _board(costs: CostAnalysis) -> Board:
     from hlo_lab.tools.cost.charts import charts
 
-    rows = frame(totals)
+    rows = frame(costs)
     flops = rows.set_index("instruction")["flops"]
-    graphs = {totals.name: Linked(totals._module, flops[flops > 0])}
-    return Board("", charts(rows, totals.name), graphs)
+    graphs = {costs.name: Linked(costs._module, flops[flops > 0])}
+    return Board("", charts(rows, costs.name), graphs)
 
 
-def frame(totals: CostAnalysis) -> pd.DataFrame:
+def frame(costs: CostAnalysis) -> pd.DataFrame:
+    """A row for each instruction."""
     import pandas as pd
 
     kinds = dict.fromkeys(["runs", *_FIGURES], "float64")
-    return pd.DataFrame(_rows(totals), columns=_COLUMNS).astype(kinds)
+    return pd.DataFrame(_rows(costs), columns=_COLUMNS).astype(kinds)
 
 
-def grouped(totals: CostAnalysis, key: str) -> pd.DataFrame:
+def grouped(costs: CostAnalysis, key: str) -> pd.DataFrame:
+    """The sums for each value of the column `key`, by FLOPs."""
     if key not in _KEYS:
         raise HloLabError(f"Costs are grouped by {listing([*map(repr, _KEYS)])}, not by {key!r}.")
-    sums = frame(totals).groupby(key, dropna=False)[_FIGURES].sum(min_count=1)
+    sums = frame(costs).groupby(key, dropna=False)[_FIGURES].sum(min_count=1)
     return sums.sort_values(["flops", "bytes_accessed"], ascending=False)
 
 
-def _heading(totals: CostAnalysis) -> str:
-    parts = [quantity(_real(totals.flops), "FLOP"), f"{byte_size(totals.bytes_accessed)} accessed"]
-    if totals.transcendentals:
-        parts.insert(1, count(totals.transcendentals, "transcendental"))
-    doubt = f" (uncertain at {count(len(totals.unknown), 'instruction')})" * bool(totals.unknown)
-    return f"{totals.name}: {', '.join(parts)}{doubt}"
+def _heading(costs: CostAnalysis) -> str:
+    parts = [quantity(_real(costs.flops), "FLOP"), f"{byte_size(costs.bytes_accessed)} accessed"]
+    if costs.transcendentals:
+        parts.insert(1, count(costs.transcendentals, "transcendental"))
+    heading = f"{costs.name}: {', '.join(parts)}"
+    if costs.unknown:
+        heading += f" (uncertain at {count(len(costs.unknown), 'instruction')})"
+    return heading
 
 
-def _notes(totals: CostAnalysis) -> Iterator[str]:
-    known = [f"{name} × {trips:,}" for name, trips in totals.trips.items() if trips is not None]
+def _notes(costs: CostAnalysis) -> Iterator[str]:
+    known = [f"{name} × {trips:,}" for name, trips in costs.trips.items() if trips is not None]
     if known:
         yield f"Loops counted: {listing(known, 4)}."
     by_reason: dict[str, list[str]] = {}
-    for name, why in totals.unknown.items():
+    for name, why in costs.unknown.items():
         by_reason.setdefault(why, []).append(name)
     for why, (first, *rest) in list(by_reason.items())[:_MOST_NOTES]:
         others = f" The same goes for {listing(rest, 1)}." if rest else ""
@@ -82,43 +86,44 @@ def _notes(totals: CostAnalysis) -> Iterator[str]:
     if len(by_reason) > _MOST_NOTES:
         yield ".unknown has the rest."
     if open_loops := [
-        x for x, trips in totals.trips.items() if trips is None and x in totals.unknown
+        x for x, trips in costs.trips.items() if trips is None and x in costs.unknown
     ]:
         yield f"To count a loop in full, pass trips={{{open_loops[0]!r}: N}}."
-    if totals._module.is_dynamic:
+    if costs._module.is_dynamic:
         yield "Dynamic sizes are counted at their bounds."
 
 
-def _costliest(totals: CostAnalysis) -> list[tuple[str, ...]]:
+def _costliest(costs: CostAnalysis) -> list[tuple[str, ...]]:
     def weight(entry: Entry) -> tuple[int, int]:
         return entry.runs * (entry.cost.flops or 0), entry.runs * (entry.cost.bytes_accessed or 0)
 
     return [
         (
-            totals._module.label(x.owner, x.instruction.name),
+            costs._module.label(x.owner, x.instruction.name),
             x.instruction.opcode,
-            f"{x.runs:,}" + "?" * bool(x.doubt),
+            f"{x.runs:,}?" if x.uncertain_at else f"{x.runs:,}",
             "?" if x.cost.flops is None else quantity(_real(weight(x)[0]), "FLOP"),
             byte_size(weight(x)[1]),
             file_and_line(x.instruction.source),
         )
-        for x in heapq.nlargest(_MOST_ROWS, totals._entries, key=weight)
+        for x in heapq.nlargest(_MOST_ROWS, costs._entries, key=weight)
         if any(weight(x))
     ]
 
 
-def _rows(totals: CostAnalysis) -> Iterator[tuple[object, ...]]:
-    owners = {each.owner.name: each.owner for each in totals._entries}
+def _rows(costs: CostAnalysis) -> Iterator[tuple[object, ...]]:
+    owners = {entry.owner.name: entry.owner for entry in costs._entries}
     scopes = {name: scopes_of(owner.instructions) for name, owner in owners.items()}
-    for owner, each, cost, runs, doubt in totals._entries:
-        label = totals._module.label(owner, each.name)
+    for owner, instruction, cost, runs, uncertain_at in costs._entries:
+        label = costs._module.label(owner, instruction.name)
         figures = (cost.flops, cost.transcendentals, cost.bytes_accessed)
         yield (
-            *(label, owner.name, each.opcode, brief(each.shape, 200), _real(runs)),
+            *(label, owner.name, instruction.opcode, brief(instruction.shape, 200), _real(runs)),
             *(math.nan if x is None else _real(x * runs) for x in figures),
-            "/".join(scopes[owner.name].get(each.name, ())) or None,
-            str(source) if (source := each.source) else None,
-            totals.unknown.get(label) or (f"runs as often as {doubt} has it" if doubt else None),
+            "/".join(scopes[owner.name].get(instruction.name, ())) or None,
+            str(source) if (source := instruction.source) else None,
+            costs.unknown.get(label)
+            or (f"runs as often as {uncertain_at} has it" if uncertain_at else None),
         )
 
 

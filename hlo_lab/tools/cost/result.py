@@ -26,11 +26,13 @@ _COSTLIEST = "runs a branch that is not known, so the costliest is counted"
 
 
 class Entry(NamedTuple):
+    """One instruction, with the cost of one run of it and how often it runs."""
+
     owner: Computation
     instruction: Instruction
     cost: Cost
     runs: int
-    doubt: str
+    uncertain_at: str
     """The loop or conditional that makes `runs` uncertain."""
 
 
@@ -67,13 +69,15 @@ class CostAnalysis(Result):
         return [self._module.document.path]
 
 
-def totals(module: Module, given: Mapping[str, int]) -> CostAnalysis:
+def analyse(module: Module, given: Mapping[str, int]) -> CostAnalysis:
+    """Adds up the costs of a module. `given` has trip counts by the name of the loop."""
     plan = _Plan(module, given)
     entries = tuple(plan.entries())
     unknown = {
         module.label(x.owner, x.instruction.name): why
         for x in entries
-        if x.runs and (why := x.cost.unknown or plan.doubts.get((x.owner.name, x.instruction.name)))
+        if x.runs
+        and (why := x.cost.unknown or plan.uncertainties.get((x.owner.name, x.instruction.name)))
     }
     flops, transcendentals, size = (
         sum(x.runs * (getattr(x.cost, key) or 0) for x in entries)
@@ -92,12 +96,14 @@ class _Plan:
         self._module, self._costs, self._finder = module, Costs(module), Trips(module)
         self._given = dict(_checked(module, given))
         self.trips: dict[str, int | None] = {}
-        self.doubts: dict[tuple[str, str], str] = {}
+        self.uncertainties: dict[tuple[str, str], str] = {}
         self._calls: dict[str, list[tuple[str, str, int]]] = {}
         self._weights: dict[str, tuple[int, int]] = {}
         for owner in self._costs.order:
             self._calls[owner.name] = calls = [
-                (each.name, *call) for each in owner.instructions for call in self._of(owner, each)
+                (instruction.name, *call)
+                for instruction in owner.instructions
+                for call in self._of(owner, instruction)
             ]
             own = self._costs.of[owner.name]
             flops, size = sum(x.flops or 0 for x in own), sum(x.bytes_accessed or 0 for x in own)
@@ -109,34 +115,41 @@ class _Plan:
     def entries(self) -> Iterator[Entry]:
         """Callers come before what they run. What a fusion or a reduction holds is left out."""
         module = self._module
-        runs, doubts = Counter({module.entry_name: 1}), dict[str, str]()
+        runs, uncertainties = Counter({module.entry_name: 1}), dict[str, str]()
         for owner in reversed(self._costs.order):
             if owner.name not in runs:
                 continue
-            times, doubt = runs[owner.name], doubts.get(owner.name, "")
-            for each, cost in zip(owner.instructions, self._costs.of[owner.name], strict=True):
-                yield Entry(owner, each, cost, times, doubt)
+            times, uncertain_at = runs[owner.name], uncertainties.get(owner.name, "")
+            for instruction, cost in zip(
+                owner.instructions, self._costs.of[owner.name], strict=True
+            ):
+                yield Entry(owner, instruction, cost, times, uncertain_at)
             for caller, callee, factor in self._calls[owner.name]:
                 runs[callee] += times * factor
-                own = module.label(owner, caller) * ((owner.name, caller) in self.doubts)
-                doubts[callee] = doubts.get(callee) or own or doubt
+                is_uncertain = (owner.name, caller) in self.uncertainties
+                own = module.label(owner, caller) if is_uncertain else ""
+                uncertainties[callee] = uncertainties.get(callee) or own or uncertain_at
 
-    def _of(self, owner: Computation, each: Instruction) -> list[tuple[str, int]]:
-        if each.opcode not in ("call", "while", "conditional", "async-start", "call-start"):
+    def _of(self, owner: Computation, instruction: Instruction) -> list[tuple[str, int]]:
+        if instruction.opcode not in ("call", "while", "conditional", "async-start", "call-start"):
             return []
-        calls = [(key, name) for key, name in each.calls if name in self._weights]
-        if len(calls) < len(each.calls):
-            self.doubts[owner.name, each.name] = "runs a computation that is not defined"
-        if each.opcode == "while":
-            label = self._module.label(owner, each.name)
-            found = self._given[label] if label in self._given else self._finder.of(owner, each)
+        calls = [(key, name) for key, name in instruction.calls if name in self._weights]
+        if len(calls) < len(instruction.calls):
+            self.uncertainties[owner.name, instruction.name] = (
+                "runs a computation that is not defined"
+            )
+        if instruction.opcode == "while":
+            label = self._module.label(owner, instruction.name)
+            found = (
+                self._given[label] if label in self._given else self._finder.of(owner, instruction)
+            )
             self.trips[label] = found
             if found is None:
-                self.doubts.setdefault((owner.name, each.name), _ONCE)
+                self.uncertainties.setdefault((owner.name, instruction.name), _ONCE)
             trips = 1 if found is None else found
             return [(name, trips + (key == "condition")) for key, name in calls]
-        if each.opcode == "conditional" and calls[1:]:
-            self.doubts.setdefault((owner.name, each.name), _COSTLIEST)
+        if instruction.opcode == "conditional" and len(calls) > 1:
+            self.uncertainties.setdefault((owner.name, instruction.name), _COSTLIEST)
             chosen = max(calls, key=lambda call: self._weights[call[1]])
             return [(call[1], int(call is chosen)) for call in calls]
         return [(name, 1) for _, name in calls]
@@ -146,9 +159,11 @@ def _checked(module: Module, given: Mapping[str, int]) -> Iterator[tuple[str, in
     if not isinstance(given, Mapping):
         raise HloLabError(f'trips= takes a dict such as {{"while.3": 100}}, not {given!r}.')
     for name, trips in given.items():
-        owner, each = module.find(name)
-        if each.opcode != "while":
-            raise HloLabError(f"trips= names {name}, whose opcode is {each.opcode} and not while.")
+        owner, instruction = module.find(name)
+        if instruction.opcode != "while":
+            raise HloLabError(
+                f"trips= names {name}, whose opcode is {instruction.opcode} and not while."
+            )
         if not hasattr(trips, "__index__") or trips < 0:
             raise HloLabError(f"trips= needs a whole number from 0 for {name}, not {trips!r}.")
-        yield module.label(owner, each.name), int(trips)
+        yield module.label(owner, instruction.name), int(trips)
