@@ -1,1 +1,1 @@
-"""Module to Module: upgrades, and adaptations for PJRT."""
+"""Module to Module: the upgrade, the despecializer, the dynamic padder, inliner and extractor."""

@@ -32,6 +32,8 @@ _PLAIN_GROUPS = re.compile(r"\{[\d\s,{}]*\}|\[.*")
 
 @dataclass(frozen=True)
 class _Device:
+    """The place of one device among the replicas and partitions."""
+
     replica: int
     partition: int
     replicas: int
@@ -39,6 +41,8 @@ class _Device:
 
 
 def as_replicas(replicas: int, partitions: int) -> list[Rule]:
+    """The rules that make a replica of every device."""
+
     def devices() -> Iterator[Machine]:
         for number in range(replicas * partitions):
             yield cast("Machine", _Device(*divmod(number, partitions), replicas, partitions))
@@ -70,8 +74,8 @@ def as_replicas(replicas: int, partitions: int) -> list[Rule]:
         roots = braced((*op.group(device), total)[0] for device in devices())
         own = out.add("replica-id", ArrayShape("u32"))
         root = _row(out, out.write("constant", ArrayShape("s32", (total,)), literal=roots), own)
-        picked = [_from_root(out, each, root, total) for each in operands]
-        return out.bundle(*picked) if picked[1:] else picked[0]
+        picked = [_from_root(out, operand, root, total) for operand in operands]
+        return out.bundle(*picked) if len(picked) > 1 else picked[0]
 
     @expands(DeviceNumber, opcodes=["replica-id", "partition-id"])
     def device_number(op: DeviceNumber, out: Expansion) -> str | None:
@@ -103,11 +107,14 @@ def mesh_groups(op: Collective, out: Expansion, *operands: str) -> str | None:
 
 
 def unsharded(module: Module, keeps_shardy: bool = False) -> Module:
-    """Shardy has its own in frontend attributes. Where PJRT finds a `sharding=` beside them, it
-    may fall back on the older partitioner, which cannot read Shardy's calls."""
+    """The module without its shardings.
 
-    def plain(each: Instruction) -> Instruction:
-        attributes = each.attributes.without("sharding")
+    Shardy has its own in frontend attributes. Where PJRT finds a `sharding=` beside them, it may
+    fall back on the older partitioner, which cannot read Shardy's calls.
+    """
+
+    def plain(instruction: Instruction) -> Instruction:
+        attributes = instruction.attributes.without("sharding")
         if (
             not keeps_shardy
             and "xla.sdy." in attributes.text
@@ -115,7 +122,11 @@ def unsharded(module: Module, keeps_shardy: bool = False) -> Module:
         ):
             kept = [x for x in split_commas(listed[1:-1]) if not x.startswith("xla.sdy.")]
             attributes = attributes.updated(frontend_attributes=f"{{{','.join(kept)}}}")
-        return each if attributes is each.attributes else replace(each, attributes=attributes)
+        return (
+            instruction
+            if attributes is instruction.attributes
+            else replace(instruction, attributes=attributes)
+        )
 
     definitions = (
         replace(owner, instructions=tuple(map(plain, owner.instructions)))

@@ -14,13 +14,13 @@ from hlo_lab.ir.shapes import ArrayShape, Shape
 from hlo_lab.ir.wording import listing, printable
 from hlo_lab.syntax.printer import to_text
 
-# Appends new instructions to a computation under names that are free.
-
-
 S32 = ArrayShape("s32")
+_HELPER_SUFFIX = re.compile(r"\.[a-z\-]+(?:\.\d+)?$")
 
 
 class Emitter:
+    """Appends new instructions to a computation, under names that are free."""
+
     def __init__(self, fresh: FreshNames) -> None:
         self.instructions: list[Instruction] = []
         self._fresh = fresh
@@ -43,21 +43,20 @@ class Emitter:
         return name
 
     def size(self, origin: Instruction, operand: str, axis: int) -> str:
+        """Adds a `get-dimension-size`."""
         return self.emit(origin, "get-dimension-size", S32, operand, dimensions=braced([axis]))
 
     def resize(self, origin: Instruction, shape: Shape, operand: str, axis: int, size: str) -> str:
+        """Adds a `set-dimension-size`."""
         dimensions = braced([axis])
         return self.emit(origin, "set-dimension-size", shape, operand, size, dimensions=dimensions)
 
 
-# The way back from a rewritten module to the user's.
-
-
-_HELPER_SUFFIX = re.compile(r"\.[a-z\-]+(?:\.\d+)?$")
-
-
 def users_own(module: Module, name: str) -> tuple[Computation, Instruction] | None:
-    """A helper that a rewrite added stands for the instruction that it is named after."""
+    """The user's instruction that a name in a rewritten module stands for.
+
+    A helper that a rewrite added stands for the instruction that it is named after.
+    """
     while name not in module and _HELPER_SUFFIX.search(name):
         name = _HELPER_SUFFIX.sub("", name)
     try:
@@ -68,6 +67,8 @@ def users_own(module: Module, name: str) -> tuple[Computation, Instruction] | No
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Change:
+    """One instruction that a rule rewrote."""
+
     rule: str
     instruction: str
     line: int | None
@@ -82,11 +83,14 @@ class Change:
 
 @dataclass(frozen=True, repr=False)
 class Rewritten:
+    """A module after rules were applied, with what they changed and what they refused."""
+
     module: Module
     changes: tuple[Change, ...]
     refusals: tuple[Finding, ...] = ()
 
     def by_rule(self) -> dict[str, list[Change]]:
+        """The changes, grouped by the name of their rule."""
         groups: dict[str, list[Change]] = {}
         for change in self.changes:
             groups.setdefault(change.rule, []).append(change)
@@ -95,7 +99,7 @@ class Rewritten:
     def summaries(self, verb: str) -> list[str]:
         """One note for each rule."""
         return [
-            f"{verb} {listing([each.instruction for each in changes], most=3)}. {changes[0].reason}"
+            f"{verb} {listing([x.instruction for x in changes], most=3)}. {changes[0].reason}"
             for changes in self.by_rule().values()
         ]
 
@@ -111,7 +115,7 @@ class Scope(Emitter):
         super().__init__(fresh)
         self.module, self.computation, self.fresh = module, computation, fresh
         self.callees: list[Computation] = []
-        self.shapes = {each.name: each.shape for each in computation.instructions}
+        self.shapes = {x.name: x.shape for x in computation.instructions}
         """By instruction, with the replacements made so far."""
 
     def arrays(self, instruction: Instruction) -> list[ArrayShape]:
@@ -135,6 +139,8 @@ Rewrite = Callable[[Instruction, Scope], Instruction | None]
 
 @dataclass(frozen=True)
 class Rule:
+    """A rewrite of one instruction, with the reason that users read."""
+
     name: str
     reason: str
     opcodes: frozenset[str]
@@ -143,8 +149,10 @@ class Rule:
 
 
 def rule(*opcodes: str) -> Callable[[Rewrite], Rule]:
-    """Makes a rule of a function that returns a replacement or None. Its docstring is the reason
-    that users read."""
+    """Makes a rule of a function that returns a replacement or None.
+
+    Its docstring is the reason that users read.
+    """
 
     def make(function: Rewrite) -> Rule:
         name = function.__name__.replace("_", "-")
@@ -164,12 +172,12 @@ def rewrite(module: Module, rules: Sequence[Rule]) -> Rewritten:
     for computation in module.definitions:
         scope, known = Scope(module, computation, fresh), len(changes)
         for instruction in computation.instructions:
-            for each in rules:
-                if each.opcodes and instruction.opcode not in each.opcodes:
+            for rule in rules:
+                if rule.opcodes and instruction.opcode not in rule.opcodes:
                     continue
                 first_helper = len(scope.instructions)
                 try:
-                    new = each.apply(instruction, scope)
+                    new = rule.apply(instruction, scope)
                 except Unportable as why:
                     message = f"{instruction.name} {why}"
                     refusals.append(
@@ -180,7 +188,7 @@ def rewrite(module: Module, rules: Sequence[Rule]) -> Rewritten:
                     label = module.label(computation, instruction.name)
                     before = to_text(instruction)
                     after = _text([*scope.instructions[first_helper:], new])
-                    changes.append(Change(each.name, label, new.line, each.reason, before, after))
+                    changes.append(Change(rule.name, label, new.line, rule.reason, before, after))
                     instruction, scope.shapes[new.name] = new, new.shape
             scope.instructions.append(instruction)
         if len(changes) > known:
@@ -192,8 +200,9 @@ def rewrite(module: Module, rules: Sequence[Rule]) -> Rewritten:
 
 
 def fresh_names(module: Module) -> FreshNames:
-    return FreshNames([*module.computations, *(each.name for each in module.instructions)])
+    """A source of names that no instruction or computation of the module has."""
+    return FreshNames([*module.computations, *(x.name for x in module.instructions)])
 
 
 def _text(instructions: Iterable[Instruction]) -> str:
-    return "\n".join(to_text(each) for each in instructions)
+    return "\n".join(to_text(instruction) for instruction in instructions)

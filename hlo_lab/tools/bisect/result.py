@@ -64,7 +64,7 @@ def bisect(pair: Pair) -> Bisection:
         notes.append(f"The instruction was not found. {error}")
     location = location_of(pair, found) if found else None
     cures = ((side, _cure(pair, side, found, log)) for side in sides)
-    side, cure = next((each for each in cures if each[1]), (0, None))
+    side, cure = next(((side, cure) for side, cure in cures if cure), (0, None))
     if failed := dict.fromkeys(" and ".join(x.disabled) for x in log if x.outcome == "failed"):
         notes.append(f"XLA failed without {listing(list(failed))}, which tells nothing.")
     return Bisection(
@@ -84,9 +84,9 @@ def bisect(pair: Pair) -> Bisection:
 def _compiling(pair: Pair) -> list[int]:
     """The sides that are XLA, the one that runs more of its passes first."""
     disabled = {
-        side: len(each.xla.disable_passes)
+        side: len(backend.xla.disable_passes)
         for side in (1, 0)
-        if isinstance(each := pair.backends[side], XlaBackend)
+        if isinstance(backend := pair.backends[side], XlaBackend)
     }
     if not disabled:
         raise HloLabError(
@@ -130,15 +130,15 @@ def _subject(pair: Pair, window: Window, own: Reading) -> Subject:
 
 
 def _changes(cure: _Cure, location: Location | None) -> list[Snapshot]:
-    runs = [each for each in (cure.part or cure.whole).snapshots if each.name in cure.passes]
+    runs = [snapshot for snapshot in (cure.part or cure.whole).snapshots if snapshot.name in cure.passes]
     if cure.part or not location:
         return runs
     place = [location.instruction, *(location.together_with or ())]
     chosen = []
     for name in cure.passes:
-        own = [each for each in runs if each.name == name]
-        chosen += [each for each in own if _touches(each, place)] or own[:1]
-    return sorted(chosen, key=lambda each: each.index)
+        own = [run for run in runs if run.name == name]
+        chosen += [run for run in own if _touches(run, place)] or own[:1]
+    return sorted(chosen, key=lambda run: run.index)
 
 
 def _touches(snapshot: Snapshot, labels: Sequence[str]) -> bool:
@@ -148,8 +148,8 @@ def _touches(snapshot: Snapshot, labels: Sequence[str]) -> bool:
         *map(diff.before.__getitem__, diff.removed),
         *map(diff.after.__getitem__, diff.edits),
     ]
-    found = (fields(each.attributes.get("metadata", "")).get("op_name", "") for each in touched)
-    return any(each.rpartition("/")[2] in names for each in found)
+    found = (fields(x.attributes.get("metadata", "")).get("op_name", "") for x in touched)
+    return any(op_name.rpartition("/")[2] in names for op_name in found)
 
 
 def _agree(pair: Pair, cure: _Cure) -> bool:

@@ -62,12 +62,12 @@ class Trials:
         self._pair.count(object())
         self._pair.run(backend, case)
         self._patience = patience(time.monotonic() - start)
-        return [each for each in dumped.changed if each.pipeline and each.name != START]
+        return [x for x in dumped.changed if x.pipeline and x.name != START]
 
     def cures(self) -> Iterator[list[str]]:
         """Single passes, and then the fewest that serve together."""
         # An early pass often only prepares the ground for the one that does the harm.
-        latest = list(dict.fromkeys(each.name for each in reversed(self.snapshots)))
+        latest = list(dict.fromkeys(snapshot.name for snapshot in reversed(self.snapshots)))
         vital = [x.name for x in self.snapshots if x.name in _VITAL or x.pipeline in _VITAL]
         usual = sorted((x for x in latest if x not in vital), key=lambda x: x not in self._hinted)
         yield from ([name] for name in usual if self.outcome([name]) == "gone")
@@ -93,7 +93,7 @@ class Trials:
         if not names or self.outcome(names) != "gone":
             return []
         for name in names[::-1]:
-            fewer = [each for each in names if each != name]
+            fewer = [other for other in names if other != name]
             names = fewer if fewer and self.outcome(fewer) == "gone" else names
         return names
 

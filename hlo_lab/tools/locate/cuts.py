@@ -83,7 +83,7 @@ class Search:
         saved = [
             x for x, side in zip(self.exposed, self.pair.backends, strict=True) if not side.is_live
         ]
-        inner = [n for n in cuts[1:-1] if all(steps[n - 1] in each for each in saved)]
+        inner = [n for n in cuts[1:-1] if all(steps[n - 1] in table for table in saved)]
         low, high = boundary([cuts[0], *inner, cuts[-1]], self._shows)
         return Parting(steps[high - 1], self._seen[high], self._sizes[high], steps[low : high - 1])
 

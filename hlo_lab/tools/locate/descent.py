@@ -35,7 +35,7 @@ class Turn(NamedTuple):
 
 def first_turn(pair: Pair, loop: Loop, symptom: Symptom) -> Turn:
     def heads(turns: int) -> list[Values]:
-        return [pair.values(each, loop.after(turns), [loop.head]) for each in pair.backends]
+        return [pair.values(backend, loop.after(turns), [loop.head]) for backend in pair.backends]
 
     @cache
     def size(turns: int) -> float:
@@ -90,9 +90,9 @@ def neighbourhood(case: Case, name: str, depth: int) -> list[str]:
     """The steps that are fewer than `depth` operands away."""
     members, rim = {name}, [name]
     for _ in range(depth - 1):
-        rim = [each for each in case.border(rim) if each not in members]
+        rim = [operand for operand in case.border(rim) if operand not in members]
         members.update(rim)
-    return [each for each in case.by_name if each in members]
+    return [step for step in case.by_name if step in members]
 
 
 def window_of(pair: Pair, case: Case, members: list[str]) -> Window | None:
@@ -121,8 +121,8 @@ def _pruned(pair: Pair, case: Case, window: Window, least: float) -> Window:
     *others, name = window.members
     for member in others if len(others) < _PRUNED_UP_TO else ():
         outside = {member, *case.border(window.members)}
-        kept = {each.name for each in case.feeding([name], outside)} - outside
-        members = [each for each in window.members if each in kept]
+        kept = {step.name for step in case.feeding([name], outside)} - outside
+        members = [step for step in window.members if step in kept]
         if 1 < len(members) < len(window.members) and (smaller := window_of(pair, case, members)):
             is_alike = smaller.reading.size >= least and _has_most(smaller, window.reading)
             window = smaller if is_alike else window
@@ -164,7 +164,7 @@ def descend(pair: Pair, case: Case, symptom: Symptom) -> Descent:
 
 def _start(pair: Pair, case: Case, symptom: Symptom) -> Descent:
     """Inlining first makes one search of many. A saved run knows only the entry as it was."""
-    has_calls = any(each.opcode in inliner.CALLS for each in case.module.entry.instructions)
+    has_calls = any(instruction.opcode in inliner.CALLS for instruction in case.module.entry.instructions)
     for whole in [inliner.flattened(case), case] if pair.is_live and has_calls else [case]:
         search = Search(pair, Stretch(whole, whole.root), symptom)
         if parting := search.first():
@@ -210,14 +210,14 @@ def _suspects(search: Search, parting: Parting) -> Iterator[str]:
 
 def _inward(descent: Descent) -> bool:
     outer, case, name = descent.searches[-1], descent.case, descent.parting.step
-    pair, symptom, each = outer.pair, outer.symptom, case.by_name[name]
+    pair, symptom, instruction = outer.pair, outer.symptom, case.by_name[name]
     try:
-        if each.opcode in inliner.CALLS:
+        if instruction.opcode in inliner.CALLS:
             opened = inliner.open_call(case, name)
-        elif each.opcode == "conditional":
-            selector = pair.values(pair.judge, case, each.operands[:1])[each.operands[0]]
+        elif instruction.opcode == "conditional":
+            selector = pair.values(pair.judge, case, instruction.operands[:1])[instruction.operands[0]]
             opened = inliner.open_branch(case, name, on_first_device(selector))
-        elif each.opcode == "while":
+        elif instruction.opcode == "while":
             turn, symptom, first = first_turn(pair, inliner.split_loop(case, name), symptom)
             descent.notes += [_FADES.format(case.origins[name].name, first)] * (first < turn)
             opened = inliner.open_turn(case, name, turn)
@@ -228,7 +228,7 @@ def _inward(descent: Descent) -> bool:
         return False
     if descent.follow(search := Search(pair, Stretch(*opened), symptom)):
         return True
-    part = f"turn {turn:,}" if each.opcode == "while" else "what it calls"
+    part = f"turn {turn:,}" if instruction.opcode == "while" else "what it calls"
     gone = f"The difference vanishes when {part} is compiled outside it."
     descent.notes.append(f"It could not be opened. {search.failure}" if search.failure else gone)
     return False

@@ -67,7 +67,7 @@ class Pair:
 
     @property
     def is_live(self) -> bool:
-        return all(each.is_live for each in self.backends)
+        return all(backend.is_live for backend in self.backends)
 
     @property
     def compiles(self) -> int:
@@ -77,8 +77,8 @@ class Pair:
     def judge(self) -> Backend:
         """Carries the values of either side on to the outputs, so that only those values differ.
         The reference does that without a compile, if it can run the module."""
-        live = [each for each in self.backends if each.is_live]
-        if known := [each for each in live if type(each) is ReferenceBackend]:
+        live = [backend for backend in self.backends if backend.is_live]
+        if known := [backend for backend in live if type(backend) is ReferenceBackend]:
             return known[0]
         reference = ReferenceBackend(Reference(), self.comparison.settings)
         try:
@@ -105,7 +105,7 @@ class Pair:
             self._step()
 
     def both(self, case: Case, seconds: float = math.inf) -> tuple[Run, Run]:
-        first, second = (within(each, seconds) for each in self.backends)
+        first, second = (within(backend, seconds) for backend in self.backends)
         return self.run(first, case), self.run(second, case)
 
     def values(

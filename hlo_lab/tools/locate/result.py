@@ -104,17 +104,17 @@ def location_of(pair: Pair, found: Finding) -> Location:
     errors: dict[str, Reading] = {}
     for origin, seen in found.readings.items():
         for name in (label(origin), *map(label, origin.within)):
-            errors[name] = max(errors.get(name, seen), seen, key=lambda each: each.size)
+            errors[name] = max(errors.get(name, seen), seen, key=lambda entry: entry.size)
     origin = origins[found.creator]
     amplifier = label(found.amplifier) if found.amplifier else None
     errors[label(origin)] = found.own
     others = found.window.members[:-1] if found.window else ()
-    together = dict.fromkeys(label(origins[each]) for each in others if each in origins)
+    together = dict.fromkeys(label(origins[step]) for step in others if step in origins)
     return Location(
         module,
         (pair.sides[0].name, pair.sides[1].name),
         label(origin),
-        tuple(Caller(label(each), each.turn) for each in origin.within),
+        tuple(Caller(label(frame), frame.turn) for frame in origin.within),
         tuple(together) if found.window else None,
         amplifier,
         errors,
@@ -125,7 +125,7 @@ def location_of(pair: Pair, found: Finding) -> Location:
 
 def _examined(pair: Pair, descent: Descent) -> Finding:
     case, parting = descent.case, descent.parting
-    first, second = (each[parting.step] for each in parting.values)
+    first, second = (values[parting.step] for values in parting.values)
     own = reading(first, second, pair.tolerance)
     found = Finding(case, parting.step, own, notes=descent.notes)
     for search in descent.searches:
@@ -160,16 +160,16 @@ def _trace_onward(pair: Pair, found: Finding, values: tuple[Values, Values], is_
     """Follows the creator's error alone, which leaves out the rounding of everything else."""
     case, first, second = found.case, *values
     alone = _alone(pair, case, values, found.creator) or second
-    rests = [flattened(case.cut([case.root], each)) for each in (first, alone)]
+    rests = [flattened(case.cut([case.root], given)) for given in (first, alone)]
     rest, steps = rests[0], rests[0].steps(rests[0].root)
-    steps = [each for each in steps if each in rests[1].by_name]
+    steps = [step for step in steps if step in rests[1].by_name]
     if not Stretch(rest, rest.root).can_expose(steps):
         return
-    tables = [{**each.values, **pair.values(pair.judge, each, steps)} for each in rests]
+    tables = [{**part.values, **pair.values(pair.judge, part, steps)} for part in rests]
     readings = _readings(pair, *tables)
     computed = _by_origin(rest, {name: readings[name] for name in steps})
     found.readings = found.readings | computed if is_new else computed | found.readings
-    sizes = {name: each.size for name, each in readings.items()}
+    sizes = {name: seen.size for name, seen in readings.items()}
     if name := _amplifier(rest, steps, sizes, found.own.size):
         found.amplifier = rest.origins[name]
 
@@ -178,9 +178,9 @@ def _amplifier(case: Case, steps: list[str], sizes: Mapping[str, float], own: fl
     """The step with the most gain, if the error needed that to matter or the gain is large."""
     gains = {}
     for name in steps:
-        each = case.by_name[name]
-        came = max((sizes.get(x, 0.0) for x in each.operands), default=0.0)
-        if name in case.origins and each.opcode not in _PACKING and sizes[name] > came > 0:
+        instruction = case.by_name[name]
+        came = max((sizes.get(x, 0.0) for x in instruction.operands), default=0.0)
+        if name in case.origins and instruction.opcode not in _PACKING and sizes[name] > came > 0:
             gains[name] = sizes[name] / came
     best = max(gains, key=gains.__getitem__, default=None)
     return best if best and (own <= 1 or gains[best] >= _AMPLIFYING) else None
@@ -193,7 +193,7 @@ def _larger(pair: Pair, found: Finding) -> Finding | None:
     for case, name in _suspects(pair, found):
         near = neighbourhood(case, name, _NEAR)
         creator = found.case.origins[found.creator]
-        members = [each for each in near if case.origins.get(each) != creator]
+        members = [step for step in near if case.origins.get(step) != creator]
         window = window_of(pair, case, members) if name in members else None
         if not window or window.reading.size <= pair.symptom.bar:
             continue
@@ -232,9 +232,9 @@ def _allow_for_saved(pair: Pair, descent: Descent, found: Finding) -> None:
     is_disturbed = any(DISTURBED in pair.runs[n].notes for n in saved)
     stops = known - {found.creator}
     doubtful = [
-        each.name
-        for each in case.feeding([found.creator], stops)
-        if each.name not in stops | case.fixed and each.opcode not in _PACKING
+        step.name
+        for step in case.feeding([found.creator], stops)
+        if step.name not in stops | case.fixed and step.opcode not in _PACKING
     ]
     if not doubtful or (is_disturbed and not _shows_in_tables(descent)):
         raise HloLabError(
@@ -266,4 +266,4 @@ def _readings(pair: Pair, first: Values, second: Values) -> dict[str, Reading]:
 
 
 def _by_origin(case: Case, readings: Mapping[str, Reading]) -> dict[Origin, Reading]:
-    return {case.origins[name]: each for name, each in readings.items() if name in case.origins}
+    return {case.origins[name]: seen for name, seen in readings.items() if name in case.origins}

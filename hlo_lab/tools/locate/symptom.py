@@ -78,7 +78,7 @@ def excess(first: object, second: object, tolerance: Tolerance) -> float:
 def reading(first: object, second: object, tolerance: Tolerance) -> Reading:
     pairs = zip(leaves_of(first), leaves_of(second), strict=False)
     sized = ((_excess(a, b, tolerance), a, b) for a, b in pairs)
-    size, a, b = max(sized, key=lambda each: each[0], default=(0.0, None, None))
+    size, a, b = max(sized, key=lambda entry: entry[0], default=(0.0, None, None))
     return Reading(measure(a, b, tolerance), size)
 
 

@@ -59,11 +59,11 @@ class _Folder:
         stored: dict[str, Any] = {}
         self.arrays[name] = []
         for device, row in enumerate(rows):
-            arrays = [np.zeros(0, bool) if each is None else each for each in row]
+            arrays = [np.zeros(0, bool) if leaf is None else leaf for leaf in row]
             keys = [f"device{device}_{n}" if device else f"arr_{n}" for n in range(len(row))]
-            for key, each in zip(keys, arrays, strict=True):
-                is_narrow = not hasattr(np, each.dtype.name)
-                stored[key] = each.view(f"V{each.itemsize}") if is_narrow else each
+            for key, array in zip(keys, arrays, strict=True):
+                is_narrow = not hasattr(np, array.dtype.name)
+                stored[key] = array.view(f"V{array.itemsize}") if is_narrow else array
             self.arrays[name].append(
                 [(key, x.dtype.name) for key, x in zip(keys, arrays, strict=True)]
             )
@@ -112,7 +112,7 @@ def _has_reproducer(folder: Path) -> bool:
 
 def _described(folder: _Folder, reproducer: Reproducer) -> dict[str, Any]:
     module, inputs, failure = reproducer.case.module, reproducer.case.inputs, reproducer.failure
-    live = next((each for each in reversed(failure.backends) if isinstance(each, XlaBackend)), None)
+    live = next((backend for backend in reversed(failure.backends) if isinstance(backend, XlaBackend)), None)
     program = _program(module, inputs, live)
     grid = program.grid if program else DeviceAssignment()
     replicas, partitions, has_shardy = grid.for_pjrt
@@ -123,7 +123,7 @@ def _described(folder: _Folder, reproducer: Reproducer) -> dict[str, Any]:
     )
     if program and program.text != to_text(strip_metadata(module)):
         source = folder.add_text("adapted.hlo", program.text)
-    if program and any(each.dynamic for each in program.inputs):
+    if program and any(shape.dynamic for shape in program.inputs):
         data = folder.add_arrays("padded.npz", [pad_inputs(program, row) for row in rows])
 
     runs = failure.runs if isinstance(failure, Mismatch) else ()
@@ -149,7 +149,7 @@ def _sizes_at(program: Program | None, output: int) -> list[int]:
     """The positions at which a dynamic module returns this output's real sizes."""
     if not (program and program.carried):
         return []
-    first = len(program.outputs) + sum(each.rank for each in program.outputs[:output])
+    first = len(program.outputs) + sum(shape.rank for shape in program.outputs[:output])
     return list(range(first, first + program.outputs[output].rank))
 
 
@@ -175,7 +175,7 @@ def _sides(
     """A side that the script cannot run, such as the reference, is there as its outputs."""
     backends = reproducer.backends
     pythons = {x.xla.python for x in reproducer.failure.backends if isinstance(x, XlaBackend)}
-    xlas = [each.xla if isinstance(each, XlaBackend) else None for each in backends]
+    xlas = [backend.xla if isinstance(backend, XlaBackend) else None for backend in backends]
     if not runs:
         return [_live(next(filter(None, xlas), Xla()))]
     first, second = xlas

@@ -78,7 +78,7 @@ class Mismatch(_OnBackends):
                 self._bar = min(self._bar, max(1.0, found.own.size / 2))
             members = found.window.members if found.window else case.steps(name)
             needed = [name] if members[_FEW:] else members
-            self._needed = [case.origins[each] for each in needed if each in case.origins]
+            self._needed = [case.origins[step] for step in needed if step in case.origins]
             if case.by_name[name].opcode not in (*CALLS, "while", "conditional"):
                 callees = (case.module.computations[x] for _, x in case.by_name[name].calls)
                 self._unopened = list(map(_opcodes, callees))
@@ -88,7 +88,7 @@ class Mismatch(_OnBackends):
 
     def holds(self, case: Case) -> bool:
         """Rounding elsewhere may pass the tolerance too, so what makes the error has to stay."""
-        if not all(_has(case, each) for each in self._needed):
+        if not all(_has(case, origin) for origin in self._needed):
             return False
         if any(x not in map(_opcodes, case.module.definitions) for x in self._unopened):
             return False
@@ -112,7 +112,7 @@ class Mismatch(_OnBackends):
 
 
 def _opcodes(computation: Computation) -> list[str]:
-    return sorted(each.opcode for each in computation.instructions)
+    return sorted(instruction.opcode for instruction in computation.instructions)
 
 
 class Crash(_OnBackends):
@@ -178,22 +178,22 @@ def _has(case: Case, wanted: Origin) -> bool:
     if owner and owner is not case.module.entry and wanted.name in owner.by_name:
         return True
     origins = (case.origins.get(name) for name in case.by_name if name not in case.fixed)
-    return any(each and each[:2] == wanted[:2] for each in origins)
+    return any(origin and origin[:2] == wanted[:2] for origin in origins)
 
 
 def _words(error: BackendError, module: Module) -> set[str]:
     """What is left of a message without the names, shapes and numbers that shrinking changes."""
     text = _SHAPE.sub(" ", _EXCERPT.sub("", str(error)))
-    names = {module.name, *module.computations, *(each.name for each in module.instructions)}
+    names = {module.name, *module.computations, *(x.name for x in module.instructions)}
     return {word for word in _WORD.findall(text) if word not in names and not word[-1].isdigit()}
 
 
 def _opcode(error: BackendError, module: Module) -> str | None:
     if not error.instruction or error.instruction not in module:
         return None
-    each = module[error.instruction]
+    instruction = module[error.instruction]
     # A search for the culprit stops at the entry's instruction that calls it.
-    return None if each.calls else each.custom_call_target or each.opcode
+    return None if instruction.calls else instruction.custom_call_target or instruction.opcode
 
 
 def _needs_two(test: Callable[..., object]) -> bool:

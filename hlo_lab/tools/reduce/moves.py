@@ -72,15 +72,15 @@ def _removed(shrinker: Shrinker, case: Case, names: Sequence[str]) -> Case | Non
 
 def _stand_ins(owner: Computation, name: str) -> list[str]:
     """The operands of the same shape, those that are computed first."""
-    each = owner.by_name[name]
+    instruction = owner.by_name[name]
     alike = [
-        x for x in map(owner.by_name.get, each.operands) if x and compatible(x.shape, each.shape)
+        x for x in map(owner.by_name.get, instruction.operands) if x and compatible(x.shape, instruction.shape)
     ]
     return [x.name for x in sorted(alike, key=lambda x: x.opcode in PLUMBING[:3])]
 
 
 def _bypassable(case: Case) -> list[Place]:
-    return [(x.name, each.name) for x, each in case.module.walk() if _stand_ins(x, each.name)]
+    return [(x.name, instruction.name) for x, instruction in case.module.walk() if _stand_ins(x, instruction.name)]
 
 
 def _bypassed(case: Case, places: Sequence[Place]) -> Case:
@@ -90,21 +90,21 @@ def _bypassed(case: Case, places: Sequence[Place]) -> Case:
 
 def _nested_arrays(case: Case) -> list[Place]:
     return [
-        (owner.name, each.name)
-        for owner, each in case.module.walk()
+        (owner.name, instruction.name)
+        for owner, instruction in case.module.walk()
         if owner.name != case.module.entry_name
-        and each.opcode not in PLUMBING[:3]
-        and isinstance(each.shape, ArrayShape)
-        and not each.shape.is_token
+        and instruction.opcode not in PLUMBING[:3]
+        and isinstance(instruction.shape, ArrayShape)
+        and not instruction.shape.is_token
     ]
 
 
 def _states(case: Case) -> list[tuple[str, int]]:
     return [
-        (each.name, number)
-        for each in case.module.entry.instructions
-        if each.opcode == "while" and isinstance(each.shape, TupleShape)
-        for number in range(len(each.shape.elements))
+        (instruction.name, number)
+        for instruction in case.module.entry.instructions
+        if instruction.opcode == "while" and isinstance(instruction.shape, TupleShape)
+        for number in range(len(instruction.shape.elements))
     ]
 
 
@@ -114,18 +114,18 @@ def _without_states(case: Case, elements: Sequence[tuple[str, int]]) -> Case | N
 
 
 def _open_all(shrinker: Shrinker) -> None:
-    while any(shrinker.offer(each.cut([each.root])) for each in _openings(shrinker.best)):
+    while any(shrinker.offer(opened.cut([opened.root])) for opened in _openings(shrinker.best)):
         pass
 
 
 def _openings(case: Case) -> Iterator[Case]:
     yield inliner.flattened(case)
-    for each in case.module.entry.instructions:
-        if each.opcode == "conditional":
-            for number in range(len(each.calls)):
-                yield inliner.flattened(inliner.open_branch(case, each.name, number).case)
-        elif each.opcode == "while":
-            yield inliner.flattened(inliner.open_call(case, each.name).case)
+    for instruction in case.module.entry.instructions:
+        if instruction.opcode == "conditional":
+            for number in range(len(instruction.calls)):
+                yield inliner.flattened(inliner.open_branch(case, instruction.name, number).case)
+        elif instruction.opcode == "while":
+            yield inliner.flattened(inliner.open_call(case, instruction.name).case)
 
 
 def _singly(shrinker: Shrinker) -> None:
@@ -137,11 +137,11 @@ def _small_changes(shrinker: Shrinker, case: Case) -> Iterator[Case]:
     yield edits.without_idle_operands(case)
     for name in _computed(case):
         yield case.cut([name])
-    for owner, each in case.module.walk():
-        for other in _stand_ins(owner, each.name)[1:]:
-            yield edits.bypassed(case, {(owner.name, each.name): other})
-        if each.opcode in inliner.CALLS and owner.name == case.module.entry_name:
-            opened = inliner.open_call(case, each.name).case
+    for owner, instruction in case.module.walk():
+        for other in _stand_ins(owner, instruction.name)[1:]:
+            yield edits.bypassed(case, {(owner.name, instruction.name): other})
+        if instruction.opcode in inliner.CALLS and owner.name == case.module.entry_name:
+            opened = inliner.open_call(case, instruction.name).case
             yield opened.cut([opened.root])
     for name in (x for x in case.by_name if x in case.fixed and x not in case.values):
         with contextlib.suppress(HloLabError):
@@ -150,7 +150,7 @@ def _small_changes(shrinker: Shrinker, case: Case) -> Iterator[Case]:
 
 def _halve_arrays(shrinker: Shrinker) -> None:
     def halves(case: Case) -> Iterator[Case]:
-        leaves = (leaf for each in case.module.instructions for leaf in each.shape.leaves())
+        leaves = (leaf for instruction in case.module.instructions for leaf in instruction.shape.leaves())
         for size in sorted({n for leaf in leaves for n in leaf.dimensions if n > 1}, reverse=True):
             yield from (edits.halved(case, size, ends) for ends in product((False, True), repeat=2))
 

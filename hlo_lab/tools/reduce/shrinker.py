@@ -105,18 +105,18 @@ def _reference(steps: int) -> ReferenceBackend:
 def _cost(case: Case) -> tuple[int, ...]:
     instructions = case.module.instructions
     return (
-        sum(each.opcode not in PLUMBING for each in instructions),
+        sum(instruction.opcode not in PLUMBING for instruction in instructions),
         len(instructions),
         len(instructions) - len(case.values),
-        sum(leaf.element_count for each in instructions for leaf in each.shape.leaves()),
-        sum(len(each.attributes.text) for each in instructions),
+        sum(leaf.element_count for instruction in instructions for leaf in instruction.shape.leaves()),
+        sum(len(instruction.attributes.text) for instruction in instructions),
     )
 
 
 def _faults(case: Case) -> set[tuple[str, str]]:
     """A candidate may have those of the original, which can be what makes it fail, and no more."""
     errors = judge_as_is(case.module).errors
-    return {(each.code, (each.instruction or "").rpartition("/")[2]) for each in errors}
+    return {(error.code, (error.instruction or "").rpartition("/")[2]) for error in errors}
 
 
 def _is_too_large(case: Case) -> bool:
@@ -126,7 +126,7 @@ def _is_too_large(case: Case) -> bool:
 
 
 def _has_loop(case: Case) -> bool:
-    return any(each.opcode == "while" for each in case.module.instructions)
+    return any(instruction.opcode == "while" for instruction in case.module.instructions)
 
 
 def _fingerprint(case: Case) -> int:

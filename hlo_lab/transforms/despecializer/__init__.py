@@ -1,1 +1,1 @@
-"""What a compiler leaves in a module, rewritten to HLO that any backend takes."""
+"""The despecializer: rewrites what a compiler leaves in a module to HLO that any backend takes."""

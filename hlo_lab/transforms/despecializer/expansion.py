@@ -15,7 +15,7 @@ from hlo_lab.ops.op import Op
 from hlo_lab.ops.rules import shown
 from hlo_lab.ops.table import bind, definition_of
 from hlo_lab.transforms.driver import Rule, Scope, Unportable, rule
-from hlo_lab.transforms.dynamic_padder.writer import Writer
+from hlo_lab.transforms.writer import Writer
 
 Parts = Sequence[str | None]
 """The leading leaves of a library call's result. None, or one left out, is scratch space."""
@@ -155,6 +155,7 @@ def expands_call(*definitions: type[LibraryCall]) -> Callable[[Callable[..., Par
 
 
 def unknown_form(op: LibraryCall, what: str) -> Unsupported:
+    """The fault for a library call with an option that no rule covers."""
     return Unsupported(f"calls {op.custom_call_target} with {what}, which has no portable form")
 
 

@@ -1,4 +1,4 @@
-"""Calls to cuDNN, as `convolution`."""
+"""Rewrites calls to cuDNN as `convolution`, and calls to cuBLAS as `dot`."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -15,16 +15,17 @@ from hlo_lab.ops.windows import Span
 from hlo_lab.transforms.despecializer.expansion import Expansion, Parts, expands_call, unknown_form
 from hlo_lab.values.dtypes import dtype_of, integer_range
 
-# The functions that cuBLASLt and cuDNN can apply to a result, in HLO.
+_CONV_CONFIG = "cudnn_conv_backend_config"
+_GEMM_CONFIG = "gemm_backend_config"
 
 
 def accumulator(*kinds: str) -> str:
     """The type in which the libraries sum products of these."""
-    widest = max(kinds, key=lambda each: ELEMENT_TYPES[each].bits)
+    widest = max(kinds, key=lambda kind: ELEMENT_TYPES[kind].bits)
     return widest if widest == "f64" or kind_of(widest) == "complex" else "f32"
 
 
-def where_positive(out: Expansion, x: str, otherwise: str) -> str:
+def _where_positive(out: Expansion, x: str, otherwise: str) -> str:
     return out.select(out.compare(x, "GT", 0), x, otherwise)
 
 
@@ -34,19 +35,17 @@ def _gelu(out: Expansion, x: str) -> str:
     return out.apply("multiply", out.scaled(x, 0.5), out.apply("add", out.apply("tanh", inner), 1))
 
 
-ACTIVATIONS: Mapping[str, Callable[[Expansion, str], str]] = {
+_ACTIVATIONS: Mapping[str, Callable[[Expansion, str], str]] = {
     "none": lambda out, x: x,
     "relu": lambda out, x: out.apply("maximum", x, 0),
     "relu6": lambda out, x: out.apply("clamp", 0, x, 6),
-    "elu": lambda out, x: where_positive(out, x, out.apply("exponential-minus-one", x)),
+    "elu": lambda out, x: _where_positive(out, x, out.apply("exponential-minus-one", x)),
     "gelu": _gelu,
     "silu": lambda out, x: out.apply("multiply", x, out.apply("logistic", x)),
     "sigmoid": lambda out, x: out.apply("logistic", x),
     "tanh": lambda out, x: out.apply("tanh", x),
 }
-
-
-_SECTION = "cudnn_conv_backend_config"
+"""The functions that cuBLASLt and cuDNN can apply to a result."""
 
 
 @expands_call(Cudnn)
@@ -65,7 +64,7 @@ def cudnn_convolution(op: Cudnn, out: Expansion, a: str, b: str, *rest: str) -> 
         forward = op.forward
         groups = forward.feature_group_count, forward.batch_group_count
         total = _convolved(out, a, b, forward.dim_labels, forward.window.spans, *groups)
-    total = out.scaled(total, op.option(_SECTION, "conv_result_scale", default=1.0))
+    total = out.scaled(total, op.option(_CONV_CONFIG, "conv_result_scale", default=1.0))
     if isinstance(op, cudnn.ConvBiasActivation):
         total = _activated(op, out, _biased(op, out, total, *rest))
     if kind_of(result.element_type) in INTEGER:
@@ -80,19 +79,19 @@ def _biased(op: Cudnn, out: Expansion, total: str, bias: str, side: str | None =
     total = out.apply("add", total, out.broadcast_to(bias, shape.dimensions, [features]))
     if side is None:
         return total
-    scale = op.option(_SECTION, "side_input_scale", default=0.0)
+    scale = op.option(_CONV_CONFIG, "side_input_scale", default=0.0)
     return out.apply("add", total, out.scaled(out.typed(side, shape.element_type), scale))
 
 
 def _activated(op: Cudnn, out: Expansion, x: str) -> str:
-    mode = op.option(_SECTION, "activation_mode", default="kNone")
-    name = {str(n): each for n, each in enumerate(cudnn.MODES)}.get(mode, mode[1:].lower())
+    mode = op.option(_CONV_CONFIG, "activation_mode", default="kNone")
+    name = {str(n): known for n, known in enumerate(cudnn.MODES)}.get(mode, mode[1:].lower())
     if name == "leakyrelu":
-        slope = op.option(_SECTION, "leakyrelu_alpha", default=0.0)
-        return where_positive(out, x, out.scaled(x, slope))
-    if name not in ACTIVATIONS:
+        slope = op.option(_CONV_CONFIG, "leakyrelu_alpha", default=0.0)
+        return _where_positive(out, x, out.scaled(x, slope))
+    if name not in _ACTIVATIONS:
         raise unknown_form(op, f"the activation {mode}")
-    return ACTIVATIONS[name](out, x)
+    return _ACTIVATIONS[name](out, x)
 
 
 def _input_gradient(forward: Convolution, out: Expansion, dy: str, kernel: str) -> str:
@@ -167,19 +166,13 @@ def _window(spans: Sequence[Span]) -> str:
     return f"{{{' '.join(parts)}}}"
 
 
-# Calls to cuBLAS, as `dot`.
-
-
-_SECTION_CUBLAS = "gemm_backend_config"
-
-
 @expands_call(Gemm)
 def cublas_product(op: Gemm, out: Expansion, a: str, b: str, *rest: str) -> Parts:
     """A call to cuBLAS became a `dot`, with its scales, bias and activation."""
     product = _product(op, out, a, b)
     if not isinstance(op, ScaledGemm):
         return _finished(op, out, product, rest)
-    scales = [each for each in rest if not out.array(each).rank]
+    scales = [operand for operand in rest if not out.array(operand).rank]
     if len(scales) < 2:
         raise unknown_form(op, "scales that are not scalars")
     product = out.apply("multiply", out.apply("multiply", product, scales[0]), scales[1])
@@ -188,7 +181,7 @@ def cublas_product(op: Gemm, out: Expansion, a: str, b: str, *rest: str) -> Part
         axes = range(out.array(result).rank)
         others.append(out.fold_axes("maximum", out.apply("abs", result), axes))
     if ELEMENT_TYPES[kind := op.leaves[0].element_type].bits == 8:
-        result = out.apply("multiply", result, scales[-1]) if scales[2:] else result
+        result = out.apply("multiply", result, scales[-1]) if len(scales) > 2 else result
         result = _saturated(out, result, kind)
     return [result, *others]
 
@@ -202,9 +195,9 @@ def _product(op: Gemm, out: Expansion, a: str, b: str) -> str:
     pairs = zip((a, b), op.factors, strict=True)
     operands = [_repeated(out, out.typed(x, kind), factor) for x, factor in pairs]
     product = out.write("dot", ArrayShape(kind, shape.dimensions), *operands, **dot.attributes)
-    imaginary = op.option(_SECTION_CUBLAS, "alpha_imag", default=0.0)
-    real = op.option(_SECTION_CUBLAS, "alpha", default=float(not imaginary))
-    real = op.option(_SECTION_CUBLAS, "alpha_real", default=real)
+    imaginary = op.option(_GEMM_CONFIG, "alpha_imag", default=0.0)
+    real = op.option(_GEMM_CONFIG, "alpha", default=float(not imaginary))
+    real = op.option(_GEMM_CONFIG, "alpha_real", default=real)
     return out.scaled(product, complex(real, imaginary) if imaginary else real)
 
 
@@ -216,11 +209,11 @@ def _repeated(out: Expansion, x: str, factor: Factor) -> str:
 
 
 def _finished(op: Gemm, out: Expansion, total: str, addends: Sequence[str]) -> list[str]:
-    beta = op.option(_SECTION_CUBLAS, "beta", default=0.0)
-    epilogue = op.option(_SECTION_CUBLAS, "epilogue", default="DEFAULT")
+    beta = op.option(_GEMM_CONFIG, "beta", default=0.0)
+    epilogue = op.option(_GEMM_CONFIG, "epilogue", default="DEFAULT")
     steps = epilogue.lower().split("_")
     activation = "_".join(x for x in steps if x not in ("default", "bias", "aux")) or "none"
-    if activation not in ACTIVATIONS:
+    if activation not in _ACTIVATIONS:
         raise unknown_form(op, f"the epilogue {epilogue}")
     if len(addends) < bool(beta) + ("bias" in steps):
         raise op.misfit(f"lacks an operand to add for beta={beta:g} and epilogue={epilogue}")
@@ -230,7 +223,8 @@ def _finished(op: Gemm, out: Expansion, total: str, addends: Sequence[str]) -> l
         total = out.apply("add", total, out.scaled(addend, beta))
     if "bias" in steps:
         total = out.apply("add", total, _bias(op, out, addends[-1]))
-    return [ACTIVATIONS[activation](out, total), *[total] * ("aux" in steps)]
+    activated = _ACTIVATIONS[activation](out, total)
+    return [activated, total] if "aux" in steps else [activated]
 
 
 def _bias(op: Gemm, out: Expansion, bias: str) -> str:

@@ -1,4 +1,4 @@
-"""Library calls that sort, rank, hash or work on each element, as plain ops."""
+"""Rewrites library calls as plain ops: sorts, top-k, hashes, functions and dynamic windows."""
 
 from dataclasses import replace
 
@@ -12,9 +12,15 @@ from hlo_lab.ops.rules import one_or_tuple
 from hlo_lab.ops.windows import Span
 from hlo_lab.transforms.despecializer.expansion import Expansion, Parts, expands, expands_call
 from hlo_lab.transforms.driver import S32
-from hlo_lab.transforms.dynamic_padder.writer import Writer
+from hlo_lab.transforms.writer import Writer
 
 _OPCODES = {"mhlo.erf": "erf", "mhlo.tan": "tan"}
+_WINDOW_OP_ATTRIBUTES = (
+    "dim_labels",
+    "feature_group_count",
+    "batch_group_count",
+    "operand_precision",
+)
 
 
 @expands_call(TopKCall)
@@ -35,7 +41,7 @@ def approximate_top_k(op: ApproxTopK, out: Expansion, *operands: str) -> Parts:
     """An approximate top-k became a `sort`, and so is exact."""
     axis = op.option("reduction_dim", default=-1) % op.leaves[0].rank
     arrays = _sorted(out, list(operands[: len(op.leaves)]), axis, out.origin.calls[0][1])
-    return [out.cut(each, axis, 0, op.leaves[0].dimensions[axis]) for each in arrays]
+    return [out.cut(array, axis, 0, op.leaves[0].dimensions[axis]) for array in arrays]
 
 
 @expands_call(RadixSort)
@@ -58,13 +64,13 @@ def _by_keys(
         ordered = inner.write("compare", pred, a, b, direction=direction, type="TOTALORDER")
         return inner.all(ordered, inner.compare(a, "NE", b)) if ties_zeros else ordered
 
-    scalars = [ArrayShape(out.array(each).element_type) for each in arrays for _ in range(2)]
+    scalars = [ArrayShape(out.array(array).element_type) for array in arrays for _ in range(2)]
     comparator = out.define(f"{out.origin.name}.order", scalars, precedes)
     return _sorted(out, arrays, out.array(arrays[0]).rank - 1, comparator)
 
 
 def _sorted(out: Expansion, arrays: list[str], axis: int, comparator: str) -> list[str]:
-    shape = one_or_tuple([out.array(each) for each in arrays])
+    shape = one_or_tuple([out.array(array) for array in arrays])
     options = {"dimensions": braced([axis]), "is_stable": "true", "to_apply": comparator}
     return out.parts(out.write("sort", shape, *arrays, **options))
 
@@ -80,30 +86,24 @@ def elementwise_call(op: Function, out: Expansion, x: str) -> Parts | None:
 def threefry(op: Threefry, out: Expansion, k0: str, k1: str, a: str, b: str, *_: str) -> Parts:
     """JAX's GPU kernel for random bits became the shifts and sums that it consists of."""
     keys = [k0, k1, out.apply("xor", out.apply("xor", k0, k1), randomness.PARITY)]
-    for turn in range(21):
-        if turn % 4 == 0:
-            n = turn // 4
+    for step in range(21):
+        if step % 4 == 0:
+            n = step // 4
             a = out.apply("add", a, keys[n % 3])
             b = out.apply("add", b, out.apply("add", keys[(n + 1) % 3], n))
-        if turn < 20:
-            a, distance = out.apply("add", a, b), randomness.ROTATIONS[turn % 8]
+        if step < 20:
+            a, distance = out.apply("add", a, b), randomness.ROTATIONS[step % 8]
             high = out.apply("shift-left", b, distance)
             low = out.apply("shift-right-logical", b, 32 - distance)
             b = out.apply("xor", a, out.apply("or", high, low))
     return [a, b]
 
 
-# Windows whose padding depends on a real size, as plain ops on an array that is padded first.
-
-
-_KEPT = ("dim_labels", "feature_group_count", "batch_group_count", "operand_precision")
-
-
 @expands(DynamicWindow, opcodes=["custom-call"])
 def dynamic_window(op: DynamicWindow, out: Expansion, x: str, y: str) -> str:
     """StableHLO drops the window of a custom-call, so it became a plain op."""
     op.checked()
-    attributes = {key: op.attributes[key] for key in _KEPT if key in op.attributes}
+    attributes = {key: op.attributes[key] for key in _WINDOW_OP_ATTRIBUTES if key in op.attributes}
     window = op.attributes.get("window", "{}")
     is_fold = isinstance(op, DynamicReduceWindow)
     if is_fold:

@@ -1,4 +1,4 @@
-"""PJRT chooses layouts and schedules afresh, so what they meant has to be spelt out first."""
+"""Rewrites bitcasts as the moves that they stand for, since PJRT chooses layouts afresh."""
 
 import math
 import re
@@ -41,9 +41,9 @@ def joined_slices(op: CustomCall, out: Expansion, *slices: str) -> str | None:
     """A TPU fetches an array in slices that lie end to end. They were joined and read as one."""
     if out.origin.custom_call_target != "ConcatBitcast":
         return None
-    stored = [_to_memory(out, each, out.array(each)) for each in slices]
-    lengths = [out.array(each).element_count for each in stored]
-    flat = [out.reshaped(each, [n]) for each, n in zip(stored, lengths, strict=True)]
+    stored = [_to_memory(out, piece, out.array(piece)) for piece in slices]
+    lengths = [out.array(piece).element_count for piece in stored]
+    flat = [out.reshaped(piece, [n]) for piece, n in zip(stored, lengths, strict=True)]
     whole = ArrayShape(op.operands[0].element_type, (sum(lengths),))
     return _read(out, out.write("concatenate", whole, *flat, dimensions="{0}"), op.result)
 
@@ -112,14 +112,14 @@ def _retyped(out: Expansion, x: str, kind: str) -> str:
     old, new = ELEMENT_TYPES[own].bits, ELEMENT_TYPES[kind].bits
     if kind_of(own) == "complex":
         x, half = out.reshaped(x, [count, 1]), ArrayShape(f"f{old // 2}", (count, 1))
-        halves = [out.write(part, half, x) for part in ("real", "imag")]
+        components = [out.write(part, half, x) for part in ("real", "imag")]
         both = replace(half, dimensions=(count, 2))
-        return _retyped(out, out.write("concatenate", both, *halves, dimensions="{1}"), kind)
+        return _retyped(out, out.write("concatenate", both, *components, dimensions="{1}"), kind)
     if kind_of(kind) == "complex":
         count = count * old // new
         both_parts = out.reshaped(_retyped(out, x, f"f{new // 2}"), [count, 2])
-        halves = [out.cut(both_parts, 1, n, n + 1) for n in (0, 1)]
-        return out.write("complex", ArrayShape(kind, (count, 1)), *halves)
+        components = [out.cut(both_parts, 1, n, n + 1) for n in (0, 1)]
+        return out.write("complex", ArrayShape(kind, (count, 1)), *components)
     if old < new:
         sizes: tuple[int, ...] = (count * old // new,)
         x = out.reshaped(x, [*sizes, new // old])
@@ -129,19 +129,19 @@ def _retyped(out: Expansion, x: str, kind: str) -> str:
 
 
 def without_backend_details(module: Module) -> tuple[Module, bool]:
-    """No tiles, memory spaces, threads or settings for kernels. Also says whether it had any."""
-    plain = {id(each.shape): each.shape for each in module.instructions}
+    """Drops tiles, memory spaces, threads and kernel settings. Also says whether it had any."""
+    plain = {id(x.shape): x.shape for x in module.instructions}
     plain = {key: _plain(shape) for key, shape in plain.items()}
 
-    def cleaned(each: Instruction) -> Instruction:
-        attributes, shape = each.attributes, plain[id(each.shape)]
-        if each.opcode != "custom-call":
+    def cleaned(instruction: Instruction) -> Instruction:
+        attributes, shape = instruction.attributes, plain[id(instruction.shape)]
+        if instruction.opcode != "custom-call":
             attributes = attributes.without(*_FOR_THE_BACKEND)
         elif ":" in (constraints := attributes.get("operand_layout_constraints", "")):
             constraints = _DETAILS.sub("", constraints)
             attributes = attributes.updated(operand_layout_constraints=constraints)
-        is_same = attributes is each.attributes and shape is each.shape
-        return each if is_same else replace(each, shape=shape, attributes=attributes)
+        is_same = attributes is instruction.attributes and shape is instruction.shape
+        return instruction if is_same else replace(instruction, shape=shape, attributes=attributes)
 
     definitions = tuple(
         replace(x, instructions=tuple(map(cleaned, x.instructions)), attributes=NO_ATTRIBUTES)

@@ -1,4 +1,4 @@
-"""Calls to cuSOLVER, and to the LAPACK kernels that jaxlib once had, as those it has today."""
+"""Rewrites calls to cuSOLVER, and to jaxlib's old LAPACK kernels, as the kernels it has today."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,23 +11,24 @@ from hlo_lab.ops.custom_calls.lapack import MatrixCall
 from hlo_lab.ops.opcodes.solvers import TriangularSolve
 from hlo_lab.ops.rules import one_or_tuple, shown
 from hlo_lab.transforms.despecializer.expansion import Expansion, Parts, expands_call, unknown_form
-from hlo_lab.transforms.dynamic_padder.writer import Writer
-
-# Writes calls to the LAPACK kernels that jaxlib has on CPU.
-
+from hlo_lab.transforms.writer import Writer
 
 _LETTERS = {"f32": "s", "f64": "d", "c64": "c", "c128": "z"}
 _FOR_COMPLEX = {"orgqr": "ungqr", "ormqr": "unmqr", "syevd": "heevd", "sytrd": "hetrd"}
+_BUILT_IN = ("Qr", "Eigh", "ProductOfElementaryHouseholderReflectors")
 
 
-class Lapack:
-    """For one call on a batch of matrices. Old calls have their options as scalar operands."""
+class _Lapack:
+    """Writes one call to a LAPACK kernel of jaxlib on CPU, for a batch of matrices.
+
+    Old calls have their options as scalar operands.
+    """
 
     def __init__(self, op: MatrixCall, out: Expansion, operands: Sequence[str]) -> None:
         self._op, self._out = op, out
-        self.arrays = [each for each in operands if out.array(each).rank]
-        self.scalars = [each for each in operands if not out.array(each).rank]
-        widest = max(map(out.array, self.arrays), key=lambda each: each.rank)
+        self.arrays = [name for name in operands if out.array(name).rank]
+        self.scalars = [name for name in operands if not out.array(name).rank]
+        widest = max(map(out.array, self.arrays), key=lambda shape: shape.rank)
         if widest.rank < 2 or widest.element_type not in _LETTERS:
             raise op.misfit(f"does not take {shown(*op.operands)}")
         *self.batch, self.rows, self.columns = widest.dimensions
@@ -40,9 +41,9 @@ class Lapack:
     def flags(self, most: int = 4) -> list[Any]:
         """The values of the first scalar operands."""
         values = [small_constant(self._out.scope.computation, x) for x in self.scalars[:most]]
-        if any(each is None for each in values):
+        if any(value is None for value in values):
             raise unknown_form(self._op, "options that are not constants")
-        return [each.item() for each in values if each is not None]
+        return [value.item() for value in values if value is not None]
 
     def shape(self, *sizes: int, kind: str = "") -> ArrayShape:
         """LAPACK keeps a matrix column by column."""
@@ -63,8 +64,8 @@ class Lapack:
     def call(self, routine: str, *results: ArrayShape, **options: str | int) -> list[str]:
         routine = _FOR_COMPLEX.get(routine, routine) if self.is_complex else routine
         operands = (
-            self.shape(*each.dimensions[len(self.batch) :], kind=each.element_type)
-            for each in map(self._out.array, self.arrays)
+            self.shape(*operand.dimensions[len(self.batch) :], kind=operand.element_type)
+            for operand in map(self._out.array, self.arrays)
         )
         config = ", ".join(f"{key} = {_typed(value)}" for key, value in options.items())
         call = self._out.add(
@@ -83,10 +84,10 @@ class Lapack:
         x = out.transposed(x, [*range(rank), rank + 1, rank])
         if not self.is_complex:
             return x
-        real, imaginary = self.halves(x)
+        real, imaginary = self.real_and_imag(x)
         return out.write("complex", out.array(x), real, out.apply("negate", imaginary))
 
-    def halves(self, x: str) -> list[str]:
+    def real_and_imag(self, x: str) -> list[str]:
         half = ArrayShape(self.real, self._out.array(x).dimensions)
         return [self._out.write(part, half, x) for part in ("real", "imag")]
 
@@ -97,17 +98,14 @@ def _typed(value: str | int) -> str:
     return f"{ord(value)} : ui8" if isinstance(value, str) else f"{value} : i32"
 
 
-_BUILT_IN = ("Qr", "Eigh", "ProductOfElementaryHouseholderReflectors")
-
-
 @expands_call(MatrixCall)
 def linear_algebra(op: MatrixCall, out: Expansion, *operands: str) -> Parts | None:
     """A call for another device, or from an older jaxlib, became one to today's LAPACK."""
     name = op.custom_call_target
     if name in _BUILT_IN or (name.startswith("lapack_") and not op.is_old):
         return None
-    routine = next(_ROUTINES[each] for each in type(op).__mro__ if each in _ROUTINES)
-    return routine(op, out, Lapack(op, out, operands))
+    routine = next(_ROUTINES[base] for base in type(op).__mro__ if base in _ROUTINES)
+    return routine(op, out, _Lapack(op, out, operands))
 
 
 @expands_call(factors.TriangularSolveCall)
@@ -117,7 +115,7 @@ def triangular_solve(
     """A library's triangular solve became `triangular-solve`."""
     if not op.is_old:
         return None
-    call = Lapack(op, out, operands)
+    call = _Lapack(op, out, operands)
     flags = call.flags() + [None] * len(call.scalars[4:])
     options = op.solve_attributes(flags)
     op.like(TriangularSolve, op.leaves[0], list(map(out.array, call.arrays)), options)
@@ -168,11 +166,11 @@ def _permutation(out: Expansion, pivots: str, size: int) -> str:
     return out.parts(out.add("while", state[0], start, condition=condition, body=body))[1]
 
 
-def _triangle(op: MatrixCall, call: Lapack, place: int = 0) -> str:
+def _triangle(op: MatrixCall, call: _Lapack, place: int = 0) -> str:
     return "L" if op.is_lower(call.flags(place + 1), place) else "U"
 
 
-def _lu(op: MatrixCall, out: Expansion, call: Lapack) -> Parts:
+def _lu(op: MatrixCall, out: Expansion, call: _Lapack) -> Parts:
     parts = call.call("getrf", call.matrix, call.shape(call.least, kind="s32"), call.info)
     if not isinstance(op, factors.LuDecomposition):
         return parts
@@ -180,46 +178,46 @@ def _lu(op: MatrixCall, out: Expansion, call: Lapack) -> Parts:
     return [parts[0], pivots, _permutation(out, pivots, call.rows)]
 
 
-def _cholesky(op: MatrixCall, out: Expansion, call: Lapack) -> Parts:
+def _cholesky(op: MatrixCall, out: Expansion, call: _Lapack) -> Parts:
     factor, info = call.call("potrf", call.matrix, call.info, uplo=_triangle(op, call))
     return (
         [factor, None, info] if op.custom_call_target == "__cusolver$cholesky" else [factor, info]
     )
 
 
-def _qr(op: MatrixCall, out: Expansion, call: Lapack) -> Parts:
+def _qr(op: MatrixCall, out: Expansion, call: _Lapack) -> Parts:
     return call.call("geqrf", call.matrix, call.shape(call.least))
 
 
-def _pivoted_qr(op: MatrixCall, out: Expansion, call: Lapack) -> Parts:
+def _pivoted_qr(op: MatrixCall, out: Expansion, call: _Lapack) -> Parts:
     order = call.shape(call.columns, kind="s32")
     return call.call("geqp3", call.matrix, order, call.shape(call.least))
 
 
-def _form_q(op: MatrixCall, out: Expansion, call: Lapack) -> Parts:
+def _form_q(op: MatrixCall, out: Expansion, call: _Lapack) -> Parts:
     return call.call("orgqr", call.matrix)
 
 
-def _apply_q(op: MatrixCall, out: Expansion, call: Lapack) -> Parts:
+def _apply_q(op: MatrixCall, out: Expansion, call: _Lapack) -> Parts:
     options = {key: op.option(key, default=False) for key in ("left", "transpose")}
     return call.call("ormqr", call.shape(*op.leaves[0].dimensions[-2:]), **options)
 
 
-def _tridiagonal_solve(op: MatrixCall, out: Expansion, call: Lapack) -> Parts:
+def _tridiagonal_solve(op: MatrixCall, out: Expansion, call: _Lapack) -> Parts:
     parts = call.call("gtsv", *[call.shape(call.rows)] * 3, call.matrix, call.info)
-    return parts if op.leaves[1:] else [parts[3]]
+    return parts if len(op.leaves) > 1 else [parts[3]]
 
 
-def _eigh(op: MatrixCall, out: Expansion, call: Lapack) -> Parts:
+def _eigh(op: MatrixCall, out: Expansion, call: _Lapack) -> Parts:
     values = call.shape(call.rows, kind=call.real)
     return call.call("syevd", call.matrix, values, call.info, mode="V", uplo=_triangle(op, call))
 
 
-def _svd(op: MatrixCall, out: Expansion, call: Lapack) -> Parts:
+def _svd(op: MatrixCall, out: Expansion, call: _Lapack) -> Parts:
     name, flags = op.custom_call_target.removesuffix("_ffi"), call.flags(2)
     rows, columns, least = call.rows, call.columns, call.least
     is_full = (max(rows, columns),) * 2 in [leaf.dimensions[-2:] for leaf in op.leaves[2:4]]
-    is_wanted = flags[1] if flags[1:] else op.option("compute_uv", default=True)
+    is_wanted = flags[1] if len(flags) > 1 else op.option("compute_uv", default=True)
     _, values, u, vt, info = call.call(
         "gesvd" if name.endswith("gesvd") else "gesdd",
         call.matrix,
@@ -237,48 +235,50 @@ def _svd(op: MatrixCall, out: Expansion, call: Lapack) -> Parts:
     return [None, values, u, call.adjoint(vt) if name.endswith(("gesvdj", "gesvdp")) else vt, info]
 
 
-def _eigenvalues(call: Lapack) -> list[ArrayShape]:
+def _eigenvalues(call: _Lapack) -> list[ArrayShape]:
     return [call.shape(call.rows)] * (1 if call.is_complex else 2)
 
 
-def _eig(op: MatrixCall, out: Expansion, call: Lapack) -> Parts:
+def _eig(op: MatrixCall, out: Expansion, call: _Lapack) -> Parts:
     vectors = [call.shape(call.rows, call.rows, kind=call.complex)] * 2
     results = *_eigenvalues(call), *vectors, call.info
     *values, left, right, info = call.call("geev", *results, compute_left="V", compute_right="V")
     if not isinstance(op, spectra.PackedEig):
-        return [*[None] * (len(values) + 1) * bool(call.scalars), *values, left, right, info]
+        scratch = [None] * (len(values) + 1) if call.scalars else []
+        return [*scratch, *values, left, right, info]
     if call.is_complex:
         return [None, *values, left, right, info]
     axes = [*range(len(call.batch)), len(call.batch) + 1]
     is_second = out.broadcast_to(out.compare(values[1], "LT", 0), call.matrix.dimensions, axes)
     packed = [
         out.select(is_second, out.apply("negate", imaginary), real)
-        for real, imaginary in map(call.halves, (left, right))
+        for real, imaginary in map(call.real_and_imag, (left, right))
     ]
     joined = out.write("complex", call.shape(call.rows, kind=call.complex), *values)
     return [None, joined, *packed, info]
 
 
-def _schur(op: MatrixCall, out: Expansion, call: Lapack) -> Parts:
+def _schur(op: MatrixCall, out: Expansion, call: _Lapack) -> Parts:
     if ord("S") in call.flags()[3:]:
         raise unknown_form(op, "sorted eigenvalues")
     results = call.matrix, call.matrix, *_eigenvalues(call), call.info, call.info
     form, vectors, *values, chosen, info = call.call("gees", *results, mode="V", sort="N")
-    return [form, *[None] * call.is_complex, *values, vectors, chosen, info]
+    scratch = [None] if call.is_complex else []
+    return [form, *scratch, *values, vectors, chosen, info]
 
 
-def _hessenberg(op: MatrixCall, out: Expansion, call: Lapack) -> Parts:
+def _hessenberg(op: MatrixCall, out: Expansion, call: _Lapack) -> Parts:
     low, high = call.flags(3)[1:]
     return call.call("gehrd", call.matrix, call.shape(call.rows - 1), call.info, low=low, high=high)
 
 
-def _tridiagonal(op: MatrixCall, out: Expansion, call: Lapack) -> Parts:
+def _tridiagonal(op: MatrixCall, out: Expansion, call: _Lapack) -> Parts:
     diagonals = (call.shape(call.rows - n, kind=call.real) for n in (0, 1))
     results = call.matrix, *diagonals, call.shape(call.rows - 1), call.info
     return call.call("sytrd", *results, uplo=_triangle(op, call, 1))
 
 
-_ROUTINES: dict[Any, Callable[[MatrixCall, Expansion, Lapack], Parts]] = {
+_ROUTINES: dict[Any, Callable[[MatrixCall, Expansion, _Lapack], Parts]] = {
     factors.Lu: _lu,
     factors.LuDecomposition: _lu,
     factors.CholeskyCall: _cholesky,

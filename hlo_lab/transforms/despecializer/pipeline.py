@@ -1,4 +1,4 @@
-"""Applies the rules of this folder in their order."""
+"""Applies the despecializer's rules in their order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,10 +14,6 @@ from hlo_lab.transforms.despecializer import (
     products,
     schedule,
 )
-from hlo_lab.transforms.despecializer import gpu_libraries as cudnn
-from hlo_lab.transforms.despecializer import kernels as same_padding
-from hlo_lab.transforms.despecializer import products as precision
-from hlo_lab.transforms.despecializer import schedule as collectives
 from hlo_lab.transforms.driver import Rule, Scope, rewrite
 from hlo_lab.transforms.trim import reachable
 
@@ -25,13 +21,13 @@ _PAIRS = (schedule.asynchronous_start, schedule.asynchronous_copy, schedule.asyn
 _FOR_STABLEHLO = (
     layouts.bitcast,
     layouts.joined_slices,
-    collectives.combined_collective,
-    collectives.lone_exchange,
+    schedule.combined_collective,
+    schedule.lone_exchange,
 )
 _ANYWHERE = (schedule.fusion, *_FOR_STABLEHLO)
 _CALLS = (
     gpu_libraries.cublas_product,
-    cudnn.cudnn_convolution,
+    gpu_libraries.cudnn_convolution,
     kernels.top_k,
     kernels.approximate_top_k,
     kernels.radix_sort,
@@ -39,7 +35,7 @@ _CALLS = (
     kernels.threefry,
     matrices.triangular_solve,
     matrices.pivots_to_permutation,
-    same_padding.dynamic_window,
+    kernels.dynamic_window,
 )
 _ON_CPU = (
     schedule.marker,
@@ -59,6 +55,8 @@ _DETAILS = "Dropped the tiles, memory spaces and kernel settings that another co
 
 @dataclass(frozen=True)
 class Adapted:
+    """A despecialized module, with a note for each rule that changed it."""
+
     module: Module
     notes: list[str]
     refusals: list[Finding]
@@ -66,15 +64,15 @@ class Adapted:
 
 
 def adapt(module: Module, platform: str) -> Adapted:
-    """`platform` is JAX's name for where the module is to run."""
-    calls = [_unless(each, _NATIVE.get(platform, ())) for each in _CALLS]
+    """Despecializes a module for a platform, given by JAX's name for it."""
+    calls = [_unless(rule, _NATIVE.get(platform, ())) for rule in _CALLS]
     # A rule does not see the helpers of its own round.
     rounds: list[Sequence[Rule]] = [[*_ANYWHERE, *calls, *(_ON_CPU if platform == "cpu" else ())]]
-    if any(each.opcode.endswith("-start") for each in module.instructions):
+    if _has_async_ops(module):
         rounds.insert(0, _PAIRS)
     details = _layout_details(module)
-    if any("T(" in each for each in details):
-        rounds.append([precision.mixed_precision])
+    if any("T(" in detail for detail in details):
+        rounds.append([products.mixed_precision])
     notes: list[str] = []
     refusals: list[Finding] = []
     for rules in rounds:
@@ -84,24 +82,29 @@ def adapt(module: Module, platform: str) -> Adapted:
         refusals += done.refusals
     if notes or module.attributes.get("is_scheduled") == "true" or details:
         module, had_details = layouts.without_backend_details(reachable(module))
-        notes += [_DETAILS] * had_details
+        if had_details:
+            notes.append(_DETAILS)
     return Adapted(module, notes, refusals)
 
 
 def for_stablehlo(module: Module) -> Module:
     """Spells out what StableHLO would lose, such as the layouts of a `bitcast`. Fusions stay."""
-    if any(each.opcode.endswith("-start") for each in module.instructions):
+    if _has_async_ops(module):
         module = rewrite(module, _PAIRS).module
     return rewrite(module, _FOR_STABLEHLO).module
 
 
-def _unless(each: Rule, prefixes: tuple[str, ...]) -> Rule:
-    def apply(old: Instruction, scope: Scope) -> Instruction | None:
-        return None if old.custom_call_target.startswith(prefixes) else each.apply(old, scope)
+def _has_async_ops(module: Module) -> bool:
+    return any(instruction.opcode.endswith("-start") for instruction in module.instructions)
 
-    return replace(each, apply=apply)
+
+def _unless(rule: Rule, prefixes: tuple[str, ...]) -> Rule:
+    def apply(old: Instruction, scope: Scope) -> Instruction | None:
+        return None if old.custom_call_target.startswith(prefixes) else rule.apply(old, scope)
+
+    return replace(rule, apply=apply)
 
 
 def _layout_details(module: Module) -> set[str]:
-    shapes = {id(each.shape): each.shape for each in module.instructions}.values()
+    shapes = {id(x.shape): x.shape for x in module.instructions}.values()
     return {x.layout.details for shape in shapes for x in shape.leaves() if x.layout} - {""}

@@ -1,4 +1,4 @@
-"""Kin of `dot` for which XLA has no kernel on CPU."""
+"""Rewrites what XLA cannot run on CPU: `scaled-dot`, `ragged-dot`, and a TPU's mixed precision."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -118,15 +118,12 @@ def _dot(
     return out.write("dot", ArrayShape(out.array(x).element_type, dimensions), x, y, **attributes)
 
 
-# A TPU's compiler mixes bf16 and f32 in one instruction, with no `convert`.
-
-
 @expands(Op)
 def mixed_precision(op: Op, out: Expansion, *operands: str) -> str | None:
     """An op that mixed bf16 and f32, as it may on a TPU, got a `convert` on either side."""
     old, computations = out.origin, out.scope.module.computations
     callees = [computations[name] for _, name in old.calls]
-    ends = [each.shape for callee in callees for each in (*callee.parameters, callee.root)]
+    ends = [end.shape for callee in callees for end in (*callee.parameters, callee.root)]
     shapes = TupleShape((op.shape, *op.operands, *ends))
     if not {"bf16", "f32"} <= {leaf.element_type for leaf in shapes.leaves()}:
         return None
@@ -147,15 +144,15 @@ def _candidates(
     operands: Sequence[Shape], parameters: Sequence[Shape]
 ) -> Iterator[Sequence[Shape]]:
     yield operands
-    widened = [_as(each, "f32") for each in operands]
+    widened = [_as(operand, "f32") for operand in operands]
     if compatible(TupleShape(tuple(widened)), _as(TupleShape(tuple(parameters)), "f32")):
         yield parameters
     yield widened
-    yield [_as(each, "bf16") for each in operands]
+    yield [_as(operand, "bf16") for operand in operands]
 
 
 def _as(shape: Shape, kind: str) -> Shape:
     if isinstance(shape, TupleShape):
-        return TupleShape(tuple(_as(each, kind) for each in shape.elements))
+        return TupleShape(tuple(_as(element, kind) for element in shape.elements))
     is_mixable = isinstance(shape, ArrayShape) and shape.element_type in ("bf16", "f32")
     return replace(shape, element_type=kind) if is_mixable else shape  # type: ignore[type-var]

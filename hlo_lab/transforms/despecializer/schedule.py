@@ -1,4 +1,4 @@
-"""Fusions, asynchronous pairs and markers: they say how a value is computed, not what it is."""
+"""Undoes fusions, async pairs, markers and combined collectives, none of which changes a value."""
 
 from dataclasses import replace
 from typing import Any
@@ -18,6 +18,7 @@ from hlo_lab.transforms.despecializer.expansion import Expansion, expands
 from hlo_lab.transforms.driver import Scope, rule
 
 _OF_THE_START = ("async_execution_thread", "control-predecessors", "metadata", "is_sync")
+_COMBINED_OPCODES = ["all-gather", "all-reduce", "reduce-scatter", "collective-permute"]
 
 
 @rule("fusion")
@@ -51,8 +52,8 @@ def asynchronous_start(op: Any, out: Expansion, *operands: str) -> str:
         result = out.add(op.opcode.removesuffix("-start"), op.output, *operands, **attributes)
     if not (is_general or op.has_state):
         return result
-    is_bare = compatible(declared[0], out.shapes[operands[0]]) if operands else False
-    held = operands[0] if is_bare else out.bundle(*operands)
+    is_untupled = compatible(declared[0], out.shapes[operands[0]]) if operands else False
+    held = operands[0] if is_untupled else out.bundle(*operands)
     return out.bundle(held, result, *map(out.zeros, declared[2:]))
 
 
@@ -60,7 +61,7 @@ def asynchronous_start(op: Any, out: Expansion, *operands: str) -> str:
 def asynchronous_copy(op: async_pairs.CopyStart, out: Expansion, x: str) -> str:
     """An asynchronous copy hands on its operand."""
     *buffers, context = elements_of(op.shape)
-    return out.bundle(*(out.coerced(x, each) for each in buffers), out.zeros(context))
+    return out.bundle(*(out.coerced(x, buffer) for buffer in buffers), out.zeros(context))
 
 
 @expands(
@@ -83,6 +84,8 @@ def asynchronous_end(op: Any, out: Expansion, state: str, *late: str) -> str:
 
 
 def unchanged(op: markers.Marker, out: Expansion, *operands: str) -> str:
+    """The operands of a marker, in the shape of its result."""
+
     def leaves(shape: Shape) -> TupleShape:
         return TupleShape(tuple(shape.leaves()))
 
@@ -106,13 +109,7 @@ def empty_buffer(op: markers.Allocate, out: Expansion, *operands: str) -> str:
     return out.zeros(op.shape)
 
 
-# Collectives that XLA's combiners have merged, as one for each array.
-
-
-_OPCODES = ["all-gather", "all-reduce", "reduce-scatter", "collective-permute"]
-
-
-@expands(AllGather, AllReduce, ReduceScatter, CollectivePermute, opcodes=_OPCODES)
+@expands(AllGather, AllReduce, ReduceScatter, CollectivePermute, opcodes=_COMBINED_OPCODES)
 def combined_collective(op: Any, out: Expansion, *operands: str) -> str | None:
     """StableHLO does not take every collective of several arrays or types, so each array has its
     own."""
@@ -122,10 +119,10 @@ def combined_collective(op: Any, out: Expansion, *operands: str) -> str | None:
     if isinstance(op, AllReduce | ReduceScatter):
         types |= {leaf.element_type for leaf in op.to_apply.result.leaves()}
     is_tuple = isinstance(op.shape, TupleShape)
-    takes_several = bool(operands[1:]) and isinstance(op, AllGather | AllReduce)
+    takes_several = len(operands) > 1 and isinstance(op, AllGather | AllReduce)
     if len(types) == 1 and (takes_several or not is_tuple):
         return None
-    arrays = operands if operands[1:] else out.parts(operands[0])
+    arrays = operands if len(operands) > 1 else out.parts(operands[0])
     attributes = dict(op.attributes.without("sharding", "control-predecessors", "metadata"))
     results = []
     for array, shape in zip(arrays, op.shape.leaves(), strict=True):

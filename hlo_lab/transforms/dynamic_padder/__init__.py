@@ -1,1 +1,1 @@
-"""Lowers bounded-dynamic shapes to static ones, with explicit sizes and masks."""
+"""The dynamic padder: lowers bounded-dynamic shapes to static ones, with sizes and masks."""

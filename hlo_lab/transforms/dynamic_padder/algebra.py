@@ -1,4 +1,4 @@
-"""Products, solvers and batch normalisation, whose padding becomes zeros or an identity matrix."""
+"""Rules for products, solvers and batch norm, whose padding becomes zeros or an identity matrix."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ from hlo_lab.ir.attributes import braced
 from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ops.rules import others
 from hlo_lab.transforms.dynamic_padder.site import Part, Site
-from hlo_lab.transforms.dynamic_padder.writer import Writer
+from hlo_lab.transforms.writer import Writer
 
 
 def _dot(site: Site) -> str:
@@ -44,7 +44,7 @@ class _Batch:
         self._feature = site.op.feature_index
         self._axes = others(self._x.shape.rank, [self._feature])
         self._kind = "f64" if self._x.shape.element_type == "f64" else "f32"
-        self.operands = [site.out.typed(each.name, self._kind) for each in site.operands]
+        self.operands = [site.out.typed(operand.name, self._kind) for operand in site.operands]
 
     def broadcast_to(self, vector: str) -> str:
         return self._out.broadcast_to(vector, self._x.shape.dimensions, [self._feature])

@@ -15,12 +15,13 @@ from hlo_lab.transforms.driver import S32, Emitter, fresh_names
 
 
 def static_boundary(module: Module) -> Module:
+    """The module with arrays at their bounds in its signature, and their sizes beside them."""
     entry, out = module.entry, Emitter(fresh_names(module))
     numbers = count(len(entry.parameters))
     # Sizes are numbered in the order of the parameters, which the text need not follow.
     for parameter in entry.parameters:
         _emit_parameter(out, parameter, numbers)
-    out.instructions += (each for each in entry.instructions if each.opcode != "parameter")
+    out.instructions += (x for x in entry.instructions if x.opcode != "parameter")
 
     root = entry.root
     leaves = list(_leaves(out, root, root.name, root.shape))

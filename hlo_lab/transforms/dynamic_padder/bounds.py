@@ -13,14 +13,15 @@ from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import Shape, TupleShape
 from hlo_lab.transforms.driver import S32
-from hlo_lab.transforms.dynamic_padder.guard import Guard
-from hlo_lab.transforms.dynamic_padder.site import Extent, Site, Value, bounded
+from hlo_lab.transforms.dynamic_padder.legality import doubt_about
+from hlo_lab.transforms.dynamic_padder.site import Extent, Guard, Site, Value, bounded
 from hlo_lab.transforms.dynamic_padder.walk import Walk
-from hlo_lab.transforms.dynamic_padder.writer import Term, Writer
-from hlo_lab.transforms.legality import doubt_about
+from hlo_lab.transforms.writer import Term, Writer
 
 
 class Bounding(Walk):
+    """Keeps XLA's dynamic shapes, and records the instructions that are not legal with them."""
+
     def __init__(self, module: Module, first_size: int) -> None:
         super().__init__(module, first_size)
         self.doubts: list[tuple[Computation, Instruction, str]] = []
@@ -44,21 +45,21 @@ class Bounding(Walk):
 
     def unknown(self, guard: Guard, operands: Sequence[Value]) -> Value:
         out, shape = guard.out, guard.out.origin.shape
-        name = out.restate(shape, *(each.name for each in operands))
+        name = out.restate(shape, *(operand.name for operand in operands))
         return Value(name, tuple(_asked(out, name)))
 
     def apply(self, site: Site) -> str:
-        out, each = site.out, site.out.origin
+        out, instruction = site.out, site.out.origin
         if reason := doubt_about(site):
-            self.doubts.append((site.guard.owner, each, reason))
+            self.doubts.append((site.guard.owner, instruction, reason))
         extents = (Extent({n: x.sizes[n] for n in x.dynamic}) for x in site.results)
-        shape = bounded(each.shape, extents)
-        if each.opcode == "set-dimension-size":
+        shape = bounded(instruction.shape, extents)
+        if instruction.opcode == "set-dimension-size":
             return out.restate(shape, *(x.name for x in site.operands))
         names = [_fitted(site, number) for number in range(len(site.operands))]
-        if _axes(shape) != _axes(each.shape) or names != [x.name for x in site.operands]:
-            self.adapted.append((site.guard.owner, each))
-        if each.opcode == "sort" and len({tuple(x.dynamic) for x in site.operands}) > 1:
+        if _axes(shape) != _axes(instruction.shape) or names != [x.name for x in site.operands]:
+            self.adapted.append((site.guard.owner, instruction))
+        if instruction.opcode == "sort" and len({tuple(x.dynamic) for x in site.operands}) > 1:
             # What a static operand has past the real size then keeps its order.
             return out.restate(shape, *names, is_stable="true")
         return out.restate(shape, *names)

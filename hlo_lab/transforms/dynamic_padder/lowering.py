@@ -1,4 +1,4 @@
-"""The rewrite: every value at its bounds, and a mask wherever padding could leak."""
+"""Lowers to static shapes: every value at its bounds, and a mask wherever padding could leak."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -6,14 +6,12 @@ from dataclasses import replace
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import Shape
-from hlo_lab.transforms.dynamic_padder import algebra, indexing, movement, reduction
-from hlo_lab.transforms.dynamic_padder.guard import Guard
-from hlo_lab.transforms.dynamic_padder.site import Site, Value
+from hlo_lab.transforms.dynamic_padder import algebra, movement, reduction
+from hlo_lab.transforms.dynamic_padder.site import Guard, Site, Value
 from hlo_lab.transforms.dynamic_padder.walk import Walk
 
 _RULES: Mapping[str, Callable[[Site], str]] = {
     **algebra.RULES,
-    **indexing.RULES,
     **movement.RULES,
     **reduction.RULES,
 }
@@ -21,7 +19,10 @@ _RULES: Mapping[str, Callable[[Site], str]] = {
 
 
 class Unlowerable(Exception):
-    """The message is the rest of a sentence that starts with the instruction's name."""
+    """An instruction has no static form.
+
+    The message is the rest of a sentence that starts with the instruction's name.
+    """
 
     def __init__(self, owner: Computation, instruction: Instruction, message: str) -> None:
         super().__init__(message)
@@ -29,14 +30,14 @@ class Unlowerable(Exception):
 
 
 class Lowering(Walk):
-    """`rewritten` raises `Unlowerable`."""
+    """Replaces dynamic shapes by sizes and masks. `rewritten` may raise `Unlowerable`."""
 
     def rewritten(self) -> Module:
         module = super().rewritten()
-        for owner, each in module.walk():
-            if each.shape.is_dynamic or each.opcode == "set-dimension-size":
+        for owner, instruction in module.walk():
+            if instruction.shape.is_dynamic or instruction.opcode == "set-dimension-size":
                 reason = f"is dynamic inside {owner.name}, which an op applies to each element"
-                raise Unlowerable(owner, each, reason)
+                raise Unlowerable(owner, instruction, reason)
         return module
 
     def declared(self, shape: Shape) -> Shape:
@@ -46,25 +47,28 @@ class Lowering(Walk):
         return name
 
     def unknown(self, guard: Guard, operands: Sequence[Value]) -> Value:
-        each = guard.out.origin
-        reason = f"({_kind(each)}) has a dynamic operand or result, and no rule for its sizes"
-        raise Unlowerable(guard.owner, each, reason)
+        instruction = guard.out.origin
+        reason = (
+            f"({_kind(instruction)}) has a dynamic operand or result, and no rule for its sizes"
+        )
+        raise Unlowerable(guard.owner, instruction, reason)
 
     def apply(self, site: Site) -> str:
-        each = site.out.origin
+        instruction = site.out.origin
         # An op that reads padding by its own definition gets zeros, as it does on the reference.
         operands = [
             replace(x, name=site.broadcast(n, _cleared(site, n)))
             for n, x in enumerate(site.operands)
         ]
         site = replace(site, operands=operands)
-        if rule := _RULES.get(_kind(each)):
+        kind = _kind(instruction)
+        if rule := _RULES.get(kind):
             return rule(site)
         if axes := _mixed_axes(site):
             number, axis = axes[0]
-            mixed = f"dimension {axis} of {each.operands[number]}"
-            reason = f"({_kind(each)}) mixes the elements along {mixed}, and has no rule for masks"
-            raise Unlowerable(site.guard.owner, each, reason)
+            mixed = f"dimension {axis} of {instruction.operands[number]}"
+            reason = f"({kind}) mixes the elements along {mixed}, and has no rule for masks"
+            raise Unlowerable(site.guard.owner, instruction, reason)
         return site.restate()
 
 
@@ -73,9 +77,9 @@ def _mixed_axes(site: Site) -> list[tuple[int, int]]:
     kept = [site.flow.result(n, x.shape.rank) for n, x in enumerate(site.results)]
     return [
         (number, axis)
-        for number, each in enumerate(site.operands)
-        for axis in each.dynamic
-        if not all(site.flow.operand(number, each.shape.rank)[axis] in axes for axes in kept)
+        for number, operand in enumerate(site.operands)
+        for axis in operand.dynamic
+        if not all(site.flow.operand(number, operand.shape.rank)[axis] in axes for axes in kept)
     ]
 
 
@@ -85,5 +89,5 @@ def _cleared(site: Site, number: int) -> str:
     return replace(x, sizes=real).masked(site.out, 0, site.read_at_bound(number))
 
 
-def _kind(each: Instruction) -> str:
-    return each.custom_call_target or each.opcode
+def _kind(instruction: Instruction) -> str:
+    return instruction.custom_call_target or instruction.opcode

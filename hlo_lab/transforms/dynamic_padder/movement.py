@@ -1,4 +1,7 @@
-"""Ops that move elements, where the place that one goes to depends on a real size."""
+"""Rules for ops that move elements, where the place that one goes to depends on a real size.
+
+Where the places are computed, as in a `scatter`, padding must neither be written nor say where.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,9 +10,9 @@ from dataclasses import replace
 from hlo_lab.ir.attributes import braced
 from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ops.opcodes.reshaping import groups
-from hlo_lab.ops.rules import others
+from hlo_lab.ops.rules import one_or_tuple, others
 from hlo_lab.transforms.dynamic_padder.site import Part, Site
-from hlo_lab.transforms.dynamic_padder.writer import Term, Writer
+from hlo_lab.transforms.writer import Term, Writer
 
 
 def _first_operand(site: Site) -> str:
@@ -23,10 +26,6 @@ def _get_dimension_size(site: Site) -> str:
 def _pad_to_static(site: Site) -> str:
     out, x = site.out, site.operands[0]
     return out.bundle(x.masked(out, 0), *map(out.typed, x.sizes))
-
-
-def _slice(site: Site) -> str:
-    return site.restate()
 
 
 def _pad(site: Site) -> str:
@@ -142,16 +141,109 @@ def _taken(out: Writer, x: str, axis: int, places: str) -> str:
     )
 
 
+def _gather(site: Site) -> str:
+    return site.restate(indices_are_sorted=None)
+
+
+def _dynamic_update_slice(site: Site) -> str:
+    out, (x, update, *starts) = site.out, site.operands
+    if not update.dynamic:
+        return site.restate()
+    shape = ArrayShape(x.shape.element_type, update.shape.dimensions)
+    corner, sizes = (start.name for start in starts), braced(shape.dimensions)
+    old = out.write("dynamic-slice", shape, x.name, *corner, dynamic_slice_sizes=sizes)
+    return site.restate(x.name, update.masked(out, old))
+
+
+def _scatter(site: Site) -> str:
+    """A window that fits at the real sizes may not at the bounds, so each element goes alone."""
+    out, op, half = site.out, site.op, len(site.operands) // 2
+    inputs, indices, updates = site.operands[:half], site.operands[half], site.operands[half + 1 :]
+    x, update, bounds = inputs[0], updates[0], updates[0].shape.dimensions
+    batch = others(len(bounds), op.update_window_dims)
+    kept = others(x.shape.rank, op.inserted_window_dims, op.input_batching_dims)
+    window = dict(zip(kept, op.update_window_dims, strict=True))
+    along = window | {
+        axis: batch[partner - (partner > op.index_vector_dim)]
+        for axis, partner in zip(
+            op.input_batching_dims, op.scatter_indices_batching_dims, strict=True
+        )
+    }
+    counts, places = update.is_real(out), out.broadcast_to(out.typed(0, "s64"), bounds)
+    for axis, bound in enumerate(x.shape.dimensions):
+        start = out.typed(0, "s64")
+        if axis in op.scatter_dims_to_operand_dims:
+            entry = op.scatter_dims_to_operand_dims.index(axis)
+            start = out.broadcast_to(
+                _entry(out, indices, op.index_vector_dim, entry), bounds, batch
+            )
+        last = out.apply(
+            "subtract", x.sizes[axis], update.sizes[window[axis]] if axis in window else 1
+        )
+        counts = out.all(counts, out.compare(start, "GE", 0), out.compare(start, "LE", last))
+        offset: Term = out.iota(bounds, along[axis]) if axis in along else 0
+        places = out.apply("add", out.apply("multiply", places, bound), start)
+        places = out.apply("add", places, offset)
+    old, new = ([part.name for part in parts] for parts in (inputs, updates))
+    types = [result.shape.element_type for result in site.results]
+    return scattered(out, old, new, out.select(counts, places, -1), op.to_apply.name, types)
+
+
+def _entry(out: Writer, indices: Part, vector: int, entry: int) -> str:
+    """One entry of each index vector, as s64."""
+    name, bounds = out.typed(indices.name, "s64"), indices.shape.dimensions
+    if vector == len(bounds):
+        return name
+    column = out.cut(name, vector, entry, entry + 1)
+    return out.reshaped(column, bounds[:vector] + bounds[vector + 1 :])
+
+
+def scattered(
+    out: Writer,
+    inputs: Sequence[str],
+    updates: Sequence[str],
+    places: str,
+    callee: str,
+    types: Sequence[str],
+) -> str:
+    """Folds each update in at its flat place, in these types. At -1 it is dropped."""
+    bounds = out.array(inputs[0]).dimensions
+
+    def flat(name: str) -> str:
+        return out.reshaped(name, [out.array(name).element_count])
+
+    results = [flat(out.typed(*pair)) for pair in zip(inputs, types, strict=True)]
+    if math.prod(bounds):
+        folded = out.write(
+            "scatter",
+            one_or_tuple([out.array(name) for name in results]),
+            *results,
+            flat(places),
+            *(flat(out.typed(*pair)) for pair in zip(updates, types, strict=True)),
+            update_window_dims="{}",
+            inserted_window_dims="{0}",
+            scatter_dims_to_operand_dims="{0}",
+            index_vector_dim=1,
+            to_apply=callee,
+        )
+        results = out.parts(folded)
+    results = [out.reshaped(name, bounds) for name in results]
+    return results[0] if len(results) == 1 else out.bundle(*results)
+
+
 RULES = {
     "set-dimension-size": _first_operand,
     "get-dimension-size": _get_dimension_size,
     "SliceToDynamic": _first_operand,
     "PadToStatic": _pad_to_static,
-    "slice": _slice,
+    "slice": Site.restate,
     "pad": _pad,
     "concatenate": _concatenate,
     "reverse": _reverse,
     "shuffle": _shuffle,
     "reshape": _reshape,
     "dynamic-reshape": _dynamic_reshape,
+    "gather": _gather,
+    "dynamic-update-slice": _dynamic_update_slice,
+    "scatter": _scatter,
 }

@@ -1,4 +1,4 @@
-"""Ops that fold or rank elements. Where no value is neutral, each element carries a flag."""
+"""Rules for ops that reduce or sort. Where no value is neutral, each element carries a flag."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,9 +10,9 @@ from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.dynamic_dimensions import label
 from hlo_lab.ops.rules import PRED, S32
 from hlo_lab.ops.windows import Span
-from hlo_lab.transforms.dynamic_padder.indexing import scattered
+from hlo_lab.transforms.dynamic_padder.movement import scattered
 from hlo_lab.transforms.dynamic_padder.site import Part, Site
-from hlo_lab.transforms.dynamic_padder.writer import Term, Writer
+from hlo_lab.transforms.writer import Term, Writer
 
 _IDEMPOTENT = ("maximum", "minimum", "and", "or")
 """Reducers for which the initial value, folded in again, changes nothing."""
@@ -33,7 +33,7 @@ def _reduce(site: Site) -> str:
     x = site.operands[0]
     if x.among(axes) and all(x.shape.dimensions[axis] == 1 for axis in axes):
         # XLA takes a lone element for the result, and never calls the reducer.
-        longer = [_doubled(site.out, each, x.among(axes)[0]) for each in site.operands[:half]]
+        longer = [_doubled(site.out, part, x.among(axes)[0]) for part in site.operands[:half]]
         site = replace(site, operands=[*longer, *site.operands[half:]])
     return _folded(site, axes)
 
@@ -51,17 +51,17 @@ def _reduce_window(site: Site) -> str:
 
 def _folded(site: Site, axes: Sequence[int]) -> str:
     out, half = site.out, len(site.operands) // 2
-    inputs, starts = site.operands[:half], [each.name for each in site.operands[half:]]
+    inputs, starts = site.operands[:half], [start.name for start in site.operands[half:]]
     if not inputs[0].among(axes):
         return site.restate()
-    types = [out.array(each).element_type for each in starts]
+    types = [out.array(start).element_type for start in starts]
     inputs = [replace(x, name=out.typed(x.name, y)) for x, y in zip(inputs, types, strict=True)]
     if has_neutral_start(site):
         return site.restate(inputs[0].masked(out, starts[0], axes))
     flags = ArrayShape("pred", site.results[0].shape.dimensions)
     folded = out.restate(
         TupleShape((*site.shape.leaves(), flags)),
-        *(each.name for each in inputs),
+        *(part.name for part in inputs),
         inputs[0].is_real(out, axes),
         *starts,
         out.typed(1, "pred"),
@@ -116,7 +116,7 @@ def _select_and_scatter(site: Site) -> str:
 
 def _window_count(out: Writer, span: Span, size: Term) -> Term:
     count = span.real_count(label())
-    return count.fold(lambda each: each if isinstance(each, int) else size, out.calculate)
+    return count.fold(lambda term: term if isinstance(term, int) else size, out.calculate)
 
 
 def _sort(site: Site) -> str:
@@ -128,7 +128,7 @@ def _sort(site: Site) -> str:
     def is_before(out: Writer, *names: str) -> str:
         return out.write("call", PRED, *names, to_apply=comparator)
 
-    names = [each.name for each in site.operands]
+    names = [operand.name for operand in site.operands]
     return _as_declared(site, _sorted(site.out, names, sized, axis, is_before))
 
 
@@ -146,7 +146,7 @@ def _topk(site: Site) -> str:
         return out.write("compare", PRED, a, b, **how)
 
     ranked = _sorted(out, [x.name, out.iota(x.shape.dimensions, axis)], x, axis, is_before)
-    return out.bundle(*(out.cut(each, axis, 0, k) for each in ranked))
+    return out.bundle(*(out.cut(name, axis, 0, k) for name in ranked))
 
 
 def _sorted(
@@ -161,7 +161,7 @@ def _sorted(
 
     names = [*names, part.is_real(out, [axis])]
     shapes = tuple(map(out.array, names))
-    scalars = [ArrayShape(each.element_type) for each in shapes for _ in range(2)]
+    scalars = [ArrayShape(shape.element_type) for shape in shapes for _ in range(2)]
     comparator = out.define(f"{out.origin.name}.real", scalars, body)
     how = {"dimensions": braced([axis]), "is_stable": "true", "to_apply": comparator}
     return out.parts(out.write("sort", TupleShape(shapes), *names, **how))[:-1]

@@ -1,4 +1,7 @@
-"""One op with the real sizes of its operands and results, computed in HLO from its `dynamic_dimensions`."""
+"""An op with the real sizes of its operands and results, which HLO computes at run time.
+
+XLA does not check sizes. So the module checks them itself, and returns the first fault.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -6,19 +9,77 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 from hlo_lab.analysis.dynamic_dimensions import makes_static
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Computation
 from hlo_lab.ir.shapes import ArrayShape, Shape
 from hlo_lab.ir.wording import listing
+from hlo_lab.ops.collectives import Collective
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, Size, varies
 from hlo_lab.ops.op import Op
+from hlo_lab.ops.opcodes.exchanges import CollectivePermute
 from hlo_lab.ops.rules import others
 from hlo_lab.ops.table import with_dynamic
-from hlo_lab.transforms.dynamic_padder.guard import Guard
-from hlo_lab.transforms.dynamic_padder.writer import Term, Writer
+from hlo_lab.transforms.driver import S32
+from hlo_lab.transforms.writer import Term, Writer
+
+NO_FAULT: Sequence[Term] = (0, 0, 0)
+"""A fault is the number of a watch, from 1, and the two sizes for its message."""
+
+
+class Watch(NamedTuple):
+    """A check of sizes that was added to the module, and the message for when it fails."""
+
+    owner: Computation
+    instruction: Instruction
+    message: str
+    """The rest of a sentence that starts with the instruction's name, with `{}` for the sizes."""
+
+
+@dataclass
+class Guard:
+    """Collects the checks of one computation. `watches` are those of the whole module."""
+
+    out: Writer
+    owner: Computation
+    watches: list[Watch]
+    earlier: Sequence[Term] = NO_FAULT
+    """The fault that came with the arguments, or from the last call."""
+    tests: list[tuple[str, Sequence[Term]]] = field(default_factory=list)
+    """Since then: each condition that is forbidden, and its fault."""
+
+    def forbid(self, is_wrong: str, message: str, a: Term, b: Term = 0) -> None:
+        """Adds a check that fails where `is_wrong` is true. `a` and `b` go into the message."""
+        self.watches.append(Watch(self.owner, self.out.origin, message))
+        self.tests.append((is_wrong, (len(self.watches), a, b)))
+
+    def first_fault(self) -> list[str]:
+        """Writes the first fault so far, and returns the names of its three scalars.
+
+        From the last test back, so that no test depends on another: that compiles far sooner.
+        """
+        out, fault = self.out, self.earlier
+        if self.tests:
+            tests = [(out.compare(fault[0], "NE", 0), fault), *self.tests]
+            fault = NO_FAULT
+            for is_wrong, own in reversed(tests):
+                fault = [out.select(is_wrong, a, b) for a, b in zip(own, fault, strict=True)]
+        return [out.typed(term) for term in fault]
+
+    def within(self, size: Term, axis: int, bound: int) -> Term:
+        """Checks that a size is within its bound, and clamps it.
+
+        XLA would read and write out of bounds, so the run goes on with the nearest size.
+        """
+        held = self.out.calculate("minimum", self.out.calculate("maximum", size, 0), bound)
+        if held != size:
+            message = f"sets dimension {axis} to size {{}}, outside 0 to {bound}"
+            self.forbid(self.out.compare(held, "NE", size), message, size)
+        return held
 
 
 @dataclass(frozen=True)
 class Extent:
-    """How much of one array is real."""
+    """The real sizes of one array."""
 
     sizes: Mapping[int, Term] = field(default_factory=dict)
     """By axis, for the dynamic ones."""
@@ -30,6 +91,8 @@ class Extent:
 
 @dataclass(frozen=True)
 class Value:
+    """An instruction that has been written, with the real sizes of its arrays."""
+
     name: str
     extents: tuple[Extent, ...]
     """One for each leaf."""
@@ -38,12 +101,13 @@ class Value:
 
     @property
     def term(self) -> Term:
+        """Its number if that is known, and otherwise its name."""
         return self.name if self.number is None else self.number
 
 
 def bounded(shape: Shape, extents: Iterable[Extent]) -> Shape:
-    """With `<=` where there is a size, and nowhere else."""
-    return with_dynamic(shape, (tuple(sorted(each.sizes)) for each in extents))
+    """The shape with `<=` where there is a size, and nowhere else."""
+    return with_dynamic(shape, (tuple(sorted(extent.sizes)) for extent in extents))
 
 
 @dataclass(frozen=True)
@@ -56,15 +120,20 @@ class Part:
 
     @property
     def dynamic(self) -> list[int]:
+        """The axes whose size may be below the bound."""
         return [n for n, bound in enumerate(self.shape.dimensions) if self.sizes[n] != bound]
 
     def is_real(self, out: Writer, axes: Iterable[int] | None = None) -> str:
+        """Writes a mask that is false in the padding of these axes."""
         bounds = self.shape.dimensions
         tests = [out.compare(out.iota(bounds, n), "LT", self.sizes[n]) for n in self.among(axes)]
         return out.all(*tests) if tests else out.broadcast_to(out.typed(1, "pred"), bounds)
 
     def masked(self, out: Writer, fill: Term, axes: Iterable[int] | None = None) -> str:
-        """Padding may hold NaN, so it is selected away and never multiplied away."""
+        """Writes the array with `fill` in the padding of these axes.
+
+        Padding may hold NaN, so it is selected away and never multiplied away.
+        """
         if not (axes := self.among(axes)):
             return self.name
         return out.select(self.is_real(out, axes), self.name, fill)
@@ -76,6 +145,8 @@ class Part:
 
 @dataclass(frozen=True)
 class Site:
+    """One op to rewrite, with the real sizes of its operands and results."""
+
     out: Writer
     guard: Guard
     op: Any
@@ -90,7 +161,7 @@ class Site:
 
     @property
     def shape(self) -> Shape:
-        """Of the result, at its bounds."""
+        """The shape of the result, at its bounds."""
         return self.out.origin.shape.static()
 
     def read_at_bound(self, number: int) -> list[int]:
@@ -121,8 +192,8 @@ class Site:
         return name
 
     def restate(self, *operands: str, **changes: object) -> str:
-        """The op itself, with these in place of its first operands."""
-        rest = (each.name for each in self.operands[len(operands) :])
+        """Writes the op itself, with these in place of its first operands."""
+        rest = (operand.name for operand in self.operands[len(operands) :])
         return self.out.restate(self.shape, *operands, *rest, **changes)
 
 
@@ -142,11 +213,14 @@ class _Member(NamedTuple):
 
 
 def measure(guard: Guard, op: Op, values: Sequence[Value], is_trusted: bool) -> Site:
-    """All operands are arrays. With `is_trusted`, the host has checked the sizes that it sets."""
-    out, given = guard.out, [each.extents[0] for each in values]
+    """Writes the real sizes of an op's operands and results, by its `dynamic_dimensions`.
+
+    All operands are arrays. With `is_trusted`, the host has checked the sizes that it sets.
+    """
+    out, given = guard.out, [value.extents[0] for value in values]
     pairs = zip(op.operands, given, strict=True)
-    shapes = [replace(shape, dynamic=tuple(sorted(each.sizes))) for shape, each in pairs]
-    flow, names = op.dynamic_dimensions(*shapes), [each.name for each in values]
+    shapes = [replace(shape, dynamic=tuple(sorted(extent.sizes))) for shape, extent in pairs]
+    flow, names = op.dynamic_dimensions(*shapes), [value.name for value in values]
     bounds = {}
     members: dict[Size, list[_Member]] = {}
     for label, places in flow.members(shapes).items():
@@ -200,19 +274,19 @@ def measure(guard: Guard, op: Op, values: Sequence[Value], is_trusted: bool) -> 
 def _shared_size(guard: Guard, members: Sequence[_Member], bound: int) -> Term:
     out = guard.out
     met, *rest = members
-    for each in rest:
-        if each.size != met.size:
+    for member in rest:
+        if member.size != met.size:
             # A static operand may meet any size, so a full one counts only if it is the caller's.
             are_stated = [
                 out.apply("or", out.compare(x.size, "LT", bound), out.compare(x.is_given, "NE", 0))
-                for x in (met, each)
+                for x in (met, member)
             ]
-            _require_equal(guard, met, each, are_stated)
+            _require_equal(guard, met, member, are_stated)
         met = _Member(
-            (*met.names, *each.names),
+            (*met.names, *member.names),
             met.axis,
-            out.calculate("minimum", met.size, each.size),
-            out.calculate("maximum", met.is_given, each.is_given),
+            out.calculate("minimum", met.size, member.size),
+            out.calculate("maximum", met.is_given, member.is_given),
         )
     return met.size
 
@@ -249,3 +323,42 @@ def _require_equal(guard: Guard, a: _Member, b: _Member, conditions: Sequence[st
     found = f"{first} and {b.names[0]} has {{}} in dimension {b.axis}"
     is_wrong = out.all(out.compare(a.size, "NE", b.size), *conditions)
     guard.forbid(is_wrong, f"needs operands of one real size, but {found}", a.size, b.size)
+
+
+def across_devices(site: Site) -> Site:
+    """Makes a collective move its real sizes, or compare them: each device has its own."""
+    if isinstance(site.op, CollectivePermute):
+        return replace(site, results=[_received(site, result) for result in site.results])
+    # A channel changes what the numbers in the groups count. A run has removed it by now.
+    if isinstance(site.op, Collective) and not site.op.channel_id:
+        _require_one_size(site)
+    return site
+
+
+def _received(site: Site, result: Part) -> Part:
+    """A device that is no target gets 0 in place of a size plus 1, and keeps its own."""
+    out, sizes = site.out, list(result.sizes)
+    route = _attributes(site, "source_target_pairs", "channel_id")
+    for axis in result.dynamic:
+        got = out.add(site.op.opcode, S32, out.apply("add", sizes[axis], 1), **route)
+        sent = out.apply("subtract", got, 1)
+        sizes[axis] = out.select(out.compare(got, "EQ", 0), sizes[axis], sent)
+    return replace(result, sizes=tuple(sizes))
+
+
+def _require_one_size(site: Site) -> None:
+    out, groups = site.out, _attributes(site, "replica_groups", "device_ids")
+    for operand in site.operands:
+        for axis in operand.dynamic:
+            wanted, own = f"{out.origin.name}.maximum", out.typed(operand.sizes[axis])
+            maximum = out.define(wanted, [S32, S32], lambda inner, *xs: inner.apply("maximum", *xs))
+            most = out.add("all-reduce", S32, own, **groups, to_apply=maximum)
+            message = (
+                "needs one real size on all devices of a group, but has {} and {} "
+                f"in dimension {axis}"
+            )
+            site.guard.forbid(out.compare(own, "NE", most), message, most, own)
+
+
+def _attributes(site: Site, *keys: str) -> dict[str, str]:
+    return {key: site.op.attributes[key] for key in keys if key in site.op.attributes}

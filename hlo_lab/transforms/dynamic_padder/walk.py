@@ -18,11 +18,19 @@ from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
 from hlo_lab.ops.op import Op
 from hlo_lab.ops.opcodes.control import Call, Conditional, Fusion, While
 from hlo_lab.transforms.driver import S32, fresh_names
-from hlo_lab.transforms.dynamic_padder.devices import across_devices
-from hlo_lab.transforms.dynamic_padder.guard import NO_FAULT, Guard, Watch
-from hlo_lab.transforms.dynamic_padder.site import Extent, Site, Value, bounded, measure
-from hlo_lab.transforms.dynamic_padder.writer import Term, Writer
+from hlo_lab.transforms.dynamic_padder.site import (
+    NO_FAULT,
+    Extent,
+    Guard,
+    Site,
+    Value,
+    Watch,
+    across_devices,
+    bounded,
+    measure,
+)
 from hlo_lab.transforms.trim import reachable
+from hlo_lab.transforms.writer import Term, Writer
 
 _SIZE_OPCODES = ("set-dimension-size", "get-dimension-size")
 _SIZE_TARGETS = ("PadToStatic", "SliceToDynamic")
@@ -30,6 +38,8 @@ _SIZE_TARGETS = ("PadToStatic", "SliceToDynamic")
 
 @dataclass(frozen=True)
 class _Callee:
+    """A computation that was rewritten to take and return sizes."""
+
     name: str
     result: Shape
     """With `<=` where it gives a size."""
@@ -42,14 +52,17 @@ class _Callee:
 
 
 class Walk:
-    """The module has passed the check, and has the signature of `static_boundary`. The parameters
-    from number `first_size` on are sizes. The fault is added to its outputs."""
+    """The rewrite of a module that passes sizes on, as a base for `Bounding` and `Lowering`.
+
+    The module has passed the check, and has the signature of `static_boundary`. The parameters from
+    number `first_size` on are sizes. The fault is added to its outputs.
+    """
 
     def __init__(self, module: Module, first_size: int) -> None:
         self.watches: list[Watch] = []
         self._uses = Uses(module)
         self._flow = SizeFlow(self._uses, keeps_full=True)
-        self._given = {each.name for each in module.entry.parameters[first_size:]}
+        self._given = {parameter.name for parameter in module.entry.parameters[first_size:]}
         self._callees: dict[object, _Callee] = {}
         self._defined: list[Computation] = []
         self._sized = _with_sizes(module)
@@ -59,7 +72,7 @@ class Walk:
         raise NotImplementedError
 
     def apply(self, site: Site) -> str:
-        """Writes an op whose `dynamic_dimensions` has told its sizes. Returns the name of the result."""
+        """Writes an op whose sizes are known, and returns the name of the result."""
         raise NotImplementedError
 
     def unknown(self, guard: Guard, operands: Sequence[Value]) -> Value:
@@ -74,49 +87,52 @@ class Walk:
         """Learns that the loop or conditional being written gives a size that it did not get."""
 
     def rewritten(self) -> Module:
+        """The module with its sizes as values, and the fault among its outputs."""
         module = self._uses.module
         out = Writer(fresh_names(module), module.entry.root, self._defined)
         guard = Guard(out, module.entry, self.watches)
         root_name = out.bundle(self._follow(guard, None).name, *guard.first_fault())
         entry = replace(module.entry, instructions=tuple(out.instructions), root_name=root_name)
-        others = (each for each in module.definitions if each is not module.entry)
+        others = (x for x in module.definitions if x is not module.entry)
         return reachable(replace(module, definitions=(*others, *self._defined, entry)))
 
     def _follow(self, guard: Guard, arguments: Sequence[Value] | None) -> Value:
         owner, values = guard.owner, dict[str, Value]()
-        for each, use in zip(owner.instructions, self._uses.of[owner.name], strict=True):
-            guard.out.origin = each
-            if arguments is not None and each.opcode == "parameter":
-                values[each.name] = arguments[int(each.literal)]
+        for instruction, use in zip(owner.instructions, self._uses.of[owner.name], strict=True):
+            guard.out.origin = instruction
+            if arguments is not None and instruction.opcode == "parameter":
+                values[instruction.name] = arguments[int(instruction.literal)]
             else:
-                values[each.name] = self._step(guard, use.op, [values[x] for x in each.operands])
+                values[instruction.name] = self._step(
+                    guard, use.op, [values[x] for x in instruction.operands]
+                )
         guard.out.origin = owner.root
         return values[owner.root_name]
 
     def _step(self, guard: Guard, op: Op | None, operands: list[Value]) -> Value:
-        each = guard.out.origin
+        instruction = guard.out.origin
         has_sizes = any(extent.sizes for x in operands for extent in x.extents)
         is_control = isinstance(op, Call | Fusion | While | Conditional)
-        if is_control and (has_sizes or any(name in self._sized for _, name in each.calls)):
+        if is_control and (has_sizes or any(name in self._sized for _, name in instruction.calls)):
             return self._control(guard, op, operands)
-        if op and (has_sizes or _is_sized(each)) and has_flow(op):
+        if op and (has_sizes or _is_sized(instruction)) and has_flow(op):
             return self._flowed(guard, op, operands)
-        extents: Sequence[Extent] | None = [Extent() for _ in each.shape.leaves()]
+        extents: Sequence[Extent] | None = [Extent() for _ in instruction.shape.leaves()]
         if has_sizes:
             extents = _handed_on(op, operands) if op else None
-        elif each.shape.is_dynamic and (op is None or each.opcode == "custom-call"):
+        elif instruction.shape.is_dynamic and (op is None or instruction.opcode == "custom-call"):
             extents = None
         if extents is None:
             return self.unknown(guard, operands)
-        shape = self.declared(bounded(each.shape, extents))
+        shape = self.declared(bounded(instruction.shape, extents))
         return Value(guard.out.restate(shape, *(x.name for x in operands)), tuple(extents))
 
     def _flowed(self, guard: Guard, op: Op, operands: list[Value]) -> Value:
-        out, owner, each = guard.out, guard.owner, guard.out.origin
-        is_setter, is_given = each.opcode == "set-dimension-size", False
+        out, owner, instruction = guard.out, guard.owner, guard.out.origin
+        is_setter, is_given = instruction.opcode == "set-dimension-size", False
         if is_setter:
-            is_given = owner is self._uses.module.entry and each.operands[1] in self._given
-        numbers = (_number(owner, name) for name in each.operands)
+            is_given = owner is self._uses.module.entry and instruction.operands[1] in self._given
+        numbers = (_number(owner, name) for name in instruction.operands)
         operands = [replace(x, number=n) for x, n in zip(operands, numbers, strict=True)]
         site = across_devices(measure(guard, op, operands, is_given))
         flags = dict.fromkeys(x.is_given for x in site.given if x.sizes and x.is_given != 0)
@@ -265,15 +281,17 @@ def _number(owner: Computation, name: str) -> int | None:
     return None if known is None else int(known)
 
 
-def _is_sized(each: Instruction) -> bool:
-    is_about_sizes = each.opcode in _SIZE_OPCODES or each.custom_call_target in _SIZE_TARGETS
-    return is_about_sizes or each.shape.is_dynamic
+def _is_sized(instruction: Instruction) -> bool:
+    is_about_sizes = (
+        instruction.opcode in _SIZE_OPCODES or instruction.custom_call_target in _SIZE_TARGETS
+    )
+    return is_about_sizes or instruction.shape.is_dynamic
 
 
 def _with_sizes(module: Module) -> set[str]:
     """The computations that speak of sizes, or call one that does."""
-    found = {owner.name for owner, each in module.walk() if _is_sized(each)}
-    calls = {(owner.name, name) for owner, each in module.walk() for _, name in each.calls}
+    found = {owner.name for owner, x in module.walk() if _is_sized(x)}
+    calls = {(owner.name, name) for owner, x in module.walk() for _, name in x.calls}
     while more := {caller for caller, name in calls if name in found} - found:
         found |= more
     return found

@@ -1,4 +1,4 @@
-"""Writes the small expressions that sizes, indices and masks are made of."""
+"""Writes small HLO expressions, such as sizes, indices and masks, and infers their shapes."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _NEUTRAL = {"add": 0, "multiply": 1, "divide": 1}
 
 
 class Writer(Emitter):
-    """Knows the shape of what it has written, and writes no helper twice."""
+    """An emitter that knows the shapes of what it has written, and writes no helper twice."""
 
     def __init__(self, fresh: FreshNames, origin: Instruction, defined: list[Computation]) -> None:
         super().__init__(fresh)
@@ -129,8 +129,8 @@ class Writer(Emitter):
         return self.write("compare", shape, *operands, direction=direction)
 
     def all(self, first: str, *rest: str) -> str:
-        for each in rest:
-            first = self.apply("and", first, each)
+        for condition in rest:
+            first = self.apply("and", first, condition)
         return first
 
     def select(self, where: str, a: Term, b: Term) -> str:

@@ -1,6 +1,6 @@
-"""The ops that the route through StableHLO rejects, gets wrong, or is not known to get right.
+"""Legality: the dynamic ops that StableHLO rejects, gets wrong, or is not known to get right.
 
-An op is trusted only as far as random programs have shown it to agree with their static twins.
+An op is legal only as far as random programs have shown it to agree with its static equivalent.
 """
 
 from hlo_lab.ops.op import Family
@@ -9,29 +9,30 @@ from hlo_lab.transforms.dynamic_padder.reduction import has_neutral_start
 from hlo_lab.transforms.dynamic_padder.site import Part, Site
 
 _WIDE = ("s32", "s64")
-_TRUSTED = ("set-dimension-size", "get-dimension-size")
-_TRUSTED_ABOVE_ONE = (
+_LEGAL = ("set-dimension-size", "get-dimension-size")
+_LEGAL_ABOVE_ONE = (
     *("bitcast-convert", "broadcast", "concatenate", "dot", "dynamic-slice", "gather", "pad"),
     *("reduce", "reshape", "reverse", "scatter", "slice", "sort", "transpose"),
 )
 
 
 def doubt_about(site: Site) -> str | None:
-    """The rest of a sentence that starts with the instruction's name."""
-    each, parts = site.out.origin, (*site.operands, *site.results)
-    if each.custom_call_target in ("PadToStatic", "SliceToDynamic"):
-        return f"calls {each.custom_call_target}, a step of XLA's own lowering"
-    if each.opcode in _TRUSTED or not any(x.dynamic for x in parts):
+    """Why the op is not legal, as the rest of a sentence that starts with its name, or None."""
+    instruction, parts = site.out.origin, (*site.operands, *site.results)
+    if instruction.custom_call_target in ("PadToStatic", "SliceToDynamic"):
+        return f"calls {instruction.custom_call_target}, a step of XLA's own lowering"
+    if instruction.opcode in _LEGAL or not any(x.dynamic for x in parts):
         return None
     if site.op.family is not Family.ELEMENTWISE:
-        if each.opcode not in _TRUSTED_ABOVE_ONE:
-            return f"({each.custom_call_target or each.opcode}) works on a bounded dimension"
+        if instruction.opcode not in _LEGAL_ABOVE_ONE:
+            kind = instruction.custom_call_target or instruction.opcode
+            return f"({kind}) works on a bounded dimension"
         if any(x.shape.dimensions[axis] <= 1 for x in parts for axis in x.dynamic):
             return "has a dimension with a bound of at most 1"
-    return _particular(site, site.operands[0], site.results[0])
+    return _why_this_form_is_illegal(site, site.operands[0], site.results[0])
 
 
-def _particular(site: Site, x: Part, result: Part) -> str | None:
+def _why_this_form_is_illegal(site: Site, x: Part, result: Part) -> str | None:
     op = site.op
     match op.opcode:
         case "broadcast" | "reshape" if len(result.dynamic) > 1:
