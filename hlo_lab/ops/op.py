@@ -134,18 +134,51 @@ class Op:
     examples: ClassVar[Sequence[Example]] = ()
     no_kernel: ClassVar[str] = ""
     """Why the op has no value on a host, as the rest of a sentence that starts with its name."""
-    is_opaque: ClassVar[bool] = False
-    """Whether it hands values on without looking inside: `evaluate` gets them with their sizes."""
+
+    # Traits. Code outside ops/ reads them here, or as sets of opcodes from `traits.py`.
+
+    is_pure: ClassVar[bool] = True
+    """False if its value depends on more than its operands, or if it may have a side effect."""
+    has_side_effect: ClassVar[bool] = False
+    """Whether XLA keeps every use of it, even one that nothing reads."""
+    is_free: ClassVar[bool] = False
+    """Whether it touches no data itself: it only names buffers, orders ops or runs others."""
+    is_plumbing: ClassVar[bool] = False
+    """Whether it only brings values to other ops, so that a summary may leave it out."""
+
+    calls_whole: ClassVar[bool] = False
+    """Whether its computations run on whole values, and not on single elements as a reducer."""
+    is_call: ClassVar[bool] = False
+    """Whether it runs one computation once on its operands, so that it can be inlined."""
+    is_control_flow: ClassVar[bool] = False
+    """Whether the instructions that it calls are scheduled, and get buffers, like its siblings."""
+
+    is_identity: ClassVar[bool] = False
+    """Whether its value is that of its first operand."""
+    forwards_operand: ClassVar[bool] = False
+    """Whether its result is in the buffers of its first operand, which it does not write."""
+    updates_in_place: ClassVar[bool] = False
+    """Whether it may write its result over its first operand, though it is not elementwise."""
+
     moves: ClassVar[int] = 0
     """How many leading operands it only copies elements from; -1 for all."""
+    is_reshape: ClassVar[bool] = False
+    """Whether it only gives all of its one operand other dimensions, repeating it if need be."""
+    changes_layout: ClassVar[bool] = False
+    """Whether XLA inserts it to give a value another layout or memory space."""
+    reads_bits: ClassVar[bool] = False
+    """Whether its value depends on how its operand's type encodes numbers."""
+    is_product: ClassVar[bool] = False
+    """Whether it is a matrix product or a convolution."""
+
+    is_opaque: ClassVar[bool] = False
+    """Whether it hands values on without looking inside: `evaluate` gets them with their sizes."""
+    sets_sizes: ClassVar[bool] = False
+    """Whether its operands after the first are the dynamic sizes of its result."""
     pads: ClassVar[bool] = False
     """Whether its first result is its first operand, padding and all, and the rest are sizes."""
     finds_sizes: ClassVar[bool] = False
-    """Whether the kernel alone knows the real sizes of its result, so that `dynamic_dimensions` is not asked."""
-    is_pure: ClassVar[bool] = True
-    """False if its value depends on more than its operands, or if it has an effect."""
-    is_free: ClassVar[bool] = False
-    """Whether it touches no data itself: it only names buffers, orders ops or runs others."""
+    """Whether only the kernel knows its result's sizes, so `dynamic_dimensions` is not asked."""
 
     def __init__(
         self,
@@ -191,7 +224,7 @@ class Op:
         return None
 
     def propagate_taint(self, arrays: Sequence[Array], marks: Sequence[Array]) -> Array | None:
-        """Which elements of the result depend on marked ones, if `dynamic_dimensions` would overstate that."""
+        """Which elements of the result depend on tainted ones, if the default would overstate."""
         return None
 
     def work(self) -> Work | None:

@@ -16,6 +16,7 @@ for _package in (opcodes, custom_calls):
     for _file in pkgutil.iter_modules(_package.__path__):
         importlib.import_module(f"{_package.__name__}.{_file.name}")
 
+ASYNC_PHASES = ("start", "update", "done")
 _SCALED = ("block_scaling_config", "sparsity_config")
 
 
@@ -30,11 +31,23 @@ def definition_of(instruction: Instruction) -> type[Op] | None:
         and any(map(instruction.attributes.get, _SCALED))
     ):
         return OPCODES["dot-general"]  # It began as a dot with further operands.
-    if opcode in OPCODES:
-        return OPCODES[opcode]
-    # XLA prints `async-start` of a lone `slice` as `slice-start`.
+    return OPCODES.get(opcode) or _wrapper_of(opcode)
+
+
+def _wrapper_of(opcode: str) -> type[Op] | None:
+    """XLA prints `async-start` of a lone `slice` as `slice-start`."""
+    return OPCODES.get(f"async-{async_phase(opcode)}") if plain_opcode(opcode) in OPCODES else None
+
+
+def async_phase(opcode: str) -> str | None:
+    """Returns "start", "update" or "done" for a step of an asynchronous op, known or not."""
     stem, _, phase = opcode.rpartition("-")
-    return OPCODES.get(f"async-{phase}") if stem in OPCODES else None
+    return phase if stem and phase in ASYNC_PHASES else None
+
+
+def plain_opcode(opcode: str) -> str:
+    """Strips the asynchronous phase: `all-reduce` for `all-reduce-start` and for itself."""
+    return opcode.rpartition("-")[0] if async_phase(opcode) else opcode
 
 
 def bind(
@@ -46,11 +59,9 @@ def bind(
 
 
 def family_of(opcode: str) -> Family:
-    """The halves of an asynchronous op, such as `slice-start`, belong with the whole."""
-    stem, _, phase = opcode.rpartition("-")
-    if opcode not in OPCODES and phase in ("start", "update", "done"):
-        opcode = stem
-    return OPCODES[opcode].family if opcode in OPCODES else Family.OTHER
+    """The family of an opcode. `slice-start` is in that of `slice`, and an unknown one in OTHER."""
+    definition = OPCODES.get(opcode) or OPCODES.get(plain_opcode(opcode))
+    return definition.family if definition else Family.OTHER
 
 
 def inferred(op: Op) -> Shape:

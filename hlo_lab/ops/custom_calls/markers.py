@@ -19,7 +19,6 @@ class Marker(Op):
     """XLA takes its declared shape on trust, so a wrong one shows only when it runs."""
 
     is_opaque = True
-
     is_free = True
 
     def infer(self, *operands: Shape) -> Shape:
@@ -41,6 +40,8 @@ def _unpinned(shape: Shape) -> Shape:
 
 
 class _Unchanged(Marker):
+    is_identity = True
+
     def evaluate(self, *values: Any) -> Any:
         declared, operands = _unpinned(self.shape), tuple(map(_unpinned, self.operands))
         if operands and compatible(declared, operands[0]):

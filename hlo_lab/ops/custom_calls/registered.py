@@ -38,7 +38,7 @@ def register(name: str, function: Callable[..., Any] | None) -> None:
 
 class _Registered(CustomCall):
     function: ClassVar[Callable[..., Any]]
-    is_opaque = is_pure = False
+    is_opaque = is_pure = is_identity = False
     finds_sizes = True
     moves = 0
 

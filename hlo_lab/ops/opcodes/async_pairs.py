@@ -47,6 +47,8 @@ _COPY = Example(
 class _Start(Channelled):
     """Its value is a tuple of the operands, the result, and whatever the backend keeps."""
 
+    has_side_effect = True
+
     @property
     def has_state(self) -> bool:
         return True
@@ -124,6 +126,8 @@ class CollectiveDone(Op):
 
     is_opaque = True
     is_free = True
+    is_pure = False
+    has_side_effect = True
     examples = (_GATHER, _PERMUTE)
 
     def infer(self, state: Shape) -> Shape:
@@ -142,6 +146,9 @@ class AllReduceDone(Op):
 
     is_opaque = True
     is_free = True
+    is_pure = False
+    has_side_effect = True
+    forwards_operand = True
     examples = (_REDUCE,)
 
     @property
@@ -165,6 +172,7 @@ class CopyStart(Op):
     a context."""
 
     is_opaque = True
+    changes_layout = True
     examples = (_COPY,)
 
     def infer(self, x: Shape) -> Shape:
@@ -189,6 +197,7 @@ class CopyDone(Op):
 
     is_opaque = True
     is_free = True
+    changes_layout = True
     examples = (_COPY,)
 
     def infer(self, state: Shape) -> Shape:

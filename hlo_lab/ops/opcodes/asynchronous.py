@@ -87,6 +87,7 @@ class AsyncStart(Op):
     calls: Callee | None = None
     is_opaque = True
     is_pure = False
+    calls_whole = True
     examples = (_SUGAR, _LATE)
 
     @property
@@ -175,6 +176,7 @@ class AsyncUpdate(Op):
     is_opaque = True
     is_pure = False
     is_free = True
+    forwards_operand = True
     examples = (_LATE,)
 
     def infer(self, state: Shape, *late: Shape) -> Shape:

@@ -112,6 +112,7 @@ class AllReduce(_Reducing):
             gives=[(8, [35]), (3, [6]), (8, [35])],
         ),
     )
+    updates_in_place = True
 
     def infer(self, x: ArrayShape, *more: ArrayShape) -> Shape:
         return one_or_tuple((x, *more))
@@ -249,6 +250,7 @@ def _agreed_roots(given: list[Array]) -> list[int]:
 class CollectiveBroadcast(_Rooted):
     """Gives each device the value of the first in its group. A device in no group gets zeros."""
 
+    has_side_effect = True
     examples = (
         Example(
             "s32[1,2] collective-broadcast(x), replica_groups={{2,1}}",

@@ -51,6 +51,9 @@ class Call(Op):
     to_apply: Callee
     is_opaque = True
     is_free = True
+    is_control_flow = True
+    is_call = True
+    calls_whole = True
     examples = (Example("f32[] call(x), to_apply=square", x=3, uses=_SQUARE, gives=9),)
 
     def infer(self, *arguments: Shape) -> Shape:
@@ -80,6 +83,8 @@ class Fusion(Op):
         "kConvBackwardInput",
     ]
     is_opaque = True
+    is_call = True
+    calls_whole = True
     examples = (Example("f32[] fusion(x), kind=kLoop, calls=square", x=3, uses=_SQUARE, gives=9),)
 
     def infer(self, *arguments: Shape) -> Shape:
@@ -105,6 +110,8 @@ class While(Op):
     body: Callee
     is_opaque = True
     is_free = True
+    is_control_flow = True
+    calls_whole = True
     examples = (
         Example(
             "f32[] while(x), condition=is_small, body=square",
@@ -141,6 +148,8 @@ class Conditional(Op):
     branch_computations: tuple[Callee, ...] = ()
     is_opaque = True
     is_free = True
+    is_control_flow = True
+    calls_whole = True
     examples = (
         Example(
             "f32[] conditional(i, x, x), branch_computations={square, flip}",
@@ -206,6 +215,7 @@ class Scan(Op):
     to_apply: Callee
     num_carries: int
     is_reverse: bool = False
+    calls_whole = True
     examples = (
         Example(
             "(f32[3], f32[]) scan(x, zero), dimensions={0}, num_carries=1, to_apply=step",

@@ -43,6 +43,7 @@ class BitcastConvert(Op):
     """Reads the same bits as another type. A narrower type adds a last dimension for the pieces,
     lowest first, and a wider one takes it away."""
 
+    reads_bits = True
     examples = (
         Example("u32[1] bitcast-convert(x)", x=("f32", [1]), gives=[0x3F800000]),
         Example("u8[1,2] bitcast-convert(x)", x=("u16", [0x0102]), gives=[[2, 1]]),
@@ -138,6 +139,7 @@ class StochasticConvert(Pointwise):
     """Converts a float to an integer, rounding away from 0 where the random operand, as a share of
     its range, is below the fraction."""
 
+    reads_bits = True
     examples = (
         Example(
             "s8[2] stochastic-convert(x, random)",

@@ -70,6 +70,7 @@ class Convolution(Op):
             gives=[[[12, 23, 34]]],
         ),
     )
+    is_product = True
 
     def infer(self, x: ArrayShape, kernel: ArrayShape, *scales: ArrayShape) -> Shape:
         if scales and not {"sparsity_config", "block_scaling_config"} & set(self.attributes):

@@ -65,6 +65,7 @@ class Contraction(Op):
     rhs_batch_dims: Ints = ()
     lhs_contracting_dims: Ints = ()
     rhs_contracting_dims: Ints = ()
+    is_product = True
 
     @property
     def batch(self) -> tuple[Ints, Ints]:

@@ -260,6 +260,7 @@ class Scatter(Op):
     to_apply: Callee
     input_batching_dims: Ints = ()
     scatter_indices_batching_dims: Ints = ()
+    updates_in_place = True
     examples = (
         Example(
             "f32[3] scatter(x, at, updates), update_window_dims={}, inserted_window_dims={0}, "

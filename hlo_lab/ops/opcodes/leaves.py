@@ -23,6 +23,7 @@ class Parameter(Op):
     is_opaque = True
     is_pure = False
     is_free = True
+    is_plumbing = True
     examples = (Example("f32[2] parameter(0)", given=[[1, 2]], gives=[1, 2]),)
 
     def infer(self) -> Shape:
@@ -38,6 +39,7 @@ class Constant(Op):
 
     is_opaque = True
     is_free = True
+    is_plumbing = True
     examples = (Example("f32[2,2] constant({{1, 2}, {3, inf}})", gives=[[1, 2], [3, np.inf]]),)
 
     def infer(self) -> Shape:

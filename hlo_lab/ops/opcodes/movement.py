@@ -36,6 +36,7 @@ class Broadcast(Op):
 
     dimensions: Ints = ()
     moves = 1
+    is_reshape = True
     examples = (
         Example("f32[2,3] broadcast(x), dimensions={0}", x=[1, 2], gives=[[1] * 3, [2] * 3]),
     )
@@ -88,6 +89,7 @@ class Transpose(Op):
 
     dimensions: Ints
     moves = 1
+    changes_layout = True
     examples = (Example("f32[2,1] transpose(x), dimensions={1,0}", x=[[1, 2]], gives=[[1], [2]]),)
 
     def infer(self, x: ArrayShape) -> Shape:

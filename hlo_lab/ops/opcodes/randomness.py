@@ -97,6 +97,7 @@ class Rng(Op):
 
     distribution: Literal["rng_uniform", "rng_normal"]
     is_pure = False
+    has_side_effect = True
     examples = (
         Example("s32[3] rng(low, high), distribution=rng_uniform", low=7, high=8, gives=[7, 7, 7]),
     )
@@ -213,6 +214,7 @@ class RngGetAndUpdateState(Op):
 
     delta: int
     is_pure = False
+    has_side_effect = True
     examples = (Example("u64[2] rng-get-and-update-state(), delta=4", gives=[_FIRST_STATE, 0]),)
 
     def infer(self) -> Shape:

@@ -42,6 +42,7 @@ class Reshape(Op):
 
     inferred_dimension: int | None = None
     moves = 1
+    is_reshape = True
     examples = (Example("f32[2,2] reshape(x)", x=[1, 2, 3, 4], gives=[[1, 2], [3, 4]]),)
 
     def infer(self, x: ArrayShape) -> Shape:
@@ -140,6 +141,7 @@ class DynamicReshape(Op):
     """Reshapes the real elements. The operands after the first are the result's real sizes."""
 
     moves = 1
+    sets_sizes = True
     examples = (
         Example(
             "f32[<=2,<=3] dynamic-reshape(x, rows, columns)",
@@ -182,6 +184,7 @@ class SetDimensionSize(Op):
 
     dimensions: Ints
     moves = 1
+    sets_sizes = True
     examples = (
         Example(
             "f32[<=4] set-dimension-size(x, n), dimensions={0}",
@@ -249,6 +252,11 @@ class Bitcast(Op):
     place of a reshape or transpose that need not move anything."""
 
     is_free = True
+    is_plumbing = True
+    forwards_operand = True
+    is_reshape = True
+    changes_layout = True
+    reads_bits = True
     examples = (
         Example(
             "f32[3,2]{0,1} bitcast(x)",

@@ -108,6 +108,7 @@ class DynamicUpdateSlice(Op):
     """Overwrites a box. A start that is too far out is moved until the box fits."""
 
     moves = 2
+    updates_in_place = True
     examples = (
         Example(
             "f32[4] dynamic-update-slice(x, update, i)",

@@ -35,6 +35,7 @@ class Sort(Op):
 
     dimensions: Ints
     to_apply: Callee
+    updates_in_place = True
     examples = (
         Example("f32[3] sort(x), dimensions={0}, to_apply=lt_f32", x=[3, 1, 2], gives=[1, 2, 3]),
     )

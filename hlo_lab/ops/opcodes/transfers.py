@@ -44,6 +44,7 @@ _BETWEEN_REPLICAS = Example(
 class _Transfer(Channelled):
     is_host_transfer: bool = False
     is_opaque = True
+    has_side_effect = True
 
     @cached_property
     def pairs(self) -> Pairs | None:
@@ -131,6 +132,7 @@ class SendDone(Op):
     is_opaque = True
     is_pure = False
     is_free = True
+    has_side_effect = True
     examples = (_BETWEEN_REPLICAS,)
 
     def infer(self, state: Shape) -> Shape:
@@ -172,6 +174,7 @@ class RecvDone(Op):
     is_opaque = True
     is_pure = False
     is_free = True
+    has_side_effect = True
     examples = (_BETWEEN_REPLICAS,)
 
     def infer(self, state: Shape) -> Shape:
@@ -210,6 +213,7 @@ class Infeed(Op):
 
     is_pure = False
     no_kernel = _HOST
+    has_side_effect = True
     examples = (
         Example(
             "t = token[] after-all()\n(f32[2], token[]) infeed(t)",
@@ -234,6 +238,7 @@ class Outfeed(Op):
 
     is_pure = False
     no_kernel = _HOST
+    has_side_effect = True
     examples = (
         Example(
             "t = token[] after-all()\ntoken[] outfeed(x, t), outfeed_shape=f32[2]",

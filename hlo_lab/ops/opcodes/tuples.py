@@ -17,6 +17,7 @@ class Tuple(Op):
 
     is_opaque = True
     is_free = True
+    is_plumbing = True
     examples = (Example("(f32[], f32[1]) tuple(x, y)", x=1, y=[2], gives=(1, [2])),)
 
     def infer(self, *elements: Shape) -> Shape:
@@ -36,6 +37,7 @@ class GetTupleElement(Op):
     index: int
     is_opaque = True
     is_free = True
+    is_plumbing = True
     examples = (
         Example("f32[] get-tuple-element(t), index=1", t=("(f32[], f32[])", (3, 4)), gives=4),
     )
@@ -58,6 +60,7 @@ class GetTupleElement(Op):
 
 class Identity(Op):
     is_opaque = True
+    is_identity = True
 
     def infer(self, x: Shape) -> Shape:
         return x
@@ -70,6 +73,7 @@ class Identity(Op):
 class Copy(Identity):
     """The same value in a new buffer, perhaps with another layout or in another memory."""
 
+    changes_layout = True
     examples = (Example("f32[1,2]{0,1} copy(x)", x=[[1, 2]], gives=[[1, 2]]),)
 
     def describe(self, x: str) -> str:
@@ -83,6 +87,7 @@ class OptBarrier(Identity):
     """The same value. The compiler moves nothing across it."""
 
     is_free = True
+    forwards_operand = True
     examples = (Example("f32[2] opt-barrier(x)", x=[1, 2], gives=[1, 2]),)
 
     def describe(self, x: str) -> str:
@@ -95,6 +100,7 @@ class Domain(Identity):
 
     domain: str
     is_free = True
+    forwards_operand = True
     examples = (
         Example(
             'f32[2] domain(x), domain={kind="sharding", entry={replicated}, exit={replicated}}',
@@ -113,6 +119,8 @@ class AddDependency(Op):
 
     is_opaque = True
     is_free = True
+    is_identity = True
+    forwards_operand = True
     examples = (
         Example("t = token[] after-all()\nf32[] add-dependency(x, t)", x=("f32", 1), gives=1),
     )
