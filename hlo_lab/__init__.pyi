@@ -10,7 +10,6 @@ from hlo_lab.ir.errors import HloLabError as HloLabError
 from hlo_lab.module import Module as Module
 from hlo_lab.tools.check.api import check as check
 from hlo_lab.tools.compare.api import compare as compare
-from hlo_lab.tools.compare.api import load_run as load_run
 from hlo_lab.tools.cost.api import cost as cost
 from hlo_lab.tools.diff.api import diff as diff
 from hlo_lab.tools.diff.api import passes as passes
@@ -28,11 +27,12 @@ from hlo_lab.tools.playground.api import playground as playground
 from hlo_lab.tools.profile.api import load_profile as load_profile
 from hlo_lab.tools.profile.api import profile as profile
 from hlo_lab.tools.run.api import backends as backends
+from hlo_lab.tools.run.api import load_run as load_run
 from hlo_lab.tools.run.api import register_custom_call as register_custom_call
 from hlo_lab.tools.run.api import run as run
-from hlo_lab.tools.run.api import trace as trace
 from hlo_lab.tools.scan.api import scan as scan
 from hlo_lab.tools.scan.result import Dump as Dump
+from hlo_lab.tools.trace.api import trace as trace
 from hlo_lab.tools.upgrade.api import upgrade as upgrade
 from hlo_lab.values.convert import PerDevice as PerDevice
 

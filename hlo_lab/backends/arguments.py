@@ -125,15 +125,21 @@ def resolve_arguments(
     else:
         leaves = [convert_inputs(parameters, inputs)] * devices
     notes = notes if parameters else []
-    if elided and isinstance(constants, str):
-        names = listing([each.label for each in elided])
-        notes.append(f"Invented the elided {names} from seed {seed}: the outputs are not real.")
+    notes += invention_notes(elided, constants, seed)
 
     nested = [[nest(x.shape, own) for x in parameters] for own in map(iter, leaves)]
     used = nested[0]
     if _spread(inputs):
         used = [PerDevice(values) for values in zip(*nested, strict=True)]
     return Arguments(leaves, values, used, notes)
+
+
+def invention_notes(elided: list[Elided], constants: Constants, seed: int) -> tuple[str, ...]:
+    """Tells the user which constants were invented, if any were."""
+    if not (elided and isinstance(constants, str)):
+        return ()
+    names = listing([constant.label for constant in elided])
+    return (f"Invented the elided {names} from seed {seed}: the outputs are not real.",)
 
 
 def constant_values(

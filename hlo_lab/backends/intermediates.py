@@ -23,7 +23,7 @@ def with_values(
     runner: Callable[[Module, object], Run], run: Run, names: Sequence[str] | None
 ) -> Run:
     """Runs again with these instructions, or all that the result depends on, as outputs too."""
-    original = run.module
+    original = run.ir_module
     assert original
     module = runnable(original, check=False).module
     entry = module.entry

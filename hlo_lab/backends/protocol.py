@@ -1,23 +1,28 @@
-"""Whatever can give a module's outputs: XLA, the reference interpreter, or a saved run."""
+"""The backends behind one protocol, and the one place that resolves `on=`."""
 
+import contextlib
+import json
 import os
 import platform
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+import shlex
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 
 from hlo_lab.backends import cluster
-from hlo_lab.backends.arguments import Constants, constant_values, elided_in, resolve_arguments
+from hlo_lab.backends.arguments import resolve_arguments
 from hlo_lab.backends.intermediates import with_values
+from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.reference.run import interpret
 from hlo_lab.backends.reference.settings import Reference
 from hlo_lab.backends.result import Run
 from hlo_lab.backends.saved_runs import is_saved_run, read_run
 from hlo_lab.backends.xla import run as runtime
+from hlo_lab.backends.xla.samples import Plan, Sample
 from hlo_lab.backends.xla.settings import PLATFORMS, Xla, xla_flags
 from hlo_lab.backends.xla.versions import describe
 from hlo_lab.ir.deadlines import Deadline
@@ -25,83 +30,44 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import listing, shorten
 from hlo_lab.transforms.runnable import runnable
-from hlo_lab.transforms.trim import reachable
-from hlo_lab.values.convert import leaves_of, nest
+from hlo_lab.values.convert import leaves_of
 from hlo_lab.values.tolerance import are_identical
 
 On = str | Xla | Reference | Run | os.PathLike[str]
+BACKEND_NAMES = (*PLATFORMS, "reference")
+
+_T = TypeVar("_T")
 
 
 class Backend(Protocol):
+    """Whatever can give a module's outputs: XLA, the reference interpreter, or a saved run."""
+
     is_live: ClassVar[bool]
     """Whether it can run any module. A saved run has only its own."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """What tables and messages call it."""
+        ...
 
     def run(self, module: Module, inputs: object) -> Run:
-        """Raises `BackendError` if it cannot, crashes or hangs."""
+        """Runs a module. Raises `BackendError` if it cannot, crashes or hangs."""
         ...
 
 
 @dataclass(frozen=True, eq=False)
-class RunOptions:
-    """The options of `hl.run`, which hold for every backend and for every part of a module."""
-
-    timeout: float | None = None
-    seed: int = 0
-    check: bool = True
-    constants: Mapping[tuple[str, str], object] = field(default_factory=dict)
-    """The value of each elided constant, by its computation and its name."""
-    notes: tuple[str, ...] = ()
-    """For each run that uses the constants."""
-
-    def with_constants(self, module: Module, constants: Constants) -> "RunOptions":
-        """Invented once, since a part of the module would number its constants otherwise."""
-        if constants is None:
-            return self
-        work = partial(self._with_constants, module, constants)
-        return Deadline(self.timeout).prepare(work, f"preparing the constants of {module.name}")
-
-    def _with_constants(self, module: Module, constants: Constants) -> "RunOptions":
-        ready = reachable(module)
-        if isinstance(constants, str) and elided_in(module, ready):
-            # Invented values suit their use, which is found in today's HLO.
-            ready = runnable(module, self.check).module
-        elided = elided_in(module, ready)
-        values = constant_values(module, ready, elided, constants, self.seed)
-        found = {
-            (each.computation.name, each.instruction.name): nest(each.instruction.shape, iter(own))
-            for each, own in zip(elided, values, strict=True)
-        }
-        if not isinstance(constants, str):
-            return replace(self, constants=found)
-        names = listing([each.label for each in elided])
-        note = f"Invented the elided {names} from seed {self.seed}: the outputs are not real."
-        return replace(self, constants=found, notes=(note,))
-
-    def constants_in(self, module: Module) -> dict[str, object] | None:
-        """As `constants=`, for the module or for one made from it by cutting and inlining."""
-        if not self.constants:
-            return None
-        by_name = {name: value for (_, name), value in self.constants.items()}
-        return {
-            module.label(owner, each.name): self.constants.get(
-                (owner.name, each.name), by_name[each.name]
-            )
-            for owner, each in module.walk()
-            if each.is_elided and each.name in by_name
-        }
-
-
-@dataclass(frozen=True, eq=False)
 class XlaBackend:
+    """XLA, in a worker process here or on a Dask cluster."""
+
     is_live: ClassVar[bool] = True
     xla: Xla
     settings: RunOptions
 
+    options = property(lambda self: self.settings)  # OLD
+
     @property
     def name(self) -> str:
+        """The platform, and each setting that is not the default."""
         xla = self.xla
         parts = [f"without {listing(xla.disable_passes, 3)}"] if xla.disable_passes else []
         parts += (f"{key}={value}" for key, value in xla.options.items())
@@ -109,50 +75,75 @@ class XlaBackend:
         parts += ["on the cluster"] if xla.executor is not None else []
         return " ".join([xla.platform, *parts])
 
+    def with_options(self, options: RunOptions) -> Self:
+        """The same backend with other options."""
+        return replace(self, settings=options)
+
     def run(self, module: Module, inputs: object) -> Run:
-        xla, settings = replace(self.xla, executor=None), self.settings
-        work = partial(_on_xla, module, inputs, xla, settings)
-        with Deadline(settings.timeout).applied():
-            if self.xla.executor is None:
-                return _recorded(work(), self, module)
-            return _recorded(cluster.call(self.xla.executor, work, settings.timeout), self, module)
+        """Compiles the module and runs it."""
+        options = self.options.bound_to(module)
+        with Deadline(options.timeout).applied():
+            run = self._call(partial(_run_on_xla, module, inputs, options=options))
+        return _saveable(run, self, module, options)
+
+    def sample(self, module: Module, inputs: object, plan: Plan) -> Sample:
+        """Runs the module several times under XLA's profiler."""
+        options = self.options.bound_to(module)
+        taken = self._call(partial(runtime.sample, module, inputs, plan=plan, options=options))
+        return replace(taken, notes=(*options.notes, *taken.notes))
+
+    def _call(self, work: Callable[[Xla], _T]) -> _T:
+        """Calls `work` here, or on the cluster, where it must pickle."""
+        if self.xla.executor is None:
+            return work(self.xla)
+        remote = partial(work, replace(self.xla, executor=None))
+        return cluster.call(self.xla.executor, remote, self.options.timeout)
 
 
 @dataclass(frozen=True, eq=False)
 class ReferenceBackend:
+    """The reference interpreter."""
+
     is_live: ClassVar[bool] = True
     reference: Reference
     settings: RunOptions
 
+    options = property(lambda self: self.settings)  # OLD
+
     @property
     def name(self) -> str:
+        """The word "reference", and its padding if that is not 0."""
         padding = self.reference.padding
         return "reference" if padding == 0 else f"reference padding={padding}"
 
+    def with_options(self, options: RunOptions) -> Self:
+        """The same backend with other options."""
+        return replace(self, settings=options)
+
     def run(self, module: Module, inputs: object) -> Run:
-        settings = self.settings
-        run = interpret(
-            module,
-            inputs,
-            self.reference,
-            timeout=settings.timeout,
-            seed=settings.seed,
-            constants=settings.constants_in(module),
-        ).run
-        return _recorded(replace(run, details={"platform": "reference", **_host()}), self, module)
+        """Interprets the module."""
+        options = self.options.bound_to(module)
+        run = interpret(module, inputs, self.reference, options).run
+        run = replace(run, details={"platform": "reference", **_host()})
+        return _saveable(run, self, module, options)
 
 
 @dataclass(frozen=True, eq=False)
 class SavedBackend:
-    """`saved.values` has the intermediate values, by instruction, if it was saved with them."""
+    """A run that is already made, standing in for the backend that made it.
+
+    `saved.values` has the intermediate values, by instruction, if it was saved with them.
+    """
 
     is_live: ClassVar[bool] = False
     name: str
     saved: Run
 
     def run(self, module: Module, inputs: object) -> Run:
-        assert self.saved.module
-        if module is not self.saved.module and _meaning(module) != _meaning(self.saved.module):
+        """The saved run. Raises if it is of another module, or of other inputs."""
+        own = self.saved.ir_module
+        assert own
+        if module is not own and _meaning(module) != _meaning(own):
             raise HloLabError(
                 f"{self.name} is a run of another module than {module.name}. "
                 "Compare the run's own: hl.compare(run, on=[...])."
@@ -162,6 +153,7 @@ class SavedBackend:
         return self.saved
 
     def require_constants(self, constants: Mapping[str, object]) -> None:
+        """Raises if the run had other values for the elided constants."""
         own = self.saved.constants
         if set(own) != set(constants) or not all(
             are_identical(leaves_of(own[name]), leaves_of(constants[name])) for name in own
@@ -169,14 +161,13 @@ class SavedBackend:
             raise HloLabError(f"{self.name} was run with other values for the elided constants.")
 
     def _require_own(self, inputs: object) -> None:
-        assert self.saved.module
-        module, devices = (
-            runnable(self.saved.module, check=False).module,
-            len(self.saved.per_device),
-        )
+        assert self.saved.ir_module
+        module = runnable(self.saved.ir_module, check=False).module
         given, own = (
-            resolve_arguments(module, module, each, [], None, 0, devices).leaves
-            for each in (inputs, self.saved.inputs)
+            resolve_arguments(
+                module, module, values, [], None, 0, len(self.saved.per_device)
+            ).leaves
+            for values in (inputs, self.saved.inputs)
         )
         if not are_identical(chain(*given), chain(*own)):
             raise HloLabError(
@@ -185,14 +176,11 @@ class SavedBackend:
             )
 
 
-def backend_of(on: On, settings: RunOptions) -> Backend:
-    if isinstance(on, str) and on in ("reference", *PLATFORMS):
-        on = Reference() if on == "reference" else Xla(on)
-    if isinstance(on, Xla):
-        return XlaBackend(on, settings)
-    if isinstance(on, Reference):
-        return ReferenceBackend(on, settings)
-    if isinstance(on, Run) and on.module:
+def backend_of(on: On, options: RunOptions) -> Backend:
+    """The backend that `on` stands for, where a saved run or its path will do too."""
+    if isinstance(on, Xla | Reference) or (isinstance(on, str) and on in BACKEND_NAMES):
+        return live_backend_of(on, options)
+    if isinstance(on, Run) and on.ir_module:
         return SavedBackend(f"saved {on.backend}", on)
     if isinstance(on, os.PathLike) or (isinstance(on, str) and _is_path(on)):
         return SavedBackend(os.path.basename(on), read_run(on))  # noqa: PTH119
@@ -200,20 +188,68 @@ def backend_of(on: On, settings: RunOptions) -> Backend:
     raise HloLabError(f"A backend is {choices}, not {shorten(repr(on), 80)}.")
 
 
+def live_backend_of(on: object, options: RunOptions) -> XlaBackend | ReferenceBackend:
+    """The backend that `on` stands for, where it has to run the module."""
+    if not isinstance(on, str | Xla | Reference):
+        choices = '"cpu", "gpu", "tpu", "reference", an hl.Xla or an hl.Reference'
+        raise HloLabError(f"on= takes {choices}, not {on!r}.")
+    if isinstance(on, Reference) or on == "reference":
+        return ReferenceBackend(reference_of(on), options)
+    return XlaBackend(xla_of(on), options)
+
+
+def xla_of(on: object, *, why: str = "", advice: str = "") -> Xla:
+    """Resolves `on` for a verb that only XLA serves. `why` and `advice` frame the refusal."""
+    if isinstance(on, Xla):
+        return on
+    if isinstance(on, str) and on != "reference":
+        return Xla(on)
+    refusal = f'on= takes "cpu", "gpu", "tpu" or an hl.Xla, not {on!r}.'
+    raise HloLabError(" ".join(filter(None, [why and f"{why}:", refusal, advice])))
+
+
+def reference_of(on: object) -> Reference:
+    """Resolves `on` for tracing, which only the reference interpreter does."""
+    if isinstance(on, Reference):
+        return on
+    if on is None or (isinstance(on, str) and on == "reference"):
+        return Reference()
+    raise HloLabError(
+        f"Only the reference interpreter can trace: on= takes an hl.Reference, not {on!r}."
+    )
+
+
+def parse_on(text: str) -> str | Xla:
+    """Reads `--on`: `cpu disable_passes=fusion` is an `Xla`, and any other text stays as it is."""
+    name, _, rest = text.strip().partition(" ")
+    if name not in PLATFORMS or not rest:
+        return text
+    try:
+        pairs = [word.partition("=") for word in shlex.split(rest)]
+    except ValueError as error:
+        raise HloLabError(f"--on {text!r}: {error}.") from None
+    if lone := [key for key, sign, _ in pairs if not sign]:
+        raise HloLabError(f"--on takes settings as name=value, but {text!r} has {lone[0]!r}.")
+    given = {key: value for key, _, value in pairs}
+    fields: dict[str, Any] = {k: given.pop(k) for k in ("disable_passes", "python") if k in given}
+    if "devices" in given:
+        fields["devices"] = _typed(given.pop("devices"))
+    return Xla(name, options={key: _typed(value) for key, value in given.items()}, **fields)
+
+
+def _typed(text: str) -> bool | int | float | str:
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(value := json.loads(text.lower()), bool | int | float):
+            return value
+    return text
+
+
 def _is_path(text: str) -> bool:
     return "." in text or os.sep in text or is_saved_run(text)
 
 
-def _on_xla(module: Module, inputs: object, xla: Xla, settings: RunOptions) -> Run:
-    run = runtime.run(
-        module,
-        inputs,
-        xla,
-        timeout=settings.timeout,
-        seed=settings.seed,
-        check=settings.check,
-        constants=settings.constants_in(module),
-    )
+def _run_on_xla(module: Module, inputs: object, xla: Xla, options: RunOptions) -> Run:
+    run = runtime.run(module, inputs, xla, options)
     chosen = {
         "options": " ".join(f"{key}={value}" for key, value in xla.options.items()),
         "disable_passes": ",".join(xla.disable_passes),
@@ -228,22 +264,24 @@ def _host() -> dict[str, str]:
     return {"machine": f"{platform.system()} {platform.machine()}", "numpy": np.__version__}
 
 
-def _recorded(run: Run, backend: XlaBackend | ReferenceBackend, module: Module) -> Run:
-    """With all that `Run.save` needs."""
-    settings = backend.settings
-    constants = settings.constants_in(module) or {}
+def _saveable(
+    run: Run, backend: XlaBackend | ReferenceBackend, module: Module, options: RunOptions
+) -> Run:
+    """Adds what saving needs: the module, the seed, the constants and a way to run again."""
+    constants = options.constants_in(module) or {}
+    assert not isinstance(constants, str)
     return replace(
         run,
-        notes=(*(settings.notes if constants else ()), *run.notes),
-        module=module,
-        seed=settings.seed,
+        notes=(*options.notes, *run.notes) if constants else run.notes,
+        ir_module=module,
+        seed=options.seed,
         constants=constants,
-        _with_values=partial(with_values, backend.run),
+        _with_values=partial(with_values, backend.with_options(options).run),
     )
 
 
 def _meaning(module: Module) -> object:
-    """The same function has other metadata when it is traced on another machine."""
+    """A module without its metadata, which differs when it is traced on another machine."""
     return [
         (x.name, x.opcode, x.shape, x.operands, x.literal, x.attributes.without("metadata"))
         for x in module.instructions

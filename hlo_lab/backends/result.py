@@ -1,26 +1,22 @@
-"""What a run returns."""
+"""`Run`: the outputs of one run, as plain data. `tools/run` has the form that users get."""
 
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING
 
-from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.shapes import ArrayShape
-from hlo_lab.legacy.display import Tabular
 
 if TYPE_CHECKING:
-    import os
     from collections.abc import Callable, Mapping, Sequence
-    from pathlib import Path
 
     from hlo_lab.ir.module import Module
     from hlo_lab.values.dtypes import Array, Value
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Run(Tabular):
-    """The result of `hl.run`."""
+class Run:
+    """The outputs of one run on one backend, with what it was given."""
 
     per_device: list[list[Value]]
     """The outputs of each device."""
@@ -33,7 +29,8 @@ class Run(Tabular):
     module_name: str
     backend: str
     _: KW_ONLY
-    module: Module | None = None
+    ir_module: Module | None = None
+    """Set by `Backend.run`. It is left out of what comes back from a cluster."""
     seed: int = 0
     constants: Mapping[str, object] = field(default_factory=dict)
     """The value of each elided constant, given or invented."""
@@ -48,20 +45,4 @@ class Run(Tabular):
         """The leaves of device 0's result, depth first, at their real sizes. A token is None."""
         return self.per_device[0]
 
-    def save(self, path: str | os.PathLike[str], *, values: bool | Sequence[str] = False) -> Path:
-        """Writes one file, which `hl.load_run` reads and `hl.compare` takes as a backend.
-
-        Args:
-            values: True runs the module once more, to keep the value of each array instruction of
-                its entry too. A list of names keeps only those.
-        """
-        from hlo_lab.backends.saved_runs import target_of, write_run
-
-        target, run = target_of(path), self
-        if not isinstance(values, bool | list | tuple):
-            raise HloLabError(f"values= takes True, False or a list of names, not {values!r}.")
-        if values and self._with_values:
-            run = self._with_values(self, None if isinstance(values, bool) else values)
-        elif values and not (values is True and self.values):
-            raise HloLabError("A run that was loaded cannot compute values: use hl.run again.")
-        return write_run(run, target)
+    module = property(lambda self: self.ir_module)  # OLD

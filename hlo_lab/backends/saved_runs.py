@@ -19,7 +19,7 @@ from hlo_lab.backends.result import Run
 from hlo_lab.ir.diagnostics import Document, errors
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
-from hlo_lab.ir.saving import PathLike, absolute, require_not_input, require_writable, writing
+from hlo_lab.ir.saving import absolute, require_not_input, writing
 from hlo_lab.ir.shapes import ELEMENT_TYPES, ArrayShape
 from hlo_lab.syntax.parser import parse
 from hlo_lab.syntax.printer import to_text
@@ -104,7 +104,7 @@ class _Reader:
             tuple(_field(manifest, "notes", list, str)),
             module.name,
             _field(manifest, "backend", str),
-            module=module,
+            ir_module=module,
             seed=seed,
             constants={k: self._value(x) for k, x in _field(manifest, "constants", dict).items()},
             details=_field(manifest, "details", dict, str),
@@ -220,17 +220,10 @@ def _require_fit(devices: list[list[Any]], shapes: tuple[ArrayShape, ...]) -> No
                 raise ValueError(str(error)) from None
 
 
-# Writes a run as one ZIP file.
-
-
-def target_of(path: PathLike) -> Path:
-    """Says before a long run whether its result would have nowhere to go."""
-    return require_writable(path)
-
-
 def write_run(run: Run, target: Path) -> Path:
-    assert run.module
-    require_not_input([target], [run.module.document.path])
+    """Writes a run as one ZIP file."""
+    assert run.ir_module
+    require_not_input([target], [run.ir_module.document.path])
     with writing(target) as file:
         if file.isatty():
             raise HloLabError(f"Cannot write {target}: it is a terminal, and a run is a ZIP file.")
@@ -240,7 +233,7 @@ def write_run(run: Run, target: Path) -> Path:
 
 
 def _write(run: Run, archive: zipfile.ZipFile) -> None:
-    assert run.module
+    assert run.ir_module
     members: dict[int, str] = {}
 
     def node(value: Any) -> object:
@@ -275,6 +268,6 @@ def _write(run: Run, archive: zipfile.ZipFile) -> None:
         "outputs": node(run.per_device),
         "values": {name: node(value) for name, value in run.values.items()},
     }
-    text = to_text(run.module).encode(errors="replace")
+    text = to_text(run.ir_module).encode(errors="replace")
     archive.writestr(MODULE, text, zipfile.ZIP_DEFLATED)
     archive.writestr(MANIFEST, json.dumps(manifest, indent=1), zipfile.ZIP_DEFLATED)

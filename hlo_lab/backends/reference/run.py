@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from hlo_lab.analysis.device_counts import device_counts
-from hlo_lab.backends.arguments import Constants, devices_in, elided_in, resolve_arguments
+from hlo_lab.backends.arguments import devices_in, elided_in, resolve_arguments
+from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.reference import dynamic_arrays
 from hlo_lab.backends.reference.interpreter import (
     Failure,
@@ -54,15 +55,17 @@ def interpret(
     original: Module,
     inputs: object,
     on: Reference,
-    *,
-    timeout: float | None,
-    seed: int,
-    constants: Constants,
+    options: RunOptions = None,
     watchers: Callable[[int], Sequence[Watcher]] | None = None,
+    **old,
 ) -> Interpreted:
-    """`watchers` makes one for each of a number of devices. Dead code is then computed too."""
-    deadline, devices = Deadline(timeout), list[Interpreter]()
-    work = partial(_interpret, original, inputs, on, deadline, seed, constants, watchers, devices)
+    """Runs a module on the interpreter.
+
+    `watchers` makes one for each of a number of devices. Dead code is then computed too.
+    """
+    options = options or RunOptions(**old)  # OLD
+    deadline, devices = Deadline(options.timeout), list[Interpreter]()
+    work = partial(_interpret, original, inputs, on, deadline, options, watchers, devices)
     try:
         return work() if has_only_short_steps(original) else deadline.call(work)
     except OutOfTime:
@@ -78,8 +81,7 @@ def _interpret(
     inputs: object,
     on: Reference,
     deadline: Deadline,
-    seed: int,
-    constants: Constants,
+    options: RunOptions,
     watchers: Callable[[int], Sequence[Watcher]] | None,
     devices: list[Interpreter],
 ) -> Interpreted:
@@ -92,9 +94,15 @@ def _interpret(
     replicas, partitions, notes = device_counts(module, on.devices or devices_in(inputs))
     if inputs is None and original.inputs is None:
         _require_room(module, replicas * partitions)
-    elided = elided_in(original, module)
+    elided, seed = elided_in(original, module), options.seed
     given = resolve_arguments(
-        original, module, inputs, elided, constants, seed, replicas * partitions
+        original,
+        module,
+        inputs,
+        elided,
+        options.constants_in(original),
+        seed,
+        replicas * partitions,
     )
     filled = {
         (each.computation.name, each.instruction.name): nest(each.instruction.shape, iter(leaves))

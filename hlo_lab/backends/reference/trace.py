@@ -1,38 +1,36 @@
 """A run on the interpreter, with the value of every instruction."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from hlo_lab.backends.arguments import Constants
+from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.reference.dynamic_arrays import map_leaves
 from hlo_lab.backends.reference.recorder import Detector, Recorder
 from hlo_lab.backends.reference.run import interpret
 from hlo_lab.backends.reference.settings import Reference
 from hlo_lab.backends.reference.store import History, Order, Store, Summary
 from hlo_lab.backends.result import Run
-from hlo_lab.ir.diagnostics import Finding
+from hlo_lab.ir.diagnostics import Finding, ranked
 from hlo_lab.ir.errors import BackendError, HloLabError, UnknownNameError
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.wording import byte_size, count
-from hlo_lab.legacy.display import Reported, Stepped
-from hlo_lab.report.result import Findings
 from hlo_lab.values.dtypes import Array, Value
 
 _RUNS_WHOLE = ("call", "fusion", "while", "conditional", "scan", "async-start")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Trace(Reported, Stepped, Mapping[str, Any]):
-    """The result of `hl.trace`. It maps each instruction that ran to its last value.
+class Trace(Mapping[str, Any]):
+    """Maps each instruction that ran to its last value. `tools/trace` has the form that users get.
 
     A value is an array at its real size, a tuple of values, or None for a token. Where the budget
     had no room for an array, a summary stands in for it.
     """
 
-    module: Module
-    findings: Findings
+    ir_module: Module
+    findings: Sequence[Finding]
     first_nan: Finding | None
     """The first op that made a NaN from numbers."""
     first_inf: Finding | None
@@ -45,10 +43,11 @@ class Trace(Reported, Stepped, Mapping[str, Any]):
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__
+    module = property(lambda self: self.ir_module)  # OLD
 
     @property
     def name(self) -> str:
-        return self.module.name
+        return self.ir_module.name
 
     @property
     def outputs(self) -> list[Value]:
@@ -75,7 +74,7 @@ class Trace(Reported, Stepped, Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         if (history := self._histories.get(self._label(name))) is None:
             raise UnknownNameError(
-                f"{name} has no value: {self._why_not(*self.module.find(name))}."
+                f"{name} has no value: {self._why_not(*self.ir_module.find(name))}."
             )
         return map_leaves(_read_only, history.values[-1])
 
@@ -86,11 +85,11 @@ class Trace(Reported, Stepped, Mapping[str, Any]):
         return len(self._histories)
 
     def _label(self, name: str) -> str:
-        owner, instruction = self.module.find(name)
-        return self.module.label(owner, instruction.name)
+        owner, instruction = self.ir_module.find(name)
+        return self.ir_module.label(owner, instruction.name)
 
     def _why_not(self, owner: Computation, instruction: Instruction) -> str:
-        for each in self.module.instructions:
+        for each in self.ir_module.instructions:
             if each.opcode not in _RUNS_WHOLE and owner.name in (name for _, name in each.calls):
                 return (
                     f"{each.name} applies {owner.name} to single elements, which are not recorded"
@@ -110,16 +109,9 @@ def _read_only(leaf: Array | Summary) -> Array | Summary:
 
 
 def trace(
-    module: Module,
-    inputs: object,
-    on: Reference,
-    *,
-    budget: int,
-    device: int,
-    timeout: float | None,
-    seed: int,
-    constants: Constants,
+    module: Module, inputs: object, on: Reference, options: RunOptions, *, budget: int, device: int
 ) -> Trace:
+    """Interprets a module, and keeps the values of one device, up to `budget` bytes of them."""
     store, detector = Store(budget), Detector()
     recorders: list[Recorder] = []
 
@@ -141,13 +133,11 @@ def trace(
             next((each for each in found if each.code == code), None)
             for code in ("trace.nan", "trace.inf")
         )
-        findings = Findings(module.name, (*padding, *found, *_budget_notes(module, store, budget)))
+        findings = ranked((*padding, *found, *_budget_notes(module, store, budget)))
         return Trace(module, findings, nan, inf, run, store.histories, store.order, found)
 
     try:
-        done = interpret(
-            module, inputs, on, timeout=timeout, seed=seed, constants=constants, watchers=watchers
-        )
+        done = interpret(module, inputs, on, options, watchers)
     except BackendError as error:
         if store.histories:
             error.trace = result(None, [])

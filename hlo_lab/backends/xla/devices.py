@@ -5,15 +5,12 @@ No runtime is loaded to ask: libtpu would take the TPU, and query the cloud's me
 
 import os
 import pkgutil
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from importlib import metadata, util
 from pathlib import Path
 
 from hlo_lab.backends.xla.settings import PLATFORMS, Xla
-from hlo_lab.ir.errors import BackendError, UnknownNameError
+from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.wording import count
-from hlo_lab.legacy.display import Tabular
 
 _ROOT = Path("/")
 _GOOGLE = "0x1ae0"
@@ -26,28 +23,11 @@ _INSTALL = {
 }
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Backends(Tabular, Mapping[str, str]):
-    """The backends that are present: each name that `on=` takes, with its hardware."""
-
-    _hardware: dict[str, str]
-
-    def __getitem__(self, name: str) -> str:
-        if name not in self._hardware:
-            raise UnknownNameError(f"There is no backend {name!r} here, only {', '.join(self)}.")
-        return self._hardware[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._hardware)
-
-    def __len__(self) -> int:
-        return len(self._hardware)
-
-
-def backends() -> Backends:
+def present_backends() -> dict[str, str]:
+    """Each name that `on=` takes on this machine, with its hardware."""
     found = ((platform, _hardware(platform)) for platform in PLATFORMS)
     present = {name: it[1] for name, it in found if it and _is_installed(it[0])}
-    return Backends({**present, "reference": "the NumPy interpreter"})
+    return {**present, "reference": "the NumPy interpreter"}
 
 
 def jax_platform(xla: Xla) -> str:
@@ -62,7 +42,7 @@ def jax_platform(xla: Xla) -> str:
         problem = f"Found {found[1]}, but not JAX's support for it: {_INSTALL[found[0]]}."
     else:
         return found[0]
-    raise BackendError(f"{problem} Present: {', '.join(backends())}.", stage="start")
+    raise BackendError(f"{problem} Present: {', '.join(present_backends())}.", stage="start")
 
 
 def _hardware(platform: str) -> tuple[str, str] | None:

@@ -1,5 +1,6 @@
 """One run: values in, through a worker, values out."""
 
+import contextlib
 import hashlib
 import weakref
 from collections.abc import Callable
@@ -9,11 +10,11 @@ from typing import TypeVar
 
 from hlo_lab.backends.arguments import (
     Arguments,
-    Constants,
     constant_values,
     devices_in,
     resolve_arguments,
 )
+from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.result import Run
 from hlo_lab.backends.xla.device_assignment import Request
 from hlo_lab.backends.xla.dispatch import Dispatcher
@@ -23,7 +24,7 @@ from hlo_lab.backends.xla.program import Prepared, Program, lower, prepare
 from hlo_lab.backends.xla.samples import Plan, Sample
 from hlo_lab.backends.xla.settings import Xla
 from hlo_lab.ir.deadlines import Deadline
-from hlo_lab.ir.errors import BackendError
+from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.op import data_bytes
@@ -47,19 +48,11 @@ class Memo:
 _memos: dict[tuple[int, bool, Request], Memo] = {}
 
 
-def run(
-    module: Module,
-    inputs: object,
-    xla: Xla,
-    *,
-    timeout: float | None,
-    seed: int,
-    check: bool,
-    constants: Constants,
-) -> Run:
-    dispatcher = Dispatcher(module, xla, timeout)
+def run(module: Module, inputs: object, xla: Xla, options: RunOptions) -> Run:
+    """Compiles the module, unless that was done before, and runs it once."""
+    dispatcher = Dispatcher(module, xla, options.timeout)
     memo, program, given, rows = dispatcher.in_time(
-        partial(_ready, module, inputs, xla, dispatcher, seed, check, constants)
+        partial(_ready, module, inputs, xla, dispatcher, options)
     )
     prepared, grid = memo.prepared, memo.prepared.grid
     program, (returned, device) = by_some_route(
@@ -75,20 +68,13 @@ def run(
 
 
 def sample(
-    module: Module,
-    inputs: object,
-    xla: Xla,
-    plan: Plan,
-    *,
-    timeout: float | None,
-    seed: int = 0,
-    check: bool = True,
-    constants: Constants = None,
+    module: Module, inputs: object, xla: Xla, plan: Plan, options: RunOptions = None, **old
 ) -> Sample:
     """Runs as `run` would, several times and under the profiler. The outputs are not kept."""
-    dispatcher = Dispatcher(module, xla, timeout)
+    options = options or RunOptions(**old)  # OLD
+    dispatcher = Dispatcher(module, xla, options.timeout)
     memo, program, given, rows = dispatcher.in_time(
-        partial(_ready, module, inputs, xla, dispatcher, seed, check, constants)
+        partial(_ready, module, inputs, xla, dispatcher, options)
     )
     attempt = partial(dispatcher.sample, rows=rows, plan=plan)
     program, taken = by_some_route(memo, program, xla, attempt)
@@ -98,26 +84,34 @@ def sample(
     return replace(taken, outputs=[], notes=(*given.notes, *_notes(memo.prepared, program)))
 
 
-def compile_module(
-    module: Module,
-    xla: Xla,
-    *,
-    timeout: float | None,
-    seed: int = 0,
-    check: bool = True,
-    constants: Constants = None,
-) -> tuple[str, ...]:
+def compile_module(module: Module, xla: Xla, options: RunOptions = None, **old) -> tuple[str, ...]:
     """Compiles as `run` would, each time that it is called, and runs nothing. Returns the notes."""
-    dispatcher = Dispatcher(module, xla, timeout)
+    options = options or RunOptions(**old)  # OLD
+    dispatcher = Dispatcher(module, xla, options.timeout)
 
     def ready() -> tuple[Memo, Program]:
-        memo = _memo(module, check, Request(dispatcher.platform, xla.devices), dispatcher)
+        memo = _memo(module, options.check, Request(dispatcher.platform, xla.devices), dispatcher)
         source, elided = memo.prepared.source, memo.prepared.elided
-        return memo, _program(memo, constant_values(module, source, elided, constants, seed))[0]
+        values = constant_values(module, source, elided, options.constants_in(module), options.seed)
+        return memo, _program(memo, values)[0]
 
     memo, program = dispatcher.in_time(ready)
     program, _ = by_some_route(memo, program, xla, dispatcher.compile)
     return _notes(memo.prepared, program)
+
+
+def program_of(module: Module, inputs: object, xla: Xla, options: RunOptions) -> Program | None:
+    """What a run gives to XLA, even if XLA then fails on it. None if it never gets that far."""
+    program = None
+    with contextlib.suppress(HloLabError):
+        dispatcher = Dispatcher(module, xla, options.timeout)
+        request = _request(dispatcher, xla, inputs)
+        prepared = prepare(module, options.check, dispatcher.reprint, request)
+        program = lower(prepared, {})
+        if program.carried:
+            # Where XLA rejects its dynamic shapes, a run lowers them.
+            program, _ = by_some_route(Memo(prepared), program, xla, dispatcher.compile)
+    return program
 
 
 def by_some_route(
@@ -147,19 +141,16 @@ def _ready(
     inputs: object,
     xla: Xla,
     dispatcher: Dispatcher,
-    seed: int,
-    check: bool,
-    constants: Constants,
+    options: RunOptions,
 ) -> tuple[Memo, Program, Arguments, list[list[Value]]]:
     """The last is a row of inputs for each device, or one for them all."""
-    spread = devices_in(inputs)
-    request = Request(dispatcher.platform, xla.devices or spread, spread is not None)
-    memo = _memo(module, check, request, dispatcher)
+    memo = _memo(module, options.check, _request(dispatcher, xla, inputs), dispatcher)
     prepared, grid = memo.prepared, memo.prepared.grid
     if inputs is None:
         _require_room(prepared)
+    constants = options.constants_in(module)
     given = resolve_arguments(
-        module, prepared.source, inputs, prepared.elided, constants, seed, grid.rows
+        module, prepared.source, inputs, prepared.elided, constants, options.seed, grid.rows
     )
     program, further = _program(memo, given.constants)
     distinct = (
@@ -167,6 +158,11 @@ def _ready(
     )
     rows = [pad_inputs(program, leaves + further) for leaves in distinct]
     return memo, program, given, rows
+
+
+def _request(dispatcher: Dispatcher, xla: Xla, inputs: object) -> Request:
+    given = devices_in(inputs)
+    return Request(dispatcher.platform, xla.devices or given, given is not None)
 
 
 def _require_room(prepared: Prepared) -> None:

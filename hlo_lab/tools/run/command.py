@@ -1,11 +1,11 @@
-"""The command `run`."""
+"""The commands `run` and `backends`."""
 
 from argparse import Namespace
 
 import hlo_lab as hl
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.legacy.commands import Outcome
-from hlo_lab.tools.commands import Add, add_values, load_module
+from hlo_lab.report.blocks import Data, Text
+from hlo_lab.tools.commands import Add, Outcome, add_values, load_module
 
 
 def register(add: Add) -> None:
@@ -30,23 +30,22 @@ def register(add: Add) -> None:
 
 def run(arguments: Namespace) -> Outcome:
     """Run a module and print its outputs."""
+    from hlo_lab.backends.protocol import parse_on
     from hlo_lab.tools.run import values
 
     module = load_module(arguments)
     options = values.run_options(arguments, module.ir)
     if arguments.values is not None and not arguments.save:
         raise HloLabError("--values chooses what to save: add --save FILE.")
-    on = values.backend_named(arguments.on)
-    result = hl.run(module, on=on, check=not arguments.no_check, **options)
-    text, saved = repr(result), {}
+    result = hl.run(module, on=parse_on(arguments.on), check=not arguments.no_check, **options)
+    blocks = list(result._blocks())
     if arguments.save:
         kept = arguments.values is not None and (arguments.values or True)
-        saved = {"saved": str(result.save(arguments.save, values=kept))}
-        text += f"\nWrote {saved['saved']}"
-    return Outcome(text, lambda: values.run_as_json(result) | saved)
+        path = result.save(arguments.save, values=kept)
+        blocks += [Text(f"Wrote {path}"), Data(lambda: {"saved": str(path)})]
+    return Outcome(blocks)
 
 
 def backends(arguments: Namespace) -> Outcome:
     """List the backends that are present."""
-    present = hl.backends()
-    return Outcome(repr(present), lambda: dict(present))
+    return Outcome(list(hl.backends()._blocks()))

@@ -17,7 +17,7 @@ def add_sides(parser: ArgumentParser) -> None:
         "--on",
         action="append",
         metavar="BACKEND",
-        help="once for each: reference, cpu, gpu, tpu or a saved run. RunOptions may follow a "
+        help="once for each: reference, cpu, gpu, tpu or a saved run. Settings may follow a "
         "platform: 'cpu disable_passes=fusion,algsimp python=PATH devices=2 xla_flag=VALUE'. "
         "The default is reference and cpu, and one alone is compared with reference",
     )
@@ -39,7 +39,7 @@ def comparison_of(arguments: Namespace) -> Comparison:
     from hlo_lab.tools.run import values
 
     saved = read_run(arguments.file) if is_saved_run(arguments.file) else None
-    module = saved.module if saved and saved.module else commands.load_module(arguments)
+    module = saved.ir_module if saved and saved.ir_module else commands.load_module(arguments)
     options = sides_of(arguments, is_saved=bool(saved)) | values.run_options(arguments, module)
     return cast("Comparison", compare(saved or module, **options))
 

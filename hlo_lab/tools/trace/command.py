@@ -1,10 +1,12 @@
 """The command `trace`."""
 
 from argparse import Namespace
+from typing import Any
 
 import hlo_lab as hl
-from hlo_lab.legacy.commands import Outcome
-from hlo_lab.tools.commands import Add, add_values, load_module
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.report.blocks import Code, Data, Text
+from hlo_lab.tools.commands import Add, Outcome, add_values, load_module
 
 
 def register(add: Add) -> None:
@@ -19,18 +21,25 @@ def register(add: Add) -> None:
 
 
 def trace(arguments: Namespace) -> Outcome:
-    """Interpret a module, and report NaNs, stray indices and padding that is read."""
-    from hlo_lab.tools.run import values
-    from hlo_lab.tools.trace.report import history_text
+    """Interpret a module, and report NaNs, out-of-bounds indices and padding that is read."""
+    from hlo_lab.tools.run.values import json_value, run_options
+    from hlo_lab.tools.trace.result import history_text
 
-    module = load_module(arguments)
-    for name in arguments.show:
+    module, shown = load_module(arguments), arguments.show
+    for name in shown:
         module.ir.find(name)
-    padding = values.read_padding(arguments.padding)
-    result = hl.trace(module, padding=padding, **values.run_options(arguments, module.ir))
-    blocks = [repr(result), *(history_text(result, name) for name in arguments.show)]
+    try:
+        padding: Any = "random" if arguments.padding == "random" else float(arguments.padding)
+    except ValueError:
+        raise HloLabError(
+            f"--padding takes a number or random, not {arguments.padding!r}."
+        ) from None
+    result = hl.trace(module, padding=padding, **run_options(arguments, module.ir))
+    blocks = [
+        *result._blocks(),
+        *(Code(history_text(result, name), apart=True) for name in shown),
+        Data(lambda: {"values": {name: json_value(result.history(name)) for name in shown}}),
+    ]
     if arguments.output:
-        blocks.append(f"Wrote {result.save(arguments.output)}")
-    has_findings = any(each.severity != "note" for each in result.findings)
-    text = "\n\n".join(blocks)
-    return Outcome(text, lambda: values.trace_as_json(result, arguments.show), "", has_findings)
+        blocks.append(Text(f"Wrote {result.save(arguments.output)}", apart=True))
+    return Outcome(blocks, any(finding.severity != "note" for finding in result.findings))
