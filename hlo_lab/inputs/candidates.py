@@ -26,6 +26,8 @@ class Candidate:
     read: Callable[[], Module]
     text: Callable[[], str] = str
     """Its HLO text, where that can be had without a conversion."""
+    is_loose: bool = False
+    """Whether it is only a run of instructions, which counts if there is no module."""
     is_in_folder: bool = False
     number: int | None = None
     """The id that XLA gave the module. This and the rest come from a dump's file names."""

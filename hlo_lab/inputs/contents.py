@@ -1,24 +1,27 @@
-"""Tells from bytes or text, and never from a name, which modules a file holds."""
+"""Finds the modules in bytes or text, by the table of formats, and loads the one asked for."""
 
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 
-from hlo_lab.inputs import files, stablehlo
-from hlo_lab.inputs.candidates import Candidate, with_findings
-from hlo_lab.inputs.guesses import guess
-from hlo_lab.inputs.hlo_text import find_hlo
+from hlo_lab.inputs import files, formats
+from hlo_lab.inputs.candidates import Candidate, choose, with_findings
+from hlo_lab.inputs.hlo_text import read_if_clean
 from hlo_lab.inputs.logs.cleaning.clean import clean
 from hlo_lab.inputs.logs.cleaning.streams import Log
 from hlo_lab.inputs.logs.notebooks import read_notebook
-from hlo_lab.inputs.protos.modules import binary_candidate, find_text_protos
-from hlo_lab.ir.diagnostics import Document, Finding
+from hlo_lab.ir.diagnostics import Document, Finding, report
+from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
+from hlo_lab.ir.wording import count, listing
 
 _SAMPLE = 2**16
 
 
 @dataclass
 class Contents:
+    """All that a file, a text or a folder holds, with no module parsed yet."""
+
     name: str
     candidates: list[Candidate] = field(default_factory=list)
     logs: list[Log] = field(default_factory=list)
@@ -30,17 +33,19 @@ class Contents:
 
     @property
     def seems(self) -> str:
-        return "a folder with no dump in it" if self.is_folder else guess(self.sample)
+        """The rest of "It seems to be …", for contents with no module."""
+        return "a folder with no dump in it" if self.is_folder else formats.describe(self.sample)
 
 
 def open_bytes(data: bytes, name: str) -> Document | Contents:
-    """What starts as HLO text is only decoded, since it may need no search."""
+    """The contents of some bytes, or their text if that starts as HLO and may need no search."""
     if data[:_SAMPLE].lstrip().startswith((b"HloModule ", b"//", b"/*")):
         return files.to_document(name, files.decode(data))
     return of_bytes(data, name)
 
 
 def of_bytes(data: bytes, name: str) -> Contents:
+    """The contents of some bytes, which may be compressed."""
     data, fault = files.decompress(data, name)
     contents = _of_plain_bytes(data, name)
     if fault:
@@ -57,26 +62,20 @@ def _with(candidate: Candidate, finding: Finding) -> Module:
     return with_findings(candidate.module, [finding])
 
 
-def is_binary(data: bytes) -> bool:
-    """Text in UTF-16 has many zeros, and a log may have a few."""
-    start = files.decode(data[:_SAMPLE])
-    return sum(map(start.count, "\x00\x01\x02\x03\x04\x10\x12\x1a\ufffd")) * 10 > len(start)
-
-
 def _of_plain_bytes(data: bytes, name: str) -> Contents:
-    if data.startswith(stablehlo.BYTECODE_START):
-        return Contents(name, [stablehlo.bytecode_candidate(data, name)])
-    if proto := binary_candidate(data, name):
-        return Contents(name, [proto])
-    if is_binary(data) and is_binary(data[-_SAMPLE:]):
+    sample = formats.Sample(data)
+    for entry in formats.file_formats():
+        if entry.read and entry.test(sample) and (candidate := entry.read(data, name)):
+            return Contents(name, [candidate])
+    if files.is_binary(data) and files.is_binary(data[-_SAMPLE:]):
         return Contents(name, sample=data[:_SAMPLE])
     contents = of_document(files.to_document(name, files.decode(data)))
-    if b"\x00" not in data[:4]:
-        contents.sample = data[:_SAMPLE]  # Magic numbers do not survive decoding.
+    contents.sample = data[:_SAMPLE]  # Magic numbers do not survive decoding.
     return contents
 
 
 def of_document(document: Document) -> Contents:
+    """The contents of a text: a module, a log, a paste or a notebook."""
     contents = Contents(document.name, sample=document.text[:_SAMPLE].encode(errors="replace"))
     notebook = read_notebook(document)
     loose = _add(contents, notebook.outputs if notebook else [document])
@@ -96,20 +95,58 @@ def of_document(document: Document) -> Contents:
 
 
 def _add(contents: Contents, documents: list[Document]) -> list[Candidate]:
-    """Returns the runs of instructions that are in no module."""
+    """Adds the modules of some texts. Returns the runs of instructions that are in no module."""
+    finders = [entry.find for entry in formats.file_formats() if entry.find]
     loose: list[Candidate] = []
     for document in documents:
-        cleaned, found = clean(document), list[Candidate]()
+        cleaned, modules = clean(document), list[Candidate]()
         contents.logs += cleaned.processes
-        for stream in cleaned.streams:
-            for region, candidate in find_hlo(stream):
-                if region.kind == "header":
-                    message = f"{region.name} has a header and no instructions"
-                    finding = document.finding("load.no-body", "note", message, candidate.line)
-                    contents.findings.append(finding)
-                else:
-                    (found if region.kind == "module" else loose).append(candidate)
-            found += stablehlo.find_stablehlo(stream.unquoted)
-            found += find_text_protos(stream.unquoted)
-        contents.candidates += sorted(found, key=lambda each: each.line or 0)
+        for found in (x for stream in cleaned.streams for find in finders for x in find(stream)):
+            if isinstance(found, Finding):
+                contents.findings.append(found)
+            else:
+                (loose if found.is_loose else modules).append(found)
+        contents.candidates += sorted(modules, key=lambda candidate: candidate.line or 0)
     return loose
+
+
+def module_at(path: Path) -> Module:
+    """The one module of a file."""
+    return module_in(files.read_file(path), str(path))
+
+
+def module_in(data: bytes, name: str) -> Module:
+    """The one module of some bytes."""
+    return load_module(open_bytes(data, name))
+
+
+def load_module(
+    source: Document | Contents, name: str | None = None, index: int | None = None
+) -> Module:
+    """The module that `name` and `index` choose. If there is none, the error says what is there."""
+    if isinstance(source, Contents):
+        return _chosen(source, name, index)
+    module = read_if_clean(source)
+    if module and name in (None, module.name) and index in (None, 0, -1):
+        return module
+    return _chosen(of_document(source), name, index)
+
+
+def _chosen(contents: Contents, name: str | None, index: int | None) -> Module:
+    if not contents.candidates:
+        raise HloLabError(_why_none(contents))
+    module = choose(contents.name, contents.candidates, name, index)
+    if len(contents.candidates) > 1 or contents.is_folder:
+        return module
+    return with_findings(module, [x for x in contents.findings if x not in module.findings[:9]])
+
+
+def _why_none(contents: Contents) -> str:
+    from hlo_lab.inputs.logs.incidents.finder import find_reports
+
+    seems = contents.seems
+    if kinds := [each.kind.name for each in find_reports(contents.logs)]:
+        which = listing(list(dict.fromkeys(kinds)))
+        seems = f"a log with {count(len(kinds), 'incident')} ({which}), which hl.scan explains"
+    lines = [f"Found no HLO instruction in {contents.name}. It seems to be {seems}."]
+    return "\n".join(filter(None, [*lines, report(contents.findings, most=3), formats.HOW_TO_DUMP]))

@@ -15,15 +15,12 @@ from hlo_lab.inputs.logs.cleaning.rows import (
 )
 from hlo_lab.inputs.logs.cleaning.streams import Stream
 from hlo_lab.ir.attributes import COMMENT
-from hlo_lab.ir.diagnostics import Document, report
+from hlo_lab.ir.diagnostics import Document, Finding, report
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.syntax.computations import ELLIPSIS, PROSE
 from hlo_lab.syntax.cursor import COMPUTATION_NAME, GAP, INSTRUCTION_START
 from hlo_lab.syntax.parser import COMPUTATION_LINE, MODULE_NAME, parse
-
-# Finds where the modules of HLO text start and end, without parsing them.
-
 
 _HEADER = re.compile(rf"HloModule[ \t]++%?({MODULE_NAME})")
 _AFTER_NAME = re.compile(r"[ \t]*+(?:[,:\n]|/[/*]|\Z|ENTRY\b|%?[\w.\-]++[ \t]*+[({])")
@@ -151,7 +148,8 @@ def _is_plain(text: str) -> bool:
     return text.isascii() or without_curly_quotes(without_odd_spaces(text)) == text
 
 
-def find_hlo(stream: Stream) -> Iterator[tuple[Region, Candidate]]:
+def find_hlo(stream: Stream) -> Iterator[Candidate | Finding]:
+    """The modules and loose instructions of a stream, and a note for each header with no body."""
     document, row, counted = stream.document, 0, 0
     for region in find_regions(stream.unquoted.document.text):
         row += document.text.count("\n", counted, region.start)
@@ -159,7 +157,12 @@ def find_hlo(stream: Stream) -> Iterator[tuple[Region, Candidate]]:
         read = partial(_read, stream, region, row)
         text = partial(document.text.__getitem__, slice(region.start, region.end))
         line = document.numbers[row]
-        yield region, Candidate(region.name, "HLO text", document.name, line, read, text)
+        if region.kind == "header":
+            message = f"{region.name} has a header and no instructions"
+            yield document.finding("load.no-body", "note", message, line)
+        else:
+            is_loose = region.kind == "instructions"
+            yield Candidate(region.name, "HLO text", document.name, line, read, text, is_loose)
 
 
 def _read(stream: Stream, region: Region, row: int) -> Module:

@@ -73,8 +73,6 @@ def _as_array(match: re.Match[str]) -> str:
     return f"{key} = array<i64: {items}>" if int(size) else f"{key} = array<i64>"
 
 
-BYTECODE_START = b"ML\xefR"
-
 _START = re.compile(
     r"(?<![\w.\-/])module(?:[ ]@([\w.$\-]++|\"[^\"\n]*+\"))?[ ](?:attributes[ ])?\{"
     r"|^[ \t]*+(?:func\.func[ ]|\"builtin\.module\"\(\))",
@@ -99,6 +97,8 @@ def bytecode_candidate(data: bytes, name: str) -> Candidate:
 
 
 def find_stablehlo(stream: Stream) -> Iterator[Candidate]:
+    """The modules of StableHLO text in a stream."""
+    stream = stream.unquoted
     document, text = stream.document, stream.document.text
     position = row = counted = 0
     while "func" in text and (match := _START.search(text, position)):

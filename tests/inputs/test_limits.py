@@ -7,7 +7,6 @@ import pytest
 
 import hlo_lab as hl
 from hlo_lab.inputs import files
-from hlo_lab.inputs.dumps import folders
 from support import EXAMPLE_LOG, NEGATE, entry
 
 
@@ -48,7 +47,7 @@ def test_other_limits(tmp_path, monkeypatch):
         hl.load(tmp_path / "huge.txt")
     with pytest.raises(hl.HloLabError, match="10,000,000 lines"):
         hl.scan("\n" * 10_000_001)
-    monkeypatch.setattr(folders, "MAX_FILES", 0)
+    monkeypatch.setattr(files, "MAX_FILES", 0)
     with pytest.raises(hl.HloLabError, match="limit of 0 files"):
         hl.scan(tmp_path)
 

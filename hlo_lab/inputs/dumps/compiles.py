@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 from pathlib import PurePath
+from typing import NamedTuple
 
 from hlo_lab.inputs import files
 from hlo_lab.inputs.candidates import Candidate
-from hlo_lab.inputs.contents import Contents, open_bytes
+from hlo_lab.inputs.contents import Contents, module_in
 from hlo_lab.inputs.dumps.folders import _DUMPED, _SUFFIX
-from hlo_lab.inputs.single import load_module
 from hlo_lab.ir.diagnostics import errors
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
@@ -32,6 +32,15 @@ class Stage:
     pipeline: str
     digest: bytes
     read: Callable[[], Module]
+
+
+class Stages(NamedTuple):
+    """The stages of one compile, in order."""
+
+    name: str
+    stages: list[Stage]
+    notes: list[str]
+    """What they lack, and what was adapted to compile the module."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +107,14 @@ def compiles_in(contents: Contents) -> list[Compile]:
     return list(found.values())
 
 
+def stages_in(folder: Contents, name: str | None, index: int | None) -> Stages:
+    """The stages of the compile that `name` and `index` choose in a dump folder."""
+    chosen = choose_compile(folder, name, index)
+    unread = [x.message for x in folder.findings if f"{chosen.prefix}." in x.file]
+    stages, gaps = chosen.stages()
+    return Stages(chosen.name, stages, [*gaps, *unread])
+
+
 def choose_compile(contents: Contents, name: str | None, index: int | None) -> Compile:
     """`name` is a module's, or the start of its files' names."""
     found, where = list(enumerate(compiles_in(contents))), contents.name
@@ -153,4 +170,4 @@ def _skips(first: _File, second: _File) -> bool:
 
 
 def _unpacked(packed: bytes, name: str) -> Module:
-    return load_module(open_bytes(zlib.decompress(packed), name), None, None)
+    return module_in(zlib.decompress(packed), name)

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hlo_lab.backends.arguments import Constants
 from hlo_lab.backends.xla.run import compile_module
 from hlo_lab.backends.xla.settings import Xla
 from hlo_lab.inputs.contents import Contents
-from hlo_lab.inputs.dumps.compiles import Compile, choose_compile, compiles_in
+from hlo_lab.inputs.dumps.compiles import Compile, Stages, compiles_in, stages_in
 from hlo_lab.inputs.dumps.folders import of_folder
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
@@ -28,13 +28,14 @@ class Dumped(NamedTuple):
 
 
 def passes_in(folder: Contents, name: str | None, index: int | None) -> Passes:
-    chosen = choose_compile(folder, name, index)
-    unread = [each.message for each in folder.findings if f"{chosen.prefix}." in each.file]
-    stages, gaps = chosen.stages()
-    return of_stages(chosen.name, stages, [*gaps, *unread])
+    return of_stages(*stages_in(folder, name, index))
 
 
-def passes_of(
+def passes_of(module: Module, xla: Xla, **options: Any) -> Passes:
+    return of_stages(*stages_of(module, xla, **options))
+
+
+def stages_of(
     module: Module,
     xla: Xla,
     *,
@@ -42,12 +43,13 @@ def passes_of(
     seed: int = 0,
     check: bool = True,
     constants: Constants = None,
-) -> Passes:
+) -> Stages:
+    """Compiles a module, and gives its stage after each pass."""
     pattern = ".+" if len(module.instructions) <= _EVERY_PASS_UP_TO else ".*"
     xla = replace(xla, options={"xla_dump_hlo_pass_re": pattern, **xla.options})
     with dumped(module, xla, timeout=timeout, seed=seed, check=check, constants=constants) as dump:
         stages, gaps = dump.compile.stages(in_memory=True)
-    return of_stages(module.name, stages, [*dump.notes, *gaps])
+    return Stages(module.name, stages, [*dump.notes, *gaps])
 
 
 @contextmanager

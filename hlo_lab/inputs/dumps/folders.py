@@ -1,27 +1,21 @@
 """A folder that XLA dumped to. A file's start tells what it is, and its name only when it was."""
 
-import os
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import islice, takewhile
+from itertools import takewhile
 from pathlib import Path
 
 from hlo_lab.inputs import files
 from hlo_lab.inputs.candidates import Candidate
-from hlo_lab.inputs.contents import Contents, is_binary, of_bytes, open_bytes
-from hlo_lab.inputs.single import load_module
+from hlo_lab.inputs.contents import Contents, module_at, of_bytes
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import count, listing
 from hlo_lab.syntax.parser import MODULE_NAME
 
-MAX_FILES = 500_000
-
 _HEAD = 2**13
-_HEADER = re.compile(rf"\s*+HloModule[ ]%?({MODULE_NAME})".encode())
+_HEADER = re.compile(rf"\s*+HloModule[ ]%?({MODULE_NAME})")
 _DUMPED = re.compile(r"((?:\d++\.)?module_(\d{1,9}))\.(.+)", re.DOTALL)
 _SUFFIX = re.compile(r"(?:\.(?:txt|hlo|pb|pbtxt|txtpb|mlir|gz))++$")
 _PASS = re.compile(r"(?:^|\.)(\d{4,9})\.(.+?)\.after_(.+?)(?:\.before_|$)")
@@ -40,7 +34,7 @@ _RANKS = (
 def of_folder(folder: Path) -> Contents:
     contents = Contents(str(folder), is_folder=True)
     groups: dict[object, list[Path]] = {}
-    paths, outside = _listing(folder)
+    paths, outside = files.list_folder(folder)
     if outside:
         message = (
             f"passed over {count(len(outside), 'link')} to files outside the folder: "
@@ -67,41 +61,12 @@ def of_folder(folder: Path) -> Contents:
     return contents
 
 
-def files_in(folder: Path) -> list[Path]:
-    return _listing(folder)[0]
-
-
-def is_inside(path: Path, folder: Path) -> bool:
-    """A folder from someone else may hold a link to any file of the user's."""
-    return not path.is_symlink() or path.resolve().is_relative_to(folder.resolve())
-
-
-def _listing(folder: Path) -> tuple[list[Path], list[Path]]:
-    """The files in a folder, and the links that lead out of it."""
-    paths = list(islice(_files(folder), MAX_FILES + 1))
-    if len(paths) > MAX_FILES:
-        raise HloLabError(f"{folder} is over the limit of {MAX_FILES:,} files. Name a part of it.")
-    outside = dict.fromkeys(path for path in paths if not is_inside(path, folder))
-    return [path for path in paths if path not in outside], list(outside)
-
-
-def _files(folder: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        paths = (Path(parent, name) for name in sorted(names, key=_naturally))
-        yield from (path for path in paths if not path.name.startswith(".") and path.is_file())
-
-
 def _module_of(path: Path, folder: Path) -> tuple[Path, str] | None:
     """Some of a module's files are in a folder that is named after it."""
     for part in takewhile(lambda each: each != folder, (path, *path.parents)):
         if dumped := _DUMPED.fullmatch(part.name):
             return part.parent, dumped[1]
     return None
-
-
-def _naturally(name: str) -> str:
-    return re.sub(r"\d++", lambda digits: digits[0].zfill(20), name)
 
 
 def _add_dumped(contents: Contents, group: list[Path]) -> None:
@@ -132,11 +97,12 @@ def _add_other(contents: Contents, path: Path) -> None:
     """A log, or a module that was saved by hand."""
     try:
         head = files.read_file(path, _HEAD)
-        if is_binary(head) and not files.is_compressed(head):
+        if files.is_binary(head) and not files.is_compressed(head):
             contents.candidates += filter(None, [_sniff(path)])
             return
         data = files.read_file(path)
-        if _HEADER.match(data) and data.count(b"HloModule") == 1 and data.rstrip().endswith(b"}"):
+        is_one_module = data.count(b"HloModule") == 1 and data.rstrip().endswith(b"}")
+        if is_one_module and _HEADER.match(files.decode(head)):
             contents.candidates += filter(None, [_sniff(path)])
             return
         inner = of_bytes(data, str(path))
@@ -154,22 +120,14 @@ def _unreadable(path: Path, error: HloLabError) -> Finding:
 
 def _sniff(path: Path) -> Candidate | None:
     head = files.read_file(path, _HEAD)
-    if header := _HEADER.match(head):
-        name, form = header[1].decode(errors="replace"), "HLO text"
+    if header := _HEADER.match(files.decode(head)):
+        name, form = header[1], "HLO text"
     elif len(found := of_bytes(head, str(path)).candidates) == 1:
         name, form = found[0].name, found[0].format
     else:
         return None
-    text = partial(text_of, path) if form == "HLO text" else str
-    return Candidate(name, form, str(path), None, partial(_open, path), text, is_in_folder=True)
-
-
-def text_of(path: Path) -> str:
-    return files.decode(files.decompress(files.read_file(path), str(path))[0])
-
-
-def _open(path: Path) -> Module:
-    return load_module(open_bytes(files.read_file(path), str(path)), None, None)
+    text = partial(files.read_text, path) if form == "HLO text" else str
+    return Candidate(name, form, str(path), None, partial(module_at, path), text, is_in_folder=True)
 
 
 def _with_stage(candidate: Candidate, stem: str) -> Candidate:
@@ -191,4 +149,7 @@ def _with_stage(candidate: Candidate, stem: str) -> Candidate:
 
 def _in_compile_order(stem: str) -> tuple[int, str]:
     rank = next((rank for sign, rank in _RANKS if re.search(sign, stem)), 2)
-    return rank, _naturally(stem)
+    return rank, files.natural_key(stem)
+
+
+files_in, is_inside, text_of = files.files_in, files.is_inside, files.read_text

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from hlo_lab.inputs.files import to_document
 from hlo_lab.ir.diagnostics import Document
 
-_START = re.compile(r'\s*+\{\s*+"(?:cells|metadata|nbformat|nbformat_minor)"\s*+:')
+NOTEBOOK_START = r'\A\s*+\{\s*+"(?:cells|metadata|nbformat|nbformat_minor)"\s*+:'
 
 
 class Notebook(NamedTuple):
@@ -18,7 +18,7 @@ class Notebook(NamedTuple):
 
 def read_notebook(document: Document) -> Notebook | None:
     """None if this is no notebook. A damaged one is then read as any other text with escapes."""
-    if not _START.match(document.text):
+    if not re.match(NOTEBOOK_START, document.text):
         return None
     try:
         cells = json.loads(document.text)["cells"]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from hlo_lab.backends.xla import conversions, headers
+from hlo_lab.backends.xla import headers
 from hlo_lab.backends.xla.headers import with_counts
 from hlo_lab.inputs.candidates import Candidate, read_printed, relocated, with_findings
 from hlo_lab.inputs.logs.cleaning.streams import Stream
@@ -28,6 +28,7 @@ _TEXT_START = re.compile(
     rf'|(?P<HloModule>name):\s*+"[^"\n]*+"{_GAP}(?:entry_computation_(?:name|id)|computations)\b)'
 )
 _MOST_LOST = 10
+_MOST_LISTED_DEVICES = 2**20
 _OPCODE = re.compile(r"[a-z][a-z0-9\-]{1,40}")
 
 
@@ -54,6 +55,8 @@ def binary_candidate(data: bytes, name: str) -> Candidate | None:
 
 
 def find_text_protos(stream: Stream) -> Iterator[Candidate]:
+    """The modules and snapshots that a stream has as text protos."""
+    stream = stream.unquoted
     document, text = stream.document, stream.document.text
     position = row = counted = 0
     while "computations" in text and (match := _TEXT_START.search(text, position)):
@@ -205,13 +208,10 @@ def _inputs(proto: _Proto) -> tuple[tuple[object, ...], bool]:
     return tuple(inputs), is_partial
 
 
-# Writes a module as an `HloModuleProto`, with all of its header.
-
-
-_MOST_LISTED_DEVICES = 2**20
-
-
 def to_proto(module: Module) -> bytes:
+    """The module as a serialised `HloModuleProto`, with all of its header."""
+    from hlo_lab.backends.xla import conversions
+
     counts = headers.counts_of(module)
     if min(counts) < 1 or not 1 < math.prod(counts) <= _MOST_LISTED_DEVICES:
         return conversions.to_proto(headers.pack(module, (*headers.COUNTS, *headers.NOT_IN_PROTO)))

@@ -6,38 +6,37 @@ import re
 from itertools import count
 from pathlib import Path
 
-from hlo_lab.inputs import files
-from hlo_lab.inputs.guesses import guess
+from hlo_lab.inputs import files, formats
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.tools.lab.jupyter import KERNEL, create
 from hlo_lab.tools.load.api import load
-from hlo_lab.tools.memory.assignment_text import assignments_in
 from hlo_lab.tools.scan.api import scan
 from hlo_lab.tools.scan.result import Dump
-
-# Chooses the cells of a starter notebook by what a file holds. None of them runs a module.
-
 
 Cell = tuple[str, str]
 """Markdown, and the code below it."""
 
-_HEAD = 2**16
-_PROFILES = (".xplane.pb", ".trace.json", ".trace.json.gz")
-_SCAN = "## What it holds\n\nIts modules, and what went wrong.", "dump = hl.scan(path)\ndump"
-_MEMORY = "## Memory\n\nWhich buffers hold it.", "memory = hl.memory(path)\nmemory"
-_METRICS = "## Metrics\n\nCompiles and transfers, report by report.", "hl.metrics(path)"
-_PROFILE = [
-    ("## The profile\n\nWhere the time goes.", "profile = hl.load_profile(path)\nprofile"),
-    ("Its ops, as a pandas table.", "profile.ops"),
-]
-_RUN = [
-    ("## The saved run", "run = hl.load_run(path)\nrun"),
-    ("Its module.", "hl.explore(run.module)"),
-    (
-        "## Next\n\nThis runs the module here, with the same inputs.",
-        '# hl.compare(run, on=[run, "cpu"])',
-    ),
-]
+_LONGEST_NAME = 50
+_CELLS: dict[str, list[Cell]] = {
+    "scan": [
+        ("## What it holds\n\nIts modules, and what went wrong.", "dump = hl.scan(path)\ndump")
+    ],
+    "load_profile": [
+        ("## The profile\n\nWhere the time goes.", "profile = hl.load_profile(path)\nprofile"),
+        ("Its ops, as a pandas table.", "profile.ops"),
+    ],
+    "memory": [("## Memory\n\nWhich buffers hold it.", "memory = hl.memory(path)\nmemory")],
+    "metrics": [("## Metrics\n\nCompiles and transfers, report by report.", "hl.metrics(path)")],
+    "load_run": [
+        ("## The saved run", "run = hl.load_run(path)\nrun"),
+        ("Its module.", "hl.explore(run.module)"),
+        (
+            "## Next\n\nThis runs the module here, with the same inputs.",
+            '# hl.compare(run, on=[run, "cpu"])',
+        ),
+    ],
+}
+"""For each verb that the table of formats names."""
 _MODULE = [
     ("All that is wrong or doubtful in it.", "hl.check(m)"),
     ("Its graph, text and details. Click a node, or search with `/`.", "hl.explore(m)"),
@@ -55,27 +54,21 @@ _MODULE = [
 
 
 def cells_for(path: Path) -> list[Cell]:
-    """Raises if no verb can read it."""
-    if os.path.isdir(path):  # noqa: PTH112 (never raises)
-        names = [name for _, _, names in os.walk(path) for name in names]
-        has_profile = any(name.endswith(_PROFILES) for name in names)
-        has_buffers = any("buffer-assignment" in name for name in names)
-    else:
-        head = files.decompress(files.read_file(path, _HEAD), str(path))[0]
-        if (seems := guess(head)).startswith("a saved run"):
-            return _RUN
-        if seems == "a profile" or path.name.endswith(_PROFILES):
-            return _PROFILE
-        has_profile, has_buffers = False, bool(assignments_in(files.decode(head)))
+    """The cells that suit a file or a folder. None runs a module. Raises if no verb reads it."""
+    verbs = formats.verbs_for(path)
+    if "load_run" in verbs:
+        return _CELLS["load_run"]
+    if "load_profile" in verbs and not files.folder_at(path):
+        return _CELLS["load_profile"]
     dump = scan(path)
-    has_buffers |= any(each.kind == "out-of-memory" for each in dump.incidents)
-    is_report = dump.incidents or len(dump.modules) > 1
-    cells = [
-        *[_SCAN] * bool(is_report),
-        *_PROFILE * has_profile,
-        *[_MEMORY] * has_buffers,
-        *[_METRICS] * bool(dump.metrics),
-    ]
+    verbs -= {"scan", "metrics"}  # The scan knows better than the start of the file does.
+    if dump.incidents or len(dump.modules) > 1:
+        verbs.add("scan")
+    if any(incident.kind == "out-of-memory" for incident in dump.incidents):
+        verbs.add("memory")
+    if dump.metrics:
+        verbs.add("metrics")
+    cells = [cell for verb, own in _CELLS.items() if verb in verbs for cell in own]
     return cells + (_module_cells(dump) if dump.modules or not cells else [])
 
 
@@ -95,9 +88,6 @@ def _most_telling(dump: Dump) -> int:
     blamed = [each.module.name for each in dump.incidents if each.module]
     names = [each.name for each in dump._contents.candidates]
     return max(range(len(names)), key=lambda index: (names[index] in blamed, index))
-
-
-_LONGEST_NAME = 50
 
 
 def notebook_for(given: Path, folder: Path) -> tuple[Path, bool]:

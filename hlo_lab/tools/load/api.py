@@ -2,26 +2,33 @@
 
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
-from hlo_lab.inputs import contents, files, single
+from hlo_lab.inputs import contents, files, formats
 from hlo_lab.inputs.candidates import Candidate
 from hlo_lab.inputs.dumps.folders import of_folder
-from hlo_lab.inputs.frameworks.jax_objects import is_jax_object, read_jax_object
 from hlo_lab.ir import module as ir
 from hlo_lab.ir.diagnostics import Document
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.module import Module
-from hlo_lab.tools.scan.result import Dump
 
 
 class _JaxStage(Protocol):
+    """A `Lowered` or a `Compiled`."""
+
     def as_text(self) -> str | None: ...
 
 
+@runtime_checkable
+class _Scanned(Protocol):
+    """The result of `hl.scan`, which is a tool above this one."""
+
+    @property
+    def _contents(self) -> contents.Contents: ...
+
+
 Loadable = (
-    Module | ir.Module | Dump | str | bytes | os.PathLike[str] | Callable[..., Any] | _JaxStage
+    Module | ir.Module | _Scanned | str | bytes | os.PathLike[str] | Callable[..., Any] | _JaxStage
 )
 
 
@@ -49,37 +56,44 @@ def load(
     if isinstance(opened, ir.Module):
         if name is None and index is None:
             return Module(opened)
-        opened = holding(opened)
-    return Module(single.load_module(opened, name, index))
+        opened = _holding(opened)
+    return Module(contents.load_module(opened, name, index))
 
 
-def open_source(source: object, args: object) -> ir.Module | Document | contents.Contents:
-    if not isinstance(source, str | os.PathLike) and is_jax_object(source):
-        return read_jax_object(source, args)
+def open_source(source: object, args: object = None) -> ir.Module | Document | contents.Contents:
+    """Opens anything that `load` takes, and does no more than is needed to tell what it is."""
+    if framework := formats.framework_of(source):
+        return framework.read(source, args)
     if args is not None:
         raise HloLabError("args= is for a function. To run a module, use hl.run(m, inputs).")
     if isinstance(source, Module):
         return source.ir
     if isinstance(source, ir.Module):
         return source
-    if isinstance(source, Dump):
-        return source._contents
     if isinstance(source, str) and any(sign in source for sign in ("\n", "{", "HloModule")):
         return files.to_document("<text>", source)
     if isinstance(source, bytes | bytearray | memoryview):
         files.require_size(len(source), "<bytes>")
         return contents.open_bytes(bytes(source), "<bytes>")
-    if not isinstance(source, str | os.PathLike):
-        raise HloLabError(
-            f"Expected a path, text, bytes or a JAX program, but got {type(source).__name__}."
-        )
-    path = os.path.expanduser(source)  # noqa: PTH111 (these two never raise)
-    if os.path.isdir(path):  # noqa: PTH112
-        return of_folder(Path(path))
-    return contents.open_bytes(files.read_file(source), os.fspath(source))
+    if folder := files.folder_at(source):
+        return of_folder(folder)
+    if isinstance(source, str | os.PathLike):
+        return contents.open_bytes(files.read_file(source), os.fspath(source))
+    if isinstance(source, _Scanned):
+        return source._contents
+    live = " or ".join(x.words for x in formats.FORMATS if isinstance(x, formats.Framework))
+    raise HloLabError(f"Expected a path, text, bytes or {live}, but got {type(source).__name__}.")
 
 
-def holding(module: ir.Module) -> contents.Contents:
+def open_contents(source: object) -> contents.Contents:
+    """All the modules and logs in anything that `load` takes."""
+    opened = open_source(source)
+    if isinstance(opened, Document):
+        return contents.of_document(opened)
+    return _holding(opened) if isinstance(opened, ir.Module) else opened
+
+
+def _holding(module: ir.Module) -> contents.Contents:
     file, line = module.document.name, module.definitions[0].line
     found = Candidate(module.name, "module", file, line, lambda: module)
     return contents.Contents(module.name, [found])

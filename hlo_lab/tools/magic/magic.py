@@ -9,7 +9,7 @@ from IPython.core.magic import no_var_expand
 from IPython.display import display
 
 from hlo_lab.backends.xla.settings import PLATFORMS
-from hlo_lab.inputs.single import load_module
+from hlo_lab.inputs.contents import load_module
 from hlo_lab.ir.diagnostics import Document, errors, report
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.module import Module
@@ -61,7 +61,7 @@ def _execute(shell: Any, verbs: Any, line: str, cell: str) -> object:
     options = _run_options(shell, arguments)
 
     # The magic itself is line 1 of the cell.
-    module = Module(load_module(Document("cell", "\n" + cell), None, None))
+    module = Module(load_module(Document("cell", "\n" + cell)))
     if name:
         shell.user_ns[name] = module
     display(verbs.graph(module, static=arguments.static))

@@ -1,9 +1,6 @@
 """`hl.scan`."""
 
-from hlo_lab.inputs import contents
-from hlo_lab.ir.diagnostics import Document
-from hlo_lab.ir.module import Module
-from hlo_lab.tools.load.api import Loadable, holding, open_source
+from hlo_lab.tools.load.api import Loadable, open_contents
 from hlo_lab.tools.scan.result import Dump, scan_contents
 
 
@@ -14,7 +11,4 @@ def scan(source: Loadable) -> Dump:
     """
     if isinstance(source, Dump):
         return source
-    opened = open_source(source, None)
-    if isinstance(opened, Document):
-        return scan_contents(contents.of_document(opened))
-    return scan_contents(holding(opened) if isinstance(opened, Module) else opened)
+    return scan_contents(open_contents(source))

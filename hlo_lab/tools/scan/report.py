@@ -5,7 +5,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from hlo_lab.inputs.candidates import Candidate
-from hlo_lab.inputs.guesses import HOW_TO_DUMP
+from hlo_lab.inputs.formats import HOW_TO_DUMP
 from hlo_lab.inputs.logs.incidents.incident import Incident
 from hlo_lab.ir.diagnostics import Finding, report
 from hlo_lab.ir.errors import HloLabError

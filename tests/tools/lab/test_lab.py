@@ -1,4 +1,3 @@
-import importlib.util
 import json
 import os
 import subprocess
@@ -115,7 +114,7 @@ def test_what_cannot_be_opened_gets_no_notebook(capsys, words, message):
 
 
 def test_a_missing_jupyterlab_is_named(capsys, monkeypatch):
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "jupyterlab", None)
     assert main(["lab"]) == 2
     assert "pip install jupyterlab" in capsys.readouterr().err
 

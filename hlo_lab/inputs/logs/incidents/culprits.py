@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from hlo_lab.inputs.candidates import Candidate
-from hlo_lab.inputs.guesses import HOW_TO_DUMP
+from hlo_lab.inputs.formats import HOW_TO_DUMP
 from hlo_lab.inputs.logs.incidents.finder import Report
 from hlo_lab.inputs.logs.incidents.incident import Incident, Quote
 from hlo_lab.ir.errors import HloLabError

@@ -1,0 +1,283 @@
+"""The table of input formats: what an input is, and what reads it.
+
+To add a format, write its reader and give it an entry in `FORMATS`.
+"""
+
+import html
+import os
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from hlo_lab.inputs import files, hlo_text, stablehlo
+from hlo_lab.inputs.candidates import Candidate
+from hlo_lab.inputs.frameworks import jax_objects
+from hlo_lab.inputs.logs.cleaning.streams import Stream
+from hlo_lab.inputs.logs.notebooks import NOTEBOOK_START
+from hlo_lab.inputs.protos import modules as protos
+from hlo_lab.ir.diagnostics import Finding
+from hlo_lab.ir.module import Module
+
+HOW_TO_DUMP = (
+    "To get a dump, run again with XLA_FLAGS=--xla_dump_to=FOLDER and open that folder. "
+    "In JAX, hl.load(f, args=(x,)) needs no dump."
+)
+
+_SAMPLED_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The content that a format's test looks at."""
+
+    data: bytes
+    """Already decompressed."""
+
+    @cached_property
+    def text(self) -> str:
+        """The start of the data, as text."""
+        return files.decode(self.data[:_SAMPLED_BYTES])
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of file. It has a reader of modules, or a verb that opens it, or only words."""
+
+    name: str
+    words: str
+    """The rest of "It seems to be …"."""
+    test: Callable[[Sample], object]
+    read: Callable[[bytes, str], Candidate | None] | None = None
+    """For a binary file that is one module: gives it from the data and the file's name."""
+    find: Callable[[Stream], Iterable[Candidate | Finding]] | None = None
+    """For modules in text. It is given every cleaned text, since a wrapper can fool `test`."""
+    verb: str = ""
+    """The function of `hl` that opens it, if that is not `load`."""
+    file_names: str = ""
+    """A pattern for the names that its writer gives it, for folders and for damaged files."""
+
+    def is_name(self, name: str) -> bool:
+        """Whether a file of this format may have this name."""
+        return bool(self.file_names and re.search(self.file_names, name[-255:]))
+
+
+@dataclass(frozen=True)
+class Framework:
+    """A kind of live object. Its test must not import the framework."""
+
+    name: str
+    words: str
+    test: Callable[[object], bool]
+    read: Callable[[object, object], Module]
+    """Gives the module of the object, from it and `args=`."""
+
+
+def _starts(pattern: bytes) -> Callable[[Sample], object]:
+    return lambda sample: re.match(pattern, sample.data, re.DOTALL)
+
+
+def _has(pattern: str) -> Callable[[Sample], object]:
+    return lambda sample: re.search(pattern, sample.text, re.MULTILINE)
+
+
+def _is_xplane(sample: Sample) -> bool:
+    """A transfer as text may have put a carriage return before the first byte."""
+    first_plane = rb"\r?\n.{1,40}?\x12.{1,3}?(?:/host:|/device:|Task Env|Host CPUs|#Chip)"
+    any_plane = rb"\r?\n.{0,65536}?\x12[^\n]{1,2}/(?:host|device):"
+    return bool(re.match(b"|".join([first_plane, any_plane]), sample.data, re.DOTALL))
+
+
+def starts_as_json(text: str) -> bool:
+    """Whether a text starts as a JSON object, or a list of objects, does."""
+    return bool(re.match(r'\s*+(?:\{\s*+["}]|\[\s*+[{\]]|[\[{]\s*+$)', text))
+
+
+def _is_chrome_trace(sample: Sample) -> bool:
+    keys = ('"traceEvents"', '"ph"')
+    return starts_as_json(sample.text) and any(
+        key in sample.text or key.encode() in sample.data for key in keys
+    )
+
+
+_ASSIGNMENT_HINT = r"allocation\s\d|shapes_list|BufferLiveRange"
+_ASSIGNMENT_ROW = (
+    r"(?m)(?:allocation \d{1,20}+:[ ](?:0x\w++,[ ])?size[ ]\d.{0,100000}:|; shapes_list"
+    r"|BufferLiveRange:)[ \t\r]*+$"
+)
+
+
+def assignments_in(text: str) -> list[str]:
+    """The text of each buffer assignment. A dump to standard output has one for each compile."""
+    if not re.search(_ASSIGNMENT_HINT, text):
+        return []
+    text = (html.unescape(text) if "&lt;" in text else text).replace("\xa0", " ")
+    if not re.search(_ASSIGNMENT_ROW, text):  # Its rows may be those of a string.
+        text = text.replace("\\n", "\n")
+    parts = re.split(r"(?m)BufferAssignment:[ \t\r]*+$", text)
+    return [part for part in parts if re.search(_ASSIGNMENT_ROW, part)]
+
+
+def _is_unknown_binary(sample: Sample) -> bool:
+    return files.is_binary(sample.data) or bool(re.search(r"[\x00-\x08\x0e-\x1a]", sample.text))
+
+
+_COMPRESSED = r"(?:\.(?:gz|xz|bz2))?$"
+
+# The first entry whose test passes says what an input is.
+FORMATS: tuple[Format | Framework, ...] = (
+    JAX := Framework(
+        "JAX", "a JAX program", jax_objects.is_jax_object, jax_objects.read_jax_object
+    ),
+    # Binary modules.
+    Format(
+        "StableHLO bytecode",
+        "StableHLO bytecode",
+        _starts(rb"ML\xefR"),
+        read=stablehlo.bytecode_candidate,
+    ),
+    Format(
+        "proto",
+        "a module's proto, or a snapshot",
+        lambda sample: protos.binary_candidate(sample.data, ""),
+        read=protos.binary_candidate,
+    ),
+    # What another verb opens.
+    Format(
+        "saved run",
+        "a saved run, for hl.load_run",
+        _starts(rb"PK\x03\x04.{26}(?:run\.json|module\.hlo|arrays/)"),
+        verb="load_run",
+    ),
+    XPLANE := Format(
+        "XPlane",
+        "a profile",
+        _is_xplane,
+        verb="load_profile",
+        file_names=rf"\.xplane\.pb{_COMPRESSED}",
+    ),
+    CHROME_TRACE := Format(
+        "Chrome trace",
+        "a profile",
+        _is_chrome_trace,
+        verb="load_profile",
+        file_names=rf"trace.*\.json{_COMPRESSED}",
+    ),
+    # Files that have to be unpacked or fetched, and others that no verb reads.
+    EMPTY := Format("empty", "empty", _has(r"\A\s*\Z")),
+    Format(
+        "archive", "an archive, which has to be unpacked first", _starts(rb"PK\x03\x04|.{257}ustar")
+    ),
+    Format(
+        "Zstandard",
+        "compressed with Zstandard, which has to be undone first",
+        _starts(rb"\x28\xb5\x2f\xfd"),
+    ),
+    Format(
+        "picture",
+        "a picture, and the text itself is needed",
+        _starts(rb"\x89PNG|\xff\xd8\xff|%PDF|GIF8"),
+    ),
+    Format("ELF", "compiled machine code", _starts(rb"\x7fELF")),
+    Format("NumPy array", "a NumPy array", _starts(rb"\x93NUMPY")),
+    LFS_POINTER := Format(
+        "Git LFS pointer",
+        "a Git LFS pointer, and `git lfs pull` fetches the file",
+        _has(r"\Aversion https://git-lfs"),
+    ),
+    # Text. One log may hold several of these.
+    BUFFER_ASSIGNMENT := Format(
+        "buffer assignment",
+        "a report on a module's memory",
+        lambda sample: assignments_in(sample.text),
+        verb="memory",
+        file_names=r"buffer-assignment|-memory-usage-report",
+    ),
+    Format(
+        "HLO text", "HLO text", _has(r"\bHloModule |^ *+(?:ENTRY|ROOT) "), find=hlo_text.find_hlo
+    ),
+    Format("StableHLO", "StableHLO text", _has(r"\bmodule @"), find=stablehlo.find_stablehlo),
+    Format(
+        "text proto",
+        "a module's text proto",
+        _has(r"\bcomputations \{"),
+        find=protos.find_text_protos,
+    ),
+    Format(
+        "part of a memory report",
+        "a report on a module's memory",
+        _has(r"^allocation \d+: |^BufferAssignment:|^Memory Space: "),
+    ),
+    Format(
+        "metrics report",
+        "a metrics report of PyTorch/XLA",
+        _has(r"Metric: \w+\s.{0,200}TotalSamples"),
+        verb="metrics",
+    ),
+    Format("jaxpr", "a jaxpr, which comes before HLO", _has(r"^ *+\{ lambda ")),
+    Format(
+        "lazy tensor IR",
+        "PyTorch/XLA's own IR; XLA_SAVE_TENSORS_FMT=hlo saves HLO instead",
+        _has(r"^IR \{"),
+    ),
+    Format(
+        "LLVM IR",
+        "LLVM IR or PTX, which come after HLO",
+        _has(r"^; ModuleID|^target triple|^\.version \d"),
+    ),
+    Format("Graphviz", "a Graphviz drawing", _has(r"^digraph ")),
+    Format("GraphDef", "a TensorFlow graph, which comes before HLO", _has(r"\Anode \{")),
+    Format(
+        "StableHLO ops",
+        "StableHLO ops, which need their whole func.func around them",
+        _has(r'= "?(?:stablehlo|mhlo)\.\w'),
+    ),
+    Format("MLIR", "MLIR of a dialect other than StableHLO", _has(r"func\.func |tt\.func ")),
+    Format("HTML", "a web page", _has(r"(?i)\A\s*<(?:!doctype html|html)")),
+    Format("notebook", "a notebook with no module in its cells", _has(NOTEBOOK_START)),
+    Format("binary", "binary data of an unknown kind", _is_unknown_binary),
+    Format("log", "a log", _has(r"Traceback \(most|\.(?:cc|py):\d+\] "), verb="scan"),
+    Format("Python", "Python code", _has(r"^(?:import|from) \w+|^def \w+\(")),
+    Format("text", "plain text", lambda _: True),
+)
+
+
+def file_formats() -> list[Format]:
+    """The entries for files, in the order of the table."""
+    return [entry for entry in FORMATS if isinstance(entry, Format)]
+
+
+def framework_of(source: object) -> Framework | None:
+    """The entry for a live object, such as a JAX function. None for anything else."""
+    if isinstance(source, str | bytes | os.PathLike):
+        return None
+    return next((x for x in FORMATS if isinstance(x, Framework) and x.test(source)), None)
+
+
+def identify(data: bytes, name: str = "") -> Format:
+    """The format of decompressed data. Its file's `name` counts only if nothing reads the data."""
+    sample = Sample(data)
+    found = next(entry for entry in file_formats() if entry.test(sample))
+    if found.read or found.find or found.verb:
+        return found
+    return next((entry for entry in file_formats() if entry.is_name(name)), found)
+
+
+def describe(data: bytes) -> str:
+    """The rest of "It seems to be …", for data in which no module was found."""
+    sample = Sample(data)
+    return next(x.words for x in file_formats() if not (x.read or x.find) and x.test(sample))
+
+
+def verbs_for(source: Path | bytes) -> set[str]:
+    """The verbs other than `load` that open some bytes, a file, or a file in a folder."""
+    if isinstance(source, bytes):
+        found = [identify(files.decompress(source, "The input")[0])]
+    elif folder := files.folder_at(source):
+        names = [path.name for path in files.files_in(folder)]
+        found = [x for x in file_formats() if x.file_names and any(map(x.is_name, names))]
+    else:
+        # A pipe can be read only once, and is left for its reader.
+        found = [identify(files.read_plain(source) if files.file_at(source) else b"", source.name)]
+    return {entry.verb for entry in found if entry.verb}
