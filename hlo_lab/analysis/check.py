@@ -9,13 +9,12 @@ from hlo_lab.analysis.dynamic_dimensions import SizeFlow
 from hlo_lab.analysis.liveness import Liveness
 from hlo_lab.analysis.padding import DynamicSize, dynamic_sizes, padding_warnings
 from hlo_lab.analysis.uses import Uses
-from hlo_lab.analysis.verifier import verifier_faults
+from hlo_lab.analysis.verifier import Verdict, verifier_faults
 from hlo_lab.analysis.verifier.shapes import UNDEFINED
 from hlo_lab.ir.diagnostics import Finding, errors, ranked
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import listing
 from hlo_lab.syntax.collector import collector_paused
-from hlo_lab.transforms.runnable import Verdict, judge
 
 # Of each kind of waste, this many are warnings: the largest. The rest are notes.
 _MOST_WARNINGS = 10
@@ -33,8 +32,14 @@ class Checked(NamedTuple):
 
 def check(module: Module) -> Checked:
     """Runs the verifier and the lints."""
+    from hlo_lab.transforms.runnable import check_module
+
+    return check_module(module)
+
+
+def run_checks(module: Module, verdict: Verdict) -> Checked:
+    """Adds the lints and the further rules of XLA's verifier to a verdict on the module."""
     with collector_paused():
-        verdict = judge(module)
         uses = verdict.uses
         faulty = {(each.code, each.instruction) for each in verdict.errors}
         loaded = [

@@ -1,14 +1,12 @@
 """What one run of each instruction costs."""
 
 from collections.abc import Iterator
-from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from hlo_lab.analysis.uses import Use, Uses, holds_loosely, is_known, with_inferred_shapes
-from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import UNBOUNDED, compatible
-from hlo_lab.ir.wording import listing
+from hlo_lab.ir.traversal import callees_first
 from hlo_lab.ops.faults import Invalid, Unsupported
 from hlo_lab.ops.op import Traffic, Work, data_bytes
 from hlo_lab.ops.opcodes.control import Fusion
@@ -41,21 +39,6 @@ def costs_of(module: Module) -> dict[str, Cost]:
         for owner in module.computations.values()
         for each, cost in zip(owner.instructions, costs.of[owner.name], strict=True)
     }
-
-
-def callees_first(module: Module) -> list[Computation]:
-    computations = module.computations
-    calls = {
-        name: [x for each in owner.instructions for _, x in each.calls if x in computations]
-        for name, owner in computations.items()
-    }
-    try:
-        return [computations[name] for name in TopologicalSorter(calls).static_order()]
-    except CycleError as error:
-        circle = listing(error.args[1][:-1])
-        raise HloLabError(
-            f"{module.name} has computations that call themselves: {circle}."
-        ) from None
 
 
 class Costs:

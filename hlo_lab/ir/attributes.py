@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from hlo_lab.ir.wording import CONTROLS, has_controls
 
+Ints = tuple[int, ...]
+
 STRING = r'"(?:[^"\\]++|\\[\s\S])*+"'
 # It gives up at the next `/*`, so that many comments left open cost linear time.
 COMMENT = r"/\*(?:(?!/\*)[\s\S])*?\*/"
@@ -18,6 +20,7 @@ _STRUCTURE = re.compile(rf"{OPAQUE}|[(\[{{,)\]}}]")
 # Most lists have no string or comment, and one level of braces at most.
 _PLAIN_PART = re.compile(r"""(?:[^,"'/(\[{)\]}]++|\{[^"'/(\[{)\]}]*+\})++""")
 _PLAIN = re.compile(rf"(?:{_PLAIN_PART.pattern},)*+(?=\s*+\S){_PLAIN_PART.pattern}")
+_INTEGER = re.compile(r"-?\d{1,19}")
 _INTEGERS = re.compile(r"\{?+\s*+(?:-?\d{1,19}+\s*+(?:,\s*+|(?!\d)))*+\}?")
 _FIELD = re.compile(rf"{STRING}|(\w++)=({STRING}|[^\s{{}}]*+)|\w++")
 _ESCAPE = re.compile(r"""(?:\\(?:[0-3][0-7]{2}|x[0-9a-fA-F]{2}|[nrt"'\\]))+""")
@@ -42,6 +45,29 @@ def split_commas(text: str) -> list[str]:
             start = match.end()
     last = text[start:].strip()
     return [*parts, last] if last else parts
+
+
+def integer(text: str) -> int:
+    """Reads a whole number. Like `items` and `integers`, it raises a ValueError that says what
+    was expected."""
+    if not _INTEGER.fullmatch(text.strip()):
+        raise ValueError("a whole number")
+    return int(text)
+
+
+def items(text: str) -> list[str]:
+    """What is between the commas of `{a, b}`."""
+    if text[:1] != "{" or text[-1:] != "}":
+        raise ValueError("a list in braces")
+    return split_commas(text[1:-1])
+
+
+def integers(text: str) -> Ints:
+    """Reads a list such as `{0,2}`."""
+    try:
+        return tuple(map(integer, items(text)))
+    except ValueError:
+        raise ValueError("a list of whole numbers such as {0,1}") from None
 
 
 def unquote(text: str) -> str:

@@ -113,6 +113,22 @@ class Finding:
         return f"{self.headline}\n{printable(self.excerpt)}".rstrip()
 
 
+@dataclass(frozen=True, slots=True, repr=False)
+class Change:
+    """What one rewrite rule did to one instruction, and why."""
+
+    rule: str
+    instruction: str
+    line: int | None
+    reason: str
+    before: str
+    after: str
+    """The replacement, after any helpers that it needs, one on each line."""
+
+    def __repr__(self) -> str:
+        return printable(f"{self.instruction} (line {self.line}): {self.reason}")
+
+
 def ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """Errors, then warnings, then notes, each in the order given."""
     return tuple(sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity)))

@@ -20,12 +20,13 @@ CALLS_ONE = (
 )
 CALLS_MANY = ("branch_computations", "called_computations")
 """With `CALLS_ONE`, the attributes whose values name computations."""
+CONTROL_PREDECESSORS = "control-predecessors"
 
 # A pattern that starts with one fixed character is found several times as fast.
 AFTER_CALL_KEY = f"=(?:{'|'.join(f'(?<={key}=)' for key in CALLS_ONE + CALLS_MANY)})"
 _CALL_KEY = re.compile(AFTER_CALL_KEY)
 # TensorFlow of 2017 put a function's attributes in its name: `body[T=float].v3`.
-_NAME = re.compile(r"[\w.\-]++(?:\[[^\[\]\s]*+\][\w.\-]*+)?")
+NAME = re.compile(r"[\w.\-]++(?:\[[^\[\]\s]*+\][\w.\-]*+)?")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -66,13 +67,13 @@ class Instruction:
             (key, name)
             for key in CALLS_ONE + CALLS_MANY
             if key in keys
-            for name in _NAME.findall(self.attributes[key])
+            for name in NAME.findall(self.attributes[key])
         )
 
     @property
     def control_predecessors(self) -> list[str]:
         """The instructions that must run first, though they are not operands."""
-        return _NAME.findall(self.attributes.get("control-predecessors", ""))
+        return NAME.findall(self.attributes.get(CONTROL_PREDECESSORS, ""))
 
     @property
     def source(self) -> Source | None:

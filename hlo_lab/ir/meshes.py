@@ -4,17 +4,18 @@ A few characters can stand for millions of devices, so each is counted first and
 All that reads text here raises ValueError.
 """
 
+from __future__ import annotations
+
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-import numpy as np
+from hlo_lab.ir.attributes import Ints, integers, split_commas
 
-from hlo_lab.ir.attributes import split_commas
-from hlo_lab.ops.decoding import Ints, integers
-from hlo_lab.values.dtypes import Array
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 _NAME = r""""[^"]*+"|'[^']*+'|\b\w++"""
 _IOTA = re.compile(r"\[([\d,\s]*+)\](?:\s*+T\(([\d,\s]*+)\))?")
@@ -27,19 +28,23 @@ _MESH = re.compile(
 
 
 def numbers(text: str) -> Ints:
+    """Reads `0,2,1`."""
     return integers(f"{{{text}}}")
 
 
 @dataclass(frozen=True)
 class Devices:
+    """A sequence of device numbers, which `listed()` gives as a vector."""
+
     count: int
-    listed: Callable[[], Array]
+    listed: Callable[[], NDArray[Any]]
     written: Ints = ()
     """The numbers, if the text spells them out."""
 
     @classmethod
     def of(cls, written: Ints) -> Self:
-        return cls(len(written), lambda: np.array(written, np.int64), written)
+        """The devices with these numbers."""
+        return cls(len(written), lambda: _vector(written), written)
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -50,8 +55,19 @@ class Devices:
         order = numbers(match[2]) if match[2] else tuple(range(len(sizes)))
         if sorted(order) != list(range(len(sizes))) or len(sizes) > 32:
             raise ValueError("a T(…) that lists each dimension once")
-        total = math.prod(sizes)
-        return cls(total, lambda: np.arange(total).reshape(sizes).transpose(order).ravel())
+        return cls(math.prod(sizes), lambda: _iota(sizes).transpose(order).ravel())
+
+
+def _vector(written: Ints) -> NDArray[Any]:
+    import numpy as np
+
+    return np.array(written, np.int64)
+
+
+def _iota(sizes: Ints) -> NDArray[Any]:
+    import numpy as np
+
+    return np.arange(math.prod(sizes)).reshape(sizes)
 
 
 class Axis(NamedTuple):
@@ -64,6 +80,8 @@ class Axis(NamedTuple):
 
 @dataclass(frozen=True)
 class Mesh:
+    """Devices in a grid with named axes."""
+
     sizes: Mapping[str, int]
     devices: Devices
 
@@ -80,7 +98,7 @@ class Mesh:
         return cls(sizes, devices), text[match.end() :]
 
     def axes(self, text: str) -> list[Axis]:
-        """Those in `{'x', 'y':(1)2, ?}`."""
+        """The axes in `{'x', 'y':(1)2, ?}`."""
         found = []
         for quoted, before, size in _AXIS.findall(text.partition("{")[2].rpartition("}")[0]):
             whole = self.sizes.get(name := quoted.strip("\"'"), 0)
@@ -93,14 +111,16 @@ class Mesh:
         return found
 
     def split(self, text: str) -> tuple[list[list[Axis]], dict[str, str]]:
-        """Of `, [{'x'}, {}], manual={'y'}`: the axes that split each dimension, and the rest."""
+        """Reads `, [{'x'}, {}], manual={'y'}`: the axes that split each dimension, and the rest."""
         parts = split_commas(text)
         dimensions = next((split_commas(x[1:-1]) for x in parts if x.startswith("[")), [])
         rest = dict(x.partition("=")[::2] for x in parts if not x.startswith("["))
-        return [self.axes(each) for each in dimensions], rest
+        return [self.axes(axes) for axes in dimensions], rest
 
-    def arranged(self, groups: Sequence[Sequence[Axis]]) -> Array:
+    def arranged(self, groups: Sequence[Sequence[Axis]]) -> NDArray[Any]:
         """The devices, with a dimension for each group of axes and a last one for all others."""
+        import numpy as np
+
         places = np.arange(self.devices.count)
         names, sizes, key = list(self.sizes), list(self.sizes.values()), np.zeros_like(places)
         for axis in (axis for group in groups for axis in group):
@@ -111,4 +131,5 @@ class Mesh:
 
 
 def span(axes: Sequence[Axis]) -> int:
-    return math.prod(each.size for each in axes)
+    """How many devices the axes have together."""
+    return math.prod(axis.size for axis in axes)

@@ -182,23 +182,6 @@ class OmittedShape(Shape):
         return iter(())
 
 
-def subshapes(shape: Shape, index: ShapeIndex = ()) -> Iterator[tuple[ShapeIndex, Shape]]:
-    """The shape and all its parts, depth first, each with its index."""
-    yield index, shape
-    if isinstance(shape, TupleShape):
-        for number, element in enumerate(shape.elements):
-            yield from subshapes(element, (*index, number))
-
-
-def subshape(shape: Shape, index: ShapeIndex) -> Shape | None:
-    """The part at this index, or None if there is no such part."""
-    for number in index:
-        if not (isinstance(shape, TupleShape) and 0 <= number < len(shape.elements)):
-            return None
-        shape = shape.elements[number]
-    return shape
-
-
 def compatible(a: Shape, b: Shape) -> bool:
     """Whether XLA takes one for the other: layouts and `<=` do not count."""
     if isinstance(a, ArrayShape) and isinstance(b, ArrayShape) and a.dimensions == b.dimensions:

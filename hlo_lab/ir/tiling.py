@@ -1,21 +1,83 @@
-"""Where a layout puts each element in memory."""
+"""The one reader of a layout's tiles and other details, and where they put each element."""
+
+from __future__ import annotations
 
 import math
 import re
 from collections.abc import Iterator, Sequence
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from hlo_lab.ir.shapes import ELEMENT_TYPES, UNBOUNDED, ArrayShape, Shape
-from hlo_lab.values.dtypes import Array
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 _TILES = re.compile(r"T((?:\([\d,*]*+\))++)")
 _TILE = re.compile(r"\(([\d,*]*)\)")
 _ELEMENT_BITS = re.compile(r"E\((\d{1,4})\)")
+_MEMORY_SPACE = re.compile(r"S\((\d{1,18})\)")
+_DETAIL = re.compile(r"([A-Z]+|[#*])((?:\((?:[^()]|\([^()]*+\))*+\))++)")
+
+
+def layout_details(shape: ArrayShape) -> list[tuple[str, str]]:
+    """What follows the layout's colon, as in `[("T", "(8,128)(2,1)"), ("S", "(1)")]`."""
+    return _DETAIL.findall(_details(shape))
+
+
+def is_tiled(shape: Shape) -> bool:
+    """Whether the layout of any leaf has tiles."""
+    return any("T(" in _details(leaf) for leaf in shape.leaves())
+
+
+def memory_space(shape: ArrayShape) -> int:
+    """The layout's `S(n)`. The default, 0, is the device's main memory."""
+    stated = _MEMORY_SPACE.search(_details(shape))
+    return int(stated[1]) if stated else 0
 
 
 def major_to_minor(shape: ArrayShape) -> tuple[int, ...]:
+    """The dimensions, from the one that varies slowest in memory to the fastest."""
     return shape.layout.minor_to_major[::-1] if shape.layout else tuple(range(shape.rank))
+
+
+def has_sound_layout(shape: ArrayShape) -> bool:
+    """Whether the layout lists each dimension once. `tile_steps` requires that."""
+    return sorted(major_to_minor(shape)) == list(range(shape.rank))
+
+
+def has_sound_tiles(shape: ArrayShape) -> bool:
+    """Whether each tile ends in a size. It must, since a `*` joins its dimension to the next."""
+    return all(tile and tile[-1].isdecimal() for tile in _written_tiles(shape))
+
+
+def first_tile(shape: ArrayShape) -> dict[int, int]:
+    """The outermost tile's size along each dimension that it covers. Empty if a tile has a `*`."""
+    _, tile = next(tile_steps(shape), ((), []))
+    if _joins_dimensions(shape):
+        return {}
+    return dict(zip(reversed(major_to_minor(shape)), reversed(tile), strict=False))
+
+
+def padded_dimensions(shape: ArrayShape) -> tuple[int, ...]:
+    """The sizes with the padding that all the tiles add.
+
+    Padding that belongs to no one dimension is in `stored_count` alone: that of a tile with a `*`,
+    or with more dimensions than the array.
+    """
+    if _joins_dimensions(shape) or not has_sound_layout(shape):
+        return shape.dimensions
+    # For each dimension of the buffer, the array's dimension that it is a factor of.
+    axes: list[int | None] = list(major_to_minor(shape))
+    sizes = [shape.dimensions[axis] for axis in major_to_minor(shape)]
+    for merged, tile in tile_steps(shape):
+        axes[:0] = [None] * (len(merged) - len(axes))
+        axes += axes[len(axes) - len(tile) :]
+        sizes = tiled_sizes(merged, tile)
+    padded = [1] * shape.rank
+    for axis, size in zip(axes, sizes, strict=True):
+        if axis is not None:
+            padded[axis] *= size
+    return tuple(padded)
 
 
 def stored_count(shape: ArrayShape) -> int:
@@ -27,13 +89,14 @@ def stored_count(shape: ArrayShape) -> int:
 
 
 def stored_bytes(shape: ArrayShape) -> int:
-    stated = _ELEMENT_BITS.search(shape.layout.details) if shape.layout else None
+    """The size of the buffer, with its padding and the layout's element size."""
+    stated = _ELEMENT_BITS.search(_details(shape))
     bits = int(stated[1]) if stated else max(ELEMENT_TYPES[shape.element_type].bits, 8)
     return -(-stored_count(shape) * bits // 8)
 
 
 def bytes_of(shape: Shape, *, tiled: bool = True) -> int:
-    """At the bounds. A leaf with no bound counts as nothing."""
+    """The size of all leaves at their bounds. A leaf with no bound counts as nothing."""
     return sum(
         stored_bytes(x if tiled and has_sound_layout(x) else _untiled(x))
         for x in shape.leaves()
@@ -41,16 +104,14 @@ def bytes_of(shape: Shape, *, tiled: bool = True) -> int:
     )
 
 
-def has_sound_layout(shape: ArrayShape) -> bool:
-    return sorted(major_to_minor(shape)) == list(range(shape.rank))
-
-
 def _untiled(shape: ArrayShape) -> ArrayShape:
     return ArrayShape(shape.element_type, shape.dimensions)
 
 
-def to_memory(x: Array, shape: ArrayShape) -> Array:
+def to_memory(x: NDArray[Any], shape: ArrayShape) -> NDArray[Any]:
     """The buffer as a vector. What the tiles add is 0."""
+    import numpy as np
+
     x = x.transpose(major_to_minor(shape))
     for merged, tile in tile_steps(shape):
         whole, outer = tiled_sizes(merged, tile), len(merged) - len(tile)
@@ -67,7 +128,10 @@ def to_memory(x: Array, shape: ArrayShape) -> Array:
     return x.reshape(-1)
 
 
-def from_memory(memory: Array, shape: ArrayShape) -> Array:
+def from_memory(memory: NDArray[Any], shape: ArrayShape) -> NDArray[Any]:
+    """The array that a buffer holds: the inverse of `to_memory`."""
+    import numpy as np
+
     if next(tile_steps(shape), None) is None:
         order = major_to_minor(shape)
         stored = memory[: shape.element_count].reshape([shape.dimensions[axis] for axis in order])
@@ -80,25 +144,38 @@ def from_memory(memory: Array, shape: ArrayShape) -> Array:
 
 def tile_steps(shape: ArrayShape) -> Iterator[tuple[list[int], list[int]]]:
     """For each tile, the sizes that it is laid over, and its own."""
-    found = _TILES.search(shape.layout.details) if shape.layout else None
     sizes = [shape.dimensions[axis] for axis in major_to_minor(shape)]
-    for text in _TILE.findall(found[1]) if found else ():
-        entries = [each for each in text.split(",") if each]
+    for written in _written_tiles(shape):
+        entries = [entry for entry in written if entry]
         if entries and not entries[-1].isdecimal():  # Invalid: there is nothing to join.
             entries[-1] = "1"
         sizes = [1] * (len(entries) - len(sizes)) + sizes
-        merged, tile, carried = sizes[: len(sizes) - len(entries)], [], 1
+        merged, tile, joined = sizes[: len(sizes) - len(entries)], [], 1
         for size, entry in zip(sizes[len(merged) :], entries, strict=True):
-            carried *= size
+            joined *= size
             if entry.isdecimal():  # A `*` joins its dimension to the next.
-                merged.append(carried)
+                merged.append(joined)
                 tile.append(max(int(entry[:18]), 1))
-                carried = 1
+                joined = 1
         yield merged, tile
         sizes = tiled_sizes(merged, tile)
 
 
 def tiled_sizes(sizes: Sequence[int], tile: Sequence[int]) -> list[int]:
+    """The sizes after one tile: those that it leaves alone, the counts of tiles, and its own."""
     outer = len(sizes) - len(tile)
     counts = (-(-size // step) for size, step in zip(sizes[outer:], tile, strict=True))
     return [*sizes[:outer], *counts, *tile]
+
+
+def _details(shape: ArrayShape) -> str:
+    return shape.layout.details if shape.layout else ""
+
+
+def _written_tiles(shape: ArrayShape) -> list[list[str]]:
+    found = _TILES.search(_details(shape))
+    return [tile.split(",") for tile in _TILE.findall(found[1])] if found else []
+
+
+def _joins_dimensions(shape: ArrayShape) -> bool:
+    return any("*" in entry for tile in _written_tiles(shape) for entry in tile)

@@ -3,7 +3,7 @@
 import contextlib
 import numbers
 import reprlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,12 +66,22 @@ def convert(value: object, shape: Shape, what: str) -> list[Value]:
         raise HloLabError(f"{what} is {shape.text(layout=False)}, but {mismatch}.") from None
 
 
+def map_inputs(value: Any, function: Callable[[Any], Any]) -> Any:
+    """The value with the function applied to each leaf of its lists, tuples and `PerDevice`s."""
+    if isinstance(value, PerDevice):
+        return PerDevice(map_inputs(own, function) for own in value.values)
+    if isinstance(value, list | tuple):
+        elements = [map_inputs(element, function) for element in value]
+        return elements if isinstance(value, list) else tuple(elements)
+    return function(value)
+
+
 def snapshot(value: Any) -> Any:
     """A copy of inputs as they were given, for when no run has converted them."""
-    if isinstance(value, PerDevice):
-        return PerDevice(map(snapshot, value.values))
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(snapshot, value))
+    return map_inputs(value, _copy)
+
+
+def _copy(value: Any) -> Any:
     with contextlib.suppress(MemoryError, TypeError, ValueError, RuntimeError, BackendError):
         if hasattr(value, "dtype"):
             require_memory(getattr(value, "nbytes", 0), "a copy of an input")

@@ -1,14 +1,21 @@
-"""The rules of XLA's verifier that go beyond shapes. A module that breaks one still has a value."""
+"""The verifier, in two stages.
+
+`verify` checks names and shapes, without which a module has no value. `verifier_faults` has the
+further rules of XLA's verifier: a module that breaks one of those still runs here.
+"""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
-from hlo_lab.analysis.uses import Uses
+from hlo_lab.analysis.uses import Uses, with_inferred_shapes
 from hlo_lab.analysis.verifier import aliases, async_pairs, buffers, calls, devices, instructions
-from hlo_lab.analysis.verifier import instructions as header
+from hlo_lab.analysis.verifier.retired import retired_faults
+from hlo_lab.analysis.verifier.shapes import shape_faults
+from hlo_lab.analysis.verifier.structure import structure_faults
 from hlo_lab.analysis.verifier.subject import Subject
-from hlo_lab.ir.diagnostics import Finding
-from hlo_lab.transforms.driver import Change
-from hlo_lab.transforms.retired import retired_faults
+from hlo_lab.ir.diagnostics import Change, Finding
+from hlo_lab.ir.module import Module
+from hlo_lab.syntax.collector import collector_paused
 
 _RULES = (
     instructions.opcode_faults,
@@ -23,11 +30,30 @@ _RULES = (
     devices.layout_constraint_faults,
     devices.sharding_faults,
     devices.control_flow_sharding_faults,
-    header.entry_layout_faults,
+    instructions.entry_layout_faults,
     aliases.instruction_alias_faults,
     aliases.header_alias_faults,
     buffers.buffer_faults,
 )
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """All that makes a module invalid."""
+
+    uses: Uses
+    """Of the module as it was verified, with every shape inferred."""
+    errors: list[Finding]
+    changes: tuple[Change, ...] = ()
+    """The upgrades that the module had before it was verified."""
+
+
+def verify(module: Module, changes: tuple[Change, ...] = ()) -> Verdict:
+    """Checks the names and shapes of the module as it is written."""
+    with collector_paused():
+        uses = Uses(with_inferred_shapes(module))
+        errors = [*structure_faults(uses), *shape_faults(uses)]
+    return Verdict(uses, sorted(errors, key=lambda finding: finding.line or 0), changes)
 
 
 def verifier_faults(uses: Uses, changes: Iterable[Change]) -> list[Finding]:

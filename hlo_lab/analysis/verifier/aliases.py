@@ -9,7 +9,8 @@ from hlo_lab.analysis.verifier.subject import Fault, Subject, frontend_attribute
 from hlo_lab.ir.attributes import COMMENT, braced
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.shapes import BufferShape, Shape, ShapeIndex, TupleShape, compatible, subshape
+from hlo_lab.ir.shapes import BufferShape, Shape, ShapeIndex, TupleShape, compatible
+from hlo_lab.ir.tuple_tree import subshape
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.numerics import elements_of
 from hlo_lab.ops.opcodes.asynchronous import AsyncStart

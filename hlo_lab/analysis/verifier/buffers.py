@@ -17,8 +17,8 @@ from hlo_lab.ir.shapes import (
     ShapeIndex,
     TupleShape,
     compatible,
-    subshapes,
 )
+from hlo_lab.ir.tuple_tree import subshapes
 from hlo_lab.ir.wording import listing
 from hlo_lab.ops.opcodes.asynchronous import AsyncDone, AsyncStart, AsyncUpdate
 from hlo_lab.ops.rules import shown

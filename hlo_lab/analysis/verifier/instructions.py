@@ -7,7 +7,8 @@ from hlo_lab.analysis.uses import Use
 from hlo_lab.analysis.verifier.subject import Fault, Subject, frontend_attributes, is_set
 from hlo_lab.ir.attributes import COMMENT, STRING, braced, split_commas
 from hlo_lab.ir.diagnostics import Finding
-from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, compatible, kind_of, subshapes
+from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, compatible, kind_of
+from hlo_lab.ir.tuple_tree import subshapes
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.rules import shown
 from hlo_lab.syntax.shapes import shape_at

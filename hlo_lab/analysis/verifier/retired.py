@@ -3,14 +3,15 @@
 from collections.abc import Iterable, Iterator
 
 from hlo_lab.analysis.verifier.subject import Fault, Subject
-from hlo_lab.ir.diagnostics import Finding
+from hlo_lab.ir.diagnostics import Change, Finding
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Module
 from hlo_lab.ops.opcodes.async_pairs import AllReduceStart
 from hlo_lab.ops.rules import one_or_tuple, shown
 from hlo_lab.syntax.parser import is_numbered
-from hlo_lab.transforms.driver import Change
-from hlo_lab.transforms.upgrade import comparison_type
+
+_RETYPES_COMPARE = "comparison-type"
+"""The name of the upgrade rule."""
 
 
 def _may_be_old(module: Module, instruction: Instruction) -> bool:
@@ -19,10 +20,10 @@ def _may_be_old(module: Module, instruction: Instruction) -> bool:
 
 
 def retired_faults(subject: Subject, changes: Iterable[Change]) -> Iterator[Finding]:
-    """`changes` are the upgrades that the module has had."""
+    """Finds retired forms in a module that is not old. `changes` are the upgrades it has had."""
     module = subject.module
     for change in changes:
-        if change.rule == comparison_type.name:
+        if change.rule == _RETYPES_COMPARE:
             owner, compare = module.find(change.instruction)
             if not _may_be_old(module, compare):
                 operand = shown(owner.by_name[compare.operands[0]].shape)
