@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from hlo_lab.analysis.uses import is_known
-from hlo_lab.backends.constraints.loops import MIRRORED, stepped
-from hlo_lab.backends.constraints.places import (
+from hlo_lab.analysis.dataflow import (
+    MIRRORED,
     Budget,
     Exhausted,
     Frame,
     Place,
     is_unchanged,
     next_state,
+    stepped,
 )
+from hlo_lab.analysis.uses import is_known
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module

@@ -1,0 +1,180 @@
+"""Follows a value back to its definition, through tuples, calls, fusions and loops."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.shapes import ArrayShape, TupleShape
+from hlo_lab.ops import traits
+
+RESHAPES = (*sorted(traits.RESHAPES), "convert", "transpose")
+"""The opcodes whose result has the same numbers as their operand, in another shape or type."""
+MIRRORED = {"LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE"}
+"""The direction of a comparison once its operands are swapped."""
+_STEPS = 200_000
+
+
+class Exhausted(Exception):
+    """Calls that share computations can make more places than there is time for."""
+
+
+class Budget:
+    """Bounds the number of steps that one analysis takes."""
+
+    def __init__(self) -> None:
+        self._left = _STEPS
+
+    def spend(self) -> None:
+        """Counts one step, and raises `Exhausted` if it is one too many."""
+        self._left -= 1
+        if self._left < 0:
+            raise Exhausted
+
+
+class Frame:
+    """One call of a computation."""
+
+    def __init__(
+        self, module: Module, computation: Computation, caller: Place | None, budget: Budget
+    ) -> None:
+        self.module, self.computation = module, computation
+        self.caller, self.budget = caller, budget
+        self._inner: dict[tuple[str, str], Frame] = {}
+
+    @property
+    def root(self) -> Place:
+        """The result of this call."""
+        return Place(self, self.computation.root_name)
+
+    def inner(self, call: str, callee: str) -> Frame:
+        """The frame in which the instruction `call` runs `callee`."""
+        if (call, callee) not in self._inner:
+            self.budget.spend()
+            computation = self.module.computations[callee]
+            self._inner[call, callee] = Frame(
+                self.module, computation, Place(self, call), self.budget
+            )
+        return self._inner[call, callee]
+
+
+class Place(NamedTuple):
+    """An instruction's value in one frame, or the part of it at `path`."""
+
+    frame: Frame
+    name: str
+    path: tuple[int, ...] = ()
+
+    @property
+    def instruction(self) -> Instruction:
+        return self.frame.computation.by_name[self.name]
+
+    @property
+    def opcode(self) -> str:
+        return self.instruction.opcode
+
+    @property
+    def shape(self) -> ArrayShape:
+        shape = self.instruction.shape
+        for index in self.path:
+            shape = shape.elements[index] if isinstance(shape, TupleShape) else shape
+        (leaf,) = shape.leaves()
+        return leaf
+
+    @property
+    def operands(self) -> list[Place]:
+        return [Place(self.frame, name) for name in self.instruction.operands]
+
+    @property
+    def loop(self) -> Place | None:
+        """If this is the state of a loop, as its body or condition gets it: that `while`."""
+        caller = self.frame.caller
+        return (
+            caller if self.opcode == "parameter" and caller and caller.opcode == "while" else None
+        )
+
+    def at(self, path: tuple[int, ...]) -> Place:
+        return self._replace(path=path)
+
+    def callees(self) -> Iterator[Frame]:
+        return (self.frame.inner(self.name, name) for _, name in self.instruction.calls)
+
+    def callee(self, key: str) -> Frame:
+        return self.frame.inner(self.name, dict(self.instruction.calls)[key])
+
+    def source(self, *also: str) -> Place:
+        """Where the value is computed. `also` has further opcodes to pass through."""
+        place = self
+        while before := place._before(also):
+            self.frame.budget.spend()
+            place = before
+        return place
+
+    def _before(self, also: tuple[str, ...]) -> Place | None:
+        instruction, caller, path = self.instruction, self.frame.caller, self.path
+        if (
+            instruction.opcode in traits.IDENTITIES
+            or instruction.opcode in also
+            or traits.is_annotation(instruction)
+        ):
+            return self.operands[0].at(path)
+        if instruction.opcode == "get-tuple-element":
+            return self.operands[0].at((int(instruction.attributes["index"]), *path))
+        if instruction.opcode == "tuple" and path:
+            return Place(self.frame, instruction.operands[path[0]], path[1:])
+        if instruction.opcode in traits.CALLS:
+            return next(self.callees()).root.at(path)
+        if instruction.opcode == "copy-done":
+            return self.operands[0].operands[0].at(path)
+        if instruction.opcode != "parameter" or not caller or caller.opcode == "while":
+            return None
+        number = int(instruction.literal)
+        if caller.opcode == "conditional":
+            number = 1 + list(caller.callees()).index(self.frame)
+        return Place(caller.frame, caller.instruction.operands[number], path)
+
+
+def next_state(loop: Place, path: tuple[int, ...]) -> Place:
+    """The definition of what a loop's body returns for this part of the state."""
+    return loop.callee("body").root.at(path).source()
+
+
+def is_unchanged(loop: Place, path: tuple[int, ...]) -> bool:
+    """Whether this part of a loop's state is invariant."""
+    after = next_state(loop, path)
+    return after.loop == loop and after.path == path
+
+
+def stepped(
+    loop: Place, place: Place, through: Collection[str] = RESHAPES
+) -> tuple[Place, Place, int] | None:
+    """Matches a part of the loop's state plus or minus a step. Gives those two, and the sign."""
+    if place.opcode not in ("add", "subtract"):
+        return None
+    a, b = (operand.source(*through) for operand in place.operands)
+    for state, step in ((a, b), (b, a))[: 2 if place.opcode == "add" else 1]:
+        if state.loop == loop and not is_unchanged(loop, state.path):
+            return state, step, 1 if place.opcode == "add" else -1
+    return None
+
+
+def known_range(place: Place) -> tuple[float, float] | None:
+    """The least and the greatest element, of a scalar constant or an `iota`."""
+    place = place.source(*RESHAPES)
+    while (loop := place.loop) and is_unchanged(loop, place.path):
+        place = loop.operands[0].at(place.path).source(*RESHAPES)
+    if place.opcode == "iota":
+        return 0, place.shape.dimensions[int(place.instruction.attributes["iota_dimension"])] - 1
+    try:
+        number = float(place.instruction.literal.strip("{ }") if place.opcode == "constant" else "")
+    except ValueError:
+        return None
+    return (number, number) if abs(number) < 2**62 else None
+
+
+def known(place: Place) -> float | None:
+    """The one number that all elements have, if `known_range` shows that."""
+    found = known_range(place)
+    return found[0] if found and found[0] == found[1] else None
