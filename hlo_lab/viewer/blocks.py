@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from hlo_lab.ir.errors import HloLabError
@@ -68,13 +69,17 @@ class GraphView(View):
 class GraphPicture(View):
     """A session's current view as an image, which a notebook shows even if it trusts nothing."""
 
-    session: Session
+    session: Callable[[], Session]
 
     def html(self) -> Markup:
+        return self._html
+
+    @cached_property
+    def _html(self) -> Markup:
         from hlo_lab.viewer.explorer import page
 
         try:
-            address = page.data_url(page.checked_svg(self.session))
+            address = page.data_url(page.checked_svg(self.session()))
         except HloLabError as error:
             return _apology(error)
         return render("viewer/templates/picture.html", address=address)

@@ -48,7 +48,7 @@ def test_stepping(book):
     count = stepper.locator(".hl-count")
     for _ in range(3):
         stepper.get_by_role("button", name="Next").click()
-    expect(stepper.locator(".hl-step")).to_contain_text("loop: is_early, turn 1 of 4")
+    expect(stepper.locator(".hl-step")).to_contain_text("loop: is_early, iteration 1 of 4")
     expect(node(stepper, "s")).to_have_class(re.compile("hl-selected"))
     expect(node(stepper, "i")).to_have_css("opacity", "0.42")
     book.keyboard.press("ArrowRight")

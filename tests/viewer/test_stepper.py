@@ -46,17 +46,20 @@ def test_steps_come_in_the_order_of_the_run(stepper):
     assert walked == ORDER
 
 
-def test_each_turn_has_its_own_values(stepper):
+def test_each_iteration_has_its_own_values(stepper):
     expected = np.float32(LOGS_INPUTS[0])
-    for turn, stepper.step in enumerate(steps_of("logs"), 1):
+    for iteration, stepper.step in enumerate(steps_of("logs"), 1):
         with np.errstate(invalid="ignore"):
             expected = np.log(expected)
         np.testing.assert_allclose(stepper.value, expected, rtol=1e-5)
-        assert drawn(stepper)["next"] == f"= {turn}"
-        assert stepper._controls.shown["where"] == f"main › loop: take_logs, turn {turn} of 3"
+        assert drawn(stepper)["next"] == f"= {iteration}"
+        assert (
+            stepper._controls.shown["where"]
+            == f"main › loop: take_logs, iteration {iteration} of 3"
+        )
 
 
-def test_what_has_not_run_in_this_turn_has_no_value(stepper):
+def test_what_has_not_run_in_this_iteration_has_no_value(stepper):
     stepper.step = steps_of("n")[1]
     assert drawn(stepper) == {"x": "= [2 20 200]", "i": "= 1", "go_on": "= true", "n": "= 1"}
     assert set(stepper._controls.shown["waiting"]) == {*BODY[2:], "loop", "y"}
@@ -82,7 +85,7 @@ def test_over_and_out(stepper):
     assert press(stepper, "next")["step"] == len(ORDER)
 
 
-def test_a_jump_lands_on_the_turn_that_made_the_nan(stepper):
+def test_a_jump_lands_on_the_iteration_that_made_the_nan(stepper):
     (stop,) = stepper._controls.stops
     assert (stop["title"], stop["step"]) == ("First NaN", steps_of("logs")[2])
     assert "makes NaN" in press(stepper, stop["step"])["said"][0][1]
@@ -119,10 +122,13 @@ def test_calls_within_a_loop():
         if stepper.instruction == "b":
             sums.append((int(stepper.value), stepper._controls.shown["where"]))
         if stepper.instruction == "q":
-            assert "b" not in drawn(stepper)  # It is of the turn before.
+            assert "b" not in drawn(stepper)  # It is of the iteration before.
     assert sums == [
-        (2 ** (2 * turn - 1 + n), f"e › loop: grow, turn {turn} of 2 › {call}: double")
-        for turn in (1, 2)
+        (
+            2 ** (2 * iteration - 1 + n),
+            f"e › loop: grow, iteration {iteration} of 2 › {call}: double",
+        )
+        for iteration in (1, 2)
         for n, call in enumerate(["twice", "again"])
     ]
 
@@ -174,5 +180,5 @@ def test_it_needs_no_widgets():
         "import sys; sys.modules.update(dict.fromkeys(['anywidget', 'ipywidgets', 'IPython']))\n"
         f"import hlo_lab as hl; s = hl.trace({LOGS!r}, {LOGS_INPUTS}).stepper(); s.step = 12; print(s)"
     )
-    assert said.startswith("Step 12 of 42, in main › loop: take_logs, turn 1 of 3")
+    assert said.startswith("Step 12 of 42, in main › loop: take_logs, iteration 1 of 3")
     assert said.endswith("Gives 1")

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 from hlo_lab.backends.reference.trace import Trace
 from hlo_lab.ir.errors import HloLabError
+from hlo_lab.report.html import installed
 from hlo_lab.tools.load.api import Loadable, load
 from hlo_lab.viewer.explorer.session import PANES, Session, as_panes, as_theme
 from hlo_lab.viewer.explorer.subject import Subject
-from hlo_lab.viewer.widgets.graph import Graph, has_widgets, plain_graph
+from hlo_lab.viewer.widgets.graph import Graph, plain_graph
 
 if TYPE_CHECKING:
     from hlo_lab.viewer.widgets.explorer import Explorer
@@ -80,7 +81,7 @@ def explore(
         if value is not None:
             session.set(name, value)
     drawn = Graph(session, "page" if static else "widget", *look)
-    return drawn if static or not has_widgets() else drawn.widget
+    return drawn if static or not installed("anywidget") else drawn.widget
 
 
 def _subject(source: Loadable | Trace, trace: Trace | None) -> Subject:

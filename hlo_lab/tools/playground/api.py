@@ -6,6 +6,7 @@ import numbers
 from typing import TYPE_CHECKING
 
 from hlo_lab.ir.errors import HloLabError
+from hlo_lab.report.html import installed
 from hlo_lab.syntax.printer import to_text
 from hlo_lab.tools.load.api import Loadable
 from hlo_lab.tools.playground.state import (
@@ -16,7 +17,6 @@ from hlo_lab.tools.playground.state import (
 )
 from hlo_lab.tools.run.api import Inputs, load_to_run
 from hlo_lab.values.convert import PerDevice
-from hlo_lab.viewer.widgets.graph import has_widgets
 
 if TYPE_CHECKING:
     from hlo_lab.tools.playground.widget import Playground
@@ -55,7 +55,7 @@ def playground(
         # A function's metadata names its cell's temporary file, which a new kernel names anew.
         identity = text_without_metadata(module)
     require_editable(text)
-    if not has_widgets():
+    if not installed("anywidget"):
         return PlaygroundState(text, inputs, timeout)
     from hlo_lab.tools.playground.widget import KeptEdit, Playground
 

@@ -1,10 +1,12 @@
 """The state of a playground, and how it reads with no kernel."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -15,20 +17,24 @@ from hlo_lab.inputs.dumps.dumping import passes_of
 from hlo_lab.inputs.single import load_module
 from hlo_lab.ir.diagnostics import Document
 from hlo_lab.ir.errors import BackendError, HloLabError
-from hlo_lab.ir.module import Computation, Module
-from hlo_lab.ir.wording import byte_size, shorten
-from hlo_lab.legacy.findings import findings_html, findings_text, tally
-from hlo_lab.legacy.markup import code, folded, printable, title
+from hlo_lab.ir.module import Computation
+from hlo_lab.ir.module import Module as IrModule
+from hlo_lab.ir.wording import byte_size, printable, shorten
+from hlo_lab.module import Module
 from hlo_lab.ops.op import data_bytes
 from hlo_lab.report.arrays import MOST_OUTPUTS, output_lines, preview
-from hlo_lab.report.result import Findings
+from hlo_lab.report.blocks import Block, Code, FindingList, Heading, Section, View
+from hlo_lab.report.html import render, to_html
+from hlo_lab.report.result import Displayable, Findings
+from hlo_lab.report.text import tally
 from hlo_lab.syntax.printer import to_text
 from hlo_lab.values.convert import leaves_of
-from hlo_lab.viewer.explorer.page import still_picture
+from hlo_lab.viewer.blocks import GraphPicture
 from hlo_lab.viewer.explorer.session import Session
 from hlo_lab.viewer.explorer.subject import Subject
 
-# A text as it was typed, and what reading and checking it gives.
+if TYPE_CHECKING:
+    from markupsafe import Markup
 
 
 MOST_CHARACTERS = 2**19
@@ -44,6 +50,10 @@ ENTRY main {
 }
 """
 _NAME = "playground"
+_MOST_BYTES = 2**28
+_MOST_SHOWN = 200_000
+_MOST_FINDINGS = 50
+_NO_PASS = Xla(options={"xla_dump_hlo_pass_re": "^$"})
 
 
 @dataclass(frozen=True)
@@ -83,14 +93,6 @@ def require_editable(text: str) -> None:
         )
 
 
-# What XLA makes of a module on the CPU: its result, and its optimised form.
-
-
-_MOST_BYTES = 2**28
-_MOST_SHOWN = 200_000
-_NO_PASS = Xla(options={"xla_dump_hlo_pass_re": "^$"})
-
-
 class Pane(NamedTuple):
     text: str
     has_failed: bool
@@ -105,7 +107,7 @@ def pane_of(make: Callable[[], str]) -> Pane:
     return Pane(printable(shorten(text, _MOST_SHOWN)), has_failed)
 
 
-def result_of(module: Module, inputs: object, timeout: float) -> str:
+def result_of(module: IrModule, inputs: object, timeout: float) -> str:
     """Inputs that no longer fit give way to generated ones, and it says so."""
     _require_small(module, with_ends=True)
     backend, notes = XlaBackend(Xla(), RunOptions(timeout).with_constants(module, "random")), []
@@ -122,18 +124,18 @@ def result_of(module: Module, inputs: object, timeout: float) -> str:
     return "\n\n".join(filter(None, map("\n".join, blocks)))
 
 
-def optimised(module: Module, timeout: float) -> str:
+def optimised(module: IrModule, timeout: float) -> str:
     _require_small(module, with_ends=False)
     last = passes_of(module, _NO_PASS, timeout=timeout, constants="random")[-1].module
     return text_without_metadata(last)
 
 
-def text_without_metadata(module: Module) -> str:
+def text_without_metadata(module: IrModule) -> str:
     """The module's computations as text, with no source lines and a bare header."""
-    return to_text(Module(module.name, tuple(map(_bare, module.definitions)), module.entry_name))
+    return to_text(IrModule(module.name, tuple(map(_bare, module.definitions)), module.entry_name))
 
 
-def _require_small(module: Module, *, with_ends: bool) -> None:
+def _require_small(module: IrModule, *, with_ends: bool) -> None:
     """One digit too many would have the kernel itself make these arrays."""
     made = [each for each in module.instructions if each.is_elided]
     made += [*module.entry.parameters, module.entry.root] if with_ends else []
@@ -149,7 +151,7 @@ def _bare(owner: Computation) -> Computation:
     return replace(owner, instructions=tuple(kept))
 
 
-def _input_lines(module: Module, run: Run) -> Iterator[str]:
+def _input_lines(module: IrModule, run: Run) -> Iterator[str]:
     for each, value in zip(module.entry.parameters, run.inputs, strict=False):
         arrays = [x for x in leaves_of(value) if isinstance(x, np.ndarray)]
         if shown := "\n".join(map(preview, arrays[:MOST_OUTPUTS])):
@@ -157,10 +159,19 @@ def _input_lines(module: Module, run: Run) -> Iterator[str]:
             yield f"input {each.name} ={joint}" + shown.replace("\n", joint)
 
 
-_MOST_FINDINGS = 50
+@dataclass(frozen=True)
+class _SideBySide(View):
+    """The text, beside its graph if there is one."""
+
+    text: str
+    picture: GraphPicture | None
+
+    def html(self) -> Markup:
+        sides = to_html([Code(self.text)]), self.picture.html() if self.picture else ""
+        return render("tools/playground/side_by_side.html", sides=sides)
 
 
-class PlaygroundState:
+class PlaygroundState(Displayable):
     """Stands in for the widget where the widget packages are missing."""
 
     def __init__(self, text: str, inputs: object, timeout: float) -> None:
@@ -168,7 +179,7 @@ class PlaygroundState:
         self._good: Subject | None = None
         self._panes: dict[str, Pane] = {}
         """Of the good module, as far as they have been computed."""
-        self._picture: tuple[Subject | None, str] = (None, "")
+        self._picture: tuple[Subject | None, GraphPicture | None] = (None, None)
         self.text = text
 
     @property
@@ -183,7 +194,7 @@ class PlaygroundState:
 
     @property
     def module(self) -> Module | None:
-        return self._good.module if self._good else None
+        return Module(self._good.module) if self._good else None
 
     @property
     def findings(self) -> Findings:
@@ -196,7 +207,7 @@ class PlaygroundState:
 
     def _read(self, text: object) -> None:
         if not isinstance(text, str):
-            hint = " Pass its .to_text()." * hasattr(text, "to_text")
+            hint = " Pass its .to_text()." if hasattr(text, "to_text") else ""
             raise HloLabError(f"text is HLO in a str, not a {type(text).__name__}.{hint}")
         self._draft = read(text)
         if self._draft.is_sound:
@@ -216,8 +227,9 @@ class PlaygroundState:
 
     def _status(self) -> str:
         words = tally(self.findings) if self.findings else "No findings"
-        is_behind = self._good and not self._draft.is_sound
-        return words + ". The graph and the result are of the last good text." * bool(is_behind)
+        if self._good and not self._draft.is_sound:
+            words += ". The graph and the result are of the last good text."
+        return words
 
     def _shown(self) -> dict[str, Any]:
         """What the browser gets."""
@@ -238,24 +250,16 @@ class PlaygroundState:
             "panes": {name: list(pane) for name, pane in dict(self._panes).items()},
         }
 
-    def __repr__(self) -> str:
-        result = [self._panes["result"].text] if "result" in self._panes else []
-        blocks = [self.text.strip("\n"), self._status(), *findings_text(self.findings), *result]
-        return printable("\n\n".join(blocks))
-
-    def _repr_html_(self) -> str:
+    def _blocks(self) -> Iterator[Block]:
         if (drawn := self._drawn) is not self._picture[0]:
-            self._picture = drawn, still_picture(Session(drawn)) if drawn else ""
-        sides = "".join(
-            f'<div style="flex:1 1 22em;min-width:0">{side}</div>'
-            for side in (code(self.text.strip("\n")), self._picture[1])
-        )
-        panes = "".join(
-            folded(name.capitalize(), code(pane.text), is_open=name == "result")
-            for name, pane in dict(self._panes).items()
-        )
-        return (
-            f'<div style="display:flex;flex-wrap:wrap;gap:12px;margin-bottom:6px">{sides}</div>'
-            + (title(self._status()) + findings_html(self.findings)) * bool(self.findings)
-            + panes
-        )
+            self._picture = drawn, GraphPicture(partial(Session, drawn)) if drawn else None
+        text = self.text.strip("\n")
+        yield Code(text, only="text")
+        yield _SideBySide(text, self._picture[1])
+        yield Heading(self._status(), apart=True, only=None if self.findings else "text")
+        yield FindingList(self.findings, apart=True)
+        panes = dict(self._panes)
+        if "result" in panes:
+            yield Section([Code(panes["result"].text)], "Result", is_open=True, apart=True)
+        if "optimised" in panes:
+            yield Section([Code(panes["optimised"].text)], "Optimised", only="html")

@@ -8,13 +8,13 @@ import traitlets
 from IPython.core.getipython import get_ipython
 
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.module import Module
+from hlo_lab.module import Module
 from hlo_lab.report import assets
 from hlo_lab.report.result import Findings
 from hlo_lab.tools.playground.state import PlaygroundState
 from hlo_lab.viewer.explorer.session import Session
-from hlo_lab.viewer.widgets.explorer import Explorer, reply_to
-from hlo_lab.viewer.widgets.panel import Companion, Panel
+from hlo_lab.viewer.widgets.explorer import Explorer
+from hlo_lab.viewer.widgets.panel import Companion, Panel, reply_to
 
 # What was typed in a playground, found again when its cell runs.
 #
@@ -111,7 +111,7 @@ class Playground(Panel):
     text: Any = traitlets.TraitType[Any, Any]("")
     """What the editor holds. Setting it returns when all is up to date."""
 
-    def __init__(self, bench: PlaygroundState, original: str, kept: KeptEdit) -> None:
+    def __init__(self, state: PlaygroundState, original: str, kept: KeptEdit) -> None:
         self._editor, self._kept = _Editor(original=original, place=kept.place), kept
         self._explorer: Explorer | None = None
         self._apology = ""
@@ -119,8 +119,8 @@ class Playground(Panel):
         """The last text that came from a browser, and the view that it came from."""
         self._computing, self._telling = threading.Lock(), threading.Lock()
         self._copying = threading.Lock()
-        super().__init__(bench, self._editor, "hl-playground")
-        self.text = bench.text
+        super().__init__(state, self._editor, "hl-playground")
+        self.text = state.text
         self._tell()
         self._editor.on_msg(self._answer)
 

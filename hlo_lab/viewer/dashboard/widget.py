@@ -18,7 +18,8 @@ from hlo_lab.report.html import KEY_SCOPE, guarded, render
 from hlo_lab.viewer.dashboard.board import Board
 from hlo_lab.viewer.dashboard.page import PANES, session_of
 from hlo_lab.viewer.explorer.page import data_url
-from hlo_lab.viewer.widgets.explorer import Explorer, reply_to
+from hlo_lab.viewer.widgets.explorer import Explorer
+from hlo_lab.viewer.widgets.panel import reply_to
 
 _DRAWN_AT_ONCE = 20_000
 """A module of more instructions waits for a click."""

@@ -8,8 +8,7 @@ from typing import Any
 from hlo_lab.analysis.binding import description
 from hlo_lab.analysis.scopes import op_name
 from hlo_lab.ir.module import Computation, Module
-from hlo_lab.ir.wording import count, shorten
-from hlo_lab.legacy.markup import printable
+from hlo_lab.ir.wording import count, printable, shorten
 from hlo_lab.viewer.explorer import facts
 from hlo_lab.viewer.explorer.subject import Subject
 from hlo_lab.viewer.explorer.values import grids

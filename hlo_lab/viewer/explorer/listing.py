@@ -7,8 +7,7 @@ from typing import Any
 
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
-from hlo_lab.ir.wording import shorten
-from hlo_lab.legacy.markup import printable
+from hlo_lab.ir.wording import printable, shorten
 from hlo_lab.syntax.printer import to_text
 from hlo_lab.viewer.explorer.facts import brief
 

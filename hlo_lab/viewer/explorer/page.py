@@ -6,8 +6,6 @@ import base64
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from hlo_lab.ir.errors import HloLabError
-from hlo_lab.legacy.markup import escape
 from hlo_lab.report import assets, palette
 from hlo_lab.report.html import render, script_json, trusted
 from hlo_lab.viewer.explorer.saved import saved_data
@@ -64,20 +62,3 @@ def framed(page: str, name: str) -> str:
 
 def embedded(page: str, picture: str, classes: str = "") -> str:
     return str(to_frame(page, picture=picture, classes=classes))
-
-
-def pictured(svg: str) -> str:
-    source = f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
-    return f'<img alt="HLO graph" style="max-width:100%" src="{source}">'
-
-
-# A view as an image within HTML, which a notebook shows even where it trusts nothing.
-
-
-def still_picture(session: Session) -> str:
-    session.subject.check()
-    try:
-        picture = svg.to_svg(session.drawing, palette.LIGHT, session.marks)
-    except HloLabError as error:
-        return escape(f"It could not be drawn. {error}")
-    return f'<div style="max-height:32em;overflow:auto">{pictured(picture)}</div>'

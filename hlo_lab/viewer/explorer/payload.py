@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from hlo_lab.ir.wording import shorten
-from hlo_lab.legacy.markup import printable
+from hlo_lab.ir.wording import printable, shorten
 from hlo_lab.report import palette
 from hlo_lab.syntax.collector import collector_paused
 from hlo_lab.viewer.explorer.details import group_details, instruction_details, overview

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 from hlo_lab.analysis.scopes import op_name
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
-from hlo_lab.ir.wording import shorten
-from hlo_lab.legacy.markup import printable
+from hlo_lab.ir.wording import printable, shorten
 
 MOST_HITS = 100
 

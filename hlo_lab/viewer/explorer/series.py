@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.wording import byte_size, count, duration, listing, quantity, shorten
-from hlo_lab.legacy.markup import printable
+from hlo_lab.ir.wording import byte_size, count, duration, listing, printable, quantity, shorten
 from hlo_lab.report.palette import CATEGORIES
 from hlo_lab.report.tables import SUM, Aggregation, origin_of
 from hlo_lab.viewer.explorer.overlays import BUILT_IN, Overlay, plain_number, table_of

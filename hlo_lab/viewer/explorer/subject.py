@@ -7,8 +7,8 @@ from hlo_lab.analysis.padding import DynamicSize
 from hlo_lab.backends.reference.trace import Trace
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.module import Module
-from hlo_lab.legacy.findings import tally
 from hlo_lab.report.result import Findings
+from hlo_lab.report.text import tally
 from hlo_lab.viewer.explorer.listing import Listing
 from hlo_lab.viewer.explorer.values import glance, real_shapes
 from hlo_lab.viewer.outline.group_index import GroupIndex

@@ -1,6 +1,6 @@
 """A scene as DOT, for the user's own Graphviz and for PNG."""
 
-from hlo_lab.legacy.markup import printable
+from hlo_lab.ir.wording import printable
 from hlo_lab.report.palette import Colours
 from hlo_lab.viewer.graph.boxes import Box, Seen, boxes
 from hlo_lab.viewer.graph.layout import frame_title, nested

@@ -3,14 +3,14 @@
 Styles are attributes and there are no ids, so several can share a page and any viewer shows them.
 """
 
+import html
 import math
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.wording import shorten
-from hlo_lab.legacy.markup import escape
+from hlo_lab.ir.wording import printable, shorten
 from hlo_lab.report import palette
 from hlo_lab.report.palette import Colours
 from hlo_lab.syntax.printer import to_text
@@ -25,6 +25,11 @@ from hlo_lab.viewer.outline.groups import Group
 
 _MOST_NUMBERED = 12
 """Past this many operands, their numbers would be printed over each other."""
+
+
+def escape(text: str) -> str:
+    """Escapes text for an element or an attribute of SVG."""
+    return html.escape(printable(text))
 
 
 def edge_svg(scene: Scene, edge: Edge, points: list[Point], colours: Colours) -> str:

@@ -18,8 +18,8 @@ class Call(NamedTuple):
     computation: str
     caller: str
     """Empty if the trace ends before the caller does."""
-    turn: int
-    turns: int
+    iteration: int
+    iterations: int
     """How often that run of the caller runs it."""
 
 
@@ -73,8 +73,10 @@ class Timeline:
             first, caller = self._firsts[owner], self.label(after)
             is_caller = caller and owner in (name for _, name in self.trace.module[caller].calls)
             earlier = self.runs(first, before)
-            turn, turns = (self.runs(first, at) - earlier for at in (step, after or self.steps))
-            found.append(Call(owner, caller if is_caller else "", turn, turns))
+            iteration, iterations = (
+                self.runs(first, at) - earlier for at in (step, after or self.steps)
+            )
+            found.append(Call(owner, caller if is_caller else "", iteration, iterations))
             step = before
         return found[::-1]
 

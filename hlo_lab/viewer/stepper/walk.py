@@ -1,22 +1,49 @@
-"""The state of a stepper, and how it reads with no kernel."""
+"""The state of a stepper, each step in words, and how it reads with no kernel."""
+
+from __future__ import annotations
 
 import numbers
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hlo_lab.backends.reference.trace import Trace
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.wording import count
-from hlo_lab.legacy.markup import escape, folded, printable, table, title
-from hlo_lab.viewer.explorer.page import still_picture
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.wording import count, printable, shorten
+from hlo_lab.ops.faults import Invalid
+from hlo_lab.ops.table import bind
+from hlo_lab.report.blocks import Block, Heading, Notes, Section, View
+from hlo_lab.report.html import installed, render
+from hlo_lab.report.result import Displayable
+from hlo_lab.syntax.printer import to_text
+from hlo_lab.values.convert import leaves_of
+from hlo_lab.viewer.blocks import GraphPicture
+from hlo_lab.viewer.explorer.facts import meaning
 from hlo_lab.viewer.explorer.session import Session
 from hlo_lab.viewer.explorer.subject import Subject
-from hlo_lab.viewer.stepper.timeline import Timeline
-from hlo_lab.viewer.stepper.words import told
+from hlo_lab.viewer.explorer.values import glance
+from hlo_lab.viewer.stepper.timeline import Call, Timeline
+
+if TYPE_CHECKING:
+    from markupsafe import Markup
+
+    from hlo_lab.viewer.stepper.widget import Stepper
 
 _LISTED = 50
+_WIDEST = 240
 
 
-class Walk:
+def stepper(trace: Trace) -> Stepper | Walk:
+    """The stepper's widget for a trace, or its state alone if the widget packages are missing."""
+    if not installed("anywidget"):
+        return Walk(trace)
+    from hlo_lab.viewer.stepper.widget import Stepper
+
+    return Stepper(Walk(trace))
+
+
+class Walk(Displayable):
     """Stands in for the widget where the widget packages are missing."""
 
     def __init__(self, trace: Trace) -> None:
@@ -57,26 +84,77 @@ class Walk:
             )
         return timeline.as_of(self.step)[label]
 
-    def __repr__(self) -> str:
-        words = told(self._timeline, self.step)
-        head = f"Step {self.step:,} of {self.steps:,}, in {words.where}"
-        lines = filter(None, [words.text, words.does, words.gives and f"Gives {words.gives}"])
-        return printable("\n  ".join([head, *lines]))
-
-    def _repr_html_(self) -> str:
-        timeline = self._timeline
+    def _blocks(self) -> Iterator[Block]:
+        """The text form has the current step. A page has those around it, and the graph."""
+        trace, words = self._timeline.trace, describe_step(self._timeline, self.step)
+        lines = [words.text, words.does, words.gives and f"Gives {words.gives}"]
+        yield Heading(f"Step {self.step:,} of {self.steps:,}, in {words.where}", only="text")
+        yield Notes(lines, prefix="  ", only="text")
         first = max(1, min(self.step - _LISTED // 2, self.steps - _LISTED + 1))
         listed = range(first, min(first + _LISTED, self.steps + 1))
-        head = f"Trace of {timeline.trace.name}: {count(self.steps, 'step')}"
+        heading = f"Trace of {trace.name}: {count(self.steps, 'step')}"
         if len(listed) < self.steps:
-            head += f", of which these are {listed[0]:,} to {listed[-1]:,}"
-        steps = table(["step", "in", "instruction", "gives"], map(self._row, listed))
-        picture = still_picture(Session(Subject(timeline.trace.module, timeline.trace)))
-        scrolled = f'<div style="max-height:32em;overflow:auto">{steps}</div>'
-        return title(head) + scrolled + folded("The graph, with the last values", picture)
+            heading += f", of which these are {listed[0]:,} to {listed[-1]:,}"
+        yield Heading(heading, only="html")
+        yield _StepTable(self._timeline, listed, self.step)
+        picture = GraphPicture(lambda: Session(Subject(trace.module, trace)))
+        yield Section([picture], "The graph, with the last values")
 
-    def _row(self, step: int) -> list[str]:
-        where, text, does, gives = map(escape, told(self._timeline, step))
-        does = f'<div style="opacity:.75">{does}</div>'
-        number = f"<b>{step:,}</b>" if step == self.step else f"{step:,}"
-        return [number, where, f"<code>{text}</code>{does}", f"<code>{gives}</code>"]
+
+@dataclass(frozen=True)
+class _StepTable(View):
+    """A table of steps that scrolls."""
+
+    timeline: Timeline
+    listed: range
+    current: int
+
+    def html(self) -> Markup:
+        steps = {step: describe_step(self.timeline, step) for step in self.listed}
+        return render("viewer/templates/steps.html", steps=steps, current=self.current)
+
+
+class StepWords(NamedTuple):
+    where: str
+    text: str
+    does: str
+    gives: str
+
+
+def describe_step(timeline: Timeline, step: int) -> StepWords:
+    module = timeline.trace.module
+    if not (label := timeline.label(step)):
+        return StepWords(module.entry_name, "", "Nothing has run yet.", "")
+    each = module[label]
+    where = " › ".join([module.entry_name, *map(_call, timeline.calls(step))])
+    text = to_text(replace(each, attributes=each.attributes.without("metadata")))
+    parts = where, text, _does(module, label), _gives(timeline, step)
+    return StepWords(*(printable(shorten(part, _WIDEST)) for part in parts))
+
+
+def _call(call: Call) -> str:
+    words = f"{call.caller}: {call.computation}" if call.caller else call.computation
+    if call.iterations > 1:
+        words += f", iteration {call.iteration:,} of {call.iterations:,}"
+    return words
+
+
+def _does(module: Module, label: str) -> str:
+    owner, each = module.find(label)
+    try:
+        op = bind(each, [owner.by_name[x].shape for x in each.operands], module.computations)
+        if op:
+            op.checked()
+    except Invalid:  # An old spelling, which ran in today's form.
+        op = None
+    return (op.describe(*each.operands).replace("`", "") if op else "") or meaning(each)
+
+
+def _gives(timeline: Timeline, step: int) -> str:
+    label = timeline.label(step)
+    if not timeline.is_kept(label, timeline.runs(label, step)):
+        return "not kept"
+    value = timeline.as_of(step)[label]
+    pairs = zip(timeline.trace.module[label].shape.leaves(), leaves_of(value), strict=False)
+    words = ", ".join(glance(*pair).removeprefix("= ") or "token" for pair in pairs)
+    return f"({words})" if isinstance(value, tuple) else words

@@ -5,19 +5,14 @@ from typing import Any
 
 import traitlets
 
-from hlo_lab.ir.wording import count, shorten
-from hlo_lab.legacy.markup import printable
+from hlo_lab.ir.wording import count, printable, shorten
 from hlo_lab.report import assets
 from hlo_lab.viewer.explorer.payload import shown_in
 from hlo_lab.viewer.stepper.session import StepSession
 from hlo_lab.viewer.stepper.timeline import Timeline
-from hlo_lab.viewer.stepper.walk import Walk
-from hlo_lab.viewer.stepper.words import told
-from hlo_lab.viewer.widgets.explorer import Explorer, reply_to
-from hlo_lab.viewer.widgets.panel import Companion, Panel
-
-# What the browser gets for the stepper's controls.
-
+from hlo_lab.viewer.stepper.walk import Walk, describe_step
+from hlo_lab.viewer.widgets.explorer import Explorer
+from hlo_lab.viewer.widgets.panel import Companion, Panel, reply_to
 
 _MOST_STOPS = 100
 _MOST_SAID = 3
@@ -51,7 +46,7 @@ def controls(session: StepSession, step: int, found: list[dict[str, Any]]) -> di
         said.append(["error", "The run failed after this step."])
     assert standing is not None
     return {
-        **told(timeline, step)._asdict(),
+        **describe_step(timeline, step)._asdict(),
         "step": step,
         "steps": timeline.steps,
         "isInside": bool(timeline.calls(step)),

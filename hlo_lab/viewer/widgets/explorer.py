@@ -7,13 +7,11 @@ import anywidget
 import traitlets
 from IPython.display import display
 
-from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.module import Module
 from hlo_lab.report import assets
 from hlo_lab.viewer.explorer.payload import live_view, outset
 from hlo_lab.viewer.explorer.session import Session, as_panes, as_theme
 from hlo_lab.viewer.widgets.graph import Exports
-from hlo_lab.viewer.widgets.panel import reference
+from hlo_lab.viewer.widgets.panel import reference, reply_to
 
 # Unlike `Any`, it hands None to the validators too.
 _Value = traitlets.TraitType[Any, Any]
@@ -46,10 +44,6 @@ class Explorer(Exports, anywidget.AnyWidget):
         self._still_class = f"hl-for-{self.model_id}"
         self._mirror()
         self.on_msg(self._answer)
-
-    @property
-    def module(self) -> Module:
-        return self._session.subject.module
 
     @traitlets.validate("panes")
     def _as_panes(self, proposal: Any) -> tuple[str, ...]:
@@ -102,16 +96,14 @@ class Explorer(Exports, anywidget.AnyWidget):
                 setattr(self, name, self._state()[name])
 
     def _answer(self, _: object, message: dict[str, Any], __: object) -> None:
-        reply: dict[str, Any] = {"id": message["id"]}
-        try:
-            if "move" in message:
-                self._move(lambda: self._session.move(message["move"]))
-                self._mirror()
-            else:
-                reply["result"] = self._session.look_up(message["lookUp"])
-        except Exception as error:
-            reply["error"] = str(error) if isinstance(error, HloLabError) else repr(error)
-        self.send(reply)
+        def answer() -> object:
+            if "move" not in message:
+                return self._session.look_up(message["lookUp"])
+            self._move(lambda: self._session.move(message["move"]))
+            self._mirror()
+            return None
+
+        self.send(reply_to(message, answer))
 
     def _look(self) -> tuple[Sequence[str], str]:
         return self.panes, self.theme
@@ -126,15 +118,3 @@ class Explorer(Exports, anywidget.AnyWidget):
         """The widget hides the second output, which so shows only where the widget does not."""
         display(reference(self), raw=True)
         display(self._still(self._still_class), raw=True)
-
-
-# The kernel's half of `widgets/requests.js`.
-
-
-def reply_to(message: dict[str, Any], answer: Callable[[], object]) -> dict[str, Any]:
-    """An error goes to the widget, since no cell would show it."""
-    try:
-        return {"id": message["id"], "result": answer()}
-    except Exception as error:
-        words = str(error) if isinstance(error, HloLabError) else repr(error)
-        return {"id": message["id"], "error": words}

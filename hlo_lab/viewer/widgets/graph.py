@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from hlo_lab.ir.diagnostics import errors
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.module import Module
-from hlo_lab.ir.saving import require_not_input, suffix_of, write_bytes, write_text
+from hlo_lab.ir.saving import PathLike, require_not_input, suffix_of, write_bytes, write_text
 from hlo_lab.report import palette
+from hlo_lab.report.html import installed
 from hlo_lab.viewer.explorer import page
 from hlo_lab.viewer.explorer.session import Session
 from hlo_lab.viewer.graph import dot, layout, svg
@@ -22,9 +21,6 @@ if TYPE_CHECKING:
     import graphviz
 
     from hlo_lab.viewer.widgets.explorer import Explorer
-
-
-# What a graph and an explorer have in common: how they are exported, and kept in a notebook.
 
 
 _NOTEBOOK_NODES = 400
@@ -52,7 +48,7 @@ class Exports:
 
         return graphviz.Source(self.to_dot())
 
-    def save(self, path: str | os.PathLike[str], *, theme: str | None = None) -> Path:
+    def save(self, path: str | PathLike, *, theme: str | None = None) -> Path:
         """Writes .html (interactive, and whole in itself), .svg, .png or .dot, by the suffix."""
         require_not_input([path], [self._session.subject.module.document.path])
         texts: dict[str, Callable[..., str]] = {".html": self._to_page, ".svg": self.to_svg}
@@ -75,8 +71,7 @@ class Exports:
 
     def _checked_svg(self) -> str:
         """A picture to keep, which has the marks of findings however large the module is."""
-        self._session.subject.check()
-        return self.to_svg()
+        return page.checked_svg(self._session, self._colours(None))
 
     def _to_page(self, *, theme: str | None = None) -> str:
         self._colours(theme)
@@ -87,7 +82,8 @@ class Exports:
         """An output that needs no kernel and no widgets. With `classes`, it stands in for one."""
         most, picture = _NOTEBOOK_NODES if classes else page.FILE_NODES, self._checked_svg()
         whole = page.to_page(self._session, *self._look(), most, is_packed=True)
-        return {"text/html": page.embedded(whole, picture, classes), "image/svg+xml": picture}
+        frame = page.to_frame(whole, picture=picture, classes=classes)
+        return {"text/html": str(frame), "image/svg+xml": picture}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -98,10 +94,6 @@ class Graph(Exports):
     _form: Literal["widget", "page", "picture"] = "widget"
     _panes: tuple[str, ...] = ()
     _theme: str = "auto"
-
-    @property
-    def module(self) -> Module:
-        return self._session.subject.module
 
     @cached_property
     def widget(self) -> Explorer:
@@ -138,11 +130,11 @@ class Graph(Exports):
             widget._ipython_display_()
 
     def _apology(self, error: HloLabError) -> dict[str, Any]:
-        return {"text/plain": f"{self.module!r}\nIt could not be drawn. {error}"}
+        return {"text/plain": f"{self._session.subject.module!r}\nIt could not be drawn. {error}"}
 
     @property
     def _is_live(self) -> bool:
-        return self._form == "widget" and has_widgets()
+        return self._form == "widget" and installed("anywidget")
 
 
 def plain_graph(session: Session, is_static: bool = False) -> Graph:
@@ -152,8 +144,4 @@ def plain_graph(session: Session, is_static: bool = False) -> Graph:
 
 
 def has_widgets() -> bool:
-    try:
-        import anywidget  # noqa: F401
-    except ImportError:
-        return False
-    return True
+    return installed("anywidget")

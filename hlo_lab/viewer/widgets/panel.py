@@ -1,5 +1,6 @@
 """A box of widgets around an explorer, which leaves a copy for where no widget runs."""
 
+from collections.abc import Callable
 from typing import Any
 
 import anywidget
@@ -7,8 +8,9 @@ import ipywidgets
 import traitlets
 from IPython.display import DisplayHandle, display
 
-from hlo_lab.legacy.display import shown_in_terminal
-from hlo_lab.legacy.notebook import KEY_SCOPE, guarded
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.report.html import KEY_SCOPE, guarded, render, shows_html, to_html
+from hlo_lab.report.result import Displayable
 
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
@@ -16,6 +18,15 @@ _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 def reference(widget: Any) -> dict[str, Any]:
     model = {"model_id": widget.model_id, "version_major": 2, "version_minor": 1}
     return {_WIDGET_VIEW: model, "text/plain": repr(widget)}
+
+
+def reply_to(message: dict[str, Any], answer: Callable[[], object]) -> dict[str, Any]:
+    """The reply to a request of `widgets/requests.js`. An error is in it, as no cell shows it."""
+    try:
+        return {"id": message["id"], "result": answer()}
+    except Exception as error:
+        words = str(error) if isinstance(error, HloLabError) else repr(error)
+        return {"id": message["id"], "error": words}
 
 
 class Companion(anywidget.AnyWidget):
@@ -27,8 +38,7 @@ class Companion(anywidget.AnyWidget):
 
 
 class Panel(ipywidgets.Box):  # type: ignore[misc]
-    def __init__(self, shows: Any, companion: Companion, style: str) -> None:
-        """`shows` has the text and the HTML of its state."""
+    def __init__(self, shows: Displayable, companion: Companion, style: str) -> None:
         self._shows, self._companion = shows, companion
         self._copy: DisplayHandle | None = None
         super().__init__([companion])
@@ -39,14 +49,16 @@ class Panel(ipywidgets.Box):  # type: ignore[misc]
         return repr(self._shows)
 
     def _repr_mimebundle_(self, **_: Any) -> Any:
-        return {**reference(self), "text/html": self._shows._repr_html_()}
+        return {**reference(self), **self._shows._repr_mimebundle_()}
 
     def _ipython_display_(self) -> None:
         """A style of the widget hides the copy, which so shows only where the widget does not."""
-        if not shown_in_terminal(self):
-            display(reference(self), raw=True)
-            self._copy = self._copy or DisplayHandle()
-            self._copy.display(self._copy_bundle(), raw=True)
+        if not shows_html():
+            display({"text/plain": repr(self)}, raw=True)
+            return
+        display(reference(self), raw=True)
+        self._copy = self._copy or DisplayHandle()
+        self._copy.display(self._copy_bundle(), raw=True)
 
     def _update_copy(self) -> None:
         """Brings what a saved notebook shows up to date, wherever this was displayed."""
@@ -54,7 +66,8 @@ class Panel(ipywidgets.Box):  # type: ignore[misc]
             self._copy.update(self._copy_bundle(), raw=True)
 
     def _copy_bundle(self) -> dict[str, str]:
-        copy = f'<div class="{self._companion._still_class}">{self._shows._repr_html_()}</div>'
+        body, classes = to_html(self._shows._blocks()), self._companion._still_class
+        copy = render("viewer/templates/copy.html", body=body, classes=classes)
         return {"text/html": guarded(copy)}
 
     def close(self) -> None:

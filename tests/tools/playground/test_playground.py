@@ -38,7 +38,11 @@ def test_it_starts_with_an_example_that_is_fused():
 def test_an_edit_updates_all(playground):
     assert "[-1. -2.]" in pane(playground, "result")
     playground.text = NEGATE.replace("negate(x)", "multiply(x, x)")
-    assert playground.module["y"].opcode == playground._explorer.module["y"].opcode == "multiply"
+    assert (
+        playground.module["y"].opcode
+        == playground._explorer._session.subject.module["y"].opcode
+        == "multiply"
+    )
     assert "[1. 4.]" in pane(playground, "result")
     assert "multiply" in pane(playground, "optimised")
 
@@ -67,7 +71,10 @@ def test_the_text_is_never_a_path(playground):
 
 def test_it_can_start_with_a_fault_to_fix():
     playground = hl.playground(NEGATE.replace("y = f32[2]", "y = f32[3]"))
-    assert (playground.module, playground._explorer.module["y"].opcode) == (None, "negate")
+    assert (playground.module, playground._explorer._session.subject.module["y"].opcode) == (
+        None,
+        "negate",
+    )
     playground.text = NEGATE
     assert playground.module == hl.load(NEGATE)
     assert hl.playground("")._editor.shown["hasModule"] is False
