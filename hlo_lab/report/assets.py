@@ -1,4 +1,4 @@
-"""The browser's half, from `widgets/`."""
+"""The scripts and styles in `widgets/`, read and joined for the browser."""
 
 import base64
 import gzip
@@ -14,15 +14,12 @@ _NAMED_EXPORT = re.compile(r"^export (?!default)", re.MULTILINE)
 
 
 def stylesheet() -> str:
-    return palette.variables() + "".join(map(_read, _STYLES))
-
-
-def board_stylesheet() -> str:
-    return _read("board.css")
+    """The CSS of the explorer."""
+    return palette.variables() + "".join(map(read, _STYLES))
 
 
 def packed(text: str) -> str:
-    """What `widgets/packed.js` reads. It is safe anywhere in HTML."""
+    """Compresses text for `widgets/packed.js`. The result is safe anywhere in HTML."""
     return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
 
 
@@ -35,7 +32,7 @@ def script(entry: str) -> str:
 
     def add(name: str) -> None:
         if name not in joined:
-            source = _read(name)
+            source = read(name)
             for imported in _IMPORT.findall(source):
                 add(imported)
             joined[name] = _NAMED_EXPORT.sub("", _IMPORT.sub("", source))
@@ -44,7 +41,8 @@ def script(entry: str) -> str:
     return "\n".join(joined.values())
 
 
-def _read(name: str) -> str:
+def read(name: str) -> str:
+    """The text of one file in `widgets/`."""
     # A wheel has the files inside the package. A checkout, also when installed as editable, has
     # no such folder there and uses its own.
     packaged = _PACKAGE / "_widgets"

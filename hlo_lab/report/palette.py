@@ -26,7 +26,7 @@ KINDS = {
     "plain": "elementwise, tuple, constant",
 }
 CATEGORIES = ("algebra", "collective", "input", "reduction", "movement", "control", "size", "other")
-"""The hues for an overlay of categories, in turn."""
+"""The hues for an overlay of categories, in order."""
 
 _KIND_OF = {
     Family.PARAMETER: "input",
@@ -89,6 +89,7 @@ LIVE: Colours = {name: f"var(--hl-{name})" for name in LIGHT}
 
 
 def colours(theme: str) -> Colours:
+    """The colours of the theme "light" or "dark", by name."""
     if theme not in ("light", "dark"):
         raise HloLabError(f'theme= is "light" or "dark", not {theme!r}.')
     return DARK if theme == "dark" else LIGHT
@@ -97,10 +98,11 @@ def colours(theme: str) -> Colours:
 def variables() -> str:
     """The CSS that gives `LIVE` its meaning."""
     return "".join(
-        f".hl-viewer{which}{{{''.join(f'--hl-{name}:{value};' for name, value in each.items())}}}"
-        for which, each in (("", LIGHT), ('[data-theme="dark"]', DARK))
+        f".hl-viewer{which}{{{''.join(f'--hl-{name}:{value};' for name, value in theme.items())}}}"
+        for which, theme in (("", LIGHT), ('[data-theme="dark"]', DARK))
     )
 
 
 def kind_of(instruction: Instruction) -> str:
+    """The key in `KINDS` by which an instruction is coloured."""
     return _KIND_OF.get(family_of(instruction.opcode), "plain")

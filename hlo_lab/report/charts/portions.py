@@ -15,6 +15,8 @@ HOVER = {"hovertemplate": "%{customdata[2]}<extra></extra>", "hoverlabel": {"ali
 
 
 class Portion(NamedTuple):
+    """One instruction's part of a total."""
+
     name: str
     value: float
     path: tuple[str, ...]
@@ -26,16 +28,16 @@ class Portion(NamedTuple):
 
 
 def bars(top: Sequence[Portion], heading: str, unit: str) -> go.Figure:
-    """The largest comes first."""
+    """A figure of ranked bars. The portions come with the largest first."""
     places = list(range(len(top)))
     trace = go.Bar(
         orientation="h",
-        x=[each.value for each in top],
+        x=[portion.value for portion in top],
         y=places,
-        text=[label(each.caption) for each in top],
+        text=[label(portion.caption) for portion in top],
         textposition="outside",
         cliponaxis=False,
-        customdata=[each.point for each in top],
+        customdata=[portion.point for portion in top],
         marker={"color": LIGHT["movement"], "line": {"width": 0}},
         **HOVER,
     )
@@ -45,7 +47,7 @@ def bars(top: Sequence[Portion], heading: str, unit: str) -> go.Figure:
     )
     figure.update_yaxes(
         tickvals=places,
-        ticktext=[label(shorten(each.name, 40)) for each in top],
+        ticktext=[label(shorten(portion.name, 40)) for portion in top],
         ticklabelstandoff=6,
         range=[len(top) - 0.5, -0.5],
         showgrid=False,
@@ -55,17 +57,20 @@ def bars(top: Sequence[Portion], heading: str, unit: str) -> go.Figure:
 
 
 def tiles(portions: Sequence[Portion], heading: str, written: Callable[[float], str]) -> go.Figure:
-    """The largest comes first. Those past `MOST_TILES` count in their scopes, and have no tile."""
-    total = sum(each.value for each in portions)
+    """A treemap by scope. The portions come with the largest first.
+
+    Those past `MOST_TILES` count in their scopes, and have no tile.
+    """
+    total = sum(portion.value for portion in portions)
     sums: dict[tuple[str, ...], float] = defaultdict(float)
     drawn: dict[tuple[str, ...], Sequence[str]] = {}
-    for place, each in enumerate(portions):
+    for place, portion in enumerate(portions):
         # No scope is empty, so the gap keeps an op apart from a scope of its name.
-        leaf = (*each.path, "", each.name)
-        for key in (*(each.path[: n + 1] for n in range(len(each.path))), leaf):
-            sums[key] += each.value
+        leaf = (*portion.path, "", portion.name)
+        for key in (*(portion.path[: n + 1] for n in range(len(portion.path))), leaf):
+            sums[key] += portion.value
             if place < MOST_TILES:
-                drawn.setdefault(key, each.point if key is leaf else ())
+                drawn.setdefault(key, portion.point if key is leaf else ())
     ids = {key: str(number) for number, key in enumerate(drawn)}
     shares = {key: label(f"{written(sums[key])} ({sums[key] / total:.1%})") for key in drawn}
     tree = go.Treemap(

@@ -20,11 +20,16 @@ _HALVINGS = 9
 _FINER = 4
 _GAP_WEIGHT = 4
 """A bar across a gap shows work where there was none, so a gap parts events sooner."""
+_PIXELS, _LETTERS, _PALE = 1_100, 110, 0.55
+_CUT_ENTITY = re.compile("&[^;]*$")
+_HOVER = "%{customdata[2]}<br>%{customdata[4]:.3~s}s, from %{customdata[3]:.7~s}s<extra></extra>"
 
 Integers = NDArray[np.int64]
 
 
 class Kind(NamedTuple):
+    """What the events of one kind have in common."""
+
     graph: str
     instruction: str
     name: str
@@ -34,7 +39,10 @@ class Kind(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Spans:
-    """Ordered by row and then by start, with no overlap in a row. Times are in nanoseconds."""
+    """Events in rows, as columns of numbers.
+
+    Ordered by row and then by start, with no overlap in a row. Times are in nanoseconds.
+    """
 
     rows: Integers
     starts: Integers
@@ -107,16 +115,8 @@ def _firsts(rows: Integers, starts: Integers, lengths: Integers, most: int) -> I
     return np.flatnonzero(breaks(coarse))
 
 
-# A figure of bars over time, which has more detail than it holds.
-
-
-_PIXELS, _LETTERS, _PALE = 1_100, 110, 0.55
-_CUT_ENTITY = re.compile("&[^;]*$")
-_HOVER = "%{customdata[2]}<br>%{customdata[4]:.3~s}s, from %{customdata[3]:.7~s}s<extra></extra>"
-
-
 class Zoomable(go.Figure):  # type: ignore[misc]
-    """A plotly figure. In a notebook, its first trace is made anew at each zoom."""
+    """A figure of bars over time. In a notebook, its first trace is made anew at each zoom."""
 
     # A copy or a pickle has neither, and is a plain figure.
     _spans: Spans | None = None
@@ -132,6 +132,7 @@ class Zoomable(go.Figure):  # type: ignore[misc]
 
 
 def zoomable(spans: Spans, start: float, end: float) -> Zoomable:
+    """The figure of the events between two times, in seconds."""
     figure = Zoomable(_trace(spans, start, end))
     figure._spans = spans
     first, last = spans.range
@@ -150,14 +151,19 @@ def zoomable(spans: Spans, start: float, end: float) -> Zoomable:
 
 
 def is_merged(figure: Zoomable) -> bool:
+    """Whether some bar of the figure stands for several events."""
     return bool(np.any(np.asarray(figure.data[0].marker.opacity) == _PALE))
 
 
 def zoom_of(figure: Zoomable, spans: Spans) -> dict[str, Any]:
-    """`Zoom` in `widgets/bars.js`."""
+    """What the browser needs to draw finer bars, as `Zoom` in `widgets/bars.js`."""
     rows = {"middles": spans.middles, "heights": spans.heights}
     look = {"most": MOST_BARS, "pixels": _PIXELS, "letters": _LETTERS, "pale": _PALE}
     return {**rows, **look, "isMerged": is_merged(figure)}
+
+
+def _bar_name(longest: str, events: int) -> str:
+    return f"{longest} and {events - 1:,} shorter" if events > 1 else longest
 
 
 def _trace(spans: Spans, start: float, end: float) -> go.Bar:
@@ -171,7 +177,7 @@ def _trace(spans: Spans, start: float, end: float) -> go.Bar:
     lengths = np.maximum(np.minimum(ends, end) - bases, (end - start) / _PIXELS)
     heights = np.array(spans.heights)[rows]
     rooms = (lengths / (end - start) * _LETTERS).astype(int) * ((counts == 1) & (heights > 0.5))
-    kinds = [bars["legend"][each] for each in bars["kinds"]]
+    kinds = [bars["legend"][number] for number in bars["kinds"]]
     facts = zip(kinds, counts.tolist(), starts.tolist(), seconds.tolist(), strict=True)
     return go.Bar(
         orientation="h",
@@ -184,8 +190,7 @@ def _trace(spans: Spans, start: float, end: float) -> go.Bar:
             for kind, room in zip(kinds, rooms, strict=True)
         ],
         customdata=[
-            [x.graph, x.instruction, x.name + f" and {count - 1:,} shorter" * (count > 1), *times]
-            for x, count, *times in facts
+            [x.graph, x.instruction, _bar_name(x.name, count), *times] for x, count, *times in facts
         ],
         marker={
             "color": [kind.colour for kind in kinds],

@@ -58,6 +58,8 @@ _NO_PASS = Xla(options={"xla_dump_hlo_pass_re": "^$"})
 
 @dataclass(frozen=True)
 class Draft:
+    """A text as it was typed, and what reading and checking it gives."""
+
     text: str
     subject: Subject | None
     """None if no instruction could be read."""
@@ -65,12 +67,12 @@ class Draft:
 
     @property
     def is_sound(self) -> bool:
-        """An opcode that is half typed is only a warning."""
+        """Whether it is fit to run. A half-typed opcode is only a warning, but counts here."""
         return not any(x.severity == "error" or x.code == "opcode.unknown" for x in self.findings)
 
 
 def read(text: str) -> Draft:
-    """The text is never taken for a path, and a fault in it never raises."""
+    """Parses and checks a text. It is never taken for a path, and a fault in it never raises."""
     document = Document(_NAME, text)
     try:
         require_editable(text)
@@ -86,6 +88,7 @@ def read(text: str) -> Draft:
 
 
 def require_editable(text: str) -> None:
+    """Raises if a text is too long to be read at each edit."""
     if len(text) > MOST_CHARACTERS:
         raise HloLabError(
             f"The text has {byte_size(len(text))}, and the playground takes up to "
@@ -94,12 +97,17 @@ def require_editable(text: str) -> None:
 
 
 class Pane(NamedTuple):
+    """The text of a pane, which may be an error's."""
+
     text: str
     has_failed: bool
 
 
 def pane_of(make: Callable[[], str]) -> Pane:
-    """Any error goes in the pane, since there may be no cell to show it."""
+    """The pane with the text that `make` gives.
+
+    Any error goes in the pane, since there may be no cell to show it.
+    """
     try:
         text, has_failed = make(), False
     except Exception as error:
@@ -108,7 +116,10 @@ def pane_of(make: Callable[[], str]) -> Pane:
 
 
 def result_of(module: IrModule, inputs: object, timeout: float) -> str:
-    """Inputs that no longer fit give way to generated ones, and it says so."""
+    """Runs a module on XLA's CPU backend, and gives its outputs and inputs as text.
+
+    Inputs that no longer fit give way to generated ones, and it says so.
+    """
     _require_small(module, with_ends=True)
     backend, notes = XlaBackend(Xla(), RunOptions(timeout).with_constants(module, "random")), []
     try:
@@ -120,11 +131,12 @@ def result_of(module: IrModule, inputs: object, timeout: float) -> str:
         notes.append(f"Your inputs do not fit, so others were generated. {error}")
     outputs = (x.replace("\n  ", "\n").lstrip() for x in output_lines(run.shapes, run.outputs))
     given = islice(_input_lines(module, run), MOST_OUTPUTS)
-    blocks = notes, outputs, given, (f"note: {each}" for each in run.notes)
+    blocks = notes, outputs, given, (f"note: {note}" for note in run.notes)
     return "\n\n".join(filter(None, map("\n".join, blocks)))
 
 
 def optimised(module: IrModule, timeout: float) -> str:
+    """The text of a module after XLA's CPU passes."""
     _require_small(module, with_ends=False)
     last = passes_of(module, _NO_PASS, timeout=timeout, constants="random")[-1].module
     return text_without_metadata(last)
@@ -137,9 +149,9 @@ def text_without_metadata(module: IrModule) -> str:
 
 def _require_small(module: IrModule, *, with_ends: bool) -> None:
     """One digit too many would have the kernel itself make these arrays."""
-    made = [each for each in module.instructions if each.is_elided]
+    made = [instruction for instruction in module.instructions if instruction.is_elided]
     made += [*module.entry.parameters, module.entry.root] if with_ends else []
-    if (size := sum(data_bytes(each.shape) for each in made)) > _MOST_BYTES:
+    if (size := sum(data_bytes(instruction.shape) for instruction in made)) > _MOST_BYTES:
         raise HloLabError(
             f"Its values take {byte_size(size)}, which is too much for each edit. "
             "hl.run and hl.passes take the playground's .module."
@@ -152,11 +164,11 @@ def _bare(owner: Computation) -> Computation:
 
 
 def _input_lines(module: IrModule, run: Run) -> Iterator[str]:
-    for each, value in zip(module.entry.parameters, run.inputs, strict=False):
+    for parameter, value in zip(module.entry.parameters, run.inputs, strict=False):
         arrays = [x for x in leaves_of(value) if isinstance(x, np.ndarray)]
         if shown := "\n".join(map(preview, arrays[:MOST_OUTPUTS])):
             joint = "\n  " if "\n" in shown else " "
-            yield f"input {each.name} ={joint}" + shown.replace("\n", joint)
+            yield f"input {parameter.name} ={joint}" + shown.replace("\n", joint)
 
 
 @dataclass(frozen=True)
@@ -172,7 +184,10 @@ class _SideBySide(View):
 
 
 class PlaygroundState(Displayable):
-    """Stands in for the widget where the widget packages are missing."""
+    """The state of a playground.
+
+    It stands in for the widget where the widget packages are missing.
+    """
 
     def __init__(self, text: str, inputs: object, timeout: float) -> None:
         self._inputs, self._timeout = inputs, timeout
@@ -235,12 +250,12 @@ class PlaygroundState(Displayable):
         """What the browser gets."""
         findings = [
             {
-                "severity": each.severity,
-                "code": each.code,
-                "message": printable(shorten(each.message, 400)),
-                "line": each.line,
+                "severity": finding.severity,
+                "code": finding.code,
+                "message": printable(shorten(finding.message, 400)),
+                "line": finding.line,
             }
-            for each in self.findings[:_MOST_FINDINGS]
+            for finding in self.findings[:_MOST_FINDINGS]
         ]
         return {
             "status": self._status(),

@@ -1,4 +1,9 @@
-"""The playground's widget: an editor and its panes, with an explorer beside them."""
+"""The playground's widget: an editor and its panes, with an explorer beside them.
+
+What was typed is found again when its cell runs. `widgets/playground_edits.js` writes each edit
+into the cell's metadata. It is saved with the notebook, and JupyterLab sends it with each request
+to run the cell. The kernel remembers edits too, for front ends that do neither.
+"""
 
 import hashlib
 import threading
@@ -16,17 +21,12 @@ from hlo_lab.viewer.explorer.session import Session
 from hlo_lab.viewer.widgets.explorer import Explorer
 from hlo_lab.viewer.widgets.panel import Companion, Panel, reply_to
 
-# What was typed in a playground, found again when its cell runs.
-#
-# `widgets/playground_edits.js` writes each edit into the cell's metadata. It is saved with the
-# notebook, and JupyterLab sends it with each request to run the cell. The kernel remembers edits
-# too, for front ends that do neither.
-
-
 _METADATA_KEY = "hlo_lab_edits"
 
 
 class Edit(TypedDict):
+    """What was typed in one playground of a cell."""
+
     key: str
     """Stands for the source that was edited. An edit never replaces another source."""
     slot: int
@@ -96,9 +96,11 @@ def _is_edit(value: Any) -> TypeGuard[Edit]:
 
 
 class _Editor(Companion):
+    """The kernel's half of `widgets/playground.js`."""
+
     _esm = assets.script("playground.js")
     # With no module to draw, there is no explorer to bring its styles.
-    _css = assets.stylesheet() + assets._read("playground.css")
+    _css = assets.stylesheet() + assets.read("playground.css")
 
     original: Any = traitlets.Unicode().tag(sync=True)
     place: Any = traitlets.Dict().tag(sync=True)

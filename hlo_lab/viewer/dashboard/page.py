@@ -17,16 +17,17 @@ from hlo_lab.viewer.graph import moves
 from hlo_lab.viewer.graph.layout import lay_out
 from hlo_lab.viewer.graph.scene import Scene
 
-# The graphs under a dashboard's charts.
-
-
 PANES = ("details",)
 _MOST_LINKS = 50
 _MOST_WORK = 4_000_000
 """Views times instructions, since a view takes time for all that its groups hide."""
+_DETAIL_BYTES = 2_200_000
+_NODES = (2_000, 1_000, *[300] * 10)
+"""How much is drawn of the first graph, of the second, and so on."""
 
 
 def session_of(linked: Linked) -> Session:
+    """An explorer's session for a linked module, coloured by its overlay."""
     session = Session(Subject(linked.module))
     if any(map(session.subject.label_of, linked.overlay.dropna().index)):
         session.colour_by(linked.overlay)
@@ -34,7 +35,10 @@ def session_of(linked: Linked) -> Session:
 
 
 def saved_graph(linked: Linked, most_nodes: int) -> dict[str, Any]:
-    """Beside the views near the entry, it has those of the ops most likely to be clicked."""
+    """What a file holds of one linked module.
+
+    Beside the views near the entry, it has those of the ops most likely to be clicked.
+    """
     session = session_of(linked)
     subject, data = session.subject, saved_data(session, most_nodes)
     homes, scenes, room = data["homes"], list[Scene](), most_nodes
@@ -62,12 +66,8 @@ def saved_graph(linked: Linked, most_nodes: int) -> dict[str, Any]:
     return {**data, "panes": PANES, "theme": "auto"}
 
 
-_DETAIL_BYTES = 2_200_000
-_NODES = (2_000, 1_000, *[300] * 10)
-"""How much is drawn of the first graph, of the second, and so on."""
-
-
 def board_html(board: Board) -> str:
+    """The charts and graphs of a board as a fragment of HTML."""
     if not board.charts and not board.graphs:
         return board.words
     data = {
@@ -80,7 +80,7 @@ def board_html(board: Board) -> str:
     }
     page = render(
         "viewer/templates/dashboard.html",
-        stylesheet=trusted(assets.stylesheet() + assets.board_stylesheet()),
+        stylesheet=trusted(assets.stylesheet() + assets.read("board.css")),
         data=trusted(script_json(data)),
         script=trusted(assets.script("board_page.js")),
     )
@@ -88,7 +88,6 @@ def board_html(board: Board) -> str:
 
 
 def _graph(linked: Linked, number: int) -> dict[str, str]:
-
     if number >= len(_NODES):
         return {"excuse": f"This file draws only the first {len(_NODES)} modules. Use a notebook."}
     try:

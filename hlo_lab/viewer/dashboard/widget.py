@@ -40,8 +40,10 @@ class Library(anywidget.AnyWidget):
 
 
 class Charts(anywidget.AnyWidget):
+    """The kernel's half of `widgets/board_widget.js`, in a box with the linked explorer."""
+
     _esm = assets.script("board_widget.js")
-    _css = assets.board_stylesheet()
+    _css = assets.read("board.css")
 
     _tabs: Any = traitlets.Unicode().tag(sync=True)
     _graphs: Any = traitlets.List().tag(sync=True)

@@ -31,38 +31,40 @@ _ABOUT = {
 
 
 def instruction_details(subject: Subject, label: str, most: int = MOST_LINKS) -> dict[str, Any]:
+    """The pane for one instruction, with at most `most` links in each list."""
     module, trace = subject.module, subject.trace
-    owner, each = module.find(label)
-    told = ("sharding", "metadata", *dict(each.calls))
+    owner, instruction = module.find(label)
+    told = ("sharding", "metadata", *dict(instruction.calls))
     runs = trace.runs(label) if trace is not None else 0
     known = {
-        "shape": facts.brief(each.shape, _WIDEST_FACT),
-        "layout": facts.layout_words(each.shape),
-        "bytes": facts.size_words(each.shape),
-        "number" if each.opcode == "parameter" else "value": each.literal,
-        "sharding": facts.sharding_words(each.attributes.get("sharding", "")),
-        "Python": str(each.source or ""),
-        "by way of": "".join(map(str, each.sources[:-1])),
-        "op_name": op_name(each),
-        "line": str(each.line or ""),
+        "shape": facts.brief(instruction.shape, _WIDEST_FACT),
+        "layout": facts.layout_words(instruction.shape),
+        "bytes": facts.size_words(instruction.shape),
+        "number" if instruction.opcode == "parameter" else "value": instruction.literal,
+        "sharding": facts.sharding_words(instruction.attributes.get("sharding", "")),
+        "Python": str(instruction.source or ""),
+        "by way of": "".join(map(str, instruction.sources[:-1])),
+        "op_name": op_name(instruction),
+        "line": str(instruction.line or ""),
         "runs": "" if trace is None else _RUNS.get(runs, f"{runs:,}; the last is shown"),
     }
-    attributes = [pair for pair in each.attributes.items() if pair[0] not in told]
-    calls = (_link(role + x, {"focus": call_key(label, x)}) for role, x in roles(each))
-    about = description(each, owner, module).replace("`", "") or facts.meaning(each)
+    attributes = [pair for pair in instruction.attributes.items() if pair[0] not in told]
+    calls = (_link(role + x, {"focus": call_key(label, x)}) for role, x in roles(instruction))
+    about = description(instruction, owner, module).replace("`", "") or facts.meaning(instruction)
     return {
         "title": label,
-        "subtitle": each.opcode,
+        "subtitle": instruction.opcode,
         "about": printable(shorten(about, _WIDEST_FACT)),
-        "row": subject.listing.row_of(owner, each.name),
+        "row": subject.listing.row_of(owner, instruction.name),
         "findings": findings_of(subject, label),
         "facts": _facts([*known.items(), *attributes]),
-        "grids": grids(each.shape, trace[label]) if trace is not None and runs else [],
+        "grids": grids(instruction.shape, trace[label]) if trace is not None and runs else [],
         "lists": [
             _list("Real sizes", _size_links(subject, label), 2 * most),
-            _list("Calls", calls, most, len(each.calls)),
-            _neighbours("Operands", module, owner, each.operands, most) | {"isNumbered": True},
-            _neighbours("Users", module, owner, owner.users[each.name], most),
+            _list("Calls", calls, most, len(instruction.calls)),
+            _neighbours("Operands", module, owner, instruction.operands, most)
+            | {"isNumbered": True},
+            _neighbours("Users", module, owner, owner.users[instruction.name], most),
         ],
     }
 
@@ -74,18 +76,19 @@ def findings_of(subject: Subject, label: str) -> list[list[str]]:
 
 
 def group_details(subject: Subject, group: Group, most: int = MOST_LINKS) -> dict[str, Any]:
+    """The pane for a group, with at most `most` links in each list."""
     module, owner = subject.module, group.ground.computation
-    inside = {each.name for each in group.instructions}
-    taken = {x: None for each in group.members for x in each.operands if x not in inside}
+    inside = {member.name for member in group.instructions}
+    taken = {x: None for member in group.members for x in member.operands if x not in inside}
     given = [x.name for x in group.members if not inside.issuperset(owner.users[x.name])]
-    lines = [each.line for each in group.members if each.line]
+    lines = [member.line for member in group.members if member.line]
     known = {
         "holds": gist(group.opcodes, 160),
         "lines": f"{min(lines):,} to {max(lines):,}" if lines else "",
         "Python": "\n".join(str(x) for x, _ in commonest_sources(group.members).most_common(3)),
     }
     blocks = group.subgroups if group.kind == "repeat" else []
-    links = (_link(each.title, {"expand": each.key}) for each in blocks)
+    links = (_link(block.title, {"expand": block.key}) for block in blocks)
     return {
         "title": printable(shorten(group.title, 200)),
         "subtitle": count(len(inside), "instruction"),
@@ -113,7 +116,7 @@ def overview(subject: Subject, focus: Group, most: int = MOST_LINKS) -> dict[str
         known["from"] = PurePath(module.document.name).name
         sizes = len(module.instructions), len(module.definitions)
         known["in all"] = f"{count(sizes[0], 'instruction')} in {count(sizes[1], 'computation')}"
-    parameters = [each.name for each in owner.parameters]
+    parameters = [parameter.name for parameter in owner.parameters]
     others = _by_size(module) if owner is module.entry else []
     links = (
         _link(x.name, {"focus": x.name}, count(len(x.instructions), "instruction")) for x in others
@@ -136,8 +139,12 @@ def overview(subject: Subject, focus: Group, most: int = MOST_LINKS) -> dict[str
 
 def _by_size(module: Module) -> list[Computation]:
     """In a text that was cut short, the entry leads to few of them."""
-    others = (each for each in module.computations.values() if each is not module.entry)
-    return sorted(others, key=lambda each: -len(each.instructions))
+    others = (
+        computation
+        for computation in module.computations.values()
+        if computation is not module.entry
+    )
+    return sorted(others, key=lambda computation: -len(computation.instructions))
 
 
 def _facts(pairs: Iterable[tuple[str, str]]) -> list[list[str]]:
@@ -167,7 +174,7 @@ def _neighbours(
 
 
 def _size_links(subject: Subject, label: str) -> Iterable[Link]:
-    for number, axis in subject.carried.get(label, ()):
+    for number, axis in subject.dynamic_dimensions.get(label, ()):
         size = subject.sizes[number]
         yield _link(size.instruction, {"select": size.instruction}, f"sizes dimension {axis}")
         if size.set_by:

@@ -1,4 +1,4 @@
-"""What a shape, a layout, a sharding and an opcode mean, in words."""
+"""What a shape, a layout, a sharding, an opcode and a traced value are, in words."""
 
 import inspect
 import math
@@ -11,8 +11,9 @@ from hlo_lab.ir.wording import byte_size, count, listing, shorten
 from hlo_lab.ops.table import definition_of
 
 
-def meaning(each: Instruction) -> str:
-    definition = definition_of(each)
+def meaning(instruction: Instruction) -> str:
+    """What an instruction's opcode does: the first paragraph of its definition's docstring."""
+    definition = definition_of(instruction)
     if definition is None:
         return "hlo-lab does not know this opcode."
     return " ".join(
@@ -21,21 +22,26 @@ def meaning(each: Instruction) -> str:
 
 
 def brief(shape: Shape, width: int, *, layout: bool = False) -> str:
-    """A loop's state can have thousands of elements, and as many users."""
+    """A shape's text, cut to `width` characters.
+
+    A loop's state can have thousands of elements, and as many users.
+    """
     if isinstance(shape, TupleShape):
         shape = TupleShape(shape.elements[: width // 5])
     return shorten(shape.text(layout=layout), width)
 
 
 def size_words(shape: Shape) -> str:
+    """The bytes of a shape, and those with its tiles' padding if that adds any."""
     if any(UNBOUNDED in leaf.dimensions for leaf in shape.leaves()):
         return "unbounded"
     data, stored = bytes_of(shape, tiled=False), bytes_of(shape)
-    words = "at most " * shape.is_dynamic + byte_size(data)
+    words = f"at most {byte_size(data)}" if shape.is_dynamic else byte_size(data)
     return words if stored <= data else f"{words}; {byte_size(stored)} with its tiles' padding"
 
 
 def layout_words(shape: Shape) -> str:
+    """A layout's text, and what it means."""
     if not isinstance(shape, ArrayShape) or not shape.layout:
         return ""
     order = major_to_minor(shape)
@@ -49,6 +55,7 @@ def layout_words(shape: Shape) -> str:
 
 
 def sharding_words(text: str) -> str:
+    """A sharding's text, and how it cuts and copies the array."""
     found = shardings(text) if text else None
     if not isinstance(found, Sharding) or not found.devices:
         return text

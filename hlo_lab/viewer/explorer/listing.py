@@ -1,4 +1,4 @@
-"""The module's text, a page of rows at a time. A row is a list of pieces to highlight."""
+"""The module as text: its highlighted listing, and the search through its instructions."""
 
 import re
 from bisect import bisect_right
@@ -25,24 +25,27 @@ Piece = list[str]
 
 
 class Listing:
+    """A module's text, a page of rows at a time. A row is a list of pieces to highlight."""
+
     def __init__(self, module: Module) -> None:
         self._module = module
-        sizes = (len(each.instructions) + _AROUND_EACH for each in module.definitions)
+        sizes = (len(computation.instructions) + _AROUND_EACH for computation in module.definitions)
         *self._starts, self.length = accumulate(sizes, initial=1)
-        self._numbers = {id(each): n for n, each in enumerate(module.definitions)}
+        self._numbers = {id(computation): n for n, computation in enumerate(module.definitions)}
         self._places: dict[int, dict[str, int]] = {}
 
     def row_of(self, owner: Computation, name: str | None = None) -> int:
-        """That of an instruction, or of the computation's head."""
+        """The row of an instruction, or of the computation's head."""
         number = self._numbers[id(owner)]
         if name is None:
             return self._starts[number] + 1
         if number not in self._places:
-            names = [each.name for each in owner.instructions]
+            names = [instruction.name for instruction in owner.instructions]
             self._places[number] = dict(zip(names[::-1], range(len(names))[::-1], strict=True))
         return self._starts[number] + 2 + self._places[number][name]
 
     def page(self, number: int) -> list[dict[str, Any]]:
+        """The rows of one page, as the browser gets them."""
         rows = range(max(number, 0) * PAGE_ROWS, min((number + 1) * PAGE_ROWS, self.length))
         return [self._row(row) for row in rows]
 
@@ -54,43 +57,48 @@ class Listing:
         number = bisect_right(self._starts, row) - 1
         owner, place = module.definitions[number], row - self._starts[number] - 2
         if place == -1:
-            entry = "ENTRY " * (owner.name == module.entry_name)
+            entry = "ENTRY " if owner.name == module.entry_name else ""
             head = [[entry, "word"], [f"%{owner.name}", "callee", owner.name], [" {", ""]]
             return _made(head, owner.line)
         if not 0 <= place < len(owner.instructions):
-            return _made([["}" * (place > 0), ""]])
-        each = owner.instructions[place]
+            return _made([["}" if place > 0 else "", ""]])
+        instruction = owner.instructions[place]
         if module.computations[owner.name] is not owner:  # An earlier one has its name.
-            return _made([[f"  {to_text(each)}", "quiet"]], each.line)
+            return _made([[f"  {to_text(instruction)}", "quiet"]], instruction.line)
         return {
-            **_made(self._pieces(owner, each), each.line),
-            "name": module.label(owner, each.name),
+            **_made(self._pieces(owner, instruction), instruction.line),
+            "name": module.label(owner, instruction.name),
         }
 
-    def _pieces(self, owner: Computation, each: Instruction) -> list[Piece]:
+    def _pieces(self, owner: Computation, instruction: Instruction) -> list[Piece]:
         module = self._module
-        pieces = [["  ROOT " if each.name == owner.root_name else "  ", "word"]]
-        pieces += [[f"%{each.name}", "name"], [" = ", ""]]
-        shape = _BOUND.split(brief(each.shape, _WIDEST_PIECE, layout=True))
+        pieces = [["  ROOT " if instruction.name == owner.root_name else "  ", "word"]]
+        pieces += [[f"%{instruction.name}", "name"], [" = ", ""]]
+        shape = _BOUND.split(brief(instruction.shape, _WIDEST_PIECE, layout=True))
         pieces += [[part, "bound" if n % 2 else "shape"] for n, part in enumerate(shape)]
-        pieces += [[f" {each.opcode}", "word"], [f"({each.literal[: _WIDEST_PIECE + 1]}", ""]]
-        for position, name in enumerate(each.operands[:_MOST_OPERANDS]):
+        pieces += [
+            [f" {instruction.opcode}", "word"],
+            [f"({instruction.literal[: _WIDEST_PIECE + 1]}", ""],
+        ]
+        for position, name in enumerate(instruction.operands[:_MOST_OPERANDS]):
             link = (
                 ["operand", module.label(owner, name)] if name in owner.by_name else ["undefined"]
             )
-            pieces += [[", " * bool(position), ""], [f"%{name}", *link]]
-        more = len(each.operands) - _MOST_OPERANDS
+            pieces += [[", " if position else "", ""], [f"%{name}", *link]]
+        more = len(instruction.operands) - _MOST_OPERANDS
         pieces.append([f", … {more:,} more)" if more > 0 else ")", ""])
-        calls = each.calls
-        for key, value in list(each.attributes.items())[:_MOST_ATTRIBUTES]:
+        calls = instruction.calls
+        for key, value in list(instruction.attributes.items())[:_MOST_ATTRIBUTES]:
             if callees := [name for attribute, name in calls if attribute == key][:_MOST_OPERANDS]:
-                pieces.append([f", {key}={'{' * value.startswith('{')}", ""])
+                opening, closing = ("{", "}") if value.startswith("{") else ("", "")
+                pieces.append([f", {key}={opening}", ""])
                 for position, name in enumerate(callees):
                     link = ["callee", name] if name in module.computations else ["undefined"]
-                    pieces += [[", " * bool(position), ""], [f"%{name}", *link]]
-                pieces.append(["}" * value.startswith("{"), ""])
+                    pieces += [[", " if position else "", ""], [f"%{name}", *link]]
+                pieces.append([closing, ""])
             else:
-                pieces.append([f", {key}={value[:_WIDEST_PIECE]}", "quiet" * (key in _QUIET)])
+                style = "quiet" if key in _QUIET else ""
+                pieces.append([f", {key}={value[:_WIDEST_PIECE]}", style])
         return pieces
 
 

@@ -1,4 +1,4 @@
-"""Values by instruction, and how they combine over groups and calls."""
+"""Overlays: values by instruction, how they combine over groups and calls, and their colours."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from functools import cached_property
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.tiling import bytes_of
 from hlo_lab.ir.wording import byte_size
+from hlo_lab.ops import traits
 from hlo_lab.report.tables import SUM, Aggregation
 from hlo_lab.viewer.explorer.subject import Subject
 from hlo_lab.viewer.graph.nodes import Node
@@ -19,18 +20,22 @@ Table = dict[str, dict[str, float]]
 """By computation, and then by instruction."""
 
 BUILT_IN = ("bytes", "findings")
-_ALIASES = ("tuple", "get-tuple-element", "bitcast", "opt-barrier", "while")
+_ALIASES = traits.ALIASING - {"call", "conditional"}
+"""They make no new result. Those two stand for their callees, which the view may not show."""
 _EXTREMES: dict[str, Callable[[Iterable[float]], float]] = {"max": max, "min": min}
 _ROUNDING = 1e-14
 """A variance that is less than this part of the mean square is what a subtraction left of 0."""
 
 
 def plain_number(value: float) -> str:
+    """A number with no unit, in a few digits."""
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.3g}"
 
 
 @dataclass(frozen=True, eq=False)
 class Overlay:
+    """Numbers or categories by instruction, to colour a graph by."""
+
     subject: Subject
     name: str
     tables: dict[str, Table]
@@ -44,6 +49,7 @@ class Overlay:
     aggregation: Aggregation = SUM
 
     def of_node(self, node: Node) -> dict[str, float]:
+        """What `of` gives for all that a node holds."""
         item, name = node.item, node.ground.computation.name
         if not any(name in table for table in self._totals.values()):
             return {}
@@ -51,7 +57,7 @@ class Overlay:
         return self.of(name, held)
 
     def of(self, computation: str, held: Iterable[Instruction]) -> dict[str, float]:
-        """Their combined number under an empty key, or the count of each category."""
+        """The combined number of some instructions, under an empty key; or their categories."""
         found = {}
         for category, table in self._totals.items():
             values = table.get(computation, {})
@@ -130,7 +136,10 @@ def table_of(
 
 
 def bytes_overlay(subject: Subject) -> Overlay:
-    shapes = {id(each.shape): each.shape for each in subject.module.instructions}
+    """The built-in overlay of the size of each new result."""
+    shapes = {
+        id(instruction.shape): instruction.shape for instruction in subject.module.instructions
+    }
     sizes = {key: float(min(bytes_of(shape), 2**100)) for key, shape in shapes.items()}
     table = {
         name: {x.name: sizes[id(x.shape)] for x in owner.instructions if x.opcode not in _ALIASES}
@@ -141,6 +150,7 @@ def bytes_overlay(subject: Subject) -> Overlay:
 
 
 def findings_overlay(subject: Subject) -> Overlay:
+    """The built-in overlay that counts findings by severity."""
     severities = ("error", "warning", "note")
     found = [(label, x.severity) for label, some in subject.findings_at.items() for x in some]
     tables = {

@@ -1,4 +1,4 @@
-"""HTML that shows a module offline, with no kernel: a file, or an output of a notebook."""
+"""An explorer as HTML that needs no kernel: a file, or an output of a notebook."""
 
 from __future__ import annotations
 

@@ -31,17 +31,18 @@ _VIEW_BYTES = 750_000
 
 
 def outset(session: Session) -> dict[str, Any]:
+    """What stays the same from view to view: the findings, the legend and the text's length."""
     subject, seen = session.subject, Counter[str]()
     listed = (x for x in subject.findings if _tick(seen, x.code) <= _MOST_OF_A_KIND[x.severity])
     findings = [
         {
-            "severity": each.severity,
-            "code": each.code,
-            "message": printable(shorten(each.message, 400)),
-            "name": subject.label_of(each.instruction),
-            "line": each.line,
+            "severity": finding.severity,
+            "code": finding.code,
+            "message": printable(shorten(finding.message, 400)),
+            "name": subject.label_of(finding.instruction),
+            "line": finding.line,
         }
-        for each in islice(listed, _MOST_FINDINGS)
+        for finding in islice(listed, _MOST_FINDINGS)
     ]
     return {
         "rows": subject.listing.length,
@@ -57,7 +58,10 @@ def outset(session: Session) -> dict[str, Any]:
 
 @collector_paused()
 def live_view(session: Session) -> dict[str, Any]:
-    """With as much of the details and the text as fits, so that a busy kernel is not missed."""
+    """The current view for a widget.
+
+    It comes with as much of the details and the text as fits, so that a busy kernel is not missed.
+    """
     subject, scene = session.subject, session.scene
     view = view_of(session, session.drawing, [session.overlay] if session.overlay else [])
     if not session.sends_ahead:
@@ -65,20 +69,22 @@ def live_view(session: Session) -> dict[str, Any]:
     details = details_of(subject, scene, _LINKS_AT_FIRST, _LARGEST_AT_FIRST)
     room = _VIEW_BYTES - len(json.dumps(view))
     view["details"] = _within(details, min(_DETAILS_BYTES, room - _TEXT_BYTES))
-    rows = [view["row"], *(each["row"] for each in view["details"].values())]
+    rows = [view["row"], *(pane["row"] for pane in view["details"].values())]
     numbers = dict.fromkeys((row + step) // PAGE_ROWS for row in rows for step in (0, -20, 20))
     pages = ((str(n), subject.listing.page(n)) for n in numbers if n >= 0)
     return {**view, "pages": _within(pages, min(_TEXT_BYTES, room))}
 
 
 def view_of(session: Session, drawing: Drawing, overlays: Sequence[str]) -> dict[str, Any]:
+    """One view, as `View` in `widgets/types.js`, with a layer for each of `overlays`."""
     subject, scene = session.subject, drawing.scene
     owner, first = scene.focus.ground.computation, scene.focus.members[0].name
     is_whole = scene.focus.key == owner.name
     layers = {}
     for name in overlays:
         shading = shade(session.overlay_named(name), scene)
-        layers[name] = {"svg": svg.fills(drawing, palette.LIVE, shading.paints), **shading.legend()}
+        fills = svg.fills(drawing, palette.LIVE, shading.paints)
+        layers[name] = {"svg": fills, "title": shading.title, "swatches": shading.swatches}
     return {
         "focus": scene.place.focus,
         "expanded": list(scene.place.expanded),
@@ -98,7 +104,10 @@ def view_of(session: Session, drawing: Drawing, overlays: Sequence[str]) -> dict
 def details_of(
     subject: Subject, scene: Scene, most: int, largest: float = math.inf
 ) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Of all that a view shows, but for the groups of a computation larger than `largest`."""
+    """The details of all that a view shows.
+
+    The groups of a computation larger than `largest` are left out.
+    """
     for key, node in scene.nodes.items():
         if isinstance(node.item, Group) and len(node.ground.computation.by_name) <= largest:
             yield key, group_details(subject, node.item, most)
@@ -140,7 +149,7 @@ def _crumbs(subject: Subject, focus: Group) -> Iterator[dict[str, Any]]:
     for outer, call in callers[-20:]:
         request = {"focus": outer.name, "select": module.label(outer, call.name)}
         yield {"text": shorten(outer.name, 40), "request": request}
-    groups = [each for each in focus.ancestry() if each.kind != "repeat"]
+    groups = [group for group in focus.ancestry() if group.kind != "repeat"]
     for group in dict.fromkeys([subject.group_index.whole(owner.name), *groups]):
         yield {"text": printable(shorten(group.title, 60)), "request": {"focus": group.key}}
 
@@ -163,12 +172,16 @@ def _sizes(subject: Subject, scene: Scene) -> dict[str, Any]:
         sources.setdefault(edge.target, []).append(edge.source)
     found = {}
     for key, node in scene.nodes.items():
-        labels = [scene.module.label(node.ground.computation, each.name) for each in node.members]
-        carried = {number for label in labels for number, _ in subject.carried.get(label, ())}
+        labels = [
+            scene.module.label(node.ground.computation, member.name) for member in node.members
+        ]
+        sizes = {
+            number for label in labels for number, _ in subject.dynamic_dimensions.get(label, ())
+        }
         given = {number for label in labels for number in givers.get(label, ())}
         if not subject.sizes and is_dynamic(node):
-            carried = {-1}  # The check could not follow the sizes, so they count as one.
-        if carried or given:
-            ends = {"carries": sorted(carried)[:50], "gives": sorted(given)[:50]}
+            sizes = {-1}  # The check could not follow the sizes, so they count as one.
+        if sizes or given:
+            ends = {"carries": sorted(sizes)[:50], "gives": sorted(given)[:50]}
             found[key] = {**ends, "sources": sources.get(key, [])}
     return found

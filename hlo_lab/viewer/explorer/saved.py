@@ -27,20 +27,21 @@ _NEAR, _LATER_BLOCK, _SCALAR, _UNCALLED = range(4)
 
 @collector_paused()
 def saved_data(session: Session, most_nodes: int) -> dict[str, Any]:
+    """Chooses what a file holds, since with no kernel nothing more can be laid out."""
     subject = session.subject
     subject.check()
     module, listing = subject.module, subject.listing
     # A view of groups takes time for all that they hide, which a small copy should not cost.
-    is_bare = len(module.instructions) > _HIDDEN_FOR_EACH_NODE * most_nodes
-    scenes = [session.scene] if is_bare else _scenes(session, most_nodes)
-    overlays = [x for x in session.overlays if x == session.overlay or not is_bare]
-    drawings = [session.drawing, *(lay_out(scenes[1:], subject.seen) if scenes[1:] else [])]
+    is_huge = len(module.instructions) > _HIDDEN_FOR_EACH_NODE * most_nodes
+    scenes = [session.scene] if is_huge else _scenes(session, most_nodes)
+    overlays = [x for x in session.overlays if x == session.overlay or not is_huge]
+    drawings = [session.drawing, *(lay_out(scenes[1:], subject.seen) if len(scenes) > 1 else [])]
     details, homes = dict[str, Any](), dict[str, int]()
     for number, scene in enumerate(scenes):
         details.update(details_of(subject, scene, _MOST_LINKS))
         for label in shown_in(scene):
             homes.setdefault(label, number)
-    wanted = [each["row"] // PAGE_ROWS for each in details.values()]
+    wanted = [pane["row"] // PAGE_ROWS for pane in details.values()]
     numbers = list(dict.fromkeys([*wanted, *range(-(-listing.length // PAGE_ROWS))]))
     pages = {n: listing.page(n) for n in numbers[: most_nodes * _ROWS_FOR_EACH_NODE // PAGE_ROWS]}
     rows = {
@@ -60,7 +61,7 @@ def saved_data(session: Session, most_nodes: int) -> dict[str, Any]:
         "pages": pages,
         "rows": rows,
         "findings": findings,
-        "index": search.by_field(session.index),
+        "index": search.saved_index(session.index),
         "mostHits": search.MOST_HITS,
         "selected": session.selected,
         "overlay": session.overlay,
@@ -102,12 +103,12 @@ def _onward(scene: Scene, entry: str) -> Iterator[tuple[int, str]]:
     yield from ((_NEAR, name) for name in (entry, scene.focus.ground.computation.name))
     groups = [*scene.focus.ancestry(), *(frame.group for frame in scene.frames)]
     groups += [node.item for node in scene.nodes.values() if isinstance(node.item, Group)]
-    for group in (each.entrance for each in groups):
+    for group in (group.entrance for group in groups):
         blocks = [x for x in group.ancestry() if x.parent and x.parent.kind == "repeat"]
         yield _LATER_BLOCK if any(block.number for block in blocks) else _NEAR, group.key
         if group in blocks and group.parent:
             following = group.parent.subgroups[group.number + 1 : group.number + 2]
-            yield from ((_LATER_BLOCK, each.key) for each in following)
+            yield from ((_LATER_BLOCK, group.key) for group in following)
     for node in scene.nodes.values():
         for _, name in () if isinstance(node.item, Group) else node.item.calls:
             if callee := computations.get(name):

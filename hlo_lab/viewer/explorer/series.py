@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,15 +17,9 @@ from hlo_lab.report.tables import SUM, Aggregation, origin_of
 from hlo_lab.viewer.explorer.overlays import BUILT_IN, Overlay, plain_number, table_of
 from hlo_lab.viewer.explorer.subject import Subject
 
-if TYPE_CHECKING:
-    import numpy as np
-
-
-# Recognises a column of one of our tables in a Series, after pandas has selected from it.
-
-
 _NAMING_COLUMNS = ("instruction", "before", "after")
 _OPPOSITE: dict[str, Literal["max", "min"]] = {"max": "min", "min": "max"}
+_WORDS = {"max": "greatest", "min": "least", "mean": "weighted mean", "std": "pooled"}
 
 
 class Column(NamedTuple):
@@ -39,10 +33,12 @@ class Column(NamedTuple):
 
 
 def column_of(series: pd.Series, names: Sequence[object]) -> Column | None:
-    """Finds the column whose values these are. None for a Series that is to be added up.
+    """Recognises a column of one of our tables in a Series, after pandas has selected from it.
 
-    A name is not enough: pandas keeps the name and the origin when a user overwrites a column.
-    The values may have lost their signs. If the name is kept they may be in another unit, and an
+    It gives None for a Series that is to be added up.
+
+    A name is not enough: pandas keeps the name and the origin when a user overwrites a column. The
+    values may have lost their signs. If the name is kept they may be in another unit, and an
     extreme may be any rising or falling function of ours, such as its rounding or its logarithm.
     """
     origin = origin_of(series)
@@ -64,15 +60,15 @@ def column_of(series: pd.Series, names: Sequence[object]) -> Column | None:
                 rows = _matching_rows(wanted, values / scale, held, own, is_renamed)
                 if rows is not None:
                     found = table.iloc[rows]
-                    return Column(_turned(known[column], found[column], series), found, scale)
+                    return Column(_reoriented(known[column], found[column], series), found, scale)
             if not is_renamed and known[column].how in _OPPOSITE:
-                found = table.iloc[_rows_in_turn(wanted, held)]
+                found = table.iloc[_rows_in_order(wanted, held)]
                 if len(found) and _trend(found[column], series):
-                    return Column(_turned(known[column], found[column], series), found, 1.0)
+                    return Column(_reoriented(known[column], found[column], series), found, 1.0)
     return None
 
 
-def _turned(aggregation: Aggregation, own: pd.Series, given: pd.Series) -> Aggregation:
+def _reoriented(aggregation: Aggregation, own: pd.Series, given: pd.Series) -> Aggregation:
     """The least of some numbers is the greatest of their negatives, and so is of their sizes."""
     if aggregation.how not in _OPPOSITE:
         return aggregation
@@ -90,7 +86,7 @@ def _trend(own: pd.Series, given: pd.Series) -> int:
     return 0 if (x[1:] == x[:-1]).any() else int(rises) - int(falls)
 
 
-def _rows_in_turn(wanted: Sequence[object], held: Sequence[object]) -> list[int]:
+def _rows_in_order(wanted: Sequence[object], held: Sequence[object]) -> list[int]:
     """A row for each name, in the table's order where one repeats. Empty if a name has none."""
     return _matching_rows(wanted, np.zeros(len(wanted)), held, np.zeros(len(held)), True) or []
 
@@ -136,25 +132,23 @@ def _matching_rows(
     return rows
 
 
-_WORDS = {"max": "greatest", "min": "least", "mean": "weighted mean", "std": "pooled"}
-
-
 def series_overlay(subject: Subject, given: Any) -> Overlay:
-    import pandas as pd
-
+    """The overlay for a Series or a mapping that is indexed by instruction."""
     series = pd.Series(dict(given)) if isinstance(given, Mapping) else given
     if not isinstance(series, pd.Series):
         hint = ' Take one column: frame.set_index("instruction")["column"].'
+        hint = hint if isinstance(given, pd.DataFrame) else ""
         raise HloLabError(
             'An overlay is "bytes", "findings", None, or a pandas Series indexed by instruction, '
-            f"not a {type(given).__name__}.{hint * isinstance(given, pd.DataFrame)}"
+            f"not a {type(given).__name__}.{hint}"
         )
     name = printable(shorten(str("values" if series.name in (None, "") else series.name), 40))
-    name += " (given)" * (name in BUILT_IN)
+    if name in BUILT_IN:
+        name += " (given)"
     series = series.dropna().infer_objects()
     index = series.index
     names = index.get_level_values("instruction") if "instruction" in index.names else index
-    labels = [subject.label_of(each) for each in names]
+    labels = [subject.label_of(key) for key in names]
     unknown = [shorten(str(x), 40) for x, label in zip(names, labels, strict=True) if not label]
     if unknown and len(unknown) == len(labels):
         raise HloLabError(
@@ -210,9 +204,9 @@ def _categories(subject: Subject, name: str, rows: list[tuple[str, Any]], note: 
     members: dict[str, list[tuple[str, float]]] = {word: [] for word in kept}
     for label, word in words:
         members.setdefault(word if word in kept else "others", []).append((label, 1))
-    tables = {word: table_of(subject, each) for word, each in members.items()}
+    tables = {word: table_of(subject, pairs) for word, pairs in members.items()}
     return Overlay(subject, name, tables, CATEGORIES[: len(tables)], note=note)
 
 
 def _bytes(value: float) -> str:
-    return "-" * (value < 0) + byte_size(abs(value))
+    return f"-{byte_size(-value)}" if value < 0 else byte_size(value)

@@ -24,19 +24,23 @@ _THEMES = ("auto", "light", "dark")
 
 
 def as_panes(value: object) -> tuple[str, ...]:
+    """Checks a user's `panes`, and puts them in their order."""
     given = [value] if isinstance(value, str) else value
-    if not isinstance(given, list | tuple | set) or any(each not in PANES for each in given):
+    if not isinstance(given, list | tuple | set) or any(pane not in PANES for pane in given):
         raise HloLabError(f"panes is a list of {', '.join(PANES)}; not {value!r}.")
-    return tuple(each for each in PANES if each in given)
+    return tuple(pane for pane in PANES if pane in given)
 
 
 def as_theme(value: object) -> str:
+    """Checks a user's `theme`."""
     if not isinstance(value, str) or value not in _THEMES:
         raise HloLabError(f"theme is one of {', '.join(_THEMES)}; not {value!r}.")
     return value
 
 
 class Session:
+    """The state of one explorer: its place, its selection and its overlay."""
+
     sends_ahead = True
     """Whether a view comes with its details and text. They would slow one that changes often."""
 
@@ -53,6 +57,7 @@ class Session:
 
     @property
     def scene(self) -> Scene:
+        """The current view, before its layout."""
         if self._scene is None or self._scene.place != self.place:
             with collector_paused():
                 self._scene = Scene(self.subject.group_index, self.place)
@@ -60,29 +65,32 @@ class Session:
 
     @property
     def drawing(self) -> Drawing:
+        """The current view, laid out."""
         if self._drawing is None or self._drawing.scene is not self.scene:
             (self._drawing,) = lay_out([self.scene], self.subject.seen)
         return self._drawing
 
     def select(self, name: str) -> None:
-        """The view moves, if it does not show the instruction."""
+        """Selects an instruction. The view moves, if it does not show that."""
         if name:
-            owner, each = self.subject.module.find(name)
-            name = self.subject.module.label(owner, each.name)
+            owner, instruction = self.subject.module.find(name)
+            name = self.subject.module.label(owner, instruction.name)
             self.place = moves.revealed(self.subject.group_index, self.place, name)
         self.selected = name
 
     def go(self, place: Place) -> None:
-        """The selection ends, if the new view does not show it."""
+        """Moves to a place. The selection ends, if the new view does not show it."""
         self.place = place
         if self.selected and not moves.shows(self.subject.group_index, place, self.selected):
             self.selected = ""
 
     @property
     def overlays(self) -> list[str]:
+        """The names of those that can be chosen."""
         return [*BUILT_IN, *self._given]
 
     def colour_by(self, overlay: object) -> None:
+        """Chooses an overlay: by its name, as a Series or an `Overlay`, or none."""
         if isinstance(overlay, str | None):
             if overlay and overlay not in self.overlays:
                 raise HloLabError(
@@ -99,6 +107,7 @@ class Session:
             self._given[made.name], self.overlay = made, made.name
 
     def overlay_named(self, name: str) -> Overlay:
+        """One of `overlays`."""
         return self._given.get(name) or self._built_in(name)
 
     def faults(self, scene: Scene) -> dict[str, str]:
@@ -109,7 +118,7 @@ class Session:
 
     @property
     def marks(self) -> Marks:
-        """For a picture that stands alone."""
+        """The faults, the overlay and its legend, for a picture that stands alone."""
         if not self.overlay:
             return Marks(self.faults(self.scene))
         shading = shade(self.overlay_named(self.overlay), self.scene)
@@ -120,7 +129,7 @@ class Session:
         )
 
     def set(self, trait: str, value: Any) -> None:
-        """Takes a value as a user gives it."""
+        """Sets one of the explorer's traits, from a value as a user gives it."""
         if trait == "overlay":
             self.colour_by(value)
         elif trait == "expanded":
@@ -130,13 +139,14 @@ class Session:
         elif isinstance(value, str | None):
             self.move({"select" if trait == "selected" else "focus": value or ""})
         else:
-            hint = " Pass its .name." * hasattr(value, "name")
+            hint = " Pass its .name." if hasattr(value, "name") else ""
             raise HloLabError(
                 f"{trait} is a name, not a value of type {type(value).__name__}.{hint}"
             )
 
     @collector_paused()
     def move(self, request: dict[str, Any]) -> None:
+        """Does what the browser asks: to open, expand, collapse, select, colour or check."""
         group_index = self.subject.group_index
         if "expanded" in request:
             self.go(moves.restored(group_index, request["focus"], request["expanded"]))
@@ -155,6 +165,7 @@ class Session:
 
     @collector_paused()
     def look_up(self, request: dict[str, Any]) -> Any:
+        """Answers the browser with the hits of a search, a page of text, or details."""
         if "search" in request:
             return search.search(self.index, request["search"])
         if "page" in request:
@@ -174,8 +185,6 @@ class Session:
         return self._built[key]
 
     @cached_property
-    def index(self) -> list[search.Entry]:
+    def index(self) -> list[search.SearchEntry]:
         """What a search looks through: every instruction."""
-        module = self.subject.module
-        owners = module.computations.values()
-        return search.entries(module, ((x, each) for x in owners for each in x.instructions))
+        return search.search_index(self.subject.module)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hlo_lab.ir.wording import count
 from hlo_lab.report.palette import STEPS
@@ -15,16 +15,16 @@ _LOG_RANGE = 1000
 
 
 class Shading(NamedTuple):
+    """An overlay's colours in one view, and their legend."""
+
     paints: dict[str, Paint]
     title: str
     swatches: list[tuple[str, str]]
     """A colour, and what is written after it."""
 
-    def legend(self) -> dict[str, Any]:
-        return {"title": self.title, "swatches": self.swatches}
-
 
 def shade(overlay: Overlay, scene: Scene) -> Shading:
+    """Colours the nodes of a view, on a scale that spans the values in it."""
     sums = {key: found for key, node in scene.nodes.items() if (found := overlay.of_node(node))}
     for key, chips in scene.inward.items():
         owner = scene.nodes[key].ground.computation
@@ -45,9 +45,8 @@ def shade(overlay: Overlay, scene: Scene) -> Shading:
         paints[key] = Paint(f"heat-{round(part * (STEPS - 1))}", overlay.written(value))
     swatches = [(f"heat-{step}", "") for step in range(STEPS)]
     swatches[-1] = (swatches[-1][0], overlay.written(high) + scale)
-    return Shading(
-        paints, f"{title}: {'≤' * (min(values.values()) < low)}{overlay.written(low)}", swatches
-    )
+    least = f"≤{overlay.written(low)}" if min(values.values()) < low else overlay.written(low)
+    return Shading(paints, f"{title}: {least}", swatches)
 
 
 def _scale(values: list[float]) -> tuple[float, float, Callable[[float], float], str]:
@@ -65,17 +64,15 @@ def _of_categories(overlay: Overlay, sums: dict[str, dict[str, float]], title: s
     colours = dict(zip(overlay.tables, (f"{x}-wash" for x in overlay.colours), strict=True))
     is_severity = overlay.colours[:1] == ("error",)
 
+    def counted(category: str, number: float) -> str:
+        if is_severity:
+            return count(int(number), category)
+        return category if number == 1 else f"{number:,.0f} {category}"
+
     def paint(found: dict[str, float]) -> Paint:
         ranked = list(found) if is_severity else sorted(found, key=lambda word: -found[word])
-        words = [
-            count(int(found[x]), x)
-            if is_severity
-            else x
-            if found[x] == 1
-            else f"{found[x]:,.0f} {x}"
-            for x in ranked
-        ]
-        return Paint(colours[ranked[0]], ", ".join(words[:2]) + ", …" * bool(words[2:]))
+        words = ", ".join(counted(category, found[category]) for category in ranked[:2])
+        return Paint(colours[ranked[0]], f"{words}, …" if len(ranked) > 2 else words)
 
     paints = {key: paint(found) for key, found in sums.items()}
     return Shading(paints, f"{title}:", [(colour, word) for word, colour in colours.items()])

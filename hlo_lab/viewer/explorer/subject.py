@@ -18,25 +18,31 @@ _CHECKED_AT_ONCE = 10_000
 
 
 class Subject:
+    """A module, and perhaps a trace of it, as every view of it shares them."""
+
     def __init__(self, module: Module, trace: Trace | None = None) -> None:
         self.module, self.trace = module, trace
         self.group_index = GroupIndex(module)
         self.is_checked = False
         self.sizes: tuple[DynamicSize, ...] = ()
-        self.carried: dict[str, list[tuple[int, int]]] = {}
-        """For each instruction with a real size: its place in `sizes`, and the dimension."""
+        self.dynamic_dimensions: dict[str, list[tuple[int, int]]] = {}
+        """For each instruction with dynamic dimensions: the place in `sizes`, and the axis."""
         self._keep(module.findings)
-        if sum(len(each.instructions) for each in module.definitions) <= _CHECKED_AT_ONCE:
+        if (
+            sum(len(computation.instructions) for computation in module.definitions)
+            <= _CHECKED_AT_ONCE
+        ):
             self.check()
 
     def check(self) -> None:
+        """Checks the module, once."""
         if self.is_checked:
             return
         found = check(self.module)
         self.is_checked, self.sizes = True, found.sizes
         for number, size in enumerate(self.sizes):
             for label, axis in ((size.instruction, size.dimension), *size.reaches):
-                self.carried.setdefault(label, []).append((number, axis))
+                self.dynamic_dimensions.setdefault(label, []).append((number, axis))
         self._keep(found.findings)
 
     @property
@@ -46,9 +52,11 @@ class Subject:
 
     @cached_property
     def listing(self) -> Listing:
+        """The module's text."""
         return Listing(self.module)
 
     def seen(self, label: str) -> tuple[list[str], str, int] | None:
+        """An instruction's real shapes, last value and runs. None if the trace lacks it."""
         if self.trace is None or not self.trace.runs(label):
             return None
         shape, value = self.module[label].shape, self.trace[label]
@@ -58,16 +66,16 @@ class Subject:
         traced = self.trace.findings if self.trace is not None else ()
         self.findings = Findings(self.module.name, tuple(dict.fromkeys((*traced, *found))))
         self.findings_at: dict[str, list[Finding]] = {}
-        for each in self.findings:
-            if label := self.label_of(each.instruction):
-                self.findings_at.setdefault(label, []).append(each)
+        for finding in self.findings:
+            if label := self.label_of(finding.instruction):
+                self.findings_at.setdefault(label, []).append(finding)
 
     def label_of(self, name: object) -> str:
-        """Empty unless it names exactly one instruction."""
+        """The label for a name. Empty unless it names exactly one instruction."""
         module = self.module
         if not isinstance(name, str) or name not in module:
             return ""
         if "/" not in name and "/" in module.label(module.entry, name.removeprefix("%")):
             return ""
-        owner, each = module.find(name)
-        return module.label(owner, each.name)
+        owner, instruction = module.find(name)
+        return module.label(owner, instruction.name)

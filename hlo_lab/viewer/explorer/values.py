@@ -18,18 +18,19 @@ _MOST_GRIDS = 4
 
 
 def real_shapes(shape: Shape, value: Any) -> list[str]:
-    """One for an array, and for a tuple one for each element."""
+    """A traced value's shapes at their real sizes: of an array, or of a tuple's elements."""
     if isinstance(shape, TupleShape) and isinstance(value, tuple):
         parts = zip(shape.elements, value, strict=False)
         return [
-            f"({', '.join(inner)})" if isinstance(each, TupleShape) else "".join(inner)
-            for each, part in parts
-            for inner in [real_shapes(each, part)]
+            f"({', '.join(inner)})" if isinstance(element, TupleShape) else "".join(inner)
+            for element, part in parts
+            for inner in [real_shapes(element, part)]
         ]
     return [real_shape(shape, value)] if _fits(shape, value) else []
 
 
 def glance(shape: Shape, value: Any) -> str:
+    """A traced array in one line: its elements if they are few, and otherwise statistics."""
     if value is None or not _fits(shape, value):
         return ""
     if isinstance(value, Summary) or value.ndim > 1:

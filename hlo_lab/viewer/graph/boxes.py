@@ -36,6 +36,8 @@ Seen = Callable[[str], tuple[list[str], str, int] | None]
 
 
 class Row(NamedTuple):
+    """One line in a node's box."""
+
     kind: Literal["name", "title", "shape", "value", "quiet", "chip", "undefined", "call"]
     text: str
     aside: str = ""
@@ -46,32 +48,44 @@ class Row(NamedTuple):
     is_folded: bool = False
 
     @property
+    def line(self) -> str:
+        """All of it as plain text."""
+        text = f"{self.text}  {self.aside}".rstrip()
+        return f"▸ {text}" if self.kind == "call" else text
+
+    @property
     def width(self) -> float:
+        """In pixels, with its buttons."""
         buttons = {"title": 2, "call": 1}.get(self.kind, 0) * BUTTON
-        text = "▸ " * (self.kind == "call") + f"{self.text}  {self.aside}".rstrip()
-        return text_width(text) + buttons + 4 * bool(buttons)
+        return text_width(self.line) + (buttons + 4 if buttons else 0)
 
 
 @dataclass(frozen=True)
 class Box:
+    """A node with the rows that it shows."""
+
     node: Node
     rows: tuple[Row, ...]
 
     @cached_property
     def width(self) -> int:
+        """Its width in pixels."""
         return round(max(row.width for row in self.rows)) + INSET + 9
 
     @property
     def height(self) -> int:
+        """Its height in pixels."""
         return len(self.rows) * ROW_HEIGHT + 9
 
 
 def text_width(text: str) -> float:
+    """The width of a text in pixels, in the graph's font."""
     wide = 0 if text.isascii() else sum(unicodedata.east_asian_width(x) in "WF" for x in text)
     return (len(text) + wide) * CHARACTER_WIDTH
 
 
 def boxes(scene: Scene, seen: Seen | None = None) -> list[Box]:
+    """The box of each node of a scene. `seen` adds the values of a trace."""
     found = []
     for node in scene.nodes.values():
         item = node.item
@@ -89,32 +103,30 @@ def _group(scene: Scene, node: Node, group: Group) -> list[Row]:
     one = group.entrance
     files = Counter(source.file for source in commonest_sources(one.members).elements())
     file = "".join(_file_name(name) for name, _ in files.most_common(1))
-    size = count(len(group.instructions), "instruction") + " in all" * (group is not one)
-    rows = [
-        Row("title", group.title),
-        Row("quiet", size, file),
-        Row("value", "each: " * (group is not one) + gist(one.opcodes, _GIST_CHARACTERS)),
-    ]
+    size, holds = count(len(group.instructions), "instruction"), gist(one.opcodes, _GIST_CHARACTERS)
+    if group is not one:
+        size, holds = f"{size} in all", f"each: {holds}"
+    rows = [Row("title", group.title), Row("quiet", size, file), Row("value", holds)]
     chips = scene.inward[node.key]
     apart = chips if len(chips) <= _MOST_GROUP_CHIPS else chips[: _MOST_GROUP_CHIPS - 1]
     rows += [_far_end(scene, node, "↑ ", [chip]) for chip in apart]
     return [*rows, _far_end(scene, node, "↑ ", chips[len(apart) :])] if chips != apart else rows
 
 
-def _op(scene: Scene, node: Node, each: Instruction, seen: Seen | None) -> list[Row]:
-    root = "ROOT " if each.name == node.ground.computation.root_name else ""
+def _op(scene: Scene, node: Node, instruction: Instruction, seen: Seen | None) -> list[Row]:
+    root = "ROOT " if instruction.name == node.ground.computation.root_name else ""
     real, glance, runs = (seen and seen(node.key)) or ([], "", 0)
-    value = Row("value", glance, f"last of {runs:,}" * (runs > 1))
-    shapes = [Row("shape", line) for line in _shape_lines(each.shape, real)]
-    if (source := each.source) and len(shapes[0].text) < _GIST_CHARACTERS:
+    value = Row("value", glance, f"last of {runs:,}" if runs > 1 else "")
+    shapes = [Row("shape", line) for line in _shape_lines(instruction.shape, real)]
+    if (source := instruction.source) and len(shapes[0].text) < _GIST_CHARACTERS:
         shapes[0] = shapes[0]._replace(aside=f"{_file_name(source.file)}:{source.line}")
     chips = [_operand(scene, node, chip) for chip in scene.inward[node.key]]
     return [
-        Row("name", root + shorten(each.name, 40), shorten(_operation(each), 40)),
+        Row("name", root + shorten(instruction.name, 40), shorten(_operation(instruction), 40)),
         *_capped(shapes, "elements"),
-        *([value] if glance and each.opcode != "constant" else []),
+        *([value] if glance and instruction.opcode != "constant" else []),
         *_capped(chips, "operands"),
-        *_capped([_call(scene, each, *call) for call in roles(each)], "calls"),
+        *_capped([_call(scene, instruction, *call) for call in roles(instruction)], "calls"),
     ]
 
 
@@ -122,17 +134,19 @@ def _file_name(path: str) -> str:
     return shorten(PureWindowsPath(file_label(path)).name, 18)
 
 
-def _operation(each: Instruction) -> str:
+def _operation(instruction: Instruction) -> str:
     """Without the opcode, where the name has it already."""
-    opcode = "" if each.name.partition(".")[0] == each.opcode else each.opcode
-    if each.literal:
+    opcode = "" if instruction.name.partition(".")[0] == instruction.opcode else instruction.opcode
+    if instruction.literal:
         return (
-            f"{opcode}({_literal(each)})" if opcode or each.opcode != "constant" else _literal(each)
+            f"{opcode}({_literal(instruction)})"
+            if opcode or instruction.opcode != "constant"
+            else _literal(instruction)
         )
     for key in _KEY_ATTRIBUTES:
-        if (value := each.attributes.get(key, "{}")) != "{}":
+        if (value := instruction.attributes.get(key, "{}")) != "{}":
             value = " ".join(unquote(value[:200]).split())
-            return f"{opcode} {'index=' * (key == 'index')}{value}".lstrip()
+            return (f"{opcode} index={value}" if key == "index" else f"{opcode} {value}").lstrip()
     return opcode
 
 
@@ -143,7 +157,7 @@ def _literal(constant: Instruction) -> str:
 def _shape_lines(shape: Shape, real: list[str]) -> list[str]:
     if not isinstance(shape, TupleShape):
         return real or [str(shape) or "(shape not given)"]
-    parts = real or [each.text(layout=False) for each in shape.elements]
+    parts = real or [element.text(layout=False) for element in shape.elements]
     if len(whole := f"({', '.join(parts)})") <= _MOST_CHARACTERS:
         return [whole]
     last = len(parts) - 1
@@ -169,17 +183,17 @@ def _far_end(scene: Scene, node: Node, arrow: str, chips: Sequence[Chip]) -> Row
     """One chip for several edges. It leads to the first."""
     first, owner = chips[0], node.ground.computation
     other = scene.nodes[first.node].item if first.node else None
-    more = f"+{len(chips) - 1:,}" if chips[1:] else ""
+    more = f"+{len(chips) - 1:,}" if len(chips) > 1 else ""
     if isinstance(other, Group):
         return Row("chip", arrow + shorten(other.title, 32), more, first.node)
     return Row("chip", arrow + shorten(first.name, 32), more, scene.module.label(owner, first.name))
 
 
-def _call(scene: Scene, each: Instruction, role: str, name: str) -> Row:
+def _call(scene: Scene, caller: Instruction, role: str, name: str) -> Row:
     if (callee := scene.module.computations.get(name)) is None:
         return Row("undefined", f"? {role}{name}")
     opcodes = Counter(x.opcode for x in callee.instructions if x.opcode != "parameter")
-    if each.opcode == "fusion" and opcodes:
+    if caller.opcode == "fusion" and opcodes:
         return Row("call", gist(opcodes, _GIST_CHARACTERS - 6), count(opcodes.total(), "op"), name)
     about = next(iter(opcodes)) if opcodes.total() == 1 else count(opcodes.total(), "op")
     return Row("call", role + shorten(name, 30), shorten(about, 16), name)

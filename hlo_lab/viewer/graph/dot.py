@@ -10,6 +10,7 @@ from hlo_lab.viewer.graph.svg import Marks, edge_label, edge_width, fill_name, i
 
 
 def to_dot(scene: Scene, colours: Colours, marks: Marks, seen: Seen | None) -> str:
+    """The scene in the DOT language, with its text and its colours."""
     by_key = {box.node.key: box for box in boxes(scene, seen)}
     caption = "\\n".join(
         map(_text, filter(None, [f"{scene.heading}: {scene.caption}", marks.legend]))
@@ -29,9 +30,9 @@ def to_dot(scene: Scene, colours: Colours, marks: Marks, seen: Seen | None) -> s
     ]
     for edge in scene.edges:
         colour = colours["dynamic" if edge.is_dynamic else "line"]
-        style = (
-            f'color="{colour}", penwidth={edge_width(edge):.2g}' + ", style=dashed" * edge.is_call
-        )
+        style = f'color="{colour}", penwidth={edge_width(edge):.2g}'
+        if edge.is_call:
+            style += ", style=dashed"
         if label := edge_label(scene, edge):
             style += f', headlabel="{label}", labeldistance=1.4'
         lines.append(f'"{_text(edge.source)}" -> "{_text(edge.target)}" [{style}]')
@@ -40,7 +41,7 @@ def to_dot(scene: Scene, colours: Colours, marks: Marks, seen: Seen | None) -> s
 
 def _node(box: Box, colours: Colours, marks: Marks) -> str:
     node = box.node
-    rows = ["▸ " * (x.kind == "call") + f"{x.text}  {x.aside}".rstrip() for x in box.rows]
+    rows = [row.line for row in box.rows]
     fill = fill_name(node) if marks.paints is None else "paper"
     if paint := marks.paints and marks.paints.get(node.key):
         fill, rows = paint.colour, [*rows, paint.text]

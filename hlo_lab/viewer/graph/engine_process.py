@@ -9,4 +9,4 @@ if __name__ == "__main__":
 
     form, sources = json.load(sys.stdin)
     made = (pygraphviz.AGraph(string=dot).draw(format=form, prog="dot") for dot in sources)
-    json.dump([base64.b64encode(each).decode() for each in made], sys.stdout)
+    json.dump([base64.b64encode(output).decode() for output in made], sys.stdout)

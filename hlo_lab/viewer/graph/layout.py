@@ -15,16 +15,19 @@ from hlo_lab.viewer.graph.boxes import BUTTON, Box, Seen, boxes, text_width
 from hlo_lab.viewer.graph.nodes import Frame
 from hlo_lab.viewer.graph.scene import Edge, Scene
 
-# Runs the Graphviz inside pygraphviz's wheel.
-#
-# It gets a process of its own, since it holds the GIL and cannot be interrupted.
+Point = tuple[float, float]
 
-
+_POINTS_PER_INCH = 72
+_MARGIN = 18
 _SCRIPT = Path(__file__).with_name("engine_process.py")
 _TIMEOUT_SECONDS = 60
 
 
 def rendered(sources: list[str], form: str) -> list[bytes]:
+    """What the Graphviz in pygraphviz's wheel makes of each DOT source, in the format `form`.
+
+    It gets a process of its own, since it holds the GIL and cannot be interrupted.
+    """
     try:
         done = subprocess.run(
             [sys.executable, "-P", str(_SCRIPT)],
@@ -42,13 +45,9 @@ def rendered(sources: list[str], form: str) -> list[bytes]:
     return list(map(base64.b64decode, json.loads(done.stdout)))
 
 
-Point = tuple[float, float]
-
-_POINTS_PER_INCH = 72
-_MARGIN = 18
-
-
 class Area(NamedTuple):
+    """A rectangle, by its top left corner."""
+
     x: float
     y: float
     width: float
@@ -57,6 +56,8 @@ class Area(NamedTuple):
 
 @dataclass(frozen=True)
 class Drawing:
+    """A scene that is laid out."""
+
     scene: Scene
     width: float
     height: float
@@ -68,6 +69,7 @@ class Drawing:
 
 
 def lay_out(scenes: Sequence[Scene], seen: Seen | None = None) -> list[Drawing]:
+    """Lays out several scenes, with one run of Graphviz."""
     measured = [boxes(scene, seen) for scene in scenes]
     graphs = list(map(_geometry_only, scenes, measured))
     # The blocks of a repeat, and the reducers of a module, mostly have one geometry.
@@ -77,6 +79,7 @@ def lay_out(scenes: Sequence[Scene], seen: Seen | None = None) -> list[Drawing]:
 
 
 def frame_title(frame: Frame) -> str:
+    """A frame's title, cut to the length that is drawn."""
     return shorten(frame.title, 44)
 
 
@@ -84,7 +87,7 @@ def nested(scene: Scene, node: Callable[[str], str], head: Callable[[Frame], str
     """The lines of DOT for all nodes, each within the clusters of its frames."""
 
     def within(outer: str) -> Iterator[str]:
-        yield from (node(key) for key, each in scene.nodes.items() if each.frame == outer)
+        yield from (node(key) for key, member in scene.nodes.items() if member.frame == outer)
         for number, frame in enumerate(scene.frames):
             if frame.frame == outer:
                 yield from (f"subgraph cluster{number} {{", head(frame), *within(frame.key), "}")
@@ -114,7 +117,8 @@ def _geometry_only(scene: Scene, measured: list[Box]) -> str:
     for number, edge in enumerate(scene.edges):
         ends = [numbers[edge.source], numbers[edge.target]]
         upper, lower = ends[::-1] if edge.is_backward else ends
-        lines.append(f"{upper} -> {lower} [id={number}{', dir=back' * edge.is_backward}]")
+        direction = ", dir=back" if edge.is_backward else ""
+        lines.append(f"{upper} -> {lower} [id={number}{direction}]")
     return "\n".join([*lines, "}"])
 
 
@@ -127,17 +131,17 @@ def _read(scene: Scene, measured: list[Box], placed: dict[str, Any]) -> Drawing:
         return [(_MARGIN + x, _MARGIN + height - y) for x, y in pairs]
 
     corners, frames, edges = {}, [], []
-    for each in placed["objects"]:
-        if each["name"].startswith("cluster"):
-            (left, bottom), (right, top) = points(each["bb"])
-            frame = scene.frames[int(each["name"].removeprefix("cluster"))]
+    for item in placed["objects"]:
+        if item["name"].startswith("cluster"):
+            (left, bottom), (right, top) = points(item["bb"])
+            frame = scene.frames[int(item["name"].removeprefix("cluster"))]
             frames.append((frame, Area(left, top, right - left, bottom - top)))
         else:
-            box, ((x, y),) = measured[int(each["name"])], points(each["pos"])
+            box, ((x, y),) = measured[int(item["name"])], points(item["pos"])
             corners[box.node.key] = x - box.width / 2, y - box.height / 2
-    for each in placed.get("edges", ()):
-        edge = scene.edges[int(each["id"])]
-        tip, *spline = points(each["pos"])
+    for item in placed.get("edges", ()):
+        edge = scene.edges[int(item["id"])]
+        tip, *spline = points(item["pos"])
         edges.append((edge, [*(spline[::-1] if edge.is_backward else spline), tip]))
     cornered = [(box, corners[box.node.key]) for box in measured]
     return Drawing(scene, width + 2 * _MARGIN, height + 2 * _MARGIN, cornered, frames, edges)

@@ -11,7 +11,10 @@ _MOST_AT_FIRST = 48
 
 
 def opened(group_index: GroupIndex, focus: str) -> Place:
-    """A view of very few groups tells little, so the largest are expanded."""
+    """The first view of a focus.
+
+    A view of very few groups tells little, so the largest are expanded.
+    """
     place = Place(_inside(group_index, focus).key)
     while len(nodes := Cast(group_index, place).nodes) < _FEWEST_AT_FIRST:
         groups = [x.item for x in nodes if isinstance(x.item, Group) and x.item.kind != "repeat"]
@@ -19,7 +22,7 @@ def opened(group_index: GroupIndex, focus: str) -> Place:
         # Not a second block of a repeat, and not what is left over beside the scopes.
         unseen = [x for x in groups if not x.parent or x.parent.kind != "repeat"]
         unseen = [x for x in unseen if x.part.title != LEFT_OVER]
-        for group in sorted(unseen, key=lambda each: -len(each.members)):
+        for group in sorted(unseen, key=lambda group: -len(group.members)):
             if len(nodes) + len(group.entrance.children) <= _MOST_AT_FIRST:
                 place = place._replace(expanded=(*place.expanded, group.entrance.key))
                 break
@@ -29,7 +32,10 @@ def opened(group_index: GroupIndex, focus: str) -> Place:
 
 
 def expanded(group_index: GroupIndex, place: Place, key: str) -> Place:
-    """Makes room by collapsing what was expanded first. If that is not enough, it opens."""
+    """The view with a group or a call expanded in place.
+
+    Makes room by collapsing what was expanded first. If that is not enough, it opens.
+    """
     inside = _inside(group_index, key)
     key = key if ">" in key else inside.key
     kept = [x for x in place.expanded if x.rpartition(">")[2] != inside.key]
@@ -49,7 +55,8 @@ def expanded(group_index: GroupIndex, place: Place, key: str) -> Place:
 
 
 def collapsed(group_index: GroupIndex, place: Place, key: str) -> Place:
-    kept = tuple(each for each in place.expanded if each != key)
+    """The view with a group or a call collapsed."""
+    kept = tuple(other for other in place.expanded if other != key)
     return _tidied(Cast(group_index, place._replace(expanded=kept)))
 
 
@@ -66,20 +73,23 @@ def revealed(group_index: GroupIndex, place: Place, label: str) -> Place:
     if place.focus.startswith("around ") and not shows(group_index, place, label):
         return Place(f"around {label}")
     if not shows(group_index, place, label):
-        owner, each = group_index.module.find(label)
+        owner, instruction = group_index.module.find(label)
         root = next(group_index.group(place.focus).ancestry())
-        is_inside = root.ground.computation is owner and any(x is each for x in root.instructions)
+        is_inside = root.ground.computation is owner and any(
+            x is instruction for x in root.instructions
+        )
         place = opened(
-            group_index, (root.innermost(each.name) if is_inside else group_index.home(label)).key
+            group_index,
+            (root.innermost(instruction.name) if is_inside else group_index.home(label)).key,
         )
     return place if shows(group_index, place, label) else place._replace(pinned=label)
 
 
 def shows(group_index: GroupIndex, place: Place, label: str) -> bool:
-    """As a node, or as the chip of a folded operand."""
-    owner, each = group_index.module.find(label)
+    """Whether a view shows an instruction, as a node or as the chip of a folded operand."""
+    owner, instruction = group_index.module.find(label)
     return any(
-        node.item is each or each.name in node.ground.folding.chips_on(node.item)
+        node.item is instruction or instruction.name in node.ground.folding.chips_on(node.item)
         for node in Cast(group_index, place).nodes
         if node.ground.computation is owner and not isinstance(node.item, Group)
     )

@@ -10,7 +10,7 @@ from hlo_lab.viewer.outline.groups import Ground, Group
 
 
 class Place(NamedTuple):
-    """All that decides what is drawn."""
+    """Where the user is in a module: all that decides what is drawn."""
 
     focus: str
     expanded: tuple[str, ...] = ()
@@ -20,6 +20,8 @@ class Place(NamedTuple):
 
 
 class Node(NamedTuple):
+    """An instruction or a collapsed group, as one box."""
+
     key: str
     item: Instruction | Group
     ground: Ground
@@ -32,7 +34,7 @@ class Node(NamedTuple):
 
 
 class Frame(NamedTuple):
-    """Surrounds what has been expanded."""
+    """The outline around a group or a call that has been expanded."""
 
     key: str
     title: str
@@ -42,11 +44,14 @@ class Frame(NamedTuple):
 
 
 def call_key(caller: str, callee: str) -> str:
+    """The key that names one computation as called by one instruction."""
     return f"{caller}>{callee}"
 
 
 @dataclass
 class Cast:
+    """The nodes and frames of a place, with no edges yet."""
+
     group_index: GroupIndex
     place: Place
     nodes: list[Node] = field(default_factory=list)
@@ -96,15 +101,15 @@ class Cast:
             others = Group.of_blocks(blocks)
             self.nodes.append(Node(others.key, others, repeat.ground, frame))
 
-    def _add_instruction(self, each: Instruction, ground: Ground, frame: str) -> None:
+    def _add_instruction(self, instruction: Instruction, ground: Ground, frame: str) -> None:
         module, owner = self.group_index.module, ground.computation
-        label = module.label(owner, each.name)
+        label = module.label(owner, instruction.name)
         if self.place.pinned in module:
             holder, pinned = module.find(self.place.pinned)
-            is_here = holder is owner and ground.folding.homes.get(pinned.name) == each.name
+            is_here = holder is owner and ground.folding.homes.get(pinned.name) == instruction.name
             if is_here and pinned not in self.focus.members:
                 self.nodes.append(Node(self.place.pinned, pinned, ground, frame))
-        for role, callee in roles(each):
+        for role, callee in roles(instruction):
             key = call_key(label, callee)
             is_new = callee in module.computations and callee not in self._drawn
             if is_new and key in self.place.expanded:
@@ -112,7 +117,7 @@ class Cast:
                 group = self.group_index.whole(callee)
                 self.frames.append(Frame(key, role + callee, group, frame, label))
                 self._add_children(group, key)
-        self.nodes.append(Node(label, each, ground, frame))
+        self.nodes.append(Node(label, instruction, ground, frame))
 
 
 def roles(caller: Instruction) -> list[tuple[str, str]]:

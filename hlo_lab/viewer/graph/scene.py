@@ -12,17 +12,24 @@ from typing import Literal, NamedTuple
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import count, printable
+from hlo_lab.ops import traits
 from hlo_lab.viewer.graph.nodes import Cast, Frame, Node, Place
 from hlo_lab.viewer.outline.folding import PLAIN_UP_TO
 from hlo_lab.viewer.outline.group_index import GroupIndex
 from hlo_lab.viewer.outline.groups import Ground, Group
 
-# Guesses the row of each node, to tell which edges would be long.
+_LONGEST_EDGE = 6
+_LONGEST_BETWEEN_GROUPS = 3
+_MOST_EDGES_IN = 16
+_MOST_EDGES_FOR_EACH_NODE = 3
 
 
 def ranks_of(nodes: Sequence[str], links: Sequence[tuple[str, str]]) -> dict[str, int]:
-    """Each node is just above its first user, so it keeps that edge. Groups can form a cycle,
-    which is broken at the one that comes first in `nodes`."""
+    """Guesses the row of each node, to tell which edges would be long.
+
+    Each node is just above its first user, so it keeps that edge. Groups can form a cycle, which is
+    broken at the one that comes first in `nodes`.
+    """
     order = _sorted(nodes, links)
     places = {key: place for place, key in enumerate(order)}
     sources: dict[str, list[str]] = {key: [] for key in nodes}
@@ -61,14 +68,8 @@ def _sorted(nodes: Sequence[str], links: Sequence[tuple[str, str]]) -> list[str]
     return [nodes[number] for number in done]
 
 
-_LONGEST_EDGE = 6
-_LONGEST_BETWEEN_GROUPS = 3
-_MOST_EDGES_IN = 16
-_MOST_EDGES_FOR_EACH_NODE = 3
-
-
 class Chip(NamedTuple):
-    """Stands for an edge that is not drawn."""
+    """A label on a node that stands for an edge which is not drawn."""
 
     why: Literal["folded", "distant", "hidden", "undefined"]
     name: str
@@ -81,6 +82,8 @@ class Chip(NamedTuple):
 
 @dataclass
 class Edge:
+    """The values that go from one node to another."""
+
     source: str
     target: str
     values: dict[str, str] = field(default_factory=dict)
@@ -94,6 +97,8 @@ class Edge:
 
 
 class Scene:
+    """The nodes, frames, edges and chips of a place, before they are laid out."""
+
     def __init__(self, group_index: GroupIndex, place: Place) -> None:
         cast = Cast(group_index, place)
         self.module: Module = group_index.module
@@ -107,7 +112,7 @@ class Scene:
         self._holders: dict[Ground, dict[str, str]] = {}
         for node in cast.nodes:
             holders = self._holders.setdefault(node.ground, {})
-            holders.update(dict.fromkeys([each.name for each in node.members], node.key))
+            holders.update(dict.fromkeys([member.name for member in node.members], node.key))
         self._sort(list(self._links()))
         if self.focus.parent or self.focus.key not in self.module.computations:
             self._add_hidden_users()
@@ -120,7 +125,7 @@ class Scene:
     def caption(self) -> str:
         """Says what is not drawn as a node or an edge."""
         total = len(self.focus.ground.computation.by_name)
-        shown = len({each.name for each in self.focus.instructions})
+        shown = len({instruction.name for instruction in self.focus.instructions})
         parts = [("" if shown == total else f"{shown:,} of ") + count(total, "instruction")]
         if called := [x.group.ground.computation.by_name for x in self.frames if x.caller]:
             parts[0] += f", and {sum(map(len, called)):,} in {count(len(called), 'call')}"
@@ -141,7 +146,8 @@ class Scene:
 
     @property
     def heading(self) -> str:
-        titles = [each.title for each in self.focus.ancestry()]
+        """The way from the computation down to the focus."""
+        titles = [group.title for group in self.focus.ancestry()]
         owner = self.focus.ground.computation.name
         return printable(" › ".join(titles if titles[0] == owner else [owner, *titles]))
 
@@ -160,9 +166,9 @@ class Scene:
         holders, by_name = self._holders[node.ground], node.ground.computation.by_name
         key, folded = node.key, node.ground.folding.homes
         taken = {
-            name: each.name
-            for each in reversed(node.members)
-            for name in each.operands
+            name: member.name
+            for member in reversed(node.members)
+            for name in member.operands
             if holders.get(name) != key and name not in folded
         }
         edges: dict[str, Edge] = {}
@@ -177,31 +183,31 @@ class Scene:
             edge.is_dynamic = any(shape.is_dynamic for shape in shapes.values())
             yield edge
 
-    def _into_instruction(self, node: Node, each: Instruction) -> Iterator[Edge]:
+    def _into_instruction(self, node: Node, instruction: Instruction) -> Iterator[Edge]:
         holders, by_name = self._holders[node.ground], node.ground.computation.by_name
-        wires, chips = self._wires(node, each), self.inward[node.key]
+        wires, chips = self._wires(node, instruction), self.inward[node.key]
         edges: dict[tuple[str, str], Edge] = {}
-        for position, name in enumerate(each.operands):
+        for position, name in enumerate(instruction.operands):
             if name in holders:
                 ends = holders[name], wires.get(position, node.key)
                 edge = edges.setdefault(ends, Edge(*ends, is_call=position in wires))
-                edge.values[name] = each.name
+                edge.values[name] = instruction.name
                 edge.positions.append(position)
-                carried = each if each.opcode == "get-tuple-element" else by_name[name]
-                edge.is_dynamic |= carried.shape.is_dynamic
+                value = instruction if instruction.opcode == "get-tuple-element" else by_name[name]
+                edge.is_dynamic |= value.shape.is_dynamic
             elif name in node.ground.folding.homes:
                 chips.append(Chip("folded", name, position))
             else:
                 chips.append(Chip("hidden" if name in by_name else "undefined", name, position))
         yield from edges.values()
 
-    def _wires(self, node: Node, each: Instruction) -> dict[int, str]:
+    def _wires(self, node: Node, caller: Instruction) -> dict[int, str]:
         """For each operand that goes straight to a parameter of an expanded call, that node."""
         wires = {}
         for frame in self.frames:
             if frame.caller == node.key:
                 callee = frame.group.ground.computation
-                first = _first_argument(each, callee.name)
+                first = _first_argument(caller, callee.name)
                 for number, parameter in enumerate(callee.parameters if first is not None else ()):
                     if target := self.holder(frame.group.ground, parameter.name):
                         wires[(first or 0) + number] = target
@@ -209,7 +215,7 @@ class Scene:
 
     def _sort(self, links: list[Edge]) -> None:
         """Draws the short ones, and cuts the rest."""
-        ranks = ranks_of(self._in_order(), [(each.source, each.target) for each in links])
+        ranks = ranks_of(self._in_order(), [(link.source, link.target) for link in links])
         is_plain = not self.frames and len(self.focus.ground.computation.by_name) <= PLAIN_UP_TO
         drawn_into = dict.fromkeys(self.nodes, 0)
         room = _MOST_EDGES_FOR_EACH_NODE * max(len(self.nodes), PLAIN_UP_TO)
@@ -257,15 +263,15 @@ class Scene:
         users, holders = ground.computation.users, self._holders[ground]
         for node in self.nodes.values():
             if node.ground is ground:
-                names = (name for each in node.members for name in users[each.name])
+                names = (name for member in node.members for name in users[member.name])
                 outside = (x for x in names if x not in holders and x not in ground.folding.homes)
                 self.outward[node.key] += [Chip("hidden", x) for x in dict.fromkeys(outside)]
 
 
-def _first_argument(each: Instruction, callee: str) -> int | None:
+def _first_argument(caller: Instruction, callee: str) -> int | None:
     """The operand that a callee gets as its first parameter, if it gets operands as they are."""
-    if each.opcode == "conditional":
-        return 1 + [name for _, name in each.calls].index(callee)
-    if each.opcode == "while":
-        return 0 if ("body", callee) in each.calls else None
-    return 0 if each.opcode in ("call", "fusion", "async-start") else None
+    if caller.opcode == "conditional":
+        return 1 + [name for _, name in caller.calls].index(callee)
+    if caller.opcode == "while":
+        return 0 if ("body", callee) in caller.calls else None
+    return 0 if caller.opcode in traits.CALLS | traits.ASYNC_CALLS else None

@@ -20,60 +20,10 @@ from hlo_lab.viewer.graph.nodes import Frame, Node, call_key
 from hlo_lab.viewer.graph.scene import Edge, Scene
 from hlo_lab.viewer.outline.groups import Group
 
-# Paints one edge.
-
-
 _MOST_NUMBERED = 12
 """Past this many operands, their numbers would be printed over each other."""
-
-
-def escape(text: str) -> str:
-    """Escapes text for an element or an attribute of SVG."""
-    return html.escape(printable(text))
-
-
-def edge_svg(scene: Scene, edge: Edge, points: list[Point], colours: Colours) -> str:
-    *spline, (tip_x, tip_y) = points
-    start, *rest = (f"{x:.1f} {y:.1f}" for x, y in spline)
-    x, y = spline[-1]
-    angle = math.atan2(tip_y - y, tip_x - x)
-    label = ""
-    if text := edge_label(scene, edge):
-        # On the line itself, so that it cannot be taken for that of a neighbour.
-        place = f'x="{x - 5 * math.cos(angle):.1f}" y="{y - 5 * math.sin(angle) + 3:.1f}"'
-        label = (
-            f'<text {place} text-anchor="middle" font-size="9" fill="{colours["muted"]}" '
-            f'stroke="{colours["paper"]}" stroke-width="3" paint-order="stroke">{text}</text>'
-        )
-    dashes = ' stroke-dasharray="4 3"' * edge.is_call
-    return (
-        f'<g class="hl-edge" data-source="{escape(edge.source)}" '
-        f'data-target="{escape(edge.target)}" '
-        f'color="{colours["dynamic" if edge.is_dynamic else "line"]}">'
-        f'<path d="M{start}C{" ".join(rest)}" fill="none" stroke="currentColor" '
-        f'stroke-width="{edge_width(edge):.2g}"{dashes}/><path d="M0 -3.2L7 0L0 3.2Z" '
-        f'fill="currentColor" transform="translate({x:.1f} {y:.1f}) '
-        f'rotate({math.degrees(angle):.0f})"/>{label}</g>'
-    )
-
-
-def edge_width(edge: Edge) -> float:
-    return min(1 + 0.8 * edge.is_dynamic + math.log10(max(len(edge.values), 1)), 3)
-
-
-def edge_label(scene: Scene, edge: Edge) -> str:
-    """Which operand it is or, where it stands for many values, how many."""
-    target = scene.nodes[edge.target].item
-    if len(edge.values) > 1:
-        return f"×{len(edge.values):,}"
-    if isinstance(target, Instruction) and 1 < len(target.operands) <= _MOST_NUMBERED:
-        return "" if edge.is_call else shorten(",".join(map(str, edge.positions)), 8)
-    return ""
-
-
-# Paints one node, its background, or a frame.
-
-
+_FONT = "ui-monospace, SFMono-Regular, Menlo, Consolas, DejaVu Sans Mono, monospace"
+_LINE_HEIGHT = 20
 _SHAPE_PARTS = re.compile(r"(<=\d+|\?|\d+ of ≤\d+)|(\{[^}]*\}?)|\d+|[^<?{\d]+|<")
 _INKS = {"call": "link", "chip": "muted", "quiet": "muted", "undefined": "error"}
 _ICONS = {
@@ -86,26 +36,125 @@ _ICONS = {
 
 
 class Paint(NamedTuple):
+    """An overlay's colour and text for one node."""
+
     colour: str
     """A name in the palette."""
     text: str
 
 
+class Marks(NamedTuple):
+    """What is painted over the geometry, by the key of a node or a chip."""
+
+    faults: Mapping[str, str] = {}
+    """A severity."""
+    paints: Mapping[str, Paint] | None = None
+    legend: str = ""
+
+
+def to_svg(drawing: Drawing, colours: Colours, marks: Marks) -> str:
+    """Paints a drawing as SVG.
+
+    A picture that stands alone has the caption that a viewer has in its bars.
+    """
+    scene, is_live = drawing.scene, colours is palette.LIVE
+    caption = f"{scene.heading}: {scene.caption}"
+    lines = [] if is_live else [line for line in (caption, marks.legend) if line]
+    width = max([drawing.width, *(text_width(line) + 24 for line in lines)])
+    top = _LINE_HEIGHT * len(lines)
+    parts = [
+        "" if is_live else f'<rect width="100%" height="100%" fill="{colours["paper"]}"/>',
+        *(
+            f'<text x="12" y="{number * _LINE_HEIGHT}" fill="{colours["muted"]}">{escape(x)}</text>'
+            for number, x in enumerate(lines, 1)
+        ),
+        f'<g transform="translate(0 {top})">',
+        *(_frame_fill(area, colours) for _, area in drawing.frames),
+        *(_edge_svg(scene, edge, points, colours) for edge, points in drawing.edges),
+        *(_frame_svg(frame, area, colours) for frame, area in drawing.frames),
+        f'<g class="hl-fills">{fills(drawing, colours, marks.paints)}</g>',
+        *(
+            _node_svg(scene, box, corner, colours, marks.faults.get(box.node.key, ""))
+            for box, corner in drawing.boxes
+        ),
+        "</g>",
+    ]
+    size = f'width="{width:.0f}" height="{drawing.height + top:.0f}"'
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} '
+        f'viewBox="0 0 {width:.0f} {drawing.height + top:.0f}" aria-label="{escape(caption)}" '
+        f'font-family="{_FONT}" font-size="{FONT_SIZE}" fill="{colours["ink"]}">'
+        f"{''.join(parts)}</svg>"
+    )
+
+
+def fills(drawing: Drawing, colours: Colours, paints: Mapping[str, Paint] | None) -> str:
+    """The backgrounds of the nodes: the layer that an overlay replaces."""
+    return "".join(_fill_svg(box, corner, colours, paints) for box, corner in drawing.boxes)
+
+
+def escape(text: str) -> str:
+    """Escapes text for an element or an attribute of SVG."""
+    return html.escape(printable(text))
+
+
+def _edge_svg(scene: Scene, edge: Edge, points: list[Point], colours: Colours) -> str:
+    *spline, (tip_x, tip_y) = points
+    start, *rest = (f"{x:.1f} {y:.1f}" for x, y in spline)
+    x, y = spline[-1]
+    angle = math.atan2(tip_y - y, tip_x - x)
+    label = ""
+    if text := edge_label(scene, edge):
+        # On the line itself, so that it cannot be taken for that of a neighbour.
+        place = f'x="{x - 5 * math.cos(angle):.1f}" y="{y - 5 * math.sin(angle) + 3:.1f}"'
+        label = (
+            f'<text {place} text-anchor="middle" font-size="9" fill="{colours["muted"]}" '
+            f'stroke="{colours["paper"]}" stroke-width="3" paint-order="stroke">{text}</text>'
+        )
+    dashes = ' stroke-dasharray="4 3"' if edge.is_call else ""
+    return (
+        f'<g class="hl-edge" data-source="{escape(edge.source)}" '
+        f'data-target="{escape(edge.target)}" '
+        f'color="{colours["dynamic" if edge.is_dynamic else "line"]}">'
+        f'<path d="M{start}C{" ".join(rest)}" fill="none" stroke="currentColor" '
+        f'stroke-width="{edge_width(edge):.2g}"{dashes}/><path d="M0 -3.2L7 0L0 3.2Z" '
+        f'fill="currentColor" transform="translate({x:.1f} {y:.1f}) '
+        f'rotate({math.degrees(angle):.0f})"/>{label}</g>'
+    )
+
+
+def edge_width(edge: Edge) -> float:
+    """An edge is thicker for a dynamic size, and for many values."""
+    return min(1 + 0.8 * edge.is_dynamic + math.log10(max(len(edge.values), 1)), 3)
+
+
+def edge_label(scene: Scene, edge: Edge) -> str:
+    """Which operand an edge is or, where it stands for many values, how many."""
+    target = scene.nodes[edge.target].item
+    if len(edge.values) > 1:
+        return f"×{len(edge.values):,}"
+    if isinstance(target, Instruction) and 1 < len(target.operands) <= _MOST_NUMBERED:
+        return "" if edge.is_call else shorten(",".join(map(str, edge.positions)), 8)
+    return ""
+
+
 def is_dynamic(node: Node) -> bool:
-    shapes = {id(each.shape): each.shape for each in node.members}
+    """Whether a node has a value of a dynamic size."""
+    shapes = {id(member.shape): member.shape for member in node.members}
     return any(shape.is_dynamic for shape in shapes.values())
 
 
 def fill_name(node: Node) -> str:
+    """The name in the palette of a node's background, where there is no overlay."""
     return "panel" if isinstance(node.item, Group) else f"{palette.kind_of(node.item)}-tint"
 
 
-def fill_svg(box: Box, corner: Point, colours: Colours, paints: Mapping[str, Paint] | None) -> str:
+def _fill_svg(box: Box, corner: Point, colours: Colours, paints: Mapping[str, Paint] | None) -> str:
     (x, y), item = corner, box.node.item
     size = f'width="{box.width}" height="{box.height}" rx="5"'
     paint = paints and paints.get(box.node.key)
     fill = colours[paint.colour if paint else fill_name(box.node) if paints is None else "paper"]
-    layers = {"repeat": (8, 4)}.get(item.kind, ()) if isinstance(item, Group) else ()
+    layers = (8, 4) if isinstance(item, Group) and item.kind == "repeat" else ()
     parts = [
         f'<rect x="{x + n:.1f}" y="{y + n:.1f}" {size} fill="{fill}" stroke="{colours["line"]}"/>'
         for n in layers
@@ -123,13 +172,15 @@ def fill_svg(box: Box, corner: Point, colours: Colours, paints: Mapping[str, Pai
     return "".join(parts)
 
 
-def node_svg(scene: Scene, box: Box, corner: Point, colours: Colours, fault: str) -> str:
+def _node_svg(scene: Scene, box: Box, corner: Point, colours: Colours, fault: str) -> str:
     node, item = box.node, box.node.item
     has_size = is_dynamic(node)
     outline, thickness = ("dynamic", 1.8) if has_size else ("line", 1)
     if fault == "error":
         outline, thickness = fault, 3
-    classes = "hl-node" + " hl-dynamic" * has_size + " hl-group" * isinstance(item, Group)
+    classes = "hl-node hl-dynamic" if has_size else "hl-node"
+    if isinstance(item, Group):
+        classes += " hl-group"
     tip = item.title if isinstance(item, Group) else to_text(item)
     parts = [
         f"<title>{escape(shorten(tip, 200))}</title>",
@@ -152,12 +203,12 @@ def node_svg(scene: Scene, box: Box, corner: Point, colours: Colours, fault: str
     )
 
 
-def frame_fill(area: Area, colours: Colours) -> str:
+def _frame_fill(area: Area, colours: Colours) -> str:
     sides = " ".join(f'{side}="{size:.1f}"' for side, size in area._asdict().items())
     return f'<rect {sides} rx="8" fill="{colours["line"]}" fill-opacity=".07"/>'
 
 
-def frame_svg(frame: Frame, area: Area, colours: Colours) -> str:
+def _frame_svg(frame: Frame, area: Area, colours: Colours) -> str:
     title, group = frame_title(frame), frame.group
     buttons = [("collapse", "collapse", frame.key), ("focus", "focus", group.key)]
     if group.parent and group.parent.kind == "repeat":
@@ -192,7 +243,7 @@ def _row(scene: Scene, box: Box, row: Row, top: float, colours: Colours) -> str:
     baseline = f'y="{top + FONT_SIZE + 0.5:g}"'
     text = f'<text x="{INSET}" {baseline}{style}>{content}</text>'
     if row.aside:
-        quiet = f' fill="{colours["muted"]}"' * (row.kind != "name")
+        quiet = "" if row.kind == "name" else f' fill="{colours["muted"]}"'
         text += f'<text x="{right}" {baseline} text-anchor="end"{quiet}>{escape(row.aside)}</text>'
     if isinstance(item := box.node.item, Group) and row.kind == "title":
         inside = item.entrance.key
@@ -236,54 +287,3 @@ def _shape(text: str, colours: Colours) -> str:
         return escape(part[0])
 
     return _SHAPE_PARTS.sub(paint, text)
-
-
-_FONT = "ui-monospace, SFMono-Regular, Menlo, Consolas, DejaVu Sans Mono, monospace"
-_LINE_HEIGHT = 20
-
-
-class Marks(NamedTuple):
-    """What is painted over the geometry, by the key of a node or a chip."""
-
-    faults: Mapping[str, str] = {}
-    """A severity."""
-    paints: Mapping[str, Paint] | None = None
-    legend: str = ""
-
-
-def to_svg(drawing: Drawing, colours: Colours, marks: Marks) -> str:
-    """A picture that stands alone has the caption that a viewer has in its bars."""
-    scene, is_live = drawing.scene, colours is palette.LIVE
-    caption = f"{scene.heading}: {scene.caption}"
-    lines = [] if is_live else [line for line in (caption, marks.legend) if line]
-    width = max([drawing.width, *(text_width(line) + 24 for line in lines)])
-    top = _LINE_HEIGHT * len(lines)
-    parts = [
-        f'<rect width="100%" height="100%" fill="{colours["paper"]}"/>' * (not is_live),
-        *(
-            f'<text x="12" y="{number * _LINE_HEIGHT}" fill="{colours["muted"]}">{escape(x)}</text>'
-            for number, x in enumerate(lines, 1)
-        ),
-        f'<g transform="translate(0 {top})">',
-        *(frame_fill(area, colours) for _, area in drawing.frames),
-        *(edge_svg(scene, edge, points, colours) for edge, points in drawing.edges),
-        *(frame_svg(frame, area, colours) for frame, area in drawing.frames),
-        f'<g class="hl-fills">{fills(drawing, colours, marks.paints)}</g>',
-        *(
-            node_svg(scene, box, corner, colours, marks.faults.get(box.node.key, ""))
-            for box, corner in drawing.boxes
-        ),
-        "</g>",
-    ]
-    size = f'width="{width:.0f}" height="{drawing.height + top:.0f}"'
-    return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" {size} '
-        f'viewBox="0 0 {width:.0f} {drawing.height + top:.0f}" aria-label="{escape(caption)}" '
-        f'font-family="{_FONT}" font-size="{FONT_SIZE}" fill="{colours["ink"]}">'
-        f"{''.join(parts)}</svg>"
-    )
-
-
-def fills(drawing: Drawing, colours: Colours, paints: Mapping[str, Paint] | None) -> str:
-    """The layer that an overlay replaces."""
-    return "".join(fill_svg(box, corner, colours, paints) for box, corner in drawing.boxes)

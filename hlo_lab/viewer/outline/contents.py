@@ -28,7 +28,7 @@ def telling(opcodes: Counter[str]) -> list[tuple[str, int]]:
 
 
 def gist(opcodes: Counter[str], width: int) -> str:
-    """`7 dot, 9 all-gather, …` in about this many characters."""
+    """Lists opcodes, as in `7 dot, 9 all-gather, …`, in about `width` characters."""
     words: list[str] = []
     for opcode, number in telling(opcodes):
         word = f"{number:,} {opcode}" if number > 1 else opcode
@@ -39,11 +39,12 @@ def gist(opcodes: Counter[str], width: int) -> str:
 
 
 def most_telling(members: Sequence[Instruction], opcodes: Counter[str]) -> Instruction:
+    """The member whose opcode says the most about the group."""
     ranks = {opcode: rank for rank, (opcode, _) in enumerate(telling(opcodes))}
-    return min(members, key=lambda each: ranks[each.opcode])
+    return min(members, key=lambda instruction: ranks[instruction.opcode])
 
 
 def commonest_sources(members: Sequence[Instruction]) -> Counter[Source]:
-    """Among a sample of them."""
+    """Counts the Python lines that made a sample of the members."""
     sample = members[:: len(members) // _SAMPLE + 1]
-    return Counter(source for each in sample if (source := each.source))
+    return Counter(source for member in sample if (source := member.source))

@@ -24,6 +24,8 @@ _DIGITS = re.compile(r"\d+")
 
 
 class Part(NamedTuple):
+    """Some instructions that will be one group."""
+
     kind: Kind
     title: str
     members: Sequence[Instruction]
@@ -36,20 +38,21 @@ class Part(NamedTuple):
 def divide(
     run: Sequence[Instruction], scopes: Mapping[str, Scope], depth: int
 ) -> list[Part | Instruction]:
+    """Divides a run into a few parts and loose instructions, below `depth` levels of scope."""
     depth = len(_shared(run, scopes, depth))
     inside: dict[str, list[Instruction]] = {}
     if scopes:
-        for each in run:
-            if len(scope := scopes.get(each.name, ())) > depth:
-                inside.setdefault(scope[depth], []).append(each)
+        for member in run:
+            if len(scope := scopes.get(member.name, ())) > depth:
+                inside.setdefault(scope[depth], []).append(member)
     named = [
         Part("scope", "/".join(shared[depth:]), members, len(shared))
         for members in inside.values()
         if _SMALLEST_GROUP <= len(members) < len(run)
         for shared in [_shared(members, scopes, depth)]
     ]
-    taken = {each.name for part in named for each in part.members}
-    loose = [each for each in run if each.name not in taken]
+    taken = {member.name for part in named for member in part.members}
+    loose = [member for member in run if member.name not in taken]
     if not named:
         return _by_structure(run, depth)
     rest = loose if len(loose) <= _MOST_LOOSE else [Part("section", LEFT_OVER, loose, depth)]
@@ -59,7 +62,7 @@ def divide(
 
 def _shared(run: Sequence[Instruction], scopes: Mapping[str, Scope], depth: int) -> Scope:
     """What the scopes of these have in common, leaving aside those that have none."""
-    distinct = {scopes.get(each.name) for each in run} if scopes else set()
+    distinct = {scopes.get(member.name) for member in run} if scopes else set()
     levels = zip(*filter(None, distinct), strict=False)
     shared = takewhile(lambda names: len(set(names)) == 1, levels)
     return tuple(names[0] for names in shared) or ("",) * depth
@@ -79,7 +82,7 @@ def _by_structure(run: Sequence[Instruction], depth: int) -> list[Part | Instruc
         between = [run[place] for place in range(start, stop) if place not in taken]
         parts += between if len(between) < _SMALLEST_GROUP else [_section(between, depth)]
         if number < len(found):
-            title = f"block {ascii_uppercase[number]}" if found[1:] else "block"
+            title = f"block {ascii_uppercase[number]}" if len(found) > 1 else "block"
             blocks = [Part("block", title, [run[n] for n in x], depth) for x in found[number]]
             parts.append(_repeat(title, blocks, depth))
     return parts
@@ -104,8 +107,8 @@ def _merged(named: list[Part], depth: int) -> list[Part]:
             merged += parts
             continue
         # The first layer and the last take in neighbours that have no scope.
-        owns = [[each for each in part.members if "/" in op_name(each)] for part in parts]
-        kinds = iter(kinds_of([each for own in owns for each in own]))
+        owns = [[member for member in part.members if "/" in op_name(member)] for part in parts]
+        kinds = iter(kinds_of([member for own in owns for member in own]))
         alike: dict[frozenset[tuple[int, int]], list[Part]] = {}
         for part, own in zip(parts, owns, strict=True):
             contents = Counter(next(kinds) for _ in own)
@@ -126,7 +129,7 @@ def _bundled(parts: list[Part], most: int, depth: int) -> list[Part]:
         else Part(
             "section",
             f"{some[0].title} … {some[-1].title}",
-            [each for part in some for each in part.members],
+            [member for part in some for member in part.members],
             depth,
             _bundled(some, MOST_PARTS, depth),
         )

@@ -10,13 +10,16 @@ from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.wording import did_you_mean
 from hlo_lab.viewer.outline.groups import Ground, Group
 
-# Parts of a computation that are chosen by how values flow.
-
+Site = tuple[Computation, Instruction]
 
 _WIDEST_FAN = 8
+_NEIGHBOURHOOD = 40
+_SLICES_KEPT = 16
+_FORMS = '"around NAME", "feeding NAME", "using NAME" or "between NAME and NAME"'
 
 
 def neighbourhood(owner: Computation, centre: str, folded: Container[str], most: int) -> set[str]:
+    """The names of the `most` instructions that are nearest to `centre`."""
     near, pending = {centre}, deque([centre])
     while pending:
         name = pending.popleft()
@@ -30,10 +33,12 @@ def neighbourhood(owner: Computation, centre: str, folded: Container[str], most:
 
 
 def feeding(owner: Computation, *names: str) -> set[str]:
+    """The backward slice from these instructions."""
     return _reached(names, lambda x: (y for y in owner.by_name[x].operands if y in owner.by_name))
 
 
 def using(owner: Computation, *names: str) -> set[str]:
+    """The forward slice from these instructions."""
     return _reached(names, owner.users.__getitem__)
 
 
@@ -53,14 +58,9 @@ def _reached(starts: Iterable[str], onward: Callable[[str], Iterable[str]]) -> s
     return found
 
 
-Site = tuple[Computation, Instruction]
-
-_NEIGHBOURHOOD = 40
-_SLICES_KEPT = 16
-_FORMS = '"around NAME", "feeding NAME", "using NAME" or "between NAME and NAME"'
-
-
 class GroupIndex:
+    """The groups of a module, made as they are asked for."""
+
     def __init__(self, module: Module, neighbourhood: int = _NEIGHBOURHOOD) -> None:
         self.module = module
         self._neighbourhood = neighbourhood
@@ -76,6 +76,7 @@ class GroupIndex:
         return self._wholes[name]
 
     def group(self, focus: str) -> Group:
+        """The group that a focus names: a computation or a slice, and a path after `#`."""
         start, _, numbers = focus.partition("#")
         found = self._root(start.strip().removeprefix("%"))
         for number in numbers.split(".") if numbers else ():
@@ -86,8 +87,8 @@ class GroupIndex:
 
     def home(self, label: str) -> Group:
         """The smallest group that holds an instruction."""
-        owner, each = self.module.find(label)
-        return self.whole(owner.name).innermost(each.name)
+        owner, instruction = self.module.find(label)
+        return self.whole(owner.name).innermost(instruction.name)
 
     def enter(self, callee: str, caller: str) -> None:
         """Makes the way back from a computation with several callers lead to this one."""
@@ -121,15 +122,18 @@ class GroupIndex:
             case [name] if name in module:
                 return self._slice(f"around {name}")
             case [("around" | "feeding" | "using") as word, name]:
-                owner, each = module.find(name)
-                ends, key = {each.name}, f"{word} {module.label(owner, each.name)}"
-                names = self._along(word, owner, each.name)
+                owner, instruction = module.find(name)
+                ends, key = {instruction.name}, f"{word} {module.label(owner, instruction.name)}"
+                names = self._along(word, owner, instruction.name)
             case ["between", first, "and", second] | ["between", first, second]:
                 sites = [module.find(name) for name in (first, second)]
                 key = "between " + " and ".join(module.label(x, y.name) for x, y in sites)
                 owner, names, ends = self._between(*sites)
             case _:
-                known = [*module.computations, *(each.name for each in module.instructions)]
+                known = [
+                    *module.computations,
+                    *(instruction.name for instruction in module.instructions),
+                ]
                 raise UnknownNameError(
                     f"Cannot focus on {focus!r}: give a computation, an instruction, {_FORMS}."
                     + did_you_mean(focus, known)
@@ -155,9 +159,9 @@ class GroupIndex:
                 break
         raise HloLabError(f"No path leads from {first[1].name} to {second[1].name}, or back.")
 
-    def _leading_to(self, owner: Computation, each: Instruction) -> dict[str, set[str]]:
+    def _leading_to(self, owner: Computation, instruction: Instruction) -> dict[str, set[str]]:
         """By computation, nearest first: the instruction, and then the calls that lead to it."""
-        found, pending = {owner.name: {each.name}}, deque([owner.name])
+        found, pending = {owner.name: {instruction.name}}, deque([owner.name])
         while pending:
             for outer, call in self._calls.get(pending.popleft(), ()):
                 if outer.name not in found:
@@ -169,7 +173,7 @@ class GroupIndex:
     def _calls(self) -> dict[str, list[Site]]:
         found: dict[str, list[Site]] = {}
         for owner in self.module.computations.values():
-            for each in owner.instructions:
-                for _, callee in each.calls:
-                    found.setdefault(callee, []).append((owner, each))
+            for instruction in owner.instructions:
+                for _, callee in instruction.calls:
+                    found.setdefault(callee, []).append((owner, instruction))
         return found

@@ -29,15 +29,19 @@ class Ground:
 
     @cached_property
     def scopes(self) -> dict[str, Scope]:
+        """The scope of each node, from its `op_name`."""
         return scopes_of(self.folding.nodes)
 
     @cached_property
     def places(self) -> dict[str, int]:
+        """The position of each instruction in the text."""
         return {name: place for place, name in enumerate(self.computation.by_name)}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Group:
+    """Some instructions of one computation, drawn as one node until it is expanded."""
+
     key: str
     """Names it as a focus: its root's key, and then `#` and its number at each level."""
     ground: Ground
@@ -49,6 +53,7 @@ class Group:
 
     @classmethod
     def root(cls, key: str, ground: Ground, nodes: Sequence[Instruction]) -> Group:
+        """The group at the top of a tree."""
         return cls(key, ground, Part("whole", key, nodes, 0))
 
     @classmethod
@@ -57,21 +62,23 @@ class Group:
         first, last = blocks[0], blocks[-1]
         stem = first.parent.part.title if first.parent else ""
         title = f"{stem} ({first.number + 1:,} to {last.number + 1:,})"
-        members = [each for block in blocks for each in block.members]
+        members = [member for block in blocks for member in block.members]
         part = Part("repeat", title, members, 0, [block.part for block in blocks])
         return cls(f"{first.key}-{last.number}", first.ground, part, first.parent, 0, blocks)
 
     @property
     def kind(self) -> Kind:
+        """How its members were chosen."""
         return self.part.kind
 
     @property
     def members(self) -> Sequence[Instruction]:
-        """Without those that are folded into them."""
+        """Its instructions, without those that are folded into them."""
         return self.part.members
 
     @property
     def title(self) -> str:
+        """What its node and its frame are called."""
         if self.kind == "repeat":
             return f"{len(self.part.parts):,} × {self.part.title}"
         if self.parent and self.parent.kind == "repeat":
@@ -81,18 +88,22 @@ class Group:
 
     @cached_property
     def landmark(self) -> Instruction:
+        """The member that names and colours it."""
         return most_telling(self.members, self.opcodes)
 
     @cached_property
     def instructions(self) -> list[Instruction]:
+        """Its members, and what is folded into them."""
         return [*self.members, *self.ground.folding.held_by(self.members)]
 
     @cached_property
     def opcodes(self) -> Counter[str]:
-        return Counter([each.opcode for each in self.instructions])
+        """How many of its instructions have each opcode."""
+        return Counter([instruction.opcode for instruction in self.instructions])
 
     @cached_property
     def children(self) -> list[Group | Instruction]:
+        """What it expands into."""
         if self._borrowed:
             return list(self._borrowed)
         parts = self.part.parts
@@ -108,12 +119,13 @@ class Group:
 
     @cached_property
     def subgroups(self) -> list[Group]:
-        return [each for each in self.children if isinstance(each, Group)]
+        """The children that are groups."""
+        return [child for child in self.children if isinstance(child, Group)]
 
     @cached_property
     def numbered(self) -> dict[str, Group]:
         """The subgroups, by the last part of their keys."""
-        return {str(each.number): each for each in self.subgroups}
+        return {str(group.number): group for group in self.subgroups}
 
     @property
     def entrance(self) -> Group:
@@ -121,7 +133,7 @@ class Group:
         return self.subgroups[0] if self.kind == "repeat" else self
 
     def ancestry(self) -> Iterator[Group]:
-        """From the root down to this one."""
+        """The groups from the root down to this one."""
         if self.parent:
             yield from self.parent.ancestry()
         yield self
@@ -133,7 +145,7 @@ class Group:
 
     @cached_property
     def _holders(self) -> dict[str, Group]:
-        return {each.name: group for group in self.subgroups for each in group.members}
+        return {member.name: group for group in self.subgroups for member in group.members}
 
 
 def _is_light(members: Sequence[Instruction]) -> bool:

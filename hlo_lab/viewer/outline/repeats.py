@@ -9,18 +9,16 @@ from numpy.typing import NDArray
 
 from hlo_lab.ir.instruction import Instruction
 
-# Cuts a run of instructions where the fewest values are passed on.
-
-
 Span = tuple[int, int]
+Numbers = NDArray[np.int64]
 
 
-def crossings(run: Sequence[Instruction], reach: int) -> NDArray[np.int64]:
+def crossings(run: Sequence[Instruction], reach: int) -> Numbers:
     """For the gap before each instruction, how many values cross it to a user within `reach`."""
-    places = {each.name: place for place, each in enumerate(run)}
+    places = {instruction.name: place for place, instruction in enumerate(run)}
     last_uses = list(range(len(run)))
-    for place, each in enumerate(run):
-        for name in each.operands:
+    for place, instruction in enumerate(run):
+        for name in instruction.operands:
             source = places.get(name, place)
             if 0 < place - source <= reach:
                 last_uses[source] = place
@@ -29,7 +27,10 @@ def crossings(run: Sequence[Instruction], reach: int) -> NDArray[np.int64]:
 
 
 def sections(run: Sequence[Instruction], size: int) -> list[Span]:
-    """Each has from a half to one and a half times `size` instructions."""
+    """Cuts a run where the fewest values are passed on.
+
+    Each has from a half to one and a half times `size` instructions.
+    """
     crossing, cuts = crossings(run, 2 * size), [0]
     while len(run) - cuts[-1] > size * 3 // 2:
         first, last = cuts[-1] + size // 2, min(cuts[-1] + size * 3 // 2, len(run) - size // 2)
@@ -38,8 +39,6 @@ def sections(run: Sequence[Instruction], size: int) -> list[Span]:
         cuts.append(first + int(np.argmin(crossing[first : last + 1] + distance)))
     return list(pairwise([*cuts, len(run)]))
 
-
-Numbers = NDArray[np.int64]
 
 FEWEST_BLOCKS = 3
 _SMALLEST_BLOCK = 3
@@ -50,6 +49,8 @@ _MOST_STRETCH = 3
 
 
 class _Tandem(NamedTuple):
+    """A stretch of a run in which the kinds repeat every `period` instructions."""
+
     start: int
     stop: int
     period: int
@@ -60,9 +61,9 @@ class _Tandem(NamedTuple):
 
 
 def kinds_of(run: Sequence[Instruction]) -> list[int]:
-    """Equal numbers for instructions of one opcode and shape."""
+    """Numbers the instructions, equally for those of one opcode and shape."""
     # Shapes are interned, and hashing each anew would be most of the work.
-    shapes = {id(each.shape): each.shape for each in run}
+    shapes = {id(instruction.shape): instruction.shape for instruction in run}
     numbers = {shape: number for number, shape in enumerate(shapes.values())}
     by_identity = {identity: numbers[shape] for identity, shape in shapes.items()}
     kinds: dict[tuple[str, int], int] = {}
@@ -70,14 +71,17 @@ def kinds_of(run: Sequence[Instruction]) -> list[int]:
 
 
 def repeats(run: Sequence[Instruction], most: int, smallest: int) -> list[list[Sequence[int]]]:
-    """The `most` largest, of `smallest` instructions or more. Each is a list of blocks, and a
-    block is a list of places in the run."""
+    """Finds unrolled layers: blocks that follow one another with the same opcodes and shapes.
+
+    It gives the `most` largest, of `smallest` instructions or more. Each is a list of blocks, and a
+    block is a list of places in the run.
+    """
     kinds = kinds_of(run)
     pending = _tandems(np.array(kinds), smallest)
     is_free = np.ones(len(run), bool)
     found: list[list[Sequence[int]]] = []
     while pending and len(found) < most:
-        best = max(pending, key=lambda each: (each.saving, -each.period))
+        best = max(pending, key=lambda tandem: (tandem.saving, -tandem.period))
         blocks = _blocks(run, kinds, best, is_free)
         found.append(blocks)
         start, stop = blocks[0][0], blocks[-1][-1] + 1

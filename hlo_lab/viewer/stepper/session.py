@@ -22,8 +22,8 @@ _BLANK = "\N{NO-BREAK SPACE}"
 _NOT_KEPT = "not kept"
 
 
-class _Moment(Subject):
-    """Its trace has the values that stand at the step."""
+class _SubjectAtStep(Subject):
+    """A subject whose trace has only the values that stand at one step."""
 
     def __init__(self, timeline: Timeline) -> None:
         super().__init__(timeline.trace.module, timeline.trace)
@@ -51,6 +51,8 @@ class _Moment(Subject):
 
 @dataclass(frozen=True)
 class _Refilled(Box):
+    """A box with new rows, which keeps the size that it was laid out with."""
+
     room: Box
 
     @property
@@ -63,11 +65,13 @@ class _Refilled(Box):
 
 
 class StepSession(Session):
+    """An explorer's session at one step. The boxes stay in place while the values change."""
+
     sends_ahead = False
-    subject: _Moment
+    subject: _SubjectAtStep
 
     def __init__(self, timeline: Timeline) -> None:
-        super().__init__(_Moment(timeline))
+        super().__init__(_SubjectAtStep(timeline))
         self._layouts: dict[Place, Drawing] = {}
         self._filled: tuple[object, Drawing] | None = None
         module = self.subject.module
@@ -105,8 +109,8 @@ class StepSession(Session):
             which = f"{run:,} of {runs:,}" if run else "yet to come" if runs else "none recorded"
             found["facts"].append(["run", which])
         if run:
-            owner, each = module.find(label)
-            names = list(dict.fromkeys(each.operands))[:_MOST_OPERANDS]
+            owner, instruction = module.find(label)
+            names = list(dict.fromkeys(instruction.operands))[:_MOST_OPERANDS]
             operands = [x for name in names for x in self._grids(name, module.label(owner, name))]
             found["grids"] = [*operands, *self._grids("result", label)]
             found["about"] = ""

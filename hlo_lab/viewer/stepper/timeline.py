@@ -24,6 +24,8 @@ class Call(NamedTuple):
 
 
 class Timeline:
+    """The order of a trace's steps, and the calls that each is inside."""
+
     def __init__(self, trace: Trace) -> None:
         self.trace, self.labels = trace, list(trace)
         self._numbers = np.array(trace._order.numbers)
@@ -37,21 +39,24 @@ class Timeline:
     @cached_property
     def left_out(self) -> int:
         """The steps at the end of a very long run, whose order is not recorded."""
-        return sum(each.runs for each in self.trace._histories.values()) - self.steps
+        return sum(history.runs for history in self.trace._histories.values()) - self.steps
 
     def label(self, step: int) -> str:
+        """The instruction that ran at a step. Empty at step 0."""
         return self.labels[self._numbers[step - 1]] if step else ""
 
     def steps_of(self, label: str) -> np.typing.NDArray[np.intp]:
+        """The steps at which an instruction ran."""
         if (history := self.trace._histories.get(label)) is None:
             return self._sorted[:0]
         return self._sorted[self._ends[history.number] : self._ends[history.number + 1]]
 
     def runs(self, label: str, step: int) -> int:
+        """How often an instruction had run by a step."""
         return int(np.searchsorted(self.steps_of(label), step, "right"))
 
     def step_of(self, finding: Finding) -> int | None:
-        """Where it first arose."""
+        """The step at which a finding first arose."""
         steps = self.steps_of(finding.instruction or "")
         run = self.trace._first_runs.get(finding, 1)
         return int(steps[run - 1]) if run <= len(steps) else None
@@ -65,7 +70,7 @@ class Timeline:
         return self._next_above(step, self._depth(step)) or self.steps
 
     def calls(self, step: int) -> list[Call]:
-        """Those that a step is inside, the outermost first."""
+        """The calls that a step is inside, the outermost first."""
         found = []
         while depth := self._depth(step):
             owner = self._owners[self.label(step)]
@@ -85,12 +90,15 @@ class Timeline:
         return replace(self.trace, _histories=_Standing(self, step))
 
     def is_kept(self, label: str, run: int) -> bool:
+        """Whether the trace kept the value of one run of an instruction, from 1."""
         history = self.trace._histories[label]
         return run == history.runs or run < len(history.values)
 
     def began(self, label: str, step: int) -> int:
-        """When the latest run of an instruction's computation began; 0 if there was none, or if a
-        computation around it has begun again since."""
+        """The step at which the latest run of an instruction's computation began.
+
+        It is 0 if there was none, or if a computation around it has begun again since.
+        """
         starts, inside = [], step
         while label:
             first = self._firsts[self._owners[label]]
@@ -103,6 +111,7 @@ class Timeline:
         return starts[0]
 
     def owner(self, label: str) -> str:
+        """The name of an instruction's computation."""
         return self._owners[label]
 
     def _depth(self, step: int) -> int:
@@ -120,6 +129,8 @@ class Timeline:
 
 
 class _Standing(Mapping[str, History]):
+    """The histories of a trace, each cut to the one value that stands at a step."""
+
     def __init__(self, timeline: Timeline, step: int) -> None:
         self._timeline, self._step = timeline, step
         self._began: dict[str, int] = {}

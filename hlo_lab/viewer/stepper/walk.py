@@ -44,7 +44,7 @@ def stepper(trace: Trace) -> Stepper | Walk:
 
 
 class Walk(Displayable):
-    """Stands in for the widget where the widget packages are missing."""
+    """The state of a stepper. It stands in for the widget where the widget packages are missing."""
 
     def __init__(self, trace: Trace) -> None:
         self._timeline = Timeline(trace)
@@ -115,6 +115,8 @@ class _StepTable(View):
 
 
 class StepWords(NamedTuple):
+    """One step in words: where it is, its instruction, what that does, and what it gives."""
+
     where: str
     text: str
     does: str
@@ -122,12 +124,13 @@ class StepWords(NamedTuple):
 
 
 def describe_step(timeline: Timeline, step: int) -> StepWords:
+    """Puts one step in words."""
     module = timeline.trace.module
     if not (label := timeline.label(step)):
         return StepWords(module.entry_name, "", "Nothing has run yet.", "")
-    each = module[label]
+    instruction = module[label]
     where = " › ".join([module.entry_name, *map(_call, timeline.calls(step))])
-    text = to_text(replace(each, attributes=each.attributes.without("metadata")))
+    text = to_text(replace(instruction, attributes=instruction.attributes.without("metadata")))
     parts = where, text, _does(module, label), _gives(timeline, step)
     return StepWords(*(printable(shorten(part, _WIDEST)) for part in parts))
 
@@ -140,14 +143,18 @@ def _call(call: Call) -> str:
 
 
 def _does(module: Module, label: str) -> str:
-    owner, each = module.find(label)
+    owner, instruction = module.find(label)
     try:
-        op = bind(each, [owner.by_name[x].shape for x in each.operands], module.computations)
+        op = bind(
+            instruction, [owner.by_name[x].shape for x in instruction.operands], module.computations
+        )
         if op:
             op.checked()
     except Invalid:  # An old spelling, which ran in today's form.
         op = None
-    return (op.describe(*each.operands).replace("`", "") if op else "") or meaning(each)
+    return (op.describe(*instruction.operands).replace("`", "") if op else "") or meaning(
+        instruction
+    )
 
 
 def _gives(timeline: Timeline, step: int) -> str:

@@ -25,18 +25,19 @@ def stops(timeline: Timeline) -> list[dict[str, Any]]:
     found = (
         {
             "step": step,
-            "title": titles.get(each, each.code),
-            "name": printable(shorten(each.instruction or "", 60)),
-            "severity": each.severity,
-            "message": printable(shorten(each.message, 400)),
+            "title": titles.get(finding, finding.code),
+            "name": printable(shorten(finding.instruction or "", 60)),
+            "severity": finding.severity,
+            "message": printable(shorten(finding.message, 400)),
         }
-        for each in dict.fromkeys([*titles, *trace.findings])
-        if each and (step := timeline.step_of(each))
+        for finding in dict.fromkeys([*titles, *trace.findings])
+        if finding and (step := timeline.step_of(finding))
     )
     return list(islice(found, _MOST_STOPS))
 
 
 def controls(session: StepSession, step: int, found: list[dict[str, Any]]) -> dict[str, Any]:
+    """What `widgets/stepper.js` shows at a step. `found` are the stops."""
     timeline, standing = session.subject.timeline, session.subject.trace
     said = [[x["severity"], x["message"]] for x in found if x["step"] == step][:_MOST_SAID]
     if step == timeline.steps and timeline.left_out:
@@ -56,8 +57,10 @@ def controls(session: StepSession, step: int, found: list[dict[str, Any]]) -> di
 
 
 class _Controls(Companion):
+    """The kernel's half of `widgets/stepper.js`."""
+
     _esm = assets.script("stepper.js")
-    _css = assets._read("stepper.css")
+    _css = assets.read("stepper.css")
 
     stops: Any = traitlets.List().tag(sync=True)
 

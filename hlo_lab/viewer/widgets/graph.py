@@ -28,22 +28,25 @@ _NOTEBOOK_NODES = 400
 
 
 class Exports:
-    """Pictures show the current view."""
+    """The pictures and files of the current view, for a graph and an explorer alike."""
 
     _session: Session
 
     def to_svg(self, *, theme: str | None = None) -> str:
+        """The current view as SVG."""
         return svg.to_svg(self._session.drawing, self._colours(theme), self._session.marks)
 
     def to_dot(self, *, theme: str | None = None) -> str:
+        """The current view in Graphviz's DOT language."""
         session = self._session
         return dot.to_dot(session.scene, self._colours(theme), session.marks, session.subject.seen)
 
     def to_png(self, *, theme: str | None = None) -> bytes:
+        """The current view as PNG."""
         return layout.rendered([self.to_dot(theme=theme)], "png")[0]
 
     def to_graphviz(self) -> graphviz.Source:
-        """For the `graphviz` package, which needs Graphviz's `dot` program to render it."""
+        """The current view for the `graphviz` package, which needs the program `dot`."""
         import graphviz
 
         return graphviz.Source(self.to_dot())

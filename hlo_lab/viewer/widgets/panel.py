@@ -1,4 +1,4 @@
-"""A box of widgets around an explorer, which leaves a copy for where no widget runs."""
+"""What the widgets share: replies to the browser, and a box that leaves a still copy."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +16,7 @@ _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
 
 def reference(widget: Any) -> dict[str, Any]:
+    """The MIME bundle that shows a widget."""
     model = {"model_id": widget.model_id, "version_major": 2, "version_minor": 1}
     return {_WIDGET_VIEW: model, "text/plain": repr(widget)}
 
@@ -38,6 +39,8 @@ class Companion(anywidget.AnyWidget):
 
 
 class Panel(ipywidgets.Box):  # type: ignore[misc]
+    """A box of widgets around an explorer, which leaves a copy for where no widget runs."""
+
     def __init__(self, shows: Displayable, companion: Companion, style: str) -> None:
         self._shows, self._companion = shows, companion
         self._copy: DisplayHandle | None = None
