@@ -1,7 +1,7 @@
 import { unpack } from "./packed.js";
 
 /**
- * Bars as `hlo_lab/views/charts/spans.py` sends them, a column for each field. Times are in ns.
+ * Bars as `hlo_lab/report/charts/spans.py` sends them, a column for each field. Times are in ns.
  * @typedef {object} Bars
  * @property {number[]} gaps From the end of the bar before.
  * @property {number[]} lengths
@@ -65,7 +65,7 @@ export function savedBars({ levels = [], most }) {
 }
 
 /**
- * The trace's columns, by the rules of `_trace` in `hlo_lab/views/charts/zoomable.py`.
+ * The trace's columns, by the rules of `_trace` in `hlo_lab/report/charts/spans.py`.
  * @param {Bar[]} bars
  * @param {Zoom} zoom
  * @param {number} from

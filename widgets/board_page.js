@@ -8,7 +8,7 @@ import { SavedFile } from "./saved.js";
 import { Viewer } from "./viewer.js";
 
 /**
- * What `hlo_lab/views/charts/page.py` puts in a file. The first two are packed.
+ * What `hlo_lab/viewer/dashboard/page.py` puts in a file. The first two are packed.
  * @typedef {object} SavedBoard
  * @property {string} plotly
  * @property {string} tabs

@@ -78,9 +78,9 @@ export class Chart {
     const { zoom } = this.tab;
     if (!zoom) return;
     this.zooms += 1;
-    const [turn, [from, to]] = [this.zooms, this.root.layout.xaxis.range];
+    const [request, [from, to]] = [this.zooms, this.root.layout.xaxis.range];
     const { bars, isFinest } = await this.host.detail(from, to);
-    if (turn !== this.zooms) return;
+    if (request !== this.zooms) return;
     await (await plotly()).restyle(this.root, traceColumns(bars, zoom, from, to), [0]);
     const isMerged = bars.some(({ of, place }) => of.counts[place] > 1);
     this.note = isMerged ? (isFinest ? NO_MORE : ZOOM_FOR_MORE) : ALL_SHOWN;

@@ -23,9 +23,9 @@ export class Trail {
     const step = JSON.stringify({ focus, expanded, select });
     if (step === this.last) return;
     this.last = step;
-    const turn = this.awaited.indexOf(step);
-    this.awaited = turn < 0 ? [] : this.awaited.slice(turn + 1);
-    if (turn < 0 && step !== this.steps[this.position]) {
+    const index = this.awaited.indexOf(step);
+    this.awaited = index < 0 ? [] : this.awaited.slice(index + 1);
+    if (index < 0 && step !== this.steps[this.position]) {
       this.position += 1;
       this.steps.splice(this.position, this.steps.length, step);
     }

@@ -11,7 +11,7 @@ export function bytesOf(base64) {
   return bytes;
 }
 
-/** @param {string} text JSON, as `packed` in `hlo_lab/views/assets.py` leaves it. */
+/** @param {string} text JSON, as `packed` in `hlo_lab/report/assets.py` leaves it. */
 export function unpack(text) {
   return gunzip(bytesOf(text)).json();
 }

@@ -8,7 +8,7 @@ const TYPING_PAUSE = 600;
 const COLOURED_PANE_UP_TO = 60_000;
 
 /**
- * As `hlo_lab/views/playground/bench.py` makes it.
+ * As `hlo_lab/tools/playground/state.py` makes it.
  * @typedef {object} Bench
  * @property {string} text
  * @property {string} author The view that the text was typed in, if any.

@@ -1,7 +1,7 @@
 import { own } from "./dom.js";
 
 /**
- * What `hlo_lab/views/explorer/saved.py` puts in a file.
+ * What `hlo_lab/viewer/explorer/page.py` puts in a file.
  * @typedef {object} Saved
  * @property {import("./types.js").Outset} outset
  * @property {import("./types.js").View[]} views
@@ -97,7 +97,7 @@ export class SavedFile {
   }
 
   /**
-   * By the rules of `hlo_lab/views/explorer/search.py`.
+   * By the rules of `hlo_lab/viewer/explorer/listing.py`.
    * @param {string} query
    */
   async search(query) {

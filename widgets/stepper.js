@@ -4,7 +4,7 @@ import { Link, panel } from "./panel.js";
 const PLAY_PAUSE = 600;
 
 /**
- * As `hlo_lab/views/stepper/controls.py` makes it.
+ * As `hlo_lab/viewer/stepper/widget.py` makes it.
  * @typedef {object} Step
  * @property {number} step
  * @property {number} steps
@@ -119,10 +119,10 @@ class Controls {
   /** It asks for a step only when it has the last, so that a slow kernel gets no queue. */
   async togglePlay() {
     if (this.playing) return this.pause();
-    const turn = performance.now();
-    this.playing = turn;
+    const started = performance.now();
+    this.playing = started;
     this.play.textContent = "Pause";
-    while (this.playing === turn) {
+    while (this.playing === started) {
       this.settle(await this.link.tell({ go: this.shown.step < this.shown.steps ? "next" : 1 }));
       if (this.shown.step === this.shown.steps) this.pause();
       await new Promise((resolve) => setTimeout(resolve, PLAY_PAUSE));

@@ -49,11 +49,11 @@ export class Toolbar {
   /** @param {import("./types.js").View} view */
   pager({ pager }) {
     if (!pager) return [];
-    const turn = (/** @type {number} */ by) => () =>
+    const flip = (/** @type {number} */ by) => () =>
       this.go({ focus: `${pager.repeat}.${(pager.number + by + pager.count) % pager.count}` });
     return [
-      button("hl-tool", "‹", "Previous block", turn(-1)),
-      button("hl-tool", "›", "Next block", turn(1)),
+      button("hl-tool", "‹", "Previous block", flip(-1)),
+      button("hl-tool", "›", "Next block", flip(1)),
     ];
   }
 }

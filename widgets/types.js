@@ -1,5 +1,5 @@
 /**
- * One graph, as `hlo_lab/views/explorer/payload.py` makes it.
+ * One graph, as `hlo_lab/viewer/explorer/payload.py` makes it.
  * @typedef {object} View
  * @property {string} focus
  * @property {string[]} expanded

@@ -3,7 +3,7 @@ import pytest
 from playwright.sync_api import expect
 
 import hlo_lab as hl
-from hlo_lab.legacy.markup import document
+from hlo_lab.report.html import to_page
 from hlo_lab.viewer.dashboard import page as board_page
 from support import entry
 from support.browser_kernel import run
@@ -17,19 +17,20 @@ PRODUCT = entry(
     "ROOT z = f32[400,400] sine(y)",
 )
 BOARD = f"""import hlo_lab as hl, pandas as pd, plotly.graph_objects as go
-from hlo_lab.views.charts.board import Board, Linked
+from hlo_lab.report.blocks import Text
+from hlo_lab.viewer.dashboard.board import Board, Dashboard, Linked
 points = [["small", "z"], ["deep", "bent.777"], ["small", "absent"]]
 modules = {{"small": hl.load({PRODUCT!r}), "deep": hl.load({layers(1200)!r})}}
 times = {{"small": {{"z": 2.0}}, "deep": {{"bent.777": 1.0}}}}
 board = Board(
-    "Words",
-    {{"Bars": go.Figure(go.Bar(y=[3, 2, 1], customdata=points), {{"height": 250}})}},
-    {{key: Linked(x, pd.Series(times[key], name="seconds")) for key, x in modules.items()}},
+    charts={{"Bars": go.Figure(go.Bar(y=[3, 2, 1], customdata=points), {{"height": 250}})}},
+    graphs={{key: Linked(x.ir, pd.Series(times[key], name="seconds")) for key, x in modules.items()}},
 )
+blocks = [Text("Words"), Dashboard(lambda: board)]
 """
 CELLS = [
     BOARD + f"p = hl.profile({PRODUCT!r}, repeats=2)\np",
-    "from hlo_lab.legacy.dashboard import show_board\nshow_board(None, board)",
+    "from hlo_lab.report.html import show\nshow(blocks)",
     "hl.load_profile('dense.json').timeline()",
 ]
 BARS = "chart => chart.data[0].customdata.map(point => point[2])"
@@ -153,9 +154,16 @@ def test_a_click_in_a_saved_file(page, tmp_path, monkeypatch):
     made = {}
     exec(BOARD, made)
     path = tmp_path / "board.html"
-    path.write_text(document("", f"<body>{board_page.board_html(made['board'])}</body>"))
+    path.write_text(to_page("board", made["blocks"]))
     page.goto(path.as_uri())
     switches_modules(page)
+
+
+def test_a_saved_file_follows_the_dark_theme(page, tmp_path):
+    page.emulate_media(color_scheme="dark")
+    page.goto(hl.cost(PRODUCT).save(tmp_path / "cost.html").as_uri())
+    expect(page.locator("body")).to_have_css("color", "rgb(255, 255, 255)")
+    expect(page.locator(".hl-viewer")).to_have_attribute("data-theme", "dark", timeout=30_000)
 
 
 def test_a_saved_file_returns_detail_on_zoom(page, tmp_path):

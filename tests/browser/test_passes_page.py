@@ -7,7 +7,7 @@ HOSTILE = "</script><img src=x onerror=alert(1)>"
 
 
 def module(*opcodes):
-    lines = [f"v{n + 1} = f32[4] {each}(v{n})" for n, each in enumerate(opcodes)]
+    lines = [f"v{n + 1} = f32[4] {opcode}(v{n})" for n, opcode in enumerate(opcodes)]
     last = f'ROOT out = f32[4] custom-call(v{len(opcodes)}), custom_call_target="{HOSTILE}{len(opcodes)}"'
     return entry("v0 = f32[4] parameter(0)", *lines, last)
 

@@ -40,7 +40,7 @@ def node(within, name):
 def test_the_copies_are_hidden(book):
     copies = book.locator('.jp-RenderedHTML [class^="hl-for-"]')
     expect(copies).to_have_count(2)
-    assert not any(each.is_visible() for each in copies.all())
+    assert not any(copy.is_visible() for copy in copies.all())
 
 
 def test_stepping(book):

@@ -31,7 +31,7 @@ def data_in(output):
 
 def test_every_copy_has_the_findings():
     beside_widget = data_in(hl.explore(FAULTY)._still("hidden")["text/html"])
-    under_charts = saved_graph(Linked(hl.load(FAULTY), pd.Series({"x": 1.0})), 100)
+    under_charts = saved_graph(Linked(hl.load(FAULTY).ir, pd.Series({"x": 1.0})), 100)
     for saved in beside_widget, under_charts:
         assert saved["outset"]["isChecked"]
         assert [x["message"] for x in saved["outset"]["findings"]] == [

@@ -6,29 +6,28 @@ import plotly.graph_objects as go
 import pytest
 
 import hlo_lab as hl
-from hlo_lab.legacy.dashboard import show_board
-from hlo_lab.report import notebook
+from hlo_lab.report import html
+from hlo_lab.report.blocks import Text
 from hlo_lab.viewer.dashboard import widget as charts
-from hlo_lab.viewer.dashboard.board import Board, Linked
+from hlo_lab.viewer.dashboard.board import Board, Dashboard, Linked
 from support import entry
 
 
 @pytest.fixture
 def board():
-    module = hl.load(entry("x = f32[] parameter(0)", "y = f32[] abs(x)"))
+    module = hl.load(entry("x = f32[] parameter(0)", "y = f32[] abs(x)")).ir
     graphs = {
         "m": Linked(module, pd.Series({"y": 1.0}, name="seconds")),
-        "stray": Linked(module, pd.Series({"elsewhere": 1.0})),
+        "unmatched": Linked(module, pd.Series({"elsewhere": 1.0})),
     }
-    return Board("Words", {"One": go.Figure(), "Two": go.Figure()}, graphs)
+    return Board(charts={"One": go.Figure(), "Two": go.Figure()}, graphs=graphs)
 
 
 def test_without_widgets_the_figures_are_plain(board, monkeypatch):
     shown = []
     monkeypatch.setitem(sys.modules, "anywidget", None)
-    for owner in (IPython.display, notebook):
-        monkeypatch.setattr(owner, "display", lambda each, **_: shown.append(each))
-    show_board(None, board)
+    monkeypatch.setattr(IPython.display, "display", lambda output, **_: shown.append(output))
+    html.show([Text("Words"), Dashboard(lambda: board)])
     assert "Words" in shown[0]["text/html"]
     assert list(map(id, shown[1:])) == list(map(id, board.charts.values()))
 
@@ -39,7 +38,7 @@ def test_a_large_module_waits_for_a_click(board, monkeypatch):
     monkeypatch.setattr(widget, "send", replies.append)
     widget.show()
     assert widget._explorers == {}
-    for key, overlay in (("m", "seconds"), ("stray", None)):
+    for key, overlay in (("m", "seconds"), ("unmatched", None)):
         widget._answer(None, {"id": "1", "select": [key, "y"]}, None)
         assert (widget._box.children[-1].selected, widget._box.children[-1].overlay) == (
             "y",

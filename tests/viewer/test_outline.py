@@ -9,7 +9,7 @@ import hlo_lab as hl
 from hlo_lab.analysis.scopes import scopes_of
 from hlo_lab.viewer.graph import moves
 from hlo_lab.viewer.graph.layout import lay_out
-from hlo_lab.viewer.graph.nodes import Cast, call_key
+from hlo_lab.viewer.graph.nodes import NodeSet, call_key
 from hlo_lab.viewer.graph.scene import Scene
 from hlo_lab.viewer.outline.group_index import GroupIndex
 from hlo_lab.viewer.outline.groups import Group
@@ -21,7 +21,7 @@ LLAMA = "corpus/xla/models/hlo_llama31_8b_bf16_1x8.hlo"
 
 def titles(explorer):
     items = (node.item for node in explorer._session.scene.nodes.values())
-    return [each.title for each in items if isinstance(each, Group)]
+    return [item.title for item in items if isinstance(item, Group)]
 
 
 def drawn(group):
@@ -33,15 +33,15 @@ def drawn(group):
 def reach(group_index, label):
     """Clicks on whatever hides the instruction, until it shows. Returns the view."""
     module = group_index.module
-    owner, each = module.find(label)
+    owner, instruction = module.find(label)
     place = moves.opened(group_index, (group_index.callers(owner.name) or [(owner,)])[0][0].name)
     calls = group_index.callers(owner.name)
     callees = [outer.name for outer, _ in calls[1:]] + [owner.name]
     for (outer, wanted), callee in zip(
-        [*calls, (owner, each)], [*callees[: len(calls)], None], strict=True
+        [*calls, (owner, instruction)], [*callees[: len(calls)], None], strict=True
     ):
         for _ in range(100):
-            nodes = Cast(group_index, place).nodes
+            nodes = NodeSet(group_index, place).nodes
             assert len(nodes) <= moves.MOST_NODES
             groups = [
                 x.item for x in nodes if isinstance(x.item, Group) and x.ground.computation is outer
@@ -62,7 +62,7 @@ def test_unrolled_layers_are_found_with_no_metadata():
     (repeat,) = (x for x in explorer._session.scene.focus.subgroups if x.kind == "repeat")
     assert repeat.title == "50 × block"
     for n, block in enumerate(repeat.children):
-        assert {each.name.partition(".")[2] for each in block.members} == {str(n)}
+        assert {instruction.name.partition(".")[2] for instruction in block.members} == {str(n)}
 
 
 def test_layers_that_differ_are_no_repeat():
@@ -94,7 +94,7 @@ def test_scopes_name_the_groups():
 )
 def test_reading_a_scope(op_name, scope):
     m = hl.load(entry(f'x = f32[] parameter(0), metadata={{op_name="{op_name}"}}'))
-    assert scopes_of(m.instructions).get("x") == scope
+    assert scopes_of(m.ir.instructions).get("x") == scope
 
 
 def wide(size):
@@ -127,11 +127,11 @@ def scoped(size, scope):
     ],
 )
 def test_each_instruction_is_in_one_place(make):
-    m = make()
+    m = make().ir
     whole = GroupIndex(m).whole(m.entry_name)
     nodes = list(drawn(whole))
     found = Counter(x.name for x in (*nodes, *whole.ground.folding.held_by(nodes)))
-    assert found == Counter(each.name for each in m.entry.instructions)
+    assert found == Counter(instruction.name for instruction in m.entry.instructions)
     assert 1 < len(hl.graph(m)._session.scene.nodes) <= 200
 
 
@@ -196,7 +196,7 @@ def assert_sound(drawing):
     "seed", [0, 1, *(pytest.param(n, marks=pytest.mark.acceptance) for n in range(2, 24))]
 )
 def test_any_walk_keeps_the_budget_and_accounts_for_every_operand(seed):
-    for drawing in lay_out(list(wander(tangle(seed, 700), seed, 12))):
+    for drawing in lay_out(list(wander(tangle(seed, 700).ir, seed, 12))):
         assert_sound(drawing)
 
 
@@ -204,7 +204,7 @@ def test_slices_agree_with_a_closure_of_the_edges():
     import numpy as np
     from scipy.sparse import csgraph
 
-    m = tangle(2, 300)
+    m = tangle(2, 300).ir
     names = list(m.entry.by_name)
     edges = np.array([[a in m[b].operands for b in names] for a in names])
     leads = np.isfinite(csgraph.shortest_path(edges))
@@ -226,7 +226,7 @@ def test_slices_agree_with_a_closure_of_the_edges():
 
 
 def test_llama_opens_as_repeated_blocks_and_hides_nothing_for_good():
-    m = hl.load(shared(LLAMA))
+    m = hl.load(shared(LLAMA)).ir
     explorer = hl.explore(m)
     assert 10 <= len(explorer._session.scene.nodes) <= 200
     # It has 32 layers, each with 7 matrix products going forward.
@@ -236,6 +236,6 @@ def test_llama_opens_as_repeated_blocks_and_hides_nothing_for_good():
 
     group_index = GroupIndex(m)
     sites = random.Random(0).sample(list(m.walk()), 100)
-    places = [reach(group_index, m.label(owner, each.name)) for owner, each in sites]
-    for (owner, each), place in zip(sites, places, strict=True):
-        assert moves.shows(group_index, place, m.label(owner, each.name))
+    places = [reach(group_index, m.label(owner, instruction.name)) for owner, instruction in sites]
+    for (owner, instruction), place in zip(sites, places, strict=True):
+        assert moves.shows(group_index, place, m.label(owner, instruction.name))

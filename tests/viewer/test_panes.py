@@ -31,7 +31,7 @@ def test_the_text_is_the_module():
     assert hl.load("\n".join("".join(piece[0] for piece in row["pieces"]) for row in rows)) == m
     row = next(row for row in rows if row.get("name") == "sort.20")
     assert row["line"] == m["sort.20"].line
-    assert [x[2] for x in row["pieces"] if x[2:]] == [*m["sort.20"].operands, "best-first.14"]
+    assert [x[2] for x in row["pieces"] if len(x) > 2] == [*m["sort.20"].operands, "best-first.14"]
 
 
 def test_details_point_at_their_row_of_text():
@@ -52,7 +52,7 @@ def test_details():
     assert dict(y["facts"])["layout"] == "{0,1}: column-major"
     assert (dict(y["facts"])["Python"], dict(y["facts"])["op_name"]) == ("net.py:7", "a/neg")
     assert x["about"].startswith("An input")
-    assert [item["text"] for each in x["lists"] for item in each["items"]] == ["y"]
+    assert [item["text"] for links in x["lists"] for item in links["items"]] == ["y"]
 
 
 @pytest.mark.parametrize(
@@ -123,13 +123,25 @@ def test_bytes_are_those_of_numpy():
     assert badges(explorer) == {"x": f"{np.zeros((256, 4), np.float16).nbytes / 1024} KiB"}
 
 
+def test_bytes_leave_out_what_defines_no_buffer():
+    """In XLA's HloDataflowAnalysis, add-dependency and copy-done forward their operand's buffer."""
+    module = entry(
+        "x = f32[4] parameter(0)",
+        "t = token[] after-all()",
+        "ordered = f32[4] add-dependency(x, t)",
+        "start = (f32[4], f32[4], u32[]) copy-start(ordered)",
+        "done = f32[4] copy-done(start)",
+    )
+    assert badges(hl.explore(module, overlay="bytes")).keys() == {"x", "t", "start"}
+
+
 def test_a_finding_inside_a_call_marks_the_call():
     wrong = SUM.replace("c = f32[]", "c = f32[2]")
     lines = ("x = f32[] parameter(0)", "y = f32[2] call(x, x), to_apply=sum")
     explorer = hl.explore(entry(*lines, before=wrong), overlay="findings")
     assert badges(explorer) == {"y": "1 error"}
     assert explorer.to_svg().count("hl-fault hl-error") == 1
-    assert hl.graph(explorer.module).widget.panes == ("findings",)
+    assert hl.graph(entry(*lines, before=wrong)).widget.panes == ("findings",)
 
 
 TWO = ["sort.20", "gather.24"]

@@ -23,7 +23,7 @@ def stepper():
 
 
 def steps_of(name):
-    return [step for step, each in enumerate(ORDER, 1) if each == name]
+    return [step for step, label in enumerate(ORDER, 1) if label == name]
 
 
 def press(stepper, go):
@@ -94,7 +94,7 @@ def test_a_jump_lands_on_the_iteration_that_made_the_nan(stepper):
 def test_details_have_the_operands_and_the_result(stepper):
     stepper.step = steps_of("next")[1]
     grids = stepper._session.look_up({"details": "next"})["grids"]
-    found = [(each["caption"].partition(":")[0], each["rows"]) for each in grids]
+    found = [(grid["caption"].partition(":")[0], grid["rows"]) for grid in grids]
     assert found == [("n", [["1"]]), ("one", [["1"]]), ("result", [["2"]])]
     assert "n + one" in stepper._controls.shown["does"]
 

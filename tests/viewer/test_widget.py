@@ -23,7 +23,7 @@ def outputs(shown):
             shell.display_formatter.format(shown)
     finally:
         InteractiveShell.clear_instance()
-    return [set(each.data) - {"text/plain"} for each in captured.outputs]
+    return [set(output.data) - {"text/plain"} for output in captured.outputs]
 
 
 def view(explorer):
@@ -72,6 +72,18 @@ TWO_CALLS = entry(
 
 def test_paths_into_a_computation_end_at_any_of_its_calls():
     assert view(hl.explore(TWO_CALLS, focus="between b and n"))["shown"] == ["b", "d"]
+
+
+def test_the_operands_of_an_expanded_call_start_go_to_its_parameters():
+    module = entry(
+        "x = f32[] parameter(0)",
+        "start = ((f32[]), f32[]) call-start(x), to_apply=f",
+        "done = f32[] call-done(start)",
+        before="f {\n p = f32[] parameter(0)\n n = f32[] negate(p)\n}\n",
+    )
+    explorer = hl.explore(module)
+    explorer.expanded = ["start>f"]
+    assert 'data-source="x" data-target="p"' in explorer.to_svg()
 
 
 def test_a_value_that_is_one_of_several_says_so_and_branches_have_numbers():

@@ -86,11 +86,12 @@ def explore(
 
 def _subject(source: Loadable | Trace, trace: Trace | None) -> Subject:
     if isinstance(source, Trace):
-        return _subject(source.module, source if trace is None else trace)
-    module = load(source).ir
+        module, trace = source.ir_module, source if trace is None else trace
+    else:
+        module = load(source).ir
     if trace is not None and not isinstance(trace, Trace):
         raise HloLabError(f"trace= takes the result of hl.trace, not a {type(trace).__name__}.")
-    if trace is not None and trace.module is not module and trace.module != module:
+    if trace is not None and trace.ir_module is not module and trace.ir_module != module:
         raise HloLabError(
             f"This trace is of another module, {trace.name}. Explore the trace itself."
         )

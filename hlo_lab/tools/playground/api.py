@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 from typing import TYPE_CHECKING
 
+from hlo_lab.backends.options import RunOptions
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.report.html import installed
 from hlo_lab.syntax.printer import to_text
@@ -50,7 +51,7 @@ def playground(
     elif isinstance(source, str) and (not source or any(x in source for x in _SIGNS_OF_TEXT)):
         text = identity = source
     else:
-        module, inputs = load_to_run(source, inputs, timeout, 0)
+        module, inputs = load_to_run(source, inputs, RunOptions(timeout))
         text, inputs = to_text(module), module.inputs if inputs is None else inputs
         # A function's metadata names its cell's temporary file, which a new kernel names anew.
         identity = text_without_metadata(module)

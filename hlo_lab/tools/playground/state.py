@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from hlo_lab.backends.protocol import RunOptions, XlaBackend
+from hlo_lab.backends.options import RunOptions
+from hlo_lab.backends.protocol import XlaBackend
 from hlo_lab.backends.result import Run
 from hlo_lab.backends.xla.settings import Xla
-from hlo_lab.inputs.dumps.dumping import passes_of
-from hlo_lab.inputs.single import load_module
+from hlo_lab.inputs.contents import load_module
+from hlo_lab.inputs.dumps.dumping import stages_of
 from hlo_lab.ir.diagnostics import Document
 from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.ir.module import Computation
@@ -121,7 +122,7 @@ def result_of(module: IrModule, inputs: object, timeout: float) -> str:
     Inputs that no longer fit give way to generated ones, and it says so.
     """
     _require_small(module, with_ends=True)
-    backend, notes = XlaBackend(Xla(), RunOptions(timeout).with_constants(module, "random")), []
+    backend, notes = XlaBackend(Xla(), RunOptions(timeout, constants="random").bound_to(module)), []
     try:
         run = backend.run(module, inputs)
     except HloLabError as error:
@@ -138,13 +139,14 @@ def result_of(module: IrModule, inputs: object, timeout: float) -> str:
 def optimised(module: IrModule, timeout: float) -> str:
     """The text of a module after XLA's CPU passes."""
     _require_small(module, with_ends=False)
-    last = passes_of(module, _NO_PASS, timeout=timeout, constants="random")[-1].module
-    return text_without_metadata(last)
+    last = stages_of(module, _NO_PASS, timeout=timeout, constants="random").stages[-1]
+    return text_without_metadata(last.read())
 
 
 def text_without_metadata(module: IrModule) -> str:
-    """The module's computations as text, with no source lines and a bare header."""
-    return to_text(IrModule(module.name, tuple(map(_bare, module.definitions)), module.entry_name))
+    """The module's computations as text, with no source lines and no fields in the header."""
+    definitions = tuple(map(_without_metadata, module.definitions))
+    return to_text(IrModule(module.name, definitions, module.entry_name))
 
 
 def _require_small(module: IrModule, *, with_ends: bool) -> None:
@@ -158,7 +160,7 @@ def _require_small(module: IrModule, *, with_ends: bool) -> None:
         )
 
 
-def _bare(owner: Computation) -> Computation:
+def _without_metadata(owner: Computation) -> Computation:
     kept = (replace(x, attributes=x.attributes.without("metadata")) for x in owner.instructions)
     return replace(owner, instructions=tuple(kept))
 

@@ -9,8 +9,8 @@ from hlo_lab.report.charts.style import gzipped_plotly, packed_tabs
 from hlo_lab.report.html import render, script_json, trusted
 from hlo_lab.viewer.dashboard.board import Board, Linked
 from hlo_lab.viewer.explorer.listing import PAGE_ROWS
+from hlo_lab.viewer.explorer.page import saved_data
 from hlo_lab.viewer.explorer.payload import details_of, shown_in, view_of
-from hlo_lab.viewer.explorer.saved import saved_data
 from hlo_lab.viewer.explorer.session import Session
 from hlo_lab.viewer.explorer.subject import Subject
 from hlo_lab.viewer.graph import moves

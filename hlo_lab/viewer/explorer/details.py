@@ -10,11 +10,10 @@ from hlo_lab.analysis.scopes import op_name
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.wording import count, printable, shorten
 from hlo_lab.viewer.explorer import facts
+from hlo_lab.viewer.explorer.facts import grids
 from hlo_lab.viewer.explorer.subject import Subject
-from hlo_lab.viewer.explorer.values import grids
 from hlo_lab.viewer.graph.nodes import call_key, roles
-from hlo_lab.viewer.outline.contents import commonest_sources, gist
-from hlo_lab.viewer.outline.groups import Group
+from hlo_lab.viewer.outline.groups import Group, commonest_sources, gist
 
 Link = dict[str, Any]
 

@@ -12,8 +12,8 @@ from hlo_lab.report import palette
 from hlo_lab.syntax.collector import collector_paused
 from hlo_lab.viewer.explorer.details import group_details, instruction_details, overview
 from hlo_lab.viewer.explorer.listing import PAGE_ROWS
+from hlo_lab.viewer.explorer.overlays import shade
 from hlo_lab.viewer.explorer.session import Session
-from hlo_lab.viewer.explorer.shading import shade
 from hlo_lab.viewer.explorer.subject import Subject
 from hlo_lab.viewer.graph import svg
 from hlo_lab.viewer.graph.layout import Drawing

@@ -6,11 +6,16 @@ from typing import Any
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import did_you_mean
 from hlo_lab.syntax.collector import collector_paused
-from hlo_lab.viewer.explorer import search
+from hlo_lab.viewer.explorer import listing
 from hlo_lab.viewer.explorer.details import group_details, instruction_details, overview
-from hlo_lab.viewer.explorer.overlays import BUILT_IN, Overlay, bytes_overlay, findings_overlay
+from hlo_lab.viewer.explorer.overlays import (
+    BUILT_IN,
+    Overlay,
+    bytes_overlay,
+    findings_overlay,
+    shade,
+)
 from hlo_lab.viewer.explorer.series import series_overlay
-from hlo_lab.viewer.explorer.shading import shade
 from hlo_lab.viewer.explorer.subject import Subject
 from hlo_lab.viewer.graph import moves
 from hlo_lab.viewer.graph.layout import Drawing, lay_out
@@ -167,7 +172,7 @@ class Session:
     def look_up(self, request: dict[str, Any]) -> Any:
         """Answers the browser with the hits of a search, a page of text, or details."""
         if "search" in request:
-            return search.search(self.index, request["search"])
+            return listing.search(self.index, request["search"])
         if "page" in request:
             return self.subject.listing.page(request["page"])
         if not request["details"]:
@@ -185,6 +190,6 @@ class Session:
         return self._built[key]
 
     @cached_property
-    def index(self) -> list[search.SearchEntry]:
+    def index(self) -> list[listing.SearchEntry]:
         """What a search looks through: every instruction."""
-        return search.search_index(self.subject.module)
+        return listing.search_index(self.subject.module)

@@ -2,15 +2,15 @@
 
 from functools import cached_property
 
-from hlo_lab.analysis.check import check
 from hlo_lab.analysis.padding import DynamicSize
 from hlo_lab.backends.reference.trace import Trace
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.module import Module
 from hlo_lab.report.result import Findings
 from hlo_lab.report.text import tally
+from hlo_lab.transforms.runnable import check_module
+from hlo_lab.viewer.explorer.facts import glance, real_shapes
 from hlo_lab.viewer.explorer.listing import Listing
-from hlo_lab.viewer.explorer.values import glance, real_shapes
 from hlo_lab.viewer.outline.group_index import GroupIndex
 
 _CHECKED_AT_ONCE = 10_000
@@ -38,7 +38,7 @@ class Subject:
         """Checks the module, once."""
         if self.is_checked:
             return
-        found = check(self.module)
+        found = check_module(self.module)
         self.is_checked, self.sizes = True, found.sizes
         for number, size in enumerate(self.sizes):
             for label, axis in ((size.instruction, size.dimension), *size.reaches):

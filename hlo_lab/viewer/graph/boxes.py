@@ -15,9 +15,7 @@ from hlo_lab.ir.shapes import Shape, TupleShape
 from hlo_lab.ir.wording import count, shorten
 from hlo_lab.viewer.graph.nodes import Node, roles
 from hlo_lab.viewer.graph.scene import Chip, Scene
-from hlo_lab.viewer.outline.contents import commonest_sources, gist
-from hlo_lab.viewer.outline.folding import MOST_CHIPS
-from hlo_lab.viewer.outline.groups import Group
+from hlo_lab.viewer.outline.groups import MOST_CHIPS, Group, commonest_sources, gist
 
 FONT_SIZE = 12
 ROW_HEIGHT = 17

@@ -1,6 +1,6 @@
 """How one view leads to the next, within the budget of nodes."""
 
-from hlo_lab.viewer.graph.nodes import Cast, Place
+from hlo_lab.viewer.graph.nodes import NodeSet, Place
 from hlo_lab.viewer.outline.division import LEFT_OVER
 from hlo_lab.viewer.outline.group_index import GroupIndex
 from hlo_lab.viewer.outline.groups import Group
@@ -16,7 +16,7 @@ def opened(group_index: GroupIndex, focus: str) -> Place:
     A view of very few groups tells little, so the largest are expanded.
     """
     place = Place(_inside(group_index, focus).key)
-    while len(nodes := Cast(group_index, place).nodes) < _FEWEST_AT_FIRST:
+    while len(nodes := NodeSet(group_index, place).nodes) < _FEWEST_AT_FIRST:
         groups = [x.item for x in nodes if isinstance(x.item, Group) and x.item.kind != "repeat"]
         groups = groups or [x.item for x in nodes if isinstance(x.item, Group)]
         # Not a second block of a repeat, and not what is left over beside the scopes.
@@ -39,25 +39,25 @@ def expanded(group_index: GroupIndex, place: Place, key: str) -> Place:
     inside = _inside(group_index, key)
     key = key if ">" in key else inside.key
     kept = [x for x in place.expanded if x.rpartition(">")[2] != inside.key]
-    cast = Cast(group_index, place._replace(expanded=(*kept, key)))
-    parents = {frame.key: frame.frame for frame in cast.frames}
+    node_set = NodeSet(group_index, place._replace(expanded=(*kept, key)))
+    parents = {frame.key: frame.frame for frame in node_set.frames}
     if key in parents:
         needed, outer = set(), key
         while outer:
             needed.add(outer)
             outer = parents[outer]
         spare = [x for x in kept if x not in needed]
-        while len(cast.nodes) > MOST_NODES and spare:
-            cast = Cast(group_index, collapsed(group_index, cast.place, spare.pop(0)))
-        if len(cast.nodes) <= MOST_NODES:
-            return _tidied(cast)
+        while len(node_set.nodes) > MOST_NODES and spare:
+            node_set = NodeSet(group_index, collapsed(group_index, node_set.place, spare.pop(0)))
+        if len(node_set.nodes) <= MOST_NODES:
+            return _tidied(node_set)
     return opened(group_index, inside.key)
 
 
 def collapsed(group_index: GroupIndex, place: Place, key: str) -> Place:
     """The view with a group or a call collapsed."""
     kept = tuple(other for other in place.expanded if other != key)
-    return _tidied(Cast(group_index, place._replace(expanded=kept)))
+    return _tidied(NodeSet(group_index, place._replace(expanded=kept)))
 
 
 def restored(group_index: GroupIndex, focus: str, keys: list[str]) -> Place:
@@ -90,7 +90,7 @@ def shows(group_index: GroupIndex, place: Place, label: str) -> bool:
     owner, instruction = group_index.module.find(label)
     return any(
         node.item is instruction or instruction.name in node.ground.folding.chips_on(node.item)
-        for node in Cast(group_index, place).nodes
+        for node in NodeSet(group_index, place).nodes
         if node.ground.computation is owner and not isinstance(node.item, Group)
     )
 
@@ -103,7 +103,7 @@ def _inside(group_index: GroupIndex, key: str) -> Group:
     return group_index.group(callee).entrance
 
 
-def _tidied(cast: Cast) -> Place:
+def _tidied(node_set: NodeSet) -> Place:
     """Without the keys that have no effect."""
-    drawn = {frame.key for frame in cast.frames}
-    return cast.place._replace(expanded=tuple(x for x in cast.place.expanded if x in drawn))
+    drawn = {frame.key for frame in node_set.frames}
+    return node_set.place._replace(expanded=tuple(x for x in node_set.place.expanded if x in drawn))

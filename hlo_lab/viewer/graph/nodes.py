@@ -49,7 +49,7 @@ def call_key(caller: str, callee: str) -> str:
 
 
 @dataclass
-class Cast:
+class NodeSet:
     """The nodes and frames of a place, with no edges yet."""
 
     group_index: GroupIndex

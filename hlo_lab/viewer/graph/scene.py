@@ -13,10 +13,9 @@ from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import count, printable
 from hlo_lab.ops import traits
-from hlo_lab.viewer.graph.nodes import Cast, Frame, Node, Place
-from hlo_lab.viewer.outline.folding import PLAIN_UP_TO
+from hlo_lab.viewer.graph.nodes import Frame, Node, NodeSet, Place
 from hlo_lab.viewer.outline.group_index import GroupIndex
-from hlo_lab.viewer.outline.groups import Ground, Group
+from hlo_lab.viewer.outline.groups import PLAIN_UP_TO, Ground, Group
 
 _LONGEST_EDGE = 6
 _LONGEST_BETWEEN_GROUPS = 3
@@ -100,17 +99,17 @@ class Scene:
     """The nodes, frames, edges and chips of a place, before they are laid out."""
 
     def __init__(self, group_index: GroupIndex, place: Place) -> None:
-        cast = Cast(group_index, place)
+        node_set = NodeSet(group_index, place)
         self.module: Module = group_index.module
-        self.place, self.focus = place, cast.focus
-        self.nodes: dict[str, Node] = {node.key: node for node in cast.nodes}
-        self.frames: list[Frame] = cast.frames
+        self.place, self.focus = place, node_set.focus
+        self.nodes: dict[str, Node] = {node.key: node for node in node_set.nodes}
+        self.frames: list[Frame] = node_set.frames
         self.edges: list[Edge] = []
         self.cut: list[Edge] = []
         self.inward: dict[str, list[Chip]] = {key: [] for key in self.nodes}
         self.outward: dict[str, list[Chip]] = {key: [] for key in self.nodes}
         self._holders: dict[Ground, dict[str, str]] = {}
-        for node in cast.nodes:
+        for node in node_set.nodes:
             holders = self._holders.setdefault(node.ground, {})
             holders.update(dict.fromkeys([member.name for member in node.members], node.key))
         self._sort(list(self._links()))

@@ -1,12 +1,13 @@
 """Finds the group that a focus names, and where in the module an instruction is."""
 
 from collections import deque
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Container, Iterable
 from functools import cached_property
 
 from hlo_lab.ir.errors import HloLabError, UnknownNameError
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.traversal import breadth_first, dependencies
 from hlo_lab.ir.wording import did_you_mean
 from hlo_lab.viewer.outline.groups import Ground, Group
 
@@ -34,28 +35,18 @@ def neighbourhood(owner: Computation, centre: str, folded: Container[str], most:
 
 def feeding(owner: Computation, *names: str) -> set[str]:
     """The backward slice from these instructions."""
-    return _reached(names, lambda x: (y for y in owner.by_name[x].operands if y in owner.by_name))
+    return dependencies(owner, names) & owner.by_name.keys()
 
 
 def using(owner: Computation, *names: str) -> set[str]:
     """The forward slice from these instructions."""
-    return _reached(names, owner.users.__getitem__)
+    return set(breadth_first(names, owner.users.__getitem__))
 
 
 def between(owner: Computation, some: Iterable[str], others: Iterable[str]) -> set[str]:
     """All that lies on a path from either side to the other."""
     forward = using(owner, *some) & feeding(owner, *others)
     return forward | using(owner, *others) & feeding(owner, *some)
-
-
-def _reached(starts: Iterable[str], onward: Callable[[str], Iterable[str]]) -> set[str]:
-    found, pending = set(starts), list(starts)
-    while pending:
-        for name in onward(pending.pop()):
-            if name not in found:
-                found.add(name)
-                pending.append(name)
-    return found
 
 
 class GroupIndex:

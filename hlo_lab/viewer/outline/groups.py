@@ -3,20 +3,32 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from hlo_lab.analysis.scopes import Scope, scopes_of
+from hlo_lab.ir.frames import Source
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation
-from hlo_lab.ir.shapes import TupleShape
-from hlo_lab.viewer.outline.contents import most_telling
+from hlo_lab.ir.shapes import ArrayShape, TupleShape
+from hlo_lab.ops.op import Family
+from hlo_lab.ops.table import family_of
 from hlo_lab.viewer.outline.division import MOST_PARTS, Kind, Part, divide
-from hlo_lab.viewer.outline.folding import Folding
 
+PLAIN_UP_TO = 24
+"""A computation of this size has no chips."""
+MOST_CHIPS = 6
 WHOLE_UP_TO = 200
 """A computation or a slice of this many nodes has no groups."""
+_TELLING = (
+    *(Family.ALGEBRA, Family.OTHER, Family.CONTROL, Family.COLLECTIVE, Family.TRANSFER),
+    *(Family.SIZE, Family.REDUCTION, Family.ELEMENTWISE, Family.MOVEMENT, Family.TUPLE),
+    *(Family.PARAMETER, Family.CONSTANT),
+)
+_SAMPLE = 60
+_COMMONPLACE = ("convert", "opt-barrier", "after-all", "partition-id", "replica-id")
+_INPUTS_DRAWN_UP_TO = 120
 _MOST_WEIGHT = 6 * WHOLE_UP_TO
 
 
@@ -159,3 +171,100 @@ def _is_light(members: Sequence[Instruction]) -> bool:
         )
         <= _MOST_WEIGHT
     )
+
+
+class Folding:
+    """Which instructions of a computation are chips on their users, and not nodes.
+
+    Those are constants, broadcasts of scalar ones, and the inputs of a large computation.
+    """
+
+    def __init__(self, computation: Computation) -> None:
+        by_name = dict(computation.by_name.items())
+        candidates = _candidates(computation) if len(by_name) > PLAIN_UP_TO else set()
+        self.homes: dict[str, str] = {}
+        """For each folded instruction, a node that is sure to have room for its chip."""
+        for instruction in by_name.values():
+            if instruction.name not in candidates and len(instruction.operands) <= MOST_CHIPS:
+                for name in instruction.operands:
+                    if name in candidates:
+                        self.homes.setdefault(name, instruction.name)
+        for name, home in list(self.homes.items()):
+            for behind in candidates.intersection(by_name[name].operands):
+                self.homes.setdefault(behind, home)
+        self.nodes = [
+            instruction for instruction in by_name.values() if instruction.name not in self.homes
+        ]
+        self._held: dict[str, list[Instruction]] = {}
+        for name, home in self.homes.items():
+            self._held.setdefault(home, []).append(by_name[name])
+
+    def chips_on(self, node: Instruction) -> list[str]:
+        """The folded operands that a node is sure to show."""
+        if len(node.operands) > MOST_CHIPS:
+            return []
+        return [name for name in node.operands if name in self.homes]
+
+    def held_by(self, nodes: Iterable[Instruction]) -> Iterator[Instruction]:
+        """The instructions that are folded into these nodes."""
+        held = self._held
+        return (x for node in nodes if node.name in held for x in held[node.name])
+
+
+def _candidates(computation: Computation) -> set[str]:
+    folds_inputs = len(computation.instructions) > _INPUTS_DRAWN_UP_TO
+    found, scalars, states = set[str](), set[str](), set[str]()
+    for instruction in computation.instructions:
+        opcode, shape = instruction.opcode, instruction.shape
+        if opcode == "constant":
+            if not instruction.is_elided:
+                found.add(instruction.name)
+                if isinstance(shape, ArrayShape) and shape.rank == 0:
+                    scalars.add(instruction.name)
+        elif opcode == "broadcast":
+            if (
+                len(instruction.operands) == 1
+                and instruction.operands[0] in scalars
+                and not shape.is_dynamic
+            ):
+                found.add(instruction.name)
+        elif folds_inputs and opcode in ("parameter", "get-tuple-element"):
+            is_input = states.issuperset(instruction.operands)
+            if is_input and not isinstance(shape, ArrayShape):
+                states.add(instruction.name)
+            elif is_input and not shape.is_dynamic:
+                found.add(instruction.name)
+    return found - {computation.root_name}
+
+
+def telling(opcodes: Counter[str]) -> list[tuple[str, int]]:
+    """The opcodes with their counts, those that say the most first."""
+
+    def rank(opcode: str) -> tuple[int, int]:
+        family = Family.MOVEMENT if opcode in _COMMONPLACE else family_of(opcode)
+        return _TELLING.index(family), -opcodes[opcode]
+
+    return [(opcode, opcodes[opcode]) for opcode in sorted(opcodes, key=rank)]
+
+
+def gist(opcodes: Counter[str], width: int) -> str:
+    """Lists opcodes, as in `7 dot, 9 all-gather, …`, in about `width` characters."""
+    words: list[str] = []
+    for opcode, number in telling(opcodes):
+        word = f"{number:,} {opcode}" if number > 1 else opcode
+        if words and len(", ".join([*words, word])) > width:
+            return ", ".join([*words, "…"])
+        words.append(word)
+    return ", ".join(words)
+
+
+def most_telling(members: Sequence[Instruction], opcodes: Counter[str]) -> Instruction:
+    """The member whose opcode says the most about the group."""
+    ranks = {opcode: rank for rank, (opcode, _) in enumerate(telling(opcodes))}
+    return min(members, key=lambda instruction: ranks[instruction.opcode])
+
+
+def commonest_sources(members: Sequence[Instruction]) -> Counter[Source]:
+    """Counts the Python lines that made a sample of the members."""
+    sample = members[:: len(members) // _SAMPLE + 1]
+    return Counter(source for member in sample if (source := member.source))

@@ -33,7 +33,7 @@ class Timeline:
         self.steps = len(self._numbers)
         self._sorted = np.argsort(self._numbers, kind="stable") + 1
         self._ends = np.cumsum([0, *np.bincount(self._numbers, minlength=len(self.labels))])
-        self._owners = {label: trace.module.find(label)[0].name for label in self.labels}
+        self._owners = {label: trace.ir_module.find(label)[0].name for label in self.labels}
         self._firsts = {self._owners[label]: label for label in reversed(self.labels)}
 
     @cached_property
@@ -76,7 +76,7 @@ class Timeline:
             owner = self._owners[self.label(step)]
             before, after = self._last_above(step, depth), self._next_above(step, depth)
             first, caller = self._firsts[owner], self.label(after)
-            is_caller = caller and owner in (name for _, name in self.trace.module[caller].calls)
+            is_caller = caller and owner in (name for _, name in self.trace.ir_module[caller].calls)
             earlier = self.runs(first, before)
             iteration, iterations = (
                 self.runs(first, at) - earlier for at in (step, after or self.steps)

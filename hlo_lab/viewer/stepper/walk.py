@@ -19,10 +19,9 @@ from hlo_lab.report.result import Displayable
 from hlo_lab.syntax.printer import to_text
 from hlo_lab.values.convert import leaves_of
 from hlo_lab.viewer.blocks import GraphPicture
-from hlo_lab.viewer.explorer.facts import meaning
+from hlo_lab.viewer.explorer.facts import glance, meaning
 from hlo_lab.viewer.explorer.session import Session
 from hlo_lab.viewer.explorer.subject import Subject
-from hlo_lab.viewer.explorer.values import glance
 from hlo_lab.viewer.stepper.timeline import Call, Timeline
 
 if TYPE_CHECKING:
@@ -97,7 +96,7 @@ class Walk(Displayable):
             heading += f", of which these are {listed[0]:,} to {listed[-1]:,}"
         yield Heading(heading, only="html")
         yield _StepTable(self._timeline, listed, self.step)
-        picture = GraphPicture(lambda: Session(Subject(trace.module, trace)))
+        picture = GraphPicture(lambda: Session(Subject(trace.ir_module, trace)))
         yield Section([picture], "The graph, with the last values")
 
 
@@ -125,7 +124,7 @@ class StepWords(NamedTuple):
 
 def describe_step(timeline: Timeline, step: int) -> StepWords:
     """Puts one step in words."""
-    module = timeline.trace.module
+    module = timeline.trace.ir_module
     if not (label := timeline.label(step)):
         return StepWords(module.entry_name, "", "Nothing has run yet.", "")
     instruction = module[label]
@@ -162,6 +161,6 @@ def _gives(timeline: Timeline, step: int) -> str:
     if not timeline.is_kept(label, timeline.runs(label, step)):
         return "not kept"
     value = timeline.as_of(step)[label]
-    pairs = zip(timeline.trace.module[label].shape.leaves(), leaves_of(value), strict=False)
+    pairs = zip(timeline.trace.ir_module[label].shape.leaves(), leaves_of(value), strict=False)
     words = ", ".join(glance(*pair).removeprefix("= ") or "token" for pair in pairs)
     return f"({words})" if isinstance(value, tuple) else words

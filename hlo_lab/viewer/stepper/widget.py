@@ -1,21 +1,143 @@
 """The stepper's widget: controls above an explorer."""
 
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import traitlets
 
 from hlo_lab.ir.wording import count, printable, shorten
 from hlo_lab.report import assets
+from hlo_lab.viewer.explorer.facts import glance, grids, real_shapes
 from hlo_lab.viewer.explorer.payload import shown_in
-from hlo_lab.viewer.stepper.session import StepSession
+from hlo_lab.viewer.explorer.session import Session
+from hlo_lab.viewer.explorer.subject import Subject
+from hlo_lab.viewer.graph import moves
+from hlo_lab.viewer.graph.boxes import CHARACTER_WIDTH, INSET, Box, boxes
+from hlo_lab.viewer.graph.layout import Drawing, lay_out
+from hlo_lab.viewer.graph.nodes import Place, call_key
 from hlo_lab.viewer.stepper.timeline import Timeline
 from hlo_lab.viewer.stepper.walk import Walk, describe_step
 from hlo_lab.viewer.widgets.explorer import Explorer
 from hlo_lab.viewer.widgets.panel import Companion, Panel, reply_to
 
+_ALL_IN_VIEW_UP_TO = 48
+_SAMPLED_RUNS = 12
+_MOST_OPERANDS = 6
+_BLANK = "\N{NO-BREAK SPACE}"
+_NOT_KEPT = "not kept"
 _MOST_STOPS = 100
 _MOST_SAID = 3
+
+
+class _SubjectAtStep(Subject):
+    """A subject whose trace has only the values that stand at one step."""
+
+    def __init__(self, timeline: Timeline) -> None:
+        super().__init__(timeline.trace.ir_module, timeline.trace)
+        self.timeline = timeline
+
+    def seen(self, label: str) -> tuple[list[str], str, int] | None:
+        """A blank keeps the row of a value that is to come."""
+        whole = self.timeline.trace
+        if not whole.runs(label):
+            return None
+        real, words, run = super().seen(label) or ([], _BLANK, 0)
+        if run and not self.timeline.is_kept(label, run):
+            real, words = [], _NOT_KEPT
+        return real, words if glance(self.module[label].shape, whole[label]) else "", 0
+
+    def widest(self, label: str) -> tuple[list[str], str, int] | None:
+        """What takes the most room, among some of an instruction's values."""
+        if not (history := self.timeline.trace._histories.get(label)):
+            return None
+        shape, values = self.module[label].shape, history.values
+        chosen = np.unique(np.linspace(0, len(values) - 1, _SAMPLED_RUNS, dtype=int))
+        real = max((real_shapes(shape, values[n]) for n in chosen), key=lambda x: len("".join(x)))
+        return real, max((glance(shape, values[n]) for n in chosen), key=len), 0
+
+
+@dataclass(frozen=True)
+class _Refilled(Box):
+    """A box with new rows, which keeps the size that it was laid out with."""
+
+    room: Box
+
+    @property
+    def width(self) -> int:
+        return self.room.width
+
+    @property
+    def height(self) -> int:
+        return self.room.height
+
+
+class StepSession(Session):
+    """An explorer's session at one step. The boxes stay in place while the values change."""
+
+    sends_ahead = False
+    subject: _SubjectAtStep
+
+    def __init__(self, timeline: Timeline) -> None:
+        super().__init__(_SubjectAtStep(timeline))
+        self._layouts: dict[Place, Drawing] = {}
+        self._filled: tuple[object, Drawing] | None = None
+        module = self.subject.module
+        if len(module.instructions) <= _ALL_IN_VIEW_UP_TO:
+            ran = {timeline.owner(label) for label in timeline.labels}
+            callers = [(name, *x) for name, x in module.callers.items() if name in ran]
+            keys = [call_key(module.label(owner, x.name), name) for name, owner, x in callers]
+            self.place = moves.restored(self.subject.group_index, module.entry_name, keys)
+
+    def stand_at(self, step: int) -> None:
+        timeline = self.subject.timeline
+        self.subject.trace = timeline.as_of(step)
+        self.select(timeline.label(step))
+
+    @property
+    def drawing(self) -> Drawing:
+        if self._filled is None or self._filled[0] != (self.place, self.subject.trace):
+            if self.place not in self._layouts:
+                (self._layouts[self.place],) = lay_out([self.scene], self.subject.widest)
+            layout = self._layouts[self.place]
+            pairs = zip(boxes(self.scene, self.subject.seen), layout.boxes, strict=True)
+            filled = [(_refilled(box, room), corner) for box, (room, corner) in pairs]
+            self._filled = (self.place, self.subject.trace), replace(layout, boxes=filled)
+        return self._filled[1]
+
+    def look_up(self, request: dict[str, Any]) -> Any:
+        """The details of an instruction have its operands' values too."""
+        found = super().look_up(request)
+        label, module = self.subject.label_of(request.get("details")), self.subject.module
+        if not label or self.subject.trace is None:
+            return found
+        run, runs = self.subject.trace.runs(label), self.subject.timeline.trace.runs(label)
+        found["facts"] = [pair for pair in found["facts"] if pair[0] != "runs"]
+        if runs != 1 or not run:
+            which = f"{run:,} of {runs:,}" if run else "yet to come" if runs else "none recorded"
+            found["facts"].append(["run", which])
+        if run:
+            owner, instruction = module.find(label)
+            names = list(dict.fromkeys(instruction.operands))[:_MOST_OPERANDS]
+            operands = [x for name in names for x in self._grids(name, module.label(owner, name))]
+            found["grids"] = [*operands, *self._grids("result", label)]
+            found["about"] = ""
+        return found
+
+    def _grids(self, name: str, label: str) -> list[dict[str, Any]]:
+        trace, shape = self.subject.trace, self.subject.module[label].shape
+        if trace is None or not (run := trace.runs(label)):
+            return []
+        if not self.subject.timeline.is_kept(label, run):
+            return [{"caption": f"{name}: {_NOT_KEPT}, to stay within budget=", "rows": []}]
+        return [{**x, "caption": f"{name}: {x['caption']}"} for x in grids(shape, trace[label])]
+
+
+def _refilled(box: Box, room: Box) -> Box:
+    most = int((room.width - INSET - 8) / CHARACTER_WIDTH)
+    rows = tuple(row._replace(text=shorten(row.text, most)) for row in box.rows[: len(room.rows)])
+    return _Refilled(box.node, rows, room)
 
 
 def stops(timeline: Timeline) -> list[dict[str, Any]]:

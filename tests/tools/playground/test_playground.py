@@ -23,9 +23,9 @@ def type_in(playground, text):
 
 
 def settle():
-    for each in threading.enumerate():
-        if each.name == "hlo-lab-playground":
-            each.join()
+    for thread in threading.enumerate():
+        if thread.name == "hlo-lab-playground":
+            thread.join()
 
 
 def test_it_starts_with_an_example_that_is_fused():
@@ -59,7 +59,7 @@ def test_no_half_typed_text_replaces_the_good_one(playground):
 @pytest.mark.parametrize("wrong", ["negate(z)", "nega(x)", "add(x)"])
 def test_findings_have_lines(playground, wrong):
     playground.text = NEGATE.replace("negate(x)", wrong)
-    assert [each.line for each in playground.findings] == [4]
+    assert [finding.line for finding in playground.findings] == [4]
     assert playground.module["y"].opcode == "negate"
 
 
