@@ -105,7 +105,7 @@ export class Board {
   say(words) {
     const chart = this.charts[this.current];
     const isLinked = (/** @type {any} */ { customdata }) =>
-      Array.isArray(customdata) && customdata.some((each) => this.host.graphs.includes(each?.[0]));
+      Array.isArray(customdata) && customdata.some((row) => this.host.graphs.includes(row?.[0]));
     const hint = chart?.tab.data.some(isLinked) ? CLICK_HINT : "";
     this.status.textContent = words || `${chart?.note ?? ""} ${hint}`.trim();
   }

@@ -42,7 +42,7 @@ async function mount(script) {
     graphs: saved.graphs.map(({ key }) => key),
     detail: async (tab, from, to) => details[tab]?.(from, to) ?? { bars: [], isFinest: true },
     select: async (key, select) => {
-      const { packed, excuse } = saved.graphs.find((each) => each.key === key) ?? {};
+      const { packed, excuse } = saved.graphs.find((graph) => graph.key === key) ?? {};
       if (!packed) throw Error(excuse);
       const opening = viewers.get(key) ?? viewerOf(packed);
       viewers.set(key, opening);

@@ -2,7 +2,7 @@ const METADATA_KEY = "hlo_lab_edits";
 const MOST_EDITS = 20;
 
 /**
- * What was typed in a playground. `hlo_lab/tools/playground/widget.py` describes it, and reads it back.
+ * What was typed in a playground: `Edit` in `hlo_lab/tools/playground/widget.py`.
  * @typedef {{key: string, slot: number, text: string, isInUse: boolean, time: number}} Edit
  */
 

@@ -61,7 +61,7 @@ export class SavedFile {
     const [wanted, caller] = (focus ?? expand ?? collapse ?? "").split(">").reverse();
     if (caller) this.callers.set(wanted, caller);
     if (wanted) {
-      const found = views.find((each) => each.focus === wanted);
+      const found = views.find((view) => view.focus === wanted);
       if (!found) throw Error(`That part ${NOT_DRAWN}`);
       view = found;
       selected = view.shown.includes(selected) ? selected : "";

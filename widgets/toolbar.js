@@ -19,7 +19,7 @@ export class Toolbar {
     this.toggles = PANE_NAMES.map((name) =>
       button("hl-tool", name[0].toUpperCase() + name.slice(1), `Show or hide the ${name}`, () => {
         const { panes } = host.state();
-        const open = PANE_NAMES.filter((each) => panes.includes(each) !== (each === name));
+        const open = PANE_NAMES.filter((pane) => panes.includes(pane) !== (pane === name));
         host.set("panes", open);
       }),
     );
