@@ -8,6 +8,7 @@ from hlo_lab.ir.diagnostics import Finding as Finding
 from hlo_lab.ir.errors import BackendError as BackendError
 from hlo_lab.ir.errors import HloLabError as HloLabError
 from hlo_lab.module import Module as Module
+from hlo_lab.tools.bisect.api import bisect as bisect
 from hlo_lab.tools.check.api import check as check
 from hlo_lab.tools.compare.api import compare as compare
 from hlo_lab.tools.cost.api import cost as cost
@@ -18,14 +19,13 @@ from hlo_lab.tools.extract.api import extract as extract
 from hlo_lab.tools.graph.api import explore as explore
 from hlo_lab.tools.graph.api import graph as graph
 from hlo_lab.tools.load.api import load as load
-from hlo_lab.tools.locate.api import bisect as bisect
 from hlo_lab.tools.locate.api import locate as locate
-from hlo_lab.tools.locate.api import reduce as reduce
 from hlo_lab.tools.memory.api import memory as memory
 from hlo_lab.tools.metrics.api import metrics as metrics
 from hlo_lab.tools.playground.api import playground as playground
 from hlo_lab.tools.profile.api import load_profile as load_profile
 from hlo_lab.tools.profile.api import profile as profile
+from hlo_lab.tools.reduce.api import reduce as reduce
 from hlo_lab.tools.run.api import backends as backends
 from hlo_lab.tools.run.api import load_run as load_run
 from hlo_lab.tools.run.api import register_custom_call as register_custom_call

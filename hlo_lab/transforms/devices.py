@@ -21,7 +21,7 @@ from hlo_lab.ops.opcodes.collectives import CollectiveBroadcast, DeviceNumber
 from hlo_lab.ops.opcodes.exchanges import CollectivePermute
 from hlo_lab.transforms.despecializer.expansion import Expansion, expands
 from hlo_lab.transforms.despecializer.schedule import unchanged
-from hlo_lab.transforms.driver import S32, Rule
+from hlo_lab.transforms.driver import S32, Rule, map_instructions
 
 BORDERS = (shards.FullToShard, shards.ShardToFull, shards.GlobalToLocal, shards.LocalToGlobal)
 """The calls around a region in which the partitioner is to leave each device its own shard."""
@@ -128,11 +128,7 @@ def unsharded(module: Module, keeps_shardy: bool = False) -> Module:
             else replace(instruction, attributes=attributes)
         )
 
-    definitions = (
-        replace(owner, instructions=tuple(map(plain, owner.instructions)))
-        for owner in module.definitions
-    )
-    return replace(module, definitions=tuple(definitions))
+    return map_instructions(module, plain)
 
 
 def _groups(op: Collective, devices: Iterator[Machine]) -> list[Any]:

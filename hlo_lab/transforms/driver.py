@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 
 from hlo_lab.ir.attributes import Attributes, braced
 from hlo_lab.ir.cloning import FreshNames
+from hlo_lab.ir.cloning import fresh_names as fresh_names
+from hlo_lab.ir.diagnostics import Change as Change
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import ArrayShape, Shape
-from hlo_lab.ir.wording import listing, printable
+from hlo_lab.ir.wording import listing
 from hlo_lab.syntax.printer import to_text
 
 S32 = ArrayShape("s32")
@@ -63,22 +65,6 @@ def users_own(module: Module, name: str) -> tuple[Computation, Instruction] | No
         return module.find(name) if name in module else None
     except HloLabError:
         return None
-
-
-@dataclass(frozen=True, slots=True, repr=False)
-class Change:
-    """One instruction that a rule rewrote."""
-
-    rule: str
-    instruction: str
-    line: int | None
-    reason: str
-    before: str
-    after: str
-    """The replacement, after any helpers that it needs, one on each line."""
-
-    def __repr__(self) -> str:
-        return printable(f"{self.instruction} (line {self.line}): {self.reason}")
 
 
 @dataclass(frozen=True, repr=False)
@@ -199,9 +185,13 @@ def rewrite(module: Module, rules: Sequence[Rule]) -> Rewritten:
     return Rewritten(module, tuple(changes), tuple(refusals))
 
 
-def fresh_names(module: Module) -> FreshNames:
-    """A source of names that no instruction or computation of the module has."""
-    return FreshNames([*module.computations, *(x.name for x in module.instructions)])
+def map_instructions(module: Module, function: Callable[[Instruction], Instruction]) -> Module:
+    """The module with the function applied to every instruction."""
+    definitions = (
+        replace(owner, instructions=tuple(map(function, owner.instructions)))
+        for owner in module.definitions
+    )
+    return replace(module, definitions=tuple(definitions))
 
 
 def _text(instructions: Iterable[Instruction]) -> str:

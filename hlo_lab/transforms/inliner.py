@@ -1,109 +1,147 @@
-"""Brings what a call, a branch or one turn of a loop computes into the entry."""
+"""The inliner: brings what a call, a branch or an iteration of a loop computes into the entry.
+
+Each function also says where every instruction of the new entry came from. Pass those `origins`
+to the next one to keep the way back through several steps.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from hlo_lab.ir.attributes import Attributes
-from hlo_lab.ir.cloning import FreshNames
+from hlo_lab.ir.cloning import FreshNames, clone_instruction, fresh_names, with_control_predecessors
 from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation
+from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
-from hlo_lab.tools.locate.cases import Case, Frame, Origin
-from hlo_lab.transforms.driver import S32, Emitter, fresh_names
+from hlo_lab.ops import traits
+from hlo_lab.transforms.driver import S32, Emitter
 
-CALLS = ("call", "fusion")
 _PRED = ArrayShape("pred")
 _MOST_INLINED = 100_000
 _DEEPEST = 50
 
 
-class Opened(NamedTuple):
-    case: Case
+class CallSite(NamedTuple):
+    """A loop, a call or a conditional that was inlined."""
+
+    computation: str
+    name: str
+    iteration: int | None = None
+    """Of a loop, from 1."""
+
+
+class Origin(NamedTuple):
+    """Where an instruction of the entry came from."""
+
+    computation: str
+    name: str
+    within: tuple[CallSite, ...] = ()
+
+
+Origins = Mapping[str, Origin]
+"""By the name of an instruction of the entry. A helper that the inliner added has none."""
+
+
+class Inlined(NamedTuple):
+    """A module after inlining."""
+
+    module: Module
+    origins: Origins
     result: str
-    """What now has the value of the instruction that was opened."""
+    """What now has the value of the instruction that was inlined."""
     inside: frozenset[str]
+    """The instructions that came into the entry."""
 
 
-class Loop(NamedTuple):
-    """A loop in two parts: some turns, and then the rest."""
+class SplitLoop(NamedTuple):
+    """A module with a loop in two parts: some iterations, and then the rest."""
 
-    case: Case
+    inlined: Inlined
     head: str
-    """The first part. Its value is (the turns done, the limit, the state)."""
+    """The first part. Its value is (the iterations done, the limit, the state)."""
     limit: str
-    """The parameter that says how many turns the first part may do."""
-
-    def after(self, turns: int) -> Case:
-        return replace(self.case, values={**self.case.values, self.limit: np.array(turns, "i4")})
+    """The entry's new last parameter: an s32 that limits the iterations of the first part."""
 
 
-def flattened(case: Case) -> Case:
-    """With every call and fusion of the entry inlined, and theirs in turn."""
-    writer = _Writer(case)
-    for each in case.module.entry.instructions:
-        writer.copy(each, writer.aliases, case.origins.get(each.name), is_new=False)
-    return writer.case(writer.aliases.get(case.root, case.root))
+def own_origins(module: Module) -> Origins:
+    """The origins of an entry into which nothing has been inlined."""
+    return {name: Origin(module.entry_name, name) for name in module.entry.by_name}
 
 
-def open_call(case: Case, name: str) -> Opened:
-    """Of a loop, this leaves one turn and no more."""
-    each = case.by_name[name]
-    return _opened(case, name, lambda writer: writer.inline(each.calls[-1][1], each.operands, name))
+def inline_calls(module: Module, origins: Origins) -> Inlined:
+    """Inlines every call and fusion of the entry, and those that they hold."""
+    inliner, entry = _Inliner(module, origins), module.entry
+    names: dict[str, str] = {}
+    for instruction in entry.instructions:
+        inliner.copy(instruction, names, origins.get(instruction.name), is_new=False)
+    root = names.get(entry.root_name, entry.root_name)
+    return Inlined(inliner.module(root), inliner.origins, root, inliner.inside())
 
 
-def open_branch(case: Case, name: str, selector: object) -> Opened:
-    each, index = case.by_name[name], np.asarray(selector)
-    branches = [callee for _, callee in each.calls]
-    number = int(not index) if index.dtype == bool else int(index)
+def inline_call(module: Module, origins: Origins, name: str) -> Inlined:
+    """Inlines one call or fusion of the entry. Of a loop, this leaves one iteration and no more."""
+    call = module.entry.by_name[name]
+    callee = call.calls[-1][1]
+    return _replaced(module, origins, name, lambda out: out.inline(callee, call.operands, name))
+
+
+def inline_branch(module: Module, origins: Origins, name: str, number: int) -> Inlined:
+    """Replaces a conditional of the entry by one branch: the last, if `number` is out of range."""
+    conditional = module.entry.by_name[name]
+    branches = [callee for _, callee in conditional.calls]
     number = number if 0 <= number < len(branches) else len(branches) - 1
-    operands = [each.operands[1 + number]]
-    return _opened(case, name, lambda writer: writer.inline(branches[number], operands, name))
+    callee, operands = branches[number], [conditional.operands[1 + number]]
+    return _replaced(module, origins, name, lambda out: out.inline(callee, operands, name))
 
 
-def split_loop(case: Case, name: str) -> Loop:
-    """The limit is a parameter, so that one compile serves every turn."""
-    splitter = _Splitter(case, name, None)
-    return Loop(_opened(case, name, splitter.write).case, splitter.head, splitter.limit)
+def split_loop(
+    module: Module, origins: Origins, name: str, iteration: int | None = None
+) -> SplitLoop:
+    """Splits a loop of the entry at a limit that is a parameter, so that one compile serves all.
+
+    With an `iteration`, one is inlined between the two parts. The limit must then be one less.
+    """
+    splitter = _LoopSplitter(module, name, iteration)
+    inlined = _replaced(module, origins, name, splitter.write)
+    return SplitLoop(inlined, splitter.head, splitter.limit)
 
 
-def open_turn(case: Case, name: str, turn: int) -> Opened:
-    """The turns before and after it stay in loops."""
-    splitter = _Splitter(case, name, turn)
-    opened = _opened(case, name, splitter.write)
-    return opened._replace(case=Loop(opened.case, splitter.head, splitter.limit).after(turn - 1))
+def tuple_index(element: Instruction) -> int:
+    """The index of a `get-tuple-element`."""
+    return element.attributes.integer("index") or 0
 
 
-def _opened(case: Case, name: str, write: Callable[["_Writer"], str]) -> Opened:
-    writer, result = _Writer(case), name
-    for each in case.module.entry.instructions:
-        if each.name == name:
-            result = write(writer)
+def _replaced(
+    module: Module, origins: Origins, name: str, write: Callable[["_Inliner"], str]
+) -> Inlined:
+    """Copies the entry, with what `write` adds in place of the instruction `name`."""
+    inliner, result = _Inliner(module, origins), name
+    for instruction in module.entry.instructions:
+        if instruction.name == name:
+            result = write(inliner)
         else:
-            operands = tuple(result if x == name else x for x in each.operands)
-            writer.add(replace(each, operands=operands))
-    inside = frozenset(writer.origins.keys() - case.origins.keys())
-    if name in case.origins:
-        writer.origins.setdefault(result, case.origins[name])
-    return Opened(writer.case(result if case.root == name else case.root), result, inside)
+            inliner.add(clone_instruction(instruction, {name: result}))
+    inside, root = inliner.inside(), module.entry.root_name
+    if name in origins:
+        inliner.origins.setdefault(result, origins[name])
+    return Inlined(
+        inliner.module(result if root == name else root), inliner.origins, result, inside
+    )
 
 
-class _Writer:
+class _Inliner:
     """Writes a new entry."""
 
-    def __init__(self, case: Case) -> None:
-        self._case = case
-        self.fresh = FreshNames(case.by_name)
+    def __init__(self, module: Module, origins: Origins) -> None:
+        self._module, self._given_origins = module, origins
+        self._fresh = FreshNames(module.entry.by_name)
         self.written: dict[str, Instruction] = {}
         self.callees: list[Computation] = []
-        self.origins = dict(case.origins)
-        self.aliases: dict[str, str] = {}
+        self.origins = dict(origins)
 
-    def add(self, each: Instruction) -> str:
-        self.written[each.name] = each
-        return each.name
+    def add(self, instruction: Instruction) -> str:
+        self.written[instruction.name] = instruction
+        return instruction.name
 
     def emit(
         self,
@@ -115,67 +153,73 @@ class _Writer:
         **more: object,
     ) -> str:
         attributes = Attributes.of(more)
-        return self.add(Instruction(self.fresh(name), opcode, shape, operands, attributes, literal))
+        return self.add(
+            Instruction(self._fresh(name), opcode, shape, operands, attributes, literal)
+        )
 
     def copy(
-        self, each: Instruction, names: dict[str, str], origin: Origin | None, *, is_new: bool
+        self, old: Instruction, names: dict[str, str], origin: Origin | None, *, is_new: bool
     ) -> None:
         """`names` has what each instruction of its computation has become, and gains this one."""
-        operands = tuple(names.get(x, x) for x in each.operands)
+        operands = tuple(names.get(x, x) for x in old.operands)
         whole = self.written.get(operands[0]) if operands else None
         elements = whole.operands if whole and whole.opcode == "tuple" else ()
-        if each.opcode == "get-tuple-element" and 0 <= index_of(each) < len(elements):
-            names[each.name] = elements[index_of(each)]
-        elif each.opcode in CALLS and self._has_room(origin):
-            names[each.name] = self._inline(each.calls[0][1], operands, origin, None)
+        if old.opcode == "get-tuple-element" and 0 <= tuple_index(old) < len(elements):
+            names[old.name] = elements[tuple_index(old)]
+        elif old.opcode in traits.CALLS and self._has_room(origin):
+            names[old.name] = self._inline(old.calls[0][1], operands, origin, None)
         else:
-            name = self.fresh(each.name) if is_new else each.name
-            attributes = each.attributes.without("control-predecessors")
-            names[each.name] = self.add(
-                replace(each, name=name, operands=operands, attributes=attributes)
-            )
+            name = names[old.name] = self._fresh(old.name) if is_new else old.name
+            self.add(clone_instruction(with_control_predecessors(old, ()), names))
             if origin:
                 self.origins[name] = origin
 
     def inline(
-        self, callee: str, operands: Sequence[str], caller: str, turn: int | None = None
+        self, callee: str, operands: Sequence[str], caller: str, iteration: int | None = None
     ) -> str:
-        return self._inline(callee, operands, self.origins.get(caller), turn)
+        return self._inline(callee, operands, self.origins.get(caller), iteration)
 
-    def case(self, root: str) -> Case:
-        case = self._case.with_entry(self.written.values(), root)
-        entry = case.module.entry
-        others = (each for each in case.module.definitions if each is not entry)
-        module = replace(case.module, definitions=(*others, *self.callees, entry))
-        return Case(module, case.values, self.origins)
+    def inside(self) -> frozenset[str]:
+        return frozenset(self.origins.keys() - self._given_origins.keys())
+
+    def module(self, root: str) -> Module:
+        module = self._module
+        entry = Computation(module.entry_name, tuple(self.written.values()), root)
+        others = (x for x in module.definitions if x.name != entry.name)
+        return replace(module, definitions=(*others, *self.callees, entry))
 
     def _has_room(self, origin: Origin | None) -> bool:
         """Calls of calls can double a module's size at each level."""
-        return len(self.written) < _MOST_INLINED and not (origin and origin.within[_DEEPEST:])
+        depth = len(origin.within) if origin else 0
+        return len(self.written) < _MOST_INLINED and depth <= _DEEPEST
 
     def _inline(
-        self, callee: str, operands: Sequence[str], caller: Origin | None, turn: int | None
+        self, callee: str, operands: Sequence[str], caller: Origin | None, iteration: int | None
     ) -> str:
-        computation = self._case.module.computations[callee]
-        within = (*caller.within, Frame(caller.computation, caller.name, turn)) if caller else ()
-        names = dict(zip((each.name for each in computation.parameters), operands, strict=True))
-        for each in computation.instructions:
-            if each.opcode != "parameter":
-                self.copy(each, names, Origin(callee, each.name, within), is_new=True)
+        computation = self._module.computations[callee]
+        within: tuple[CallSite, ...] = ()
+        if caller:
+            within = (*caller.within, CallSite(caller.computation, caller.name, iteration))
+        names = dict(zip((x.name for x in computation.parameters), operands, strict=True))
+        for old in computation.instructions:
+            if old.opcode != "parameter":
+                self.copy(old, names, Origin(callee, old.name, within), is_new=True)
         return names[computation.root_name]
 
 
-class _Splitter:
-    def __init__(self, case: Case, name: str, turn: int | None) -> None:
-        self._case, self._loop, self._turn = case, case.by_name[name], turn
+class _LoopSplitter:
+    """Writes a counted loop, perhaps one inlined iteration, and a loop for the rest."""
+
+    def __init__(self, module: Module, name: str, iteration: int | None) -> None:
+        self._module, self._loop, self._iteration = module, module.entry.by_name[name], iteration
         self._callees = dict(self._loop.calls)
         self._counted = TupleShape((S32, S32, self._loop.shape))
-        self._fresh = fresh_names(case.module)
+        self._fresh = fresh_names(module)
         self.head = self.limit = ""
 
-    def write(self, out: _Writer) -> str:
-        loop, number = self._loop, str(len(self._case.module.entry.parameters))
-        self.limit = out.emit("turns", "parameter", S32, literal=number)
+    def write(self, out: _Inliner) -> str:
+        loop, number = self._loop, str(len(self._module.entry.parameters))
+        self.limit = out.emit("iterations", "parameter", S32, literal=number)
         zero = out.emit("zero", "constant", S32, literal="0")
         start = out.emit("start", "tuple", self._counted, zero, self.limit, *loop.operands)
         self.head = out.emit(
@@ -183,17 +227,17 @@ class _Splitter:
             "while",
             self._counted,
             start,
-            condition=self._define(out, self._counted, self._may_go_on),
-            body=self._define(out, self._counted, self._counted_turn),
+            condition=self._define(out, self._counted, self._counted_condition),
+            body=self._define(out, self._counted, self._counted_body),
         )
         done = out.emit("done", "get-tuple-element", S32, self.head, index=0)
         onward = state = out.emit("state", "get-tuple-element", loop.shape, self.head, index=2)
         goes = out.emit("goes", "compare", _PRED, done, self.limit, direction="EQ")
-        if self._turn:
+        if self._iteration:
             seen = [self._with_invariants(out, state)]
-            holds = out.inline(self._callees["condition"], seen, loop.name, self._turn)
+            holds = out.inline(self._callees["condition"], seen, loop.name, self._iteration)
             goes = out.emit("goes", "and", _PRED, goes, holds)
-            onward = out.inline(self._callees["body"], seen, loop.name, self._turn)
+            onward = out.inline(self._callees["body"], seen, loop.name, self._iteration)
         return out.emit(
             "rest",
             "conditional",
@@ -203,21 +247,21 @@ class _Splitter:
             false_computation=self._define(out, loop.shape, lambda _, state: state),
         )
 
-    def _with_invariants(self, out: _Writer, state: str) -> str:
+    def _with_invariants(self, out: _Inliner, state: str) -> str:
         """A constant that the state only carries is one to the compiler too."""
         start, shape = out.written[self._loop.operands[0]], self._loop.shape
         if start.opcode != "tuple" or not isinstance(shape, TupleShape):
             return state
-        kept = invariants(self._case.module.computations, self._loop)
+        kept = _invariants(self._module.computations[self._callees["body"]])
         elements = (
             start.operands[n]
             if n in kept
-            else out.emit("state", "get-tuple-element", each, state, index=n)
-            for n, each in enumerate(shape.elements)
+            else out.emit("state", "get-tuple-element", element, state, index=n)
+            for n, element in enumerate(shape.elements)
         )
         return out.emit("state", "tuple", shape, *elements)
 
-    def _define(self, out: _Writer, takes: Shape, write: Callable[[Emitter, str], str]) -> str:
+    def _define(self, out: _Inliner, takes: Shape, write: Callable[[Emitter, str], str]) -> str:
         body = Emitter(self._fresh)
         root = write(body, body.emit(self._loop, "parameter", takes, literal=0))
         name = self._fresh(f"{self._loop.name}.part")
@@ -230,13 +274,13 @@ class _Splitter:
             for n, shape in enumerate(self._counted.elements)
         ]
 
-    def _may_go_on(self, out: Emitter, counted: str) -> str:
+    def _counted_condition(self, out: Emitter, counted: str) -> str:
         loop, (done, limit, state) = self._loop, self._parts(out, counted)
         holds = out.emit(loop, "call", _PRED, state, to_apply=self._callees["condition"])
         is_early = out.emit(loop, "compare", _PRED, done, limit, direction="LT")
         return out.emit(loop, "and", _PRED, holds, is_early)
 
-    def _counted_turn(self, out: Emitter, counted: str) -> str:
+    def _counted_body(self, out: Emitter, counted: str) -> str:
         loop, (done, limit, state) = self._loop, self._parts(out, counted)
         state = out.emit(loop, "call", loop.shape, state, to_apply=self._callees["body"])
         done = out.emit(loop, "add", S32, done, out.emit(loop, "constant", S32, literal=1))
@@ -246,18 +290,13 @@ class _Splitter:
         return out.emit(self._loop, "while", self._loop.shape, state, **self._callees)
 
 
-def invariants(computations: Mapping[str, Computation], loop: Instruction) -> set[int]:
+def _invariants(body: Computation) -> set[int]:
     """The elements of a loop's state that its body hands on unchanged."""
-    body = computations[dict(loop.calls)["body"]]
     elements = (body.by_name[x] for x in body.root.operands if body.root.opcode == "tuple")
     return {
         number
-        for number, each in enumerate(elements)
-        if each.opcode == "get-tuple-element"
-        and each.operands == (body.parameters[0].name,)
-        and index_of(each) == number
+        for number, element in enumerate(elements)
+        if element.opcode == "get-tuple-element"
+        and element.operands == (body.parameters[0].name,)
+        and tuple_index(element) == number
     }
-
-
-def index_of(element: Instruction) -> int:
-    return element.attributes.integer("index") or 0

@@ -1,4 +1,4 @@
-"""Removes from a module what running it does not need."""
+"""Removes from a module what running it does not need, and fills in its elided constants."""
 
 import re
 from collections.abc import Mapping
@@ -6,110 +6,80 @@ from dataclasses import replace
 from itertools import count
 
 from hlo_lab.ir.attributes import NO_ATTRIBUTES, Attributes
-from hlo_lab.ir.cloning import legal_name
+from hlo_lab.ir.cloning import clone_module, fresh_names, legal_name
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
-from hlo_lab.ir.shapes import ELEMENT_TYPES, TupleShape
-from hlo_lab.transforms.driver import Emitter, fresh_names
+from hlo_lab.ir.shapes import ELEMENT_TYPES
+from hlo_lab.ir.traversal import without_dead_computations
+from hlo_lab.transforms.driver import map_instructions
+from hlo_lab.transforms.extractor import entry_up_to as entry_up_to
 
 _RESERVED = re.compile("|".join([*ELEMENT_TYPES, "token", "opaque", "__(?!xla_).*"]))
+reachable = without_dead_computations
 
 
-def reachable(module: Module) -> Module:
-    """Only the computations that the entry calls, directly or not."""
-    called = {module.entry_name, *module.callers}
-    kept = (each for each in module.definitions if each.name in called)
-    return replace(module, definitions=tuple(kept))
-
-
-def entry_up_to(module: Module, length: int) -> Module:
-    """The entry's parameters and first instructions, returning every value that nothing uses."""
-    entry, out = module.entry, Emitter(fresh_names(module))
-    kept = [x for n, x in enumerate(entry.instructions) if n < length or x.opcode == "parameter"]
-    used = {name for each in kept for name in each.operands}
-    ends = [each for each in kept if each.name not in used]
-    shape = TupleShape(tuple(each.shape for each in ends))
-    root_name = out.emit(entry.root, "tuple", shape, *(each.name for each in ends))
-    cut = replace(entry, instructions=(*kept, *out.instructions), root_name=root_name)
-    return reachable(module.with_computation(cut))
+def anonymous(module: Module) -> Module:
+    """The module without metadata, which holds the user's paths and is most of the text."""
+    plain = map_instructions(
+        module, lambda old: replace(old, attributes=old.attributes.without("metadata"))
+    )
+    return replace(plain, frames=None)
 
 
 def strip_metadata(module: Module, keeps_meshes: bool = False) -> Module:
-    """No header and no metadata.
+    """The module as XLA gets it: with no header, no metadata and no name that XLA refuses.
 
     The header's layouts, aliases and schedule describe a signature that may since have changed.
-    Without metadata, XLA's messages name an instruction by its own name. A name that repeats gets
-    metadata that says which one it is. Shardy's meshes are in the header's frontend attributes.
+    Without metadata, XLA's messages name an instruction by its own name. A name that repeats, or
+    that has to change, gets metadata that says which one it is. Shardy's meshes are in the header's
+    frontend attributes.
     """
+    # XLA refuses a name such as `s1`, which is also that of a type.
+    illegal = dict.fromkeys(x.name for x in module.instructions if _RESERVED.fullmatch(x.name))
 
-    def labelled(owner: Computation, each: Instruction) -> Instruction:
-        label = module.label(owner, each.name)
-        if "origin" in each.attributes:
+    def labelled(owner: Computation, old: Instruction) -> Instruction:
+        label, attributes = module.label(owner, old.name), old.attributes
+        if "origin" in attributes:
             # It goes stale when StableHLO flattens a tuple, and XLA's verifier then objects.
-            each = replace(each, attributes=each.attributes.without("origin"))
-        if label != each.name:
-            return replace(
-                each, attributes=each.attributes.updated(metadata=f'{{op_name="{label}"}}')
-            )
-        if "metadata" in each.attributes:
-            return replace(each, attributes=each.attributes.without("metadata"))
-        return each
+            attributes = attributes.without("origin")
+        if label != old.name or old.name in illegal:
+            attributes = attributes.updated(metadata=f'{{op_name="{label}"}}')
+        elif "metadata" in attributes:
+            attributes = attributes.without("metadata")
+        return old if attributes is old.attributes else replace(old, attributes=attributes)
 
     definitions = tuple(
-        replace(owner, instructions=tuple(labelled(owner, each) for each in owner.instructions))
+        replace(owner, instructions=tuple(labelled(owner, x) for x in owner.instructions))
         for owner in module.definitions
     )
-    name = "%" + legal_name(module.name)
     kept = [key for key in module.attributes if keeps_meshes and key == "frontend_attributes"]
     header = Attributes.of({key: module.attributes[key] for key in kept})
-    return _legally_named(
-        replace(module, name=name, definitions=definitions, attributes=header, frames=None)
-    )
-
-
-def _legally_named(module: Module) -> Module:
-    """XLA refuses a name such as `s1`, which is also that of a type."""
-    illegal = [each.name for each in module.instructions if _RESERVED.fullmatch(each.name)]
+    name = "%" + legal_name(module.name)
+    stripped = replace(module, name=name, definitions=definitions, attributes=header, frames=None)
     if not illegal:
-        return module
+        return stripped
     fresh = fresh_names(module)
-    names = {name: fresh(f"x{name}.renamed") for name in dict.fromkeys(illegal)}
-
-    def renamed(each: Instruction) -> Instruction:
-        attributes = each.attributes.without("control-predecessors")
-        if each.name in names and "metadata" not in attributes:
-            attributes = attributes.updated(metadata=f'{{op_name="{each.name}"}}')
-        operands = tuple(names.get(x, x) for x in each.operands)
-        name = names.get(each.name, each.name)
-        return replace(each, name=name, operands=operands, attributes=attributes)
-
-    definitions = (
-        replace(
-            x,
-            instructions=tuple(map(renamed, x.instructions)),
-            root_name=names.get(x.root_name, x.root_name),
-        )
-        for x in module.definitions
-    )
-    return replace(module, definitions=tuple(definitions))
-
-
-# Puts data where a constant was elided.
+    return clone_module(stripped, {name: fresh(f"x{name}.renamed") for name in illegal})
 
 
 def fill_elided(module: Module, literals: Mapping[tuple[str, str], str]) -> Module:
-    """`literals` has text by (computation, instruction). Each elided constant of the entry becomes
-    a further parameter instead, so that large weights never pass through text."""
+    """Puts data where a constant was elided. `literals` has text by (computation, instruction).
+
+    Each elided constant of the entry becomes a further parameter instead, so that large weights
+    never pass through text.
+    """
     numbers = count(len(module.entry.parameters))
-    definitions = []
-    for computation in module.definitions:
-        instructions = []
-        for each in computation.instructions:
-            if each.is_elided and computation is module.entry:
-                number = str(next(numbers))
-                each = replace(each, opcode="parameter", literal=number, attributes=NO_ATTRIBUTES)
-            elif each.is_elided:
-                each = replace(each, literal=literals[computation.name, each.name])
-            instructions.append(each)
-        definitions.append(replace(computation, instructions=tuple(instructions)))
+
+    def filled(owner: Computation, old: Instruction) -> Instruction:
+        if not old.is_elided:
+            return old
+        if owner is not module.entry:
+            return replace(old, literal=literals[owner.name, old.name])
+        number = str(next(numbers))
+        return replace(old, opcode="parameter", literal=number, attributes=NO_ATTRIBUTES)
+
+    definitions = (
+        replace(owner, instructions=tuple(filled(owner, x) for x in owner.instructions))
+        for owner in module.definitions
+    )
     return replace(module, definitions=tuple(definitions))

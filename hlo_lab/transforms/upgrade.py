@@ -2,91 +2,26 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 
 from hlo_lab.ir.attributes import STRING, Attributes, braced
-from hlo_lab.ir.cloning import legal_name
+from hlo_lab.ir.cloning import clone_module, fresh_names, legal_name
+from hlo_lab.ir.diagnostics import Change
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import ArrayShape, kind_of
+from hlo_lab.ir.traversal import callee_names, post_order
 from hlo_lab.transforms.driver import (
     S32,
-    Change,
     Emitter,
     Rewritten,
     Scope,
-    fresh_names,
     rewrite,
     rule,
 )
 
-# Upgrades that concern whole computations: their names and their order.
-
-
 _RENAMED = "A name can no longer have brackets in it."
 _MOVED = "A computation now has to be defined before it is called."
-
-
-def upgrade_structure(module: Module) -> Rewritten:
-    renamed = _renamed(module)
-    ordered = _callees_first(renamed.module)
-    return Rewritten(ordered.module, renamed.changes + ordered.changes)
-
-
-def _renamed(module: Module) -> Rewritten:
-    if not any("[" in name for name in (module.name, *module.computations)):
-        return Rewritten(module, ())
-    fresh, old = fresh_names(module), [each for each in module.definitions if "[" in each.name]
-    names = {each.name: fresh(legal_name(each.name)) for each in old}
-
-    def calling(each: Instruction) -> Instruction:
-        for key, name in each.calls:
-            if name in names:
-                value = each.attributes[key].replace(name, names[name])
-                each = replace(each, attributes=each.attributes.updated(**{key: value}))
-        return each
-
-    definitions = tuple(
-        replace(x, name=names.get(x.name, x.name), instructions=tuple(map(calling, x.instructions)))
-        for x in module.definitions
-    )
-    changes = [Change("legal-name", x.name, x.line, _RENAMED, x.name, names[x.name]) for x in old]
-    name = legal_name(module.name)
-    if name != module.name:
-        changes.insert(0, Change("legal-name", module.name, None, _RENAMED, module.name, name))
-    entry_name = names.get(module.entry_name, module.entry_name)
-    module = replace(module, name=name, definitions=definitions, entry_name=entry_name)
-    return Rewritten(module, tuple(changes))
-
-
-def _callees_first(module: Module) -> Rewritten:
-    """Computations that call each other stay as they are, for the check to report."""
-    if len(module.computations) < len(module.definitions):
-        return Rewritten(module, ())
-    order: list[Computation] = []
-    changes, seen = [], set()
-    for first in module.definitions:
-        pending: list[tuple[Computation, bool]] = [(first, False)]
-        while pending:
-            each, is_done = pending.pop()
-            if is_done:
-                order.append(each)
-            elif each.name not in seen:
-                seen.add(each.name)
-                called = (name for x in each.instructions for _, name in x.calls)
-                callees = filter(None, map(module.computations.get, called))
-                pending += [(each, True), *((callee, False) for callee in callees)]
-                if each is not first:
-                    before, after = (
-                        f"{each.name} {side} {first.name}" for side in ("below", "above")
-                    )
-                    changes.append(
-                        Change("callee-first", each.name, each.line, _MOVED, before, after)
-                    )
-    return Rewritten(
-        replace(module, definitions=tuple(order)) if changes else module, tuple(changes)
-    )
-
-
 _DIRECTIONS = {
     "equal-to": "EQ",
     "not-equal-to": "NE",
@@ -302,6 +237,42 @@ RULES = (
 
 
 def upgrade(module: Module) -> Rewritten:
-    whole = upgrade_structure(module)
-    parts = rewrite(whole.module, RULES)
-    return Rewritten(parts.module, whole.changes + parts.changes)
+    """The module as today's HLO: first the names and order of its computations, then `RULES`."""
+    renamed = _legally_named(module)
+    ordered = _callees_first(renamed.module)
+    rewritten = rewrite(ordered.module, RULES)
+    return Rewritten(rewritten.module, renamed.changes + ordered.changes + rewritten.changes)
+
+
+def _legally_named(module: Module) -> Rewritten:
+    if not any("[" in name for name in (module.name, *module.computations)):
+        return Rewritten(module, ())
+    fresh, old = fresh_names(module), [x for x in module.definitions if "[" in x.name]
+    names = {computation.name: fresh(legal_name(computation.name)) for computation in old}
+    changes = [Change("legal-name", x.name, x.line, _RENAMED, x.name, names[x.name]) for x in old]
+    name = legal_name(module.name)
+    if name != module.name:
+        changes.insert(0, Change("legal-name", module.name, None, _RENAMED, module.name, name))
+    return Rewritten(replace(clone_module(module, callees=names), name=name), tuple(changes))
+
+
+def _callees_first(module: Module) -> Rewritten:
+    """Computations that call each other stay as they are, for the check to report."""
+    computations = module.computations
+    if len(computations) < len(module.definitions):
+        return Rewritten(module, ())
+    placed: dict[str, Computation] = {}
+    changes = []
+
+    def visit(first: str, name: str) -> list[str]:
+        callee = computations[name]
+        if name != first:
+            before, after = (f"{name} {side} {first}" for side in ("below", "above"))
+            changes.append(Change("callee-first", name, callee.line, _MOVED, before, after))
+        return [x for x in reversed(callee_names(module, callee)) if x not in placed]
+
+    for first in computations:
+        if first not in placed:
+            placed |= {x: computations[x] for x in post_order([first], partial(visit, first))}
+    order = tuple(placed.values())
+    return Rewritten(replace(module, definitions=order) if changes else module, tuple(changes))

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 import hlo_lab as hl
-from hlo_lab.backends.protocol import RunOptions, backend_of
+from hlo_lab.backends.options import RunOptions
+from hlo_lab.backends.protocol import backend_of
 from hlo_lab.syntax.printer import to_text
 from hlo_lab.tools.compare import result
 from hlo_lab.transforms.driver import rewrite, rule
@@ -22,6 +23,7 @@ MARK = 'frontend_attributes={fault="%s"}'
 STATE = f"(s32[], {V}, {V}, {V}, {V}, {V})"
 SURROUNDINGS = ("chain", "layers", "streams")
 HOUSINGS = ("entry", "loop", "call", "fusion", "branch", "loops")
+REFERENCE = backend_of("reference", RunOptions())
 
 
 class Writer:
@@ -104,13 +106,13 @@ def planted(size, fault, *, at=0.5, surroundings="chain", housing="entry", seed=
     def callee(body):
         out = Writer(numbers, chance, *(f"v{next(numbers)}" for _ in range(4)))
         state = out.op("parameter", "0", shape=STATE)
-        turn = out.op("get-tuple-element", state, shape="s32[]", more="index=0")
+        count = out.op("get-tuple-element", state, shape="s32[]", more="index=0")
         h = out.op("get-tuple-element", state, more="index=1")
         for index, name in enumerate((out.w, out.a, out.b, out.y), 2):
             out.op("get-tuple-element", state, more=f"index={index}", name=name)
         h = body(out, h)
-        turn = out.op("add", turn, out.op("constant", "1", shape="s32[]"), shape="s32[]")
-        out.op("tuple", turn, h, out.w, out.a, out.b, out.y, shape=STATE)
+        count = out.op("add", count, out.op("constant", "1", shape="s32[]"), shape="s32[]")
+        out.op("tuple", count, h, out.w, out.a, out.b, out.y, shape=STATE)
         name = f"part{len(callees)}"
         callees.append("\n".join([f"{name} {{", *out.lines[:-1], f"ROOT{out.lines[-1]}", "}\n"]))
         return name
@@ -146,7 +148,8 @@ def planted(size, fault, *, at=0.5, surroundings="chain", housing="entry", seed=
         f"again {{\n s = {STATE} parameter(0)\n i = s32[] get-tuple-element(s), index=0\n"
         " n = s32[] constant(5)\n ROOT more = pred[] compare(i, n), direction=LT\n}\n"
     )
-    used = [SUM] * (surroundings == "layers") + [again] * housing.startswith("loop") + callees
+    used = [SUM] if surroundings == "layers" else []
+    used += [again, *callees] if housing.startswith("loop") else callees
     text = "\n".join(
         ["HloModule planted", *used, "ENTRY e {", *out.lines[:-1], f"ROOT{out.lines[-1]}", "}"]
     )
@@ -171,10 +174,8 @@ class Faulty:
 
     def run(self, module, inputs):
         self.compiled.add(to_text(module))
-        returned = {
-            module.entry.root_name,
-            *module.entry.root.operands * (module.entry.root.opcode == "tuple"),
-        }
+        root = module.entry.root
+        returned = {root.name, *(root.operands if root.opcode == "tuple" else ())}
 
         def scaled(old, scope, factor):
             own = scope.emit(old, old.opcode, old.shape, *old.operands)
@@ -204,9 +205,9 @@ class Faulty:
             exact = scope.emit(old, "subtract", wide, scope.emit(old, "multiply", wide, a, b), y)
             return replace(old, opcode="convert", operands=(exact,))
 
-        return hl.run(rewrite(module, [faults]).module, inputs, on="reference")
+        return REFERENCE.run(rewrite(module, [faults]).module, inputs)
 
 
 def against_faulty(module, inputs, faulty=None):
-    backends = [backend_of("reference", RunOptions()), faulty or Faulty()]
+    backends = [REFERENCE, faulty or Faulty()]
     return result.compare(hl.load(module).ir, inputs, backends, Tolerance(), RunOptions())

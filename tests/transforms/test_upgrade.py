@@ -129,7 +129,7 @@ def test_the_first_sum_across_replicas():
     old = entry(
         "x = f32[] parameter(0)", "r = f32[] cross-replica-sum(x), replica_group_ids={0,1,0,1}"
     )
-    assert [each.rule for each in hl.upgrade(old).changes] == ["implied-sum", "renamed-opcode"]
+    assert [change.rule for change in hl.upgrade(old).changes] == ["implied-sum", "renamed-opcode"]
     assert "replica_groups={{0,2},{1,3}}" in xla_text(hl.upgrade(old).module.to_text())
     run = hl.run(old, [hl.PerDevice([1, 2, 10, 20])], on="reference")
     assert run.per_device == [[11], [22], [11], [22]]

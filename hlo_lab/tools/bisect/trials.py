@@ -25,6 +25,8 @@ _VITAL = ("layout-assignment", "copy-insertion", "fusion-wrapper", "flatten-call
 
 
 class Try(NamedTuple):
+    """One compile with some passes disabled."""
+
     backend: str
     disabled: tuple[str, ...]
     instructions: int
@@ -33,13 +35,15 @@ class Try(NamedTuple):
 
 
 class Subject(NamedTuple):
+    """A case, with the two runs that differ on it and their symptom."""
+
     case: Case
     runs: tuple[Run, Run]
     symptom: Symptom
 
 
 class Trials:
-    """On one side, against what the other side gave."""
+    """Disables passes on one side, and holds its results against what the other side gave."""
 
     def __init__(self, pair: Pair, side: int, subject: Subject, log: list[Try]) -> None:
         backend, other = pair.backends[side], pair.backends[1 - side]
@@ -50,14 +54,16 @@ class Trials:
         self._outcomes: dict[frozenset[str], Outcome] = {}
         self.runs: dict[frozenset[str], tuple[Run, Run]] = {}
         """Both sides' results, for each try that removed the difference."""
-
         self._patience = math.inf
 
     @cached_property
     def snapshots(self) -> list[Snapshot]:
-        """Those that changed something. Their compile also shows how long a try should take."""
+        """The passes that changed something.
+
+        Their compile also shows how long a try should take.
+        """
         start, backend, case = time.monotonic(), self._backend, self._subject.case
-        timeout, check = backend.settings.timeout, backend.settings.check
+        timeout, check = backend.options.timeout, backend.options.check
         dumped = passes_of(case.module, backend.xla, timeout=timeout, check=check)
         self._pair.count(object())
         self._pair.run(backend, case)
@@ -65,7 +71,7 @@ class Trials:
         return [x for x in dumped.changed if x.pipeline and x.name != START]
 
     def cures(self) -> Iterator[list[str]]:
-        """Single passes, and then the fewest that serve together."""
+        """Sets of passes that remove the difference: single ones, then the fewest that serve."""
         # An early pass often only prepares the ground for the one that does the harm.
         latest = list(dict.fromkeys(snapshot.name for snapshot in reversed(self.snapshots)))
         vital = [x.name for x in self.snapshots if x.name in _VITAL or x.pipeline in _VITAL]
@@ -78,6 +84,7 @@ class Trials:
         yield from ([x] for x in latest if x in vital and self.outcome([x]) == "gone")
 
     def outcome(self, names: Sequence[str]) -> Outcome:
+        """What becomes of the difference without these passes. No set is tried twice."""
         if (key := frozenset(names)) not in self._outcomes:
             found = self._outcomes[key] = self._tried(names)
             size = len(self._subject.case.module.instructions)
@@ -88,7 +95,8 @@ class Trials:
         if names and self.outcome(names) == "failed":
             kept: list[str] = []
             for name in names:
-                kept += [name] * (self.outcome([*kept, name]) != "failed")
+                if self.outcome([*kept, name]) != "failed":
+                    kept.append(name)
             names = kept
         if not names or self.outcome(names) != "gone":
             return []

@@ -1,1 +1,1 @@
-"""Finds the instruction and the pass at which two backends part."""
+"""`hl.locate`: fault localisation, which finds where one backend first differs from another."""

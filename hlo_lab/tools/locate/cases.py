@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from hlo_lab.backends.arguments import constant_values, devices_in, elided_in, resolve_arguments
-from hlo_lab.backends.protocol import RunOptions
+from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.result import Run
-from hlo_lab.ir.attributes import NO_ATTRIBUTES
-from hlo_lab.ir.cloning import FreshNames
 from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import ByName, Computation, Module
-from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
+from hlo_lab.ir.module import ByName, Module
+from hlo_lab.ir.shapes import ArrayShape, Shape
+from hlo_lab.ir.traversal import backward_slice
+from hlo_lab.ir.tuple_tree import unflatten
+from hlo_lab.ops import traits
 from hlo_lab.ops.table import with_dynamic
-from hlo_lab.transforms.extractor import extract
+from hlo_lab.transforms.extractor import extract_region
+from hlo_lab.transforms.inliner import Inlined, Origins, inline_calls, own_origins
 from hlo_lab.transforms.runnable import runnable
 from hlo_lab.transforms.trim import fill_elided
-from hlo_lab.values.convert import PerDevice, leaves_of, nest
+from hlo_lab.values.convert import PerDevice, leaves_of
 from hlo_lab.values.dtypes import Value
 from hlo_lab.values.literals import to_literal
 from hlo_lab.values.tolerance import are_identical
@@ -27,68 +28,51 @@ from hlo_lab.values.tolerance import are_identical
 Values = Mapping[str, object]
 """By the name of an instruction: an array, a tuple, None for a token, or a `PerDevice` of them."""
 
-_SPREADING = ("broadcast", "reshape")
-
-
-class Frame(NamedTuple):
-    """A loop, a call or a conditional that was opened."""
-
-    computation: str
-    name: str
-    turn: int | None = None
-    """Of a loop, from 1."""
-
-
-class Origin(NamedTuple):
-    """Where an instruction of the entry came from."""
-
-    computation: str
-    name: str
-    within: tuple[Frame, ...] = ()
+# What a bitcast gives depends on layouts, which a backend can get wrong.
+_BROADCASTING = traits.RESHAPES - {"bitcast"}
 
 
 @dataclass(frozen=True, eq=False)
 class Case:
+    """A module with values for its parameters, and where its instructions came from."""
+
     module: Module
     values: Values
     """Of the entry's parameters."""
-    origins: Mapping[str, Origin] = field(default_factory=dict)
-    """An instruction that surgery added has none."""
+    origins: Origins
 
     @property
     def inputs(self) -> list[object]:
-        return [self.values[each.name] for each in self.module.entry.parameters]
+        """The values in the order of the parameters."""
+        return [self.values[parameter.name] for parameter in self.module.entry.parameters]
 
     @property
     def root(self) -> str:
+        """The name of the entry's result."""
         return self.module.entry.root_name
 
     @property
     def by_name(self) -> ByName[Instruction]:
+        """The instructions of the entry."""
         return self.module.entry.by_name
 
     @cached_property
     def fixed(self) -> frozenset[str]:
         """Parameters, constants and their broadcasts: no backend has anything to compute."""
         constants: set[str] = set()
-        for each in self.module.entry.instructions:
-            is_spread = each.opcode in _SPREADING and constants.issuperset(each.operands)
-            if is_spread or each.opcode == "constant":
-                constants.add(each.name)
-        return frozenset(constants.union(each.name for each in self.module.entry.parameters))
+        for step in self.module.entry.instructions:
+            is_broadcast = step.opcode in _BROADCASTING and constants.issuperset(step.operands)
+            if is_broadcast or step.opcode == "constant":
+                constants.add(step.name)
+        return frozenset(constants.union(x.name for x in self.module.entry.parameters))
 
     def feeding(self, outputs: Iterable[str], stops: Collection[str] = ()) -> list[Instruction]:
         """What the outputs depend on, in order. The operands of `stops` are not followed."""
-        needed, found = set(outputs), []
-        for each in reversed(self.module.entry.instructions):
-            if each.name in needed:
-                found.append(each)
-                needed.update(() if each.name in stops else each.operands)
-        return found[::-1]
+        return backward_slice(self.module.entry, outputs, stops)
 
     def steps(self, target: str) -> list[str]:
         """What has to be computed for the target, in order."""
-        return [each.name for each in self.feeding([target]) if each.name not in self.fixed]
+        return [step.name for step in self.feeding([target]) if step.name not in self.fixed]
 
     def border(self, region: Collection[str]) -> list[str]:
         """The computed values that the region takes from outside itself."""
@@ -99,56 +83,48 @@ class Case:
     def between(self, start: str, end: str) -> set[str]:
         """The instructions on the paths from one to the other."""
         reached = {start}
-        for each in self.feeding([end]):
-            if not reached.isdisjoint(each.operands):
-                reached.add(each.name)
+        for step in self.feeding([end]):
+            if not reached.isdisjoint(step.operands):
+                reached.add(step.name)
         return reached
 
     def cut(self, outputs: Sequence[str], given: Values | None = None) -> Case:
         """The part that computes `outputs`. What is `given` a value becomes a parameter."""
         known = {**self.values, **(given or {})}
-        kept: list[Instruction] = []
-        values: dict[str, object] = {}
-        for each in self.feeding(outputs, known):
-            if each.name in known:
-                each = _parameter(each, len(values), known[each.name])
-                values[each.name] = known[each.name]
-            elif "control-predecessors" in each.attributes:
-                each = replace(each, attributes=each.attributes.without("control-predecessors"))
-            kept.append(each)
-        root = outputs[0]
-        if outputs[1:]:
-            root = FreshNames(self.by_name)("outputs")
-            shape = TupleShape(tuple(self.by_name[name].shape for name in outputs))
-            kept.append(Instruction(root, "tuple", shape, tuple(outputs)))
-        entry = Computation(self.module.entry_name, tuple(kept), root)
-        whole = replace(self.module.with_computation(entry), inputs=None, findings=())
-        return Case(extract(whole, f"{entry.name}/{root}"), values, self.origins)
+        module = extract_region(
+            self.module, outputs, known, lambda old: _holding(old.shape, known[old.name])
+        )
+        values = {parameter.name: known[parameter.name] for parameter in module.entry.parameters}
+        return Case(module, values, self.origins)
+
+    def inlined(self, done: Inlined) -> Case:
+        """The case with the module that the inliner made of its own."""
+        return Case(done.module, self.values, done.origins)
+
+    def flattened(self) -> Case:
+        """The case with every call and fusion of the entry inlined."""
+        return self.inlined(inline_calls(self.module, self.origins))
 
     def read(self, names: Sequence[str], run: Run) -> Values:
         """The values in a run of `cut(names)`."""
         devices = [
-            [nest(self.by_name[name].shape, leaves) for name in names]
+            [unflatten(self.by_name[name].shape, leaves) for name in names]
             for leaves in map(iter, run.per_device)
         ]
-        return dict(zip(names, map(_spread, zip(*devices, strict=True)), strict=True))
-
-    def with_entry(self, instructions: Iterable[Instruction], root: str | None = None) -> Case:
-        entry = Computation(self.module.entry_name, tuple(instructions), root or self.root)
-        return replace(self, module=self.module.with_computation(entry))
+        return dict(zip(names, map(_per_device, zip(*devices, strict=True)), strict=True))
 
 
 def case_of(
-    original: Module, inputs: object, settings: RunOptions, made_up: Values | None = None
+    original: Module, inputs: object, options: RunOptions, made_up: Values | None = None
 ) -> Case:
-    """In today's HLO, and with data for the constants that were elided.
+    """Makes a case, in today's HLO and with data for the constants that were elided.
 
     `made_up` has values for the parameters, which are taken as they are in place of `inputs`.
     """
-    module = runnable(original, settings.check).module
+    module = runnable(original, options.check).module
     elided = elided_in(original, module)
-    constants, devices = settings.constants_in(original), devices_in(inputs) or 1
-    seed = settings.seed
+    constants, devices = options.constants_in(original), devices_in(inputs) or 1
+    seed = options.seed
     if made_up is None:
         given = resolve_arguments(original, module, inputs, elided, constants, seed, devices)
         values = dict(zip((x.name for x in module.entry.parameters), given.inputs, strict=True))
@@ -156,31 +132,24 @@ def case_of(
     else:
         values, data = dict(made_up), constant_values(original, module, elided, constants, seed)
     literals = {}
-    for (_, owner, each), leaves in zip(elided, data, strict=True):
+    for (_, owner, constant), leaves in zip(elided, data, strict=True):
         if owner.name == module.entry_name:
-            values[each.name] = nest(each.shape, iter(leaves))
+            values[constant.name] = unflatten(constant.shape, leaves)
         else:
-            literals[owner.name, each.name] = to_literal(each.shape, iter(leaves))
-    origins = {name: Origin(module.entry_name, name) for name in module.entry.by_name}
-    return Case(fill_elided(module, literals) if elided else module, values, origins)
+            literals[owner.name, constant.name] = to_literal(constant.shape, iter(leaves))
+    return Case(fill_elided(module, literals) if elided else module, values, own_origins(module))
 
 
 def on_first_device(value: object) -> object:
+    """The first device's value, or the value that all devices have."""
     return value.values[0] if isinstance(value, PerDevice) else value
 
 
-def _spread(values: Sequence[object]) -> object:
+def _per_device(values: Sequence[object]) -> object:
     """A sharded module is partitioned only if its inputs are the same for every device."""
     first, *others = values
-    is_same = all(are_identical(leaves_of(first), leaves_of(each)) for each in others)
+    is_same = all(are_identical(leaves_of(first), leaves_of(other)) for other in others)
     return first if is_same else PerDevice(values)
-
-
-def _parameter(each: Instruction, number: int, value: object) -> Instruction:
-    if each.opcode == "parameter":
-        return replace(each, literal=str(number))
-    shape = _holding(each.shape, value)
-    return Instruction(each.name, "parameter", shape, (), NO_ATTRIBUTES, str(number), each.line)
 
 
 def _holding(shape: Shape, value: object) -> Shape:

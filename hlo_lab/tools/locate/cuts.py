@@ -1,4 +1,4 @@
-"""Finds the first step of an entry after which two backends have parted.
+"""Finds the step of an entry at which one backend first differs from another.
 
 At a cut, each backend computes the steps before it, and one judge computes the rest from the values
 that cross it. If the two results differ as the outputs did, the cause is before the cut.
@@ -26,28 +26,33 @@ class Stretch:
     case: Case
     target: str
     inside: frozenset[str] | None = None
-    """The only steps that are in doubt, if not all."""
+    """The only steps that can be the cause, if not all."""
 
     @cached_property
     def steps(self) -> list[str]:
+        """What has to be computed for the target, in order."""
         return self.case.steps(self.target)
 
     @cached_property
     def cuts(self) -> range:
-        """A cut is the number of steps before it."""
+        """The cuts to search among. A cut is the number of steps before it."""
         inside = self.inside
         found = [n for n, name in enumerate(self.steps) if inside is None or name in inside]
         return range(found[0], found[-1] + 2) if found else range(0)
 
     def crossing(self, cut: int) -> list[str]:
-        return self.case.border(self.steps[cut:]) if self.steps[cut:] else [self.target]
+        """The values that are computed before a cut and used after it."""
+        return self.case.border(self.steps[cut:]) if cut < len(self.steps) else [self.target]
 
     def can_expose(self, names: Sequence[str]) -> bool:
+        """Whether these values are small enough for one run to return them all."""
         leaves = (leaf for name in names for leaf in self.case.by_name[name].shape.leaves())
         return sum(leaf.byte_count for leaf in leaves) <= _MOST_EXPOSED_BYTES
 
 
-class Parting(NamedTuple):
+class FirstDifference(NamedTuple):
+    """The first step after which the symptom is there."""
+
     step: str
     values: tuple[Values, Values]
     """Each side's, at the cut after the step."""
@@ -57,6 +62,8 @@ class Parting(NamedTuple):
 
 
 class Search:
+    """A binary search of one stretch, over its cuts."""
+
     def __init__(self, pair: Pair, stretch: Stretch, symptom: Symptom) -> None:
         self.pair, self.stretch, self.symptom = pair, stretch, symptom
         self.exposed: list[Values] = [{}, {}]
@@ -71,10 +78,11 @@ class Search:
 
     @property
     def used_cuts(self) -> bool:
+        """Whether a side had to run at each cut, since no one run gave all its values."""
         return None in self._tables
 
-    def first(self) -> Parting | None:
-        """None if the stretch as a whole does not have the difference."""
+    def first(self) -> FirstDifference | None:
+        """The first difference, or None if the stretch as a whole does not have it."""
         steps, cuts = self.stretch.steps, self.stretch.cuts
         if not cuts or not self._shows(cuts[-1]):
             return None
@@ -85,12 +93,16 @@ class Search:
         ]
         inner = [n for n in cuts[1:-1] if all(steps[n - 1] in table for table in saved)]
         low, high = boundary([cuts[0], *inner, cuts[-1]], self._shows)
-        return Parting(steps[high - 1], self._seen[high], self._sizes[high], steps[low : high - 1])
+        return FirstDifference(
+            steps[high - 1], self._seen[high], self._sizes[high], steps[low : high - 1]
+        )
 
     def size(self, values: tuple[Values, Values]) -> float:
+        """How much of the symptom follows from each side's values."""
         return self.pair.size(self.stretch.case, self.symptom, values)
 
     def values_at(self, cut: int) -> tuple[Values, Values]:
+        """Each side's values at a cut."""
         return self._values(0, cut), self._values(1, cut)
 
     def _shows(self, cut: int) -> bool | None:

@@ -4,27 +4,28 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ops import traits
 from hlo_lab.tools.locate.cases import Case, Values, on_first_device
-from hlo_lab.tools.locate.cuts import Parting, Search, Stretch, boundary
+from hlo_lab.tools.locate.cuts import FirstDifference, Search, Stretch, boundary
 from hlo_lab.tools.locate.pair import Pair
 from hlo_lab.tools.locate.symptom import HIGHEST_BAR, Reading, Symptom, excess, reading
 from hlo_lab.transforms import inliner
-from hlo_lab.transforms.inliner import Loop
 from hlo_lab.values.convert import leaves_of
 
-# Finds the turn of a loop in which two backends part.
-
-
 _ENDLESS = 2**31 - 1
+_NEAREST, _PRUNED_UP_TO = 3, 6
+_MOST_SUSPECTS = 4
 
 
-class Turn(NamedTuple):
+class _Iteration(NamedTuple):
+    """The iteration of a loop in which one backend first differs from the other."""
+
     number: int
     """The first whose difference reaches the outputs, from 1."""
     symptom: Symptom
@@ -33,36 +34,49 @@ class Turn(NamedTuple):
     """The first after which the states differ. A loop may forget that again."""
 
 
-def first_turn(pair: Pair, loop: Loop, symptom: Symptom) -> Turn:
-    def heads(turns: int) -> list[Values]:
-        return [pair.values(backend, loop.after(turns), [loop.head]) for backend in pair.backends]
+def _with_limit(case: Case, loop: inliner.SplitLoop, iterations: int) -> Case:
+    values = {**case.values, loop.limit: np.array(iterations, "i4")}
+    return replace(case, values=values).inlined(loop.inlined)
+
+
+def _first_iteration(pair: Pair, case: Case, name: str, symptom: Symptom) -> _Iteration:
+    loop = inliner.split_loop(case.module, case.origins, name)
+    after = partial(_with_limit, case, loop)
+
+    def heads(iterations: int) -> list[Values]:
+        return [pair.values(backend, after(iterations), [loop.head]) for backend in pair.backends]
 
     @cache
-    def size(turns: int) -> float:
-        return pair.size(loop.after(turns), symptom, heads(turns))
+    def size(iterations: int) -> float:
+        return pair.size(after(iterations), symptom, heads(iterations))
 
-    def is_unlike(turns: int) -> bool:
-        return pair.size(loop.case, replace(symptom, is_direct=True), heads(turns)) > symptom.bar
+    def is_unlike(iterations: int) -> bool:
+        return (
+            pair.size(after(iterations), replace(symptom, is_direct=True), heads(iterations))
+            > symptom.bar
+        )
 
     last = max(1, *(int(np.asarray(next(leaves_of(x[loop.head])))) for x in heads(_ENDLESS)))
-    # A fault in every turn adds only its share in each.
+    # A fault in every iteration adds only its share in each.
     share = size(0) + max(1.0, (symptom.bar - size(0)) / last)
     bar = symptom.bar if symptom.is_direct else min(symptom.bar, share)
-    before, turn = (0, 1) if size(1) > bar else boundary(range(last + 1), lambda n: size(n) > bar)
+    before, iteration = (
+        (0, 1) if size(1) > bar else boundary(range(last + 1), lambda n: size(n) > bar)
+    )
     is_late = before and is_unlike(before) and not is_unlike(0)
-    first = boundary(range(turn), is_unlike)[1] if is_late else turn
-    if math.isfinite(added := size(turn) - size(before)) and added > 0 and not symptom.is_direct:
+    first = boundary(range(iteration), is_unlike)[1] if is_late else iteration
+    if (
+        math.isfinite(added := size(iteration) - size(before))
+        and added > 0
+        and not symptom.is_direct
+    ):
         symptom = replace(symptom, bar=size(before) + min(symptom.bar, added / 2))
-    return Turn(turn, symptom, first)
-
-
-# Finds the few instructions that make a difference by themselves, from equal values.
-
-
-_NEAREST, _PRUNED_UP_TO = 3, 6
+    return _Iteration(iteration, symptom, first)
 
 
 class Window(NamedTuple):
+    """The few instructions that make a difference by themselves, from equal values."""
+
     members: list[str]
     """In order. The last is the one whose result differs."""
     case: Case
@@ -71,7 +85,7 @@ class Window(NamedTuple):
 
 def smallest_window(pair: Pair, case: Case, name: str, own: Reading) -> Window | None:
     """The instruction, with as few of those that feed it as give an error like its `own`."""
-    # That may include some that it inherited, such as from earlier turns of a loop.
+    # That may include some that it inherited, such as from earlier iterations of a loop.
     least = own.size if math.isinf(own.size) else min(own.size / 2, HIGHEST_BAR)
     found = None
     for depth, members in enumerate(_neighbourhoods(case, name)):
@@ -96,7 +110,7 @@ def neighbourhood(case: Case, name: str, depth: int) -> list[str]:
 
 
 def window_of(pair: Pair, case: Case, members: list[str]) -> Window | None:
-    """None if it cannot run."""
+    """Runs these instructions alone on both sides. None if they cannot run."""
     try:
         part = case.cut(members[-1:], pair.values(pair.judge, case, case.border(members)))
         results = (part.read(members[-1:], run)[members[-1]] for run in pair.both(part))
@@ -129,33 +143,31 @@ def _pruned(pair: Pair, case: Case, window: Window, least: float) -> Window:
     return window
 
 
-_MOST_SUSPECTS = 4
-_FADES = "The state of {} differs from turn {:,} on, but that does not yet reach the outputs."
-
-
 @dataclass
 class Descent:
     """The searches that found something, each within the find of the one before."""
 
     searches: list[Search]
-    parting: Parting
+    difference: FirstDifference
     notes: list[str] = field(default_factory=list)
 
     @property
     def case(self) -> Case:
+        """The case of the innermost search."""
         return self.searches[-1].stretch.case
 
     def follow(self, search: Search) -> bool:
         """Whether the difference is at one of the user's instructions in this search's stretch."""
-        parting = search.first()
-        if not parting or parting.step not in search.stretch.case.origins:
+        difference = search.first()
+        if not difference or difference.step not in search.stretch.case.origins:
             return False
         self.searches.append(search)
-        self.parting = parting
+        self.difference = difference
         return True
 
 
 def descend(pair: Pair, case: Case, symptom: Symptom) -> Descent:
+    """Finds the first difference, and follows it inward for as long as it shows."""
     descent = _start(pair, case, symptom)
     while pair.is_live and (_to_operand(descent) or _inward(descent)):
         pass
@@ -164,11 +176,11 @@ def descend(pair: Pair, case: Case, symptom: Symptom) -> Descent:
 
 def _start(pair: Pair, case: Case, symptom: Symptom) -> Descent:
     """Inlining first makes one search of many. A saved run knows only the entry as it was."""
-    has_calls = any(instruction.opcode in inliner.CALLS for instruction in case.module.entry.instructions)
-    for whole in [inliner.flattened(case), case] if pair.is_live and has_calls else [case]:
+    has_calls = any(x.opcode in traits.CALLS for x in case.module.entry.instructions)
+    for whole in [case.flattened(), case] if pair.is_live and has_calls else [case]:
         search = Search(pair, Stretch(whole, whole.root), symptom)
-        if parting := search.first():
-            return Descent([search], parting)
+        if difference := search.first():
+            return Descent([search], difference)
     if not case.steps(case.root):
         raise HloLabError(
             f"No instruction of {case.module.name} computes anything: the backends differ in "
@@ -187,48 +199,62 @@ def _to_operand(descent: Descent) -> bool:
 
     The search then stops late, at the last user of that value. Exposing one suspect alone tells.
     """
-    search, parting = descent.searches[-1], descent.parting
+    search, difference = descent.searches[-1], descent.difference
     if not search.used_cuts:
         return False
-    for name in _suspects(search, parting):
+    for name in _suspects(search, difference):
         if descent.follow(Search(search.pair, Stretch(descent.case, name), search.symptom)):
             return True
     return False
 
 
-def _suspects(search: Search, parting: Parting) -> Iterator[str]:
-    first, second = parting.values
+def _suspects(search: Search, difference: FirstDifference) -> Iterator[str]:
+    first, second = difference.values
     steps = search.stretch.steps
-    crossing = search.stretch.crossing(steps.index(parting.step) + 1)
+    crossing = search.stretch.crossing(steps.index(difference.step) + 1)
     sizes = {x: excess(first[x], second[x], search.pair.tolerance) for x in crossing}
-    sizes.pop(parting.step, None)
+    sizes.pop(difference.step, None)
     for name in sorted(sizes, key=sizes.__getitem__, reverse=True)[:_MOST_SUSPECTS]:
         if sizes[name] and search.size((first, {**first, name: second[name]})) > search.symptom.bar:
             yield name
-    yield from search.stretch.case.border([parting.step])[:_MOST_SUSPECTS]
+    yield from search.stretch.case.border([difference.step])[:_MOST_SUSPECTS]
 
 
 def _inward(descent: Descent) -> bool:
-    outer, case, name = descent.searches[-1], descent.case, descent.parting.step
+    outer, case, name = descent.searches[-1], descent.case, descent.difference.step
     pair, symptom, instruction = outer.pair, outer.symptom, case.by_name[name]
     try:
-        if instruction.opcode in inliner.CALLS:
-            opened = inliner.open_call(case, name)
+        if instruction.opcode in traits.CALLS:
+            inlined = inliner.inline_call(case.module, case.origins, name)
+            opened = case.inlined(inlined)
         elif instruction.opcode == "conditional":
-            selector = pair.values(pair.judge, case, instruction.operands[:1])[instruction.operands[0]]
-            opened = inliner.open_branch(case, name, on_first_device(selector))
+            number = _branch_taken(pair, case, instruction.operands[0])
+            inlined = inliner.inline_branch(case.module, case.origins, name, number)
+            opened = case.inlined(inlined)
         elif instruction.opcode == "while":
-            turn, symptom, first = first_turn(pair, inliner.split_loop(case, name), symptom)
-            descent.notes += [_FADES.format(case.origins[name].name, first)] * (first < turn)
-            opened = inliner.open_turn(case, name, turn)
+            iteration, symptom, first = _first_iteration(pair, case, name, symptom)
+            if first < iteration:
+                descent.notes.append(
+                    f"The state of {case.origins[name].name} differs from iteration {first:,} on, "
+                    "but that does not yet reach the outputs."
+                )
+            loop = inliner.split_loop(case.module, case.origins, name, iteration)
+            inlined, opened = loop.inlined, _with_limit(case, loop, iteration - 1)
         else:
             return False
     except HloLabError as error:
         descent.notes.append(f"It could not be opened. {error}")
         return False
-    if descent.follow(search := Search(pair, Stretch(*opened), symptom)):
+    if descent.follow(
+        search := Search(pair, Stretch(opened, inlined.result, inlined.inside), symptom)
+    ):
         return True
-    part = f"turn {turn:,}" if instruction.opcode == "while" else "what it calls"
+    part = f"iteration {iteration:,}" if instruction.opcode == "while" else "what it calls"
     gone = f"The difference vanishes when {part} is compiled outside it."
     descent.notes.append(f"It could not be opened. {search.failure}" if search.failure else gone)
     return False
+
+
+def _branch_taken(pair: Pair, case: Case, selector: str) -> int:
+    index = np.asarray(on_first_device(pair.values(pair.judge, case, [selector])[selector]))
+    return int(not index) if index.dtype == bool else int(index)

@@ -21,7 +21,10 @@ _TIME_TO_START = 20.0
 
 
 def run_case(backend: Backend, case: Case) -> Run:
-    """A run that the applied deadline cuts short has not failed: it raises `OutOfTime`."""
+    """Runs a case on a backend.
+
+    A run that the applied deadline cuts short has not failed: it raises `OutOfTime`.
+    """
     deadlines.check()
     try:
         return backend.run(case.module, case.inputs)
@@ -31,12 +34,12 @@ def run_case(backend: Backend, case: Case) -> Run:
 
 
 def within(backend: Backend, seconds: float) -> Backend:
-    """With a timeout no longer than this."""
+    """The backend with a timeout no longer than this."""
     if not isinstance(backend, XlaBackend | ReferenceBackend):
         return backend
-    if seconds >= (backend.settings.timeout or math.inf):
+    if seconds >= (backend.options.timeout or math.inf):
         return backend
-    return replace(backend, settings=replace(backend.settings, timeout=seconds))
+    return backend.with_options(replace(backend.options, timeout=seconds))
 
 
 def patience(seconds: float) -> float:
@@ -48,14 +51,15 @@ class Pair:
     """The baseline of a comparison, and the first other side that differs from it."""
 
     def __init__(self, comparison: Comparison, step: Step) -> None:
-        self.comparison, self.tolerance = comparison, comparison.tolerance
+        self.module, self.options = comparison.module, comparison.settings
+        self.tolerance = comparison.tolerance
         self.sides = disagreeing(comparison)
         first, second = (side.run for side in self.sides)
         assert first
         assert second
         self.runs = first, second
         self.symptom = Symptom.between(first, second, self.tolerance)
-        self.case = case_of(comparison.module, comparison.inputs, comparison.settings)
+        self.case = case_of(self.module, comparison.inputs, self.options)
         self.slowest = 0.0
         """The seconds of the longest run so far."""
         self._step = step
@@ -63,24 +67,29 @@ class Pair:
 
     @property
     def backends(self) -> tuple[Backend, Backend]:
+        """The baseline's backend, and the other side's."""
         return self.sides[0].backend, self.sides[1].backend
 
     @property
     def is_live(self) -> bool:
+        """Whether both can run a part of the module, which a saved run cannot."""
         return all(backend.is_live for backend in self.backends)
 
     @property
     def compiles(self) -> int:
+        """How many compiles have been asked for."""
         return len(self._compiled)
 
     @cached_property
     def judge(self) -> Backend:
-        """Carries the values of either side on to the outputs, so that only those values differ.
-        The reference does that without a compile, if it can run the module."""
+        """The backend that carries either side's values on to the outputs, so only they differ.
+
+        The reference does that without a compile, if it can run the module.
+        """
         live = [backend for backend in self.backends if backend.is_live]
         if known := [backend for backend in live if type(backend) is ReferenceBackend]:
             return known[0]
-        reference = ReferenceBackend(Reference(), self.comparison.settings)
+        reference = ReferenceBackend(Reference(), self.options)
         try:
             self.run(reference, self.case)
         except HloLabError:
@@ -90,6 +99,7 @@ class Pair:
         return reference
 
     def run(self, backend: Backend, case: Case) -> Run:
+        """Runs a case, and counts its compile and its time."""
         if type(backend) is not ReferenceBackend:
             compiler = backend.xla if isinstance(backend, XlaBackend) else backend.name
             self.count((compiler, hash(to_text(case.module))))
@@ -99,18 +109,20 @@ class Pair:
         return run
 
     def count(self, compile_key: object) -> None:
-        """A worker keeps its executables, so the same compile counts once."""
+        """Counts a compile. A worker keeps its executables, so the same one counts once."""
         if compile_key not in self._compiled:
             self._compiled.add(compile_key)
             self._step()
 
     def both(self, case: Case, seconds: float = math.inf) -> tuple[Run, Run]:
+        """Runs a case on both sides."""
         first, second = (within(backend, seconds) for backend in self.backends)
         return self.run(first, case), self.run(second, case)
 
     def values(
         self, backend: Backend, case: Case, names: Sequence[str], given: Values | None = None
     ) -> Values:
+        """What a backend computes for these instructions, from the inputs and the `given` values."""
         return case.read(names, self.run(backend, case.cut(names, given))) if names else {}
 
     def after(self, case: Case, given: Values) -> Run:
@@ -130,6 +142,7 @@ class Pair:
 
 
 def is_absent(side: Side) -> bool:
+    """Whether the side's backend did not even start."""
     return side.failure is not None and side.failure.stage == "start"
 
 
@@ -145,7 +158,7 @@ def disagreeing(comparison: Comparison) -> tuple[Side, Side]:
             raise HloLabError(f"{side.name} did not run the same program: {error.incomparable}.")
         return baseline, side
     if failed := next((side for side in comparison.sides if side.failure), None):
-        advice = " hl.reduce shrinks such a failure." * (not is_absent(failed))
+        advice = "" if is_absent(failed) else " hl.reduce shrinks such a failure."
         raise HloLabError(
             f"There are no two results that differ, since {failed.name} failed.{advice}\n"
             f"{failed.failure}"

@@ -9,62 +9,40 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import count, listing, shorten
-from hlo_lab.legacy.markup import code, escape, table, title
+from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Text
 from hlo_lab.report.tables import MAX, with_origin
 from hlo_lab.syntax.printer import to_text
-from hlo_lab.tools.diff.page import notes
-from hlo_lab.tools.locate.result import Location
 from hlo_lab.tools.locate.symptom import UNEQUAL, Reading
+from hlo_lab.tools.run.values import strict
+from hlo_lab.viewer.blocks import GraphView
 
 if TYPE_CHECKING:
-    import pandas as pd
-
+    from hlo_lab.tools.locate.result import Location
     from hlo_lab.viewer.explorer.session import Session
 
-_MOST_NODES, _WIDTH = 3_000, 160
+_WIDTH = 160
 _ROUNDING_ULPS = 4
+_MEASURES = ("absolute", "relative", "ulps", "mismatches", "nan_mismatches")
 _SIZE = "error ÷ tolerance"
 
 
-def heading(found: Location) -> str:
+def blocks(found: Location) -> Iterator[Block]:
+    """The creator and the amplifier in words, over the graph."""
     first, second = found.backends
-    return f"{found.name}: {second} parts from {first} at {named(found, found.instruction)}"
+    place = named(found, found.instruction)
+    yield Heading(f"{found.name}: {second} first differs from {first} at {place}")
+    for role, name, sentences in _roles(found):
+        yield Code(f"{role}: {_written(found, name)}", indent=2)
+        yield Text("\n".join(sentences), indent=4)
+    yield Notes([*found.notes, f"It took {count(found.compiles, 'compile')}."], prefix="  ")
+    yield GraphView(lambda: session(found), panes=("details",), with_picture=True)
+    yield Data(lambda: _fields(found))
 
 
 def named(found: Location, name: str) -> str:
+    """An instruction's name, with its opcode."""
     return f"{name} ({found.module[name].opcode})"
-
-
-def text(found: Location) -> str:
-    lines = [heading(found)]
-    for role, name, sentences in _roles(found):
-        lines += [f"  {role}: {_written(found, name)}", *(f"    {each}" for each in sentences)]
-    return "\n".join([*lines, *(f"  {each}" for each in _closing(found))])
-
-
-def summary(found: Location) -> str:
-    rows = (
-        [escape(role), code(_written(found, name)) + "<br>".join(map(escape, sentences))]
-        for role, name, sentences in _roles(found)
-    )
-    return title(heading(found)) + table(["role", "instruction"], rows) + notes(_closing(found))
-
-
-def html(found: Location) -> str:
-    from hlo_lab.report import palette
-    from hlo_lab.viewer.explorer import page
-    from hlo_lab.viewer.graph import svg
-
-    try:
-        painted = session(found)
-        painted.subject.check()
-        picture = svg.to_svg(painted.drawing, palette.colours("light"), painted.marks)
-        whole = page.to_page(painted, ("details",), "auto", _MOST_NODES, is_packed=True)
-    except HloLabError as error:
-        return summary(found) + notes((f"It could not be drawn. {error}",))
-    return summary(found) + page.embedded(whole, picture)
 
 
 def session(found: Location) -> Session:
@@ -74,12 +52,12 @@ def session(found: Location) -> Session:
     from hlo_lab.viewer.explorer.session import Session
     from hlo_lab.viewer.explorer.subject import Subject
 
-    module = found.module
+    module = found.module.ir
     opened = {module.find(name)[0].name for name in found.errors}
     # A caller counts the roles inside it, so its own would be counted twice.
     names = [x for x in found.errors if opened.isdisjoint(name for _, name in module[x].calls)]
     painted = Session(Subject(module))
-    painted.set("overlay", pd.Series({x: role_of(found, x) for x in names}, name="role"))
+    painted.set("overlay", pd.Series({x: _role_of(found, x) for x in names}, name="role"))
     sizes = [(name, _tolerances(reading)) for name, reading in found.errors.items()]
     errors = with_origin(pd.DataFrame(sizes, columns=["instruction", _SIZE]), {_SIZE: MAX})
     painted.set("overlay", errors.set_index("instruction")[_SIZE])
@@ -87,32 +65,38 @@ def session(found: Location) -> Session:
     return painted
 
 
-def role_of(found: Location, name: str) -> str:
+def _role_of(found: Location, name: str) -> str:
     if name in (found.instruction, found.amplifier):
         return "creates" if name == found.instruction else "amplifies"
     size = found.errors[name].size
     return "differs" if size > 1 else "within tolerance" if size else "same"
 
 
-def rows(found: Location) -> Iterator[dict[str, Any]]:
-    module = found.module
-    for owner, each in module.walk():
-        if (name := module.label(owner, each.name)) in found.errors:
-            error = found.errors[name].error
-            yield {
-                "instruction": name,
-                "opcode": each.opcode,
-                "role": role_of(found, name),
-                "tolerances": _tolerances(found.errors[name]),
-                **{key: getattr(error, key) for key in ("absolute", "relative", "ulps")},
-                **{key: getattr(error, key) for key in ("mismatches", "nan_mismatches")},
-            }
+def rows(found: Location) -> list[dict[str, Any]]:
+    """The role and the error of each instruction that was measured, in the module's order."""
+    module = found.module.ir
+    labels = ((module.label(owner, x.name), x.opcode) for owner, x in module.walk())
+    return [
+        {
+            "instruction": name,
+            "opcode": opcode,
+            "role": _role_of(found, name),
+            "tolerances": _tolerances(reading),
+            **{key: getattr(reading.error, key) for key in _MEASURES},
+        }
+        for name, opcode in labels
+        if (reading := found.errors.get(name))
+    ]
 
 
-def frame(found: Location) -> pd.DataFrame:
-    import pandas as pd
-
-    return pd.DataFrame(list(rows(found)))
+def _fields(found: Location) -> dict[str, object]:
+    keys = ("backends", "instruction", "together_with", "amplifier", "compiles", "notes")
+    return {
+        **{key: getattr(found, key) for key in keys},
+        # Scripts may know the iteration as "turn".
+        "within": [{**caller._asdict(), "turn": caller.iteration} for caller in found.within],
+        "errors": strict(rows(found)),
+    }
 
 
 def _tolerances(reading: Reading) -> float:
@@ -138,10 +122,10 @@ def _roles(found: Location) -> Iterator[tuple[str, str, list[str]]]:
 
 def _whereabouts(found: Location) -> Iterator[str]:
     if found.within:
-        callers = (
-            f"{name} ({found.module[name].opcode}{f', turn {turn:,}' if turn else ''})"
-            for name, turn in found.within
-        )
+        callers = []
+        for name, iteration in found.within:
+            when = f", iteration {iteration:,}" if iteration else ""
+            callers.append(f"{name} ({found.module[name].opcode}{when})")
         yield f"It is inside {' › '.join(callers)}."
 
 
@@ -174,14 +158,11 @@ def _company(found: Location) -> Iterator[str]:
         yield "It differs by itself, on equal operands."
 
 
-def _closing(found: Location) -> tuple[str, ...]:
-    return (*found.notes, f"It took {count(found.compiles, 'compile')}.")
-
-
 def _written(found: Location, name: str) -> str:
-    each = found.module[name]
-    plain = replace(each, attributes=each.attributes.without("metadata", "backend_config"))
-    places = [f"line {each.line}"] * bool(each.line) + [str(each.source)] * bool(each.source)
-    return shorten(to_text(plain).replace("\n", " "), _WIDTH) + f"  ({', '.join(places)})" * bool(
-        places
-    )
+    instruction = found.module[name].ir
+    attributes = instruction.attributes.without("metadata", "backend_config")
+    text = shorten(to_text(replace(instruction, attributes=attributes)).replace("\n", " "), _WIDTH)
+    places = [f"line {instruction.line}"] if instruction.line else []
+    if instruction.source:
+        places.append(str(instruction.source))
+    return f"{text}  ({', '.join(places)})" if places else text

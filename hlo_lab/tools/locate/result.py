@@ -1,48 +1,36 @@
-"""The instruction at which two backends part, and what becomes of its error."""
+"""`Location`, the result of `hl.locate`."""
 
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import ClassVar, NamedTuple
+from __future__ import annotations
 
-from hlo_lab.backends.intermediates import DISTURBED
-from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.module import Module
-from hlo_lab.ir.wording import count, listing
-from hlo_lab.legacy.display import Presented
-from hlo_lab.tools.locate.cases import Case, Frame, Origin, Values
-from hlo_lab.tools.locate.cuts import Stretch
-from hlo_lab.tools.locate.descent import (
-    Descent,
-    Window,
-    descend,
-    neighbourhood,
-    smallest_window,
-    window_of,
-)
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from hlo_lab.module import Module
+from hlo_lab.report.blocks import Block
+from hlo_lab.report.result import Result
+from hlo_lab.tools.locate import report
+from hlo_lab.tools.locate.localisation import Fault
 from hlo_lab.tools.locate.pair import Pair
-from hlo_lab.tools.locate.symptom import Reading, Symptom, reading
+from hlo_lab.tools.locate.symptom import Reading
 from hlo_lab.transforms.driver import users_own
-from hlo_lab.transforms.inliner import CALLS, flattened
+from hlo_lab.transforms.inliner import CallSite, Origin
 
-_AMPLIFYING = 100.0
-_NEAR = 4
-_REGION_ENDS = ("xla.sdy.LocalToGlobalShape", "SPMDShardToFullShape")
-_PACKING = ("tuple", "get-tuple-element")
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Caller(NamedTuple):
+    """A loop, a call, a fusion or a conditional around the instruction."""
+
     instruction: str
-    turn: int | None
+    iteration: int | None
     """Of a loop, from 1."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Location(Presented):
-    """The result of `hl.locate`."""
-
-    _shown_by: ClassVar[str] = "locations"
-    _is_interactive: ClassVar[bool] = True
+class Location(Result):
+    """The result of `hl.locate`. Its table has a row for each instruction that was measured."""
 
     module: Module
     backends: tuple[str, str]
@@ -61,209 +49,46 @@ class Location(Presented):
 
     @property
     def name(self) -> str:
+        """The name of the module."""
         return self.module.name
 
+    def _blocks(self) -> Iterable[Block]:
+        return report.blocks(self)
 
-@dataclass
-class Finding:
-    """In the names of `case`, which is the module with the loops and calls around them opened."""
+    def _table(self) -> pd.DataFrame:
+        import pandas as pd
 
-    case: Case
-    creator: str
-    own: Reading
-    amplifier: Origin | None = None
-    window: Window | None = None
-    readings: dict[Origin, Reading] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+        return pd.DataFrame(report.rows(self))
 
-    @property
-    def amplifying_step(self) -> str | None:
-        return next((x for x in self.case.by_name if self._is_amplifier(x)), None)
-
-    def _is_amplifier(self, name: str) -> bool:
-        return self.amplifier is not None and self.case.origins.get(name) == self.amplifier
+    def _input_paths(self) -> Iterable[str]:
+        return [self.module.ir.document.path]
 
 
-def locate(pair: Pair) -> Location:
-    return location_of(pair, find(pair))
+def location_of(pair: Pair, fault: Fault) -> Location:
+    """A fault in the names of the user's own module."""
+    module, origins = pair.module, fault.case.origins
 
-
-def find(pair: Pair) -> Finding:
-    found = _examined(pair, descend(pair, pair.case, pair.symptom))
-    return _larger(pair, found) or found
-
-
-def location_of(pair: Pair, found: Finding) -> Location:
-    module, origins = pair.comparison.module, found.case.origins
-
-    def label(place: Origin | Frame) -> str:
+    def label(place: Origin | CallSite) -> str:
         own = users_own(module, f"{place.computation}/{place.name}")
         own = own or users_own(module, place.name)
         return module.label(own[0], own[1].name) if own else place.name
 
     errors: dict[str, Reading] = {}
-    for origin, seen in found.readings.items():
+    for origin, seen in fault.readings.items():
         for name in (label(origin), *map(label, origin.within)):
-            errors[name] = max(errors.get(name, seen), seen, key=lambda entry: entry.size)
-    origin = origins[found.creator]
-    amplifier = label(found.amplifier) if found.amplifier else None
-    errors[label(origin)] = found.own
-    others = found.window.members[:-1] if found.window else ()
+            errors[name] = max(errors.get(name, seen), seen, key=lambda reading: reading.size)
+    origin = origins[fault.creator]
+    errors[label(origin)] = fault.own
+    others = fault.window.members[:-1] if fault.window else ()
     together = dict.fromkeys(label(origins[step]) for step in others if step in origins)
     return Location(
-        module,
-        (pair.sides[0].name, pair.sides[1].name),
-        label(origin),
-        tuple(Caller(label(frame), frame.turn) for frame in origin.within),
-        tuple(together) if found.window else None,
-        amplifier,
-        errors,
-        pair.compiles,
-        tuple(found.notes),
+        module=Module(module),
+        backends=(pair.sides[0].name, pair.sides[1].name),
+        instruction=label(origin),
+        within=tuple(Caller(label(site), site.iteration) for site in origin.within),
+        together_with=tuple(together) if fault.window else None,
+        amplifier=label(fault.amplifier) if fault.amplifier else None,
+        errors=errors,
+        compiles=pair.compiles,
+        notes=tuple(fault.notes),
     )
-
-
-def _examined(pair: Pair, descent: Descent) -> Finding:
-    case, parting = descent.case, descent.parting
-    first, second = (values[parting.step] for values in parting.values)
-    own = reading(first, second, pair.tolerance)
-    found = Finding(case, parting.step, own, notes=descent.notes)
-    for search in descent.searches:
-        found.readings |= _by_origin(search.stretch.case, _readings(pair, *search.exposed))
-    if any(search.is_hidden for search in descent.searches):
-        found.notes.append(
-            "Exposing every value changed the difference, so cuts were searched. The errors "
-            "after the instruction are those that follow from its result."
-        )
-    with contextlib.suppress(HloLabError):
-        _trace_onward(pair, found, parting.values, descent.searches[-1].used_cuts)
-    if pair.is_live and (caller := _manual_call(case, parting.step, parting.undecided)):
-        found.creator = caller
-        found.notes.append("It is the body of a shard_map, which runs only as a whole.")
-    elif pair.is_live:
-        found.window = smallest_window(pair, case, found.creator, own)
-        if parting.undecided:
-            found.notes.append(_doubt(list(parting.undecided), "No cut between them would run"))
-    else:
-        _allow_for_saved(pair, descent, found)
-    return found
-
-
-def _manual_call(case: Case, step: str, undecided: Sequence[str]) -> str | None:
-    """No cut runs between the markers of a manual region, so the search ends on the last one."""
-    if case.by_name[step].custom_call_target not in _REGION_ENDS:
-        return None
-    return next((x for x in reversed(undecided) if case.by_name[x].opcode in CALLS), None)
-
-
-def _trace_onward(pair: Pair, found: Finding, values: tuple[Values, Values], is_new: bool) -> None:
-    """Follows the creator's error alone, which leaves out the rounding of everything else."""
-    case, first, second = found.case, *values
-    alone = _alone(pair, case, values, found.creator) or second
-    rests = [flattened(case.cut([case.root], given)) for given in (first, alone)]
-    rest, steps = rests[0], rests[0].steps(rests[0].root)
-    steps = [step for step in steps if step in rests[1].by_name]
-    if not Stretch(rest, rest.root).can_expose(steps):
-        return
-    tables = [{**part.values, **pair.values(pair.judge, part, steps)} for part in rests]
-    readings = _readings(pair, *tables)
-    computed = _by_origin(rest, {name: readings[name] for name in steps})
-    found.readings = found.readings | computed if is_new else computed | found.readings
-    sizes = {name: seen.size for name, seen in readings.items()}
-    if name := _amplifier(rest, steps, sizes, found.own.size):
-        found.amplifier = rest.origins[name]
-
-
-def _amplifier(case: Case, steps: list[str], sizes: Mapping[str, float], own: float) -> str | None:
-    """The step with the most gain, if the error needed that to matter or the gain is large."""
-    gains = {}
-    for name in steps:
-        instruction = case.by_name[name]
-        came = max((sizes.get(x, 0.0) for x in instruction.operands), default=0.0)
-        if name in case.origins and instruction.opcode not in _PACKING and sizes[name] > came > 0:
-            gains[name] = sizes[name] / came
-    best = max(gains, key=gains.__getitem__, default=None)
-    return best if best and (own <= 1 or gains[best] >= _AMPLIFYING) else None
-
-
-def _larger(pair: Pair, found: Finding) -> Finding | None:
-    """Where harmless rounding is enough to spoil the outputs, a real fault may still follow it."""
-    if found.own.size > 1 or not pair.is_live:
-        return None
-    for case, name in _suspects(pair, found):
-        near = neighbourhood(case, name, _NEAR)
-        creator = found.case.origins[found.creator]
-        members = [step for step in near if case.origins.get(step) != creator]
-        window = window_of(pair, case, members) if name in members else None
-        if not window or window.reading.size <= pair.symptom.bar:
-            continue
-        with contextlib.suppress(HloLabError):
-            symptom = Symptom.between(*pair.both(window.case), pair.tolerance)
-            other = _examined(pair, descend(pair, window.case, symptom))
-            if other.own.size > 1 or other.own.error.ulps > _AMPLIFYING * found.own.error.ulps:
-                other.readings = found.readings | other.readings
-                other.notes.append(f"Rounding from {creator.name} on spoils the outputs too.")
-                return other
-    return None
-
-
-def _suspects(pair: Pair, found: Finding) -> Iterator[tuple[Case, str]]:
-    """The first instruction that is far out, if that reaches the outputs; then the amplifier."""
-    with contextlib.suppress(HloLabError):
-        direct = descend(pair, pair.case, replace(pair.symptom, is_direct=True))
-        if _alone(pair, direct.case, direct.parting.values, direct.parting.step):
-            yield direct.case, direct.parting.step
-    if name := found.amplifying_step:
-        yield found.case, name
-
-
-def _alone(pair: Pair, case: Case, values: tuple[Values, Values], name: str) -> Values | None:
-    """The first side's values with this one of the second's, if that is enough for the symptom."""
-    first, second = values
-    mixed = {**first, name: second[name]}
-    return mixed if pair.size(case, pair.symptom, (first, mixed)) > pair.symptom.bar else None
-
-
-def _allow_for_saved(pair: Pair, descent: Descent, found: Finding) -> None:
-    """A saved run has only some values, all of the entry, and none that is a tuple."""
-    search, case = descent.searches[-1], found.case
-    saved = [n for n in (0, 1) if not pair.backends[n].is_live]
-    known = set.intersection(*(set(search.exposed[n]) for n in saved))
-    is_disturbed = any(DISTURBED in pair.runs[n].notes for n in saved)
-    stops = known - {found.creator}
-    doubtful = [
-        step.name
-        for step in case.feeding([found.creator], stops)
-        if step.name not in stops | case.fixed and step.opcode not in _PACKING
-    ]
-    if not doubtful or (is_disturbed and not _shows_in_tables(descent)):
-        raise HloLabError(
-            "The saved intermediate values do not have the difference that the saved outputs "
-            "have: exposing them changed what XLA fused. Save fewer of them, with "
-            "values=[names], or run hl.locate on that machine, where it can search over cuts."
-        )
-    found.creator = doubtful[-1]
-    if doubtful[1:]:
-        found.notes.append(_doubt(doubtful[:-1], "The saved run has no value between them"))
-    if case.by_name[found.creator].calls:
-        found.notes.append("A saved run has no values from inside it.")
-
-
-def _shows_in_tables(descent: Descent) -> bool:
-    search = descent.searches[-1]
-    return search.size(search.values_at(search.stretch.cuts[-1])) > search.symptom.bar
-
-
-def _doubt(names: list[str], why: str) -> str:
-    others = count(len(names), "earlier instruction")
-    return f"The cause may also be in {others}: {listing(names, 5)}. {why}."
-
-
-def _readings(pair: Pair, first: Values, second: Values) -> dict[str, Reading]:
-    return {
-        name: reading(first[name], second[name], pair.tolerance) for name in first if name in second
-    }
-
-
-def _by_origin(case: Case, readings: Mapping[str, Reading]) -> dict[Origin, Reading]:
-    return {case.origins[name]: seen for name, seen in readings.items() if name in case.origins}

@@ -44,6 +44,7 @@ class Symptom:
 
     @classmethod
     def between(cls, first: Run, second: Run, tolerance: Tolerance) -> Symptom:
+        """The symptom of two runs that differ."""
         masks: dict[int, Array | None] = {}
         for number, a, b in _pairs(first, second):
             if a is None or b is None:
@@ -57,6 +58,7 @@ class Symptom:
         return cls(tolerance, min(math.sqrt(size), HIGHEST_BAR), math.isinf(size), masks)
 
     def size(self, first: Run, second: Run) -> float:
+        """The largest error between two runs, where the symptom has one."""
         sizes = (
             _excess(a, b, self.tolerance, (self.masks or {}).get(number))
             for number, a, b in _pairs(first, second)
@@ -66,6 +68,7 @@ class Symptom:
         return 0.0 if self.is_nonfinite and math.isfinite(size) else size
 
     def shows(self, first: Run, second: Run) -> bool:
+        """Whether two runs have the symptom."""
         return self.size(first, second) > self.bar
 
 
@@ -76,6 +79,7 @@ def excess(first: object, second: object, tolerance: Tolerance) -> float:
 
 
 def reading(first: object, second: object, tolerance: Tolerance) -> Reading:
+    """Measures how two values of an instruction differ."""
     pairs = zip(leaves_of(first), leaves_of(second), strict=False)
     sized = ((_excess(a, b, tolerance), a, b) for a, b in pairs)
     size, a, b = max(sized, key=lambda entry: entry[0], default=(0.0, None, None))

@@ -1,1 +1,1 @@
-"""Shrinks a failure to a small case, and writes that out for a bug report."""
+"""`hl.reduce`: shrinks a failure to a small case, and writes that out for a bug report."""

@@ -1,6 +1,5 @@
 """Writes a case as a folder that anyone with jax can run."""
 
-import contextlib
 import io
 import os
 import pprint
@@ -12,17 +11,15 @@ from typing import Any
 import numpy as np
 
 from hlo_lab.backends.arguments import devices_in, resolve_arguments
+from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.protocol import XlaBackend
 from hlo_lab.backends.result import Run
-from hlo_lab.backends.xla.device_assignment import DeviceAssignment, Request
-from hlo_lab.backends.xla.devices import jax_platform
-from hlo_lab.backends.xla.dispatch import Dispatcher
+from hlo_lab.backends.xla.device_assignment import DeviceAssignment
 from hlo_lab.backends.xla.padding import pad_inputs
-from hlo_lab.backends.xla.program import Program, lower, prepare
-from hlo_lab.backends.xla.run import Memo, by_some_route
+from hlo_lab.backends.xla.program import Program
+from hlo_lab.backends.xla.run import program_of
 from hlo_lab.backends.xla.settings import Xla, compile_options, using_xla_flags
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.module import Module
 from hlo_lab.ir.saving import PathLike, as_path, require_not_input, write_folder
 from hlo_lab.syntax.printer import to_text
 from hlo_lab.tools.reduce.failures import Mismatch
@@ -45,6 +42,8 @@ Rows = Sequence[Sequence[Value]]
 
 
 class _Folder:
+    """The files of a reproducer, before they are written."""
+
     def __init__(self) -> None:
         self.files: dict[str, bytes] = {}
         self.arrays: dict[str, list[list[tuple[str, str]]]] = {}
@@ -112,8 +111,11 @@ def _has_reproducer(folder: Path) -> bool:
 
 def _described(folder: _Folder, reproducer: Reproducer) -> dict[str, Any]:
     module, inputs, failure = reproducer.case.module, reproducer.case.inputs, reproducer.failure
-    live = next((backend for backend in reversed(failure.backends) if isinstance(backend, XlaBackend)), None)
-    program = _program(module, inputs, live)
+    live = next(
+        (backend for backend in reversed(failure.backends) if isinstance(backend, XlaBackend)), None
+    )
+    options = RunOptions(_SECONDS, check=live.options.check if live else True)
+    program = program_of(module, inputs, live.xla if live else Xla(), options)
     grid = program.grid if program else DeviceAssignment()
     replicas, partitions, has_shardy = grid.for_pjrt
     rows = resolve_arguments(module, module, inputs, [], None, 0, devices_in(inputs) or 1).leaves
@@ -151,22 +153,6 @@ def _sizes_at(program: Program | None, output: int) -> list[int]:
         return []
     first = len(program.outputs) + sum(shape.rank for shape in program.outputs[:output])
     return list(range(first, first + program.outputs[output].rank))
-
-
-def _program(module: Module, inputs: list[object], backend: XlaBackend | None) -> Program | None:
-    """What XLA was given. None if the module never got that far."""
-    xla, spread = backend.xla if backend else Xla(), devices_in(inputs)
-    program = None
-    with contextlib.suppress(HloLabError):
-        request = Request(jax_platform(xla), xla.devices or spread, spread is not None)
-        check = backend.settings.check if backend else True
-        dispatcher = Dispatcher(module, xla, _SECONDS)
-        prepared = prepare(module, check, dispatcher.reprint, request)
-        program = lower(prepared, {})
-        if program.carried:
-            # Where XLA rejects its dynamic shapes, a run lowers them.
-            program, _ = by_some_route(Memo(prepared), program, xla, dispatcher.compile)
-    return program
 
 
 def _sides(

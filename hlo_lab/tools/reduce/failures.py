@@ -7,17 +7,19 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
+from hlo_lab import module as handles
 from hlo_lab.backends.protocol import Backend
 from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ops import traits
 from hlo_lab.tools.compare.result import unique_names
-from hlo_lab.tools.locate.cases import Case, Origin, Values
+from hlo_lab.tools.locate.cases import Case, Values
+from hlo_lab.tools.locate.localisation import find_fault
 from hlo_lab.tools.locate.pair import Pair, patience, run_case, within
-from hlo_lab.tools.locate.result import find
 from hlo_lab.tools.locate.symptom import Symptom
-from hlo_lab.transforms.inliner import CALLS
+from hlo_lab.transforms.inliner import Origin
 
 Oracle = Callable[[Case, list[str]], Values]
 """Gives values for some instructions of a case."""
@@ -30,6 +32,8 @@ _FEW = 3
 
 
 class Failure(Protocol):
+    """One way of failing, which a smaller case has to keep."""
+
     backends: Sequence[Backend]
     """Those that it runs a case on."""
 
@@ -50,7 +54,25 @@ class Failure(Protocol):
         ...
 
 
+class Found(NamedTuple):
+    """A case, and the failure that it has."""
+
+    case: Case
+    failure: Failure
+
+
+class Start(NamedTuple):
+    """What is known of a failure at once, and the slow work that makes a case of it."""
+
+    original: Module
+    inputs: object
+    description: str
+    prepare: Callable[[], Found]
+
+
 class _OnBackends:
+    """The part of a `Failure` that holds its backends."""
+
     backends: Sequence[Backend] = ()
 
     def on(self, backends: Sequence[Backend]) -> Self:
@@ -60,6 +82,8 @@ class _OnBackends:
 
 
 class Mismatch(_OnBackends):
+    """Two backends differ, by the same instruction and by about as much."""
+
     def __init__(self, pair: Pair) -> None:
         self.pair, self.runs, self.backends = pair, pair.runs, pair.backends
         self._bar, self._has_guessed = pair.symptom.bar, False
@@ -72,14 +96,14 @@ class Mismatch(_OnBackends):
             return
         self._has_guessed = True
         with contextlib.suppress(HloLabError):
-            found = find(self.pair)
+            found = find_fault(self.pair)
             case, name = found.case, found.creator
             if found.own.size > 1:
                 self._bar = min(self._bar, max(1.0, found.own.size / 2))
             members = found.window.members if found.window else case.steps(name)
-            needed = [name] if members[_FEW:] else members
+            needed = [name] if len(members) > _FEW else members
             self._needed = [case.origins[step] for step in needed if step in case.origins]
-            if case.by_name[name].opcode not in (*CALLS, "while", "conditional"):
+            if case.by_name[name].opcode not in traits.CALLS | traits.CONTROL_FLOW:
                 callees = (case.module.computations[x] for _, x in case.by_name[name].calls)
                 self._unopened = list(map(_opcodes, callees))
             for end in dict.fromkeys([name, found.amplifying_step or case.root, case.root]):
@@ -116,7 +140,7 @@ def _opcodes(computation: Computation) -> list[str]:
 
 
 class Crash(_OnBackends):
-    """Any `BackendError`: a refusal, an abort or a timeout."""
+    """A backend raises a like `BackendError`: a refusal, an abort or a timeout."""
 
     def __init__(self, module: Module, backend: Backend, error: BackendError) -> None:
         self.backends, self.error = [backend], error
@@ -152,6 +176,8 @@ class Crash(_OnBackends):
 
 
 class Predicate(_OnBackends):
+    """The user's own function is true of the case."""
+
     def __init__(self, test: Callable[..., object]) -> None:
         self._test, self._takes_inputs = test, _needs_two(test)
 
@@ -159,8 +185,9 @@ class Predicate(_OnBackends):
         return iter(())
 
     def ask(self, module: Module, inputs: list[object]) -> bool:
-        module = replace(module, inputs=tuple(inputs))
-        return bool(self._test(module, inputs) if self._takes_inputs else self._test(module))
+        """Calls the user's function, with a handle on the module."""
+        handle = handles.Module(replace(module, inputs=tuple(inputs)))
+        return bool(self._test(handle, inputs) if self._takes_inputs else self._test(handle))
 
     def holds(self, case: Case) -> bool:
         try:
@@ -178,7 +205,7 @@ def _has(case: Case, wanted: Origin) -> bool:
     if owner and owner is not case.module.entry and wanted.name in owner.by_name:
         return True
     origins = (case.origins.get(name) for name in case.by_name if name not in case.fixed)
-    return any(origin and origin[:2] == wanted[:2] for origin in origins)
+    return any(origin and origin._replace(within=wanted.within) == wanted for origin in origins)
 
 
 def _words(error: BackendError, module: Module) -> set[str]:

@@ -5,11 +5,12 @@ import re
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 from hlo_lab.backends.protocol import Backend, XlaBackend
 from hlo_lab.backends.xla.settings import DISABLE_PASSES, compile_options, using_xla_flags
+from hlo_lab.inputs.files import read_text
+from hlo_lab.ir.errors import HloLabError
 from hlo_lab.tools.reduce import privacy
 
 _NAMES_A_PATH = re.compile(r"_(?:to|from|dir|directory|path|file|prefix)$|flagfile")
@@ -111,6 +112,6 @@ def _spelled_out(environment: str) -> str:
     if not environment.strip() or environment.lstrip().startswith("-"):
         return environment
     try:
-        return Path(environment).read_text(errors="replace")
-    except OSError:
+        return read_text(environment)
+    except HloLabError:
         return ""

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from hlo_lab.backends.protocol import Backend, XlaBackend
 from hlo_lab.backends.xla.settings import using_xla_flags
 from hlo_lab.ir import deadlines
-from hlo_lab.tools.locate import edits
 from hlo_lab.tools.locate.cases import Case
 from hlo_lab.tools.locate.pair import Step
 from hlo_lab.tools.reduce import privacy
 from hlo_lab.tools.reduce.failures import Failure, Predicate
 from hlo_lab.tools.reduce.flags import Flag, environment_of, flags_of, minimise, with_flags
+from hlo_lab.transforms.trim import anonymous
 
 _SECONDS = 600.0
 _NEEDS_ITS_STRINGS = (
@@ -23,6 +23,8 @@ _NEEDS_ITS_STRINGS = (
 
 @dataclass(frozen=True)
 class Reproducer:
+    """A case as a bug report gets it."""
+
     case: Case
     failure: Failure
     """As it was last seen. Its backends have only the options that are needed."""
@@ -41,11 +43,11 @@ def reproducer_of(case: Case, failure: Failure, environment: str, step: Step) ->
     """
     given = flags_of(environment, failure.backends)
     trials = _Trials(case, failure, given, step)
-    anonymous = edits.anonymous(case)
-    public, notes = _public(anonymous), []
+    plain = replace(case, module=anonymous(case.module))
+    public, notes = _public(plain), []
     with contextlib.suppress(deadlines.OutOfTime), deadlines.Deadline(_SECONDS).applied():
         # Only a predicate can see metadata: it is taken out before XLA gets a module.
-        seen = case if isinstance(failure, Predicate) else anonymous
+        seen = case if isinstance(failure, Predicate) else plain
         if public.module != seen.module:
             choices = (public, _public(seen), _public(seen, keeps_names=True))
             if not (chosen := next(filter(trials.fails_as, choices), None)):

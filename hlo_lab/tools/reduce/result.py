@@ -1,34 +1,43 @@
-"""A failure, shrunk."""
+"""`Reduction`, the result of `hl.reduce`, and its report."""
 
-import time
-from dataclasses import dataclass, replace
-from functools import partial
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, Literal
 
-from hlo_lab.backends.xla.settings import using_xla_flags, xla_flags
-from hlo_lab.ir import deadlines
-from hlo_lab.ir.deadlines import GRACE_SECONDS, Deadline, OutOfTime
-from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.module import Module
-from hlo_lab.ir.saving import PathLike, as_path
-from hlo_lab.legacy.display import Presented
+import numpy as np
+
+from hlo_lab.backends.xla.settings import using_xla_flags
+from hlo_lab.ir.saving import PathLike, suffix_of
+from hlo_lab.ir.wording import count, shorten
+from hlo_lab.module import Module
+from hlo_lab.report.arrays import preview
+from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, and_more
 from hlo_lab.report.progress import progress
-from hlo_lab.tools.locate.pair import Step
+from hlo_lab.report.result import Result
 from hlo_lab.tools.reduce import bug_report
-from hlo_lab.tools.reduce.moves import shrink
+from hlo_lab.tools.reduce.failures import Found, Start
 from hlo_lab.tools.reduce.reproducer import reproducer_of
-from hlo_lab.tools.reduce.shrinker import Found, Shrinker
-from hlo_lab.tools.reduce.starts import Start
+from hlo_lab.values.convert import leaves_of
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Ending = Literal["finished", "out of time", "interrupted"]
 
+_MOST_LINES, _MOST_INPUTS, _WIDTH = 40, 8, 200
+_ENDINGS = {
+    "finished": "No move shrinks it further.",
+    "out of time": "The budget ran out, and this is the best so far.",
+    "interrupted": "It was interrupted, and this is the best so far.",
+}
+
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Reduction(Presented):
+class Reduction(Result):
     """The result of `hl.reduce`. Its table has a row for each instruction that is left."""
-
-    _shown_by: ClassVar[str] = "reductions"
 
     module: Module
     """It brings its inputs, so `hl.run` and `hl.compare` need none."""
@@ -46,11 +55,14 @@ class Reduction(Presented):
 
     @property
     def name(self) -> str:
+        """The name of the module."""
         return self.module.name
 
     def save(self, path: PathLike) -> Path:
-        """Writes a folder for a bug report: the module, the inputs, and `repro.py`, which needs
-        only jax and NumPy. A path that ends in .html gets the page that a notebook shows.
+        """Writes a folder for a bug report: the module, the inputs and `repro.py`.
+
+        The script needs only jax and NumPy. A path that ends in .html gets the page that a
+        notebook shows instead.
 
         The folder has no local path, and only the flags and options that the failure needs. To
         find those, the case is run again without them.
@@ -62,43 +74,42 @@ class Reduction(Presented):
             found = self._found.prepare() if isinstance(self._found, Start) else self._found
             return bug_report.write(path, reproducer_of(*found, self._xla_flags, step))
 
+    def _blocks(self) -> Iterable[Block]:
+        before, after = (len(module.ir.instructions) for module in (self.original, self.module))
+        yield Heading(f"{self.name}: {count(after, 'instruction')}, from {before:,}")
+        yield Code(self.failure, indent=2, key="failure")
+        text = self.module.to_text()
+        lines = list(filter(None, text.splitlines()))
+        shown = [shorten(line, _WIDTH) for line in lines[:_MOST_LINES]]
+        yield _listed(shown, and_more(len(lines), _MOST_LINES, ".module"))
+        pairs = list(zip(self.module.entry.parameters, self.inputs, strict=False))
+        shown = [f"{x.name} = {_preview(value)}" for x, value in pairs[:_MOST_INPUTS]]
+        yield _listed(shown, and_more(len(pairs), _MOST_INPUTS, ".inputs"))
+        tries = "1 try" if self.tries == 1 else f"{self.tries:,} tries"
+        yield Notes([f"{_ENDINGS[self.ending]} It took {tries} and {self.seconds:.1f} s."], "  ")
+        fields = {"ending": self.ending, "tries": self.tries, "seconds": self.seconds}
+        yield Data(lambda: {**fields, "instructions": after, "text": text})
+
+    def _table(self) -> pd.DataFrame:
+        return self.module.to_frame()
+
+    def _input_paths(self) -> Iterable[str]:
+        return [self.original.ir.document.path]
+
 
 def is_page(path: PathLike) -> bool:
     """Whether a reduction is saved there as HTML, and not as a folder."""
-    return as_path(path).suffix.lower() in (".html", ".htm")
+    return suffix_of(path) in (".html", ".htm")
 
 
-def reduce(start: Start, deadline: Deadline, step: Step, began: float) -> Reduction:
-    """`began` is when the deadline was set, by `time.monotonic`."""
-    shrinker: Shrinker | None = None
-    ending: Ending = "finished"
-    try:
-        # However small the budget, a small case is made ready, and a wrong start is refused.
-        lenient = Deadline(deadline.left + GRACE_SECONDS, is_budget=True)
-        shrinker = lenient.call(partial(_shrinker, start, step))
-        deadline.call(partial(shrink, shrinker))
-    except OutOfTime:
-        ending = "out of time"
-    except KeyboardInterrupt:
-        ending = "interrupted"
-    found = shrinker.found if shrinker else start
-    if isinstance(found, Found):
-        inputs, words = found.case.inputs, found.failure.describe()
-        module = replace(found.case.module, inputs=tuple(inputs))
-    else:
-        module, words = start.original, start.description
-        given = module.inputs if start.inputs is None else start.inputs
-        inputs = list(given) if isinstance(given, list | tuple) else []
-        module = replace(module, inputs=tuple(inputs) or None)
-    tries, seconds = shrinker.tries if shrinker else 0, time.monotonic() - began
-    return Reduction(
-        module, inputs, start.original, words, ending, tries, seconds, found, xla_flags()
+def _listed(lines: list[str], more: str) -> Code:
+    return Code("\n".join([*lines, more] if more else lines), indent=2)
+
+
+def _preview(value: object) -> str:
+    """If time ran out at once, the inputs are still as they were given, such as lists."""
+    leaves = (
+        preview(leaf) if leaf is None or isinstance(leaf, np.ndarray) else str(leaf)
+        for leaf in leaves_of(value)
     )
-
-
-def _shrinker(start: Start, step: Step) -> Shrinker:
-    try:
-        return Shrinker(*start.prepare(), step)
-    except HloLabError:
-        deadlines.check()  # A run that the deadline cut short has not failed.
-        raise
+    return shorten(", ".join(leaves), 4 * _WIDTH)

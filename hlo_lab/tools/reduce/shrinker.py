@@ -1,32 +1,30 @@
 """Keeps the smallest case that fails, and judges the candidates for it."""
 
 import contextlib
-from typing import NamedTuple
 
-from hlo_lab.backends.protocol import ReferenceBackend, RunOptions
+from hlo_lab.analysis.verifier import verify
+from hlo_lab.backends.options import RunOptions
+from hlo_lab.backends.protocol import ReferenceBackend
 from hlo_lab.backends.reference.settings import Reference
 from hlo_lab.ir import deadlines
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import count
+from hlo_lab.ops import traits
 from hlo_lab.syntax.printer import to_text
 from hlo_lab.tools.locate.cases import Case, Values
 from hlo_lab.tools.locate.pair import Step, run_case
 from hlo_lab.tools.reduce import stand_ins
-from hlo_lab.tools.reduce.failures import Failure
-from hlo_lab.transforms.runnable import judge_as_is
+from hlo_lab.tools.reduce.failures import Failure, Found
 from hlo_lab.values.convert import leaves_of
 
-PLUMBING = ("parameter", "constant", "broadcast", "tuple", "get-tuple-element")
+_CHEAP = traits.PLUMBING | {"broadcast"}
 _STEPS = (2**10, 2**13, 2**16, 2**19)
 _REFERENCE_SECONDS = 60.0
 
 
-class Found(NamedTuple):
-    case: Case
-    failure: Failure
-
-
 class Shrinker:
+    """The smallest case so far that fails."""
+
     def __init__(self, case: Case, failure: Failure, step: Step) -> None:
         self.best, self.tries = case, 0
         self.found = Found(case, failure.on(failure.backends))
@@ -105,17 +103,21 @@ def _reference(steps: int) -> ReferenceBackend:
 def _cost(case: Case) -> tuple[int, ...]:
     instructions = case.module.instructions
     return (
-        sum(instruction.opcode not in PLUMBING for instruction in instructions),
+        sum(instruction.opcode not in _CHEAP for instruction in instructions),
         len(instructions),
         len(instructions) - len(case.values),
-        sum(leaf.element_count for instruction in instructions for leaf in instruction.shape.leaves()),
+        sum(
+            leaf.element_count
+            for instruction in instructions
+            for leaf in instruction.shape.leaves()
+        ),
         sum(len(instruction.attributes.text) for instruction in instructions),
     )
 
 
 def _faults(case: Case) -> set[tuple[str, str]]:
     """A candidate may have those of the original, which can be what makes it fail, and no more."""
-    errors = judge_as_is(case.module).errors
+    errors = verify(case.module).errors
     return {(error.code, (error.instruction or "").rpartition("/")[2]) for error in errors}
 
 

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from hlo_lab.ir.shapes import ArrayShape, Shape
+from hlo_lab.ir.tuple_tree import unflatten
 from hlo_lab.ops.op import data_bytes
 from hlo_lab.tools.locate.cases import Values
-from hlo_lab.values.convert import leaves_of, nest
+from hlo_lab.values.convert import leaves_of
 from hlo_lab.values.dtypes import Array, Value
 from hlo_lab.values.generate import QUICKLY_GENERATED, generate
 
@@ -27,7 +28,7 @@ def values_for(shapes: Mapping[str, Shape]) -> Values:
             leaves = [_repeated(leaf, name, (number, n)) for n, leaf in enumerate(shape.leaves())]
         else:
             leaves = generate(shape, name, 0, (number,))
-        values[name] = nest(shape, iter(leaves))
+        values[name] = unflatten(shape, leaves)
     return values
 
 

@@ -10,13 +10,11 @@ from hlo_lab.ir.module import Module
 from hlo_lab.ir.shapes import (
     ELEMENT_TYPES,
     ArrayShape,
-    BufferShape,
     Layout,
-    Shape,
-    TupleShape,
     kind_of,
 )
 from hlo_lab.ir.tiling import major_to_minor, stored_count, tile_steps, tiled_sizes
+from hlo_lab.ir.tuple_tree import map_leaves, without_buffers
 from hlo_lab.ops.faults import Unsupported
 from hlo_lab.ops.opcodes.custom_call import CustomCall
 from hlo_lab.ops.opcodes.reshaping import Bitcast
@@ -131,7 +129,7 @@ def _retyped(out: Expansion, x: str, kind: str) -> str:
 def without_backend_details(module: Module) -> tuple[Module, bool]:
     """Drops tiles, memory spaces, threads and kernel settings. Also says whether it had any."""
     plain = {id(x.shape): x.shape for x in module.instructions}
-    plain = {key: _plain(shape) for key, shape in plain.items()}
+    plain = {key: map_leaves(without_buffers(x), _without_details) for key, x in plain.items()}
 
     def cleaned(instruction: Instruction) -> Instruction:
         attributes, shape = instruction.attributes, plain[id(instruction.shape)]
@@ -150,12 +148,7 @@ def without_backend_details(module: Module) -> tuple[Module, bool]:
     return replace(module, definitions=definitions), definitions != module.definitions
 
 
-def _plain(shape: Shape) -> Shape:
-    if isinstance(shape, TupleShape):
-        new = TupleShape(tuple(map(_plain, shape.elements)))
-        return shape if new == shape else new
-    if isinstance(shape, BufferShape):
-        return _plain(shape.array)
-    if isinstance(shape, ArrayShape) and shape.layout and shape.layout.details:
-        return replace(shape, layout=Layout(shape.layout.minor_to_major) if shape.rank else None)
-    return shape
+def _without_details(leaf: ArrayShape) -> ArrayShape:
+    if not (leaf.layout and leaf.layout.details):
+        return leaf
+    return replace(leaf, layout=Layout(leaf.layout.minor_to_major) if leaf.rank else None)

@@ -6,6 +6,10 @@ from dataclasses import dataclass, replace
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Module
+from hlo_lab.ir.shapes import ArrayShape
+from hlo_lab.ir.tiling import is_tiled
+from hlo_lab.ir.traversal import without_dead_computations
+from hlo_lab.ops.table import async_phase
 from hlo_lab.transforms.despecializer import (
     gpu_libraries,
     kernels,
@@ -15,7 +19,6 @@ from hlo_lab.transforms.despecializer import (
     schedule,
 )
 from hlo_lab.transforms.driver import Rule, Scope, rewrite
-from hlo_lab.transforms.trim import reachable
 
 _PAIRS = (schedule.asynchronous_start, schedule.asynchronous_copy, schedule.asynchronous_end)
 _FOR_STABLEHLO = (
@@ -70,8 +73,8 @@ def adapt(module: Module, platform: str) -> Adapted:
     rounds: list[Sequence[Rule]] = [[*_ANYWHERE, *calls, *(_ON_CPU if platform == "cpu" else ())]]
     if _has_async_ops(module):
         rounds.insert(0, _PAIRS)
-    details = _layout_details(module)
-    if any("T(" in detail for detail in details):
+    detailed = _with_layout_details(module)
+    if any(map(is_tiled, detailed)):
         rounds.append([products.mixed_precision])
     notes: list[str] = []
     refusals: list[Finding] = []
@@ -80,8 +83,8 @@ def adapt(module: Module, platform: str) -> Adapted:
         module = done.module
         notes += done.summaries("Adapted")
         refusals += done.refusals
-    if notes or module.attributes.get("is_scheduled") == "true" or details:
-        module, had_details = layouts.without_backend_details(reachable(module))
+    if notes or module.attributes.get("is_scheduled") == "true" or detailed:
+        module, had_details = layouts.without_backend_details(without_dead_computations(module))
         if had_details:
             notes.append(_DETAILS)
     return Adapted(module, notes, refusals)
@@ -95,7 +98,7 @@ def for_stablehlo(module: Module) -> Module:
 
 
 def _has_async_ops(module: Module) -> bool:
-    return any(instruction.opcode.endswith("-start") for instruction in module.instructions)
+    return "start" in map(async_phase, {instruction.opcode for instruction in module.instructions})
 
 
 def _unless(rule: Rule, prefixes: tuple[str, ...]) -> Rule:
@@ -105,6 +108,6 @@ def _unless(rule: Rule, prefixes: tuple[str, ...]) -> Rule:
     return replace(rule, apply=apply)
 
 
-def _layout_details(module: Module) -> set[str]:
+def _with_layout_details(module: Module) -> list[ArrayShape]:
     shapes = {id(x.shape): x.shape for x in module.instructions}.values()
-    return {x.layout.details for shape in shapes for x in shape.leaves() if x.layout} - {""}
+    return [x for shape in shapes for x in shape.leaves() if x.layout and x.layout.details]

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from hlo_lab.ir.attributes import braced
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, compatible, kind_of
+from hlo_lab.ir.tuple_tree import map_leaves
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.op import Op
 from hlo_lab.ops.opcodes.dots import Contraction
@@ -152,7 +153,6 @@ def _candidates(
 
 
 def _as(shape: Shape, kind: str) -> Shape:
-    if isinstance(shape, TupleShape):
-        return TupleShape(tuple(_as(element, kind) for element in shape.elements))
-    is_mixable = isinstance(shape, ArrayShape) and shape.element_type in ("bf16", "f32")
-    return replace(shape, element_type=kind) if is_mixable else shape  # type: ignore[type-var]
+    return map_leaves(
+        shape, lambda x: replace(x, element_type=kind) if x.element_type in ("bf16", "f32") else x
+    )

@@ -14,6 +14,7 @@ from hlo_lab.ops.opcodes.asynchronous import AsyncDone, AsyncStart, AsyncUpdate
 from hlo_lab.ops.opcodes.collectives import AllGather, AllReduce, ReduceScatter
 from hlo_lab.ops.opcodes.exchanges import AllToAll, CollectivePermute
 from hlo_lab.ops.rules import shown
+from hlo_lab.ops.table import plain_opcode
 from hlo_lab.transforms.despecializer.expansion import Expansion, expands
 from hlo_lab.transforms.driver import Scope, rule
 
@@ -49,7 +50,7 @@ def asynchronous_start(op: Any, out: Expansion, *operands: str) -> str:
         result = out.add("call", op.callee.result, *operands, to_apply=op.callee.name)
     else:
         attributes = op.attributes.without(*_OF_THE_START)
-        result = out.add(op.opcode.removesuffix("-start"), op.output, *operands, **attributes)
+        result = out.add(plain_opcode(op.opcode), op.output, *operands, **attributes)
     if not (is_general or op.has_state):
         return result
     is_untupled = compatible(declared[0], out.shapes[operands[0]]) if operands else False

@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 
+from hlo_lab.ir.cloning import fresh_names
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
-from hlo_lab.transforms.driver import S32, Emitter, fresh_names
+from hlo_lab.transforms.driver import S32, Emitter
 
 
 def static_boundary(module: Module) -> Module:

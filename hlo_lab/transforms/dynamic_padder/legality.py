@@ -6,10 +6,9 @@ An op is legal only as far as random programs have shown it to agree with its st
 from hlo_lab.ops.op import Family
 from hlo_lab.ops.rules import others
 from hlo_lab.transforms.dynamic_padder.reduction import has_neutral_start
-from hlo_lab.transforms.dynamic_padder.site import Part, Site
+from hlo_lab.transforms.dynamic_padder.site import SIZE_OPCODES, SIZE_TARGETS, Part, Site
 
 _WIDE = ("s32", "s64")
-_LEGAL = ("set-dimension-size", "get-dimension-size")
 _LEGAL_ABOVE_ONE = (
     *("bitcast-convert", "broadcast", "concatenate", "dot", "dynamic-slice", "gather", "pad"),
     *("reduce", "reshape", "reverse", "scatter", "slice", "sort", "transpose"),
@@ -19,9 +18,9 @@ _LEGAL_ABOVE_ONE = (
 def doubt_about(site: Site) -> str | None:
     """Why the op is not legal, as the rest of a sentence that starts with its name, or None."""
     instruction, parts = site.out.origin, (*site.operands, *site.results)
-    if instruction.custom_call_target in ("PadToStatic", "SliceToDynamic"):
+    if instruction.custom_call_target in SIZE_TARGETS:
         return f"calls {instruction.custom_call_target}, a step of XLA's own lowering"
-    if instruction.opcode in _LEGAL or not any(x.dynamic for x in parts):
+    if instruction.opcode in SIZE_OPCODES or not any(x.dynamic for x in parts):
         return None
     if site.op.family is not Family.ELEMENTWISE:
         if instruction.opcode not in _LEGAL_ABOVE_ONE:

@@ -22,6 +22,9 @@ from hlo_lab.ops.table import with_dynamic
 from hlo_lab.transforms.driver import S32
 from hlo_lab.transforms.writer import Term, Writer
 
+SIZE_OPCODES = ("set-dimension-size", "get-dimension-size")
+SIZE_TARGETS = ("PadToStatic", "SliceToDynamic")
+"""The custom-calls with which XLA's own dynamic padder reads and sets sizes."""
 NO_FAULT: Sequence[Term] = (0, 0, 0)
 """A fault is the number of a watch, from 1, and the two sizes for its message."""
 

@@ -12,14 +12,18 @@ from typing import Any, Literal
 from hlo_lab.analysis.constants import small_constant
 from hlo_lab.analysis.dynamic_dimensions import SizeFlow, handed_on, has_flow, nested
 from hlo_lab.analysis.uses import Uses
+from hlo_lab.ir.cloning import fresh_names
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
+from hlo_lab.ir.traversal import breadth_first, callee_names, without_dead_computations
 from hlo_lab.ops.op import Op
 from hlo_lab.ops.opcodes.control import Call, Conditional, Fusion, While
-from hlo_lab.transforms.driver import S32, fresh_names
+from hlo_lab.transforms.driver import S32
 from hlo_lab.transforms.dynamic_padder.site import (
     NO_FAULT,
+    SIZE_OPCODES,
+    SIZE_TARGETS,
     Extent,
     Guard,
     Site,
@@ -29,11 +33,7 @@ from hlo_lab.transforms.dynamic_padder.site import (
     bounded,
     measure,
 )
-from hlo_lab.transforms.trim import reachable
 from hlo_lab.transforms.writer import Term, Writer
-
-_SIZE_OPCODES = ("set-dimension-size", "get-dimension-size")
-_SIZE_TARGETS = ("PadToStatic", "SliceToDynamic")
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,9 @@ class Walk:
         root_name = out.bundle(self._follow(guard, None).name, *guard.first_fault())
         entry = replace(module.entry, instructions=tuple(out.instructions), root_name=root_name)
         others = (x for x in module.definitions if x is not module.entry)
-        return reachable(replace(module, definitions=(*others, *self._defined, entry)))
+        return without_dead_computations(
+            replace(module, definitions=(*others, *self._defined, entry))
+        )
 
     def _follow(self, guard: Guard, arguments: Sequence[Value] | None) -> Value:
         owner, values = guard.owner, dict[str, Value]()
@@ -283,15 +285,16 @@ def _number(owner: Computation, name: str) -> int | None:
 
 def _is_sized(instruction: Instruction) -> bool:
     is_about_sizes = (
-        instruction.opcode in _SIZE_OPCODES or instruction.custom_call_target in _SIZE_TARGETS
+        instruction.opcode in SIZE_OPCODES or instruction.custom_call_target in SIZE_TARGETS
     )
     return is_about_sizes or instruction.shape.is_dynamic
 
 
 def _with_sizes(module: Module) -> set[str]:
     """The computations that speak of sizes, or call one that does."""
-    found = {owner.name for owner, x in module.walk() if _is_sized(x)}
-    calls = {(owner.name, name) for owner, x in module.walk() for _, name in x.calls}
-    while more := {caller for caller, name in calls if name in found} - found:
-        found |= more
-    return found
+    callers: dict[str, list[str]] = {name: [] for name in module.computations}
+    for owner in module.definitions:
+        for name in callee_names(module, owner):
+            callers[name].append(owner.name)
+    sized = (owner.name for owner, instruction in module.walk() if _is_sized(instruction))
+    return set(breadth_first(sized, callers.__getitem__))

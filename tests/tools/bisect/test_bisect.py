@@ -47,7 +47,7 @@ def test_the_published_differences(name):
     assert (found.passes, found.equal) == ([responsible], True)
     assert module[found.location.instruction].opcode == "subtract"
     assert (found.location.amplifier and module[found.location.amplifier].opcode) == amplifier
-    assert {each.name for each in found.changes} == {responsible}
+    assert {change.name for change in found.changes} == {responsible}
     assert any(
         line.lstrip().startswith("- ") and " subtract(" in line for line in repr(found).splitlines()
     )

@@ -70,10 +70,10 @@ def test_a_nan_that_only_one_side_makes():
     assert made.errors["culprit"].error.nan_mismatches == 64
     grown = located(*planted(40, "nan"))
     assert (grown.instruction, grown.amplifier) == ("culprit", "amplifier")
-    assert "turns it into a NaN" in repr(grown)
+    assert "iterations it into a NaN" in repr(grown)
 
 
-def test_an_amplifier_of_ordinary_rounding_is_not_blamed():
+def test_an_amplifier_of_ordinary_rounding_is_not_the_creator():
     text = entry(
         "x = f32[4] parameter(0)",
         "y = f32[4] parameter(1)",
@@ -124,13 +124,13 @@ def test_the_first_fault_that_matters_is_named():
     assert located(text, [[1, 2]]).instruction == "first"
 
 
-def counting_loop(body, condition="go = pred[] compare(i, n), direction=LT", turns=1000):
+def counting_loop(body, condition="go = pred[] compare(i, n), direction=LT", iterations=1000):
     state = "(f32[], f32[])"
     before = f"""
 more {{
   s = {state} parameter(0)
   i = f32[] get-tuple-element(s), index=0
-  n = f32[] constant({turns})
+  n = f32[] constant({iterations})
   {condition}
 }}
 step {{
@@ -182,31 +182,31 @@ def test_and_so_in_a_loop():
   big = f32[] multiply(wave, gain)
   bad = f32[] abs(i), {ALONE}
   new = f32[] add(big, bad)"""
-    found = located(counting_loop(body, turns=40), [0.3])
+    found = located(counting_loop(body, iterations=40), [0.3])
     assert (found.instruction, list(found.within)) == ("bad", [("w", 2)])
     assert "Rounding from wave on spoils the outputs too" in repr(found)
 
 
-def test_the_turn_is_found_with_one_compile():
+def test_the_iteration_is_found_with_one_compile():
     body = f"""late = f32[] constant(136)
   over = f32[] subtract(i, late)
   nothing = f32[] constant(0)
   wrong = f32[] maximum(over, nothing), {ALONE}
   new = f32[] add(h, wrong)"""
-    found = located(counting_loop(body, turns=140), [0])
+    found = located(counting_loop(body, iterations=140), [0])
     assert (found.instruction, list(found.within)) == ("wrong", [("w", 138)])
     assert found.compiles <= 7
 
 
 def test_a_loop_that_forgets_says_where_its_state_first_differs():
-    found = located(counting_loop(f"new = f32[] negate(next), {ALONE}", turns=9), [0])
+    found = located(counting_loop(f"new = f32[] negate(next), {ALONE}", iterations=9), [0])
     assert (found.instruction, list(found.within)) == ("new", [("w", 9)])
-    assert "w differs from turn 1 on" in repr(found)
+    assert "w differs from iteration 1 on" in repr(found)
 
 
 def test_a_fault_in_a_condition():
     condition = f"far = f32[] abs(i), {ALONE}\n  ROOT go = pred[] compare(far, n), direction=LT"
-    found = located(counting_loop("new = f32[] add(h, one)", condition, turns=10), [0])
+    found = located(counting_loop("new = f32[] add(h, one)", condition, iterations=10), [0])
     assert (found.instruction, list(found.within)) == ("far", [("w", 9)])
 
 
@@ -290,10 +290,9 @@ def test_a_saved_run_that_cannot_tell(tmp_path, values, words):
 
 
 def test_a_notebook_shows_the_graph_with_the_error_painted(monkeypatch):
-    notebook = pytest.importorskip("hlo_lab.tools.locate.notebook")
+    pytest.importorskip("anywidget")
     shown = []
-    for module in (notebook, pytest.importorskip("hlo_lab.legacy.notebook")):
-        monkeypatch.setattr(module, "display", lambda each, **_: shown.append(each))
+    monkeypatch.setattr("IPython.display.display", lambda output, **_: shown.append(output))
     located(*planted(20, "alone", housing="loop"))._ipython_display_()
     words, graph = shown
     assert "culprit" in words["text/html"]

@@ -6,11 +6,11 @@ import pytest
 
 import hlo_lab as hl
 from support import ENDLESS, NEGATE, SUM, entry
-from support.planting import HOUSINGS, MARK, Faulty, against_faulty, planted
+from support.planting import HOUSINGS, MARK, REFERENCE, Faulty, against_faulty, planted
 
 
 def opcodes(module):
-    return [each.opcode for each in module.instructions]
+    return [instruction.opcode for instruction in module.instructions]
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,7 @@ def test_a_mismatch_shrinks_to_its_cause(housing, fault):
     small = hl.reduce(against_faulty(*planted(40, fault, housing=housing, surroundings="layers")))
     assert len(small.module.instructions) == {"fused": 5, "nan": 6, "alone": 2}[fault]
     assert "culprit" in small.module
-    assert all(each.size == 1 for each in small.inputs)
+    assert all(array.size == 1 for array in small.inputs)
     again = against_faulty(small.module, small.inputs)
     assert not again.equal
     assert bool(again.cells[0].error.nan_mismatches) == (fault == "nan")
@@ -39,15 +39,15 @@ def test_a_long_way_to_the_amplifier_is_cut_short():
 def test_a_fault_that_needs_its_loop_keeps_it():
     class OnlyInLoops(Faulty):
         def run(self, module, inputs):
-            if any(MARK % "alone" in each.attributes.text for each in module.entry.instructions):
-                return hl.run(module, inputs, on="reference")
+            if any(MARK % "alone" in x.attributes.text for x in module.entry.instructions):
+                return REFERENCE.run(module, inputs)
             return super().run(module, inputs)
 
     module, inputs = planted(12, "alone", housing="loop")
     comparison = against_faulty(module, inputs, OnlyInLoops())
     found = hl.locate(comparison)
     assert found.instruction == "loop"
-    assert "vanishes when turn 1 is compiled outside it" in repr(found)
+    assert "vanishes when iteration 1 is compiled outside it" in repr(found)
     small = hl.reduce(comparison).module
     assert "while" in opcodes(small)
     assert "culprit" in small
@@ -69,7 +69,7 @@ def test_a_predicate_on_the_module():
     assert sorted(set(opcodes(small.module))) == ["add", "dot", "parameter"]
     assert len(small.module.instructions) <= 5
     assert small.tries < 60
-    assert not any(x.severity == "error" for each in seen for x in hl.check(each))
+    assert not any(x.severity == "error" for module in seen for x in hl.check(module))
 
 
 def test_a_predicate_on_the_inputs_too():

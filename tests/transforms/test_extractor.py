@@ -21,7 +21,7 @@ TEXT = entry(
 
 def test_it_keeps_what_the_instruction_needs_and_all_parameters():
     part = hl.extract(TEXT, "d")
-    assert [each.name for each in part.instructions] == ["x", "z", "b", "d"]
+    assert [instruction.name for instruction in part.instructions] == ["x", "z", "b", "d"]
     assert hl.check(part) == []
     assert "control-predecessors={%b}" in xla_text(part.to_text())
     assert hl.run(part, [[1, -2], 0]).outputs[0].tolist() == [2, 4]
@@ -50,9 +50,9 @@ def test_a_sound_part_of_a_broken_module_runs():
 def test_each_part_gives_the_traced_value():
     module = hl.load(EXAMPLE_LOG)
     trace = hl.trace(module, EXAMPLE_INPUTS)
-    for each in module.entry.instructions:
-        outputs = hl.run(hl.extract(module, each.name), EXAMPLE_INPUTS).outputs
-        wanted = trace[each.name]
+    for instruction in module.entry.instructions:
+        outputs = hl.run(hl.extract(module, instruction.name), EXAMPLE_INPUTS).outputs
+        wanted = trace[instruction.name]
         for found, leaf in zip(
             outputs, wanted if isinstance(wanted, tuple) else [wanted], strict=True
         ):

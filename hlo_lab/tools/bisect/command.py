@@ -1,0 +1,21 @@
+"""The command `bisect`."""
+
+from argparse import Namespace
+
+from hlo_lab.tools.commands import Add, Outcome
+from hlo_lab.tools.locate.command import follow_difference
+from hlo_lab.tools.run.sides import add_sides
+
+
+def register(add: Add) -> None:
+    """Declares the command and its flags."""
+    parser = add(bisect)
+    add_sides(parser)
+    parser.add_argument("-o", "--output", metavar="FILE", help="write it as one .html file")
+
+
+def bisect(arguments: Namespace) -> Outcome:
+    """Find the compiler passes without which two backends agree."""
+    from hlo_lab.tools.bisect import api
+
+    return follow_difference(arguments, api.bisect)

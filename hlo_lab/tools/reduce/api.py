@@ -1,0 +1,209 @@
+"""`hl.reduce`, and the case that it starts from for each kind of failure."""
+
+import numbers
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from hlo_lab import module as handles
+from hlo_lab.backends.options import RunOptions
+from hlo_lab.backends.protocol import Backend, ReferenceBackend, XlaBackend
+from hlo_lab.backends.xla.settings import xla_flags
+from hlo_lab.ir import deadlines
+from hlo_lab.ir.deadlines import GRACE_SECONDS, Deadline, OutOfTime
+from hlo_lab.ir.errors import BackendError, HloLabError
+from hlo_lab.ir.module import Module
+from hlo_lab.report.progress import progress
+from hlo_lab.tools.compare.result import Comparison
+from hlo_lab.tools.load.api import Loadable
+from hlo_lab.tools.locate.cases import case_of
+from hlo_lab.tools.locate.pair import Pair, Step, disagreeing, is_absent
+from hlo_lab.tools.reduce import stand_ins
+from hlo_lab.tools.reduce.failures import Crash, Found, Mismatch, Predicate, Start
+from hlo_lab.tools.reduce.moves import shrink
+from hlo_lab.tools.reduce.result import Ending, Reduction
+from hlo_lab.tools.reduce.shrinker import Shrinker
+from hlo_lab.tools.run.api import Inputs, load_to_run
+from hlo_lab.transforms.runnable import judge
+
+DEFAULT_BUDGET = 600.0
+
+Test = Callable[..., object]
+
+
+def reduce(
+    failure: Comparison | BackendError | Loadable | tuple[Loadable, Test],
+    predicate: Test | None = None,
+    *,
+    inputs: Inputs = None,
+    budget: float | None = DEFAULT_BUDGET,
+) -> Reduction:
+    """Shrinks a failure to a small module with inputs that fails in the same way.
+
+    The result has `.module` and `.inputs`, and `.save(folder)` writes them with a script that needs
+    only jax and NumPy. When time runs out or you interrupt it, the best so far is returned.
+
+    Args:
+        failure: A comparison with a mismatch or a crash; the error that `hl.run` raised; or, with
+            a predicate, a module or anything that `load` takes.
+        predicate: Takes `(module)` or `(module, inputs)`, and is true of those that fail.
+        inputs: With a predicate, the module's inputs, as in `run`.
+        budget: Seconds from this call, or None for no limit.
+
+    Raises:
+        HloLabError: There is no failure to begin with.
+    """
+    require_budget(budget)
+    began, deadline = time.monotonic(), Deadline(budget, is_budget=True)
+    if isinstance(failure, tuple) and len(failure) == 2 and predicate is None:
+        failure, predicate = failure
+    if isinstance(failure, Comparison | BackendError) and (predicate or inputs is not None):
+        raise HloLabError("A predicate and inputs= go with a module, not with a failure.")
+    with progress("reduce", unit="try") as step:
+        if isinstance(failure, Comparison):
+            start = _start_of_comparison(failure, step)
+        elif isinstance(failure, BackendError):
+            start = _start_of_error(failure)
+        elif callable(predicate) and not isinstance(failure, tuple):
+            start = _start_of_predicate(*_loaded(failure, inputs, deadline), predicate)
+        else:
+            raise HloLabError(
+                "reduce takes the result of hl.compare, the hl.BackendError of a run, or a module "
+                f"and a function. It got {type(failure).__name__} and predicate={predicate!r}."
+            )
+        return _reduction(start, deadline, step, began)
+
+
+def require_budget(budget: float | None) -> None:
+    """Raises unless the budget is None or a positive number."""
+    if budget is not None and not (isinstance(budget, numbers.Real) and float(budget) > 0):
+        raise HloLabError(f"budget= takes a positive number of seconds or None, not {budget!r}.")
+
+
+def _loaded(source: Loadable, inputs: Inputs, budget: Deadline) -> tuple[Module, Inputs]:
+    deadline = Deadline(budget.left + 2 * GRACE_SECONDS, is_budget=True)
+    try:
+        with deadline.applied():
+            return load_to_run(source, inputs, RunOptions())
+    except BackendError:
+        if not deadline.is_over:
+            raise
+    raise HloLabError(f"The budget of {budget.seconds:g} s ran out before the module was loaded.")
+
+
+def _reduction(start: Start, deadline: Deadline, step: Step, began: float) -> Reduction:
+    """`began` is when the deadline was set, by `time.monotonic`."""
+    shrinker: Shrinker | None = None
+    ending: Ending = "finished"
+    try:
+        # However small the budget, a small case is made ready, and a wrong start is refused.
+        lenient = Deadline(deadline.left + GRACE_SECONDS, is_budget=True)
+        shrinker = lenient.call(partial(_shrinker, start, step))
+        deadline.call(partial(shrink, shrinker))
+    except OutOfTime:
+        ending = "out of time"
+    except KeyboardInterrupt:
+        ending = "interrupted"
+    found = shrinker.found if shrinker else start
+    if isinstance(found, Found):
+        inputs, words = found.case.inputs, found.failure.describe()
+        module = replace(found.case.module, inputs=tuple(inputs))
+    else:
+        module, words = start.original, start.description
+        given = module.inputs if start.inputs is None else start.inputs
+        inputs = list(given) if isinstance(given, list | tuple) else []
+        module = replace(module, inputs=tuple(inputs) or None)
+    tries, seconds = shrinker.tries if shrinker else 0, time.monotonic() - began
+    return Reduction(
+        handles.Module(module),
+        inputs,
+        handles.Module(start.original),
+        words,
+        ending,
+        tries,
+        seconds,
+        found,
+        xla_flags(),
+    )
+
+
+def _shrinker(start: Start, step: Step) -> Shrinker:
+    try:
+        return Shrinker(*start.prepare(), step)
+    except HloLabError:
+        deadlines.check()  # A run that the deadline cut short has not failed.
+        raise
+
+
+def _start_of_comparison(comparison: Comparison, step: Step) -> Start:
+    """A crash goes before a mismatch."""
+    module, inputs = comparison.module, comparison.inputs
+    for side in sorted(comparison.sides, key=is_absent):
+        if side.failure and not (is_absent(side) and _has_mismatch(comparison)):
+            return _start_of_crash(module, inputs, side.backend, side.failure, comparison.settings)
+
+    def prepare() -> Found:
+        if saved := next((x for x in disagreeing(comparison) if not x.backend.is_live), None):
+            raise HloLabError(
+                f"{saved.name} is a saved run, which cannot run a smaller module. "
+                "Run `hlo-lab reduce` on the machine that made it."
+            )
+        pair = Pair(comparison, step)
+        return Found(pair.case, Mismatch(pair))
+
+    return Start(module, inputs, "the backends' results have not been measured yet", prepare)
+
+
+def _start_of_error(error: BackendError) -> Start:
+    match getattr(error, "attempt", None):
+        case (Module() as module, inputs, XlaBackend() | ReferenceBackend() as backend):
+            return _start_of_crash(module, inputs, backend, error, backend.options)
+    raise HloLabError(
+        "This error does not have its module: only one that hl.run raised does. "
+        "For a backend that failed in a comparison, pass the comparison."
+    )
+
+
+def _start_of_predicate(module: Module, inputs: object, test: Callable[..., object]) -> Start:
+    """The module may be invalid, and its elided constants are invented."""
+    prepare = partial(_where_it_holds, module, inputs, Predicate(test))
+    return Start(module, inputs, "the predicate has not answered yet", prepare)
+
+
+def _where_it_holds(module: Module, inputs: object, failure: Predicate) -> Found:
+    options = RunOptions(check=not judge(module).errors, constants="random").bound_to(module)
+    shapes = {parameter.name: parameter.shape for parameter in module.entry.parameters}
+    is_quicker = inputs is None and module.inputs is None and stand_ins.are_large(shapes.values())
+    for made_up in [stand_ins.values_for(shapes), None] if is_quicker else [None]:
+        case = case_of(module, inputs, options, made_up)
+        deadlines.check()
+        if failure.ask(case.module, case.inputs):
+            return Found(case, failure)
+    raise HloLabError(
+        f"The predicate is false of {module.name} itself, so there is nothing to shrink. It has to "
+        "be true of a module that fails. It sees today's HLO, with elided constants invented."
+    )
+
+
+def _has_mismatch(comparison: Comparison) -> bool:
+    return any(not cell.error.equal for cell in comparison.cells)
+
+
+def _start_of_crash(
+    module: Module, inputs: object, backend: Backend, error: BackendError, options: RunOptions
+) -> Start:
+    if error.stage == "start":
+        raise HloLabError(
+            f"{backend.name} did not start, which no module is to blame for.\n{error}"
+        )
+
+    def prepare() -> Found:
+        shapes = {parameter.name: parameter.shape for parameter in module.entry.parameters}
+        # What fails before it runs does so on any inputs.
+        is_free = inputs is None and module.inputs is None and error.stage != "execute"
+        is_quicker = is_free and stand_ins.are_large(shapes.values())
+        made_up = stand_ins.values_for(shapes) if is_quicker else None
+        return Found(case_of(module, inputs, options, made_up), Crash(module, backend, error))
+
+    return Start(module, inputs, str(error), prepare)

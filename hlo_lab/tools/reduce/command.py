@@ -1,0 +1,44 @@
+"""The command `reduce`."""
+
+import sys
+from argparse import Namespace
+
+from hlo_lab.ir.deadlines import Deadline
+from hlo_lab.tools.commands import Add, Outcome, check_file
+from hlo_lab.tools.locate.command import follow_difference
+from hlo_lab.tools.run.sides import add_sides
+
+
+def register(add: Add) -> None:
+    """Declares the command and its flags."""
+    parser = add(reduce)
+    add_sides(parser)
+    parser.add_argument("--budget", type=float, metavar="SECONDS", help="600 by default")
+    parser.add_argument(
+        "-o", "--output", metavar="FOLDER", help="write the module, its inputs and a script here"
+    )
+    parser.set_defaults(check_output=_check_output)
+
+
+def reduce(arguments: Namespace) -> Outcome:
+    """Shrink a mismatch or a crash to a small module that fails in the same way."""
+    from hlo_lab.tools.reduce import api
+
+    budget = api.DEFAULT_BUDGET if arguments.budget is None else arguments.budget
+    api.require_budget(budget)
+    # The comparison has its share of the budget too.
+    deadline = Deadline(budget, is_budget=True)
+    return follow_difference(
+        arguments,
+        lambda comparison: api.reduce(comparison, budget=max(deadline.left, sys.float_info.min)),
+    )
+
+
+def _check_output(output: str, inputs: list[str]) -> None:
+    from hlo_lab.tools.reduce.bug_report import require_folder
+    from hlo_lab.tools.reduce.result import is_page
+
+    if is_page(output):
+        check_file(output, inputs)
+    else:
+        require_folder(output, inputs)
