@@ -6,8 +6,10 @@ The instruction at fault is always named `culprit`.
 import itertools
 import random
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
+import pytest
 
 import hlo_lab as hl
 from hlo_lab.backends.options import RunOptions
@@ -16,7 +18,7 @@ from hlo_lab.syntax.printer import to_text
 from hlo_lab.tools.compare import result
 from hlo_lab.transforms.driver import rewrite, rule
 from hlo_lab.values.tolerance import Tolerance
-from support import SUM
+from support import SUM, python
 
 V = "f32[8,8]"
 MARK = 'frontend_attributes={fault="%s"}'
@@ -24,6 +26,34 @@ STATE = f"(s32[], {V}, {V}, {V}, {V}, {V})"
 SURROUNDINGS = ("chain", "layers", "streams")
 HOUSINGS = ("entry", "loop", "call", "fusion", "branch", "loops")
 REFERENCE = backend_of("reference", RunOptions())
+
+
+_ASK_JAXLIB = """
+import jax, numpy as np
+jax.config.update("jax_platforms", "cpu")
+x, big = np.float32([0.1, 1.1, 3.3, 1000.1]), np.float32(12582912)
+fast = jax.jit(jax.lax.max, compiler_options={"xla_cpu_enable_fast_min_max": True})
+if np.any(jax.jit(lambda x, y: x * x - y)(x, x * x) != 0):
+    print("fma")
+if np.all(jax.jit(lambda x: x + big - big)(x) == x):
+    print("reassociation")
+if not np.isnan(fast(np.float32([1, np.nan]), np.float32([np.nan, 1]))).all():
+    print("fast-max")
+"""
+
+
+@cache
+def _liberties():
+    return python(_ASK_JAXLIB).split()
+
+
+def needs_xla_with(*liberties):
+    """Skips unless jaxlib, asked without hlo_lab, takes these liberties on this processor.
+
+    "fma" fuses a product into a sum, "reassociation" drops `+ c - c`, and "fast-max" loses a NaN.
+    """
+    if absent := [liberty for liberty in liberties if liberty not in _liberties()]:
+        pytest.skip(f"this jaxlib, on this processor, has no {absent[0]}")
 
 
 class Writer:

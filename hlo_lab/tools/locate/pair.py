@@ -82,7 +82,7 @@ class Pair:
 
     @cached_property
     def judge(self) -> Backend:
-        """The backend that carries either side's values on to the outputs, so only they differ.
+        """The backend that takes either side's values on to the outputs, so only they differ.
 
         The reference does that without a compile, if it can run the module.
         """

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 import hlo_lab as hl
-from hlo_lab.backends.protocol import RunOptions, XlaBackend, backend_of
+from hlo_lab.backends.options import RunOptions
+from hlo_lab.backends.protocol import XlaBackend
 from hlo_lab.cli import main
 from hlo_lab.tools.compare import result
 from hlo_lab.values.tolerance import Tolerance
 from support import NEGATE, entry, shared
-from support.planting import against_faulty, planted
+from support.planting import against_faulty, needs_xla_with, planted
 
 X = np.float32([0.1, 1.1, 3.3, 1000.1])
 FUSED = entry(
@@ -22,9 +23,10 @@ FUSED = entry(
     "ROOT d = f32[4] subtract(m, y)",
 )
 PUBLISHED = {
-    "numerics/fused_multiply_add.hlo": ([X, X * X], "fusion", None),
-    "numerics/round_by_adding.hlo": ([[0.3, 1.5, 2.7, -4.2]], "algsimp", None),
+    "numerics/fused_multiply_add.hlo": ("fma", [X, X * X], "fusion", None),
+    "numerics/round_by_adding.hlo": ("reassociation", [[0.3, 1.5, 2.7, -4.2]], "algsimp", None),
     "pastes/backend_mismatch.md": (
+        "fma",
         [[1.000244140625, 2], [1.00048828125, 1], [2.98023224e-08, 0]],
         "fusion",
         "atan2",
@@ -32,18 +34,12 @@ PUBLISHED = {
 }
 
 
-def differing(*arguments, **options):
-    found = hl.compare(*arguments, **options)
-    if found.equal:
-        pytest.skip("this jaxlib, on this processor, does not have the difference")
-    return found
-
-
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_the_published_differences(name):
-    inputs, responsible, amplifier = PUBLISHED[name]
+    liberty, inputs, responsible, amplifier = PUBLISHED[name]
+    needs_xla_with(liberty)
     module = hl.load(shared(name))
-    found = hl.bisect(differing(module, inputs))
+    found = hl.bisect(hl.compare(module, inputs))
     assert (found.passes, found.equal) == ([responsible], True)
     assert module[found.location.instruction].opcode == "subtract"
     assert (found.location.amplifier and module[found.location.amplifier].opcode) == amplifier
@@ -55,8 +51,9 @@ def test_the_published_differences(name):
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_xla_against_xla(order):
+    needs_xla_with("fma")
     on = ["cpu", hl.Xla(disable_passes=["algsimp", "fusion"])][::order]
-    found = hl.bisect(differing(FUSED, [X, X * X], on=on))
+    found = hl.bisect(hl.compare(FUSED, [X, X * X], on=on))
     assert (found.passes, found.backend, found.location.instruction) == (["fusion"], "cpu", "d")
 
 
@@ -73,9 +70,8 @@ def test_two_causes_need_two_passes():
         "r = f32[4] subtract(up, big)",
         "ROOT both = (f32[4], f32[4]) tuple(d, r)",
     )
-    found = differing(text, [X, X * X, X])
-    if any(cell.error.equal for cell in found.cells):
-        pytest.skip("this jaxlib has only one of the two")
+    needs_xla_with("fma", "reassociation")
+    found = hl.compare(text, [X, X * X, X])
     assert sorted(hl.bisect(found).passes) == ["algsimp", "fusion"]
 
 
@@ -90,18 +86,19 @@ def test_a_pass_is_named_though_another_cause_remains():
         "flushed = f32[] multiply(tiny, huge)",
         "ROOT both = (f32[4], f32[]) tuple(d, flushed)",
     )
-    differing(FUSED, [X, X * X])
+    needs_xla_with("fma")
     found = hl.bisect(hl.compare(text, [X, X * X, 5e-39]))
     assert (found.passes, found.equal) == (["fusion"], False)
     assert "one of the differences" in repr(found)
 
 
-def test_no_pass_is_blamed_for_an_option():
+def test_no_pass_is_named_for_an_option():
+    needs_xla_with("fast-max")
     text = entry(
         "x = f32[2] parameter(0)", "y = f32[2] parameter(1)", "ROOT m = f32[2] maximum(x, y)"
     )
     on = [hl.Xla(options={"xla_cpu_enable_fast_min_max": flag}) for flag in (False, True)]
-    found = hl.bisect(differing(text, [[1, np.nan], [np.nan, 1]], on=on))
+    found = hl.bisect(hl.compare(text, [[1, np.nan], [np.nan, 1]], on=on))
     assert (found.passes, found.location.instruction) == ([], "m")
     assert "no pass explains" in repr(found)
 
@@ -114,19 +111,17 @@ def test_a_try_that_fails_tells_nothing():
                 raise hl.BackendError("aborted (SIGABRT)", stage="compile", signal="SIGABRT")
             return super().run(module, inputs)
 
-    module, backends = (
-        differing(FUSED, [X, X * X]).module,
-        [backend_of("reference", RunOptions()), Fragile(hl.Xla(), RunOptions())],
-    )
-    found = hl.bisect(result.compare(module, [X, X * X], backends, Tolerance(), RunOptions()))
+    needs_xla_with("fma")
+    found = hl.bisect(against_faulty(FUSED, [X, X * X], Fragile(hl.Xla(), RunOptions())))
     assert found.passes == []
     assert "failed" in set(found.to_frame()["outcome"])
     assert "XLA failed without fusion" in repr(found)
 
 
 def test_a_saved_run_without_values_still_gives_the_pass(tmp_path):
+    needs_xla_with("fma")
     path = hl.run(FUSED, [X, X * X], on="reference").save(tmp_path / "far.run")
-    found = hl.bisect(differing(FUSED, on=[path, "cpu"]))
+    found = hl.bisect(hl.compare(FUSED, on=[path, "cpu"]))
     assert (found.passes, found.location) == (["fusion"], None)
 
 
@@ -144,7 +139,7 @@ def test_without_xla_there_are_no_passes():
     ],
 )
 def test_commands(tmp_path, capsys, verb, key, value):
-    differing(FUSED, [X, X * X])
+    needs_xla_with("fma")
     (tmp_path / "m.hlo").write_text(FUSED)
     output = tmp_path / ("repro" if verb == "reduce" else "page.html")
     command = [

@@ -6,7 +6,7 @@ import pytest
 
 import hlo_lab as hl
 from support import ENDLESS, NEGATE, SUM, entry
-from support.planting import HOUSINGS, MARK, REFERENCE, Faulty, against_faulty, planted
+from support.planting import HOUSINGS, MARK, REFERENCE, Faulty, against_faulty, needs_xla_with, planted
 
 
 def opcodes(module):
@@ -185,10 +185,9 @@ def test_an_index_beyond_a_tuple_is_left_as_it_is():
 
 
 def test_a_backend_that_is_absent_does_not_hide_a_mismatch():
+    needs_xla_with("fast-max")
     text = entry("x = f32[2] parameter(0)", "y = f32[2] parameter(1)", "z = f32[2] maximum(x, y)")
     fast = hl.Xla(options={"xla_cpu_enable_fast_min_max": True})
     sides = [hl.Xla(python="/no/such/python"), "reference", fast]
     comparison = hl.compare(text, [[1, np.nan], [np.nan, 1]], on=sides)
-    if comparison.agrees(comparison.sides[2]):
-        pytest.skip("this processor's fast maximum keeps a NaN")
     assert hl.reduce(comparison).module.entry.root.opcode == "maximum"

@@ -13,6 +13,7 @@ import hlo_lab as hl
 from hlo_lab.tools.reduce import privacy
 from hlo_lab.tools.reduce.flags import Flag, minimise
 from support import entry
+from support.planting import needs_xla_with
 
 FAST = "xla_cpu_enable_fast_min_max"
 INPUTS = [[1, np.nan], [np.nan, 1]]
@@ -44,13 +45,11 @@ def run_elsewhere(folder, flags=""):
 
 
 def mismatch(on):
-    comparison = hl.compare(MAXIMUM, INPUTS, on=["reference", on])
-    if comparison.equal:
-        pytest.skip("this processor's fast maximum keeps a NaN")
-    return comparison
+    return hl.compare(MAXIMUM, INPUTS, on=["reference", on])
 
 
 def test_the_flags_that_are_needed_are_the_only_ones_kept(tmp_path, monkeypatch):
+    needs_xla_with("fast-max")
     needed = ["--xla_cpu_enable_fast_math=true", "--xla_cpu_fast_math_honor_nans=false"]
     others = [f'--xla_dump_to="{tmp_path}/secret dump"', "--xla_disable_hlo_passes=cse"]
     monkeypatch.setenv("XLA_FLAGS", " ".join([*others, *needed, "--xla_gpu_autotune_level=0"]))
@@ -66,6 +65,7 @@ def test_the_flags_that_are_needed_are_the_only_ones_kept(tmp_path, monkeypatch)
 
 
 def test_options_passes_and_the_interpreter(tmp_path):
+    needs_xla_with("fast-max")
     options = {
         "xla_dump_to": str(tmp_path / "secret"),
         FAST: True,
