@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import hlo_lab as hl
+from hlo_lab.module import Module
+from hlo_lab.transforms.extractor import extract_region, with_outputs
 from support import EXAMPLE_INPUTS, EXAMPLE_LOG, SUM, entry, shared, xla_text
 
 HEADER = ", is_scheduled=true, entry_computation_layout={(f32[2], f32[])->f32[]}"
@@ -66,3 +68,17 @@ def test_a_sort_in_a_crash_log():
     ).outputs
     assert order.tolist() == [2, 0, 1, 3, 4]  # It is declared static, and XLA keeps it so.
     np.testing.assert_allclose(scores, [0.95, 0.9, 0.5, 0.4])
+
+
+def test_a_region_takes_its_border_as_parameters():
+    region = Module(extract_region(hl.load(TEXT).ir, ["d", "r"], inputs={"b"}))
+    assert [parameter.name for parameter in region.entry.parameters] == ["z", "b"]
+    doubled, total = hl.run(region, [10, [1, -2]], on="reference").outputs
+    assert (doubled.tolist(), total) == ([2, -4], 8)
+
+
+def test_more_outputs_get_a_header_that_fits():
+    exposed = Module(with_outputs(hl.load(TEXT).ir, ["r", "a"]))
+    total, negated = hl.run(exposed, [[1, -2], 0]).outputs
+    assert (total, negated.tolist()) == (6, [-1, 2])
+    assert "entry_computation_layout" not in exposed.attributes

@@ -121,7 +121,11 @@ seven[T=float].v2 () -> f32[] {
     assert (m.findings, str(m["negate"].source), hl.load(m.to_text())) == ((), "a.py:3", m)
     assert hl.run(m, [[1, 2]]).outputs[0].tolist() == [7, 7, -1, 7, -2]
     upgraded = hl.upgrade(m)
-    assert set(upgraded.by_rule()) == {"legal-name", "callee-first", "calls-attribute"}
+    assert {change.rule for change in upgraded.changes} == {
+        "legal-name",
+        "callee-first",
+        "calls-attribute",
+    }
     assert "kind=kLoop" in xla_text(upgraded.module.to_text())
 
 

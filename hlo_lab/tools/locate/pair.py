@@ -122,7 +122,7 @@ class Pair:
     def values(
         self, backend: Backend, case: Case, names: Sequence[str], given: Values | None = None
     ) -> Values:
-        """What a backend computes for these instructions, from the inputs and the `given` values."""
+        """What a backend computes for these instructions, from the inputs and what is `given`."""
         return case.read(names, self.run(backend, case.cut(names, given))) if names else {}
 
     def after(self, case: Case, given: Values) -> Run:

@@ -236,7 +236,8 @@ def _svd(op: MatrixCall, out: Expansion, call: _Lapack) -> Parts:
 
 
 def _eigenvalues(call: _Lapack) -> list[ArrayShape]:
-    return [call.shape(call.rows)] * (1 if call.is_complex else 2)
+    values = call.shape(call.rows)
+    return [values] if call.is_complex else [values, values]
 
 
 def _eig(op: MatrixCall, out: Expansion, call: _Lapack) -> Parts:

@@ -10,8 +10,6 @@ import hlo_lab as hl
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.protocol import XlaBackend
 from hlo_lab.cli import main
-from hlo_lab.tools.compare import result
-from hlo_lab.values.tolerance import Tolerance
 from support import NEGATE, entry, shared
 from support.planting import against_faulty, needs_xla_with, planted
 

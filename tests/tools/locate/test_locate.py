@@ -9,6 +9,7 @@ import hlo_lab as hl
 from hlo_lab.backends.intermediates import with_values
 from hlo_lab.tools.locate import cuts
 from hlo_lab.tools.locate.cuts import boundary
+from hlo_lab.tools.run.result import Run
 from support import NEGATE, SUM, entry
 from support.planting import MARK, SURROUNDINGS, Faulty, against_faulty, planted
 
@@ -70,7 +71,7 @@ def test_a_nan_that_only_one_side_makes():
     assert made.errors["culprit"].error.nan_mismatches == 64
     grown = located(*planted(40, "nan"))
     assert (grown.instruction, grown.amplifier) == ("culprit", "amplifier")
-    assert "iterations it into a NaN" in repr(grown)
+    assert "turns it into a NaN" in repr(grown)
 
 
 def test_an_amplifier_of_ordinary_rounding_is_not_the_creator():
@@ -250,9 +251,8 @@ def test_a_fault_on_one_device_of_two():
 def saved_against_reference(tmp_path, module, inputs, values):
     """The run is the faulty backend's, as if it came from another machine."""
     backend = Faulty()
-    run = replace(
-        backend.run(module, inputs), module=module, _with_values=partial(with_values, backend.run)
-    )
+    run = Run.of(backend.run(module.ir, inputs))
+    run = replace(run, ir_module=module.ir, _with_values=partial(with_values, backend.run))
     return hl.compare(
         module, inputs, on=["reference", run.save(tmp_path / "far.run", values=values)]
     )

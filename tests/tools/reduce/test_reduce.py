@@ -6,7 +6,15 @@ import pytest
 
 import hlo_lab as hl
 from support import ENDLESS, NEGATE, SUM, entry
-from support.planting import HOUSINGS, MARK, REFERENCE, Faulty, against_faulty, needs_xla_with, planted
+from support.planting import (
+    HOUSINGS,
+    MARK,
+    REFERENCE,
+    Faulty,
+    against_faulty,
+    needs_xla_with,
+    planted,
+)
 
 
 def opcodes(module):
