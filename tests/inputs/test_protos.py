@@ -9,12 +9,13 @@ import jaxlib
 import ml_dtypes
 import numpy as np
 import pytest
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from jaxlib import _hlo
 
 import hlo_lab as hl
 from hlo_lab.inputs.protos import schema, wire
 from support import EXAMPLE_LOG, NEGATE, entry, python, shared
-from support.samples import TEXT_PROTO
+from support.samples import SHAPE, TEXT_PROTO
 
 MODULE = hl.upgrade(EXAMPLE_LOG).module
 
@@ -38,7 +39,7 @@ def test_export_keeps_names_and_large_constants():
     )
     data = hl.load(text).to_proto()
     assert _hlo.HloModule.from_serialized_hlo_module_proto(data).name == "m"
-    assert hl.load(data)["c"].literal.endswith("38, 39}")
+    assert hl.load(data)["c"].ir.literal.endswith("38, 39}")
     assert hl.load(hl.load(EXAMPLE_LOG).to_proto())["gather.24"].shape.is_dynamic
 
 
@@ -86,6 +87,79 @@ def test_faults_in_a_text_proto_come_at_once():
     m = hl.load(TEXT_PROTO.replace("id: 1", "id: one").replace("source_line: 8", "source_line { }"))
     assert [f.line for f in m.findings if f.severity == "error"] == [5, 9]
     assert len(m.instructions) == 3
+
+
+def findings_of(text):
+    return [(f.code, f.line) for f in hl.load(text).findings if f.code != "load.unwrapped"]
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        "novelty: 1",
+        'novelty: "a } b"\n "c"',
+        "novelty: [1,\n 2]",
+        "novelty < a { b: [X, Y] } instructions { } >",
+    ],
+)
+def test_an_unknown_field_is_passed_over_each_time_and_reported_once(field):
+    text = TEXT_PROTO.replace(" id: 1", f" {field} id: 1").replace(" id: 2", f" {field} id: 2")
+    text = text.replace("root_id: 3", "root_id: 3 profile_info { a: 1 }")
+    m, added = hl.load(text), 2 * field.count("\n")
+    assert m == hl.load(TEXT_PROTO)
+    assert findings_of(text) == [("proto.unknown-field", 5), ("proto.unused-field", 11 + added)]
+    assert m["y"].line == 7 + added
+
+
+def test_a_field_is_read_by_its_old_name():
+    signature = SHAPE.replace("shape", "parameters") + SHAPE.replace("shape", " result")
+    m = hl.load(f'{TEXT_PROTO}program_shape {{ {signature} parameter_names: "x" }}')
+    assert (m, m.findings) == (hl.load(TEXT_PROTO), ())
+
+
+def test_a_text_proto_ends_where_the_next_starts():
+    dump = hl.scan(TEXT_PROTO + TEXT_PROTO.replace("shift", "next") + "step 2: loss {0.5}\n")
+    assert [(m.name, m["x"].line, m.findings) for m in dump.modules] == [
+        ("shift", 5, ()),
+        ("next", 18, ()),
+    ]
+
+
+def test_a_fault_in_a_text_proto_has_a_caret():
+    fault = hl.load(TEXT_PROTO.replace("root_id: 3", "root_id: three")).findings[0]
+    assert (fault.line, fault.message) == (11, "root_id cannot have this value")
+    row, carets = fault.excerpt.split("\n")
+    assert row[carets.index("^") :] == "three"
+
+
+def test_other_output_inside_a_text_proto():
+    text = TEXT_PROTO.replace("  instructions <", "Epoch 1/9 done\n  instructions <")
+    assert findings_of(text)[0] == ("syntax.proto", 7)
+    assert len(hl.load(text).instructions) == 3
+
+
+def test_a_text_proto_nested_too_deep():
+    deep = "shape { " + "tuple_shapes { " * 500
+    m = hl.load(TEXT_PROTO.replace("id: 2", deep))
+    assert "more than 64 levels" in m.findings[0].message
+    assert [x.name for x in m.instructions] == ["x"]
+
+
+def test_without_protobuf_only_a_text_proto_fails(tmp_path):
+    (tmp_path / "m.pb").write_bytes(jaxlibs_proto(NEGATE))
+    log = f"hlo {{ hlo_module {{ {TEXT_PROTO} }} }}\n{NEGATE}Check failed: a\n"
+    code = f"""import sys
+sys.modules["google.protobuf"] = None
+import hlo_lab as hl
+dump = hl.scan({log!r})
+print(dump, dump.modules[1].name, hl.load({str(tmp_path / "m.pb")!r}).name)
+try: dump.modules[0]
+except hl.HloLabError as error: print(error)"""
+    said = python(code)
+    assert "1 incident, 2 modules" in said
+    assert "index=0: shift" in said
+    assert " flip flip\n" in said
+    assert said.endswith("pip install protobuf.")
 
 
 def test_cut_protos_keep_their_whole_instructions():
@@ -169,37 +243,33 @@ def test_the_table_agrees_with_the_descriptors_in_jaxlib():
         Path(jaxlib.__file__).parent.glob("*.so"), key=lambda p: p.stat().st_size
     ).read_bytes()
 
-    def parts(data, number):
-        return wire.Message("", data).numbered(number)
-
-    def entries(data, list_number, number_number):
-        own = parts(data, list_number)
-        return {
-            (bytes(parts(x, 1)[0]).decode(), wire.read_varint(parts(x, number_number)[0], 0)[0])
-            for x in own
-        }
-
-    theirs = []
+    messages, enums = [], []
     for name in (b"xla/service/hlo.proto", b"xla/xla_data.proto"):
         start = library.index(wire.delimited(1, name) + b"\x12")
-        file = library[start : library.index(b"b\x06proto3", start)]
-        messages, enums = list(parts(file, 4)), list(parts(file, 5))
-        for message in messages:
-            messages += parts(message, 3)
-            enums += parts(message, 4)
-        theirs += [(bytes(parts(x, 1)[0]).decode(), entries(x, 2, 3)) for x in messages]
-        theirs += [(bytes(parts(x, 1)[0]).decode(), entries(x, 2, 2)) for x in enums]
+        file = FileDescriptorProto.FromString(library[start : library.index(b"b\x06proto3", start)])
+        messages += file.message_type
+        enums += file.enum_type
+    for message in messages:
+        messages += message.nested_type
+        enums += message.enum_type
+    scalars = {1: "double", 2: "float", 4: "uint64", 8: "bool", 9: "bytes", 12: "bytes"}
+    scalars |= dict.fromkeys([3, 5, 13], "int64")
+    theirs = [
+        (x.name, {(f.name, f.number, scalars.get(f.type)) for f in x.field}) for x in messages
+    ]
+    theirs += [(x.name, {(v.name, v.number, None) for v in x.value}) for x in enums]
 
     ours = {
-        name: {(k, v.number) for k, v in fields.items()} for name, fields in schema.MESSAGES.items()
+        name: {(k, f.number, f.type if f.type.islower() else None) for k, f in fields.items()}
+        for name, fields in schema.MESSAGES.items()
     }
-    ours |= {name: set(values.items()) for name, values in schema.ENUMS.items()}
+    ours |= {name: {(*x, None) for x in values.items()} for name, values in schema.ENUMS.items()}
     renamed = {"AliasKind": "Kind", "ShardingType": "Type", "AccuracyMode": "Mode"}
     compared = 0
     for name, fields in ours.items():
         same_name = [f for n, f in theirs if re.fullmatch(f"{renamed.get(name, name)}(Proto)?", n)]
         if same_name:
             best = max(same_name, key=lambda f: len(f & fields))
-            assert {(k, n) for k, n in best if k not in schema.UNUSED} <= fields, name
+            assert {x for x in best if x[0] not in schema.UNUSED} <= fields, name
             compared += 1
     assert compared > 70

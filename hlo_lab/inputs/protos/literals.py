@@ -26,7 +26,7 @@ def read_literal(literal: Message, shape: Shape | None = None) -> object:
     if name not in MESSAGES["Literal"]:
         raise ValueError(f"the type {shape.element_type} is not known")
     data, dtype = b"".join(literal.payloads(name)), dtype_of(shape.element_type)
-    if MESSAGES["Literal"][name].type == "int":
+    if MESSAGES["Literal"][name].type in ("int64", "uint64", "bool"):
         flat = _varints(data).astype(dtype)
     else:
         flat = _narrow(np.frombuffer(data, np.uint8), shape).view(dtype)

@@ -10,7 +10,6 @@ from hlo_lab.backends.xla import headers
 from hlo_lab.backends.xla.headers import with_counts
 from hlo_lab.inputs.candidates import Candidate, read_printed, relocated, with_findings
 from hlo_lab.inputs.logs.cleaning.streams import Stream
-from hlo_lab.inputs.protos import text as text_form
 from hlo_lab.inputs.protos.outline import entry_of, outline, read_shape
 from hlo_lab.inputs.protos.schema import MESSAGES
 from hlo_lab.inputs.protos.wire import VARINT, Message, delimited, read_varint, tag, varint
@@ -27,6 +26,8 @@ _TEXT_START = re.compile(
     rf"|(?P<HloUnoptimizedSnapshot>hlo_module)\s*+:?\s*+\{{{_GAP}\w++\s*+[:{{]"
     rf'|(?P<HloModule>name):\s*+"[^"\n]*+"{_GAP}(?:entry_computation_(?:name|id)|computations)\b)'
 )
+_TEXT_BODY = re.compile(r"\bcomputations[\s:\[]*+[{<]")
+_TEXT_NAME = re.compile(r'\bname:\s*+"([^"\n]*+)"')
 _MOST_LOST = 10
 _MOST_LISTED_DEVICES = 2**20
 _OPCODE = re.compile(r"[a-z][a-z0-9\-]{1,40}")
@@ -34,6 +35,8 @@ _OPCODE = re.compile(r"[a-z][a-z0-9\-]{1,40}")
 
 @dataclass(frozen=True)
 class _Proto:
+    """A module's proto, with the inputs of its snapshot."""
+
     module: Message
     partitions: tuple[list[Message] | list[memoryview], ...] = ()
     """For each device, its arguments: as messages, or as XLA streams them."""
@@ -44,6 +47,7 @@ class _Proto:
 
 
 def binary_candidate(data: bytes, name: str) -> Candidate | None:
+    """The module of a binary proto or snapshot. None if the data is neither."""
     if b"\x12" not in data[:4096] and b"\x1a" not in data[:4096]:
         return None
     kinds = ("HloModule", "HloUnoptimizedSnapshot", "HloSnapshot")
@@ -62,16 +66,31 @@ def find_text_protos(stream: Stream) -> Iterator[Candidate]:
     while "computations" in text and (match := _TEXT_START.search(text, position)):
         row += text.count("\n", counted, match.start())
         counted, cursor = match.start(), Cursor(document, match.start(), len(text), row)
+        line = document.numbers[row]
+        try:
+            from hlo_lab.inputs.protos.text import encode
+        except ImportError:
+            if not (body := _TEXT_BODY.search(text, counted)):
+                return
+            position, named = body.end(), _TEXT_NAME.search(text, counted, body.start())
+            read = partial(_refuse_text, document.place(line))
+            yield Candidate(named[1] if named else "", "text proto", document.name, line, read)
+            continue
         assert match.lastgroup
-        data, findings, lines = text_form.encode(cursor, match.lastgroup)
-        position, line = max(cursor.position, match.end()), document.numbers[row]
-        proto = _unpack(Message(match.lastgroup, data))
+        data, lines = encode(cursor, match.lastgroup)
+        position, proto = max(cursor.position, match.end()), _unpack(Message(match.lastgroup, data))
         if proto.module.payloads("computations"):
-            last = cursor.row_at(cursor.position)
-            notes = stream.notes(row, last)
-            read = partial(_read_text, proto, document, line, notes + findings, lines)
+            findings = stream.notes(row, cursor.row_at(cursor.position)) + cursor.findings
+            read = partial(_read_text, proto, document, line, findings, lines)
             name = proto.module.text("name")
             yield Candidate(name, f"text {proto.kind}", document.name, line, read)
+
+
+def _refuse_text(place: str) -> Module:
+    raise HloLabError(
+        f"{place} is a text proto. Those need protobuf, which is not installed: "
+        "pip install protobuf."
+    )
 
 
 def _unpack(outer: Message) -> _Proto:
@@ -106,15 +125,17 @@ def _is_module(module: Message) -> bool:
 
 
 def _read_text(
-    proto: _Proto,
-    document: Document,
-    line: int,
-    findings: list[Finding],
-    lines: dict[tuple[str, str], int],
+    proto: _Proto, document: Document, line: int, findings: list[Finding], lines: list[int]
 ) -> Module:
+    names = (
+        (computation.text("name"), instruction.text("name"))
+        for computation in proto.module.messages("computations")
+        for instruction in computation.messages("instructions")
+    )
+    line_of = dict(zip(names, lines, strict=False))
     module = _read(proto, document, line, findings)
     return relocated(
-        module, document, lambda owner, x: replace(x, line=lines.get((owner.name, x.name), line))
+        module, document, lambda owner, x: replace(x, line=line_of.get((owner.name, x.name), line))
     )
 
 

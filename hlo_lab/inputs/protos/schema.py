@@ -1,4 +1,4 @@
-"""The names and numbers of the fields that a module or a snapshot can have.
+"""The names, numbers and types of the fields that a module or a snapshot can have.
 
 A test compares them with the descriptors inside the installed jaxlib.
 """
@@ -6,20 +6,20 @@ A test compares them with the descriptors inside the installed jaxlib.
 import re
 from typing import NamedTuple
 
-# A message, then `name=number:type` for each field. With no type it is an integer or a bool.
+# A message, then `name=number:type` for each field. With no type it is an int64.
 _MESSAGES = """
 HloSnapshot hlo=1:HloProto arguments=2:Literal result=3:Literal execution_platform=4:bytes
 HloProto hlo_module=1:HloModule
 HloModule name=1:bytes entry_computation_name=2:bytes computations=3:HloComputation
     host_program_shape=4:ProgramShape id=5 entry_computation_id=6 schedule=7:HloSchedule
     input_output_alias=8:HloInputOutputAlias cross_program_prefetches=10:CrossProgramPrefetch
-    is_dynamic=11 spmd_output_sharding=12:OpSharding spmd_parameters_shardings=14:OpSharding
-    device_assignment=15:DeviceAssignment use_auto_spmd_partitioning=16
+    is_dynamic=11:bool spmd_output_sharding=12:OpSharding spmd_parameters_shardings=14:OpSharding
+    device_assignment=15:DeviceAssignment use_auto_spmd_partitioning=16:bool
     stack_frame_index=17:StackFrameIndex
     buffer_donor=18:HloBufferDonor frontend_attributes=19:FrontendAttributes device_type=21:bytes
     payloads=22:bytes pjrt_id=23 backend_config=25:bytes
 HloComputation name=1:bytes instructions=2:HloInstruction program_shape=4:ProgramShape id=5
-    root_id=6 is_fusion_computation=7 execution_thread=8:bytes backend_config=9:bytes
+    root_id=6 is_fusion_computation=7:bool execution_thread=8:bytes backend_config=9:bytes
 HloInstruction name=1:bytes opcode=2:bytes shape=3:Shape metadata=7:OpMetadata literal=8:Literal
     parameter_number=9 fusion_kind=11:bytes tuple_index=13 dimensions=14 window=15:Window
     convolution_dimension_numbers=16:ConvolutionDimensionNumbers slice_dimensions=17:SliceDimensions
@@ -29,33 +29,33 @@ HloInstruction name=1:bytes opcode=2:bytes shape=3:Shape metadata=7:OpMetadata l
     dot_dimension_numbers=30:DotDimensionNumbers fft_type=31:FftType fft_length=32
     gather_dimension_numbers=33:GatherDimensionNumbers gather_slice_sizes=34 id=35 operand_ids=36
     control_predecessor_ids=37 called_computation_ids=38 sharding=40:OpSharding
-    backend_config=43:bytes all_reduce_id=45 is_host_transfer=47
+    backend_config=43:bytes all_reduce_id=45 is_host_transfer=47:bool
     scatter_dimension_numbers=48:ScatterDimensionNumbers replica_groups=49:ReplicaGroup
     feature_group_count=50 precision_config=51:PrecisionConfig source_target_pairs=52:SourceTarget
-    custom_call_opaque=53:bytes
-    domain_entry_sharding=54:OpSharding domain_exit_sharding=55:OpSharding constrain_layout=56
-    operand_shapes_with_layout=57:Shape batch_group_count=58
-    triangular_solve_options=59:TriangularSolveOptions is_stable=60
+    custom_call_opaque=53:bytes domain_entry_sharding=54:OpSharding
+    domain_exit_sharding=55:OpSharding constrain_layout=56:bool operand_shapes_with_layout=57:Shape
+    batch_group_count=58 triangular_solve_options=59:TriangularSolveOptions is_stable=60:bool
     parameter_replication=61:ParameterReplication cholesky_options=62:CholeskyOptions
-    comparison_direction=63:bytes custom_call_has_side_effect=65 delta=66 indices_are_sorted=67
-    frontend_attributes=68:FrontendAttributes unique_indices=69 rng_algorithm=70:RandomAlgorithm
-    use_global_device_ids=71 comparison_type=72:bytes is_cross_program_prefetch=73
-    output_operand_aliasing=74:OutputOperandAliasing padding_type=75:PaddingType
-    custom_call_schedule=76:CustomCallSchedule custom_call_api_version=77:CustomCallApiVersion
-    async_execution_thread=79:bytes cross_program_prefetch_index=80 k=81 largest=85
-    collective_device_list=87:CollectiveDeviceList is_composite=89
+    comparison_direction=63:bytes custom_call_has_side_effect=65:bool delta=66
+    indices_are_sorted=67:bool frontend_attributes=68:FrontendAttributes unique_indices=69:bool
+    rng_algorithm=70:RandomAlgorithm use_global_device_ids=71:bool comparison_type=72:bytes
+    is_cross_program_prefetch=73:bool output_operand_aliasing=74:OutputOperandAliasing
+    padding_type=75:PaddingType custom_call_schedule=76:CustomCallSchedule
+    custom_call_api_version=77:CustomCallApiVersion async_execution_thread=79:bytes
+    cross_program_prefetch_index=80 k=81 largest=85:bool
+    collective_device_list=87:CollectiveDeviceList is_composite=89:bool
     ragged_dot_dimension_numbers=90:RaggedDotDimensionNumbers result_accuracy=91:ResultAccuracy
     iota_collective_device_list=92:IotaReplicaGroupList
-    mesh_axes_replica_group_list=93:MeshAxesReplicaGroupList is_reverse=94 num_carries=95
+    mesh_axes_replica_group_list=93:MeshAxesReplicaGroupList is_reverse=94:bool num_carries=95
     is_associative=96:TriState conv_kind=97:ConvolutionKind sparsity_config=98:SparsityConfig
-    backend_config_payload=99:Payload has_dynamic_root=100
+    backend_config_payload=99:Payload has_dynamic_root=100:bool
     block_scaling_config=101:BlockScalingConfig comparison_order=102:bytes
     shuffle_mode=103:ShuffleMode
 Shape element_type=2:PrimitiveType dimensions=3 tuple_shapes=4:Shape layout=5:Layout
-    is_dynamic_dimension=6
+    is_dynamic_dimension=6:bool
 Layout minor_to_major=1 tiles=6:Tile element_size_in_bits=7 memory_space=8
     dim_level_types=9:DimLevelType physical_shape=10:Shape index_primitive_type=11:PrimitiveType
-    pointer_primitive_type=12:PrimitiveType dim_unique=13 dim_ordered=14
+    pointer_primitive_type=12:PrimitiveType dim_unique=13:bool dim_ordered=14:bool
     dynamic_shape_metadata_prefix_bytes=15 tail_padding_alignment_in_elements=16
     split_configs=17:SplitConfig
 Tile dimensions=1
@@ -66,16 +66,16 @@ OpMetadata op_type=1:bytes op_name=2:bytes source_file=3:bytes source_line=4
     source_column=18 source_end_column=19 metadata_payload=20:Payload
     scheduler_cost_us=21:float scheduler_cost_source=22:bytes
 Payload value=1:bytes id=2
-Literal shape=1:Shape preds=2 u8s=3:bytes s32s=4 s64s=5 u32s=6 u64s=7 f32s=8:float f64s=9:double
-    tuple_literals=10:Literal f16s=11:bytes c64s=12:float bf16s=13:bytes sparse_indices=14
-    s8s=15:bytes u16s=16:bytes s16s=17:bytes c128s=18:double f8e5m2s=19:bytes f8e4m3fns=20:bytes
-    s4s=21:bytes u4s=22:bytes f8e4m3b11fnuzs=23:bytes f8e5m2fnuzs=24:bytes f8e4m3fnuzs=25:bytes
-    s2s=26:bytes u2s=27:bytes f8e4m3s=28:bytes f8e3m4s=29:bytes s1s=30:bytes u1s=31:bytes
-    f4e2m1fns=32:bytes f8e8m0fnus=33:bytes dynamic_sizes=34 f6e3m2fns=35:bytes f6e2m3fns=36:bytes
-    f8e5m3fnus=37:bytes
+Literal shape=1:Shape preds=2:bool u8s=3:bytes s32s=4 s64s=5 u32s=6 u64s=7:uint64 f32s=8:float
+    f64s=9:double tuple_literals=10:Literal f16s=11:bytes c64s=12:float bf16s=13:bytes
+    sparse_indices=14 s8s=15:bytes u16s=16:bytes s16s=17:bytes c128s=18:double f8e5m2s=19:bytes
+    f8e4m3fns=20:bytes s4s=21:bytes u4s=22:bytes f8e4m3b11fnuzs=23:bytes f8e5m2fnuzs=24:bytes
+    f8e4m3fnuzs=25:bytes s2s=26:bytes u2s=27:bytes f8e4m3s=28:bytes f8e3m4s=29:bytes s1s=30:bytes
+    u1s=31:bytes f4e2m1fns=32:bytes f8e8m0fnus=33:bytes dynamic_sizes=34 f6e3m2fns=35:bytes
+    f6e2m3fns=36:bytes f8e5m3fnus=37:bytes
 Window dimensions=1:WindowDimension
 WindowDimension size=1 stride=2 padding_low=3 padding_high=4 window_dilation=5 base_dilation=6
-    window_reversal=7
+    window_reversal=7:bool
 ConvolutionDimensionNumbers kernel_input_feature_dimension=3 kernel_output_feature_dimension=4
     kernel_spatial_dimensions=6 input_batch_dimension=7 input_feature_dimension=8
     output_batch_dimension=9 output_feature_dimension=10 input_spatial_dimensions=11
@@ -90,16 +90,16 @@ RaggedDotDimensionNumbers dot_dimension_numbers=1:DotDimensionNumbers lhs_ragged
 GatherDimensionNumbers offset_dims=1 collapsed_slice_dims=2 start_index_map=3 index_vector_dim=4
     operand_batching_dims=5 start_indices_batching_dims=6
 OpSharding type=1:ShardingType tile_shape=2:Shape tile_assignment_dimensions=3
-    tile_assignment_devices=4 tuple_shardings=5:OpSharding replicate_on_last_tile_dim=6
+    tile_assignment_devices=4 tuple_shardings=5:OpSharding replicate_on_last_tile_dim=6:bool
     metadata=7:OpMetadata last_tile_dims=8:ShardingType iota_reshape_dims=9 iota_transpose_perm=10
-    is_shard_group=11 shard_group_id=12 shard_group_type=13:ShardGroupType
+    is_shard_group=11:bool shard_group_id=12 shard_group_type=13:ShardGroupType
     named_sharding=14:NamedSharding
 NamedSharding mesh=2:Mesh dim_shardings=3:DimensionSharding replicated_axes=4:AxisRef
     unreduced_axes=5:AxisRef metadata=6:OpMetadata manual_axes=7:AxisRef reduction_op=8:ReductionOp
 Mesh axes=1:MeshAxis device_ids=2 iota_transform=3:IotaTransform
 MeshAxis name=1:bytes size=2
 IotaTransform reshape_dims=1 transpose_perm=2
-DimensionSharding axes=1:AxisRef is_closed=2
+DimensionSharding axes=1:AxisRef is_closed=2:bool
 AxisRef mesh_axis_index=1 sub_axis_info=2:SubAxis
 SubAxis pre_size=1 size=2
 ReplicaGroup replica_ids=1
@@ -107,9 +107,9 @@ ScatterDimensionNumbers update_window_dims=1 inserted_window_dims=2 scatter_dims
     index_vector_dim=4 input_batching_dims=5 scatter_indices_batching_dims=6
 PrecisionConfig operand_precision=1:Precision algorithm=2:Algorithm
 SourceTarget source=1 target=2
-TriangularSolveOptions left_side=1 lower=2 unit_diagonal=3 transpose_a=4:Transpose
-CholeskyOptions lower=1
-ParameterReplication replicated_at_leaf_buffers=1
+TriangularSolveOptions left_side=1:bool lower=2:bool unit_diagonal=3:bool transpose_a=4:Transpose
+CholeskyOptions lower=1:bool
+ParameterReplication replicated_at_leaf_buffers=1:bool
 OutputOperandAliasing output_shape_index=1 operand_index=2 operand_shape_index=3
 FrontendAttributes map=1:MapEntry
 MapEntry key=1:bytes value=2:bytes
@@ -144,7 +144,7 @@ FileLocation file_name_id=1 function_name_id=2 line=3 column=4 end_line=5 end_co
 StackFrame file_location_id=1 parent_frame_id=2
 HloUnoptimizedSnapshot hlo_module=1:HloModule partitions=2:HloInputs version=3
 HloInputs arguments=1:Literal arguments_descriptors=2:LiteralDescriptor
-LiteralDescriptor version=1 argument_size_bytes=2
+LiteralDescriptor version=1 argument_size_bytes=2:uint64
 """
 _ENUMS = """
 PrimitiveType PRIMITIVE_TYPE_INVALID=0 PRED=1 S8=2 S16=3 S32=4 S64=5 U8=6 U16=7 U32=8 U64=9 F16=10
@@ -190,6 +190,8 @@ UNUSED = frozenset(
 
 
 class Field(NamedTuple):
+    """A field of a message. Its type is a message, an enum or one of protobuf's scalars."""
+
     number: int
     type: str
 
@@ -200,7 +202,7 @@ def _entries(table: str) -> dict[str, list[tuple[str, str, str]]]:
 
 
 MESSAGES = {
-    message: {name: Field(int(number), kind or "int") for name, number, kind in entries}
+    message: {name: Field(int(number), kind or "int64") for name, number, kind in entries}
     for message, entries in _entries(_MESSAGES).items()
 }
 ENUMS = {
