@@ -15,9 +15,9 @@ def event(name, start, length, plane="/host:CPU", lane="python", arguments=None)
 
 def chrome_trace(path, events):
     numbers, written = {}, []
-    for plane, lane, each in events:
+    for plane, lane, fields in events:
         pid, tid = (numbers.setdefault(key, len(numbers)) for key in ((plane,), (plane, lane)))
-        written.append({"ph": "X", "pid": pid, "tid": tid, **each})
+        written.append({"ph": "X", "pid": pid, "tid": tid, **fields})
     for key, number in numbers.items():
         kind = "thread_name" if key[1:] else "process_name"
         where = {"pid": numbers[key[:1]], "tid": number}

@@ -41,12 +41,12 @@ def plane(name, *lines, kinds=None, **stats):
     def number(text):
         return numbers.setdefault(text, len(numbers) + 1)
 
-    def value(each):
-        if isinstance(each, bytes):
-            return 'bytes_value: "{}"'.format("".join(f"\\{byte:03o}" for byte in each))
-        if isinstance(each, str):
-            return f"ref_value: {number(each)}" if GPU in name else f"str_value: {json.dumps(each)}"
-        return f"{'double' if isinstance(each, float) else 'uint64'}_value: {each}"
+    def value(stat):
+        if isinstance(stat, bytes):
+            return 'bytes_value: "{}"'.format("".join(f"\\{byte:03o}" for byte in stat))
+        if isinstance(stat, str):
+            return f"ref_value: {number(stat)}" if GPU in name else f"str_value: {json.dumps(stat)}"
+        return f"{'double' if isinstance(stat, float) else 'uint64'}_value: {stat}"
 
     def listed(own):
         return " ".join(f"stats {{ metadata_id: {number(x)} {value(y)} }}" for x, y in own.items())

@@ -32,8 +32,8 @@ _TILED = re.compile(r"T\(")
 def is_compiled(module: Module) -> bool:
     """Whether it is optimised already, so that a compile would tell of another program."""
     return lifetimes.is_scheduled(module) or any(
-        each.opcode == "fusion" or _has_in_layout(each.shape, _TILED)
-        for each in module.instructions
+        instruction.opcode == "fusion" or _has_in_layout(instruction.shape, _TILED)
+        for instruction in module.instructions
     )
 
 
@@ -55,7 +55,7 @@ def of_assignment(
         origins.describe(found.buffers, module)
         if errors(module.findings):
             found.notes.append("Its module is not all readable, so Python lines may be missing.")
-        elif not found.schedule and any(each.name for each in found.buffers):
+        elif not found.schedule and any(buffer.name for buffer in found.buffers):
             timing = ESTIMATE
             _estimate_ranges(found, module)
     if module and found.schedule:
@@ -93,7 +93,7 @@ def of_estimate(module: Module, why: str = "") -> Memory:
         found.notes.append(
             f"Left out: {count(len(away), 'buffer')} in other memories, such as VMEM."
         )
-        found.buffers = [x for x in found.buffers if not _has_in_layout(x.shape, _OTHER_SPACE)]
+        found.buffers = [buffer for buffer in found.buffers if not _has_in_layout(buffer.shape, _OTHER_SPACE)]
     origins.describe(found.buffers, module)
     libraries.add_buffers(found, module, None)
     origins.measure_padding(found.buffers)
@@ -111,8 +111,8 @@ def of_estimate(module: Module, why: str = "") -> Memory:
 
 
 def _of_schedule(found: Assignment, name: str, basis: str, origin: str) -> Memory:
-    labels = {each.name: each.label for each in found.buffers}
-    schedule = [labels.get(each, each) for each in found.schedule]
+    labels = {buffer.name: buffer.label for buffer in found.buffers}
+    schedule = [labels.get(step, step) for step in found.schedule]
     has_sizes = bool(found.totals) or origin == ESTIMATE
     live = live_bytes(found.buffers, len(schedule)) if has_sizes else {}
     timeline = Timeline(schedule, found.buffers, live) if live else Timeline()
@@ -127,7 +127,7 @@ def _of_schedule(found: Assignment, name: str, basis: str, origin: str) -> Memor
     highest = _listing(base, step, holding_at(found.buffers, step), "at the peak")
     if found.peak_step is None or highest._library_bytes:
         return highest
-    listed = [_as_listed(found, x) for x in found.buffers if x.is_live_at(found.peak_step)]
+    listed = [_as_listed(found, buffer) for buffer in found.buffers if buffer.is_live_at(found.peak_step)]
     theirs = _listing(base, min(found.peak_step, len(schedule) - 1), listed, "at the peak")
     if not live or math.isclose(theirs.peak_bytes or 0, sums[step], rel_tol=_CLOSE):
         return theirs
@@ -146,8 +146,8 @@ def _listing(base: Memory, step: int, buffers: Sequence[Buffer], when: str) -> M
     return replace(
         base,
         peak_step=step,
-        peak_bytes=sum(each.size for each in buffers),
-        padding_bytes=sum(each.padding for each in buffers),
+        peak_bytes=sum(buffer.size for buffer in buffers),
+        padding_bytes=sum(buffer.padding for buffer in buffers),
         _caption=f"{count(len(buffers), 'buffer')} {when}",
         _listed=largest_first(buffers),
     )
@@ -169,7 +169,7 @@ def _as_listed(found: Assignment, buffer: Buffer) -> Buffer:
 
 def _of_slots(found: Assignment, name: str, basis: str) -> Memory:
     """With no schedule, nothing says which buffers are live together."""
-    largest = {each.slot: each for each in reversed(largest_first(found.buffers))}
+    largest = {buffer.slot: buffer for buffer in reversed(largest_first(found.buffers))}
     note = (
         "With no live ranges, the peak is not known. Keep the dump's *after_optimizations.txt, "
         "*-buffer-assignment.txt and any *-live-range.txt in one folder."
@@ -187,11 +187,11 @@ def _of_slots(found: Assignment, name: str, basis: str) -> Memory:
 def _estimate_ranges(found: Assignment, module: Module) -> None:
     """XLA's sizes and offsets stay. Only when each buffer lives is ours."""
     ours = lifetimes.estimate(module, is_optimised=True)
-    theirs = {(each.label, each.index): each for each in found.buffers}
-    for each in ours.buffers:
-        if buffer := theirs.get(each.key):
-            buffer.start = each.start if buffer.start is None else buffer.start
-            buffer.end = max(buffer.end, each.end)
+    theirs = {(buffer.label, buffer.index): buffer for buffer in found.buffers}
+    for estimated in ours.buffers:
+        if buffer := theirs.get(estimated.key):
+            buffer.start = estimated.start if buffer.start is None else buffer.start
+            buffer.end = max(buffer.end, estimated.end)
     found.schedule = ours.schedule
     found.notes.append("The sizes are XLA's. When each buffer lives is our reading of the module.")
 
@@ -200,7 +200,7 @@ def _doubts(module: Module, is_optimised: bool) -> Sequence[str]:
     doubts = []
     if not is_optimised:
         doubts.append("XLA will fuse and reorder this module, and often needs much less.")
-        if any("devices=" in x.attributes.get("sharding", "") for x in module.instructions):
+        if any("devices=" in instruction.attributes.get("sharding", "") for instruction in module.instructions):
             doubts.append("It is not yet partitioned: sizes are of whole arrays, not of shards.")
     elif not lifetimes.is_scheduled(module):
         doubts.append("It has no schedule, so the order of its text stands in for one.")

@@ -25,7 +25,7 @@ def advised(memory: Memory) -> Memory:
 
 
 def _padding(memory: Memory, whole: int) -> Iterator[str]:
-    worst = max(memory._listed, key=lambda each: each.padding, default=None)
+    worst = max(memory._listed, key=lambda buffer: buffer.padding, default=None)
     lost = memory.padding_bytes or 0
     if worst and worst.padding and lost > whole / 20:
         data = byte_size(worst.size - worst.padding)
@@ -40,12 +40,12 @@ def _padding(memory: Memory, whole: int) -> Iterator[str]:
 
 def _holders(memory: Memory, whole: int) -> Iterator[str]:
     """Names the line or the shape that holds the most, unless that is padding."""
-    made = [x for x in memory._listed if not _is_given(memory, x) and x.padding < x.size / 2]
+    made = [buffer for buffer in memory._listed if not _is_given(memory, buffer) and buffer.padding < buffer.size / 2]
     groups: dict[object, list[Buffer]] = {}
-    for each in made:
-        groups.setdefault(each.source or each.shape or each, []).append(each)
+    for buffer in made:
+        groups.setdefault(buffer.source or buffer.shape or buffer, []).append(buffer)
     group = max(groups.values(), key=lambda some: sum(x.size for x in some), default=[])
-    size = sum(each.size for each in group)
+    size = sum(buffer.size for buffer in group)
     if size < whole / 5:
         if (
             memory.totals.get(TEMPORARY, 0) > whole / 2
@@ -78,7 +78,7 @@ def _arguments(memory: Memory, whole: int) -> Iterator[str]:
     def shapes(kind: str) -> Counter[tuple[str, int]]:
         listed = memory._timeline.buffers or memory._listed
         kept = (x for x in listed if x.kind == kind and _stays(memory, x))
-        return Counter((_shape(x), x.size) for x in kept if isinstance(x.shape, ArrayShape))
+        return Counter((_shape(buffer), buffer.size) for buffer in kept if isinstance(buffer.shape, ArrayShape))
 
     twins = sum(size * times for (_, size), times in (shapes(ARGUMENT) & shapes(OUTPUT)).items())
     if twins > whole / 10:

@@ -29,11 +29,11 @@ def read_proto(assignment: bytes | memoryview, module: bytes | memoryview) -> As
     names = _names(Message("HloModule", module))
     whole, found = Message("", assignment), Assignment()
     keys: dict[int, Key] = {}
-    for each in _parts(whole, _LOGICAL_BUFFERS):
-        for place in _parts(each, _DEFINED_AT):
+    for entry in _parts(whole, _LOGICAL_BUFFERS):
+        for place in _parts(entry, _DEFINED_AT):
             name = b"".join(place.numbered(_INSTRUCTION_NAME)).decode(errors="replace")
             name = name or names.get(_number(place, _INSTRUCTION_ID), "")
-            keys[_number(each, _ID)] = name, _numbers(place, _SHAPE_INDEX)
+            keys[_number(entry, _ID)] = name, _numbers(place, _SHAPE_INDEX)
     for number, allocation in enumerate(_parts(whole, _ALLOCATIONS)):
         kind = kind_of(
             parameter=bool(_number(allocation, _PARAMETER)),
@@ -42,26 +42,26 @@ def read_proto(assignment: bytes | memoryview, module: bytes | memoryview) -> As
             thread_local=bool(_number(allocation, _THREAD_LOCAL)),
         )
         found.allocate(kind, _number(allocation, _SIZE))
-        for each in _parts(allocation, _ASSIGNED):
-            key, slot = keys.get(_number(each, _ID), ("", ())), (number, _number(each, _OFFSET))
-            found.buffers.append(Buffer(*key, _number(each, _ASSIGNED_SIZE), None, kind, slot))
+        for entry in _parts(allocation, _ASSIGNED):
+            key, slot = keys.get(_number(entry, _ID), ("", ())), (number, _number(entry, _OFFSET))
+            found.buffers.append(Buffer(*key, _number(entry, _ASSIGNED_SIZE), None, kind, slot))
     return found if found.totals else None
 
 
 def _names(module: Message) -> dict[int, str]:
     names = {}
     for computation in module.messages("computations"):
-        for each in computation.messages("instructions"):
-            names[each.integer("id")] = each.text("name")
+        for instruction in computation.messages("instructions"):
+            names[instruction.integer("id")] = instruction.text("name")
     return names
 
 
 def _parts(message: Message, field: int) -> list[Message]:
-    return [Message("", each) for each in message.numbered(field)]
+    return [Message("", payload) for payload in message.numbered(field)]
 
 
 def _numbers(message: Message, field: int) -> tuple[int, ...]:
-    return tuple(value for each in message.numbered(field) for value in signed_varints(each))
+    return tuple(value for payload in message.numbered(field) for value in signed_varints(payload))
 
 
 def _number(message: Message, field: int) -> int:

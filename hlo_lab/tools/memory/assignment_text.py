@@ -61,13 +61,13 @@ def read_assignment(text: str) -> Assignment:
     found = Assignment()
     _read_allocations(found, sections.get("BufferAssignment", []))
     by_name: dict[str, list[Buffer]] = {}
-    for each in found.buffers:
-        by_name.setdefault(each.name, []).append(each)
+    for buffer in found.buffers:
+        by_name.setdefault(buffer.name, []).append(buffer)
     for row in sections.get("Used values", []):
         if match := _DEFINITION.search(row):
             about = match[2], op_name_in(row), source_in(row)
-            for each in by_name.pop(match[1], []):
-                each.opcode, each.op_name, each.source = about
+            for buffer in by_name.pop(match[1], []):
+                buffer.opcode, buffer.op_name, buffer.source = about
     steps = filter(None, map(_STEP.search, sections.get("InstructionSequence", [])))
     found.schedule = [match[2] for match in steps]
     _read_ranges(found, sections.get("BufferLiveRange", []))
@@ -103,7 +103,7 @@ def _read_allocations(found: Assignment, rows: list[str]) -> None:
         elif match := _VALUE_OF_2018.search(row):
             _add(found, _key(match), int(match[4]), match[5], kind, (number, int(match[3])))
         elif match := _OFFSET_ROW.search(row):
-            shapes = (re.sub(r"^\d++\W(?=[\w(])", "", each) for each in split_commas(match[3]))
+            shapes = (re.sub(r"^\d++\W(?=[\w(])", "", text) for text in split_commas(match[3]))
             size = to_bytes(match[1])
             _add(
                 found,
@@ -137,13 +137,13 @@ def _read_allocations(found: Assignment, rows: list[str]) -> None:
 
 
 def _read_ranges(found: Assignment, rows: list[str]) -> None:
-    by_key = {each.key: each for each in found.buffers}
+    by_key = {listed.key: listed for listed in found.buffers}
     unplaced: dict[Key, tuple[int, int]] = {}
     for row in rows:
         if match := _RANGE.search(row):
             steps = int(match[3]), int(match[4])
-            if each := by_key.get(_key(match)):
-                each.start, each.end = steps
+            if buffer := by_key.get(_key(match)):
+                buffer.start, buffer.end = steps
             else:
                 unplaced[_key(match)] = steps
         elif match := _PEAK.search(row):
@@ -162,7 +162,7 @@ def _add(found: Assignment, key: Key, size: int, shape: str, kind: str, slot: ob
 
 
 def _key(match: re.Match[str]) -> Key:
-    return match[1], tuple(int(each) for each in (match[2] or "").split(",") if each)
+    return match[1], tuple(int(number) for number in (match[2] or "").split(",") if number)
 
 
 def _kind(words: str) -> str:

@@ -39,7 +39,7 @@ def charts(memory: Memory) -> dict[str, go.Figure]:
         found["Buffers"] = _buffers(memory)
     if memory._highest:
         found["Highest step"] = _buffers(memory._highest)
-    if any(each.source for each in memory._listed):
+    if any(buffer.source for buffer in memory._listed):
         found["Python lines"] = _lines(memory)
     if memory._timeline.live and memory._listed:
         found["Lifetimes"] = _lifetimes(memory)
@@ -50,9 +50,9 @@ def _live(memory: Memory) -> go.Figure:
     timeline, sums = memory._timeline, memory._timeline.sums()
     stride, peak = -(-len(sums) // _MOST_POINTS), memory.peak_step or 0
     stretches = (range(n, min(n + stride, len(sums))) for n in range(0, len(sums), stride))
-    steps = sorted({peak, *(max(each, key=sums.__getitem__) for each in stretches)})
+    steps = sorted({peak, *(max(stretch, key=sums.__getitem__) for stretch in stretches)})
     unit, figure = _unit(max(sums)), go.Figure()
-    named = {each.label: each.instruction for each in timeline.buffers}
+    named = {buffer.label: buffer.instruction for buffer in timeline.buffers}
     links = [_link(memory, named.get(timeline.schedule[n], "")) for n in steps]
     for kind, sizes in timeline.live.items():
         figure.add_scatter(
@@ -94,17 +94,17 @@ def _live(memory: Memory) -> go.Figure:
 
 
 def _buffers(memory: Memory) -> go.Figure:
-    groups = [(f"{shorten(x.label, 32)}  {shape_words(x)}", [x]) for x in memory._listed]
+    groups = [(f"{shorten(buffer.label, 32)}  {shape_words(buffer)}", [buffer]) for buffer in memory._listed]
     return _bars(memory, groups, f"{memory._caption} ({whose(memory, 'buffers')})")
 
 
 def _lines(memory: Memory) -> go.Figure:
     lines: dict[object, list[Buffer]] = {}
-    for each in memory._listed:
-        is_estimated = each.kind == model.LIBRARY
-        lines.setdefault((each.source or each.kind, is_estimated), []).append(each)
+    for buffer in memory._listed:
+        is_estimated = buffer.kind == model.LIBRARY
+        lines.setdefault((buffer.source or buffer.kind, is_estimated), []).append(buffer)
     ordered = sorted(lines.values(), key=lambda some: -sum(x.size for x in some))
-    groups = [(place(x[0]) if x[0].source else f"no line: {x[0].kind}", x) for x in ordered]
+    groups = [(place(group[0]) if group[0].source else f"no line: {group[0].kind}", group) for group in ordered]
     return _bars(memory, groups, f"{memory._caption}, by Python line ({whose(memory, 'buffers')})")
 
 
@@ -129,7 +129,7 @@ def _bars(memory: Memory, groups: Sequence[tuple[str, list[Buffer]]], heading: s
             x=[None], orientation="h", marker_color=colour, name=kind_words(model.LIBRARY)
         )
     if any(padding):
-        lost = [each / unit.size for each in padding]
+        lost = [size / unit.size for size in padding]
         figure.add_bar(x=lost, marker_color=_PADDING, name="lost to tiling", **common)
     figure.update_layout(barmode="stack", legend=_LEGEND, showlegend=True)
     figure.update_xaxes(title=unit.name)
@@ -159,7 +159,7 @@ def _lifetimes(memory: Memory) -> go.Figure:
 def _with_rows(figure: go.Figure, names: list[str], heading: str) -> go.Figure:
     figure.update_yaxes(
         tickvals=list(range(len(names))),
-        ticktext=[label(each) + " " for each in names],
+        ticktext=[label(name) + " " for name in names],
         autorange="reversed",
         showgrid=False,
         zeroline=False,

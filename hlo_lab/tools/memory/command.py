@@ -37,7 +37,7 @@ def memory(arguments: Namespace) -> Outcome:
     written = f"\nWrote {found.save(arguments.output)}" if arguments.output else ""
 
     def data() -> dict[str, Any]:
-        sizes = [f"{each}_bytes" for each in _FIGURES]
+        sizes = [f"{figure}_bytes" for figure in _FIGURES]
         keys = ["name", *sizes, "totals", "origins", "peak_step", "advice", "notes"]
         rows = tables.rows(found, found._listed)
         return {key: getattr(found, key) for key in keys} | {

@@ -19,10 +19,10 @@ from hlo_lab.tools.memory.result import Memory
 
 def of_compile(module: Module, xla: Xla, timeout: float | None) -> Memory:
     # No size depends on the data that a dump left out.
-    constants: Constants = "random" if any(each.is_elided for each in module.instructions) else None
+    constants: Constants = "random" if any(instruction.is_elided for instruction in module.instructions) else None
     with dumped(module, xla, timeout=timeout, constants=constants) as dump:
         stems = [
-            x for x in dumps.stems_in(dump.folder) if x.name.startswith(dump.compile.prefix + ".")
+            stem for stem in dumps.stems_in(dump.folder) if stem.name.startswith(dump.compile.prefix + ".")
         ]
         if not stems:
             raise HloLabError(

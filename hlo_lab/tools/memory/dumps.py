@@ -67,8 +67,8 @@ def of_text(text: str, source: str, name: str | None, index: int | None) -> Memo
         raise HloLabError(f"A buffer assignment has no name in {source}. Choose with index=.")
     called = Path(source).name
     found = [
-        _Choice(called, partial(allocated_in, each), partial(_of_one_text, each, called))
-        for each in texts
+        _Choice(called, partial(allocated_in, assignment), partial(_of_one_text, assignment, called))
+        for assignment in texts
     ]
     return _largest(_at(found, index, source))
 
@@ -92,12 +92,12 @@ def stems_in(folder: Path) -> list[Path]:
 
 def of_stems(stems: list[Path], source: str, name: str | None, index: int | None) -> Memory:
     """Unless one is chosen, the compile that needs the most."""
-    found = [_Choice(_name(x), partial(_total, x), partial(of_stem, x)) for x in stems]
+    found = [_Choice(_name(stem), partial(_total, stem), partial(of_stem, stem)) for stem in stems]
     chosen = _at(found, index, source)
     if name is not None:
-        chosen = {n: each for n, each in chosen.items() if _is_named(stems[n], str(name))}
+        chosen = {n: choice for n, choice in chosen.items() if _is_named(stems[n], str(name))}
         if not chosen:
-            names = listing(list(dict.fromkeys(each.name for each in found)), 20)
+            names = listing(list(dict.fromkeys(choice.name for choice in found)), 20)
             raise HloLabError(f"{source} has no buffer assignment of {name!r}. It has: {names}")
     return _largest(chosen)
 
@@ -114,7 +114,7 @@ def _at(found: list[_Choice], index: int | None, source: str) -> dict[int, _Choi
 def _largest(chosen: dict[int, _Choice]) -> Memory:
     if len(chosen) == 1:
         return next(iter(chosen.values())).read()
-    (_, first), *rest = sorted(((each.total(), n) for n, each in chosen.items()), reverse=True)
+    (_, first), *rest = sorted(((choice.total(), n) for n, choice in chosen.items()), reverse=True)
     others = [f"{chosen[n].name} (index={n}, {byte_size(size)})" for size, n in rest]
     note = (
         f"This is the largest of {len(chosen):,} compiles, index={first}. "

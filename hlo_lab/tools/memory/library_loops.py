@@ -149,7 +149,7 @@ def _allocations(body: Computation, policy: Policy, threads: int) -> Iterator[He
 def _overwritten(held: list[Held]) -> list[Held]:
     """Ends the life of each array just before an elementwise op that takes its bytes."""
     takers = {(x.start, x.size) for x in held if is_elementwise(x.instruction)}
-    return [x._replace(end=x.end - 1) if (x.end, x.size) in takers else x for x in held]
+    return [array._replace(end=array.end - 1) if (array.end, array.size) in takers else array for array in held]
 
 
 def _computes(instruction: Instruction) -> bool:

@@ -41,22 +41,22 @@ def estimate(module: Module, *, is_optimised: bool) -> Assignment:
     """Before optimisation, it allows for the simplest things that XLA will do."""
     walk = _Walk(module, is_optimised)
     parameters = module.entry.parameters
-    arguments = [walk.fresh(module.entry, each, ARGUMENT) for each in parameters]
+    arguments = [walk.fresh(module.entry, parameter, ARGUMENT) for parameter in parameters]
     outputs = dict.fromkeys(_leaves(walk.run(module.entry, arguments)))
     found, given = walk.found, donated(module)
-    for each in found.buffers:
-        if each in outputs and each.kind == TEMPORARY:
-            each.kind = OUTPUT
+    for buffer in found.buffers:
+        if buffer in outputs and buffer.kind == TEMPORARY:
+            buffer.kind = OUTPUT
     donors = [
         leaf
-        for each, value in zip(parameters, arguments, strict=True)
+        for parameter, value in zip(parameters, arguments, strict=True)
         for leaf in _leaves(value)
-        if (each.parameter_number, leaf.index) in given and leaf not in outputs
+        if (parameter.parameter_number, leaf.index) in given and leaf not in outputs
     ]
-    replaced = sharing.donate(donors, [each for each in outputs if each.kind == OUTPUT])
-    for each in found.buffers:
-        if each.kind != TEMPORARY and each not in replaced:
-            each.end = len(found.schedule) - 1
+    replaced = sharing.donate(donors, [output for output in outputs if output.kind == OUTPUT])
+    for buffer in found.buffers:
+        if buffer.kind != TEMPORARY and buffer not in replaced:
+            buffer.end = len(found.schedule) - 1
     sharing.overwrite(walk.overwrites)
     if len(found.schedule) > _MOST_STEPS:
         found.notes.append(f"After {_MOST_STEPS:,} steps, calls count only by their results.")
@@ -87,8 +87,8 @@ class _Walk:
                 returned = None
         return returned or ()
 
-    def fresh(self, owner: Computation, each: Instruction, kind: str = TEMPORARY) -> _Value:
-        return self._part(self._module.label(owner, each.name), each.shape, (), kind)
+    def fresh(self, owner: Computation, instruction: Instruction, kind: str = TEMPORARY) -> _Value:
+        return self._part(self._module.label(owner, instruction.name), instruction.shape, (), kind)
 
     def _part(self, name: str, shape: Shape, index: tuple[int, ...], kind: str) -> _Value:
         if isinstance(shape, TupleShape):
@@ -102,26 +102,26 @@ class _Walk:
         return buffer
 
     def _use(self, value: _Value) -> None:
-        for each in _leaves(value):
-            each.end = len(self.found.schedule)
+        for buffer in _leaves(value):
+            buffer.end = len(self.found.schedule)
 
     def _computation(self, owner: Computation, arguments: Sequence[_Value]) -> _Run:
         self._active.add(owner.name)
-        values = dict(zip((each.name for each in owner.parameters), arguments, strict=False))
-        for each in owner.instructions:
-            operands = tuple(values.get(name, ()) for name in each.operands)
-            if callees := self._callees(each):
-                values[each.name] = yield from self._call(owner, each, operands, callees)
-            elif each.name not in values:
-                values[each.name] = self._value(owner, each, operands)
-            self.found.schedule.append(self._module.label(owner, each.name))
+        values = dict(zip((parameter.name for parameter in owner.parameters), arguments, strict=False))
+        for instruction in owner.instructions:
+            operands = tuple(values.get(name, ()) for name in instruction.operands)
+            if callees := self._callees(instruction):
+                values[instruction.name] = yield from self._call(owner, instruction, operands, callees)
+            elif instruction.name not in values:
+                values[instruction.name] = self._value(owner, instruction, operands)
+            self.found.schedule.append(self._module.label(owner, instruction.name))
         self._active.discard(owner.name)
         return values.get(owner.root_name, ())
 
-    def _callees(self, each: Instruction) -> list[Computation]:
-        if each.opcode not in ("while", "call", "conditional"):
+    def _callees(self, instruction: Instruction) -> list[Computation]:
+        if instruction.opcode not in ("while", "call", "conditional"):
             return []
-        names = [name for _, name in each.calls]
+        names = [name for _, name in instruction.calls]
         found = [self._module.computations.get(name) for name in names if name not in self._active]
         is_whole = len(found) == len(names) and all(found)
         return (
@@ -131,15 +131,15 @@ class _Walk:
     def _call(
         self,
         owner: Computation,
-        each: Instruction,
+        instruction: Instruction,
         operands: tuple[_Value, ...],
         callees: list[Computation],
     ) -> _Run:
         result: _Value = ()
-        if each.opcode != "conditional":
+        if instruction.opcode != "conditional":
             for callee in callees:
                 result = yield callee, operands
-            if each.opcode == "while":
+            if instruction.opcode == "while":
                 self._use(result)
             return result
         self._use(operands[:1])
@@ -147,44 +147,44 @@ class _Walk:
             result = yield callee, operands[number : number + 1]
             for leaf in _leaves(result):
                 leaf.end = max(leaf.end, len(self.found.schedule) - 1)
-        return self.fresh(owner, each)
+        return self.fresh(owner, instruction)
 
-    def _value(self, owner: Computation, each: Instruction, operands: tuple[_Value, ...]) -> _Value:
-        opcode, first = each.opcode, operands[0] if operands else ()
+    def _value(self, owner: Computation, instruction: Instruction, operands: tuple[_Value, ...]) -> _Value:
+        opcode, first = instruction.opcode, operands[0] if operands else ()
         if opcode == "tuple":
             return operands
         if opcode == "constant":
-            if id(each) not in self._constants:
-                self._constants[id(each)] = self.fresh(owner, each, CONSTANT)
-            return self._constants[id(each)]
+            if id(instruction) not in self._constants:
+                self._constants[id(instruction)] = self.fresh(owner, instruction, CONSTANT)
+            return self._constants[id(instruction)]
         if opcode == "get-tuple-element":
-            index = each.attributes.get("index", "")[:9]
+            index = instruction.attributes.get("index", "")[:9]
             if isinstance(first, tuple) and index.isdecimal() and int(index) < len(first):
                 return first[int(index)]
         elif opcode in _VIEWS or opcode == "async-update":
             self._use(first if opcode.endswith("-done") else ())
             return first
-        elif not self._is_optimised and first and sharing.needs_no_buffer(owner, each):
+        elif not self._is_optimised and first and sharing.needs_no_buffer(owner, instruction):
             return first
         self._use(operands)
         if opcode.endswith("-done") and isinstance(first, tuple) and len(first) > 1:
             return first[opcode not in ("copy-done", "recv-done")]
         if opcode.endswith("-start") and opcode != "all-reduce-start":
-            return self._started(owner, each, operands)
-        result = self.fresh(owner, each)
+            return self._started(owner, instruction, operands)
+        result = self.fresh(owner, instruction)
         if isinstance(result, Buffer):
-            open_to_it = sharing.overwritable(self._module, each, operands)
+            open_to_it = sharing.overwritable(self._module, instruction, operands)
             self.overwrites.append((result, [x for x in open_to_it if isinstance(x, Buffer)]))
         return result
 
-    def _started(self, owner: Computation, each: Instruction, operands: _Value) -> _Value:
+    def _started(self, owner: Computation, instruction: Instruction, operands: _Value) -> _Value:
         """The result of an asynchronous start holds its operands, beside its outputs."""
-        if not isinstance(each.shape, TupleShape):
-            return self.fresh(owner, each)
-        name, held = self._module.label(owner, each.name), int(each.opcode == "copy-start")
+        if not isinstance(instruction.shape, TupleShape):
+            return self.fresh(owner, instruction)
+        name, held = self._module.label(owner, instruction.name), int(instruction.opcode == "copy-start")
         return tuple(
             operands if n == held else self._part(name, part, (n,), TEMPORARY)
-            for n, part in enumerate(each.shape.elements)
+            for n, part in enumerate(instruction.shape.elements)
         )
 
 
@@ -192,7 +192,7 @@ def _leaves(value: _Value) -> Iterator[Buffer]:
     """No recursion: an unchecked module can nest its tuples deeper than their shapes say."""
     pending = [value]
     while pending:
-        if isinstance(each := pending.pop(), Buffer):
-            yield each
+        if isinstance(part := pending.pop(), Buffer):
+            yield part
         else:
-            pending += each[::-1]
+            pending += part[::-1]

@@ -75,17 +75,17 @@ def kind_of(*, parameter: bool, constant: bool, output: bool, thread_local: bool
 def spans(buffers: Sequence[Buffer]) -> list[tuple[Buffer, int, int]]:
     """Each buffer's first and last step, less those at which the next one has its bytes."""
     slots: dict[object, list[tuple[Buffer, int]]] = {}
-    for each in buffers:
-        if each.start is not None:
-            slots.setdefault(each if each.slot is None else each.slot, []).append(
-                (each, each.start)
+    for buffer in buffers:
+        if buffer.start is not None:
+            slots.setdefault(buffer if buffer.slot is None else buffer.slot, []).append(
+                (buffer, buffer.start)
             )
     found = []
     for sharers in slots.values():
         sharers.sort(key=lambda pair: (pair[1], pair[0].end))
         reach = sharers[0][0].end
-        for (each, start), (later, handover) in pairwise(sharers):
-            found.append((each, start, min(reach, handover - 1)))
+        for (buffer, start), (later, handover) in pairwise(sharers):
+            found.append((buffer, start, min(reach, handover - 1)))
             reach = max(reach, later.end)
         found.append((*sharers[-1], reach))
     return [span for span in found if span[1] <= span[2]]
@@ -94,17 +94,17 @@ def spans(buffers: Sequence[Buffer]) -> list[tuple[Buffer, int, int]]:
 def live_bytes(buffers: Sequence[Buffer], steps: int) -> dict[str, list[int]]:
     """For each kind, the bytes in use at each step."""
     changes: dict[str, list[int]] = {}
-    for each, start, end in spans(buffers):
-        if each.kind not in changes:
-            changes[each.kind] = [0] * (steps + 1)
-        changes[each.kind][min(start, steps)] += each.size
-        changes[each.kind][min(end + 1, steps)] -= each.size
+    for buffer, start, end in spans(buffers):
+        if buffer.kind not in changes:
+            changes[buffer.kind] = [0] * (steps + 1)
+        changes[buffer.kind][min(start, steps)] += buffer.size
+        changes[buffer.kind][min(end + 1, steps)] -= buffer.size
     return {kind: list(accumulate(changes[kind][:-1])) for kind in KINDS if kind in changes}
 
 
 def holding_at(buffers: Sequence[Buffer], step: int) -> list[Buffer]:
-    return [each for each, start, end in spans(buffers) if start <= step <= end]
+    return [buffer for buffer, start, end in spans(buffers) if start <= step <= end]
 
 
 def largest_first(buffers: Sequence[Buffer]) -> tuple[Buffer, ...]:
-    return tuple(sorted(buffers, key=lambda each: -each.size))
+    return tuple(sorted(buffers, key=lambda buffer: -buffer.size))

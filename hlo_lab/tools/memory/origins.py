@@ -21,10 +21,10 @@ def describe(buffers: Iterable[Buffer], module: Module) -> None:
     known = _places(module)
     for buffer in buffers:
         if place := known.get(buffer.name):
-            owner, each = place
-            maker = _maker(module, (owner, each, buffer.index))
-            buffer.opcode, buffer.instruction = each.opcode, module.label(owner, each.name)
-            buffer.shape = buffer.shape or _part(each.shape, buffer.index)
+            owner, instruction = place
+            maker = _maker(module, (owner, instruction, buffer.index))
+            buffer.opcode, buffer.instruction = instruction.opcode, module.label(owner, instruction.name)
+            buffer.shape = buffer.shape or _part(instruction.shape, buffer.index)
             buffer.op_name = _op_name(maker) or buffer.op_name
             buffer.source = maker.source or buffer.source
 
@@ -36,9 +36,9 @@ def trace_back(buffers: Iterable[Buffer], original: Module) -> None:
         parts = buffer.op_name.partition(";")[0].split("/")
         buffer.instruction = buffer.op_name = ""
         if place := known.get("/".join(parts[-2:])) or known.get(parts[-1]):
-            owner, each = place
-            buffer.instruction = original.label(owner, each.name)
-            buffer.op_name, buffer.source = _op_name(each), each.source
+            owner, instruction = place
+            buffer.instruction = original.label(owner, instruction.name)
+            buffer.op_name, buffer.source = _op_name(instruction), instruction.source
 
 
 def measure_padding(buffers: Iterable[Buffer]) -> None:
@@ -48,15 +48,15 @@ def measure_padding(buffers: Iterable[Buffer]) -> None:
     def padding(shape: ArrayShape) -> int:
         return max(0, bytes_of(shape) - bytes_of(shape, tiled=False))
 
-    for each in buffers:
-        if isinstance(each.shape, ArrayShape) and each.shape.layout and each.shape.layout.details:
-            each.padding = min(padding(each.shape), each.size)
+    for buffer in buffers:
+        if isinstance(buffer.shape, ArrayShape) and buffer.shape.layout and buffer.shape.layout.details:
+            buffer.padding = min(padding(buffer.shape), buffer.size)
 
 
 def _places(module: Module) -> dict[str, _Place]:
     """A name that repeats also stands for its last use, which is the one outside a fusion."""
-    found = {each.name: (owner, each) for owner, each in module.walk()}
-    return found | {module.label(owner, each.name): (owner, each) for owner, each in module.walk()}
+    found = {instruction.name: (owner, instruction) for owner, instruction in module.walk()}
+    return found | {module.label(owner, instruction.name): (owner, instruction) for owner, instruction in module.walk()}
 
 
 def _maker(module: Module, start: _Element) -> Instruction:
@@ -66,40 +66,40 @@ def _maker(module: Module, start: _Element) -> Instruction:
     for _ in range(_MOST_HOPS):
         if element is None:
             break
-        _, each, index = element
-        if "metadata" in each.attributes and each.opcode != "get-tuple-element":
-            found = each
-            if not (index and each.opcode == "while"):
+        _, instruction, index = element
+        if "metadata" in instruction.attributes and instruction.opcode != "get-tuple-element":
+            found = instruction
+            if not (index and instruction.opcode == "while"):
                 break
         element = _behind(module, *element)
     return found
 
 
 def _behind(
-    module: Module, owner: Computation, each: Instruction, index: tuple[int, ...]
+    module: Module, owner: Computation, instruction: Instruction, index: tuple[int, ...]
 ) -> _Element | None:
     def operand(number: int, within: tuple[int, ...]) -> _Element | None:
-        found = owner.by_name.get("".join(each.operands[number : number + 1]))
+        found = owner.by_name.get("".join(instruction.operands[number : number + 1]))
         return (owner, found, within) if found else None
 
-    callee = module.computations.get(each.calls[-1][1]) if each.calls else None
-    match each.opcode:
+    callee = module.computations.get(instruction.calls[-1][1]) if instruction.calls else None
+    match instruction.opcode:
         case "parameter" if index and owner.name in module.callers:
             return (*module.callers[owner.name], index)
         case "while" if callee:
             return callee, callee.root, index
         case "fusion" if callee:
-            inner = (x for x in reversed(callee.instructions) if "metadata" in x.attributes)
+            inner = (fused for fused in reversed(callee.instructions) if "metadata" in fused.attributes)
             return next(((callee, x, ()) for x in inner), None)
         case "tuple" if index:
             return operand(index[0], index[1:])
-        case "get-tuple-element" if (number := each.attributes.get("index", "")[:9]).isdecimal():
+        case "get-tuple-element" if (number := instruction.attributes.get("index", "")[:9]).isdecimal():
             return operand(0, (int(number), *index))
-    return operand(0, ()) if each.opcode in _CARRIERS else None
+    return operand(0, ()) if instruction.opcode in _CARRIERS else None
 
 
-def _op_name(each: Instruction) -> str:
-    return fields(each.attributes.get("metadata", "")).get("op_name", "")
+def _op_name(instruction: Instruction) -> str:
+    return fields(instruction.attributes.get("metadata", "")).get("op_name", "")
 
 
 def _part(shape: Shape, index: tuple[int, ...]) -> Shape | None:

@@ -50,7 +50,7 @@ _NEARBY = 5000
 
 
 def shortage_in(contents: Contents, index: int | None) -> Memory | None:
-    found = [each for each in find_reports(contents.logs) if each.kind.name == "out-of-memory"]
+    found = [candidate for candidate in find_reports(contents.logs) if candidate.kind.name == "out-of-memory"]
     if not found:
         return _headless(contents)
     if index is None:
@@ -98,7 +98,7 @@ def _of_rows(
     notes: list[str],
 ) -> Memory:
     text, nearby = "\n".join(rows), "\n".join([*rows, *reversed(above)])
-    listed = [_buffer(each) for each in reports.read_buffers(rows)]
+    listed = [_buffer(entry) for entry in reports.read_buffers(rows)]
     if module:
         origins.describe(listed, module)
     used = details.get("used_bytes") or _size(_SCOPED, text)
@@ -115,7 +115,7 @@ def _of_rows(
     known = {key: XLA for key, size in figures.items() if size is not None}
     if figures["padding_bytes"] is None and listed:
         origins.measure_padding(listed)
-        figures["padding_bytes"] = sum(each.padding for each in listed)
+        figures["padding_bytes"] = sum(buffer.padding for buffer in listed)
         known["padding_bytes"] = ESTIMATE
     totals = _totals(text, total)
     if listed or total:
@@ -129,7 +129,7 @@ def _of_rows(
             capacity_bytes=figures["capacity_bytes"],
             padding_bytes=figures["padding_bytes"],
             totals=totals,
-            origins=known | {key: XLA for key, x in (("totals", totals), ("buffers", listed)) if x},
+            origins=known | {key: XLA for key, figure in (("totals", totals), ("buffers", listed)) if figure},
             advice=tuple(_advice(text, nearby, figures, bool(listed))),
             notes=tuple(notes),
             module=module,

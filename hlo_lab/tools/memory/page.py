@@ -31,7 +31,7 @@ def _words(memory: Memory) -> str:
     parts = [
         title(report.heading(memory)),
         f'<div style="display:flex;flex-wrap:wrap;gap:6px 32px;margin:8px 0">{tiles}</div>',
-        *(f'<p style="margin:4px 0;max-width:60em">{escape(each)}</p>' for each in memory.advice),
+        *(f'<p style="margin:4px 0;max-width:60em">{escape(advice)}</p>' for advice in memory.advice),
     ]
     for caption, rows in report.largest(memory):
         headings, *cells = ([escape(cell) for cell in row] for row in rows)
@@ -47,7 +47,7 @@ def _graphs(memory: Memory) -> dict[str, Linked]:
     module, sizes = memory.module, dict[str, float]()
     if module is None:
         return {}
-    for each in memory._listed:
-        if each.instruction:
-            sizes[each.instruction] = sizes.get(each.instruction, 0) + each.size
+    for buffer in memory._listed:
+        if buffer.instruction:
+            sizes[buffer.instruction] = sizes.get(buffer.instruction, 0) + buffer.size
     return {memory.name: Linked(module, pd.Series(sizes, dtype=float, name="bytes at the peak"))}

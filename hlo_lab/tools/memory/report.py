@@ -50,12 +50,12 @@ def whose(memory: Memory, key: str) -> str:
 
 
 def largest(memory: Memory) -> list[tuple[str, list[list[str]]]]:
-    return [_table(each) for each in (memory, memory._highest) if each and each._listed]
+    return [_table(shown) for shown in (memory, memory._highest) if shown and shown._listed]
 
 
 def _table(memory: Memory) -> tuple[str, list[list[str]]]:
     """A caption; then headings, and a row for each of the largest. Equal rows are counted."""
-    alike = Counter(_row(each) for each in memory._listed).items()
+    alike = Counter(_row(buffer) for buffer in memory._listed).items()
     rows = [[f"{times:,} ×" if times > 1 else "", *row] for row, times in islice(alike, _SHOWN)]
     headings = ["", "size", "padding", "shape", "instruction", "kind", "from"]
     kept = [n for n in range(len(headings)) if any(row[n] for row in rows)]
@@ -96,6 +96,6 @@ def text(memory: Memory) -> str:
     lines = [heading(memory), *aligned(figures(memory), right=[1])]
     for caption, rows in largest(memory):
         lines += [f"{caption}:", *aligned(rows, right=[rows[0].index("size")])]
-    lines += [f"Advice: {each}" for each in memory.advice]
-    lines += [f"Note: {each}" for each in memory.notes]
+    lines += [f"Advice: {advice}" for advice in memory.advice]
+    lines += [f"Note: {note}" for note in memory.notes]
     return printable("\n".join(lines))

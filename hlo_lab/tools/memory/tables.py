@@ -37,20 +37,20 @@ def rows(memory: Memory, buffers: Sequence[Buffer]) -> list[tuple[object, ...]]:
     origin = XLA if "buffers" in memory._mixed else memory.origins.get("buffers")
     return [
         (
-            each.size,
-            each.shape and str(each.shape),
-            (each.instruction if memory._is_renamed else each.label) or None,
-            each.source and str(each.source),
-            each.padding,
-            each.kind,
-            each.opcode or None,
-            each.op_name or None,
-            buffer_name(each) or None,
-            each.start,
-            None if each.start is None else each.end,
-            ESTIMATE if each.kind == LIBRARY else origin,
+            buffer.size,
+            buffer.shape and str(buffer.shape),
+            (buffer.instruction if memory._is_renamed else buffer.label) or None,
+            buffer.source and str(buffer.source),
+            buffer.padding,
+            buffer.kind,
+            buffer.opcode or None,
+            buffer.op_name or None,
+            buffer_name(buffer) or None,
+            buffer.start,
+            None if buffer.start is None else buffer.end,
+            ESTIMATE if buffer.kind == LIBRARY else origin,
         )
-        for each in buffers
+        for buffer in buffers
     ]
 
 

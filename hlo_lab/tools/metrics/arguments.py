@@ -14,16 +14,16 @@ _USUAL_EAGER_COMPILES = 5
 
 def labels(calls: Sequence[Call]) -> dict[tuple[str, str], str]:
     """A name for each function, by its `key`. Two of one name are told apart by their lines."""
-    keys = dict.fromkeys(each.key for each in calls if not each.is_eager)
+    keys = dict.fromkeys(call.key for call in calls if not call.is_eager)
     uses = Counter(name for name, _ in keys)
     own = {(name, at): f"{name} at {at}" if uses[name] > 1 else name for name, at in keys}
-    return own | {each.key: f"{each.name} (eager)" for each in calls if each.is_eager}
+    return own | {call.key: f"{call.name} (eager)" for call in calls if call.is_eager}
 
 
 def find_recompiles(calls: Sequence[Call]) -> list[Recompile]:
     """Those of the user's functions come first."""
     names, groups = labels(calls), dict[object, list[Call]]()
-    for call in sorted(calls, key=lambda each: each.is_eager):
+    for call in sorted(calls, key=lambda call: call.is_eager):
         # One op serves many lines, which have nothing to do with each other.
         groups.setdefault((call.key, call.is_eager and call.caller), []).append(call)
     return [

@@ -21,7 +21,7 @@ _MOST_POINTS = 500
 _SHOWN_AT_FIRST = 4
 """In each panel. The others are a click away, in the legend."""
 _MOST_MARKERS = 40
-_PALETTE = [each for each in qualitative.D3 + qualitative.Dark2 if each != qualitative.D3[3]]
+_PALETTE = [colour for colour in qualitative.D3 + qualitative.Dark2 if colour != qualitative.D3[3]]
 
 _Measure = Callable[[int, Reading], float]
 """Of a reading, and the place of its report among those shown."""
@@ -37,12 +37,12 @@ def charts(metrics: Metrics) -> dict[str, go.Figure]:
         figures["Workers"] = _workers([own[-1] for own in by_worker(metrics._reports).values()])
     if len(metrics.compiles) > 1:
         figures["Compiles"] = _compiles(metrics.compiles)
-    return {title: each for title, each in figures.items() if each.data}
+    return {title: figure for title, figure in figures.items() if figure.data}
 
 
 def _over_time(reports: list[Report]) -> dict[str, go.Figure]:
     steps = steps_before(reports)
-    is_stepped = all(each > 0 for each in steps[:-1]) and sum(x > 0 for x in steps) > 1
+    is_stepped = all(taken > 0 for taken in steps[:-1]) and sum(x > 0 for x in steps) > 1
     if not is_stepped:
         steps = [1.0] * len(reports)
     each_step = "step" if is_stepped else "report"
@@ -69,14 +69,14 @@ def _lines(reports: list[Report], heading: str, panels: Mapping[str, _Measure]) 
     """A long series shows evenly spaced reports, and the last."""
     stride = math.ceil(len(reports) / _MOST_POINTS)
     places = sorted({*range(0, len(reports), stride), len(reports) - 1})
-    steps = [each.step or each.count("MarkStep") for each in reports]
+    steps = [report.step or report.count("MarkStep") for report in reports]
     by_step = steps[0] > 0 and all(a < b for a, b in pairwise(steps))
     xs = [steps[n] if by_step else reports[n].number for n in places]
     traces: dict[str, list[go.Scatter]] = {}
     for rank, (name, colour) in enumerate(_colours(reports).items()):
         readings = [(n, reports[n].readings.get(name)) for n in places]
         series = {
-            panel: [measure(n, each) if each else math.nan for n, each in readings]
+            panel: [measure(n, reading) if reading else math.nan for n, reading in readings]
             for panel, measure in panels.items()
         }
         own = [panel for panel, ys in series.items() if any(map(math.isfinite, ys))]
@@ -98,7 +98,7 @@ def _lines(reports: list[Report], heading: str, panels: Mapping[str, _Measure]) 
                 yhoverformat=".4~s" if "bytes" in panel else ",.4~g",
             )
             traces.setdefault(panel, []).append(trace)
-    titles = [each for each in panels if each in traces]
+    titles = [title for title in panels if title in traces]
     figure = make_subplots(cols=len(titles) or 1, subplot_titles=titles)
     for column, panel in enumerate(titles, 1):
         figure.add_traces(traces[panel], rows=1, cols=column)
@@ -110,32 +110,32 @@ def _lines(reports: list[Report], heading: str, panels: Mapping[str, _Measure]) 
 
 
 def _colours(reports: Sequence[Report]) -> dict[str, str]:
-    every = {name: each for report in reports for name, each in report.readings.items()}
+    every = {name: reading for report in reports for name, reading in report.readings.items()}
     main, rest = divided(Report(every, ""))
-    rest.sort(key=lambda each: each.kind != "metric")
+    rest.sort(key=lambda reading: reading.kind != "metric")
     others = cycle(_PALETTE)
-    names = [each.name for each in (main + rest)[:_MOST_NAMES] if each.name != "MarkStep"]
+    names = [reading.name for reading in (main + rest)[:_MOST_NAMES] if reading.name != "MarkStep"]
     return {name: ALARM if name == COMPILES[0] else next(others) for name in names}
 
 
 def _times(report: Report) -> list[Reading]:
     """The longest last, which is at the top of a chart."""
-    times = [each for each in report.readings.values() if each.unit == "seconds" and each.value > 0]
-    return sorted(times, key=lambda each: each.value)[-_MOST_NAMES:]
+    times = [reading for reading in report.readings.values() if reading.unit == "seconds" and reading.value > 0]
+    return sorted(times, key=lambda reading: reading.value)[-_MOST_NAMES:]
 
 
 def _totals(report: Report) -> go.Figure:
     times = _times(report)
     words = [
-        f"{amount(each.value, 'seconds')}, {count(int(each.count), 'sample')}" for each in times
+        f"{amount(reading.value, 'seconds')}, {count(int(reading.count), 'sample')}" for reading in times
     ]
-    bars = _bars({each.name: each.value for each in times}, words, "seconds")
+    bars = _bars({reading.name: reading.value for reading in times}, words, "seconds")
     return finished(bars, f"Total time{_whose(report)}", _height(len(times)), top=50)
 
 
 def _compiles(compiles: Mapping[str, int]) -> go.Figure:
-    most = dict(sorted(compiles.items(), key=lambda each: -each[1])[:_MOST_NAMES][::-1])
-    bars = _bars(most, [f"{each:,}" for each in most.values()], "compiles")
+    most = dict(sorted(compiles.items(), key=lambda pair: -pair[1])[:_MOST_NAMES][::-1])
+    bars = _bars(most, [f"{number:,}" for number in most.values()], "compiles")
     return finished(bars, "What was compiled most often", _height(len(most)), top=50)
 
 
@@ -152,23 +152,23 @@ def _bars(values: Mapping[str, float], words: list[str], axis: str) -> go.Figure
 
 
 def _percentiles(report: Report) -> go.Figure:
-    times = [each for each in _times(report) if each.percentiles]
+    times = [reading for reading in _times(report) if reading.percentiles]
     figure = go.Figure()
-    for row, each in enumerate(times):
-        points = sorted(each.percentiles.items())
+    for row, reading in enumerate(times):
+        points = sorted(reading.percentiles.items())
         figure.add_scatter(
             x=[value for _, value in points],
             y=[row] * len(points),
             text=[label(f"{rank:g}%: {amount(value, 'seconds')}") for rank, value in points],
             mode="lines+markers",
-            line={"color": ALARM if each.name == COMPILES[0] else _PALETTE[0], "width": 2},
+            line={"color": ALARM if reading.name == COMPILES[0] else _PALETTE[0], "width": 2},
             marker={"size": [12 if rank == 50 else 6 for rank, _ in points]},
             hoverinfo="text",
             showlegend=False,
         )
     figure.update_xaxes(type="log", dtick=1, exponentformat="SI", minexponent=0, ticksuffix="s")
     heading = f"Percentiles of one sample's time{_whose(report)}; the large dot is the median"
-    _named_rows(figure, [each.name for each in times])
+    _named_rows(figure, [reading.name for reading in times])
     return finished(figure, heading, _height(len(times)), top=50)
 
 
@@ -177,8 +177,8 @@ def _workers(lasts: list[Report]) -> go.Figure:
     colours = _colours(lasts)
     for name in [x.name for x in _times(lasts[0])[::-1] if x.name in colours][:5]:
         figure.add_bar(
-            x=[label(each.worker) for each in lasts],
-            y=[each.readings[name].value if name in each.readings else None for each in lasts],
+            x=[label(last.worker) for last in lasts],
+            y=[last.readings[name].value if name in last.readings else None for last in lasts],
             name=label(name),
             marker_color=colours[name],
         )

@@ -30,17 +30,17 @@ def metrics(arguments: Namespace) -> Outcome:
     def data() -> dict[str, Any]:
         return {
             "name": found.name,
-            "findings": [asdict(each) for each in found.findings],
+            "findings": [asdict(finding) for finding in found.findings],
             "compiles": dict(found.compiles),
             "recompiles": [
-                {"name": each.name, "where": each.where, "reason": each.reason}
-                for each in found.recompiles
+                {"name": recompile.name, "where": recompile.where, "reason": recompile.reason}
+                for recompile in found.recompiles
             ],
             "rows": [{key: _finite(cell) for key, cell in row.items()} for row in rows(found)],
             "output": arguments.output,
         }
 
-    has_warnings = any(each.severity != "note" for each in found.findings)
+    has_warnings = any(finding.severity != "note" for finding in found.findings)
     return Outcome(repr(found) + written, data, "", has_warnings or bool(found.recompiles))
 
 

@@ -50,10 +50,10 @@ def _compiles(reports: list[Report], steps: list[float]) -> Iterator[_Sign]:
     timed = [pair for pair in zip(reports, steps, strict=True) if pair[1] > 0]
     run = list(takewhile(keeps_up, reversed(timed)))
     last = reports[-1]
-    if (taken := sum(each for _, each in run)) > _WARM_UP:
+    if (taken := sum(number for _, number in run)) > _WARM_UP:
         which = "" if len(run) == len(timed) else "the last "
         span = f"{which}{count(int(taken), 'step')}"
-        told = _compiling([each for each, _ in run], span)
+        told = _compiling([report for report, _ in run], span)
         yield "metrics.compile-every-step", "warning", f"a compile at every step: {told}"
     elif not timed and last.count(*COMPILES) > max(2 * _WARM_UP, last.count(*EXECUTIONS) / 2):
         if executions := int(last.count(*EXECUTIONS)):
@@ -64,7 +64,7 @@ def _compiles(reports: list[Report], steps: list[float]) -> Iterator[_Sign]:
             yield "metrics.compile-every-step", "warning", message
     else:
         earlier = list(zip(reports, steps, strict=True))[:-1]
-        is_warm = sum(each if each >= 0 else 1 for _, each in earlier) >= _WARM_UP
+        is_warm = sum(number if number >= 0 else 1 for _, number in earlier) >= _WARM_UP
         if is_warm and last.added(*COMPILES) and not last.restarted:
             told = _compiling([last], "the last report alone")
             yield "metrics.still-compiling", "note", f"compiles have not stopped: {told}"
@@ -72,9 +72,9 @@ def _compiles(reports: list[Report], steps: list[float]) -> Iterator[_Sign]:
 
 def _compiling(reports: list[Report], span: str) -> str:
     def seconds(names: Sequence[str]) -> float:
-        return sum(x.changes[name].value for x in reports for name in names if name in x.changes)
+        return sum(report.changes[name].value for report in reports for name in names if name in report.changes)
 
-    compiles = count(int(sum(each.added(*COMPILES) for each in reports)), "compile")
+    compiles = count(int(sum(report.added(*COMPILES) for report in reports)), "compile")
     spent, running = seconds(COMPILES), seconds(EXECUTIONS)
     took = "" if math.isnan(spent) else f", which took {duration(spent)}"
     against = f" against {duration(running)} of execution" if running > 0 and took else ""
@@ -83,10 +83,10 @@ def _compiling(reports: list[Report], span: str) -> str:
 
 def _fallbacks(reports: list[Report], _: list[float]) -> Iterator[_Sign]:
     calls = {
-        name: int(each.value)
+        name: int(reading.value)
         for report in reports
-        for name, each in report.readings.items()
-        if name.startswith("aten::") and name != SCALAR_READ and each.value > 0
+        for name, reading in report.readings.items()
+        if name.startswith("aten::") and name != SCALAR_READ and reading.value > 0
     }
     ranked = sorted(calls, key=lambda name: -calls[name])
     if ranked:
@@ -105,7 +105,7 @@ def _syncs(reports: list[Report], steps: list[float]) -> Iterator[_Sign]:
             continue
         last = own[-1][0]
         name, total = next(x for x in names if last.count(x)), int(last.count(*names))
-        taken = sum(each for each in steps[: reports.index(last) + 1] if each > 0)
+        taken = sum(number for number in steps[: reports.index(last) + 1] if number > 0)
         each_step = sum(x.added(*names) for x, n in own if n > 0) / taken if taken else 0
         is_often = each_step >= _NEARLY_ALL and taken > _WARM_UP
         pace = f", {each_step:.3g} a step" if each_step else ""
@@ -124,7 +124,7 @@ def _crashes(reports: list[Report], _: list[float]) -> Iterator[_Sign]:
 
 
 def _restarts(reports: list[Report], _: list[float]) -> Iterator[_Sign]:
-    if numbers := [str(each.number) for each in reports if each.restarted]:
+    if numbers := [str(report.number) for report in reports if report.restarted]:
         message = (
             f"the totals start again in report{'s' * (len(numbers) > 1)} {listing(numbers)}: they "
             "were cleared, or another process printed there with no prefix of its own. The "

@@ -31,7 +31,7 @@ def board(metrics: Metrics) -> Board:
     words = title(listing.heading(metrics)) + findings_html(metrics.findings)
     for name, own in list(listing.recompiled(metrics).items())[: listing.MOST_PROGRAMS]:
         heading = f"<b>{escape(listing.program_heading(metrics, name, own))}</b>"
-        reasons = "".join(_reason(*each) for each in listing.latest(own))
+        reasons = "".join(_reason(*pair) for pair in listing.latest(own))
         words += _section(folded(heading, reasons, is_open=True))
     remarks = (listing.other_programs(metrics), listing.hint(metrics))
     words += differences.notes(tuple(filter(None, remarks))) + _totals(metrics)
@@ -42,10 +42,10 @@ def board(metrics: Metrics) -> Board:
     return Board(words, charts(metrics))
 
 
-def _reason(where: str, each: Recompile) -> str:
-    words = f'<span style="opacity:.65">{escape(where)}</span> {escape(each.reason)}'
-    if each.diff is not None and not each.diff.equal:
-        words = folded(words, differences.summary(each.diff, most=_MOST_DIFF_LINES))
+def _reason(where: str, recompile: Recompile) -> str:
+    words = f'<span style="opacity:.65">{escape(where)}</span> {escape(recompile.reason)}'
+    if recompile.diff is not None and not recompile.diff.equal:
+        words = folded(words, differences.summary(recompile.diff, most=_MOST_DIFF_LINES))
     return f'<div style="margin:3px 0 3px 16px">{words}</div>'
 
 

@@ -24,28 +24,28 @@ _NAME = re.compile(r"\w++:\s++(.*?)[\s|`\"',]*+$")
 
 def read_reports(found: Sequence[MetricsReport]) -> tuple[list[Report], list[Finding]]:
     """With several files, each is taken for a worker's."""
-    files = {each.file.partition("[cell ")[0] for each in found}
-    names = {each: PurePath(each).name for each in files}
+    files = {printed.file.partition("[cell ")[0] for printed in found}
+    names = {path: PurePath(path).name for path in files}
     if len(set(names.values())) < len(files):
-        names = {each: each for each in files}
+        names = {path: path for path in files}
     reports, findings = [], []
-    for each in found:
+    for printed in found:
         readings, unread = {}, list[str]()
-        for entry in _ENTRY_START.split(each.text):
+        for entry in _ENTRY_START.split(printed.text):
             if reading := _reading(entry, unread):
                 readings[reading.name] = reading
-        file = names[each.file.partition("[cell ")[0]] * (len(files) > 1)
-        worker = f"{file} {each.worker}".strip()
-        reports.append(Report(readings, each.file, each.line, worker, each.step))
+        file = names[printed.file.partition("[cell ")[0]] * (len(files) > 1)
+        worker = f"{file} {printed.worker}".strip()
+        reports.append(Report(readings, printed.file, printed.line, worker, printed.step))
         if unread:
             message = f"this report is cut short or damaged, and lacks {listing(unread, 4)}"
-            findings.append(Finding("metrics.unread", "note", message, None, each.line, each.file))
-        if _DOUBTFUL_HOURS.search(each.text):
+            findings.append(Finding("metrics.unread", "note", message, None, printed.line, printed.file))
+        if _DOUBTFUL_HOURS.search(printed.text):
             message = (
                 "an hour in this report was read as 60 minutes, but the earliest versions of "
                 "PyTorch/XLA took 24 minutes for one"
             )
-            findings.append(Finding("metrics.hours", "note", message, None, each.line, each.file))
+            findings.append(Finding("metrics.hours", "note", message, None, printed.line, printed.file))
     for own in by_worker(reports).values():
         if len(own) > 1 and (cut := _if_cut(*own[-2:])):
             reports[reports.index(own[-1])] = cut
@@ -73,7 +73,7 @@ def _reading(entry: str, unread: list[str]) -> Reading | None:
     value, unit = total or (math.nan, "")
     printed = _PERCENTILE.findall("".join(details.get("Percentiles", ())))
     decoded = {float(rank): decode(text) for rank, text in printed if text}
-    percentiles = {rank: each[0] for rank, each in decoded.items() if each and each[1] == unit}
+    percentiles = {rank: pair[0] for rank, pair in decoded.items() if pair and pair[1] == unit}
     if total is None:
         unread.append(f"the total of {name}")
     elif len(percentiles) < len(decoded) or "Percentiles" not in details:
@@ -95,7 +95,7 @@ def _reading(entry: str, unread: list[str]) -> Reading | None:
 def _if_cut(before: Report, last: Report) -> Report | None:
     """A cut can fall within a number, which then goes down while no other does."""
     old, new = before.readings, dict(last.readings)
-    fallen = [name for name, each in new.items() if has_restarted(old.get(name), each)]
+    fallen = [name for name, reading in new.items() if has_restarted(old.get(name), reading)]
     if fallen:
         end = new.popitem()[1]
         if fallen != [end.name] or not (new or math.isnan(end.value)):

@@ -68,24 +68,24 @@ def causes(changes: Iterable[tuple[str, str]]) -> str:
 def find_recompiles(contents: Contents) -> tuple[dict[str, int], list[Recompile], list[Finding]]:
     """The number of compiles by name, and the recompiles, those of the largest program first."""
     families: dict[tuple[str, PurePath], list[Candidate]] = {}
-    for each in _inputs_of_compiles(contents):
+    for candidate in _inputs_of_compiles(contents):
         # Each folder is another process's, which has to compile everything for itself.
-        key = _SERIAL.sub("", each.name), PurePath(each.file).parent
-        families.setdefault(key, []).append(each)
+        key = _SERIAL.sub("", candidate.name), PurePath(candidate.file).parent
+        families.setdefault(key, []).append(candidate)
     ranked, findings, counts = [], list[Finding](), dict[str, int]()
     for (name, _), family in families.items():
         counts[name] = counts.get(name, 0) + len(family)
         if len(family) > 1 and (readable := list(_readable(name, family, findings))):
-            size = max(len(each.module.instructions) for each in readable)
+            size = max(len(candidate.module.instructions) for candidate in readable)
             ranked.append((size, list(_paired(name, readable))))
-    ranked.sort(key=lambda each: -each[0])
-    return counts, [each for _, own in ranked for each in own], findings
+    ranked.sort(key=lambda pair: -pair[0])
+    return counts, [recompile for _, own in ranked for recompile in own], findings
 
 
 def _inputs_of_compiles(contents: Contents) -> list[Candidate]:
-    firsts = [each._files[0].candidate for each in compiles_in(contents)]
+    firsts = [compiled._files[0].candidate for compiled in compiles_in(contents)]
     # Beside those, a module with no such stage is one of the compiler's own, as in autotuning.
-    inputs = [each for each in firsts if each.stage.endswith("before_optimizations")]
+    inputs = [first for first in firsts if first.stage.endswith("before_optimizations")]
     return inputs or firsts or contents.candidates
 
 
@@ -93,23 +93,23 @@ def _readable(name: str, family: list[Candidate], findings: list[Finding]) -> It
     if len(family) > MOST_COMPARED:
         message = f"of the {len(family):,} modules of {name}, the last {MOST_COMPARED} are compared"
         findings.append(Finding("metrics.not-compared", "note", message, file=family[0].file))
-    for each in family[-MOST_COMPARED:]:
+    for candidate in family[-MOST_COMPARED:]:
         try:
-            if not any(fault.severity == "error" for fault in each.module.findings):
-                yield each
+            if not any(fault.severity == "error" for fault in candidate.module.findings):
+                yield candidate
                 continue
             fault = "it is cut short or damaged"
         except HloLabError as error:
             fault = str(error)
-        message = f"{each.label} is not compared: {fault}"
+        message = f"{candidate.label} is not compared: {fault}"
         findings.append(
-            Finding("metrics.not-compared", "note", message, None, each.line, each.file)
+            Finding("metrics.not-compared", "note", message, None, candidate.line, candidate.file)
         )
 
 
 def _paired(name: str, family: Sequence[Candidate]) -> Iterator[Recompile]:
     """Each module goes with the most similar one before it, and among equals with the latest."""
-    tallies = [_opcodes(each.module) for each in family]
+    tallies = [_opcodes(candidate.module) for candidate in family]
     for later in range(1, len(family)):
         likeness, earlier = max((_likeness(tallies[n], tallies[later]), n) for n in range(later))
         if likeness >= _LEAST_LIKENESS or not name.startswith(_SHARED_NAMES):
@@ -118,7 +118,7 @@ def _paired(name: str, family: Sequence[Candidate]) -> Iterator[Recompile]:
 
 
 def _opcodes(module: Module) -> Counter[str]:
-    every = Counter(each.opcode for each in module.instructions)
+    every = Counter(instruction.opcode for instruction in module.instructions)
     return Counter({name: n for name, n in every.items() if name not in _PLUMBING}) or every
 
 
@@ -126,14 +126,14 @@ def _likeness(a: Counter[str], b: Counter[str]) -> float:
     return 2 * (a & b).total() / (a.total() + b.total())
 
 
-def _place(each: Candidate) -> str:
-    return each.place if each.number is None else f"module_{each.number:04}"
+def _place(candidate: Candidate) -> str:
+    return candidate.place if candidate.number is None else f"module_{candidate.number:04}"
 
 
 def _reason(found: Diff) -> str:
     if found.equal:
         hidden = ", unless a constant printed as {...} differs" * any(
-            each.is_elided for each in found.after.instructions
+            instruction.is_elided for instruction in found.after.instructions
         )
         return (
             f"the modules are the same{hidden}: the function was made anew, a cache was cleared "
@@ -163,14 +163,14 @@ def _of_inputs(found: Diff) -> Iterator[tuple[str, str]]:
             if edit.part != "number":
                 yield f"parameter {parameter.literal} ({parameter.name})", _change(edit)
     for name, edits in found.edits.items():
-        yield from ((name, _change(each)) for each in edits if each.part == "value")
+        yield from ((name, _change(edit)) for edit in edits if edit.part == "value")
 
 
 def _of_others(found: Diff) -> Iterator[tuple[str, str]]:
-    edits = [(name, each) for name, own in found.edits.items() for each in own]
+    edits = [(name, change) for name, own in found.edits.items() for change in own]
     edits.sort(key=lambda pair: pair[1].part in ("shape", "operands"))
-    for name, each in edits or [("the header", each) for each in found.header]:
-        yield name, _change(each)
+    for name, edit in edits or [("the header", change) for change in found.header]:
+        yield name, _change(edit)
 
 
 def _change(edit: Edit) -> str:

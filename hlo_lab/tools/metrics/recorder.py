@@ -107,10 +107,10 @@ class Recorder(Presented):
         if not marks or marks[-1].samples < end.samples:
             marks.append(end)
         samples = self._samples[: end.samples]
-        calls = [each.call for each in samples if each.call]
+        calls = [sample.call for sample in samples if sample.call]
         labels = arguments.labels(calls)
         reports = tuple(in_series(_reports(samples, marks, labels), may_restart=False))
-        compiles = Counter(labels[x.key] for x in sorted(calls, key=lambda each: each.is_eager))
+        compiles = Counter(labels[call.key] for call in sorted(calls, key=lambda call: call.is_eager))
         return Metrics(
             self.name,
             Findings(self.name, tuple(diagnose(reports))),
@@ -122,8 +122,8 @@ class Recorder(Presented):
 
 
 def _call_each(functions: list[Callable[[], None]]) -> None:
-    for each in functions:
-        each()
+    for function in functions:
+        function()
 
 
 def _add_jax(samples: list[_Sample], event: monitoring.Event) -> None:
@@ -171,12 +171,12 @@ def _reports(
     totals: dict[str, _Total] = {}
     done = 0
     for mark in marks:
-        for each in samples[done : mark.samples]:
-            names = [each.name]
-            if each.call and not each.call.is_eager:
-                names.append(f"{each.name}[{labels[each.call.key]}]")
+        for sample in samples[done : mark.samples]:
+            names = [sample.name]
+            if sample.call and not sample.call.is_eager:
+                names.append(f"{sample.name}[{labels[sample.call.key]}]")
             for name in names:
-                totals.setdefault(name, _Total(each.unit)).add(each.value)
+                totals.setdefault(name, _Total(sample.unit)).add(sample.value)
         done = mark.samples
         readings = {name: totals[name].reading(name, mark.seconds) for name in sorted(totals)}
         readings |= {name: Reading(name, "counter", n, "bytes") for name, n in mark.memory.items()}

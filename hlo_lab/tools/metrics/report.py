@@ -38,11 +38,11 @@ _MOST_MAIN = 12
 
 def text(result: Metrics | Recorder) -> str:
     metrics = result._now()
-    lines = [heading(metrics), *(f"{each.severity}: {each.message}" for each in metrics.findings)]
+    lines = [heading(metrics), *(f"{finding.severity}: {finding.message}" for finding in metrics.findings)]
     programs = list(recompiled(metrics).items())
     for name, own in programs[:MOST_PROGRAMS]:
         lines.append(f"\n{program_heading(metrics, name, own)}:")
-        lines += (f"  {where}: {each.reason}" for where, each in latest(own))
+        lines += (f"  {where}: {recompile.reason}" for where, recompile in latest(own))
     lines += filter(None, [other_programs(metrics), hint(metrics)])
     report = shown_reports(metrics)[-1]
     main, rest = divided(report)
@@ -84,8 +84,8 @@ def totals_heading(metrics: Metrics) -> str:
 
 def recompiled(metrics: Metrics) -> dict[str, list[Recompile]]:
     groups: dict[str, list[Recompile]] = {}
-    for each in metrics.recompiles:
-        groups.setdefault(each.name, []).append(each)
+    for recompile in metrics.recompiles:
+        groups.setdefault(recompile.name, []).append(recompile)
     return groups
 
 
@@ -96,7 +96,7 @@ def program_heading(metrics: Metrics, name: str, own: list[Recompile]) -> str:
 
 def latest(own: list[Recompile]) -> Iterator[tuple[str, Recompile]]:
     """Each with where it happened. Of a run with one reason, the last stands for all."""
-    for _, run in groupby(own[-_MOST_REASONS:], key=lambda each: each.reason):
+    for _, run in groupby(own[-_MOST_REASONS:], key=lambda recompile: recompile.reason):
         *others, last = run
         yield last.where + f" and {len(others)} before it" * bool(others), last
 
@@ -112,7 +112,7 @@ def hint(metrics: Metrics) -> str:
     if metrics._origin == "dump" or sum(metrics.compiles.values()) > 1:
         return "No module of the dump is a new version of an earlier one."
     codes = ("metrics.compile-every-step", "metrics.still-compiling")
-    if any(each.code in codes for each in metrics.findings):
+    if any(finding.code in codes for finding in metrics.findings):
         return f"To see why it recompiles, run with {HOW_TO_DUMP}, and add dump= or --dump."
     return ""
 
@@ -120,36 +120,36 @@ def hint(metrics: Metrics) -> str:
 def divided(report: Report) -> tuple[list[Reading], list[Reading]]:
     """What is looked at first, and the rest."""
 
-    def rank(each: Reading) -> int:
-        start = "".join(re.split(r"(::|\[)", each.name, maxsplit=1)[:2])
+    def rank(reading: Reading) -> int:
+        start = "".join(re.split(r"(::|\[)", reading.name, maxsplit=1)[:2])
         return _MAIN.index(start) if start in _MAIN else len(_MAIN)
 
     ranked = sorted(report.readings.values(), key=rank)
-    known = sum(rank(each) < len(_MAIN) for each in ranked)
+    known = sum(rank(reading) < len(_MAIN) for reading in ranked)
     shown = min(known or len(ranked), _MOST_MAIN)
     return ranked[:shown], ranked[shown:]
 
 
 def totals(report: Report, readings: list[Reading]) -> list[tuple[str, ...]]:
     """Headings and rows, without the columns that would be empty."""
-    columns = zip(_HEADINGS, *(_cells(report, each) for each in readings), strict=True)
+    columns = zip(_HEADINGS, *(_cells(report, reading) for reading in readings), strict=True)
     is_first = all(x.count == report.changes[x.name].times for x in readings)
-    kept = (x for x in columns if any(x[1:]) and not (is_first and x[0] == "change"))
+    kept = (column for column in columns if any(column[1:]) and not (is_first and column[0] == "change"))
     return list(zip(*kept, strict=True))
 
 
-def _cells(report: Report, each: Reading) -> tuple[str, ...]:
-    change = report.changes[each.name]
-    is_amount = each.kind == "metric" or bool(each.unit)
-    parts = [_signed(change.times, "")] * (each.kind == "metric" or not is_amount)
-    parts += [_signed(change.value, each.unit)] * is_amount
+def _cells(report: Report, reading: Reading) -> tuple[str, ...]:
+    change = report.changes[reading.name]
+    is_amount = reading.kind == "metric" or bool(reading.unit)
+    parts = [_signed(change.times, "")] * (reading.kind == "metric" or not is_amount)
+    parts += [_signed(change.value, reading.unit)] * is_amount
     return (
-        shorten(each.name, 60),
-        amount(each.count, "") if each.kind == "metric" or not is_amount else "",
-        amount(each.value, each.unit) * is_amount,
+        shorten(reading.name, 60),
+        amount(reading.count, "") if reading.kind == "metric" or not is_amount else "",
+        amount(reading.value, reading.unit) * is_amount,
         ", ".join(filter(None, parts)),
-        "" if math.isnan(each.rate) else f"{each.rate:.3g}",
-        *(amount(each.percentiles.get(rank, math.nan), each.unit) for rank in (50, 90, 99)),
+        "" if math.isnan(reading.rate) else f"{reading.rate:.3g}",
+        *(amount(reading.percentiles.get(rank, math.nan), reading.unit) for rank in (50, 90, 99)),
     )
 
 

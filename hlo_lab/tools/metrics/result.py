@@ -64,7 +64,7 @@ def read_metrics(source: Contents, dump: Contents | None) -> Metrics:
         message = "there is no metrics report here, so only the dump was read"
         findings.append(Finding("metrics.no-report", "note", message, file=source.name))
     reports = tuple(in_series(printed or [_counted(compiles, source.name)], may_restart=True))
-    skipped = [x for each in (source, dump) if each for x in each.findings if x.severity != "note"]
+    skipped = [finding for contents in (source, dump) if contents for finding in contents.findings if finding.severity != "note"]
     return Metrics(
         source.name,
         Findings(source.name, (*diagnose(reports), *findings, *unread, *skipped)),
@@ -77,4 +77,4 @@ def read_metrics(source: Contents, dump: Contents | None) -> Metrics:
 
 def _counted(compiles: Mapping[str, int], file: str) -> Report:
     readings = (Reading(f"Compiles[{name}]", "counter", n) for name, n in compiles.items())
-    return Report({each.name: each for each in readings}, file)
+    return Report({reading.name: reading for reading in readings}, file)

@@ -69,15 +69,15 @@ def in_series(reports: Iterable[Report], *, may_restart: bool) -> Iterator[Repor
     for number, report in enumerate(reports):
         known = latest.get(report.worker, {})
         restarted = _restarted(known, report) if may_restart else frozenset()
-        known = {name: each for name, each in known.items() if each.kind not in restarted}
-        changes = {name: _change(known.get(name), x) for name, x in report.readings.items()}
+        known = {name: reading for name, reading in known.items() if reading.kind not in restarted}
+        changes = {name: _change(known.get(name), reading) for name, reading in report.readings.items()}
         latest[report.worker] = known | dict(report.readings)
         yield replace(report, number=number, restarted=restarted, changes=changes)
 
 
 def _restarted(known: Mapping[str, Reading], report: Report) -> frozenset[Kind]:
     readings = report.readings.values()
-    kinds = {each.kind for each in readings if has_restarted(known.get(each.name), each)}
+    kinds = {reading.kind for reading in readings if has_restarted(known.get(reading.name), reading)}
     # Counters that are cleared at equal intervals come back to the same numbers.
     if kinds and "MarkStep" in known and known["MarkStep"].count == report.count("MarkStep"):
         kinds.add("counter")
@@ -95,21 +95,21 @@ def has_restarted(old: Reading | None, new: Reading) -> bool:
 
 def by_worker(reports: Iterable[Report]) -> dict[str, list[Report]]:
     groups: dict[str, list[Report]] = {}
-    for each in reports:
-        groups.setdefault(each.worker, []).append(each)
+    for report in reports:
+        groups.setdefault(report.worker, []).append(report)
     return groups
 
 
 def whole(reports: list[Report]) -> list[Report]:
     """What a report lacks only because it was cut must not pass for 0."""
-    return [each for each in reports if not each.is_cut]
+    return [report for report in reports if not report.is_cut]
 
 
 def steps_before(reports: list[Report]) -> list[float]:
     """For each report of one worker, the steps since its last. NaN where nothing tells."""
-    if any("MarkStep" in each.readings for each in reports):
-        return [each.added("MarkStep") if each.count("MarkStep") else math.nan for each in reports]
-    steps = [math.nan if each.step is None else each.step for each in reports]
+    if any("MarkStep" in report.readings for report in reports):
+        return [report.added("MarkStep") if report.count("MarkStep") else math.nan for report in reports]
+    steps = [math.nan if report.step is None else report.step for report in reports]
     return [b - a if b > a else math.nan for a, b in zip([0, *steps], steps, strict=False)]
 
 

@@ -36,15 +36,15 @@ _TYPES = {
 def rows(metrics: Metrics) -> Iterator[dict[str, object]]:
     ranks = _ranks(metrics)
     for report in metrics._reports:
-        for each in report.readings.values():
-            change = report.changes[each.name]
+        for reading in report.readings.values():
+            change = report.changes[reading.name]
             cells = (
-                *(report.number, each.name, each.kind, each.samples, each.value, each.unit),
-                *(None if each.samples is None else change.times, change.value),
+                *(report.number, reading.name, reading.kind, reading.samples, reading.value, reading.unit),
+                *(None if reading.samples is None else change.times, change.value),
                 *(report.worker, report.step, report.line),
-                *(each.rate, each.value_rate, each.mean, each.stddev),
+                *(reading.rate, reading.value_rate, reading.mean, reading.stddev),
             )
-            percentiles = {name: each.percentiles.get(n, math.nan) for name, n in ranks.items()}
+            percentiles = {name: reading.percentiles.get(n, math.nan) for name, n in ranks.items()}
             yield {**dict(zip(_TYPES, cells, strict=True)), **percentiles}
 
 
@@ -58,6 +58,6 @@ def frame(result: Metrics | Recorder) -> pd.DataFrame:
 
 def _ranks(metrics: Metrics) -> dict[str, float]:
     printed = {
-        n for x in metrics._reports for each in x.readings.values() for n in each.percentiles
+        n for report in metrics._reports for reading in report.readings.values() for n in reading.percentiles
     }
     return {f"p{rank:g}": rank for rank in sorted(printed.union(PERCENTILES))}

@@ -40,7 +40,7 @@ def attribute(trace: Trace) -> Attributed:
     end, roles = start + duration, roles_of(trace.lanes)
     role = np.array(roles, np.int8)[lane]
     kind, kinds = _kinds(trace, roles, lane, label, _modules(trace, lane, label, role, start, end))
-    is_op = np.array([bool(each.op) for each in kinds], bool)[kind]
+    is_op = np.array([bool(shared.op) for shared in kinds], bool)[kind]
     is_async = (role == Role.ASYNC_OPS) | (role == Role.ASYNC)
 
     parent = nesting.parents(lane, start, end, ~is_async & (role != Role.STREAM))
@@ -55,10 +55,10 @@ def attribute(trace: Trace) -> Attributed:
     inner = np.bincount(holder + 1, np.where(is_in_op, 0, whole), len(whole) + 1)[1:]
     own = np.where(is_async | is_in_op, 0, np.maximum(whole - inner.astype(np.int64), 0))
 
-    device = pd.factorize(np.array([each.device for each in kinds], object))[0][kind]
+    device = pd.factorize(np.array([shared.device for shared in kinds], object))[0][kind]
     pooled, finish = pooling.handed_over(kinds, kind, start, end, inside_op)
     # What a loop waits for is in the ops of its body, on whichever threads they run.
-    is_control = np.array([bool(_CONTROL.fullmatch(each.op)) for each in kinds], bool)
+    is_control = np.array([bool(_CONTROL.fullmatch(shared.op)) for shared in kinds], bool)
     is_control[kind[inside_op[is_op & (inside_op >= 0)]]] = True
     is_work, overlap = is_op & ~is_control[kind], np.where(role == Role.ASYNC_OPS, whole, 0)
     for number, some in grouped(
@@ -73,7 +73,7 @@ def attribute(trace: Trace) -> Attributed:
         some = some[np.argsort(start[some], kind="stable")]
         depth[some] = nesting.stacked(start[some], end[some])
 
-    lanes = [*(each.name for each in trace.lanes), "Thread pool"]
+    lanes = [*(row.name for row in trace.lanes), "Thread pool"]
     is_first = _firsts(kinds, kind, lane, is_op & (role == Role.STREAM))
     return Attributed(kinds, lanes, kind, lane, start // 1000, whole, own, overlap, depth, is_first)
 
@@ -85,7 +85,7 @@ def _modules(
     found = np.full(len(lane), -1)
     modules = np.flatnonzero(role == Role.MODULES)
     ops = np.flatnonzero((role == Role.OPS) | (role == Role.ASYNC_OPS))
-    plane = pd.factorize(np.array([each.plane for each in trace.lanes], object))[0]
+    plane = pd.factorize(np.array([row.plane for row in trace.lanes], object))[0]
     by_plane = grouped(modules, plane[lane[modules]])
     for number, own in grouped(ops, plane[lane[ops]]).items():
         if number in by_plane:
@@ -101,8 +101,8 @@ def _kinds(
 ) -> tuple[Integers, list[Kind]]:
     places: dict[tuple[Role, str], int] = {}
     place_of = [
-        places.setdefault((role, device_of(each)), len(places))
-        for role, each in zip(roles, trace.lanes, strict=True)
+        places.setdefault((role, device_of(row)), len(places))
+        for role, row in zip(roles, trace.lanes, strict=True)
     ]
     place = np.array(place_of, int)[lane]
     kind = pd.factorize((place * len(trace.labels) + label) * (len(trace.labels) + 1) + module)[0]

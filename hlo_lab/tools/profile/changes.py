@@ -86,11 +86,11 @@ class ProfileChanges(Presented):
 
     @property
     def before_seconds(self) -> float:
-        return sum(each.seconds[0] for each in self._pairs)
+        return sum(pair.seconds[0] for pair in self._pairs)
 
     @property
     def after_seconds(self) -> float:
-        return sum(each.seconds[1] for each in self._pairs)
+        return sum(pair.seconds[1] for pair in self._pairs)
 
     @property
     def ops(self) -> pd.DataFrame:
@@ -105,11 +105,11 @@ class ProfileChanges(Presented):
 
 def compare_profiles(before: Profile, after: Profile) -> ProfileChanges:
     (old, old_runs), (new, new_runs) = _per_run(before, "first"), _per_run(after, "second")
-    pairs = sorted(_paired(old, new), key=lambda each: -abs(each.seconds[1] - each.seconds[0]))
+    pairs = sorted(_paired(old, new), key=lambda pair: -abs(pair.seconds[1] - pair.seconds[0]))
     notes = [f"Times are for one run on one device. Before: {old_runs}. After: {new_runs}."]
-    if not any(each.before and each.after for each in pairs):
+    if not any(pair.before and pair.after for pair in pairs):
         notes.append("No op is in both. Are these profiles of the same program?")
-    elif not all(each.kind or each.scope for each in (*old, *new)):
+    elif not all(op.kind or op.scope for op in (*old, *new)):
         notes.append("Some ops are known only by their names, which a new compile may change.")
     return ProfileChanges(before, after, tuple(notes), tuple(pairs))
 
@@ -120,7 +120,7 @@ def _per_run(profile: Profile, which: str) -> tuple[list[Op], str]:
         raise HloLabError(f"The {which} profile has no ops to compare. {' '.join(profile.notes)}")
     ops[_WORDS] = ops[_WORDS].astype(object).fillna("")
     for module, own in ops.groupby("module", sort=False, observed=True):
-        runs = sum(_runs(profile, str(module), x) for _, x in own.groupby("device", observed=True))
+        runs = sum(_runs(profile, str(module), device_ops) for _, device_ops in own.groupby("device", observed=True))
         counted.append(f"{count(runs, 'run')} of {module}")
         groups = own.groupby("instruction", sort=False, observed=True)
         merged = groups[_WORDS].first().assign(seconds=groups["self_seconds"].sum() / runs)
@@ -147,7 +147,7 @@ def _runs(profile: Profile, module: str, ops: pd.DataFrame) -> int:
 
 def _paired(old: list[Op], new: list[Op]) -> Iterator[Pair]:
     """A module that the other side lacks may have been renamed, so all those count as one."""
-    programs = {x: Program.of(x).name for x in {each.module for each in (*old, *new)}}
+    programs = {module: Program.of(module).name for module in {op.module for op in (*old, *new)}}
     common = {programs[x.module] for x in old} & {programs[x.module] for x in new}
     for matched_by, fields in _ALIKE:
         groups: dict[tuple[str, ...], tuple[list[Op], list[Op]]] = defaultdict(lambda: ([], []))
@@ -174,5 +174,5 @@ def _row(pair: Pair) -> tuple[object, ...]:
     (before, after), op = pair.seconds, (pair.after or pair.before)[0]
     names = (", ".join(x.instruction for x in side) or None for side in (pair.before, pair.after))
     times = before, after, after - before, after / before if before else float("nan")
-    words = (each or None for each in (pair.matched_by, op.opcode, op.scope, op.source))
+    words = (word or None for word in (pair.matched_by, op.opcode, op.scope, op.source))
     return op.module, *names, *times, *words

@@ -57,7 +57,7 @@ def chart(changes: ProfileChanges) -> Figure:
         op, fate = ops[0], "" if pair.matched_by else " (new)" if pair.after else " (gone)"
         caption = f"{_change(*pair.seconds)}{fate}  {file_and_line(op.source)}"
         lines = (f"{side}: {duration(seconds)}", _names(ops), op.shape, op.scope, op.source)
-        words = "<br>".join(label(shorten(each, 90)) for each in lines if each)
+        words = "<br>".join(label(shorten(line, 90)) for line in lines if line)
         point = [_key(side, op), op.instruction, words]
         return Portion(_title(pair), seconds, (), caption * is_longer, point)
 
@@ -68,7 +68,7 @@ def chart(changes: ProfileChanges) -> Figure:
     for trace, (side, colour), offset in zip(figure.data, _SIDES.items(), (0, -0.4), strict=True):
         trace.update(name=side, marker_color=colour, width=0.4, offset=offset, constraintext="none")
     return figure.update_layout(
-        xaxis_range=[0, 1.5 * max(max(each.seconds) for each in top) or 1],
+        xaxis_range=[0, 1.5 * max(max(pair.seconds) for pair in top) or 1],
         height=90 + 32 * len(top),
         hovermode="closest",
         barmode="overlay",

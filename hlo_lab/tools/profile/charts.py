@@ -55,7 +55,7 @@ def roofline_chart(
     figure = go.Figure(points, {"showlegend": False, "hovermode": "closest"})
     if flops or moved:
         corners = [left, *ridge, right]
-        heights = [_roof(each, flops, moved) for each in corners]
+        heights = [_roof(corner, flops, moved) for corner in corners]
         line = {"color": LIGHT["collective"], "width": 2}
         figure.add_scatter(x=corners, y=heights, mode="lines", line=line, hoverinfo="skip")
     ends = [math.log10(left), math.log10(right)]
@@ -124,7 +124,7 @@ def top_chart(profile: Profile, n: int) -> go.Figure:
 
 
 def scope_chart(profile: Profile) -> go.Figure:
-    portions = [each for each in _portions(merged_ops(profile)) if each.value > 0]
+    portions = [portion for portion in _portions(merged_ops(profile)) if portion.value > 0]
     return tiles(portions, "Self time by scope", duration) if portions else blank(NO_OPS)
 
 

@@ -28,8 +28,8 @@ def read_chrome(text: str, name: str) -> Trace:
         raise HloLabError(f"{name} is not a Chrome trace, or is cut short: it has no traceEvents.")
     events, notes = _Events(), []
     try:
-        for each in _objects(text, start.end(), may_stay_open=start.re is _BARE_LIST):
-            events.add(each)
+        for event in _objects(text, start.end(), may_stay_open=start.re is _BARE_LIST):
+            events.add(event)
     except json.JSONDecodeError as error:
         kept = text.rstrip()
         is_cut = error.pos >= len(kept) or not kept.endswith(("}", "]"))
@@ -108,7 +108,7 @@ class _Events:
         lane = (event.get("pid"), None if is_async else event.get("tid"), is_async)
         number = self._lanes.setdefault(lane, len(self._lanes))
         if (label := self._keys.get(key)) is None:
-            stats = {x: words(y) for x, y in arguments.items() if isinstance(y, str | int | float)}
+            stats = {stat: words(y) for stat, y in arguments.items() if isinstance(y, str | int | float)}
             self._labels.append(Label(stats.pop("long_name", "") or words(key[0]), stats))
             label = self._keys[key] = len(self._labels) - 1
         self._lane.append(number)
@@ -134,9 +134,9 @@ class _Events:
             )
             for process, thread, is_async in self._lanes
         ]
-        times = (np.rint(x * 1e6) for x in (starts[is_sane] - origin, durations[is_sane]))
+        times = (np.rint(times * 1e6) for times in (starts[is_sane] - origin, durations[is_sane]))
         columns = np.array(self._lane)[is_sane], np.array(self._label)[is_sane], *times
-        lane, label, start, duration = (each.astype(np.int64) for each in columns)
+        lane, label, start, duration = (column.astype(np.int64) for column in columns)
         return Trace(
             "", lanes, self._labels, lane, label, start, duration, origin * 1000, notes=tuple(notes)
         )

@@ -32,20 +32,20 @@ class Events(Attributed):
             times = start, own.duration, own.own, own.overlap
             parts.append((*numbers, *times, own.depth, own.is_first))
             host = f"{trace.host}/" if traces[1:] else ""
-            kinds += [each._replace(device=host + each.device) for each in own.kinds]
+            kinds += [kind._replace(device=host + kind.device) for kind in own.kinds]
             lanes += own.lanes
-        return cls(kinds, lanes, *(np.concatenate(each) for each in zip(*parts, strict=True)))
+        return cls(kinds, lanes, *(np.concatenate(column) for column in zip(*parts, strict=True)))
 
     def having(self, *roles: Role) -> Mask:
-        return np.array([each.role in roles for each in self.kinds], bool)[self.kind]
+        return np.array([kind.role in roles for kind in self.kinds], bool)[self.kind]
 
     def to_frame(self, programs: Programs) -> pd.DataFrame:
         kinds, kind = self.kinds, self.kind
-        modules = [programs.name_of(x.program) if x.is_in_program else None for x in kinds]
+        modules = [programs.name_of(shared.program) if shared.is_in_program else None for shared in kinds]
         # A TPU names an event by the whole text of its instruction.
-        names = [x.op if x.op and x.role != Role.STREAM else x.label.name for x in kinds]
+        names = [shared.op if shared.op and shared.role != Role.STREAM else shared.label.name for shared in kinds]
         columns = {
-            "device": _categories([each.device for each in kinds], kind),
+            "device": _categories([shared.device for shared in kinds], kind),
             "lane": _categories(self.lanes, self.lane),
             "name": _categories(names, kind),
             "start_seconds": (self.start - self.start.min(initial=LATEST_PS)) / 1e9,
@@ -53,7 +53,7 @@ class Events(Attributed):
             "self_seconds": self.own / 1e9,
             "depth": self.depth,
             "module": _categories(modules, kind),
-            "instruction": _categories([each.op or None for each in kinds], kind),
+            "instruction": _categories([shared.op or None for shared in kinds], kind),
         }
         return with_origin(pd.DataFrame(columns, copy=False))
 

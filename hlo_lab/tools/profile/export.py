@@ -45,7 +45,7 @@ def perfetto(profile: Profile) -> bytes:
     processes: dict[str, int] = {}
     threads = iter(range(1, 2**31))
     for trace, shift in zip(traces, _shifts(profile), strict=True):
-        said = [_said(each, facts.get(id(each), {})) for each in trace.labels]
+        said = [_said(label, facts.get(id(label), {})) for label in trace.labels]
         for number, events in _by_lane(trace, shift):
             lane = trace.lanes[number]
             plane = f"{trace.host}/" * (len(traces) > 1) + lane.plane
@@ -57,7 +57,7 @@ def perfetto(profile: Profile) -> bytes:
                 for label, start, end in events:
                     same = f'"pid":{process},"cat":"async","id":{len(lines)},{said[label]}}}'
                     lines += [
-                        f'{{"ph":"{x}","ts":{t / 1e3},{same}' for x, t in (("b", start), ("e", end))
+                        f'{{"ph":"{phase}","ts":{t / 1e3},{same}' for phase, t in (("b", start), ("e", end))
                     ]
                 continue
             for track, label, start, end in _nested(events):
@@ -111,7 +111,7 @@ def _facts(profile: Profile) -> dict[int, dict[str, Any]]:
     ops = profile.ops.drop_duplicates(["module", "instruction"]).to_dict("records")
     by_name = {(op["module"], op["instruction"].rpartition("/")[2]): op for op in ops}
     found = {}
-    for kind in (each for each in profile._events.kinds if each.op):
+    for kind in (kind for kind in profile._events.kinds if kind.op):
         if op := by_name.get((profile._programs.name_of(kind.program), kind.op)):
             each_run = {
                 key: op[key] / (op["runs"] or math.nan) for key in ("flops", "bytes_accessed")

@@ -37,7 +37,7 @@ class Index:
     def __init__(self, module: Module, origins: Origins | None) -> None:
         self._module, self._origins = module, origins
         # Of a name that repeats, the last is kept: callers come after the fusions that they call.
-        self._places = {each.name: (owner, each) for owner, each in module.walk()}
+        self._places = {instruction.name: (owner, instruction) for owner, instruction in module.walk()}
         self._costs: dict[str, Cost] = {}
         with contextlib.suppress(HloLabError):
             self._costs = costs_of(module)
@@ -45,31 +45,31 @@ class Index:
     def facts(self, name: str) -> Facts | None:
         if name not in self._places:
             return None
-        owner, each = self._places[name]
-        label, inside = self._module.label(owner, name), self._inside(each)
+        owner, instruction = self._places[name]
+        label, inside = self._module.label(owner, name), self._inside(instruction)
         cost = self._costs.get(label, Cost(None, None, None))
         # A fusion has the metadata of its root, though a product in it is what takes the time.
         heavy = [x for _, x in inside if x.opcode in PRODUCTS]
-        makers = [*heavy, each, *(x for _, x in reversed(inside))]
-        if each.opcode in ("copy", "bitcast", "transpose") or each.opcode.endswith("-done"):
-            operands = filter(None, map(owner.by_name.get, each.operands[:1]))
+        makers = [*heavy, instruction, *(x for _, x in reversed(inside))]
+        if instruction.opcode in ("copy", "bitcast", "transpose") or instruction.opcode.endswith("-done"):
+            operands = filter(None, map(owner.by_name.get, instruction.operands[:1]))
             makers += (x for x in operands if x.opcode != "parameter")
         maker = next((x for x in makers if x.source), None)
-        maker = maker or next((x for x in makers if op_name(x)), each)
+        maker = maker or next((x for x in makers if op_name(x)), instruction)
         origins = [
             theirs
-            for where, x in (*inside, (owner, each))
-            for theirs in (self._origins.of(where.name, x.name) if self._origins else ())
+            for where, inner in (*inside, (owner, instruction))
+            for theirs in (self._origins.of(where.name, inner.name) if self._origins else ())
         ]
         return Facts(
             label,
-            each.opcode,
+            instruction.opcode,
             _figure(cost.flops),
             _figure(cost.bytes_accessed),
             ", ".join(dict.fromkeys(x.opcode for _, x in inside)) or None,
             op_name(maker) or None,
             str(maker.source or "") or None,
-            str(each.shape),
+            str(instruction.shape),
             ", ".join(dict.fromkeys(origins)) or None,
         )
 
@@ -95,8 +95,8 @@ def completed(known: Facts, label: Label) -> Facts:
     }
     # The profiler counts what a loop's body does for the loop too.
     flops, moved = (
-        0.0 if opcode in RUNS_OTHERS else getattr(known, key) if math.isnan(x) else x
-        for key, x in figures.items()
+        0.0 if opcode in RUNS_OTHERS else getattr(known, key) if math.isnan(stated) else stated
+        for key, stated in figures.items()
     )
     framework_op = label.text("tf_op").rpartition(":")[0]
     named = label.text("name") if "/" in label.text("name") else ""

@@ -16,7 +16,7 @@ from hlo_lab.tools.profile.xplane import mangled, read_xplane
 _XPLANE = r"\.xplane\.pb(?:\.(?:gz|xz|bz2))?"
 _JSON = r"\.json(?:\.(?:gz|xz|bz2))?"
 _ENDING = re.compile(rf"(?:{_XPLANE}|(?:\.trace)?{_JSON})$")
-_BEST_FIRST = [re.compile(f"{x}$") for x in (_XPLANE, rf"\.trace{_JSON}", rf"trace.*{_JSON}")]
+_BEST_FIRST = [re.compile(f"{ending}$") for ending in (_XPLANE, rf"\.trace{_JSON}", rf"trace.*{_JSON}")]
 """JAX writes one profile in up to three forms."""
 _STARTS_AS_JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*+(?:\{\s*+["}]|\[\s*+[{\]]|[\[{]\s*+$)')
 _STARTS_AS_XPLANE = re.compile(
@@ -108,7 +108,7 @@ def _read_folder(folder: Path, run: str | None) -> tuple[str, list[Trace]]:
             notes.append(str(error))
     if not traces:
         raise HloLabError("\n".join(notes))
-    notes = [f"Left out a host. {each}" for each in notes]
+    notes = [f"Left out a host. {note}" for note in notes]
     if chosen[1:]:
         others = listing(chosen[-2::-1], 4)
         notes.append(f"This is the last of {count(len(chosen), 'run')}; run= picks {others}.")
@@ -126,5 +126,5 @@ def _runs(folder: Path) -> dict[str, list[Path]]:
             inside = Path(parent).relative_to(folder).as_posix()
             name = folder.resolve().name if inside == "." else inside
             name = re.sub(r"(?:^|(?<=/))(?:plugins/)?profile/", "", name)
-            runs[name] = [Path(parent, each) for each in best if Path(parent, each).is_file()]
+            runs[name] = [Path(parent, file) for file in best if Path(parent, file).is_file()]
     return runs

@@ -20,7 +20,7 @@ def point(op: Op, *more: str) -> list[str]:
     kind = f"{op['opcode']} {op['shape']}".strip()
     lines = [kind, op["fused"] and f"of {op['fused']}", time, *more, op["scope"], op["source"]]
     name = f"<b>{label(shorten(op['instruction'], 60))}</b> {label(shorten(op['module'], 40))}"
-    words = "<br>".join([name, *(label(_end_of(each)) for each in lines if each)])
+    words = "<br>".join([name, *(label(_end_of(line)) for line in lines if line)])
     return [op["module"], op["instruction"], words]
 
 

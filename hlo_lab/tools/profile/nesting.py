@@ -35,9 +35,9 @@ def parents(lane: Integers, start: Integers, end: Integers, nests: Mask) -> Inte
         unsure = unsure[end[parent[unsure]] < reach[unsure]]
         parent[unsure] = parent[parent[unsure]]
         unsure = unsure[parent[unsure] >= 0]
-    for each in unsure.tolist():
-        while parent[each] >= 0 and end[parent[each]] < reach[each]:
-            parent[each] = parent[parent[each]]
+    for event in unsure.tolist():
+        while parent[event] >= 0 and end[parent[event]] < reach[event]:
+            parent[event] = parent[parent[event]]
     return parent
 
 

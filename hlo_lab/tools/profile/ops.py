@@ -44,11 +44,11 @@ def ops_of(events: Events, programs: Programs, origins: Origins | None) -> Ops:
     rows: dict[tuple[str, str, str], int] = {}
     labels: dict[tuple[str, str], Label] = {}
     row_of = np.full(len(events.kinds), -1)
-    for number, each in enumerate(events.kinds):
-        if each.op:
-            module = programs.name_of(each.program)
-            row_of[number] = rows.setdefault((module, each.device, each.op), len(rows))
-            labels.setdefault((module, each.op), each.label)
+    for number, kind in enumerate(events.kinds):
+        if kind.op:
+            module = programs.name_of(kind.program)
+            row_of[number] = rows.setdefault((module, kind.device, kind.op), len(rows))
+            labels.setdefault((module, kind.op), kind.label)
     facts, notes = _facts(labels, programs, origins)
     known = [(module, device, *facts[module, op]) for module, device, op in rows]
     frame = pd.DataFrame(known, columns=["module", "device", *Facts._fields])
@@ -97,7 +97,7 @@ def _facts(
         except HloLabError as error:
             notes.append(f"The ops of {name} are not joined to it: {shorten(str(error), 300)}")
             continue
-        if any(each.code == "proto.outline" for each in programs[name].findings):
+        if any(finding.code == "proto.outline" for finding in programs[name].findings):
             notes.append(f"jaxlib cannot read {name}, so only its outline is known.")
     facts, strays = {}, []
     for (module, op), label in labels.items():
@@ -123,7 +123,7 @@ def grouped(ops: pd.DataFrame, keys: Sequence[str], depth: int | None) -> pd.Dat
             choices = ", ".join((*_GROUPS, "or kernel by itself"))
             raise HloLabError(f"Cannot group by {key!r}.{hint} The choices are {choices}.")
     if depth is not None:
-        paths = [x if pd.isna(x) else "/".join(x.split("/")[:depth]) for x in ops["scope"]]
+        paths = [scope if pd.isna(scope) else "/".join(scope.split("/")[:depth]) for scope in ops["scope"]]
         ops = ops.assign(scope=paths)
     groups = ops.groupby(list(dict.fromkeys(keys)), dropna=False, sort=False)
     return _with_shares(groups[_SUMMED].sum(min_count=1))
@@ -134,7 +134,7 @@ def by_kernel(events: Events) -> pd.DataFrame:
     is_kernel = events.having(Role.STREAM)
     if not is_kernel.any():
         raise HloLabError("Only a GPU's profile has kernels. Group by opcode, scope or source.")
-    names = np.array([each.label.name for each in events.kinds], object)[events.kind[is_kernel]]
+    names = np.array([kind.label.name for kind in events.kinds], object)[events.kind[is_kernel]]
     groups = pd.DataFrame({"kernel": names, "own": events.own[is_kernel] / 1e9}).groupby("kernel")
     return _with_shares(groups.agg(count=("own", "size"), self_seconds=("own", "sum")))
 

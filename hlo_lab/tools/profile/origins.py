@@ -15,8 +15,8 @@ _OP_NAME = re.compile(rf"op_name=({STRING})")
 _Place = tuple[Computation, Instruction]
 
 
-def op_name(each: Instruction) -> str:
-    return fields(each.attributes.get("metadata", "")).get("op_name", "")
+def op_name(instruction: Instruction) -> str:
+    return fields(instruction.attributes.get("metadata", "")).get("op_name", "")
 
 
 class Origins:
@@ -32,20 +32,20 @@ class Origins:
     def restored(self, compiled: Module) -> Module:
         """With the metadata of the user's instructions in place of their names."""
         definitions = tuple(
-            replace(x, instructions=tuple(self._restored(x.name, y) for y in x.instructions))
-            for x in compiled.definitions
+            replace(computation, instructions=tuple(self._restored(computation.name, y) for y in computation.instructions))
+            for computation in compiled.definitions
         )
         return replace(compiled, definitions=definitions, frames=self._original.frames)
 
-    def _restored(self, computation: str, each: Instruction) -> Instruction:
+    def _restored(self, computation: str, instruction: Instruction) -> Instruction:
         # XLA joins the names of the ops that it merges.
-        paths = [path for name in op_name(each).split(";") if (path := self._path(name))]
-        if not paths and len(twins := self._products.get(_look(each), [])) == 1:
+        paths = [path for name in op_name(instruction).split(";") if (path := self._path(name))]
+        if not paths and len(twins := self._products.get(_look(instruction), [])) == 1:
             paths = [twins]
-        self._labels[computation, each.name] = [
+        self._labels[computation, instruction.name] = [
             self._original.label(owner, theirs.name) for *_, (owner, theirs) in paths
         ]
-        attributes = each.attributes.without("metadata")
+        attributes = instruction.attributes.without("metadata")
         if paths and (metadata := paths[0][-1][1].attributes.get("metadata")):
             # As XLA does when it inlines a call.
             scopes = [x[1][1:-1] for _, y in paths[0] if (x := _OP_NAME.search(y.attributes.text))]
@@ -56,7 +56,7 @@ class Origins:
                 else _OP_NAME.sub(lambda _: f'op_name="{"/".join(scopes)}"', metadata)
             )
             attributes = attributes.updated(metadata=whole)
-        return replace(each, attributes=attributes, frames=self._original.frames)
+        return replace(instruction, attributes=attributes, frames=self._original.frames)
 
     def _path(self, name: str) -> list[_Place]:
         """The user's calls that were inlined, and then the instruction."""
@@ -65,18 +65,18 @@ class Origins:
             users_own(self._original, f"{before}/{part}") or users_own(self._original, part)
             for before, part in zip(["", *parts], parts, strict=False)
         )
-        return [each for each in found if each and each[1].opcode != "parameter"]
+        return [place for place in found if place and place[1].opcode != "parameter"]
 
     @cached_property
     def _products(self) -> dict[tuple[object, ...], list[_Place]]:
         """XLA on CPU drops the metadata of a convolution when it reorders the dimensions."""
         found = defaultdict(list)
-        for owner, each in self._original.walk():
-            if each.opcode in PRODUCTS:
-                found[_look(each)].append((owner, each))
+        for owner, instruction in self._original.walk():
+            if instruction.opcode in PRODUCTS:
+                found[_look(instruction)].append((owner, instruction))
         return found
 
 
-def _look(each: Instruction) -> tuple[object, ...]:
-    sizes = (size for leaf in each.shape.leaves() for size in leaf.dimensions)
-    return each.opcode, each.attributes.get("window"), *sorted(sizes)
+def _look(instruction: Instruction) -> tuple[object, ...]:
+    sizes = (size for leaf in instruction.shape.leaves() for size in leaf.dimensions)
+    return instruction.opcode, instruction.attributes.get("window"), *sorted(sizes)

@@ -19,7 +19,7 @@ class Peaks:
 def peaks_in(traces: Sequence[Trace]) -> Peaks | None:
     """None unless the profile states both, and they are the same for all its devices."""
     found = set()
-    for stats in (each for trace in traces for each in trace.planes.values()):
+    for stats in (plane for trace in traces for plane in trace.planes.values()):
         flops = stats.get("peak_teraflops_per_second")
         moved = stats.get("peak_hbm_bw_gigabytes_per_second")
         if not (isinstance(flops, int | float) and isinstance(moved, int | float)):

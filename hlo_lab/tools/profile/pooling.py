@@ -19,9 +19,9 @@ def handed_over(
     kinds: list[Kind], kind: Integers, start: Integers, end: Integers, inside_op: Integers
 ) -> tuple[Integers, Integers]:
     """Those events, and when the work of each was done."""
-    names = [each.op if each.role == Role.HOST else "" for each in kinds]
+    names = [shared.op if shared.role == Role.HOST else "" for shared in kinds]
     numbers = {name: number for number, name in enumerate(names) if name}
-    marked = (x.label.name[len(_END) :] if x.label.name.startswith(_END) else "" for x in kinds)
+    marked = (shared.label.name[len(_END) :] if shared.label.name.startswith(_END) else "" for shared in kinds)
     started = np.array([numbers.get(name, -1) for name in names], int)[kind]
     ended = np.array([numbers.get(name, -1) for name in marked], int)[kind]
     marks = np.flatnonzero(ended >= 0)

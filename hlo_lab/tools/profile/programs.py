@@ -27,13 +27,13 @@ class Programs(Mapping[str, Module]):
     ) -> None:
         """The profiler embeds every module that its process holds, whether or not it `ran`."""
         embedded = {Program.of(key): data for key, data in protos.items()}
-        names = Counter(each.name for each in embedded)
-        by_name = {each.name: each for each in embedded if names[each.name] == 1}
+        names = Counter(program.name for program in embedded)
+        by_name = {program.name: program for program in embedded if names[program.name] == 1}
         by_number: dict[int | None, Program] = {
-            each.number: each for each in embedded if each.number is not None
+            program.number: program for program in embedded if program.number is not None
         }
         ran = list(dict.fromkeys(ran))
-        running = Counter(each.name for each in ran if each.number is not None)
+        running = Counter(program.name for program in ran if program.number is not None)
 
         def meant(program: Program) -> Program:
             if program in embedded or (program.number is not None and running[program.name] > 1):
@@ -42,17 +42,17 @@ class Programs(Mapping[str, Module]):
                 by_name.get(program.name) if program.name else by_number.get(program.number)
             ) or program
 
-        self._meant = {each: meant(each) for each in ran}
+        self._meant = {program: meant(program) for program in ran}
         used = set(self._meant.values())
         kept = used if only_those else {*used, *embedded}
-        in_use, in_all = (Counter(each.name for each in group) for group in (used, kept))
+        in_use, in_all = (Counter(program.name for program in group) for group in (used, kept))
         self._names = {
-            each: (each.name or UNKNOWN)
-            if each.number is None or (in_use if each in used else in_all)[each.name] == 1
-            else f"{each.name or UNKNOWN}({each.number})"
-            for each in kept
+            program: (program.name or UNKNOWN)
+            if program.number is None or (in_use if program in used else in_all)[program.name] == 1
+            else f"{program.name or UNKNOWN}({program.number})"
+            for program in kept
         }
-        self._protos = {self._names[each]: data for each, data in embedded.items() if each in kept}
+        self._protos = {self._names[program]: data for program, data in embedded.items() if program in kept}
         self._restored = restored
         self._read: dict[str, Module] = {}
 

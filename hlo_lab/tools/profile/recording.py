@@ -83,7 +83,7 @@ def record(module: Module, inputs: object, xla: Xla, plan: Plan, settings: RunOp
 
 def of_this_process(xspace: bytes) -> Recording:
     trace = read_trace(xspace, "The profile of the block", may_be_empty=True)
-    planes = " ".join(trace.lanes[each].plane for each in set(trace.lane.tolist()))
+    planes = " ".join(trace.lanes[lane].plane for lane in set(trace.lane.tolist()))
     accelerator = next((x for x in ("tpu", "gpu") if f"/device:{x.upper()}" in planes), None)
     # This process's JAX holds a TPU, and most of a GPU's memory.
     machine = Xla(accelerator, in_process=True) if accelerator else Xla()

@@ -22,9 +22,9 @@ def remarks(recording: Recording, events: Events) -> Iterator[str]:
                 f"{trace.host} has exactly {count(len(trace.start), 'event')}, where the export to "
                 "JSON drops the rest. Read the .xplane.pb."
             )
-        if dropped := [x for x in (y.get("dropped_traces") for y in trace.planes.values()) if x]:
+        if dropped := [number for number in (y.get("dropped_traces") for y in trace.planes.values()) if number]:
             yield f"The profiler's buffers were full, and it dropped {dropped[0]} events."
-    if not any(each.op for each in events.kinds):
+    if not any(kind.op for kind in events.kinds):
         yield _why_no_ops(recording, events)
     yield from _of_kernels(events)
     yield from recording.notes
@@ -33,7 +33,7 @@ def remarks(recording: Recording, events: Events) -> Iterator[str]:
 def _why_no_ops(recording: Recording, events: Events) -> str:
     if any(trace.notes for trace in recording.traces):
         return "There are no ops in what was read."
-    if any("hlo_op" in each.label.stats for each in events.kinds):
+    if any("hlo_op" in kind.label.stats for kind in events.kinds):
         return (
             "There are no ops: the host launched some, but the device's own events are missing. "
             "On an NVIDIA GPU, that happens when CUPTI cannot be loaded or may not be used."
@@ -51,7 +51,7 @@ def _why_no_ops(recording: Recording, events: Events) -> str:
 def _of_kernels(events: Events) -> Iterator[str]:
     totals = np.bincount(events.kind, events.own, len(events.kinds)).tolist()
     kernels = [
-        (x.op, ns) for x, ns in zip(events.kinds, totals, strict=True) if x.role == Role.STREAM
+        (kind.op, ns) for kind, ns in zip(events.kinds, totals, strict=True) if kind.role == Role.STREAM
     ]
     least = _WORTH_A_NOTE * sum(ns for _, ns in kernels)
     if (graphs := sum(ns for op, ns in kernels if op.startswith("command_buffer"))) > least:

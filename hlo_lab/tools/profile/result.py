@@ -158,8 +158,8 @@ class Profile(Presented):
 
     @cached_property
     def _programs(self) -> Programs:
-        protos = {key: x for each in self._recording.traces for key, x in each.protos.items()}
-        ran = (each.program for each in self._events.kinds if each.is_in_program)
+        protos = {key: proto for trace in self._recording.traces for key, proto in trace.protos.items()}
+        ran = (kind.program for kind in self._events.kinds if kind.is_in_program)
         restored = self._origins.restored if self._origins else None
         return Programs(protos, ran, self._recording.machine is not None, restored)
 

@@ -54,8 +54,8 @@ class Kind(NamedTuple):
 
 def roles_of(lanes: list[Lane]) -> list[Role]:
     # XProf derives lines of ops from a GPU's streams, which would count their time again.
-    with_streams = {each.plane for each in lanes if each.name.startswith("Stream")}
-    return [_role(each, each.plane in with_streams) for each in lanes]
+    with_streams = {lane.plane for lane in lanes if lane.name.startswith("Stream")}
+    return [_role(lane, lane.plane in with_streams) for lane in lanes]
 
 
 def _role(lane: Lane, has_streams: bool) -> Role:

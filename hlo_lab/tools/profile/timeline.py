@@ -136,7 +136,7 @@ def _spans(events: pd.DataFrame) -> tuple[Spans, list[tuple[str, float]]]:
         own = [1.0 if row < _FULL_ROWS else _THIN_ROW for row in range(many)]
         bottoms = accumulate(own)
         middles += [top + _LANE_GAP / 2 + y - h / 2 for y, h in zip(bottoms, own, strict=True)]
-        heights += [0.92 * each for each in own]
+        heights += [0.92 * height for height in own]
         name = f"<b>{label(shorten(device, 24))}</b> " * has_several + label(
             shorten(_THREAD_ID.sub("…", lane), 32)
         )

@@ -48,15 +48,15 @@ def read_xplane(data: bytes, name: str) -> Trace:
     is_sane = (since * 1000 + np.abs(offset * 1.0) + duration < LATEST_PS) & (duration >= 0)
 
     notes = [_damage(data, buffer.fault, name, len(lane))] if buffer.fault is not None else []
-    if unnamed := [each.name for each in planes if each.lacks_names]:
+    if unnamed := [plane.name for plane in planes if plane.lacks_names]:
         notes.append(
             f"The names of events on {shorten(', '.join(unnamed), 200)} are lost, so they have "
             "only their times, and are not among the ops."
         )
     if not is_sane.all():
         notes.append(f"Left out {count(int((~is_sane).sum()), 'event')} with impossible times.")
-    said = [x for number in (_ERRORS, _WARNINGS) for x in space.repeated(number)[1][:5].texts()]
-    notes += [f"The profiler reported: {shorten(each, 400)}" for each in said]
+    said = [text for number in (_ERRORS, _WARNINGS) for text in space.repeated(number)[1][:5].texts()]
+    notes += [f"The profiler reported: {shorten(message, 400)}" for message in said]
     stats = {plane.name: plane.stats for plane in planes}
     began = stats.get("Task Environment", {}).get("profile_start_time")
     return Trace(
@@ -143,11 +143,11 @@ class _Plane:
             return np.zeros((4, 0), np.int64)
         wanted = [key for key, name in self._stat_names.items() if name in _IDENTIFYING][:8]
         strings: dict[bytes, int] = {}
-        columns = [_columns(each, wanted, strings) for each in events.batches()]
+        columns = [_columns(batch, wanted, strings) for batch in events.batches()]
         offset, duration, occurrences, kind, *stats = np.concatenate(columns, axis=1)
         label = pd.factorize(kind)[0]
-        for each in stats:
-            codes, values = pd.factorize(each)
+        for stat in stats:
+            codes, values = pd.factorize(stat)
             label = pd.factorize(label * len(values) + codes)[0]
         examples = np.zeros(label.max() + 1, np.int64)
         examples[label] = np.arange(len(label))
@@ -163,7 +163,7 @@ class _Plane:
     def _stats(self, owners: Messages, number: int) -> list[dict[str, object]]:
         found: list[dict[str, object]] = [{} for _ in range(len(owners))]
         rows, stats = owners.repeated(number)
-        numbers = (stats.integers(x).tolist() for x in (_KIND, _UNSIGNED, _SIGNED, _REFERENCE))
+        numbers = (stats.integers(field).tolist() for field in (_KIND, _UNSIGNED, _SIGNED, _REFERENCE))
         others = _texts(stats, _STRING), stats.message(_BYTES).payloads()
         columns = rows.tolist(), *numbers, *others, stats.doubles(_DOUBLE).tolist()
         for row, kind, unsigned, signed, reference, text, data, real in zip(*columns, strict=True):
@@ -186,7 +186,7 @@ def _texts(messages: Messages, number: int) -> list[str]:
 
 def _columns(events: Messages, wanted: list[int], strings: dict[bytes, int]) -> Integers:
     """Four of the events' own fields, and for each wanted stat a number that stands for it."""
-    own = [events.integers(x) for x in (_OFFSET_PS, _DURATION_PS, _OCCURRENCES, _KIND)]
+    own = [events.integers(field) for field in (_OFFSET_PS, _DURATION_PS, _OCCURRENCES, _KIND)]
     columns = np.zeros((len(wanted), len(events)), np.int64)
     if wanted:
         rows, stats = events.repeated(_EVENT_STATS)

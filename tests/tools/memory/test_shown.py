@@ -14,7 +14,7 @@ def test_the_command(tmp_path, capsys):
     data = json.loads(capsys.readouterr().out)
     assert data["buffers"][0]["source"] == "/srv/vision/attention.py:19"
     rows = csv.DictReader((tmp_path / "m.csv").read_text().splitlines())
-    assert [int(row["bytes"]) for row in rows] == [each["bytes"] for each in data["buffers"]]
+    assert [int(row["bytes"]) for row in rows] == [buffer["bytes"] for buffer in data["buffers"]]
     assert main(["memory", str(tmp_path / "absent.log")]) == 2
 
 

@@ -13,7 +13,7 @@ EXAMPLE = CHECKOUT / "notebooks/examples/recompile_metrics.log"
 
 
 def series(figure, name):
-    return [(list(each.x), list(each.y)) for each in figure.data if each.name == name]
+    return [(list(trace.x), list(trace.y)) for trace in figure.data if trace.name == name]
 
 
 def test_charts_of_a_series():
@@ -44,8 +44,8 @@ def test_the_command(tmp_path, capsys):
     data = json.loads(capsys.readouterr().out)
     assert data["findings"][0]["code"] == "metrics.compile-every-step"
     rows = list(csv.DictReader((tmp_path / "m.csv").read_text().splitlines()))
-    for each in (rows, data["rows"]):
-        samples = [int(row["samples"]) for row in each if row["name"] == "CompileTime"]
+    for table in (rows, data["rows"]):
+        samples = [int(row["samples"]) for row in table if row["name"] == "CompileTime"]
         assert samples == [7, 12, 17, 22, 27, 32]
     (tmp_path / "fine.log").write_text(report(100, 2))
     assert main(["metrics", str(tmp_path / "fine.log"), "-o", str(tmp_path / "m.html")]) == 0

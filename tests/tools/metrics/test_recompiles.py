@@ -31,7 +31,7 @@ def dumped(folder, *bodies):
 def test_each_graph_is_set_against_its_own_kind(tmp_path):
     metrics = hl.metrics(dumped(tmp_path, step(32), OTHER, step(48), step(48, 0.09)))
     assert metrics.compiles == {"SyncTensorsGraph": 4}
-    assert [(each.where, each.reason) for each in metrics.recompiles] == [
+    assert [(recompile.where, recompile.reason) for recompile in metrics.recompiles] == [
         ("module_0000 to module_0002", "parameter 0 (p0.1): dimension 0 from 32 to 48"),
         ("module_0002 to module_0003", "constant.2: value from 0.1 to 0.09"),
     ]
@@ -59,9 +59,9 @@ def test_a_dump_beside_a_log_or_around_it(tmp_path):
     dumped(tmp_path, step(32), step(48))
     beside = hl.metrics(report(9, 9), dump=tmp_path)
     (tmp_path / "train.log").write_text(report(9, 9))
-    for each in (beside, hl.metrics(tmp_path), hl.metrics(hl.scan(tmp_path))):
-        assert "dimension 0 from 32 to 48" in repr(each)
-        assert "a compile at every step" in repr(each)
+    for result in (beside, hl.metrics(tmp_path), hl.metrics(hl.scan(tmp_path))):
+        assert "dimension 0 from 32 to 48" in repr(result)
+        assert "a compile at every step" in repr(result)
 
 
 def test_a_module_that_is_cut_short_is_not_compared(tmp_path):
@@ -70,7 +70,7 @@ def test_a_module_that_is_cut_short_is_not_compared(tmp_path):
     cut.write_text(cut.read_text()[:-30])
     metrics = hl.metrics(tmp_path)
     assert len(metrics.recompiles) == 1
-    assert [each.code for each in metrics.findings] == ["metrics.not-compared"]
+    assert [finding.code for finding in metrics.findings] == ["metrics.not-compared"]
 
 
 def test_a_long_run_compares_its_latest_modules(tmp_path):

@@ -18,7 +18,7 @@ def totals(recorder):
 
 
 def reasons(recorder):
-    return [each.reason for each in recorder.recompiles]
+    return [recompile.reason for recompile in recorder.recompiles]
 
 
 def listeners():
@@ -101,7 +101,7 @@ def test_steps_and_reading_while_it_runs():
     for rows in (1, 2, 3):
         double(np.ones(rows))
         recorder.step()
-    assert [each.code for each in recorder.findings] == ["metrics.compile-every-step"]
+    assert [finding.code for finding in recorder.findings] == ["metrics.compile-every-step"]
     double(np.ones(3))
     recorder.step()
     result = recorder.stop()
@@ -139,7 +139,7 @@ def test_stopping_or_dropping_it_unregisters():
     jax.jit(lambda x: x)(1)
     assert not recorder.stop().compiles
     recorder = hl.metrics()
-    assert listeners() == [each + 1 for each in before]
+    assert listeners() == [number + 1 for number in before]
     del recorder
     gc.collect()
     assert listeners() == before
@@ -180,4 +180,4 @@ def test_our_own_compiles_runs_transfers_and_crashes():
     last = totals(recorder)
     assert list(last.loc[["hlo_lab::CompileTime", "hlo_lab::RunTime"], "samples"]) == [1, 2]
     assert last.loc["hlo_lab::TransferData", "value"] == 2 * 2 * 37 * 4
-    assert [each.code for each in recorder.findings] == ["metrics.crash"]
+    assert [finding.code for finding in recorder.findings] == ["metrics.crash"]

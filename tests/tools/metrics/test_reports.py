@@ -20,7 +20,7 @@ def column(metrics, name, key="value"):
 
 
 def told(text):
-    return {each.code.removeprefix("metrics."): each for each in hl.metrics(text).findings}
+    return {finding.code.removeprefix("metrics."): finding for finding in hl.metrics(text).findings}
 
 
 def prefixed(text, prefix):
@@ -56,9 +56,9 @@ FORMS = {
     "2019": LOG.replace("Accumulator", "Counter"),
     "no indent": LOG.replace("\n  ", "\n"),
     "double spaced": LOG.replace("\n", "\n\n"),
-    "one line each": "\n".join(" ".join(each.split()) for each in SERIES),
+    "one line each": "\n".join(" ".join(step.split()) for step in SERIES),
     "repr": "\n".join(map(repr, SERIES)),
-    "json": "\n".join(json.dumps({"level": "INFO", "message": each}) for each in SERIES),
+    "json": "\n".join(json.dumps({"level": "INFO", "message": step}) for step in SERIES),
     "first row logged": "\n".join(f"INFO:root:12:00:0{n} {x}" for n, x in enumerate(SERIES)),
     "after a progress bar": "\n".join(f" 10%|#  | 1/10 [00:05<?, ?it/s]{x}" for x in SERIES),
     "times": prefixed(LOG, lambda n: f"2021-04-19 13:{n // 60:02}:{n % 60:02} 10.0.0.2 [0] "),
@@ -120,7 +120,7 @@ def test_workers_whose_rows_are_mixed(prefix):
     rows = [prefixed(x, lambda _, n=n: prefix.format(n)).splitlines() for n, x in enumerate(logs)]
     draw, mixed = random.Random(1), []
     while any(rows):
-        mixed.append(draw.choice([each for each in rows if each]).pop(0))
+        mixed.append(draw.choice([row for row in rows if row]).pop(0))
     frame = hl.metrics("\n".join(mixed)).to_frame().query("name == 'CompileTime'")
     by_worker = [list(own["new_samples"]) for _, own in frame.groupby("worker")]
     assert sorted(by_worker) == [[1, 4, 5], [2, 0, 0]]
@@ -137,7 +137,7 @@ def test_workers_that_mark_only_their_first_row(mark):
 def test_workers_have_the_names_that_the_launcher_gave():
     text = "\n".join(prefixed(report(5, 2), lambda _, n=n: f"[rank{n}]: ") for n in (3, 7))
     assert column(hl.metrics(text), "MarkStep", "worker") == ["[rank3]", "[rank7]"]
-    assert [each.worker for each in hl.scan(text).metrics] == ["[rank3]", "[rank7]"]
+    assert [printed.worker for printed in hl.scan(text).metrics] == ["[rank3]", "[rank7]"]
 
 
 def test_a_file_for_each_worker(tmp_path):
@@ -188,7 +188,7 @@ def test_hours_of_the_earliest_printer_are_in_doubt():
     ],
 )
 def test_warming_up_is_not_recompiling(counts, codes):
-    assert list(told("\n".join(report(*each) for each in counts))) == codes
+    assert list(told("\n".join(report(*number) for number in counts))) == codes
 
 
 def test_without_steps_compiles_are_set_against_executions():

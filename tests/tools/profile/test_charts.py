@@ -35,7 +35,7 @@ def tangle(seed, many=300):
     """Events of one stream and one thread that nest, touch and overlap in every way."""
     rng = random.Random(seed)
     times = [(rng.randrange(400), rng.choice([0, 1, 5, 30, 200])) for _ in range(many)]
-    return [(op if n % 2 else event)(f"e.{n}", *each) for n, each in enumerate(times)]
+    return [(op if n % 2 else event)(f"e.{n}", *span) for n, span in enumerate(times)]
 
 
 def test_top_ops_are_summed_over_devices_with_their_lines(load):
@@ -108,9 +108,9 @@ def test_the_timeline_has_a_lane_for_each_stream_and_thread(load):
 def test_no_event_hides_another(load, seed):
     events = tangle(seed)
     (bars,) = load(events).timeline().data
-    drawn = sorted((y, *each[3:]) for y, each in zip(bars.y, bars.customdata, strict=True))
-    first = min(each["ts"] for *_, each in events)
-    times = sorted((each["ts"] - first, each["dur"]) for *_, each in events)
+    drawn = sorted((y, *bar[3:]) for y, bar in zip(bars.y, bars.customdata, strict=True))
+    first = min(fields["ts"] for *_, fields in events)
+    times = sorted((fields["ts"] - first, fields["dur"]) for *_, fields in events)
     assert sorted((round(start * 1e6), round(length * 1e6)) for _, start, length in drawn) == times
     for (y, start, length), (next_y, next_start, _) in zip(drawn, drawn[1:], strict=False):  # noqa: RUF007
         assert y != next_y or start + length <= next_start + 1e-12
@@ -121,10 +121,10 @@ def test_merging_loses_no_event_and_keeps_the_long_ones_and_the_gaps(load):
     profile = load(dense(12_000) + late)
     figure = profile.timeline()
     assert MOST_BARS / 2 < len(figure.data[0].x) <= MOST_BARS
-    assert [each[2] for each in figure.data[0].customdata[-2:]] == ["long", "last"]
+    assert [bar[2] for bar in figure.data[0].customdata[-2:]] == ["long", "last"]
     assert sum(figure._spans.bars(0, 1)["counts"]) == 12_002
     (near,) = profile.timeline(start=0.05001, end=0.050039).data
-    assert [each[2] for each in near.customdata] == ["op.1", "op.2", "op.3"]
+    assert [bar[2] for bar in near.customdata] == ["op.1", "op.2", "op.3"]
 
 
 def test_a_file_holds_as_much_detail_as_fits(load):
@@ -142,10 +142,10 @@ def test_a_file_holds_as_much_detail_as_fits(load):
 
 def assert_nested(exported):
     threads = {}
-    for each in json.loads(exported)["traceEvents"]:
-        if each["ph"] == "X":
-            start = round(each["ts"] * 1000)
-            threads.setdefault(each["tid"], []).append((start, start + round(each["dur"] * 1000)))
+    for written in json.loads(exported)["traceEvents"]:
+        if written["ph"] == "X":
+            start = round(written["ts"] * 1000)
+            threads.setdefault(written["tid"], []).append((start, start + round(written["dur"] * 1000)))
     for times in threads.values():
         starts, ends = np.array(times).T[:, :, None]
         assert not ((starts < starts.T) & (ends > starts.T) & (ends < ends.T)).any()

@@ -37,9 +37,9 @@ def device_planes(path):
 def test_amd_times_are_the_sums_of_the_kernels():
     path, expected = shared("profiles/mi300_conv.xplane.pb"), Counter()
     for device, found in device_planes(path):
-        for each in (x for lane in found.lines for x in lane.events):
-            if "hlo_op" in (stats := dict(each.stats)):
-                expected[stats["hlo_module"], device, stats["hlo_op"]] += each.duration_ns
+        for event in (x for lane in found.lines for x in lane.events):
+            if "hlo_op" in (stats := dict(event.stats)):
+                expected[stats["hlo_module"], device, stats["hlo_op"]] += event.duration_ns
     profile = hl.load_profile(path)
     assert column(profile, "self_seconds") == column(profile, "total_seconds") == expected
     assert profile.peaks is None
@@ -51,14 +51,14 @@ def test_tpu_times_are_the_sums_of_the_op_lines():
     for device, found in device_planes(path):
         lines = {x.name: list(x.events) for x in found.lines}
 
-        def key(each, device=device, modules=lines["XLA Modules"]):
-            around = next(x for x in modules if x.start_ns <= each.start_ns <= x.end_ns)
-            return around.name.split("(")[0], device, re.match(r"%(\S+) =", each.name)[1]
+        def key(event, device=device, modules=lines["XLA Modules"]):
+            around = next(x for x in modules if x.start_ns <= event.start_ns <= x.end_ns)
+            return around.name.split("(")[0], device, re.match(r"%(\S+) =", event.name)[1]
 
-        for each in lines["XLA Ops"]:
-            total[key(each)] += each.duration_ns
-        for each in lines["Async XLA Ops"]:
-            overlapped[key(each)] += each.duration_ns
+        for event in lines["XLA Ops"]:
+            total[key(event)] += event.duration_ns
+        for event in lines["Async XLA Ops"]:
+            overlapped[key(event)] += event.duration_ns
     profile = hl.load_profile(path)
     assert column(profile, "self_seconds") == column(profile, "total_seconds") == +total
     assert column(profile, "async_seconds") == overlapped
@@ -200,7 +200,7 @@ def test_a_cut_file_keeps_the_planes_before_the_cut():
         ("nowhere.xplane.pb", "No such file"),
         (3, "path or the bytes"),
     ],
-    ids=lambda each: str(each)[:20],
+    ids=lambda value: str(value)[:20],
 )
 def test_what_is_no_profile_says_why(data, reason):
     with pytest.raises(hl.HloLabError, match=reason):
