@@ -7,7 +7,7 @@ from dataclasses import replace
 from hlo_lab.inputs.logs.incidents.out_of_memory import FILL_THE_TILES, why_padded
 from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ir.wording import byte_size, count, shorten
-from hlo_lab.tools.memory.model import ARGUMENT, LIBRARY, OUTPUT, TEMPORARY, Buffer
+from hlo_lab.tools.memory.buffers import ARGUMENT, LIBRARY, OUTPUT, TEMPORARY, Buffer
 from hlo_lab.tools.memory.result import Memory
 
 _WORTH_SAVING = 2**20
@@ -40,7 +40,11 @@ def _padding(memory: Memory, whole: int) -> Iterator[str]:
 
 def _holders(memory: Memory, whole: int) -> Iterator[str]:
     """Names the line or the shape that holds the most, unless that is padding."""
-    made = [buffer for buffer in memory._listed if not _is_given(memory, buffer) and buffer.padding < buffer.size / 2]
+    made = [
+        buffer
+        for buffer in memory._listed
+        if not _is_given(memory, buffer) and buffer.padding < buffer.size / 2
+    ]
     groups: dict[object, list[Buffer]] = {}
     for buffer in made:
         groups.setdefault(buffer.source or buffer.shape or buffer, []).append(buffer)
@@ -78,7 +82,9 @@ def _arguments(memory: Memory, whole: int) -> Iterator[str]:
     def shapes(kind: str) -> Counter[tuple[str, int]]:
         listed = memory._timeline.buffers or memory._listed
         kept = (x for x in listed if x.kind == kind and _stays(memory, x))
-        return Counter((_shape(buffer), buffer.size) for buffer in kept if isinstance(buffer.shape, ArrayShape))
+        return Counter(
+            (_shape(buffer), buffer.size) for buffer in kept if isinstance(buffer.shape, ArrayShape)
+        )
 
     twins = sum(size * times for (_, size), times in (shapes(ARGUMENT) & shapes(OUTPUT)).items())
     if twins > whole / 10:

@@ -20,7 +20,8 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import shorten
 from hlo_lab.tools.load.api import Loadable, load, open_source
-from hlo_lab.tools.memory import accounts, compiling, dumps
+from hlo_lab.tools.memory import analysis, dumps
+from hlo_lab.tools.memory import dumps as compiling
 from hlo_lab.tools.memory.out_of_memory import shortage_in
 from hlo_lab.tools.memory.result import Memory
 from hlo_lab.tools.run.api import require_run_options
@@ -70,7 +71,7 @@ def memory(
     if on is not None or estimate:
         module = load(source, name=name, index=index, args=args).ir
         if on is None:
-            return accounts.of_estimate(module)
+            return analysis.of_estimate(module)
         return compiling.of_compile(module, on if isinstance(on, Xla) else Xla(on), timeout)
     if not isinstance(source, str | os.PathLike) and is_jax_object(source):
         return _of_jax(source, load(source, name=name, index=index, args=args).ir, args, timeout)
@@ -114,7 +115,7 @@ def _in_contents(contents: Contents, name: str | None, index: int | None) -> Mem
 
 
 def _of_module(module: Module, timeout: float | None) -> Memory:
-    if accounts.is_compiled(module):
+    if analysis.is_compiled(module):
         file = module.document.name
         stem = dumps.stem_of(Path(file)) if os.path.isfile(file) else None  # noqa: PTH113
         if stem and dumps.module_at(stem) == module:
@@ -127,7 +128,7 @@ def _of_module(module: Module, timeout: float | None) -> Memory:
             return compiling.of_compile(module, Xla("cpu"), timeout)
         except HloLabError as error:
             why = _not_compiled(error)
-    return accounts.of_estimate(module, why)
+    return analysis.of_estimate(module, why)
 
 
 def _of_jax(
@@ -141,7 +142,7 @@ def _of_jax(
         compiled = lowered.compile() if hasattr(lowered, "compile") else lowered
     except (RuntimeError, ValueError, TypeError) as error:
         said = of_document(files.to_document(module.name, f"{type(error).__name__}: {error}\n"))
-        return shortage_in(said, None) or accounts.of_estimate(module, _not_compiled(error))
+        return shortage_in(said, None) or analysis.of_estimate(module, _not_compiled(error))
     return compiling.of_compiled(compiled, module if compiled is source else load(compiled).ir)
 
 

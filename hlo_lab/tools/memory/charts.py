@@ -7,8 +7,8 @@ import plotly.graph_objects as go
 
 from hlo_lab.ir.wording import byte_size, count, shorten
 from hlo_lab.report.charts.style import ALARM, finished, label
-from hlo_lab.tools.memory import model
-from hlo_lab.tools.memory.model import Buffer
+from hlo_lab.tools.memory import buffers as model
+from hlo_lab.tools.memory.buffers import Buffer
 from hlo_lab.tools.memory.report import kind_words, place, shape_words, whose
 from hlo_lab.tools.memory.result import Memory
 
@@ -94,7 +94,10 @@ def _live(memory: Memory) -> go.Figure:
 
 
 def _buffers(memory: Memory) -> go.Figure:
-    groups = [(f"{shorten(buffer.label, 32)}  {shape_words(buffer)}", [buffer]) for buffer in memory._listed]
+    groups = [
+        (f"{shorten(buffer.label, 32)}  {shape_words(buffer)}", [buffer])
+        for buffer in memory._listed
+    ]
     return _bars(memory, groups, f"{memory._caption} ({whose(memory, 'buffers')})")
 
 
@@ -104,7 +107,10 @@ def _lines(memory: Memory) -> go.Figure:
         is_estimated = buffer.kind == model.LIBRARY
         lines.setdefault((buffer.source or buffer.kind, is_estimated), []).append(buffer)
     ordered = sorted(lines.values(), key=lambda some: -sum(x.size for x in some))
-    groups = [(place(group[0]) if group[0].source else f"no line: {group[0].kind}", group) for group in ordered]
+    groups = [
+        (place(group[0]) if group[0].source else f"no line: {group[0].kind}", group)
+        for group in ordered
+    ]
     return _bars(memory, groups, f"{memory._caption}, by Python line ({whose(memory, 'buffers')})")
 
 

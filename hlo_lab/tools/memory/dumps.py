@@ -5,19 +5,30 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from importlib import metadata
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from hlo_lab.backends.arguments import Constants
+from hlo_lab.backends.xla.settings import Xla
+from hlo_lab.backends.xla.versions import describe
 from hlo_lab.inputs import files
 from hlo_lab.inputs.contents import open_bytes
+from hlo_lab.inputs.dumps.dumping import dumped
 from hlo_lab.inputs.dumps.folders import files_in, is_inside, text_of
 from hlo_lab.inputs.single import load_module
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import byte_size, count, listing
-from hlo_lab.tools.memory import accounts, libraries
-from hlo_lab.tools.memory.assignment_proto import assignment_in
-from hlo_lab.tools.memory.assignment_text import allocated_in, assignments_in, read_assignment
+from hlo_lab.tools.memory import analysis, heap_simulation, library_fusions
+from hlo_lab.tools.memory.assignment_text import (
+    allocated_in,
+    assignment_in,
+    assignments_in,
+    read_assignment,
+    read_proto,
+)
+from hlo_lab.tools.memory.buffers import ARGUMENT, OUTPUT, TEMPORARY, XLA
 from hlo_lab.tools.memory.result import Memory
 
 _ASSIGNMENT, _REPORT = "-buffer-assignment", "-memory-usage-report"
@@ -57,7 +68,7 @@ def of_stem(
         found.notes.append(f"The module beside it could not be read. {error}".partition("\n")[0])
     known = original or module
     name = known.name if known else _name(stem)
-    return accounts.of_assignment(found, name, basis, module, original, jaxlib)
+    return analysis.of_assignment(found, name, basis, module, original, jaxlib)
 
 
 def of_text(text: str, source: str, name: str | None, index: int | None) -> Memory | None:
@@ -67,21 +78,23 @@ def of_text(text: str, source: str, name: str | None, index: int | None) -> Memo
         raise HloLabError(f"A buffer assignment has no name in {source}. Choose with index=.")
     called = Path(source).name
     found = [
-        _Choice(called, partial(allocated_in, assignment), partial(_of_one_text, assignment, called))
+        _Choice(
+            called, partial(allocated_in, assignment), partial(_of_one_text, assignment, called)
+        )
         for assignment in texts
     ]
     return _largest(_at(found, index, source))
 
 
 def _of_one_text(text: str, name: str) -> Memory:
-    return accounts.of_assignment(read_assignment(text), name, _BASIS, None)
+    return analysis.of_assignment(read_assignment(text), name, _BASIS, None)
 
 
 def of_proto(data: bytes, name: str) -> Memory | None:
     if not (found := assignment_in(data)):
         return None
     module = load_module(open_bytes(data, name), None, None)
-    return accounts.of_assignment(found, module.name, _BASIS, module)
+    return analysis.of_assignment(found, module.name, _BASIS, module)
 
 
 def stems_in(folder: Path) -> list[Path]:
@@ -140,8 +153,12 @@ def _total(stem: Path) -> int:
     total = allocated_in(text_of(path)) if path else 0
     with suppress(HloLabError):  # If this compile is chosen, its result says what went wrong.
         optimised = _file(stem, "")
-        if optimised and libraries.mentioned_in(text_of(optimised)) and (module := module_at(stem)):
-            total += libraries.most_held(module)
+        if (
+            optimised
+            and library_fusions.mentioned_in(text_of(optimised))
+            and (module := module_at(stem))
+        ):
+            total += library_fusions.most_held(module)
     return total
 
 
@@ -153,3 +170,60 @@ def _name(stem: Path) -> str:
 def _is_named(stem: Path, name: str) -> bool:
     """By the module's name, with or without its number; by `module_0012`; or by a file's name."""
     return f".{name}." in f".{stem.name}." or name.startswith(stem.name)
+
+
+# Gets XLA's figures for a module by compiling it, and for what JAX has compiled.
+
+
+def of_compile(module: Module, xla: Xla, timeout: float | None) -> Memory:
+    # No size depends on the data that a dump left out.
+    constants: Constants = (
+        "random" if any(instruction.is_elided for instruction in module.instructions) else None
+    )
+    with dumped(module, xla, timeout=timeout, constants=constants) as dump:
+        stems = [
+            stem
+            for stem in stems_in(dump.folder)
+            if stem.name.startswith(dump.compile.prefix + ".")
+        ]
+        if not stems:
+            raise HloLabError(
+                f"XLA compiled {module.name} on {xla.platform}, but dumped no buffer assignment. "
+                "Use estimate=True."
+            )
+        basis = f"XLA's compile for {xla.platform}"
+        result = of_stem(stems[-1], basis, module, describe(xla)["jaxlib"])
+    notes = list(dump.notes)
+    if constants:
+        notes.append("The entry's constants that have no data count as arguments.")
+    if given := heap_simulation.donated(module):
+        notes.append(
+            f"The module donates {count(len(given), 'argument')}, which this compile does not: "
+            "their outputs count as well. JAX's Lowered and Compiled objects keep the donation."
+        )
+    return replace(result, notes=(*notes, *result.notes))
+
+
+def of_compiled(compiled: Any, module: Module) -> Memory:
+    """`module` is the optimised one that `compiled` holds."""
+    stats = compiled.memory_analysis()
+    data = getattr(stats, "serialized_buffer_assignment_proto", b"")
+    proto = compiled.runtime_executable().hlo_modules()[0].as_serialized_hlo_module_proto()
+    if found := read_proto(data, proto):
+        jaxlib = metadata.version("jaxlib")
+        return analysis.of_assignment(found, module.name, "JAX's compile", module, jaxlib=jaxlib)
+    result = analysis.of_estimate(module, "This backend does not give its buffer assignment.")
+    if stats is None:
+        return result
+    totals = {
+        ARGUMENT: stats.argument_size_in_bytes,
+        OUTPUT: stats.output_size_in_bytes - stats.alias_size_in_bytes,
+        TEMPORARY: stats.temp_size_in_bytes,
+    }
+    return replace(
+        result,
+        total_bytes=sum(totals.values()),
+        totals=totals,
+        origins={**result.origins, "total_bytes": XLA, "totals": XLA},
+        _basis="JAX's compile",
+    )

@@ -8,7 +8,7 @@ from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
 from hlo_lab.ir.tiling import bytes_of
-from hlo_lab.tools.memory.model import Buffer
+from hlo_lab.tools.memory.buffers import Buffer
 
 _MOST_HOPS = 12
 _CARRIERS = ("copy", "bitcast", "copy-start", "copy-done", "transpose")
@@ -23,7 +23,10 @@ def describe(buffers: Iterable[Buffer], module: Module) -> None:
         if place := known.get(buffer.name):
             owner, instruction = place
             maker = _maker(module, (owner, instruction, buffer.index))
-            buffer.opcode, buffer.instruction = instruction.opcode, module.label(owner, instruction.name)
+            buffer.opcode, buffer.instruction = (
+                instruction.opcode,
+                module.label(owner, instruction.name),
+            )
             buffer.shape = buffer.shape or _part(instruction.shape, buffer.index)
             buffer.op_name = _op_name(maker) or buffer.op_name
             buffer.source = maker.source or buffer.source
@@ -49,14 +52,21 @@ def measure_padding(buffers: Iterable[Buffer]) -> None:
         return max(0, bytes_of(shape) - bytes_of(shape, tiled=False))
 
     for buffer in buffers:
-        if isinstance(buffer.shape, ArrayShape) and buffer.shape.layout and buffer.shape.layout.details:
+        if (
+            isinstance(buffer.shape, ArrayShape)
+            and buffer.shape.layout
+            and buffer.shape.layout.details
+        ):
             buffer.padding = min(padding(buffer.shape), buffer.size)
 
 
 def _places(module: Module) -> dict[str, _Place]:
     """A name that repeats also stands for its last use, which is the one outside a fusion."""
     found = {instruction.name: (owner, instruction) for owner, instruction in module.walk()}
-    return found | {module.label(owner, instruction.name): (owner, instruction) for owner, instruction in module.walk()}
+    return found | {
+        module.label(owner, instruction.name): (owner, instruction)
+        for owner, instruction in module.walk()
+    }
 
 
 def _maker(module: Module, start: _Element) -> Instruction:
@@ -89,11 +99,15 @@ def _behind(
         case "while" if callee:
             return callee, callee.root, index
         case "fusion" if callee:
-            inner = (fused for fused in reversed(callee.instructions) if "metadata" in fused.attributes)
+            inner = (
+                fused for fused in reversed(callee.instructions) if "metadata" in fused.attributes
+            )
             return next(((callee, x, ()) for x in inner), None)
         case "tuple" if index:
             return operand(index[0], index[1:])
-        case "get-tuple-element" if (number := instruction.attributes.get("index", "")[:9]).isdecimal():
+        case "get-tuple-element" if (
+            number := instruction.attributes.get("index", "")[:9]
+        ).isdecimal():
             return operand(0, (int(number), *index))
     return operand(0, ()) if instruction.opcode in _CARRIERS else None
 

@@ -15,7 +15,7 @@ from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import byte_size, count
 from hlo_lab.tools.memory import origins
 from hlo_lab.tools.memory.advice import advised
-from hlo_lab.tools.memory.model import (
+from hlo_lab.tools.memory.buffers import (
     ARGUMENT,
     CONSTANT,
     ESTIMATE,
@@ -50,7 +50,11 @@ _NEARBY = 5000
 
 
 def shortage_in(contents: Contents, index: int | None) -> Memory | None:
-    found = [candidate for candidate in find_reports(contents.logs) if candidate.kind.name == "out-of-memory"]
+    found = [
+        candidate
+        for candidate in find_reports(contents.logs)
+        if candidate.kind.name == "out-of-memory"
+    ]
     if not found:
         return _headless(contents)
     if index is None:
@@ -129,7 +133,8 @@ def _of_rows(
             capacity_bytes=figures["capacity_bytes"],
             padding_bytes=figures["padding_bytes"],
             totals=totals,
-            origins=known | {key: XLA for key, figure in (("totals", totals), ("buffers", listed)) if figure},
+            origins=known
+            | {key: XLA for key, figure in (("totals", totals), ("buffers", listed)) if figure},
             advice=tuple(_advice(text, nearby, figures, bool(listed))),
             notes=tuple(notes),
             module=module,

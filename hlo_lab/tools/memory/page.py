@@ -31,7 +31,10 @@ def _words(memory: Memory) -> str:
     parts = [
         title(report.heading(memory)),
         f'<div style="display:flex;flex-wrap:wrap;gap:6px 32px;margin:8px 0">{tiles}</div>',
-        *(f'<p style="margin:4px 0;max-width:60em">{escape(advice)}</p>' for advice in memory.advice),
+        *(
+            f'<p style="margin:4px 0;max-width:60em">{escape(advice)}</p>'
+            for advice in memory.advice
+        ),
     ]
     for caption, rows in report.largest(memory):
         headings, *cells = ([escape(cell) for cell in row] for row in rows)

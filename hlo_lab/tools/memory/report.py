@@ -6,7 +6,7 @@ from itertools import islice
 from hlo_lab.ir.wording import byte_size, file_and_line, shorten
 from hlo_lab.legacy.markup import printable
 from hlo_lab.report.text import aligned
-from hlo_lab.tools.memory.model import ESTIMATE, LIBRARY, OTHER, Buffer
+from hlo_lab.tools.memory.buffers import ESTIMATE, LIBRARY, OTHER, Buffer
 from hlo_lab.tools.memory.result import Memory
 
 _SHOWN = 10

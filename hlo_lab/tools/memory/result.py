@@ -11,7 +11,7 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import printable_table
 from hlo_lab.legacy.display import Presented
-from hlo_lab.tools.memory.model import LIBRARY, Buffer, holding_at, largest_first
+from hlo_lab.tools.memory.buffers import LIBRARY, Buffer, holding_at, largest_first
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hlo_lab.report.tables import MAX, with_origin
-from hlo_lab.tools.memory.model import ESTIMATE, LIBRARY, XLA, Buffer
+from hlo_lab.tools.memory.buffers import ESTIMATE, LIBRARY, XLA, Buffer
 from hlo_lab.tools.memory.result import Memory
 
 if TYPE_CHECKING:

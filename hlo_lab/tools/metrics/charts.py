@@ -120,14 +120,19 @@ def _colours(reports: Sequence[Report]) -> dict[str, str]:
 
 def _times(report: Report) -> list[Reading]:
     """The longest last, which is at the top of a chart."""
-    times = [reading for reading in report.readings.values() if reading.unit == "seconds" and reading.value > 0]
+    times = [
+        reading
+        for reading in report.readings.values()
+        if reading.unit == "seconds" and reading.value > 0
+    ]
     return sorted(times, key=lambda reading: reading.value)[-_MOST_NAMES:]
 
 
 def _totals(report: Report) -> go.Figure:
     times = _times(report)
     words = [
-        f"{amount(reading.value, 'seconds')}, {count(int(reading.count), 'sample')}" for reading in times
+        f"{amount(reading.value, 'seconds')}, {count(int(reading.count), 'sample')}"
+        for reading in times
     ]
     bars = _bars({reading.name: reading.value for reading in times}, words, "seconds")
     return finished(bars, f"Total time{_whose(report)}", _height(len(times)), top=50)

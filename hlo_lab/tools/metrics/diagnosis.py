@@ -72,7 +72,12 @@ def _compiles(reports: list[Report], steps: list[float]) -> Iterator[_Sign]:
 
 def _compiling(reports: list[Report], span: str) -> str:
     def seconds(names: Sequence[str]) -> float:
-        return sum(report.changes[name].value for report in reports for name in names if name in report.changes)
+        return sum(
+            report.changes[name].value
+            for report in reports
+            for name in names
+            if name in report.changes
+        )
 
     compiles = count(int(sum(report.added(*COMPILES) for report in reports)), "compile")
     spent, running = seconds(COMPILES), seconds(EXECUTIONS)

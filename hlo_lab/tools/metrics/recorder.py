@@ -13,7 +13,7 @@ from hlo_lab.backends.xla import activity, monitoring
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.legacy.display import Presented
 from hlo_lab.report.result import Findings
-from hlo_lab.tools.metrics import arguments
+from hlo_lab.tools.metrics import recompiles
 from hlo_lab.tools.metrics.diagnosis import CRASHES, diagnose
 from hlo_lab.tools.metrics.recompiles import Recompile
 from hlo_lab.tools.metrics.result import Metrics
@@ -108,14 +108,16 @@ class Recorder(Presented):
             marks.append(end)
         samples = self._samples[: end.samples]
         calls = [sample.call for sample in samples if sample.call]
-        labels = arguments.labels(calls)
+        labels = recompiles.labels(calls)
         reports = tuple(in_series(_reports(samples, marks, labels), may_restart=False))
-        compiles = Counter(labels[call.key] for call in sorted(calls, key=lambda call: call.is_eager))
+        compiles = Counter(
+            labels[call.key] for call in sorted(calls, key=lambda call: call.is_eager)
+        )
         return Metrics(
             self.name,
             Findings(self.name, tuple(diagnose(reports))),
             dict(compiles),
-            tuple(arguments.find_recompiles(calls)),
+            tuple(recompiles.find_recompiles(calls)),
             reports,
             "live",
         )

@@ -38,7 +38,10 @@ _MOST_MAIN = 12
 
 def text(result: Metrics | Recorder) -> str:
     metrics = result._now()
-    lines = [heading(metrics), *(f"{finding.severity}: {finding.message}" for finding in metrics.findings)]
+    lines = [
+        heading(metrics),
+        *(f"{finding.severity}: {finding.message}" for finding in metrics.findings),
+    ]
     programs = list(recompiled(metrics).items())
     for name, own in programs[:MOST_PROGRAMS]:
         lines.append(f"\n{program_heading(metrics, name, own)}:")
@@ -134,7 +137,9 @@ def totals(report: Report, readings: list[Reading]) -> list[tuple[str, ...]]:
     """Headings and rows, without the columns that would be empty."""
     columns = zip(_HEADINGS, *(_cells(report, reading) for reading in readings), strict=True)
     is_first = all(x.count == report.changes[x.name].times for x in readings)
-    kept = (column for column in columns if any(column[1:]) and not (is_first and column[0] == "change"))
+    kept = (
+        column for column in columns if any(column[1:]) and not (is_first and column[0] == "change")
+    )
     return list(zip(*kept, strict=True))
 
 

@@ -12,9 +12,9 @@ from hlo_lab.legacy.display import Presented
 from hlo_lab.report.result import Findings
 from hlo_lab.syntax.collector import collector_paused
 from hlo_lab.tools.metrics.diagnosis import diagnose
-from hlo_lab.tools.metrics.printed import read_reports
 from hlo_lab.tools.metrics.recompiles import Recompile, find_recompiles
 from hlo_lab.tools.metrics.series import Reading, Report, in_series
+from hlo_lab.tools.metrics.torch_xla import read_reports
 
 HOW_TO_DUMP = "XLA_FLAGS=--xla_dump_to=FOLDER"
 
@@ -64,7 +64,13 @@ def read_metrics(source: Contents, dump: Contents | None) -> Metrics:
         message = "there is no metrics report here, so only the dump was read"
         findings.append(Finding("metrics.no-report", "note", message, file=source.name))
     reports = tuple(in_series(printed or [_counted(compiles, source.name)], may_restart=True))
-    skipped = [finding for contents in (source, dump) if contents for finding in contents.findings if finding.severity != "note"]
+    skipped = [
+        finding
+        for contents in (source, dump)
+        if contents
+        for finding in contents.findings
+        if finding.severity != "note"
+    ]
     return Metrics(
         source.name,
         Findings(source.name, (*diagnose(reports), *findings, *unread, *skipped)),

@@ -70,14 +70,18 @@ def in_series(reports: Iterable[Report], *, may_restart: bool) -> Iterator[Repor
         known = latest.get(report.worker, {})
         restarted = _restarted(known, report) if may_restart else frozenset()
         known = {name: reading for name, reading in known.items() if reading.kind not in restarted}
-        changes = {name: _change(known.get(name), reading) for name, reading in report.readings.items()}
+        changes = {
+            name: _change(known.get(name), reading) for name, reading in report.readings.items()
+        }
         latest[report.worker] = known | dict(report.readings)
         yield replace(report, number=number, restarted=restarted, changes=changes)
 
 
 def _restarted(known: Mapping[str, Reading], report: Report) -> frozenset[Kind]:
     readings = report.readings.values()
-    kinds = {reading.kind for reading in readings if has_restarted(known.get(reading.name), reading)}
+    kinds = {
+        reading.kind for reading in readings if has_restarted(known.get(reading.name), reading)
+    }
     # Counters that are cleared at equal intervals come back to the same numbers.
     if kinds and "MarkStep" in known and known["MarkStep"].count == report.count("MarkStep"):
         kinds.add("counter")
@@ -108,7 +112,9 @@ def whole(reports: list[Report]) -> list[Report]:
 def steps_before(reports: list[Report]) -> list[float]:
     """For each report of one worker, the steps since its last. NaN where nothing tells."""
     if any("MarkStep" in report.readings for report in reports):
-        return [report.added("MarkStep") if report.count("MarkStep") else math.nan for report in reports]
+        return [
+            report.added("MarkStep") if report.count("MarkStep") else math.nan for report in reports
+        ]
     steps = [math.nan if report.step is None else report.step for report in reports]
     return [b - a if b > a else math.nan for a, b in zip([0, *steps], steps, strict=False)]
 

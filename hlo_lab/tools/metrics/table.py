@@ -39,7 +39,14 @@ def rows(metrics: Metrics) -> Iterator[dict[str, object]]:
         for reading in report.readings.values():
             change = report.changes[reading.name]
             cells = (
-                *(report.number, reading.name, reading.kind, reading.samples, reading.value, reading.unit),
+                *(
+                    report.number,
+                    reading.name,
+                    reading.kind,
+                    reading.samples,
+                    reading.value,
+                    reading.unit,
+                ),
                 *(None if reading.samples is None else change.times, change.value),
                 *(report.worker, report.step, report.line),
                 *(reading.rate, reading.value_rate, reading.mean, reading.stddev),
@@ -58,6 +65,9 @@ def frame(result: Metrics | Recorder) -> pd.DataFrame:
 
 def _ranks(metrics: Metrics) -> dict[str, float]:
     printed = {
-        n for report in metrics._reports for reading in report.readings.values() for n in reading.percentiles
+        n
+        for report in metrics._reports
+        for reading in report.readings.values()
+        for n in reading.percentiles
     }
     return {f"p{rank:g}": rank for rank in sorted(printed.union(PERCENTILES))}

@@ -14,9 +14,8 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.saving import absolute
 from hlo_lab.tools.load.api import Loadable
 from hlo_lab.tools.profile.files import is_named_as_profile, read_traces
-from hlo_lab.tools.profile.live import LiveProfile
 from hlo_lab.tools.profile.recording import Recording, record
-from hlo_lab.tools.profile.result import Profile
+from hlo_lab.tools.profile.result import LiveProfile, Profile
 from hlo_lab.tools.run.api import DEFAULT_TIMEOUT, Inputs, load_to_run
 
 _PLAN = Plan(warmup=2, repeats=10)

@@ -15,7 +15,7 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import count, listing, printable_table
 from hlo_lab.legacy.display import Presented
 from hlo_lab.report.tables import with_origin
-from hlo_lab.tools.profile.roles import Program
+from hlo_lab.tools.profile.trace import Program
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -120,7 +120,10 @@ def _per_run(profile: Profile, which: str) -> tuple[list[Op], str]:
         raise HloLabError(f"The {which} profile has no ops to compare. {' '.join(profile.notes)}")
     ops[_WORDS] = ops[_WORDS].astype(object).fillna("")
     for module, own in ops.groupby("module", sort=False, observed=True):
-        runs = sum(_runs(profile, str(module), device_ops) for _, device_ops in own.groupby("device", observed=True))
+        runs = sum(
+            _runs(profile, str(module), device_ops)
+            for _, device_ops in own.groupby("device", observed=True)
+        )
         counted.append(f"{count(runs, 'run')} of {module}")
         groups = own.groupby("instruction", sort=False, observed=True)
         merged = groups[_WORDS].first().assign(seconds=groups["self_seconds"].sum() / runs)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable, Mapping
 from numbers import Integral, Real
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,15 +13,42 @@ import plotly.graph_objects as go
 
 from hlo_lab.analysis.scopes import split_scope
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.wording import count, duration, file_and_line, quantity
+from hlo_lab.ir.wording import count, duration, file_and_line, quantity, shorten
 from hlo_lab.report.charts.portions import HOVER, Portion, bars, tiles
 from hlo_lab.report.charts.style import finished, label
 from hlo_lab.report.palette import LIGHT
-from hlo_lab.tools.profile.hover import Op, blank, point
 from hlo_lab.tools.profile.report import merged_ops
 
 if TYPE_CHECKING:
     from hlo_lab.tools.profile.result import Profile
+
+
+# What the charts say of one op.
+
+
+Op = Mapping[Hashable, Any]
+"""A row of `merged_ops`."""
+
+
+def point(op: Op, *more: str) -> list[str]:
+    """Its `customdata`: what a click selects, and what a hover shows."""
+    time = f"{duration(op['self_seconds'])} ({op['share']:.1%}) in {count(op['count'], 'event')}"
+    if op["async_seconds"] > 0:
+        time += f", and {duration(op['async_seconds'])} alongside other ops"
+    kind = f"{op['opcode']} {op['shape']}".strip()
+    lines = [kind, op["fused"] and f"of {op['fused']}", time, *more, op["scope"], op["source"]]
+    name = f"<b>{label(shorten(op['instruction'], 60))}</b> {label(shorten(op['module'], 40))}"
+    words = "<br>".join([name, *(label(_end_of(line)) for line in lines if line)])
+    return [op["module"], op["instruction"], words]
+
+
+def blank(words: str) -> go.Figure:
+    hidden = {"visible": False}
+    return finished(go.Figure(layout={"xaxis": hidden, "yaxis": hidden}), words, 120)
+
+
+def _end_of(words: str) -> str:
+    return words if len(words) <= 90 else f"{words[:25]}…{words[-64:]}"
 
 
 _MOST_POINTS = 1_000

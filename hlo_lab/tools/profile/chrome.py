@@ -108,7 +108,9 @@ class _Events:
         lane = (event.get("pid"), None if is_async else event.get("tid"), is_async)
         number = self._lanes.setdefault(lane, len(self._lanes))
         if (label := self._keys.get(key)) is None:
-            stats = {stat: words(y) for stat, y in arguments.items() if isinstance(y, str | int | float)}
+            stats = {
+                stat: words(y) for stat, y in arguments.items() if isinstance(y, str | int | float)
+            }
             self._labels.append(Label(stats.pop("long_name", "") or words(key[0]), stats))
             label = self._keys[key] = len(self._labels) - 1
         self._lane.append(number)

@@ -1,5 +1,6 @@
 """The table of events: every host's, on one clock."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,11 +9,145 @@ import pandas as pd
 
 from hlo_lab.inputs.protos.columns import Integers
 from hlo_lab.report.tables import with_origin
-from hlo_lab.tools.profile.attribution import Attributed, attribute
-from hlo_lab.tools.profile.nesting import Mask
-from hlo_lab.tools.profile.programs import Programs
-from hlo_lab.tools.profile.roles import Kind, Role
-from hlo_lab.tools.profile.trace import LATEST_PS, Trace
+from hlo_lab.tools.profile import intervals
+from hlo_lab.tools.profile import intervals as pooling
+from hlo_lab.tools.profile.intervals import Mask, grouped
+from hlo_lab.tools.profile.modules import Programs
+from hlo_lab.tools.profile.trace import (
+    LATEST_PS,
+    Kind,
+    Program,
+    Role,
+    Trace,
+    device_of,
+    op_of,
+    program_of,
+    roles_of,
+)
+
+# Gives each event of one host its op, and each moment to one event of a lane.
+
+
+_CONTROL = re.compile(r"(?:while|cond|conditional|(?:closed_)?call)(?:\..*)?")
+
+
+@dataclass(frozen=True, eq=False)
+class Attributed:
+    """Each array has a value for each event. Times are whole nanoseconds, as in `ProfileData`."""
+
+    kinds: list[Kind]
+    lanes: list[str]
+    kind: Integers
+    lane: Integers
+    start: Integers
+    duration: Integers
+    own: Integers
+    overlap: Integers
+    """The time for which an op was under way beside others, and which is not its own."""
+    depth: Integers
+    is_first: Mask
+    """False for the further kernels of an op that takes several."""
+
+
+def attribute(trace: Trace) -> Attributed:
+    order = intervals.in_order(trace.lane, trace.start, trace.duration)
+    lane, label, start = trace.lane[order], trace.label[order], trace.start[order]
+    duration = trace.duration[order]
+    end, roles = start + duration, roles_of(trace.lanes)
+    role = np.array(roles, np.int8)[lane]
+    kind, kinds = _kinds(trace, roles, lane, label, _modules(trace, lane, label, role, start, end))
+    is_op = np.array([bool(shared.op) for shared in kinds], bool)[kind]
+    is_async = (role == Role.ASYNC_OPS) | (role == Role.ASYNC)
+
+    parent = intervals.parents(lane, start, end, ~is_async & (role != Role.STREAM))
+    inside_op = intervals.nearest(parent, is_op)
+    # A thread's ops are shown on their device, apart from the rest of what it does.
+    peer = np.where(is_op, inside_op, intervals.nearest(parent, ~is_op))
+    depth = intervals.depths(peer)
+
+    whole = duration // 1000
+    is_in_op = ~is_op & (inside_op >= 0)
+    holder = np.where(inside_op >= 0, inside_op, parent)
+    inner = np.bincount(holder + 1, np.where(is_in_op, 0, whole), len(whole) + 1)[1:]
+    own = np.where(is_async | is_in_op, 0, np.maximum(whole - inner.astype(np.int64), 0))
+
+    device = pd.factorize(np.array([shared.device for shared in kinds], object))[0][kind]
+    pooled, finish = pooling.handed_over(kinds, kind, start, end, inside_op)
+    # What a loop waits for is in the ops of its body, on whichever threads they run.
+    is_control = np.array([bool(_CONTROL.fullmatch(shared.op)) for shared in kinds], bool)
+    is_control[kind[inside_op[is_op & (inside_op >= 0)]]] = True
+    is_work, overlap = is_op & ~is_control[kind], np.where(role == Role.ASYNC_OPS, whole, 0)
+    for number, some in grouped(
+        np.flatnonzero(is_work[pooled]), device[pooled][is_work[pooled]]
+    ).items():
+        ops, busy = pooled[some], is_work & (device == number)
+        own[ops] += pooling.shares(end[ops], finish[some], start[busy], end[busy]) // 1000
+        overlap[ops] = np.maximum((finish[some] - start[ops]) // 1000 - own[ops], 0)
+    whole[pooled] = (finish - start[pooled]) // 1000
+    end[pooled], lane[pooled], is_async[pooled] = finish, len(trace.lanes), True
+    for some in grouped(np.flatnonzero(is_async), (lane * len(kinds) + device)[is_async]).values():
+        some = some[np.argsort(start[some], kind="stable")]
+        depth[some] = intervals.stacked(start[some], end[some])
+
+    lanes = [*(row.name for row in trace.lanes), "Thread pool"]
+    is_first = _firsts(kinds, kind, lane, is_op & (role == Role.STREAM))
+    return Attributed(kinds, lanes, kind, lane, start // 1000, whole, own, overlap, depth, is_first)
+
+
+def _modules(
+    trace: Trace, lane: Integers, label: Integers, role: np.ndarray, start: Integers, end: Integers
+) -> Integers:
+    """For each of a TPU's ops, the label of the module's event that it started in. Otherwise -1."""
+    found = np.full(len(lane), -1)
+    modules = np.flatnonzero(role == Role.MODULES)
+    ops = np.flatnonzero((role == Role.OPS) | (role == Role.ASYNC_OPS))
+    plane = pd.factorize(np.array([row.plane for row in trace.lanes], object))[0]
+    by_plane = grouped(modules, plane[lane[modules]])
+    for number, own in grouped(ops, plane[lane[ops]]).items():
+        if number in by_plane:
+            around = by_plane[number][np.argsort(start[by_plane[number]], kind="stable")]
+            last = around[np.searchsorted(start[around], start[own], "right") - 1]
+            is_inside = (start[last] <= start[own]) & (start[own] <= end[last])
+            found[own[is_inside]] = label[last[is_inside]]
+    return found
+
+
+def _kinds(
+    trace: Trace, roles: list[Role], lane: Integers, label: Integers, module: Integers
+) -> tuple[Integers, list[Kind]]:
+    places: dict[tuple[Role, str], int] = {}
+    place_of = [
+        places.setdefault((role, device_of(row)), len(places))
+        for role, row in zip(roles, trace.lanes, strict=True)
+    ]
+    place = np.array(place_of, int)[lane]
+    kind = pd.factorize((place * len(trace.labels) + label) * (len(trace.labels) + 1) + module)[0]
+    examples = np.zeros(kind.max(initial=-1) + 1, np.int64)
+    examples[kind] = np.arange(len(kind))
+    kinds, listed = [], list(places)
+    for where, own, around in zip(
+        *(x[examples].tolist() for x in (place, label, module)), strict=True
+    ):
+        (role, device), named = listed[where], trace.labels[own]
+        op, program = op_of(named, role), program_of(named)
+        if around >= 0 or role == Role.MODULES:
+            program = Program.of(trace.labels[own if around < 0 else around].name)
+        if op and role == Role.HOST:
+            device = f"CPU:{named.text('device_ordinal') or 0}"
+        kinds.append(Kind(named, role, device, op, program))
+    return kind, kinds
+
+
+def _firsts(kinds: list[Kind], kind: Integers, lane: Integers, is_kernel: Mask) -> Mask:
+    """In a row of kernels of one op, it runs anew each time that the first of them comes again."""
+    is_first, kernels = np.ones(len(kind), bool), np.flatnonzero(is_kernel)
+    numbers: dict[tuple[str, Program], int] = {}
+    op = np.array([numbers.setdefault((x.op, x.program), len(numbers)) for x in kinds], int)
+    own = kind[kernels]
+    is_new = (np.diff(op[own], prepend=-1) != 0) | (np.diff(lane[kernels], prepend=-1) != 0)
+    is_first[kernels] = own == own[is_new][np.cumsum(is_new) - 1]
+    return is_first
+
 
 _LONGEST_SKEW_NS = 86_400 * 10**9
 
@@ -41,9 +176,14 @@ class Events(Attributed):
 
     def to_frame(self, programs: Programs) -> pd.DataFrame:
         kinds, kind = self.kinds, self.kind
-        modules = [programs.name_of(shared.program) if shared.is_in_program else None for shared in kinds]
+        modules = [
+            programs.name_of(shared.program) if shared.is_in_program else None for shared in kinds
+        ]
         # A TPU names an event by the whole text of its instruction.
-        names = [shared.op if shared.op and shared.role != Role.STREAM else shared.label.name for shared in kinds]
+        names = [
+            shared.op if shared.op and shared.role != Role.STREAM else shared.label.name
+            for shared in kinds
+        ]
         columns = {
             "device": _categories([shared.device for shared in kinds], kind),
             "lane": _categories(self.lanes, self.lane),

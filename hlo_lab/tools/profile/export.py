@@ -17,7 +17,7 @@ from hlo_lab.ir.saving import suffix_of, write_bytes
 from hlo_lab.ir.wording import shorten
 from hlo_lab.legacy.markup import printable
 from hlo_lab.legacy.reports import save_report
-from hlo_lab.tools.profile import nesting
+from hlo_lab.tools.profile import intervals
 from hlo_lab.tools.profile.trace import Label, Trace
 
 if TYPE_CHECKING:
@@ -57,7 +57,8 @@ def perfetto(profile: Profile) -> bytes:
                 for label, start, end in events:
                     same = f'"pid":{process},"cat":"async","id":{len(lines)},{said[label]}}}'
                     lines += [
-                        f'{{"ph":"{phase}","ts":{t / 1e3},{same}' for phase, t in (("b", start), ("e", end))
+                        f'{{"ph":"{phase}","ts":{t / 1e3},{same}'
+                        for phase, t in (("b", start), ("e", end))
                     ]
                 continue
             for track, label, start, end in _nested(events):
@@ -83,7 +84,7 @@ def _shifts(profile: Profile) -> list[int]:
 def _by_lane(trace: Trace, shift: int) -> Iterator[tuple[int, list[list[int]]]]:
     """The label, start and end of each event, each before those inside it."""
     starts, durations = trace.start // 1000 + shift, trace.duration // 1000
-    order = nesting.in_order(trace.lane, starts, durations)
+    order = intervals.in_order(trace.lane, starts, durations)
     events = np.stack([trace.label, starts, starts + durations], axis=1)[order]
     lanes, firsts = np.unique(trace.lane[order], return_index=True)
     for lane, own in zip(lanes.tolist(), np.split(events, firsts[1:]), strict=False):

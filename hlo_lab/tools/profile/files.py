@@ -16,7 +16,9 @@ from hlo_lab.tools.profile.xplane import mangled, read_xplane
 _XPLANE = r"\.xplane\.pb(?:\.(?:gz|xz|bz2))?"
 _JSON = r"\.json(?:\.(?:gz|xz|bz2))?"
 _ENDING = re.compile(rf"(?:{_XPLANE}|(?:\.trace)?{_JSON})$")
-_BEST_FIRST = [re.compile(f"{ending}$") for ending in (_XPLANE, rf"\.trace{_JSON}", rf"trace.*{_JSON}")]
+_BEST_FIRST = [
+    re.compile(f"{ending}$") for ending in (_XPLANE, rf"\.trace{_JSON}", rf"trace.*{_JSON}")
+]
 """JAX writes one profile in up to three forms."""
 _STARTS_AS_JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*+(?:\{\s*+["}]|\[\s*+[{\]]|[\[{]\s*+$)')
 _STARTS_AS_XPLANE = re.compile(

@@ -5,12 +5,14 @@ from __future__ import annotations
 import numbers
 import os
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from types import MappingProxyType
-from typing import TYPE_CHECKING, ClassVar, cast
+from types import MappingProxyType, TracebackType
+from typing import TYPE_CHECKING, ClassVar, Self, cast
 
+from hlo_lab.backends.xla import inprocess
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.saving import require_not_input
@@ -18,12 +20,16 @@ from hlo_lab.ir.wording import printable_table
 from hlo_lab.legacy.display import Presented
 from hlo_lab.tools.profile.changes import ProfileChanges, compare_profiles
 from hlo_lab.tools.profile.events import Events
+from hlo_lab.tools.profile.modules import Origins, Programs
 from hlo_lab.tools.profile.ops import Ops, by_kernel, grouped, ops_of
-from hlo_lab.tools.profile.origins import Origins
-from hlo_lab.tools.profile.peaks import Peaks, peaks_in
-from hlo_lab.tools.profile.programs import Programs
-from hlo_lab.tools.profile.recording import Recording, measure_peaks
-from hlo_lab.tools.profile.remarks import remarks
+from hlo_lab.tools.profile.recording import (
+    Peaks,
+    Recording,
+    measure_peaks,
+    of_this_process,
+    peaks_in,
+)
+from hlo_lab.tools.profile.report import remarks
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -158,7 +164,9 @@ class Profile(Presented):
 
     @cached_property
     def _programs(self) -> Programs:
-        protos = {key: proto for trace in self._recording.traces for key, proto in trace.protos.items()}
+        protos = {
+            key: proto for trace in self._recording.traces for key, proto in trace.protos.items()
+        }
         ran = (kind.program for kind in self._events.kinds if kind.is_in_program)
         restored = self._origins.restored if self._origins else None
         return Programs(protos, ran, self._recording.machine is not None, restored)
@@ -166,3 +174,51 @@ class Profile(Presented):
     @cached_property
     def _ops(self) -> Ops:
         return ops_of(self._events, self._programs, self._origins)
+
+
+# A profile of the user's own JAX code, in a `with` block.
+
+
+_NOT_YET = (
+    "Nothing is recorded yet. Put the JAX code inside `with hl.profile() as p:`, "
+    "and read p after that block."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LiveProfile(Profile):
+    """It has its tables once the block has ended, however it ended."""
+
+    _xspaces: list[bytes] = field(default_factory=list)
+    _sessions: list[AbstractContextManager[None]] = field(default_factory=list)
+
+    def __enter__(self) -> Self:
+        if self._xspaces:
+            raise HloLabError("This profile is recorded already. Call hl.profile() for a new one.")
+        session = inprocess.profiling(self._xspaces.append)
+        session.__enter__()
+        self._sessions.append(session)
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._sessions.pop().__exit__(kind, error, traceback)
+
+    def __repr__(self) -> str:
+        return super().__repr__() if self._xspaces else f"<Profile: {_NOT_YET}>"
+
+    def _ipython_display_(self) -> None:
+        if self._xspaces:
+            super()._ipython_display_()
+        else:
+            print(repr(self))
+
+    @cached_property
+    def _recording(self) -> Recording:
+        if not self._xspaces:
+            raise HloLabError(_NOT_YET)
+        return of_this_process(self._xspaces[0])

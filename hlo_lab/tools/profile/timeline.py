@@ -18,7 +18,7 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import count, shorten
 from hlo_lab.report.charts.spans import Integers, Kind, Spans, is_merged, zoomable
 from hlo_lab.report.charts.style import finished, label
-from hlo_lab.tools.profile import nesting
+from hlo_lab.tools.profile import intervals
 
 if TYPE_CHECKING:
     from hlo_lab.tools.profile.result import Profile
@@ -60,7 +60,7 @@ def stacked(rows: Integers, starts: Integers, ends: Integers) -> Integers:
     # Rounding alone can make an overlap of one nanosecond.
     for row in np.unique(rows[1:][(rows[1:] == rows[:-1]) & (starts[1:] < ends[:-1] - 1)]):
         first, last = np.searchsorted(rows, [row, row + 1])
-        levels[first:last] = nesting.stacked(starts[first:last], ends[first:last] - 1)
+        levels[first:last] = intervals.stacked(starts[first:last], ends[first:last] - 1)
     return levels
 
 

@@ -1,7 +1,9 @@
 """What a reader makes of one host's file, whatever its format."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import NamedTuple
 
 from hlo_lab.inputs.protos.columns import Integers
@@ -58,3 +60,91 @@ class Trace:
     """The embedded modules, by `name(id)`."""
     planes: Mapping[str, Stats] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+
+
+# What each lane of a trace is for, and which op an event in it stands for.
+
+
+_DEVICE = re.compile(r"/device:(?!CPU|CUSTOM)")
+_OP_TEXT = re.compile(r"(?:ROOT )?%?([\w.\-]+)(?: = |$)")
+_NUMBERED = re.compile(r"(.*)\((-?\d{1,20})\)")
+_AROUND_DEVICE = re.compile(r"/device:|/host:(?=.)(?!CPU)| \(pid \d+\)$")
+
+
+class Role(IntEnum):
+    HOST = 0
+    STREAM = 1
+    """A GPU's kernels and copies. They never nest, though they may overlap."""
+    OPS = 2
+    """A TPU's ops, named by their text."""
+    ASYNC_OPS = 3
+    MODULES = 4
+    ASYNC = 5
+    OTHER = 6
+    """Steps, scopes and the like: other views of the time that the ops took."""
+
+
+class Program(NamedTuple):
+    name: str
+    number: int | None
+
+    @classmethod
+    def of(cls, name: str, number: object = None) -> "Program":
+        """The name may be `jit_f(12)`, and the number may have been read as signed."""
+        if match := _NUMBERED.fullmatch(name):
+            name, number = match.groups()
+        is_number = re.fullmatch(r"-?\d{1,20}", str(number))
+        return cls(name, int(str(number)) % 2**64 if is_number else None)
+
+
+class Kind(NamedTuple):
+    """What the events of one label have in common, on one device and in one program."""
+
+    label: Label
+    role: Role
+    device: str
+    op: str
+    program: Program
+
+    @property
+    def is_in_program(self) -> bool:
+        return bool(self.op) or self.role == Role.MODULES
+
+
+def roles_of(lanes: list[Lane]) -> list[Role]:
+    # XProf derives lines of ops from a GPU's streams, which would count their time again.
+    with_streams = {lane.plane for lane in lanes if lane.name.startswith("Stream")}
+    return [_role(lane, lane.plane in with_streams) for lane in lanes]
+
+
+def _role(lane: Lane, has_streams: bool) -> Role:
+    if lane.is_async:
+        return Role.ASYNC
+    if not _DEVICE.search(lane.plane):
+        return Role.HOST
+    if lane.name.endswith(("XLA Modules", "Sparse Core Modules")):
+        return Role.MODULES
+    if lane.name.endswith("Async XLA Ops"):
+        return Role.ASYNC if has_streams else Role.ASYNC_OPS
+    if lane.name.endswith(("XLA Ops", "Sparse Core Ops")):
+        return Role.OTHER if has_streams else Role.OPS
+    is_stream = lane.name.startswith("Stream") if has_streams else "GPU" in lane.plane
+    return Role.STREAM if is_stream else Role.OTHER
+
+
+def device_of(lane: Lane) -> str:
+    return _AROUND_DEVICE.sub("", lane.plane).replace("/host:CPU", "host") or "host"
+
+
+def op_of(label: Label, role: Role) -> str:
+    """The name of the instruction, or nothing."""
+    if role in (Role.OPS, Role.ASYNC_OPS):
+        match = _OP_TEXT.match(label.name)
+        return match[1] if match else label.text("hlo_op")
+    op = label.text("hlo_op")
+    # On a host, the call that launches a kernel carries its op too, under a name of its own.
+    return op if role == Role.STREAM or (role == Role.HOST and op == label.name) else ""
+
+
+def program_of(label: Label) -> Program:
+    return Program.of(label.text("hlo_module"), label.stats.get("program_id"))

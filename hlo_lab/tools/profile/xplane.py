@@ -55,7 +55,9 @@ def read_xplane(data: bytes, name: str) -> Trace:
         )
     if not is_sane.all():
         notes.append(f"Left out {count(int((~is_sane).sum()), 'event')} with impossible times.")
-    said = [text for number in (_ERRORS, _WARNINGS) for text in space.repeated(number)[1][:5].texts()]
+    said = [
+        text for number in (_ERRORS, _WARNINGS) for text in space.repeated(number)[1][:5].texts()
+    ]
     notes += [f"The profiler reported: {shorten(message, 400)}" for message in said]
     stats = {plane.name: plane.stats for plane in planes}
     began = stats.get("Task Environment", {}).get("profile_start_time")
@@ -163,7 +165,9 @@ class _Plane:
     def _stats(self, owners: Messages, number: int) -> list[dict[str, object]]:
         found: list[dict[str, object]] = [{} for _ in range(len(owners))]
         rows, stats = owners.repeated(number)
-        numbers = (stats.integers(field).tolist() for field in (_KIND, _UNSIGNED, _SIGNED, _REFERENCE))
+        numbers = (
+            stats.integers(field).tolist() for field in (_KIND, _UNSIGNED, _SIGNED, _REFERENCE)
+        )
         others = _texts(stats, _STRING), stats.message(_BYTES).payloads()
         columns = rows.tolist(), *numbers, *others, stats.doubles(_DOUBLE).tolist()
         for row, kind, unsigned, signed, reference, text, data, real in zip(*columns, strict=True):

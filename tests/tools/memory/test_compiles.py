@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import pytest
 
 import hlo_lab as hl
-from hlo_lab.tools.memory.compiling import of_compiled
+from hlo_lab.tools.memory.dumps import of_compiled
 
 ARGS = (jnp.ones((3, 32, 32)), jnp.ones((256, 32)))
 SCORES = 256 * 256 * 4

@@ -11,7 +11,7 @@ import pytest
 
 import hlo_lab as hl
 from hlo_lab.cli import main
-from hlo_lab.tools.memory import libraries
+from hlo_lab.tools.memory import library_fusions
 from hlo_lab.tools.memory.page import board
 from support import SUM, entry
 
@@ -34,7 +34,7 @@ def in_a_branch(a):
 
 @pytest.fixture(autouse=True)
 def two_cores(monkeypatch):
-    monkeypatch.setattr(libraries, "_threads", lambda: 2)
+    monkeypatch.setattr(library_fusions, "_threads", lambda: 2)
 
 
 @pytest.fixture(scope="module")

@@ -145,7 +145,9 @@ def assert_nested(exported):
     for written in json.loads(exported)["traceEvents"]:
         if written["ph"] == "X":
             start = round(written["ts"] * 1000)
-            threads.setdefault(written["tid"], []).append((start, start + round(written["dur"] * 1000)))
+            threads.setdefault(written["tid"], []).append(
+                (start, start + round(written["dur"] * 1000))
+            )
     for times in threads.values():
         starts, ends = np.array(times).T[:, :, None]
         assert not ((starts < starts.T) & (ends > starts.T) & (ends < ends.T)).any()

@@ -39,13 +39,17 @@ def read_reports(found: Sequence[MetricsReport]) -> tuple[list[Report], list[Fin
         reports.append(Report(readings, printed.file, printed.line, worker, printed.step))
         if unread:
             message = f"this report is cut short or damaged, and lacks {listing(unread, 4)}"
-            findings.append(Finding("metrics.unread", "note", message, None, printed.line, printed.file))
+            findings.append(
+                Finding("metrics.unread", "note", message, None, printed.line, printed.file)
+            )
         if _DOUBTFUL_HOURS.search(printed.text):
             message = (
                 "an hour in this report was read as 60 minutes, but the earliest versions of "
                 "PyTorch/XLA took 24 minutes for one"
             )
-            findings.append(Finding("metrics.hours", "note", message, None, printed.line, printed.file))
+            findings.append(
+                Finding("metrics.hours", "note", message, None, printed.line, printed.file)
+            )
     for own in by_worker(reports).values():
         if len(own) > 1 and (cut := _if_cut(*own[-2:])):
             reports[reports.index(own[-1])] = cut

@@ -9,9 +9,9 @@ from hlo_lab.ir.diagnostics import errors
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, OmittedShape
 from hlo_lab.ir.wording import byte_size, count, listing
-from hlo_lab.tools.memory import libraries, lifetimes, origins
+from hlo_lab.tools.memory import heap_simulation, library_fusions, origins
 from hlo_lab.tools.memory.advice import advised
-from hlo_lab.tools.memory.model import (
+from hlo_lab.tools.memory.buffers import (
     ESTIMATE,
     KINDS,
     LIBRARY,
@@ -31,7 +31,7 @@ _TILED = re.compile(r"T\(")
 
 def is_compiled(module: Module) -> bool:
     """Whether it is optimised already, so that a compile would tell of another program."""
-    return lifetimes.is_scheduled(module) or any(
+    return heap_simulation.is_scheduled(module) or any(
         instruction.opcode == "fusion" or _has_in_layout(instruction.shape, _TILED)
         for instruction in module.instructions
     )
@@ -59,9 +59,9 @@ def of_assignment(
             timing = ESTIMATE
             _estimate_ranges(found, module)
     if module and found.schedule:
-        libraries.add_buffers(found, module, jaxlib)
+        library_fusions.add_buffers(found, module, jaxlib)
     else:
-        libraries.note_unseen(found)
+        library_fusions.note_unseen(found)
     if original:
         origins.trace_back(found.buffers, original)
     origins.measure_padding(found.buffers)
@@ -87,15 +87,17 @@ def of_assignment(
 
 def of_estimate(module: Module, why: str = "") -> Memory:
     is_optimised = is_compiled(module)
-    found = lifetimes.estimate(module, is_optimised=is_optimised)
+    found = heap_simulation.estimate(module, is_optimised=is_optimised)
     found.notes = [*filter(None, [why]), *_doubts(module, is_optimised), *found.notes]
     if away := [x for x in found.buffers if _has_in_layout(x.shape, _OTHER_SPACE)]:
         found.notes.append(
             f"Left out: {count(len(away), 'buffer')} in other memories, such as VMEM."
         )
-        found.buffers = [buffer for buffer in found.buffers if not _has_in_layout(buffer.shape, _OTHER_SPACE)]
+        found.buffers = [
+            buffer for buffer in found.buffers if not _has_in_layout(buffer.shape, _OTHER_SPACE)
+        ]
     origins.describe(found.buffers, module)
-    libraries.add_buffers(found, module, None)
+    library_fusions.add_buffers(found, module, None)
     origins.measure_padding(found.buffers)
     result = _of_schedule(found, module.name, "our estimate, without compiling", ESTIMATE)
     totals = {kind: sizes[result.peak_step or 0] for kind, sizes in result._timeline.live.items()}
@@ -127,7 +129,9 @@ def _of_schedule(found: Assignment, name: str, basis: str, origin: str) -> Memor
     highest = _listing(base, step, holding_at(found.buffers, step), "at the peak")
     if found.peak_step is None or highest._library_bytes:
         return highest
-    listed = [_as_listed(found, buffer) for buffer in found.buffers if buffer.is_live_at(found.peak_step)]
+    listed = [
+        _as_listed(found, buffer) for buffer in found.buffers if buffer.is_live_at(found.peak_step)
+    ]
     theirs = _listing(base, min(found.peak_step, len(schedule) - 1), listed, "at the peak")
     if not live or math.isclose(theirs.peak_bytes or 0, sums[step], rel_tol=_CLOSE):
         return theirs
@@ -186,7 +190,7 @@ def _of_slots(found: Assignment, name: str, basis: str) -> Memory:
 
 def _estimate_ranges(found: Assignment, module: Module) -> None:
     """XLA's sizes and offsets stay. Only when each buffer lives is ours."""
-    ours = lifetimes.estimate(module, is_optimised=True)
+    ours = heap_simulation.estimate(module, is_optimised=True)
     theirs = {(buffer.label, buffer.index): buffer for buffer in found.buffers}
     for estimated in ours.buffers:
         if buffer := theirs.get(estimated.key):
@@ -200,9 +204,12 @@ def _doubts(module: Module, is_optimised: bool) -> Sequence[str]:
     doubts = []
     if not is_optimised:
         doubts.append("XLA will fuse and reorder this module, and often needs much less.")
-        if any("devices=" in instruction.attributes.get("sharding", "") for instruction in module.instructions):
+        if any(
+            "devices=" in instruction.attributes.get("sharding", "")
+            for instruction in module.instructions
+        ):
             doubts.append("It is not yet partitioned: sizes are of whole arrays, not of shards.")
-    elif not lifetimes.is_scheduled(module):
+    elif not heap_simulation.is_scheduled(module):
         doubts.append("It has no schedule, so the order of its text stands in for one.")
     if faults := errors(module.findings):
         doubts.append(f"Only what could be read counts: loading met {count(len(faults), 'error')}.")

@@ -5,14 +5,82 @@ live ranges, a loop's condition and body, a call's and each branch stand once be
 """
 
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import Shape, TupleShape
 from hlo_lab.ir.tiling import bytes_of
-from hlo_lab.tools.memory import sharing
-from hlo_lab.tools.memory.model import ARGUMENT, CONSTANT, OUTPUT, TEMPORARY, Assignment, Buffer
+from hlo_lab.ops.op import Family
+from hlo_lab.ops.table import definition_of
+from hlo_lab.tools.memory.buffers import ARGUMENT, CONSTANT, OUTPUT, TEMPORARY, Assignment, Buffer
+
+# Where XLA can be expected to need no new bytes for a result.
+
+
+_UPDATES = ("dynamic-update-slice", "scatter", "all-reduce", "all-reduce-start", "sort")
+_MARKERS = ("Sharding", "xla.sdy.FuncResultSharding", "annotate_device_placement")
+_T = TypeVar("_T")
+
+
+def needs_no_buffer(owner: Computation, instruction: Instruction) -> bool:
+    """A reshape becomes a bitcast, and a broadcast is fused into elementwise users."""
+    if instruction.opcode == "reshape" or instruction.custom_call_target in _MARKERS:
+        return True
+    if instruction.opcode != "broadcast" or instruction.name == owner.root_name:
+        return False
+    return all(is_elementwise(owner.by_name[name]) for name in owner.users[instruction.name])
+
+
+def overwritable(module: Module, instruction: Instruction, operands: Sequence[_T]) -> Sequence[_T]:
+    """The operands whose bytes the result may take, if nothing else needs them."""
+    if instruction.opcode == "fusion":
+        bodies = filter(None, (module.computations.get(name) for _, name in instruction.calls))
+        is_update = any(body.root.opcode in _UPDATES for body in bodies)
+        return operands if is_update or instruction.attributes.get("kind") == "kLoop" else ()
+    return (
+        operands[:1]
+        if instruction.opcode in _UPDATES
+        else operands
+        if is_elementwise(instruction)
+        else ()
+    )
+
+
+def overwrite(candidates: Iterable[tuple[Buffer, list[Buffer]]]) -> None:
+    """Each result takes the slot of an operand of its size that dies as it is made."""
+    for result, operands in candidates:
+        for operand in operands if result.kind in (TEMPORARY, OUTPUT) else ():
+            if (operand.kind, operand.end, operand.size) == (TEMPORARY, result.start, result.size):
+                _share(operand, result)
+                break
+
+
+def donate(donors: list[Buffer], outputs: list[Buffer]) -> set[Buffer]:
+    """Puts outputs in the place of arguments of their size, and returns those arguments."""
+    waiting: dict[int, list[Buffer]] = {}
+    for result in sorted(outputs, key=lambda buffer: -(buffer.start or 0)):
+        waiting.setdefault(result.size, []).append(result)
+    replaced = set()
+    for donor in sorted(donors, key=lambda buffer: buffer.end):
+        if waiting.get(donor.size):
+            output = waiting[donor.size].pop()
+            replaced.add(donor)
+            if donor.end <= (output.start or 0):
+                donor.end, output.kind = output.start or 0, ARGUMENT
+                _share(donor, output)
+    return replaced
+
+
+def _share(first: Buffer, second: Buffer) -> None:
+    second.slot = first.slot = first.slot or id(first)
+
+
+def is_elementwise(instruction: Instruction) -> bool:
+    definition = definition_of(instruction)
+    return definition is not None and definition.family is Family.ELEMENTWISE
+
 
 _MOST_STEPS = 1_000_000
 """Calls within calls can multiply a small module without end."""
@@ -53,11 +121,11 @@ def estimate(module: Module, *, is_optimised: bool) -> Assignment:
         for leaf in _leaves(value)
         if (parameter.parameter_number, leaf.index) in given and leaf not in outputs
     ]
-    replaced = sharing.donate(donors, [output for output in outputs if output.kind == OUTPUT])
+    replaced = donate(donors, [output for output in outputs if output.kind == OUTPUT])
     for buffer in found.buffers:
         if buffer.kind != TEMPORARY and buffer not in replaced:
             buffer.end = len(found.schedule) - 1
-    sharing.overwrite(walk.overwrites)
+    overwrite(walk.overwrites)
     if len(found.schedule) > _MOST_STEPS:
         found.notes.append(f"After {_MOST_STEPS:,} steps, calls count only by their results.")
     return found
@@ -107,11 +175,15 @@ class _Walk:
 
     def _computation(self, owner: Computation, arguments: Sequence[_Value]) -> _Run:
         self._active.add(owner.name)
-        values = dict(zip((parameter.name for parameter in owner.parameters), arguments, strict=False))
+        values = dict(
+            zip((parameter.name for parameter in owner.parameters), arguments, strict=False)
+        )
         for instruction in owner.instructions:
             operands = tuple(values.get(name, ()) for name in instruction.operands)
             if callees := self._callees(instruction):
-                values[instruction.name] = yield from self._call(owner, instruction, operands, callees)
+                values[instruction.name] = yield from self._call(
+                    owner, instruction, operands, callees
+                )
             elif instruction.name not in values:
                 values[instruction.name] = self._value(owner, instruction, operands)
             self.found.schedule.append(self._module.label(owner, instruction.name))
@@ -149,7 +221,9 @@ class _Walk:
                 leaf.end = max(leaf.end, len(self.found.schedule) - 1)
         return self.fresh(owner, instruction)
 
-    def _value(self, owner: Computation, instruction: Instruction, operands: tuple[_Value, ...]) -> _Value:
+    def _value(
+        self, owner: Computation, instruction: Instruction, operands: tuple[_Value, ...]
+    ) -> _Value:
         opcode, first = instruction.opcode, operands[0] if operands else ()
         if opcode == "tuple":
             return operands
@@ -164,7 +238,7 @@ class _Walk:
         elif opcode in _VIEWS or opcode == "async-update":
             self._use(first if opcode.endswith("-done") else ())
             return first
-        elif not self._is_optimised and first and sharing.needs_no_buffer(owner, instruction):
+        elif not self._is_optimised and first and needs_no_buffer(owner, instruction):
             return first
         self._use(operands)
         if opcode.endswith("-done") and isinstance(first, tuple) and len(first) > 1:
@@ -173,7 +247,7 @@ class _Walk:
             return self._started(owner, instruction, operands)
         result = self.fresh(owner, instruction)
         if isinstance(result, Buffer):
-            open_to_it = sharing.overwritable(self._module, instruction, operands)
+            open_to_it = overwritable(self._module, instruction, operands)
             self.overwrites.append((result, [x for x in open_to_it if isinstance(x, Buffer)]))
         return result
 
@@ -181,7 +255,10 @@ class _Walk:
         """The result of an asynchronous start holds its operands, beside its outputs."""
         if not isinstance(instruction.shape, TupleShape):
             return self.fresh(owner, instruction)
-        name, held = self._module.label(owner, instruction.name), int(instruction.opcode == "copy-start")
+        name, held = (
+            self._module.label(owner, instruction.name),
+            int(instruction.opcode == "copy-start"),
+        )
         return tuple(
             operands if n == held else self._part(name, part, (n,), TEMPORARY)
             for n, part in enumerate(instruction.shape.elements)

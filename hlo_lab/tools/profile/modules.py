@@ -1,0 +1,170 @@
+"""The modules that a profile embeds, and the name by which its tables know each."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+
+from hlo_lab.inputs.protos.modules import binary_candidate
+from hlo_lab.ir.attributes import STRING, fields
+from hlo_lab.ir.errors import HloLabError, UnknownNameError
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.wording import did_you_mean, listing
+from hlo_lab.tools.profile.trace import Program
+from hlo_lab.transforms.driver import users_own
+
+UNKNOWN = "unknown module"
+
+
+class Programs(Mapping[str, Module]):
+    """Each module is read when it is first asked for.
+
+    A name that several programs have is followed by the id, unless only that one ran.
+    """
+
+    def __init__(
+        self,
+        protos: Mapping[str, bytes],
+        ran: Iterable[Program],
+        only_those: bool,
+        restored: Callable[[Module], Module] | None,
+    ) -> None:
+        """The profiler embeds every module that its process holds, whether or not it `ran`."""
+        embedded = {Program.of(key): data for key, data in protos.items()}
+        names = Counter(program.name for program in embedded)
+        by_name = {program.name: program for program in embedded if names[program.name] == 1}
+        by_number: dict[int | None, Program] = {
+            program.number: program for program in embedded if program.number is not None
+        }
+        ran = list(dict.fromkeys(ran))
+        running = Counter(program.name for program in ran if program.number is not None)
+
+        def meant(program: Program) -> Program:
+            if program in embedded or (program.number is not None and running[program.name] > 1):
+                return program
+            return (
+                by_name.get(program.name) if program.name else by_number.get(program.number)
+            ) or program
+
+        self._meant = {program: meant(program) for program in ran}
+        used = set(self._meant.values())
+        kept = used if only_those else {*used, *embedded}
+        in_use, in_all = (Counter(program.name for program in group) for group in (used, kept))
+        self._names = {
+            program: (program.name or UNKNOWN)
+            if program.number is None or (in_use if program in used else in_all)[program.name] == 1
+            else f"{program.name or UNKNOWN}({program.number})"
+            for program in kept
+        }
+        self._protos = {
+            self._names[program]: data for program, data in embedded.items() if program in kept
+        }
+        self._restored = restored
+        self._read: dict[str, Module] = {}
+
+    def name_of(self, program: Program) -> str:
+        return self._names[self._meant[program]]
+
+    def __getitem__(self, name: str) -> Module:
+        if name not in self._protos:
+            hint = did_you_mean(str(name), self) or f" It has {listing(list(self)) or 'none'}."
+            raise UnknownNameError(f"The profile embeds no module named {name!r}.{hint}")
+        if name not in self._read:
+            if not (found := binary_candidate(self._protos[name], name)):
+                raise HloLabError(f"The profile's copy of {name} is damaged.")
+            self._read[name] = self._restored(found.module) if self._restored else found.module
+        return self._read[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._protos
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._protos)
+
+    def __len__(self) -> int:
+        return len(self._protos)
+
+    def __repr__(self) -> str:
+        return f"<{listing(list(self), most=20)}>"
+
+
+# The way back from what XLA made of a module to the user's instructions and Python lines.
+
+
+PRODUCTS = ("dot", "convolution", "ragged-dot", "scaled-dot")
+_OP_NAME = re.compile(rf"op_name=({STRING})")
+_Place = tuple[Computation, Instruction]
+
+
+def op_name(instruction: Instruction) -> str:
+    return fields(instruction.attributes.get("metadata", "")).get("op_name", "")
+
+
+class Origins:
+    """A module is compiled without metadata, so each old name comes back as an `op_name`."""
+
+    def __init__(self, original: Module) -> None:
+        self._original = original
+        self._labels: dict[tuple[str, str], list[str]] = {}
+
+    def of(self, computation: str, instruction: str) -> list[str]:
+        return self._labels.get((computation, instruction), [])
+
+    def restored(self, compiled: Module) -> Module:
+        """With the metadata of the user's instructions in place of their names."""
+        definitions = tuple(
+            replace(
+                computation,
+                instructions=tuple(
+                    self._restored(computation.name, y) for y in computation.instructions
+                ),
+            )
+            for computation in compiled.definitions
+        )
+        return replace(compiled, definitions=definitions, frames=self._original.frames)
+
+    def _restored(self, computation: str, instruction: Instruction) -> Instruction:
+        # XLA joins the names of the ops that it merges.
+        paths = [path for name in op_name(instruction).split(";") if (path := self._path(name))]
+        if not paths and len(twins := self._products.get(_look(instruction), [])) == 1:
+            paths = [twins]
+        self._labels[computation, instruction.name] = [
+            self._original.label(owner, theirs.name) for *_, (owner, theirs) in paths
+        ]
+        attributes = instruction.attributes.without("metadata")
+        if paths and (metadata := paths[0][-1][1].attributes.get("metadata")):
+            # As XLA does when it inlines a call.
+            scopes = [x[1][1:-1] for _, y in paths[0] if (x := _OP_NAME.search(y.attributes.text))]
+            is_whole = len(scopes) < 2 or scopes[-1].startswith(scopes[0])
+            whole = (
+                metadata
+                if is_whole
+                else _OP_NAME.sub(lambda _: f'op_name="{"/".join(scopes)}"', metadata)
+            )
+            attributes = attributes.updated(metadata=whole)
+        return replace(instruction, attributes=attributes, frames=self._original.frames)
+
+    def _path(self, name: str) -> list[_Place]:
+        """The user's calls that were inlined, and then the instruction."""
+        parts = name.split("/")
+        found = (
+            users_own(self._original, f"{before}/{part}") or users_own(self._original, part)
+            for before, part in zip(["", *parts], parts, strict=False)
+        )
+        return [place for place in found if place and place[1].opcode != "parameter"]
+
+    @cached_property
+    def _products(self) -> dict[tuple[object, ...], list[_Place]]:
+        """XLA on CPU drops the metadata of a convolution when it reorders the dimensions."""
+        found = defaultdict(list)
+        for owner, instruction in self._original.walk():
+            if instruction.opcode in PRODUCTS:
+                found[_look(instruction)].append((owner, instruction))
+        return found
+
+
+def _look(instruction: Instruction) -> tuple[object, ...]:
+    sizes = (size for leaf in instruction.shape.leaves() for size in leaf.dimensions)
+    return instruction.opcode, instruction.attributes.get("window"), *sorted(sizes)
