@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from hlo_lab import module as public
 from hlo_lab.ir.diagnostics import errors
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, OmittedShape
@@ -79,7 +80,7 @@ def of_assignment(
             total_bytes=total,
             totals=totals,
             origins={**known, **result.origins},
-            module=original or module,
+            module=public.Module(named) if (named := original or module) else None,
             _is_renamed=original is not None,
         )
     )
@@ -88,7 +89,7 @@ def of_assignment(
 def of_estimate(module: Module, why: str = "") -> Memory:
     is_optimised = is_compiled(module)
     found = heap_simulation.estimate(module, is_optimised=is_optimised)
-    found.notes = [*filter(None, [why]), *_doubts(module, is_optimised), *found.notes]
+    found.notes = [*filter(None, [why]), *_caveats(module, is_optimised), *found.notes]
     if away := [x for x in found.buffers if _has_in_layout(x.shape, _OTHER_SPACE)]:
         found.notes.append(
             f"Left out: {count(len(away), 'buffer')} in other memories, such as VMEM."
@@ -107,7 +108,7 @@ def of_estimate(module: Module, why: str = "") -> Memory:
             total_bytes=result.peak_bytes,
             totals={kind: size for kind, size in totals.items() if size},
             origins={"total_bytes": ESTIMATE, "totals": ESTIMATE, **result.origins},
-            module=module,
+            module=public.Module(module),
         )
     )
 
@@ -200,22 +201,24 @@ def _estimate_ranges(found: Assignment, module: Module) -> None:
     found.notes.append("The sizes are XLA's. When each buffer lives is our reading of the module.")
 
 
-def _doubts(module: Module, is_optimised: bool) -> Sequence[str]:
-    doubts = []
+def _caveats(module: Module, is_optimised: bool) -> Sequence[str]:
+    caveats = []
     if not is_optimised:
-        doubts.append("XLA will fuse and reorder this module, and often needs much less.")
+        caveats.append("XLA will fuse and reorder this module, and often needs much less.")
         if any(
             "devices=" in instruction.attributes.get("sharding", "")
             for instruction in module.instructions
         ):
-            doubts.append("It is not yet partitioned: sizes are of whole arrays, not of shards.")
+            caveats.append("It is not yet partitioned: sizes are of whole arrays, not of shards.")
     elif not heap_simulation.is_scheduled(module):
-        doubts.append("It has no schedule, so the order of its text stands in for one.")
+        caveats.append("It has no schedule, so the order of its text stands in for one.")
     if faults := errors(module.findings):
-        doubts.append(f"Only what could be read counts: loading met {count(len(faults), 'error')}.")
+        caveats.append(
+            f"Only what could be read counts: loading met {count(len(faults), 'error')}."
+        )
     if sizeless := [x.name for x in module.instructions if _has_no_size(x.shape)]:
-        doubts.append(f"These have no known size, and count as nothing: {listing(sizeless, 3)}.")
-    return doubts
+        caveats.append(f"These have no known size, and count as nothing: {listing(sizeless, 3)}.")
+    return caveats
 
 
 def _has_no_size(shape: object) -> bool:

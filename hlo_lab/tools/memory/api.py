@@ -22,7 +22,7 @@ from hlo_lab.ir.wording import shorten
 from hlo_lab.tools.load.api import Loadable, load, open_source
 from hlo_lab.tools.memory import analysis, dumps
 from hlo_lab.tools.memory import dumps as compiling
-from hlo_lab.tools.memory.out_of_memory import shortage_in
+from hlo_lab.tools.memory.out_of_memory import of_report
 from hlo_lab.tools.memory.result import Memory
 from hlo_lab.tools.run.api import require_run_options
 from hlo_lab.tools.scan.result import Dump
@@ -104,7 +104,7 @@ def _read(source: Loadable, name: str | None, index: int | None) -> Memory | Mod
 
 
 def _in_contents(contents: Contents, name: str | None, index: int | None) -> Memory | Module:
-    if not (name and contents.candidates) and (found := shortage_in(contents, index)):
+    if not (name and contents.candidates) and (found := of_report(contents, index)):
         return found
     if not contents.candidates:
         raise HloLabError(
@@ -142,7 +142,7 @@ def _of_jax(
         compiled = lowered.compile() if hasattr(lowered, "compile") else lowered
     except (RuntimeError, ValueError, TypeError) as error:
         said = of_document(files.to_document(module.name, f"{type(error).__name__}: {error}\n"))
-        return shortage_in(said, None) or analysis.of_estimate(module, _not_compiled(error))
+        return of_report(said, None) or analysis.of_estimate(module, _not_compiled(error))
     return compiling.of_compiled(compiled, module if compiled is source else load(compiled).ir)
 
 

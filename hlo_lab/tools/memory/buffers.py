@@ -45,6 +45,11 @@ class Buffer:
     def label(self) -> str:
         return self.instruction or self.name
 
+    @property
+    def position_text(self) -> str:
+        """Its name and shape index as XLA writes them, as in `fusion.5{1}`."""
+        return f"{self.name}{{{','.join(map(str, self.index))}}}" if self.index else self.name
+
     def is_live_at(self, step: int) -> bool:
         return self.start is not None and self.start <= step <= self.end
 

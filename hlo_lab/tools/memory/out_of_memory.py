@@ -4,17 +4,19 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePath
 
+from hlo_lab import module as public
 from hlo_lab.inputs.contents import Contents
 from hlo_lab.inputs.logs.incidents import out_of_memory as reports
 from hlo_lab.inputs.logs.incidents.culprits import to_incidents
 from hlo_lab.inputs.logs.incidents.finder import find_reports
 from hlo_lab.inputs.logs.incidents.out_of_memory import SIZE, to_bytes
 from hlo_lab.inputs.logs.incidents.readers import quoted
+from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import byte_size, count
 from hlo_lab.tools.memory import origins
-from hlo_lab.tools.memory.advice import advised
+from hlo_lab.tools.memory.advice import advised, finding
 from hlo_lab.tools.memory.buffers import (
     ARGUMENT,
     CONSTANT,
@@ -49,7 +51,7 @@ _NEARBY = 5000
 """How many rows above a report the allocator's own warnings are looked for."""
 
 
-def shortage_in(contents: Contents, index: int | None) -> Memory | None:
+def of_report(contents: Contents, index: int | None) -> Memory | None:
     found = [
         candidate
         for candidate in find_reports(contents.logs)
@@ -135,9 +137,9 @@ def _of_rows(
             totals=totals,
             origins=known
             | {key: XLA for key, figure in (("totals", totals), ("buffers", listed)) if figure},
-            advice=tuple(_advice(text, nearby, figures, bool(listed))),
+            _findings=tuple(_advice(text, nearby, figures, bool(listed))),
             notes=tuple(notes),
-            module=module,
+            module=public.Module(module) if module else None,
             _basis="an out-of-memory report",
             _caption=f"{count(len(listed), 'buffer')} in the report",
             _listed=tuple(listed),
@@ -175,28 +177,34 @@ def _totals(text: str, total: int | None) -> dict[str, int]:
 
 def _advice(
     text: str, nearby: str, figures: dict[str, int | None], has_buffers: bool
-) -> Iterator[str]:
+) -> Iterator[Finding]:
     asked, needed, room = (figures[f"{key}_bytes"] for key in ("requested", "total", "capacity"))
     if "memory space vmem" in text or "memory space smem" in text:
-        yield (
-            "This is a TPU core's own small memory, which one kernel or fusion has filled. "
-            "In a Pallas kernel, use smaller blocks."
+        yield finding(
+            "scoped",
+            "This is a TPU core's own small memory, which one kernel or fusion has filled.",
+            "In a Pallas kernel, use smaller blocks.",
         )
     if (budget := _size(_BUDGET, nearby)) and (least := _size(_REMATERIALISED, nearby)):
-        yield (
+        yield finding(
+            "rematerialization",
             f"By recomputing values XLA got the program down to {byte_size(least)}, and had to "
-            f"reach {byte_size(budget)}. Use a smaller batch, or shard the largest arrays."
+            f"reach {byte_size(budget)}.",
+            "Use a smaller batch, or shard the largest arrays.",
         )
     elif asked and (free := _size(_FREE, text)) is not None:
         cause = "so memory is fragmented" if free >= asked else "so earlier arrays hold the rest"
-        yield f"{byte_size(free)} was free, {cause}. jax.live_arrays() lists what is still alive."
+        message = f"{byte_size(free)} was free, {cause}."
+        yield finding("held-elsewhere", message, "jax.live_arrays() lists what is still alive.")
     elif needed and needed < (room or 2**30):
-        yield (
+        yield finding(
+            "held-elsewhere",
             f"This program needs only {byte_size(needed)}, so something else probably holds the "
-            "memory: arrays that are still alive (jax.live_arrays()), or another process."
+            "memory: arrays that are still alive (jax.live_arrays()), or another process.",
         )
     if not has_buffers:
-        yield f"The log lists no buffers, so no culprit can be named. {reports.ASK_FOR_BUFFERS}"
+        message = "The log lists no buffers, so no culprit can be named."
+        yield finding("no-buffers", message, reports.ASK_FOR_BUFFERS)
 
 
 def _size(pattern: str, text: str) -> int | None:

@@ -1,22 +1,115 @@
-"""The figures and the largest buffers, in words."""
+"""The report of a program's memory: the figures, the largest buffers and the advice."""
+
+from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from hlo_lab.ir.wording import byte_size, file_and_line, shorten
-from hlo_lab.legacy.markup import printable
+from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Section, Table, Text, View
+from hlo_lab.report.html import render
 from hlo_lab.report.text import aligned
-from hlo_lab.tools.memory.buffers import ESTIMATE, LIBRARY, OTHER, Buffer
-from hlo_lab.tools.memory.result import Memory
+from hlo_lab.tools.memory.buffers import ESTIMATE, LIBRARY, OTHER, XLA, Buffer
+from hlo_lab.viewer.dashboard.board import Board, Dashboard, Linked
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from markupsafe import Markup
+
+    from hlo_lab.tools.memory.result import Memory
 
 _SHOWN = 10
+_HEADINGS = ("", "size", "padding", "shape", "instruction", "kind", "from")
+_COLUMNS = (
+    *("bytes", "shape", "instruction", "source", "padding_bytes", "kind", "opcode", "op_name"),
+    *("buffer", "first_step", "last_step", "origin"),
+)
+_FIELDS = (
+    *("name", "total_bytes", "peak_bytes", "requested_bytes", "capacity_bytes", "padding_bytes"),
+    *("totals", "origins", "peak_step", "advice", "notes"),
+)
 
 
-def heading(memory: Memory) -> str:
-    return f"{memory.name}: memory, from {memory._basis}"
+@dataclass(frozen=True)
+class _Figures(View):
+    """The main figures, in large type."""
+
+    figures: Sequence[Sequence[str]]
+
+    def html(self) -> Markup:
+        return render("tools/memory/figures.html", figures=self.figures)
 
 
-def figures(memory: Memory) -> list[tuple[str, str, str, str]]:
+def blocks(memory: Memory) -> Iterator[Block]:
+    """The report of a `Memory`."""
+    figures = _figures(memory)
+    yield Heading(f"{memory.name}: memory, from {memory._basis}")
+    yield Code("\n".join(aligned(figures, right=[1])), only="text")
+    yield _Figures(figures)
+    for listing in (memory, memory._highest):
+        if listing and listing._listed:
+            yield _largest(listing)
+    yield from (Text(f"Advice: {advice}") for advice in memory.advice)
+    yield Notes(memory.notes, prefix="Note: ")
+    if memory._timeline.live or memory._listed:
+        yield Dashboard(lambda: board(memory))
+    yield Data(lambda: _fields(memory))
+
+
+def board(memory: Memory) -> Board:
+    """The charts, over the graph of the module if that is at hand."""
+    import pandas as pd
+
+    from hlo_lab.tools.memory.charts import charts
+
+    if memory.module is None:
+        return Board(charts=charts(memory))
+    sizes = Counter[str]()
+    for buffer in memory._listed:
+        if buffer.instruction:
+            sizes[buffer.instruction] += buffer.size
+    overlay = pd.Series(sizes, dtype=float, name="bytes at the peak")
+    return Board(charts=charts(memory), graphs={memory.name: Linked(memory.module.ir, overlay)})
+
+
+def frame(memory: Memory, buffers: Sequence[Buffer]) -> pd.DataFrame:
+    """A table with a row for each of these buffers."""
+    import pandas as pd
+
+    return pd.DataFrame(_records(memory, buffers), columns=list(_COLUMNS))
+
+
+def _fields(memory: Memory) -> dict[str, object]:
+    buffers = [dict(zip(_COLUMNS, row, strict=True)) for row in _records(memory, memory._listed)]
+    fields = {name: getattr(memory, name) for name in _FIELDS}
+    return {**fields, "buffers": buffers, "live_bytes": memory._timeline.sums()}
+
+
+def _records(memory: Memory, buffers: Sequence[Buffer]) -> list[tuple[object, ...]]:
+    origin = XLA if "buffers" in memory._mixed else memory.origins.get("buffers")
+    return [
+        (
+            buffer.size,
+            buffer.shape and str(buffer.shape),
+            (buffer.instruction if memory._is_renamed else buffer.label) or None,
+            buffer.source and str(buffer.source),
+            buffer.padding,
+            buffer.kind,
+            buffer.opcode or None,
+            buffer.op_name or None,
+            buffer.position_text or None,
+            buffer.start,
+            None if buffer.start is None else buffer.end,
+            ESTIMATE if buffer.kind == LIBRARY else origin,
+        )
+        for buffer in buffers
+    ]
+
+
+def _figures(memory: Memory) -> list[tuple[str, str, str, str]]:
     """For each that says something: what it is, its size, whose it is, and a remark."""
     total = memory.total_bytes or 0
     parts = [f"{kind} {byte_size(n)}" for kind, n in memory.totals.items() if n > total / 1000]
@@ -49,19 +142,18 @@ def whose(memory: Memory, key: str) -> str:
     return "our estimate" if memory.origins[key] == ESTIMATE else "XLA's"
 
 
-def largest(memory: Memory) -> list[tuple[str, list[list[str]]]]:
-    return [_table(shown) for shown in (memory, memory._highest) if shown and shown._listed]
-
-
-def _table(memory: Memory) -> tuple[str, list[list[str]]]:
-    """A caption; then headings, and a row for each of the largest. Equal rows are counted."""
-    alike = Counter(_row(buffer) for buffer in memory._listed).items()
+def _largest(memory: Memory) -> Section:
+    """The table of the largest buffers. Equal rows are counted, and empty columns left out."""
+    alike = Counter(map(_row, memory._listed)).items()
     rows = [[f"{times:,} ×" if times > 1 else "", *row] for row, times in islice(alike, _SHOWN)]
-    headings = ["", "size", "padding", "shape", "instruction", "kind", "from"]
-    kept = [n for n in range(len(headings)) if any(row[n] for row in rows)]
+    kept = [n for n in range(len(_HEADINGS)) if any(row[n] for row in rows)]
+    headings, *cells = ([row[n] for n in kept] for row in (_HEADINGS, *rows))
     more = "; the largest" if len(alike) > _SHOWN else ""
     caption = f"{memory._caption} ({whose(memory, 'buffers')}){more}"
-    return caption, [[row[n] for n in kept] for row in (headings, *rows)]
+    table = Table(headings, cells, right=[headings.index("size")])
+    # With a schedule, the charts and the graph need the room.
+    is_open = not memory._timeline.live
+    return Section([Text(f"{caption}:", only="text"), table], caption, is_open)
 
 
 def _row(buffer: Buffer) -> tuple[str, ...]:
@@ -90,12 +182,3 @@ def place(buffer: Buffer) -> str:
         return file_and_line(buffer.source)
     scope = " ".join(buffer.op_name.split())
     return scope if len(scope) <= 50 else f"…{scope[-49:]}"
-
-
-def text(memory: Memory) -> str:
-    lines = [heading(memory), *aligned(figures(memory), right=[1])]
-    for caption, rows in largest(memory):
-        lines += [f"{caption}:", *aligned(rows, right=[rows[0].index("size")])]
-    lines += [f"Advice: {advice}" for advice in memory.advice]
-    lines += [f"Note: {note}" for note in memory.notes]
-    return printable("\n".join(lines))

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import printable_table
-from hlo_lab.legacy.display import Presented
+from hlo_lab.module import Module
+from hlo_lab.report.blocks import Block
+from hlo_lab.report.result import Result
+from hlo_lab.report.tables import MAX, with_origin
+from hlo_lab.tools.memory import report
 from hlo_lab.tools.memory.buffers import LIBRARY, Buffer, holding_at, largest_first
 
 if TYPE_CHECKING:
@@ -30,11 +34,8 @@ class Timeline:
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class Memory(Presented):
+class Memory(Result):
     """The memory of one program on one device. A figure that cannot be known is None."""
-
-    _shown_by = "memory"
-    _is_interactive = True
 
     name: str
     total_bytes: int | None = None
@@ -51,10 +52,11 @@ class Memory(Presented):
     origins: Mapping[str, str]
     """For each figure that is known, and for `buffers` and `live`: "XLA" or "estimate"."""
     peak_step: int | None = None
-    advice: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     module: Module | None = None
     """The one whose instructions `buffers` names, if it is at hand."""
+    _findings: tuple[Finding, ...] = ()
+    """What `advice` is made from."""
     _basis: str
     """What the figures were taken from, in words."""
     _caption: str = ""
@@ -75,6 +77,11 @@ class Memory(Presented):
         return sum(buffer.size for buffer in self._listed if buffer.kind == LIBRARY)
 
     @property
+    def advice(self) -> tuple[str, ...]:
+        """What the figures show, and what to try."""
+        return tuple(f"{finding.message} {finding.advice}".rstrip() for finding in self._findings)
+
+    @property
     def buffers(self) -> pd.DataFrame:
         """The buffers at the peak, largest first."""
         return self.to_frame()
@@ -82,11 +89,14 @@ class Memory(Presented):
     @property
     def live(self) -> pd.DataFrame:
         """The bytes in use at each step of the schedule, in all and by kind."""
-        return printable_table(self._upward("views").live_frame(self))
+        import pandas as pd
 
-    def _input_paths(self) -> list[str]:
-        """A report or an assignment is named after its file."""
-        return [self.name, *super()._input_paths()]
+        timeline = self._timeline
+        steps = {"step": range(len(timeline.schedule)), "instruction": timeline.schedule}
+        kinds = {f"{kind.replace('-', '_')}_bytes": sizes for kind, sizes in timeline.live.items()}
+        levels = {"bytes": timeline.sums(), **kinds}
+        table = pd.DataFrame({**steps, **levels})
+        return printable_table(with_origin(table, dict.fromkeys(levels, MAX)))
 
     def buffers_at(self, step: int) -> pd.DataFrame:
         """The buffers that hold memory at a step of `live`, largest first."""
@@ -96,4 +106,14 @@ class Memory(Presented):
         if not isinstance(step, numbers.Integral) or not 0 <= int(step) < steps:
             raise HloLabError(f"The steps of {self.name} are 0 to {steps - 1}, not {step!r}.")
         held = largest_first(holding_at(self._timeline.buffers, int(step)))
-        return printable_table(self._upward("views").buffer_frame(self, held))
+        return printable_table(with_origin(report.frame(self, held)))
+
+    def _blocks(self) -> Iterable[Block]:
+        return report.blocks(self)
+
+    def _table(self) -> pd.DataFrame:
+        return report.frame(self, self._listed)
+
+    def _input_paths(self) -> Iterable[str]:
+        """A report or an assignment is named after its file."""
+        return [self.name, self.module.ir.document.path] if self.module else [self.name]

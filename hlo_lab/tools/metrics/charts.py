@@ -45,7 +45,7 @@ def _over_time(reports: list[Report]) -> dict[str, go.Figure]:
     is_stepped = all(taken > 0 for taken in steps[:-1]) and sum(x > 0 for x in steps) > 1
     if not is_stepped:
         steps = [1.0] * len(reports)
-    each_step = "step" if is_stepped else "report"
+    interval = "step" if is_stepped else "report"
 
     def added(part: int) -> _Measure:
         return lambda n, x: reports[n].changes[x.name][part] / (steps[n] if steps[n] > 0 else 1)
@@ -59,7 +59,7 @@ def _over_time(reports: list[Report]) -> dict[str, go.Figure]:
         return _lines(reports, heading, panels)
 
     return {
-        "Change": lines(f"What each {each_step} adds", added(0), added(1), f"per {each_step}"),
+        "Change": lines(f"What each {interval} adds", added(0), added(1), f"per {interval}"),
         "Totals": lines("Totals so far", lambda _, x: x.count, lambda _, x: x.value),
         "Rates": lines("Rates", lambda _, x: x.rate, lambda _, x: x.value_rate, "per second"),
     }
@@ -105,7 +105,7 @@ def _lines(reports: list[Report], heading: str, panels: Mapping[str, _Measure]) 
     figure.update_xaxes(title="step" if by_step else "report", dtick=1 if xs[-1] < 12 else None)
     figure.update_yaxes(rangemode="tozero", exponentformat="SI")
     figure.update_layout(hovermode="x unified", legend={"tracegroupgap": 0})
-    some = f", in every {stride:,}th report" * (stride > 1)
+    some = f", in every {stride:,}th report" if stride > 1 else ""
     return finished(figure, heading + some + _whose(reports[0]), _HEIGHT)
 
 

@@ -19,7 +19,7 @@ _WARM_UP = 2
 """The steps in which a healthy run still compiles."""
 _NEARLY_ALL = 0.9
 
-_Sign = tuple[str, Severity, str]
+_Symptom = tuple[str, Severity, str]
 
 
 def diagnose(reports: Sequence[Report]) -> list[Finding]:
@@ -28,8 +28,8 @@ def diagnose(reports: Sequence[Report]) -> list[Finding]:
     for worker, own in by_worker(reports).items():
         own = whole(own)
         steps = steps_before(own)
-        for sign in (_compiles, _fallbacks, _syncs, _crashes, _restarts):
-            for code, severity, message in sign(own, steps):
+        for check in (_compiles, _fallbacks, _syncs, _crashes, _restarts):
+            for code, severity, message in check(own, steps):
                 found = Finding(code, severity, message, file=own[-1].file)
                 groups.setdefault((code, severity), []).append((worker, found))
     return [_for_all(group) for group in groups.values()]
@@ -43,7 +43,7 @@ def _for_all(group: list[tuple[str, Finding]]) -> Finding:
     return replace(first, message=f"{worker}{alike}: {first.message}")
 
 
-def _compiles(reports: list[Report], steps: list[float]) -> Iterator[_Sign]:
+def _compiles(reports: list[Report], steps: list[float]) -> Iterator[_Symptom]:
     def keeps_up(pair: tuple[Report, float]) -> bool:
         return pair[0].added(*COMPILES) >= _NEARLY_ALL * pair[1]
 
@@ -86,7 +86,7 @@ def _compiling(reports: list[Report], span: str) -> str:
     return f"{compiles} in {span}{took}{against}."
 
 
-def _fallbacks(reports: list[Report], _: list[float]) -> Iterator[_Sign]:
+def _fallbacks(reports: list[Report], _: list[float]) -> Iterator[_Symptom]:
     calls = {
         name: int(reading.value)
         for report in reports
@@ -103,7 +103,7 @@ def _fallbacks(reports: list[Report], _: list[float]) -> Iterator[_Sign]:
         yield "metrics.cpu-fallback", "warning", message
 
 
-def _syncs(reports: list[Report], steps: list[float]) -> Iterator[_Sign]:
+def _syncs(reports: list[Report], steps: list[float]) -> Iterator[_Symptom]:
     for names in ((SCALAR_READ,), READS):
         own = [pair for pair in zip(reports, steps, strict=True) if pair[0].count(*names)]
         if not own:
@@ -111,9 +111,9 @@ def _syncs(reports: list[Report], steps: list[float]) -> Iterator[_Sign]:
         last = own[-1][0]
         name, total = next(x for x in names if last.count(x)), int(last.count(*names))
         taken = sum(number for number in steps[: reports.index(last) + 1] if number > 0)
-        each_step = sum(x.added(*names) for x, n in own if n > 0) / taken if taken else 0
-        is_often = each_step >= _NEARLY_ALL and taken > _WARM_UP
-        pace = f", {each_step:.3g} a step" if each_step else ""
+        per_step = sum(x.added(*names) for x, n in own if n > 0) / taken if taken else 0
+        is_often = per_step >= _NEARLY_ALL and taken > _WARM_UP
+        pace = f", {per_step:.3g} a step" if per_step else ""
         message = (
             f"a host sync: the host waited for a value {count(total, 'time')}{pace} ({name}). "
             "Look for .item(), a printed tensor or a branch on a tensor, and move it out of the "
@@ -123,15 +123,16 @@ def _syncs(reports: list[Report], steps: list[float]) -> Iterator[_Sign]:
         return
 
 
-def _crashes(reports: list[Report], _: list[float]) -> Iterator[_Sign]:
+def _crashes(reports: list[Report], _: list[float]) -> Iterator[_Symptom]:
     if crashes := int(reports[-1].count(CRASHES)):
         yield "metrics.crash", "warning", f"hlo-lab's worker crashed {count(crashes, 'time')}."
 
 
-def _restarts(reports: list[Report], _: list[float]) -> Iterator[_Sign]:
+def _restarts(reports: list[Report], _: list[float]) -> Iterator[_Symptom]:
     if numbers := [str(report.number) for report in reports if report.restarted]:
+        noun = "reports" if len(numbers) > 1 else "report"
         message = (
-            f"the totals start again in report{'s' * (len(numbers) > 1)} {listing(numbers)}: they "
+            f"the totals start again in {noun} {listing(numbers)}: they "
             "were cleared, or another process printed there with no prefix of its own. The "
             "change there counts from 0."
         )

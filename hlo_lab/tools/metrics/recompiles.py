@@ -1,4 +1,4 @@
-"""Why a program was compiled again, from the difference between its modules."""
+"""Why a program was compiled again: from the modules of a dump, or from the arguments of calls."""
 
 import re
 from collections import Counter
@@ -14,12 +14,15 @@ from hlo_lab.inputs.contents import Contents
 from hlo_lab.inputs.dumps.compiles import compiles_in
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.frames import Source
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import count, listing, printable, shorten
 from hlo_lab.tools.diff.result import Diff, diff
 
-MOST_COMPARED = 50
+HOW_TO_DUMP = "XLA_FLAGS=--xla_dump_to=FOLDER"
 
+_CODE = "metrics.recompile"
+_MOST_COMPARED = 50
 _SERIAL = re.compile(r"(?:__\d++)?(?:\.\d++)++$")
 _SHARED_NAMES = ("SyncTensorsGraph", "IrToHlo", "ReplicateShardedData")
 """PyTorch/XLA gives these to unrelated graphs."""
@@ -27,6 +30,8 @@ _PLUMBING = ("parameter", "tuple", "get-tuple-element", "constant", "broadcast")
 _LEAST_LIKENESS = 0.5
 _MOST_CAUSES = 3
 _WIDTH = 80
+_USUAL_EAGER_COMPILES = 5
+"""Up to this many from one line, as of `jnp.ones`, need no explanation."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -36,37 +41,43 @@ class Recompile:
     name: str
     where: str
     """The module in the dump, or the Python line that made the call."""
-    _explain: Callable[[], str | Diff]
+    _explain: Callable[[], tuple[Finding, Diff | None]]
+    """Called on first use, since two large modules are slow to compare."""
 
     @cached_property
-    def _explanation(self) -> str | Diff:
+    def _explanation(self) -> tuple[Finding, Diff | None]:
         return self._explain()
+
+    @property
+    def _finding(self) -> Finding:
+        return self._explanation[0]
 
     @property
     def diff(self) -> Diff | None:
         """From the earlier module to this one. A live recording has no modules."""
-        return None if isinstance(self._explanation, str) else self._explanation
+        return self._explanation[1]
 
-    @cached_property
+    @property
     def reason(self) -> str:
-        told = self._explanation
-        return told if isinstance(told, str) else _reason(told)
+        """What changed, and then what to try if that is known."""
+        return ": ".join(filter(None, [self._finding.message, self._finding.advice]))
 
     def __repr__(self) -> str:
         return printable(f"{self.name} ({self.where}): {self.reason}")
 
 
-def causes(changes: Iterable[tuple[str, str]]) -> str:
+def _causes(changes: Iterable[tuple[str, str]]) -> str:
     """Pairs of a thing and what changed in it, in words. Things that changed alike go together."""
     things: dict[str, list[str]] = {}
     for thing, change in changes:
         things.setdefault(change, []).append(thing)
     told = [f"{listing(names, 3)}: {change}" for change, names in things.items()]
-    rest = len(told) - _MOST_CAUSES
-    return "; ".join(told[:_MOST_CAUSES] + [f"and {count(rest, 'more change')}"] * (rest > 0))
+    if len(told) > _MOST_CAUSES:
+        told[_MOST_CAUSES:] = [f"and {count(len(told) - _MOST_CAUSES, 'more change')}"]
+    return "; ".join(told)
 
 
-def find_recompiles(contents: Contents) -> tuple[dict[str, int], list[Recompile], list[Finding]]:
+def recompiles_in_dump(contents: Contents) -> tuple[dict[str, int], list[Recompile], list[Finding]]:
     """The number of compiles by name, and the recompiles, those of the largest program first."""
     families: dict[tuple[str, PurePath], list[Candidate]] = {}
     for candidate in _inputs_of_compiles(contents):
@@ -91,10 +102,12 @@ def _inputs_of_compiles(contents: Contents) -> list[Candidate]:
 
 
 def _readable(name: str, family: list[Candidate], findings: list[Finding]) -> Iterator[Candidate]:
-    if len(family) > MOST_COMPARED:
-        message = f"of the {len(family):,} modules of {name}, the last {MOST_COMPARED} are compared"
+    if len(family) > _MOST_COMPARED:
+        message = (
+            f"of the {len(family):,} modules of {name}, the last {_MOST_COMPARED} are compared"
+        )
         findings.append(Finding("metrics.not-compared", "note", message, file=family[0].file))
-    for candidate in family[-MOST_COMPARED:]:
+    for candidate in family[-_MOST_COMPARED:]:
         try:
             if not any(fault.severity == "error" for fault in candidate.module.findings):
                 yield candidate
@@ -115,7 +128,7 @@ def _paired(name: str, family: Sequence[Candidate]) -> Iterator[Recompile]:
         likeness, earlier = max((_likeness(tallies[n], tallies[later]), n) for n in range(later))
         if likeness >= _LEAST_LIKENESS or not name.startswith(_SHARED_NAMES):
             a, b = family[earlier], family[later]
-            yield Recompile(name, f"{_place(a)} to {_place(b)}", partial(diff, a.module, b.module))
+            yield Recompile(name, f"{_place(a)} to {_place(b)}", partial(_compare, a, b))
 
 
 def _opcodes(module: Module) -> Counter[str]:
@@ -131,11 +144,15 @@ def _place(candidate: Candidate) -> str:
     return candidate.place if candidate.number is None else f"module_{candidate.number:04}"
 
 
+def _compare(old: Candidate, new: Candidate) -> tuple[Finding, Diff]:
+    found = diff(old.module, new.module)
+    return Finding(_CODE, "warning", _reason(found), line=new.line, file=new.file), found
+
+
 def _reason(found: Diff) -> str:
     if found.equal:
-        hidden = ", unless a constant printed as {...} differs" * any(
-            instruction.is_elided for instruction in found.after.instructions
-        )
+        is_elided = any(instruction.is_elided for instruction in found.after.instructions)
+        hidden = ", unless a constant printed as {...} differs" if is_elided else ""
         return (
             f"the modules are the same{hidden}: the function was made anew, a cache was cleared "
             "or full, or another process compiled it"
@@ -150,7 +167,7 @@ def _reason(found: Diff) -> str:
     ]
     # What comes from outside is the cause, and the rest follows from it.
     edits = list(_of_inputs(found)) or ([] if structure else list(_of_others(found)))
-    return "; ".join(filter(None, [causes(edits), *structure]))
+    return "; ".join(filter(None, [_causes(edits), *structure]))
 
 
 def _commonest(module: Module, names: Sequence[str]) -> list[str]:
@@ -175,24 +192,17 @@ def _of_others(found: Diff) -> Iterator[tuple[str, str]]:
 
 
 def _change(edit: Edit) -> str:
-    return edit.detail or changed(edit.part, edit.old, edit.new)
+    return edit.detail or _from_to(edit.part, edit.old, edit.new)
 
 
-def changed(part: str, old: str, new: str) -> str:
+def _from_to(part: str, old: str, new: str) -> str:
     same = next((n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), 0)
     if max(len(old), len(new)) > _WIDTH and (start := same - _WIDTH // 4) > 0:
         old, new = f"…{old[start:]}", f"…{new[start:]}"
     return f"{part} from {shorten(old, _WIDTH) or 'none'} to {shorten(new, _WIDTH) or 'none'}"
 
 
-# Why JAX compiled a function again, from the arguments of its calls.
-
-
-_USUAL_EAGER_COMPILES = 5
-"""Up to this many from one line, as of `jnp.ones`, need no explanation."""
-
-
-def labels(calls: Sequence[Call]) -> dict[tuple[str, str], str]:
+def function_labels(calls: Sequence[Call]) -> dict[tuple[str, str], str]:
     """A name for each function, by its `key`. Two of one name are told apart by their lines."""
     keys = dict.fromkeys(call.key for call in calls if not call.is_eager)
     uses = Counter(name for name, _ in keys)
@@ -200,40 +210,42 @@ def labels(calls: Sequence[Call]) -> dict[tuple[str, str], str]:
     return own | {call.key: f"{call.name} (eager)" for call in calls if call.is_eager}
 
 
-def find_recompiles_of_arguments(calls: Sequence[Call]) -> list[Recompile]:
+def recompiles_in_calls(calls: Sequence[Call]) -> list[Recompile]:
     """Those of the user's functions come first."""
-    names, groups = labels(calls), dict[object, list[Call]]()
+    names, groups = function_labels(calls), dict[object, list[Call]]()
     for call in sorted(calls, key=lambda call: call.is_eager):
         # One op serves many lines, which have nothing to do with each other.
         groups.setdefault((call.key, call.is_eager and call.caller), []).append(call)
     return [
-        Recompile(names[call.key], call.caller, partial(_reason_of_arguments, own, number))
+        Recompile(names[call.key], call.caller, partial(_explain_call, own, number))
         for own in groups.values()
         if not own[0].is_eager or len(own) > _USUAL_EAGER_COMPILES
         for number, call in enumerate(own[1:], 1)
     ]
 
 
-def _reason_of_arguments(calls: list[Call], known: int) -> str:
-    old, new = calls[known - 1], calls[known]
+def _explain_call(calls: list[Call], known: int) -> tuple[Finding, None]:
+    """Why the call at `known` compiled, though those before it had."""
+    old, new, advice = calls[known - 1], calls[known], ""
+    earlier = next((x for x in reversed(calls[:known]) if x.arguments == new.arguments), None)
     if old.arguments is None or new.arguments is None:
-        return "this version of JAX does not show the arguments; compare the modules of a dump"
-    same = (x for x in reversed(calls[:known]) if x.arguments == new.arguments)
-    if (twin := next(same, None)) is None:
-        return causes(_changes(old.arguments, new.arguments))
-    if new.is_eager:
-        return (
-            "the arguments are as before, so it was given a function that was made anew: "
-            "define that once, or put the call under jax.jit"
+        message = "this version of JAX does not show the arguments; compare the modules of a dump"
+    elif earlier is None:
+        message = _causes(_changes(old.arguments, new.arguments))
+    elif new.is_eager:
+        message = "the arguments are as before, so it was given a function that was made anew"
+        advice = "define that once, or put the call under jax.jit"
+    elif earlier.identity != new.identity:
+        message = "the arguments are as before, but the function was made anew"
+        advice = "call jax.jit on it once"
+    else:
+        message = (
+            "the arguments look as before: a static one is not equal to its earlier self, a "
+            "setting of JAX changed, or a cache was cleared"
         )
-    if twin.identity != new.identity:
-        return (
-            "the arguments are as before, but the function was made anew: call jax.jit on it once"
-        )
-    return (
-        "the arguments look as before: a static one is not equal to its earlier self, a setting "
-        "of JAX changed, or a cache was cleared"
-    )
+    file, _, line = new.caller.rpartition(":")
+    source = Source(file, int(line)) if line.isdecimal() else None
+    return Finding(_CODE, "warning", message, advice=advice, source=source), None
 
 
 def _changes(old: dict[str, Argument], new: dict[str, Argument]) -> Iterator[tuple[str, str]]:
@@ -246,14 +258,14 @@ def _changes(old: dict[str, Argument], new: dict[str, Argument]) -> Iterator[tup
 
 def _of_argument(old: Argument, new: Argument) -> Iterator[str]:
     if old.static != new.static:
-        yield changed("static value", old.static, new.static)
+        yield _from_to("static value", old.static, new.static)
         return
     if old.dtype != new.dtype:
-        yield changed("type", old.dtype, new.dtype)
+        yield _from_to("type", old.dtype, new.dtype)
     if len(old.shape) != len(new.shape):
-        yield changed("shape", str(old.shape), str(new.shape))
+        yield _from_to("shape", str(old.shape), str(new.shape))
     else:
         sizes = enumerate(zip(old.shape, new.shape, strict=True))
         yield from (f"dimension {axis} from {a} to {b}" for axis, (a, b) in sizes if a != b)
     if old.sharding != new.sharding:
-        yield changed("sharding", old.sharding or "uncommitted", new.sharding or "uncommitted")
+        yield _from_to("sharding", old.sharding or "uncommitted", new.sharding or "uncommitted")

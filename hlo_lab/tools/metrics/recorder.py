@@ -1,24 +1,27 @@
 """The live recorder."""
 
+from __future__ import annotations
+
 import math
 import time
 import weakref
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 from hlo_lab.backends.xla import activity, monitoring
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.legacy.display import Presented
-from hlo_lab.report.result import Findings
-from hlo_lab.tools.metrics import recompiles
+from hlo_lab.report.blocks import Block
+from hlo_lab.report.result import Findings, Result
 from hlo_lab.tools.metrics.diagnosis import CRASHES, diagnose
-from hlo_lab.tools.metrics.recompiles import Recompile
+from hlo_lab.tools.metrics.recompiles import Recompile, function_labels, recompiles_in_calls
 from hlo_lab.tools.metrics.result import Metrics
-from hlo_lab.tools.metrics.series import PERCENTILES, Reading, Report, in_series
-from hlo_lab.tools.metrics.units import Unit
+from hlo_lab.tools.metrics.series import PERCENTILES, Reading, Report, Unit, in_series
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _KEPT_SAMPLES = 1024
 """Percentiles are of the latest samples, as PyTorch/XLA's are."""
@@ -41,11 +44,9 @@ class _Mark(NamedTuple):
     step: int
 
 
-class Recorder(Presented):
+class Recorder(Result):
     """Counts from when it is made until `stop`. It can be read and shown at any time."""
 
-    _shown_by: ClassVar[str] = "metrics"
-    _is_interactive: ClassVar[bool] = True
     name: ClassVar[str] = "recording"
 
     def __init__(self) -> None:
@@ -92,6 +93,15 @@ class Recorder(Presented):
     def recompiles(self) -> tuple[Recompile, ...]:
         return self._now().recompiles
 
+    def _blocks(self) -> Iterable[Block]:
+        return self._now()._blocks()
+
+    def _table(self) -> pd.DataFrame:
+        return self._now()._table()
+
+    def _input_paths(self) -> Iterable[str]:
+        return ()
+
     def _require_running(self) -> None:
         if self._result is not None:
             raise HloLabError("This recorder has stopped. Start another with hl.metrics().")
@@ -108,7 +118,7 @@ class Recorder(Presented):
             marks.append(end)
         samples = self._samples[: end.samples]
         calls = [sample.call for sample in samples if sample.call]
-        labels = recompiles.labels(calls)
+        labels = function_labels(calls)
         reports = tuple(in_series(_reports(samples, marks, labels), may_restart=False))
         compiles = Counter(
             labels[call.key] for call in sorted(calls, key=lambda call: call.is_eager)
@@ -117,7 +127,7 @@ class Recorder(Presented):
             self.name,
             Findings(self.name, tuple(diagnose(reports))),
             dict(compiles),
-            tuple(recompiles.find_recompiles(calls)),
+            tuple(recompiles_in_calls(calls)),
             reports,
             "live",
         )

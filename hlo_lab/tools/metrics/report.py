@@ -1,28 +1,45 @@
-"""Counters in words: what the text and the dashboard both say."""
+"""The report and the table of metrics: findings, recompiles and the last totals."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
 from hlo_lab.ir.wording import byte_size, count, duration, listing, shorten
-from hlo_lab.legacy.markup import printable
-from hlo_lab.report.text import aligned
+from hlo_lab.report.blocks import Block, Data, Heading, Notes, Section, Table, Text, and_more
+from hlo_lab.tools.diff import report as diff_report
 from hlo_lab.tools.metrics.diagnosis import COMPILES, EXECUTIONS, READS
-from hlo_lab.tools.metrics.result import HOW_TO_DUMP, Metrics
-from hlo_lab.tools.metrics.series import Reading, Report, by_worker, whole
+from hlo_lab.tools.metrics.recompiles import HOW_TO_DUMP, Recompile
+from hlo_lab.tools.metrics.series import PERCENTILES, Reading, Report, Unit, by_worker, whole
+from hlo_lab.viewer.dashboard.board import Board, Dashboard
 
 if TYPE_CHECKING:
-    from hlo_lab.tools.metrics.recompiles import Recompile
-    from hlo_lab.tools.metrics.recorder import Recorder
-    from hlo_lab.tools.metrics.units import Unit
+    import pandas as pd
+
+    from hlo_lab.tools.metrics.result import Metrics
 
 _HEADINGS = ("name", "count", "total", "change", "per second", "median", "90%", "99%")
-MOST_PROGRAMS = 4
-_MOST_REASONS = 5
+_MOST_PROGRAMS, _MOST_REASONS, _MOST_DIFF_LINES, _MOST_ROWS = 4, 5, 100, 1000
+_TYPES = {
+    "report": "int64",
+    "name": "str",
+    "kind": "str",
+    "samples": "Int64",
+    "value": "float64",
+    "unit": "str",
+    "new_samples": "Int64",
+    "change": "float64",
+    "worker": "str",
+    "step": "Int64",
+    "line": "Int64",
+    "rate": "float64",
+    "value_rate": "float64",
+    "mean": "float64",
+    "stddev": "float64",
+}
 
 _MAIN = (
     *COMPILES,
@@ -36,80 +53,75 @@ _MAIN = (
 _MOST_MAIN = 12
 
 
-def text(result: Metrics | Recorder) -> str:
-    metrics = result._now()
-    lines = [
-        heading(metrics),
-        *(f"{finding.severity}: {finding.message}" for finding in metrics.findings),
-    ]
-    programs = list(recompiled(metrics).items())
-    for name, own in programs[:MOST_PROGRAMS]:
-        lines.append(f"\n{program_heading(metrics, name, own)}:")
-        lines += (f"  {where}: {recompile.reason}" for where, recompile in latest(own))
-    lines += filter(None, [other_programs(metrics), hint(metrics)])
-    report = shown_reports(metrics)[-1]
-    main, rest = divided(report)
-    if main and metrics._origin != "dump":
-        lines += ["", f"{totals_heading(metrics)}:"]
-        lines += aligned(totals(report, main), right=range(1, len(_HEADINGS)))
-        lines += [f"  … and {len(rest):,} more in .to_frame()"] * bool(rest)
-    return printable("\n".join(lines))
-
-
-def heading(metrics: Metrics) -> str:
-    reports, compiles = metrics._reports, count(sum(metrics.compiles.values()), "compile")
-    if metrics._origin == "dump":
-        return f"{metrics.name}: {compiles} of {count(len(metrics.compiles), 'program')}"
-    steps, workers = int(shown_reports(metrics)[-1].count("MarkStep")), len(by_worker(reports))
-    if metrics._origin == "live":
-        eager = int(reports[-1].count("EagerCompileTime"))
-        own = f"{count(int(reports[-1].count('CompileTime')), 'compile')} of jitted functions"
-        parts = [own, f"{eager:,} of eager ops" * bool(eager)]
-    else:
-        parts = [count(len(reports), "report") + f" from {workers:,} workers" * (workers > 1)]
-    return (
-        f"{metrics.name}: {', '.join(filter(None, [*parts, count(steps, 'step') * bool(steps)]))}"
-    )
-
-
-def shown_reports(metrics: Metrics) -> list[Report]:
-    """Those of the first worker."""
-    return whole(next(iter(by_worker(metrics._reports).values())))
-
-
-def totals_heading(metrics: Metrics) -> str:
-    *earlier, last = shown_reports(metrics)
-    if metrics._origin == "live":
-        return "Totals" + f", and the change in step {last.step}" * bool(earlier)
-    since = f", and the change since report {earlier[-1].number}" if earlier else ""
-    return f"Totals in report {last.number}{f' of {last.worker}' * bool(last.worker)}{since}"
-
-
-def recompiled(metrics: Metrics) -> dict[str, list[Recompile]]:
-    groups: dict[str, list[Recompile]] = {}
+def blocks(metrics: Metrics) -> Iterator[Block]:
+    """The report of a `Metrics`."""
+    yield Heading(_heading(metrics))
+    for finding in metrics.findings:
+        yield Section([Text(f"{finding.severity}: {finding.message}")], severity=finding.severity)
+    programs: dict[str, list[Recompile]] = {}
     for recompile in metrics.recompiles:
-        groups.setdefault(recompile.name, []).append(recompile)
-    return groups
+        programs.setdefault(recompile.name, []).append(recompile)
+    for name in list(programs)[:_MOST_PROGRAMS]:
+        yield from _reasons(name, metrics.compiles[name], programs[name])
+    if others := list(programs)[_MOST_PROGRAMS:]:
+        yield Notes([f"Also in .recompiles: {listing(others)}."])
+    yield Text(_hint(metrics), muted=True)
+    if metrics._origin != "dump":
+        yield from _totals(metrics)
+    yield Dashboard(lambda: board(metrics))
+    yield Data(lambda: _fields(metrics))
 
 
-def program_heading(metrics: Metrics, name: str, own: list[Recompile]) -> str:
-    some = f", the last {_MOST_REASONS} of {len(own):,} recompiles" * (len(own) > _MOST_REASONS)
-    return f"Why {name} compiled {count(metrics.compiles[name], 'time')}{some}"
+def board(metrics: Metrics) -> Board:
+    """The charts."""
+    from hlo_lab.tools.metrics.charts import charts
+
+    return Board(charts=charts(metrics))
 
 
-def latest(own: list[Recompile]) -> Iterator[tuple[str, Recompile]]:
-    """Each with where it happened. Of a run with one reason, the last stands for all."""
-    for _, run in groupby(own[-_MOST_REASONS:], key=lambda recompile: recompile.reason):
+def _fields(metrics: Metrics) -> dict[str, object]:
+    fields = {name: getattr(metrics, name) for name in ("name", "findings", "compiles")}
+    recompiles = [
+        {"name": recompile.name, "where": recompile.where, "reason": recompile.reason}
+        for recompile in metrics.recompiles
+    ]
+    return {**fields, "recompiles": recompiles, "rows": list(_rows(metrics))}
+
+
+def _heading(metrics: Metrics) -> str:
+    reports = metrics._reports
+    if metrics._origin == "dump":
+        compiles = count(sum(metrics.compiles.values()), "compile")
+        return f"{metrics.name}: {compiles} of {count(len(metrics.compiles), 'program')}"
+    if metrics._origin == "live":
+        text = f"{count(int(reports[-1].count('CompileTime')), 'compile')} of jitted functions"
+        if eager := int(reports[-1].count("EagerCompileTime")):
+            text += f", {eager:,} of eager ops"
+    else:
+        text = count(len(reports), "report")
+        if (workers := len(by_worker(reports))) > 1:
+            text += f" from {workers:,} workers"
+    if steps := int(shown_reports(metrics)[-1].count("MarkStep")):
+        text += f", {count(steps, 'step')}"
+    return f"{metrics.name}: {text}"
+
+
+def _reasons(name: str, compiles: int, recompiles: list[Recompile]) -> Iterator[Block]:
+    """Why one program was compiled again. Of a run with one reason, the last stands for all."""
+    heading = f"Why {name} compiled {count(compiles, 'time')}"
+    if len(recompiles) > _MOST_REASONS:
+        heading += f", the last {_MOST_REASONS} of {len(recompiles):,} recompiles"
+    yield Heading(f"{heading}:", apart=True)
+    for reason, run in groupby(recompiles[-_MOST_REASONS:], key=lambda x: x.reason):
         *others, last = run
-        yield last.where + f" and {len(others)} before it" * bool(others), last
+        where = f"{last.where} and {len(others)} before it" if others else last.where
+        yield Text(f"{where}: {reason}", indent=2)
+        if last.diff is not None and not last.diff.equal:
+            lines = [*diff_report.summary(last.diff, most=_MOST_DIFF_LINES)]
+            yield Section(lines, "The differences", only="html")
 
 
-def other_programs(metrics: Metrics) -> str:
-    rest = list(recompiled(metrics))[MOST_PROGRAMS:]
-    return f"Also in .recompiles: {listing(rest)}." if rest else ""
-
-
-def hint(metrics: Metrics) -> str:
+def _hint(metrics: Metrics) -> str:
     if metrics.recompiles or metrics._origin == "live":
         return ""
     if metrics._origin == "dump" or sum(metrics.compiles.values()) > 1:
@@ -118,6 +130,55 @@ def hint(metrics: Metrics) -> str:
     if any(finding.code in codes for finding in metrics.findings):
         return f"To see why it recompiles, run with {HOW_TO_DUMP}, and add dump= or --dump."
     return ""
+
+
+def _totals(metrics: Metrics) -> Iterator[Block]:
+    """The main readings of the last report. A page has the others too, folded."""
+    *earlier, last = shown_reports(metrics)
+    main, rest = divided(last)
+    if not main:
+        return
+    if metrics._origin == "live":
+        heading = f"Totals, and the change in step {last.step}" if earlier else "Totals"
+    else:
+        heading = f"Totals in report {last.number}" + (f" of {last.worker}" if last.worker else "")
+        if earlier:
+            heading += f", and the change since report {earlier[-1].number}"
+    yield Heading(f"{heading}:", apart=True)
+    yield _table(last, main)
+    if rest:
+        yield Text(and_more(len(rest), 0, ".to_frame()"), indent=2, only="text")
+        yield Section([_table(last, rest)], f"{len(rest):,} more", only="html")
+
+
+def _table(report: Report, readings: Sequence[Reading]) -> Table:
+    """A row for each reading, without the columns that would be empty."""
+    columns = zip(_HEADINGS, *(_cells(report, reading) for reading in readings), strict=True)
+    is_first = all(x.count == report.changes[x.name].times for x in readings)
+    kept = (x for x in columns if any(x[1:]) and not (is_first and x[0] == "change"))
+    headings, *rows = zip(*kept, strict=True)
+    return Table(headings, rows, right=range(1, len(headings)), most=_MOST_ROWS)
+
+
+def _cells(report: Report, reading: Reading) -> tuple[str, ...]:
+    change, unit = report.changes[reading.name], reading.unit
+    has_count = reading.kind == "metric" or not unit
+    has_amount = reading.kind == "metric" or bool(unit)
+    added_count = _signed(change.times, "") if has_count else ""
+    added_amount = _signed(change.value, unit) if has_amount else ""
+    return (
+        shorten(reading.name, 60),
+        amount(reading.count, "") if has_count else "",
+        amount(reading.value, unit) if has_amount else "",
+        ", ".join(filter(None, [added_count, added_amount])),
+        "" if math.isnan(reading.rate) else f"{reading.rate:.3g}",
+        *(amount(reading.percentiles.get(rank, math.nan), unit) for rank in (50, 90, 99)),
+    )
+
+
+def shown_reports(metrics: Metrics) -> list[Report]:
+    """Those of the first worker."""
+    return whole(next(iter(by_worker(metrics._reports).values())))
 
 
 def divided(report: Report) -> tuple[list[Reading], list[Reading]]:
@@ -133,31 +194,6 @@ def divided(report: Report) -> tuple[list[Reading], list[Reading]]:
     return ranked[:shown], ranked[shown:]
 
 
-def totals(report: Report, readings: list[Reading]) -> list[tuple[str, ...]]:
-    """Headings and rows, without the columns that would be empty."""
-    columns = zip(_HEADINGS, *(_cells(report, reading) for reading in readings), strict=True)
-    is_first = all(x.count == report.changes[x.name].times for x in readings)
-    kept = (
-        column for column in columns if any(column[1:]) and not (is_first and column[0] == "change")
-    )
-    return list(zip(*kept, strict=True))
-
-
-def _cells(report: Report, reading: Reading) -> tuple[str, ...]:
-    change = report.changes[reading.name]
-    is_amount = reading.kind == "metric" or bool(reading.unit)
-    parts = [_signed(change.times, "")] * (reading.kind == "metric" or not is_amount)
-    parts += [_signed(change.value, reading.unit)] * is_amount
-    return (
-        shorten(reading.name, 60),
-        amount(reading.count, "") if reading.kind == "metric" or not is_amount else "",
-        amount(reading.value, reading.unit) * is_amount,
-        ", ".join(filter(None, parts)),
-        "" if math.isnan(reading.rate) else f"{reading.rate:.3g}",
-        *(amount(reading.percentiles.get(rank, math.nan), reading.unit) for rank in (50, 90, 99)),
-    )
-
-
 def amount(value: float, unit: Unit) -> str:
     if not math.isfinite(value):
         return ""
@@ -169,3 +205,43 @@ def amount(value: float, unit: Unit) -> str:
 def _signed(value: float, unit: Unit) -> str:
     size = amount(abs(value), unit) if value else ""
     return size and ("+" if value > 0 else "-") + size
+
+
+def frame(metrics: Metrics) -> pd.DataFrame:
+    """A table with a row for each report and name."""
+    import pandas as pd
+
+    types = _TYPES | dict.fromkeys(_ranks(metrics), "float64")
+    return pd.DataFrame(list(_rows(metrics)), columns=list(types)).astype(types)
+
+
+def _rows(metrics: Metrics) -> Iterator[dict[str, object]]:
+    ranks = _ranks(metrics)
+    for report in metrics._reports:
+        for reading in report.readings.values():
+            change = report.changes[reading.name]
+            cells = (
+                *(
+                    report.number,
+                    reading.name,
+                    reading.kind,
+                    reading.samples,
+                    reading.value,
+                    reading.unit,
+                ),
+                *(None if reading.samples is None else change.times, change.value),
+                *(report.worker, report.step, report.line),
+                *(reading.rate, reading.value_rate, reading.mean, reading.stddev),
+            )
+            percentiles = {name: reading.percentiles.get(n, math.nan) for name, n in ranks.items()}
+            yield {**dict(zip(_TYPES, cells, strict=True)), **percentiles}
+
+
+def _ranks(metrics: Metrics) -> dict[str, float]:
+    printed = {
+        n
+        for report in metrics._reports
+        for reading in report.readings.values()
+        for n in reading.percentiles
+    }
+    return {f"p{rank:g}": rank for rank in sorted(printed.union(PERCENTILES))}

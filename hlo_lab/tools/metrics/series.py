@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from hlo_lab.tools.metrics.units import Unit
-
+Unit = Literal["seconds", "bytes", ""]
 Kind = Literal["metric", "counter"]
 PERCENTILES = (1.0, 5.0, 10.0, 20.0, 50.0, 80.0, 90.0, 95.0, 99.0)
 """Those that PyTorch/XLA prints unless it is told otherwise."""

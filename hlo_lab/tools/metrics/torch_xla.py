@@ -9,8 +9,7 @@ from pathlib import PurePath
 from hlo_lab.inputs.logs.metrics import MetricsReport
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.wording import listing, shorten
-from hlo_lab.tools.metrics.series import Reading, Report, by_worker, has_restarted
-from hlo_lab.tools.metrics.units import decode
+from hlo_lab.tools.metrics.series import Reading, Report, Unit, by_worker, has_restarted
 
 _ENTRY_START = re.compile(r"\n(?! )")
 _WORD = r"[\w.+\-]*+"
@@ -18,8 +17,13 @@ _DETAIL = re.compile(rf"^  (\w++):[ \t]*+({_WORD})(.*)", re.MULTILINE)
 _PERCENTILE = re.compile(rf"(?<![\d.])(\d++(?:\.\d++)?)%=({_WORD})")
 _INTEGER = re.compile(r"-?\d{1,18}")
 _RATE = re.compile(r"\d++(?:\.\d++)?(?:e[+\-]\d++)?")
-_DOUBTFUL_HOURS = re.compile(r"  Counter: (?:\d++d)?\d++h(?:[01]\d|2[0-4])m")
+_AMBIGUOUS_HOURS = re.compile(r"  Counter: (?:\d++d)?\d++h(?:[01]\d|2[0-4])m")
 _NAME = re.compile(r"\w++:\s++(.*?)[\s|`\"',]*+$")
+_NANOSECONDS = (86_400 * 10**9, 3_600 * 10**9, 60 * 10**9, 10**9, 10**6)
+_SIZES = ("B", "KB", "MB", "GB", "TB", "PB")
+_PARTS = "".join(rf"(?:(\d{{1,20}}){suffix})?" for suffix in ("d", "h", "m(?!s)", "s", "ms"))
+_TIME = re.compile(rf"(-?){_PARTS}(\d{{1,20}}\.\d{{3}})us")
+_AMOUNT = re.compile(r"(-?\d{1,300}\.\d\d|-?nan|-?inf)([KMGTP]?B|us)?")
 
 
 def read_reports(found: Sequence[MetricsReport]) -> tuple[list[Report], list[Finding]]:
@@ -34,7 +38,7 @@ def read_reports(found: Sequence[MetricsReport]) -> tuple[list[Report], list[Fin
         for entry in _ENTRY_START.split(printed.text):
             if reading := _reading(entry, unread):
                 readings[reading.name] = reading
-        file = names[printed.file.partition("[cell ")[0]] * (len(files) > 1)
+        file = names[printed.file.partition("[cell ")[0]] if len(files) > 1 else ""
         worker = f"{file} {printed.worker}".strip()
         reports.append(Report(readings, printed.file, printed.line, worker, printed.step))
         if unread:
@@ -42,7 +46,7 @@ def read_reports(found: Sequence[MetricsReport]) -> tuple[list[Report], list[Fin
             findings.append(
                 Finding("metrics.unread", "note", message, None, printed.line, printed.file)
             )
-        if _DOUBTFUL_HOURS.search(printed.text):
+        if _AMBIGUOUS_HOURS.search(printed.text):
             message = (
                 "an hour in this report was read as 60 minutes, but the earliest versions of "
                 "PyTorch/XLA took 24 minutes for one"
@@ -107,3 +111,26 @@ def _if_cut(before: Report, last: Report) -> Report | None:
     shared = [name for name in new if name in old]
     is_start = len(shared) < len(old) and shared == list(old)[: len(shared)]
     return replace(last, readings=new, is_cut=True) if is_start else None
+
+
+def decode(text: str) -> tuple[float, Unit] | None:
+    """None for anything else, such as a number that was cut short."""
+    if time := _TIME.fullmatch(text):
+        return _seconds(time), "seconds"
+    if not (amount := _AMOUNT.fullmatch(text)):
+        return None
+    number, suffix = float(amount[1]), amount[2]
+    if suffix == "us":
+        return None if math.isfinite(number) else (number, "seconds")
+    return (number * 1024 ** _SIZES.index(suffix), "bytes") if suffix else (number, "")
+
+
+def _seconds(time: re.Match[str]) -> float:
+    """Each part is printed rounded, but only its floor was taken from the parts after it."""
+    sign, *parts, microseconds = time.groups()
+    total = int(microseconds.replace(".", ""))
+    for part, unit in zip(reversed(parts), reversed(_NANOSECONDS), strict=True):
+        if part:
+            was_rounded_up = 2 * total > unit and int(part) > 0
+            total += (int(part) - was_rounded_up) * unit
+    return (-total if sign else total) / 1e9

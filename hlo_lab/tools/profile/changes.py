@@ -5,16 +5,18 @@ from __future__ import annotations
 import contextlib
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.wording import count, listing, printable_table
-from hlo_lab.legacy.display import Presented
-from hlo_lab.report.tables import with_origin
+from hlo_lab.ir.wording import count, listing, shorten
+from hlo_lab.report.blocks import Block
+from hlo_lab.report.html import require
+from hlo_lab.report.result import Result
+from hlo_lab.tools.profile.report import changes_blocks
 from hlo_lab.tools.profile.trace import Program
 
 if TYPE_CHECKING:
@@ -68,13 +70,22 @@ class Pair(NamedTuple):
     def seconds(self) -> tuple[float, float]:
         return sum(x.seconds for x in self.before), sum(x.seconds for x in self.after)
 
+    @property
+    def title(self) -> str:
+        """The names before and after, or one if they are the same."""
+        return " → ".join(dict.fromkeys(names_of(ops) for ops in (self.before, self.after) if ops))
+
+
+def names_of(ops: list[Op]) -> str:
+    """The name of the first op, and how many follow it."""
+    name = shorten(ops[0].instruction, 40)
+    return f"{name} and {len(ops) - 1:,} more" if len(ops) > 1 else name
+
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ProfileChanges(Presented):
+class ProfileChanges(Result):
     """The result of `Profile.compare`. Times are self times in one run of each module."""
 
-    _shown_by: ClassVar[str] = "changes"
-    _is_interactive: ClassVar[bool] = True
     before: Profile
     after: Profile
     notes: tuple[str, ...]
@@ -95,12 +106,23 @@ class ProfileChanges(Presented):
     @property
     def ops(self) -> pd.DataFrame:
         """A row for each op, or for each set of like ops; the largest change first."""
-        frame = pd.DataFrame(map(_row, self._pairs), columns=list(_COLUMNS))
-        return printable_table(with_origin(frame))
+        return self.to_frame()
 
     def chart(self) -> Figure:
         """The largest changes, as bars."""
-        return self._upward("views").chart(self)
+        require("plotly", "Figures")
+        from hlo_lab.tools.profile.charts import changes_chart
+
+        return changes_chart(self._pairs)
+
+    def _blocks(self) -> Iterable[Block]:
+        return changes_blocks(self)
+
+    def _table(self) -> pd.DataFrame:
+        return pd.DataFrame(map(_row, self._pairs), columns=list(_COLUMNS))
+
+    def _input_paths(self) -> Iterable[str]:
+        return [*self.before._input_paths(), *self.after._input_paths()]
 
 
 def compare_profiles(before: Profile, after: Profile) -> ProfileChanges:
@@ -139,7 +161,7 @@ def _runs(profile: Profile, module: str, ops: pd.DataFrame) -> int:
     """How often a module ran on one device. Ops in loops and branches have other counts."""
     ops = ops[ops["runs"] > 0]
     with contextlib.suppress(HloLabError):
-        known = profile.modules[module]
+        known = profile.modules[module].ir
         entry = {known.label(known.entry, name) for name in known.entry.by_name}
         if len(outer := ops[ops["instruction"].isin(entry)]):
             return int(outer["runs"].mode().max())

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import json
-from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from argparse import Namespace
+from typing import TYPE_CHECKING
 
-import hlo_lab as hl
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.legacy.commands import Outcome, add_values, source_of
+from hlo_lab.report.blocks import Block, Code, Data, Text, and_more
+from hlo_lab.tools.commands import Add, Outcome, add_values, reported, source_of
 
 if TYPE_CHECKING:
     from hlo_lab.tools.profile.result import Profile
@@ -19,7 +16,8 @@ _FOR_MODULES = ("name", "index", "inputs", "timeout", "constants", "on", "warmup
 _MOST_GROUPS = 30
 
 
-def register(add: Callable[..., ArgumentParser]) -> None:
+def register(add: Add) -> None:
+    """Declares the command and its flags."""
     parser = add(profile)
     add_values(parser)
     parser.add_argument(
@@ -39,38 +37,35 @@ def register(add: Callable[..., ArgumentParser]) -> None:
 
 def profile(arguments: Namespace) -> Outcome:
     """Time each op of a module, or read an .xplane.pb, a Chrome trace or a log folder."""
+    from hlo_lab.tools.profile.api import load_profile
+
     if arguments.against and arguments.by:
         raise HloLabError("--against compares op by op, so it cannot go with --by.")
-    earlier = hl.load_profile(arguments.against) if arguments.against else None
+    earlier = load_profile(arguments.against) if arguments.against else None
     found = _taken(arguments)
-    shown = earlier.compare(found) if earlier else found
-    groups = found.by(arguments.by).reset_index() if arguments.by else None
-    lines = [repr(shown)]
-    if groups is not None:
-        table = groups[[arguments.by, "count", "self_seconds", "share"]]
-        formats = {"self_seconds": "{:.6f}".format, "share": "{:.1%}".format}
-        text = table.head(_MOST_GROUPS).to_string(index=False, formatters=formats, na_rep="unknown")
-        lines.append(text)
-        if len(groups) > _MOST_GROUPS:
-            lines.append(f"… and {len(groups) - _MOST_GROUPS:,} more, which --json has")
-    if arguments.output:
-        lines.append(f"Wrote {shown.save(arguments.output)}")
+    extra: list[Block] = [Data(lambda: {"output": arguments.output})]
+    if arguments.by:
+        extra += _groups(found, arguments.by)
+    return reported(earlier.compare(found) if earlier else found, arguments, extra)
 
-    def data() -> dict[str, Any]:
-        rows = shown.to_frame() if groups is None else groups
-        return {
-            "name": found.name,
-            "phases": dict(found.phases),
-            "peaks": found.peaks and asdict(found.peaks),
-            "notes": shown.notes,
-            "rows": json.loads(rows.to_json(orient="records", double_precision=15)),
-            "output": arguments.output,
-        }
 
-    return Outcome("\n".join(lines), data)
+def _groups(found: Profile, key: str) -> list[Block]:
+    from hlo_lab.tools.profile.report import json_rows
+
+    groups = found.by(key).reset_index()
+    table = groups[[key, "count", "self_seconds", "share"]].head(_MOST_GROUPS)
+    formats = {"self_seconds": "{:.6f}".format, "share": "{:.1%}".format}
+    more = and_more(len(groups), _MOST_GROUPS)
+    return [
+        Code(table.to_string(index=False, formatters=formats, na_rep="unknown")),
+        Text(more and f"{more}, which --json has"),
+        Data(lambda: {"rows": json_rows(groups)}),
+    ]
 
 
 def _taken(arguments: Namespace) -> Profile:
+    from hlo_lab.tools.load.api import load
+    from hlo_lab.tools.profile import api
     from hlo_lab.tools.profile.files import is_profile
     from hlo_lab.tools.run import values
 
@@ -79,10 +74,10 @@ def _taken(arguments: Namespace) -> Profile:
     if is_profile(source):
         if given:
             raise HloLabError(f"--{next(iter(given))} is for running a module; this is a profile.")
-        return hl.load_profile(source, run=arguments.run)
+        return api.load_profile(source, run=arguments.run)
     if arguments.run is not None:
         raise HloLabError("--run chooses among the profiles in a log folder, and none is here.")
-    module = hl.load(source, name=arguments.name, index=arguments.index).ir
+    module = load(source, name=arguments.name, index=arguments.index).ir
     plan = {key: given[key] for key in ("warmup", "repeats") if key in given}
     on = values.backend_named(arguments.on or "cpu")
-    return hl.profile(module, on=on, **plan, **values.run_options(arguments, module))
+    return api.profile(module, on=on, **plan, **values.run_options(arguments, module))

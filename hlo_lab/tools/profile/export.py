@@ -1,22 +1,15 @@
-"""A profile as a file: its dashboard, its table, or Chrome's JSON for Perfetto."""
+"""Writes a profile in Chrome's JSON format, for Perfetto."""
 
 from __future__ import annotations
 
-import gzip
 import json
 import math
-import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.saving import suffix_of, write_bytes
-from hlo_lab.ir.wording import shorten
-from hlo_lab.legacy.markup import printable
-from hlo_lab.legacy.reports import save_report
+from hlo_lab.ir.wording import printable, shorten
 from hlo_lab.tools.profile import intervals
 from hlo_lab.tools.profile.trace import Label, Trace
 
@@ -26,36 +19,23 @@ if TYPE_CHECKING:
 _LONGEST_WORDS = 400
 
 
-def save(profile: Profile, path: str | os.PathLike[str]) -> Path:
-    if suffix_of(path) == ".json":
-        return write_bytes(path, perfetto(profile))
-    if Path(path).name.lower().endswith(".json.gz"):
-        return write_bytes(path, gzip.compress(perfetto(profile), 4, mtime=0))
-    if suffix_of(path) not in (".html", ".htm", ".csv"):
-        raise HloLabError(
-            f"Cannot save a profile as {str(path)!r}: use .html, .csv, or for Perfetto .json or "
-            ".json.gz."
-        )
-    return save_report(profile, path)
-
-
-def perfetto(profile: Profile) -> bytes:
+def to_chrome_json(profile: Profile) -> bytes:
     """The events as they were recorded, with what the modules tell of each op."""
     traces, facts, lines = profile._recording.traces, _facts(profile), list[str]()
     processes: dict[str, int] = {}
     threads = iter(range(1, 2**31))
     for trace, shift in zip(traces, _shifts(profile), strict=True):
-        said = [_said(label, facts.get(id(label), {})) for label in trace.labels]
+        members = [_members(label, facts.get(id(label), {})) for label in trace.labels]
         for number, events in _by_lane(trace, shift):
             lane = trace.lanes[number]
-            plane = f"{trace.host}/" * (len(traces) > 1) + lane.plane
+            plane = f"{trace.host}/{lane.plane}" if len(traces) > 1 else lane.plane
             if plane not in processes:
                 processes[plane] = next(threads)
                 lines.append(_naming("process", plane, processes[plane], processes[plane]))
             process, tracks = processes[plane], dict[int, int]()
             if lane.is_async:
                 for label, start, end in events:
-                    same = f'"pid":{process},"cat":"async","id":{len(lines)},{said[label]}}}'
+                    same = f'"pid":{process},"cat":"async","id":{len(lines)},{members[label]}}}'
                     lines += [
                         f'{{"ph":"{phase}","ts":{t / 1e3},{same}'
                         for phase, t in (("b", start), ("e", end))
@@ -67,7 +47,7 @@ def perfetto(profile: Profile) -> bytes:
                     lines.append(_naming("thread", lane.name, process, tracks[track]))
                 where = f'"pid":{process},"tid":{tracks[track]}'
                 times = f'"ts":{start / 1e3},"dur":{(end - start) / 1e3}'
-                lines.append(f'{{"ph":"X",{where},{times},{said[label]}}}')
+                lines.append(f'{{"ph":"X",{where},{times},{members[label]}}}')
     return ('{"displayTimeUnit":"ns","traceEvents":[\n' + ",\n".join(lines) + "\n]}\n").encode()
 
 
@@ -114,15 +94,15 @@ def _facts(profile: Profile) -> dict[int, dict[str, Any]]:
     found = {}
     for kind in (kind for kind in profile._events.kinds if kind.op):
         if op := by_name.get((profile._programs.name_of(kind.program), kind.op)):
-            each_run = {
+            per_run = {
                 key: op[key] / (op["runs"] or math.nan) for key in ("flops", "bytes_accessed")
             }
             words = {"source": op["source"], "name": op["scope"], "shape": op["shape"]}
-            found[id(kind.label)] = {**words, **each_run}
+            found[id(kind.label)] = {**words, **per_run}
     return found
 
 
-def _said(label: Label, facts: dict[str, Any]) -> str:
+def _members(label: Label, facts: dict[str, Any]) -> str:
     """An event's name and arguments, as members of a JSON object."""
     name, is_text, _ = (
         label.name.partition(" = ") if label.name[:1] == "%" else (label.name, "", "")

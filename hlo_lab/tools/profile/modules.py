@@ -1,11 +1,12 @@
-"""The modules that a profile embeds, and the name by which its tables know each."""
+"""The modules that a profile embeds, and the way back from them to the user's instructions."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 
+from hlo_lab import module as public
 from hlo_lab.inputs.protos.modules import binary_candidate
 from hlo_lab.ir.attributes import STRING, fields
 from hlo_lab.ir.errors import HloLabError, UnknownNameError
@@ -15,10 +16,8 @@ from hlo_lab.ir.wording import did_you_mean, listing
 from hlo_lab.tools.profile.trace import Program
 from hlo_lab.transforms.driver import users_own
 
-UNKNOWN = "unknown module"
 
-
-class Programs(Mapping[str, Module]):
+class Programs(Mapping[str, public.Module]):
     """Each module is read when it is first asked for.
 
     A name that several programs have is followed by the id, unless only that one ran.
@@ -29,7 +28,7 @@ class Programs(Mapping[str, Module]):
         protos: Mapping[str, bytes],
         ran: Iterable[Program],
         only_those: bool,
-        restored: Callable[[Module], Module] | None,
+        origins: Origins | None,
     ) -> None:
         """The profiler embeds every module that its process holds, whether or not it `ran`."""
         embedded = {Program.of(key): data for key, data in protos.items()}
@@ -53,28 +52,29 @@ class Programs(Mapping[str, Module]):
         kept = used if only_those else {*used, *embedded}
         in_use, in_all = (Counter(program.name for program in group) for group in (used, kept))
         self._names = {
-            program: (program.name or UNKNOWN)
+            program: (program.name or _UNKNOWN)
             if program.number is None or (in_use if program in used else in_all)[program.name] == 1
-            else f"{program.name or UNKNOWN}({program.number})"
+            else f"{program.name or _UNKNOWN}({program.number})"
             for program in kept
         }
         self._protos = {
             self._names[program]: data for program, data in embedded.items() if program in kept
         }
-        self._restored = restored
-        self._read: dict[str, Module] = {}
+        self._origins = origins
+        self._read: dict[str, public.Module] = {}
 
     def name_of(self, program: Program) -> str:
         return self._names[self._meant[program]]
 
-    def __getitem__(self, name: str) -> Module:
+    def __getitem__(self, name: str) -> public.Module:
         if name not in self._protos:
             hint = did_you_mean(str(name), self) or f" It has {listing(list(self)) or 'none'}."
             raise UnknownNameError(f"The profile embeds no module named {name!r}.{hint}")
         if name not in self._read:
             if not (found := binary_candidate(self._protos[name], name)):
                 raise HloLabError(f"The profile's copy of {name} is damaged.")
-            self._read[name] = self._restored(found.module) if self._restored else found.module
+            module = self._origins.restored(found.module) if self._origins else found.module
+            self._read[name] = public.Module(module)
         return self._read[name]
 
     def __contains__(self, name: object) -> bool:
@@ -90,10 +90,8 @@ class Programs(Mapping[str, Module]):
         return f"<{listing(list(self), most=20)}>"
 
 
-# The way back from what XLA made of a module to the user's instructions and Python lines.
-
-
 PRODUCTS = ("dot", "convolution", "ragged-dot", "scaled-dot")
+_UNKNOWN = "unknown module"
 _OP_NAME = re.compile(rf"op_name=({STRING})")
 _Place = tuple[Computation, Instruction]
 
@@ -128,8 +126,8 @@ class Origins:
     def _restored(self, computation: str, instruction: Instruction) -> Instruction:
         # XLA joins the names of the ops that it merges.
         paths = [path for name in op_name(instruction).split(";") if (path := self._path(name))]
-        if not paths and len(twins := self._products.get(_look(instruction), [])) == 1:
-            paths = [twins]
+        if not paths and len(alike := self._products.get(_product_key(instruction), [])) == 1:
+            paths = [alike]
         self._labels[computation, instruction.name] = [
             self._original.label(owner, theirs.name) for *_, (owner, theirs) in paths
         ]
@@ -161,10 +159,10 @@ class Origins:
         found = defaultdict(list)
         for owner, instruction in self._original.walk():
             if instruction.opcode in PRODUCTS:
-                found[_look(instruction)].append((owner, instruction))
+                found[_product_key(instruction)].append((owner, instruction))
         return found
 
 
-def _look(instruction: Instruction) -> tuple[object, ...]:
+def _product_key(instruction: Instruction) -> tuple[object, ...]:
     sizes = (size for leaf in instruction.shape.leaves() for size in leaf.dimensions)
     return instruction.opcode, instruction.attributes.get("window"), *sorted(sizes)

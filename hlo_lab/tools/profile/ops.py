@@ -144,16 +144,9 @@ _COLUMNS = (
     *("flops", "bytes_accessed", "fused", "scope", "source", "shape", "origin"),
 )
 _GROUPS = (
-    "opcode",
-    "scope",
-    "source",
-    "module",
-    "device",
-    "instruction",
-    "shape",
-    "fused",
-    "origin",
+    *("opcode", "scope", "source", "module", "device", "instruction", "shape", "fused", "origin"),
 )
+_TEXTS = ["module", "instruction", "opcode", "fused", "scope", "source", "shape"]
 _SUMMED = ["count", "self_seconds", "async_seconds", "flops", "bytes_accessed"]
 
 
@@ -215,25 +208,26 @@ def _facts(
             absent.append(shorten(name, 80))
             continue
         try:
-            indexes[name] = Index(programs[name], origins)
+            indexes[name] = Index(programs[name].ir, origins)
         except HloLabError as error:
             notes.append(f"The ops of {name} are not joined to it: {shorten(str(error), 300)}")
             continue
         if any(finding.code == "proto.outline" for finding in programs[name].findings):
             notes.append(f"jaxlib cannot read {name}, so only its outline is known.")
-    facts, strays = {}, []
+    facts, unmatched = {}, []
     for (module, op), label in labels.items():
         known = indexes[module].facts(op) if module in indexes else None
         facts[module, op] = completed(known or Facts(op), label)
-        strays += [shorten(op, 80)] if module in indexes and not known else []
+        if module in indexes and not known:
+            unmatched.append(shorten(op, 80))
     if absent:
         notes.append(
             f"The profile does not embed {listing(absent, 3)}, so FLOPs, fused ops and Python "
             "lines are known only where events carry them. An .xplane.pb usually has the modules."
         )
-    if strays:
+    if unmatched:
         notes.append(
-            f"No instruction is found for {count(len(strays), 'op')}: {listing(strays, 3)}."
+            f"No instruction is found for {count(len(unmatched), 'op')}: {listing(unmatched, 3)}."
         )
     return facts, notes
 
@@ -272,3 +266,12 @@ def _with_shares(groups: pd.DataFrame) -> pd.DataFrame:
 
 def _slowest_first(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.sort_values("self_seconds", ascending=False, kind="stable")
+
+
+def merged_ops(ops: pd.DataFrame) -> pd.DataFrame:
+    """The ops summed over the devices, slowest first. Missing text is empty."""
+    ops = ops.assign(**{name: ops[name].astype(object).fillna("").astype(str) for name in _TEXTS})
+    groups = ops.groupby(_TEXTS[:2], sort=False)
+    merged = groups[_TEXTS[2:]].first().join(groups[_SUMMED].sum(min_count=1)).reset_index()
+    merged["share"] = merged["self_seconds"] / (merged["self_seconds"].sum() or 1)
+    return _slowest_first(merged).reset_index(drop=True)

@@ -2,59 +2,68 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import contextlib
+import json
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import count, duration, file_and_line, shorten
-from hlo_lab.legacy.markup import escape, folded, printable, table, title
-from hlo_lab.report.charts import has_plotly
-from hlo_lab.report.text import aligned
-from hlo_lab.tools.diff.page import notes
+from hlo_lab.report.blocks import Block, Data, Heading, Notes, Table
 from hlo_lab.tools.profile.events import Events
+from hlo_lab.tools.profile.ops import merged_ops
 from hlo_lab.tools.profile.recording import Recording
 from hlo_lab.tools.profile.trace import Role
+from hlo_lab.viewer.dashboard.board import Board, Dashboard, Linked
 
 if TYPE_CHECKING:
+    from hlo_lab.tools.profile.changes import Pair, ProfileChanges
     from hlo_lab.tools.profile.result import Profile
 
-
-MOST_OPS = 10
 _HEADINGS = ("self time", "share", "count", "instruction", "opcode", "source")
-_SUMMED = ["count", "self_seconds", "async_seconds", "flops", "bytes_accessed"]
-_WORDS = ["module", "instruction", "opcode", "fused", "scope", "source", "shape"]
+_CHANGE_HEADINGS = ("change", "before", "after", "instruction", "opcode", "source")
+_MOST_OPS = 10
+_WORTH_A_NOTE = 0.01
+_JSON_LIMITS = (1_000_000, 5_000_000)
+"""XLA's export to JSON keeps this many events, by its version."""
 
 
-def frame(profile: Profile) -> pd.DataFrame:
-    return profile.ops
+def blocks(profile: Profile) -> Iterator[Block]:
+    """The report of a profile: its slowest ops, its notes and its charts."""
+    ops = merged_ops(profile.ops)
+    yield Heading(_heading(profile))
+    yield Table(_HEADINGS, _rows(ops), right=range(3), only="plain")
+    if profile.phases:
+        yield Notes([", ".join(f"{name} {duration(x)}" for name, x in profile.phases.items())])
+    yield Notes(profile.notes, key="notes")
+    if not profile.events.empty:
+        yield Dashboard(lambda: board(profile))
+    yield Data(lambda: _fields(profile, profile.ops))
 
 
-def text(profile: Profile) -> str:
-    return report_text(*report(profile))
+def changes_blocks(changes: ProfileChanges) -> Iterator[Block]:
+    """The report of two profiles compared: the largest changes in self time."""
+    before, after = changes.before_seconds, changes.after_seconds
+    times = f"from {duration(before)} to {duration(after)}, {change_text(before, after)}"
+    rows = list(map(_change_row, changes._pairs[:_MOST_OPS]))
+    yield Heading(f"{changes.name}: {times}")
+    yield Table(_CHANGE_HEADINGS, rows, right=range(3), only="plain")
+    yield Notes(changes.notes, key="notes")
+    yield Dashboard(lambda: _changes_board(changes))
+    yield Data(lambda: _fields(changes.after, changes.ops))
 
 
-def report(profile: Profile) -> tuple[str, Sequence[str], list[list[str]], Sequence[str]]:
-    phases = ", ".join(f"{name} {duration(x)}" for name, x in profile.phases.items())
-    remarks = (*filter(None, [phases]), *profile.notes)
-    return _heading(profile), _HEADINGS, _rows(profile), remarks
+def json_rows(table: pd.DataFrame) -> object:
+    """A table as JSON's rows. pandas' usual 10 decimals would round the times of short ops."""
+    return json.loads(table.to_json(orient="records", double_precision=15))
 
 
-def report_text(
-    heading: str, columns: Sequence[str], rows: list[list[str]], remarks: Sequence[str]
-) -> str:
-    lines = aligned([columns, *rows], right=range(3)) if rows else []
-    return "\n".join(map(printable, [heading, *lines, *remarks]))
-
-
-def report_words(
-    heading: str, columns: Sequence[str], rows: list[list[str]], remarks: Sequence[str]
-) -> str:
-    """Above a chart of the same, the table is closed."""
-    cells = table(columns, (list(map(escape, row)) for row in rows))
-    listed = folded("The top ops, as a table", cells, is_open=not has_plotly()) if rows else ""
-    return title(heading) + notes(tuple(remarks)) + listed
+def _fields(profile: Profile, table: pd.DataFrame) -> dict[str, object]:
+    fields = {name: getattr(profile, name) for name in ("name", "phases", "peaks")}
+    return {**fields, "rows": json_rows(table)}
 
 
 def _heading(profile: Profile) -> str:
@@ -69,44 +78,65 @@ def _heading(profile: Profile) -> str:
     )
 
 
-def merged_ops(profile: Profile) -> pd.DataFrame:
-    """Summed over the devices, slowest first. Missing words are empty."""
-    ops = profile.ops.assign(**{name: _as_words(profile.ops[name]) for name in _WORDS})
-    groups = ops.groupby(_WORDS[:2], sort=False)
-    merged = groups[_WORDS[2:]].first().join(groups[_SUMMED].sum(min_count=1)).reset_index()
-    merged["share"] = merged["self_seconds"] / (merged["self_seconds"].sum() or 1)
-    return merged.sort_values("self_seconds", ascending=False, kind="stable", ignore_index=True)
+def _rows(ops: pd.DataFrame) -> list[list[str]]:
+    has_several, rows = ops["module"].nunique() > 1, []
+    for op in ops.head(_MOST_OPS).to_dict("records"):
+        name = shorten(op["instruction"], 50)
+        if has_several:
+            name += f" in {shorten(op['module'], 30)}"
+        figures = duration(op["self_seconds"]), f"{op['share']:.1%}", f"{op['count']:,}"
+        rows.append([*figures, name, op["opcode"], file_and_line(op["source"])])
+    return rows
 
 
-def _as_words(column: pd.Series) -> pd.Series[str]:
-    return column.astype(object).where(column.notna(), "").astype(str)
+def _change_row(pair: Pair) -> list[str]:
+    (before, after), op = pair.seconds, (pair.after or pair.before)[0]
+    times = duration(before) if pair.before else "new", duration(after) if pair.after else "gone"
+    return [change_text(before, after), *times, pair.title, op.opcode, file_and_line(op.source)]
 
 
-def _rows(profile: Profile) -> list[list[str]]:
-    ops = merged_ops(profile)
-    has_several = ops["module"].nunique() > 1
-    return [
-        [
-            duration(op["self_seconds"]),
-            f"{op['share']:.1%}",
-            f"{op['count']:,}",
-            shorten(op["instruction"], 50) + f" in {shorten(op['module'], 30)}" * has_several,
-            op["opcode"],
-            file_and_line(op["source"]),
-        ]
-        for op in ops.head(MOST_OPS).to_dict("records")
-    ]
+def change_text(before: float, after: float) -> str:
+    """The change between two times, as in "+2 ms (+50%)"."""
+    sign = "+" if after > before else ""
+    share = f" ({after / before - 1:+.0%})" if before and after else ""
+    return sign + duration(after - before) + share
 
 
-# What a reader of the tables should know about the events behind them.
+def board(profile: Profile) -> Board:
+    """The charts of a profile, over the graphs of its modules."""
+    if profile.ops.empty:
+        return Board(charts={"Timeline": profile.timeline()})
+    charts = {
+        "Top ops": profile.top_ops(),
+        "Timeline": profile.timeline(),
+        "By scope": profile.treemap(),
+        "Roofline": profile.roofline(),
+    }
+    graphs = {}
+    for name, ops in merged_ops(profile.ops).groupby("module", sort=False):
+        # The profile's notes tell of a module that is absent or damaged.
+        with contextlib.suppress(HloLabError):
+            times = ops.set_index("instruction")["self_seconds"]
+            graphs[str(name)] = Linked(profile.modules[str(name)].ir, times)
+    return Board(charts=charts, graphs=graphs)
 
 
-_WORTH_A_NOTE = 0.01
-_JSON_LIMITS = (1_000_000, 5_000_000)
-"""XLA's export to JSON keeps this many events, by its version."""
+def _changes_board(changes: ProfileChanges) -> Board:
+    times: dict[tuple[str, str], dict[str, float]] = {}
+    for pair in changes._pairs:
+        for side, ops in (("after", pair.after), ("before", pair.before)):
+            for op in ops:
+                times.setdefault((side, op.module), {})[op.instruction] = op.seconds
+    graphs = {}
+    for (side, name), seconds in times.items():
+        with contextlib.suppress(HloLabError):
+            module = getattr(changes, side).modules[name].ir
+            graphs[f"{side}: {name}"] = Linked(module, pd.Series(seconds, name="self_seconds"))
+    return Board(charts={"Changes": changes.chart()}, graphs=graphs)
 
 
-def remarks(recording: Recording, events: Events) -> Iterator[str]:
+def notes_on(recording: Recording, events: Events) -> Iterator[str]:
+    """What a reader of the tables should know about the events behind them."""
     for trace in recording.traces:
         yield from trace.notes
         if not trace.planes and len(trace.start) in _JSON_LIMITS:
@@ -120,7 +150,7 @@ def remarks(recording: Recording, events: Events) -> Iterator[str]:
             yield f"The profiler's buffers were full, and it dropped {dropped[0]} events."
     if not any(kind.op for kind in events.kinds):
         yield _why_no_ops(recording, events)
-    yield from _of_kernels(events)
+    yield from _notes_on_kernels(events)
     yield from recording.notes
 
 
@@ -142,7 +172,7 @@ def _why_no_ops(recording: Recording, events: Events) -> str:
     )
 
 
-def _of_kernels(events: Events) -> Iterator[str]:
+def _notes_on_kernels(events: Events) -> Iterator[str]:
     totals = np.bincount(events.kind, events.own, len(events.kinds)).tolist()
     kernels = [
         (kind.op, ns)

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import gzip
 import numbers
-import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType, TracebackType
-from typing import TYPE_CHECKING, ClassVar, Self, cast
+from typing import TYPE_CHECKING, Self
 
 from hlo_lab.backends.xla import inprocess
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.module import Module
-from hlo_lab.ir.saving import require_not_input
+from hlo_lab.ir.saving import PathLike, require_not_input, suffix_of, write_bytes
 from hlo_lab.ir.wording import printable_table
-from hlo_lab.legacy.display import Presented
+from hlo_lab.module import Module
+from hlo_lab.report.blocks import Block, Text
+from hlo_lab.report.html import require
+from hlo_lab.report.result import Result
+from hlo_lab.tools.profile import report
 from hlo_lab.tools.profile.changes import ProfileChanges, compare_profiles
 from hlo_lab.tools.profile.events import Events
+from hlo_lab.tools.profile.export import to_chrome_json
 from hlo_lab.tools.profile.modules import Origins, Programs
 from hlo_lab.tools.profile.ops import Ops, by_kernel, grouped, ops_of
 from hlo_lab.tools.profile.recording import (
@@ -29,19 +33,22 @@ from hlo_lab.tools.profile.recording import (
     of_this_process,
     peaks_in,
 )
-from hlo_lab.tools.profile.report import remarks
 
 if TYPE_CHECKING:
     import pandas as pd
     from plotly.graph_objects import Figure
 
 
+_NOT_YET = (
+    "Nothing is recorded yet. Put the JAX code inside `with hl.profile() as p:`, "
+    "and read p after that block."
+)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Profile(Presented):
+class Profile(Result):
     """Where the time went. Each table is made when it is first asked for."""
 
-    _shown_by: ClassVar[str] = "profiles"
-    _is_interactive: ClassVar[bool] = True
     _given: Recording | None = None
     _measured: list[Peaks] = field(default_factory=list)
     _sources: tuple[str, ...] = ()
@@ -53,7 +60,8 @@ class Profile(Presented):
     @property
     def notes(self) -> tuple[str, ...]:
         """What is missing from the tables, or was changed to get them."""
-        return tuple(dict.fromkeys((*remarks(self._recording, self._events), *self._ops.notes)))
+        notes = (*report.notes_on(self._recording, self._events), *self._ops.notes)
+        return tuple(dict.fromkeys(notes))
 
     @property
     def events(self) -> pd.DataFrame:
@@ -63,7 +71,7 @@ class Profile(Presented):
     @property
     def ops(self) -> pd.DataFrame:
         """A row for each module, device and instruction, the slowest first."""
-        return printable_table(self._ops.frame.copy())
+        return self.to_frame()
 
     @property
     def modules(self) -> Mapping[str, Module]:
@@ -98,15 +106,24 @@ class Profile(Presented):
 
     def timeline(self, *, start: float | None = None, end: float | None = None) -> Figure:
         """A lane for each device, stream or thread, between two times in seconds."""
-        return self._upward("views").timeline(self, start=start, end=end)
+        require("plotly", "Figures")
+        from hlo_lab.tools.profile.timeline import timeline_chart
+
+        return timeline_chart(self.events, start, end)
 
     def top_ops(self, n: int = 15) -> Figure:
         """The slowest ops, as bars."""
-        return self._upward("views").top_ops(self, n)
+        require("plotly", "Figures")
+        from hlo_lab.tools.profile.charts import top_chart
+
+        return top_chart(self, n)
 
     def treemap(self) -> Figure:
         """The time in each scope."""
-        return self._upward("views").treemap(self)
+        require("plotly", "Figures")
+        from hlo_lab.tools.profile.charts import scope_chart
+
+        return scope_chart(self)
 
     def roofline(
         self,
@@ -124,8 +141,10 @@ class Profile(Presented):
         """
         if measure and not self._measured:
             self._measured.append(measure_peaks(self._recording))
-        given = {"flops_per_second": flops_per_second, "bytes_per_second": bytes_per_second}
-        return self._upward("views").roofline(self, **given)
+        require("plotly", "Figures")
+        from hlo_lab.tools.profile.charts import roofline_chart
+
+        return roofline_chart(self, flops_per_second, bytes_per_second)
 
     def compare(self, other: Profile) -> ProfileChanges:
         """What became slower or faster from this profile to the other."""
@@ -136,10 +155,25 @@ class Profile(Presented):
             )
         return compare_profiles(self, other)
 
-    def save(self, path: str | os.PathLike[str]) -> Path:
+    def save(self, path: PathLike) -> Path:
         """Writes the dashboard as .html, the ops as .csv, or for Perfetto .json or .json.gz."""
         require_not_input([path], self._input_paths())
-        return cast("Path", self._upward("views").save(self, path))
+        if suffix_of(path) == ".json":
+            return write_bytes(path, to_chrome_json(self))
+        if Path(path).name.lower().endswith(".json.gz"):
+            return write_bytes(path, gzip.compress(to_chrome_json(self), 4, mtime=0))
+        if suffix_of(path) not in (".html", ".htm", ".csv"):
+            raise HloLabError(
+                f"Cannot save a profile as {str(path)!r}: use .html, .csv, or for Perfetto .json "
+                "or .json.gz."
+            )
+        return super().save(path)
+
+    def _blocks(self) -> Iterable[Block]:
+        return report.blocks(self)
+
+    def _table(self) -> pd.DataFrame:
+        return self._ops.frame.copy()
 
     def _input_paths(self) -> list[str]:
         original = self._recording.original
@@ -168,21 +202,11 @@ class Profile(Presented):
             key: proto for trace in self._recording.traces for key, proto in trace.protos.items()
         }
         ran = (kind.program for kind in self._events.kinds if kind.is_in_program)
-        restored = self._origins.restored if self._origins else None
-        return Programs(protos, ran, self._recording.machine is not None, restored)
+        return Programs(protos, ran, self._recording.machine is not None, self._origins)
 
     @cached_property
     def _ops(self) -> Ops:
         return ops_of(self._events, self._programs, self._origins)
-
-
-# A profile of the user's own JAX code, in a `with` block.
-
-
-_NOT_YET = (
-    "Nothing is recorded yet. Put the JAX code inside `with hl.profile() as p:`, "
-    "and read p after that block."
-)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -208,14 +232,8 @@ class LiveProfile(Profile):
     ) -> None:
         self._sessions.pop().__exit__(kind, error, traceback)
 
-    def __repr__(self) -> str:
-        return super().__repr__() if self._xspaces else f"<Profile: {_NOT_YET}>"
-
-    def _ipython_display_(self) -> None:
-        if self._xspaces:
-            super()._ipython_display_()
-        else:
-            print(repr(self))
+    def _blocks(self) -> Iterable[Block]:
+        return super()._blocks() if self._xspaces else [Text(f"<Profile: {_NOT_YET}>")]
 
     @cached_property
     def _recording(self) -> Recording:

@@ -8,7 +8,7 @@ import zlib
 from functools import cache
 from itertools import accumulate
 from numbers import Real
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,15 +19,18 @@ from hlo_lab.ir.wording import count, shorten
 from hlo_lab.report.charts.spans import Integers, Kind, Spans, is_merged, zoomable
 from hlo_lab.report.charts.style import finished, label
 from hlo_lab.tools.profile import intervals
+from hlo_lab.viewer.dashboard.board import Board, show_live
 
-if TYPE_CHECKING:
-    from hlo_lab.tools.profile.result import Profile
+_OP_COLOURS = (
+    *("#7cb9e8", "#f2b84b", "#62c9a7", "#e09cc3", "#e6dc63", "#f0935c", "#b5a1f5", "#9fd37a"),
+)
+_OTHER_COLOURS = ("#b4bcc7", "#c3cad3", "#a6b0bd")
+_THREAD_ID = re.compile(r"-?\d{6,}(?=\d{4}$)")
+_ROW_PIXELS, _TALLEST = 18, 6_000
+_FULL_ROWS, _THIN_ROW, _LANE_GAP = 5, 0.25, 0.4
 
 
-# Sorts events into lanes, and moves apart those that overlap.
-
-
-class Placed(NamedTuple):
+class _Placed(NamedTuple):
     """An entry for each event, but for `names`. Times are in nanoseconds."""
 
     names: list[tuple[str, str]]
@@ -37,59 +40,12 @@ class Placed(NamedTuple):
     ends: Integers
 
 
-def placed(events: pd.DataFrame) -> Placed:
-    groups = events.groupby(["device", "lane"], sort=False, observed=True, dropna=False)
-    with_ops = groups["instruction"].count()
-    found = [(str(device), str(lane)) for device, lane in with_ops.index]
-    busy = {name for name, ops in zip(found, with_ops, strict=True) if ops}
-    devices = list(
-        dict.fromkeys(device for device, _ in [*filter(busy.__contains__, found), *found])
-    )
-    order = sorted(
-        range(len(found)), key=lambda n: (devices.index(found[n][0]), found[n] not in busy)
-    )
-    starts = events["start_seconds"].to_numpy(float)
-    ends = starts + events["seconds"].to_numpy(float)
-    lanes = np.argsort(order)[groups.ngroup().to_numpy(int)]
-    return Placed([found[n] for n in order], lanes, _nanoseconds(starts), _nanoseconds(ends))
-
-
-def stacked(rows: Integers, starts: Integers, ends: Integers) -> Integers:
-    """For events ordered by row and start: the lowest level of its row that is free for each."""
-    levels = np.zeros(len(rows), int)
-    # Rounding alone can make an overlap of one nanosecond.
-    for row in np.unique(rows[1:][(rows[1:] == rows[:-1]) & (starts[1:] < ends[:-1] - 1)]):
-        first, last = np.searchsorted(rows, [row, row + 1])
-        levels[first:last] = intervals.stacked(starts[first:last], ends[first:last] - 1)
-    return levels
-
-
-def _nanoseconds(seconds: np.ndarray) -> Integers:
-    return np.asarray(np.rint(seconds * 1e9), np.int64)
-
-
-_OP_COLOURS = (
-    "#7cb9e8",
-    "#f2b84b",
-    "#62c9a7",
-    "#e09cc3",
-    "#e6dc63",
-    "#f0935c",
-    "#b5a1f5",
-    "#9fd37a",
-)
-_OTHER_COLOURS = ("#b4bcc7", "#c3cad3", "#a6b0bd")
-_THREAD_ID = re.compile(r"-?\d{6,}(?=\d{4}$)")
-_ROW_PIXELS, _TALLEST = 18, 6_000
-_FULL_ROWS, _THIN_ROW, _LANE_GAP = 5, 0.25, 0.4
-
-
 def timeline_chart(
-    profile: Profile, start: float | None = None, end: float | None = None
+    events: pd.DataFrame, start: float | None = None, end: float | None = None
 ) -> go.Figure:
-    spans, lanes = _spans(profile.events)
+    spans, lanes = _spans(events)
     figure = zoomable(spans, *_window(spans, start, end))
-    figure._show_live = lambda shown: bool(profile._upward("notebook").show_timeline(shown))
+    figure._show_live = lambda shown: show_live(Board(charts={"Timeline": shown}))
     edges = [0.0, *accumulate(height for _, height in lanes)]
     figure.update_yaxes(
         range=[edges[-1] or 1, 0],
@@ -103,8 +59,9 @@ def timeline_chart(
         zeroline=False,
         automargin=True,
     )
-    heading = f"{count(len(profile.events), 'event')} in {count(len(lanes), 'lane')}"
-    heading += "; a faint bar stands for several" * is_merged(figure)
+    heading = f"{count(len(events), 'event')} in {count(len(lanes), 'lane')}"
+    if is_merged(figure):
+        heading += "; a faint bar stands for several"
     return finished(figure, heading, 90 + min(max(round(edges[-1] * _ROW_PIXELS), 50), _TALLEST))
 
 
@@ -121,11 +78,11 @@ def _window(spans: Spans, start: float | None, end: float | None) -> tuple[float
 
 def _spans(events: pd.DataFrame) -> tuple[Spans, list[tuple[str, float]]]:
     """With the label and the height of each lane. A row is one depth of one lane."""
-    names, lanes, starts, ends = placed(events)
+    names, lanes, starts, ends = _placed(events)
     depths = events["depth"].to_numpy(int)
     rows = lanes * (depths.max(initial=0) + 1) + depths
     order = np.lexsort((ends, starts, rows))
-    levels = stacked(rows[order], starts[order], ends[order])
+    levels = _levels(rows[order], starts[order], ends[order])
     rows = rows[order] * (levels.max(initial=0) + 1) + levels
     again = np.argsort(rows, kind="stable")
     order, is_first = order[again], np.diff(rows[again], prepend=-1) != 0
@@ -137,9 +94,9 @@ def _spans(events: pd.DataFrame) -> tuple[Spans, list[tuple[str, float]]]:
         bottoms = accumulate(own)
         middles += [top + _LANE_GAP / 2 + y - h / 2 for y, h in zip(bottoms, own, strict=True)]
         heights += [0.92 * height for height in own]
-        name = f"<b>{label(shorten(device, 24))}</b> " * has_several + label(
-            shorten(_THREAD_ID.sub("…", lane), 32)
-        )
+        name = label(shorten(_THREAD_ID.sub("…", lane), 32))
+        if has_several:
+            name = f"<b>{label(shorten(device, 24))}</b> {name}"
         drawn.append((name, sum(own) + _LANE_GAP))
         top += drawn[-1][1]
 
@@ -159,3 +116,34 @@ def _kind(module: str, instruction: str, name: str) -> Kind:
     colours = _OP_COLOURS if instruction else _OTHER_COLOURS
     colour = colours[zlib.crc32((instruction or name).encode(errors="replace")) % len(colours)]
     return Kind(module, instruction, label(shorten(name, 90)), colour)
+
+
+def _placed(events: pd.DataFrame) -> _Placed:
+    groups = events.groupby(["device", "lane"], sort=False, observed=True, dropna=False)
+    with_ops = groups["instruction"].count()
+    found = [(str(device), str(lane)) for device, lane in with_ops.index]
+    busy = {name for name, ops in zip(found, with_ops, strict=True) if ops}
+    devices = list(
+        dict.fromkeys(device for device, _ in [*filter(busy.__contains__, found), *found])
+    )
+    order = sorted(
+        range(len(found)), key=lambda n: (devices.index(found[n][0]), found[n] not in busy)
+    )
+    starts = events["start_seconds"].to_numpy(float)
+    ends = starts + events["seconds"].to_numpy(float)
+    lanes = np.argsort(order)[groups.ngroup().to_numpy(int)]
+    return _Placed([found[n] for n in order], lanes, _nanoseconds(starts), _nanoseconds(ends))
+
+
+def _levels(rows: Integers, starts: Integers, ends: Integers) -> Integers:
+    """For events ordered by row and start: the lowest level of its row that is free for each."""
+    levels = np.zeros(len(rows), int)
+    # Rounding alone can make an overlap of one nanosecond.
+    for row in np.unique(rows[1:][(rows[1:] == rows[:-1]) & (starts[1:] < ends[:-1] - 1)]):
+        first, last = np.searchsorted(rows, [row, row + 1])
+        levels[first:last] = intervals.stacked(starts[first:last], ends[first:last] - 1)
+    return levels
+
+
+def _nanoseconds(seconds: np.ndarray) -> Integers:
+    return np.asarray(np.rint(seconds * 1e9), np.int64)
