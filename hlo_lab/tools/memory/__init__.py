@@ -1,1 +1,1 @@
-"""Who holds the memory: from a buffer assignment, an out-of-memory report or a module."""
+"""`hl.memory`: how much memory a program needs, and which buffers hold it."""

@@ -22,6 +22,7 @@ def finding(code: str, message: str, advice: str = "", buffer: Buffer | None = N
 
 
 def advised(memory: Memory) -> Memory:
+    """The result with advice added, if its buffers are large enough to deserve any."""
     peak = memory._highest or memory
     whole = max(peak.peak_bytes or memory.total_bytes or 0, sum(x.size for x in peak._listed))
     if whole < _WORTH_SAVING:

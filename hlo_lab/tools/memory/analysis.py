@@ -1,7 +1,6 @@
-"""Makes the result from XLA's buffer assignment, or from our estimate."""
+"""Memory analysis: the totals and the peak, from XLA's buffer assignment or our estimate."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,6 +8,7 @@ from hlo_lab import module as public
 from hlo_lab.ir.diagnostics import errors
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, OmittedShape
+from hlo_lab.ir.tiling import is_tiled, memory_space
 from hlo_lab.ir.wording import byte_size, count, listing
 from hlo_lab.tools.memory import heap_simulation, library_fusions, origins
 from hlo_lab.tools.memory.advice import advised
@@ -17,8 +17,8 @@ from hlo_lab.tools.memory.buffers import (
     KINDS,
     LIBRARY,
     XLA,
-    Assignment,
     Buffer,
+    BufferAssignment,
     holding_at,
     largest_first,
     live_bytes,
@@ -26,20 +26,18 @@ from hlo_lab.tools.memory.buffers import (
 from hlo_lab.tools.memory.result import Memory, Timeline
 
 _CLOSE = 0.02
-_OTHER_SPACE = re.compile(r"S\([1-9]")
-_TILED = re.compile(r"T\(")
 
 
 def is_compiled(module: Module) -> bool:
     """Whether it is optimised already, so that a compile would tell of another program."""
     return heap_simulation.is_scheduled(module) or any(
-        instruction.opcode == "fusion" or _has_in_layout(instruction.shape, _TILED)
+        instruction.opcode == "fusion" or is_tiled(instruction.shape)
         for instruction in module.instructions
     )
 
 
 def of_assignment(
-    found: Assignment,
+    found: BufferAssignment,
     name: str,
     basis: str,
     module: Module | None,
@@ -87,16 +85,15 @@ def of_assignment(
 
 
 def of_estimate(module: Module, why: str = "") -> Memory:
+    """The result of our heap simulation. `why` is a note on why XLA's figures were not used."""
     is_optimised = is_compiled(module)
-    found = heap_simulation.estimate(module, is_optimised=is_optimised)
+    found = heap_simulation.simulate(module, is_optimised=is_optimised)
     found.notes = [*filter(None, [why]), *_caveats(module, is_optimised), *found.notes]
-    if away := [x for x in found.buffers if _has_in_layout(x.shape, _OTHER_SPACE)]:
+    if away := [x for x in found.buffers if _is_elsewhere(x)]:
         found.notes.append(
             f"Left out: {count(len(away), 'buffer')} in other memories, such as VMEM."
         )
-        found.buffers = [
-            buffer for buffer in found.buffers if not _has_in_layout(buffer.shape, _OTHER_SPACE)
-        ]
+        found.buffers = [buffer for buffer in found.buffers if not _is_elsewhere(buffer)]
     origins.describe(found.buffers, module)
     library_fusions.add_buffers(found, module, None)
     origins.measure_padding(found.buffers)
@@ -113,7 +110,7 @@ def of_estimate(module: Module, why: str = "") -> Memory:
     )
 
 
-def _of_schedule(found: Assignment, name: str, basis: str, origin: str) -> Memory:
+def _of_schedule(found: BufferAssignment, name: str, basis: str, origin: str) -> Memory:
     labels = {buffer.name: buffer.label for buffer in found.buffers}
     schedule = [labels.get(step, step) for step in found.schedule]
     has_sizes = bool(found.totals) or origin == ESTIMATE
@@ -165,14 +162,14 @@ def _with_estimate_in(memory: Memory, *keys: str) -> Memory:
     return replace(memory, origins=whose, _mixed=memory._mixed | mixed)
 
 
-def _as_listed(found: Assignment, buffer: Buffer) -> Buffer:
+def _as_listed(found: BufferAssignment, buffer: Buffer) -> Buffer:
     """Older releases list an element of a tuple by the tuple's name and size. None lists tiles."""
     sizes = found.listed_sizes
-    size = sizes.get(buffer.key, sizes.get((buffer.name, ()), buffer.size))
+    size = sizes.get(buffer.position, sizes.get((buffer.name, ()), buffer.size))
     return buffer if buffer.padding else replace(buffer, size=size)
 
 
-def _of_slots(found: Assignment, name: str, basis: str) -> Memory:
+def _of_slots(found: BufferAssignment, name: str, basis: str) -> Memory:
     """With no schedule, nothing says which buffers are live together."""
     largest = {buffer.slot: buffer for buffer in reversed(largest_first(found.buffers))}
     note = (
@@ -189,12 +186,12 @@ def _of_slots(found: Assignment, name: str, basis: str) -> Memory:
     )
 
 
-def _estimate_ranges(found: Assignment, module: Module) -> None:
+def _estimate_ranges(found: BufferAssignment, module: Module) -> None:
     """XLA's sizes and offsets stay. Only when each buffer lives is ours."""
-    ours = heap_simulation.estimate(module, is_optimised=True)
+    ours = heap_simulation.simulate(module, is_optimised=True)
     theirs = {(buffer.label, buffer.index): buffer for buffer in found.buffers}
     for estimated in ours.buffers:
-        if buffer := theirs.get(estimated.key):
+        if buffer := theirs.get(estimated.position):
             buffer.start = estimated.start if buffer.start is None else buffer.start
             buffer.end = max(buffer.end, estimated.end)
     found.schedule = ours.schedule
@@ -226,7 +223,5 @@ def _has_no_size(shape: object) -> bool:
     return is_unbounded or isinstance(shape, OmittedShape)
 
 
-def _has_in_layout(shape: object, sign: re.Pattern[str]) -> bool:
-    return isinstance(shape, ArrayShape) and bool(
-        shape.layout and sign.search(shape.layout.details)
-    )
+def _is_elsewhere(buffer: Buffer) -> bool:
+    return isinstance(buffer.shape, ArrayShape) and memory_space(buffer.shape) != 0

@@ -1,19 +1,17 @@
-"""`memory`."""
+"""`hl.memory`: tells what the source is, and hands it to its reader."""
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
+from hlo_lab.backends.options import RunOptions
+from hlo_lab.backends.protocol import xla_of
 from hlo_lab.backends.xla.settings import Xla
-from hlo_lab.inputs import files
-from hlo_lab.inputs.contents import Contents, of_document
-from hlo_lab.inputs.frameworks.jax_objects import is_jax_object
+from hlo_lab.inputs import files, formats
+from hlo_lab.inputs.contents import Contents, load_module, of_document
 from hlo_lab.inputs.logs.incidents.out_of_memory import ASK_FOR_BUFFERS
-from hlo_lab.inputs.single import load_module
 from hlo_lab.ir.deadlines import timed
 from hlo_lab.ir.diagnostics import Document
 from hlo_lab.ir.errors import HloLabError
@@ -24,7 +22,6 @@ from hlo_lab.tools.memory import analysis, dumps
 from hlo_lab.tools.memory import dumps as compiling
 from hlo_lab.tools.memory.out_of_memory import of_report
 from hlo_lab.tools.memory.result import Memory
-from hlo_lab.tools.run.api import require_run_options
 from hlo_lab.tools.scan.result import Dump
 
 _COMPILED_UP_TO = 5_000
@@ -58,12 +55,8 @@ def memory(
         args: The arguments of a function.
         timeout: Seconds for a compile in the worker.
     """
-    require_run_options(timeout, 0)
-    if not isinstance(on, str | Xla | None) or on == "reference":
-        raise HloLabError(
-            f'on= takes "cpu", "gpu", "tpu" or an hl.Xla, not {on!r}. '
-            "For figures without XLA, use estimate=True."
-        )
+    options = RunOptions(timeout)
+    xla = xla_of("cpu" if on is None else on, advice="For figures without XLA, use estimate=True.")
     if on is not None and estimate:
         raise HloLabError("estimate=True compiles nothing, so it takes no on=.")
     if isinstance(source, BaseException):
@@ -72,23 +65,23 @@ def memory(
         module = load(source, name=name, index=index, args=args).ir
         if on is None:
             return analysis.of_estimate(module)
-        return compiling.of_compile(module, on if isinstance(on, Xla) else Xla(on), timeout)
-    if not isinstance(source, str | os.PathLike) and is_jax_object(source):
-        return _of_jax(source, load(source, name=name, index=index, args=args).ir, args, timeout)
+        return compiling.of_compile(module, xla, options)
+    if formats.framework_of(source) is formats.JAX:
+        return _of_jax(source, load(source, name=name, index=index, args=args).ir, args, options)
     found = _read(source if args is None else load(source, args=args).ir, name, index)
-    return found if isinstance(found, Memory) else _of_module(found, timeout)
+    return found if isinstance(found, Memory) else _of_module(found, options)
 
 
 def _read(source: Loadable, name: str | None, index: int | None) -> Memory | Module:
     """The figures that a source states, or else its module."""
     path = source.name if isinstance(source, Dump) else source
-    named = os.path.expanduser(path) if isinstance(path, str | os.PathLike) else ""  # noqa: PTH111
-    is_file = os.path.isfile(named)  # noqa: PTH113 (unlike Path's, these never raise)
-    stems = dumps.stems_in(Path(named)) if os.path.isdir(named) else []  # noqa: PTH112
-    if stems := stems or list(filter(None, [dumps.stem_of(Path(named)) if is_file else None])):
-        return dumps.of_stems(stems, named, name, index)
-    content = files.read_file(named) if is_file else source
-    called = named if is_file else "<bytes>" if isinstance(content, bytes) else "<text>"
+    file, folder = files.file_at(path), files.folder_at(path)
+    if folder and (stems := dumps.stems_in(folder)):
+        return dumps.of_stems(stems, str(folder), name, index)
+    if file and (stem := dumps.stem_of(file)):
+        return dumps.of_stems([stem], str(file), name, index)
+    content = files.read_file(file) if file else source
+    called = str(file) if file else "<bytes>" if isinstance(content, bytes) else "<text>"
     if isinstance(content, bytes):
         data, _ = files.decompress(content, called)
         if found := dumps.of_proto(data, called):
@@ -114,10 +107,10 @@ def _in_contents(contents: Contents, name: str | None, index: int | None) -> Mem
     return load_module(contents, name, index)
 
 
-def _of_module(module: Module, timeout: float | None) -> Memory:
+def _of_module(module: Module, options: RunOptions) -> Memory:
     if analysis.is_compiled(module):
-        file = module.document.name
-        stem = dumps.stem_of(Path(file)) if os.path.isfile(file) else None  # noqa: PTH113
+        file = files.file_at(module.document.name)
+        stem = dumps.stem_of(file) if file else None
         if stem and dumps.module_at(stem) == module:
             return dumps.of_stem(stem)
         why = "A compiler has optimised this module, and its buffer assignment is not at hand."
@@ -125,18 +118,18 @@ def _of_module(module: Module, timeout: float | None) -> Memory:
         why = f'It has over {_COMPILED_UP_TO:,} instructions. To compile it even so, use on="cpu".'
     else:
         try:
-            return compiling.of_compile(module, Xla("cpu"), timeout)
+            return compiling.of_compile(module, Xla("cpu"), options)
         except HloLabError as error:
             why = _not_compiled(error)
     return analysis.of_estimate(module, why)
 
 
 def _of_jax(
-    source: Any, module: Module, args: Sequence[object] | None, timeout: float | None
+    source: Any, module: Module, args: Sequence[object] | None, options: RunOptions
 ) -> Memory:
-    """JAX compiles its own stages, which keeps their device, shardings and donation."""
+    """Lets JAX compile its own stages, which keeps their device, shardings and donation."""
     if not any(hasattr(source, stage) for stage in ("lower", "compile", "memory_analysis")):
-        return _of_module(module, timeout)
+        return _of_module(module, options)
     try:
         lowered = source.lower(*(args or ())) if hasattr(source, "lower") else source
         compiled = lowered.compile() if hasattr(lowered, "compile") else lowered

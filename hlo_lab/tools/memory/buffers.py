@@ -1,4 +1,4 @@
-"""Buffers, the allocations that hold them, and the order in which they live."""
+"""Buffers, their assignment to allocations, and their live ranges."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,19 +14,21 @@ LIBRARY = "library"
 KINDS = (ARGUMENT, CONSTANT, OUTPUT, TEMPORARY, THREAD_LOCAL, OTHER, LIBRARY)
 XLA, ESTIMATE = "XLA", "estimate"
 
-Key = tuple[str, tuple[int, ...]]
-"""An instruction's name, and a place in its result if that is a tuple."""
+Position = tuple[str, tuple[int, ...]]
+"""XLA's `HloPosition`: an instruction's name, and a shape index into its result."""
 
 
 @dataclass(eq=False, slots=True)
 class Buffer:
+    """One array in memory. It is live from the step `start` to the step `end`."""
+
     name: str
     index: tuple[int, ...]
     size: int
     shape: Shape | None
     kind: str
     slot: object = None
-    """Equal for buffers that take turns in the same bytes. None for bytes of its own."""
+    """Equal for buffers that reuse one slice of an allocation. None for a slice of its own."""
     start: int | None = None
     end: int = -1
     """The last step at which it is live."""
@@ -38,11 +40,13 @@ class Buffer:
     """The name in the user's module, where a compile gave it another."""
 
     @property
-    def key(self) -> Key:
+    def position(self) -> Position:
+        """Where it is defined."""
         return self.name, self.index
 
     @property
     def label(self) -> str:
+        """The name to show."""
         return self.instruction or self.name
 
     @property
@@ -51,11 +55,14 @@ class Buffer:
         return f"{self.name}{{{','.join(map(str, self.index))}}}" if self.index else self.name
 
     def is_live_at(self, step: int) -> bool:
+        """Whether its live range includes this step."""
         return self.start is not None and self.start <= step <= self.end
 
 
 @dataclass
-class Assignment:
+class BufferAssignment:
+    """The buffers and allocations of one program, with its schedule if that is known."""
+
     totals: dict[str, int] = field(default_factory=dict)
     """The sizes of the allocations, by kind."""
     stated_total: int | None = None
@@ -63,21 +70,22 @@ class Assignment:
     schedule: list[str] = field(default_factory=list)
     peak_step: int | None = None
     """Where XLA says that the peak is."""
-    listed_sizes: dict[Key, int] = field(default_factory=dict)
+    listed_sizes: dict[Position, int] = field(default_factory=dict)
     """As XLA lists them there."""
     notes: list[str] = field(default_factory=list)
 
     def allocate(self, kind: str, size: int) -> None:
+        """Adds an allocation to the totals."""
         self.totals[kind] = self.totals.get(kind, 0) + size
 
 
 def kind_of(*, parameter: bool, constant: bool, output: bool, thread_local: bool) -> str:
-    """An output that takes the place of a donated argument counts as the argument."""
+    """The kind of an allocation, from its flags. A donated argument's stays an argument."""
     flags = {ARGUMENT: parameter, CONSTANT: constant, OUTPUT: output, THREAD_LOCAL: thread_local}
     return next((kind for kind, is_set in flags.items() if is_set), TEMPORARY)
 
 
-def spans(buffers: Sequence[Buffer]) -> list[tuple[Buffer, int, int]]:
+def _live_ranges(buffers: Sequence[Buffer]) -> list[tuple[Buffer, int, int]]:
     """Each buffer's first and last step, less those at which the next one has its bytes."""
     slots: dict[object, list[tuple[Buffer, int]]] = {}
     for buffer in buffers:
@@ -99,7 +107,7 @@ def spans(buffers: Sequence[Buffer]) -> list[tuple[Buffer, int, int]]:
 def live_bytes(buffers: Sequence[Buffer], steps: int) -> dict[str, list[int]]:
     """For each kind, the bytes in use at each step."""
     changes: dict[str, list[int]] = {}
-    for buffer, start, end in spans(buffers):
+    for buffer, start, end in _live_ranges(buffers):
         if buffer.kind not in changes:
             changes[buffer.kind] = [0] * (steps + 1)
         changes[buffer.kind][min(start, steps)] += buffer.size
@@ -108,8 +116,10 @@ def live_bytes(buffers: Sequence[Buffer], steps: int) -> dict[str, list[int]]:
 
 
 def holding_at(buffers: Sequence[Buffer], step: int) -> list[Buffer]:
-    return [buffer for buffer, start, end in spans(buffers) if start <= step <= end]
+    """The buffers that hold memory at a step: one for each slice that is in use."""
+    return [buffer for buffer, start, end in _live_ranges(buffers) if start <= step <= end]
 
 
 def largest_first(buffers: Sequence[Buffer]) -> tuple[Buffer, ...]:
+    """The buffers sorted by size."""
     return tuple(sorted(buffers, key=lambda buffer: -buffer.size))

@@ -9,7 +9,7 @@ from hlo_lab.ir.wording import byte_size, count, shorten
 from hlo_lab.report.charts.style import ALARM, finished, label
 from hlo_lab.tools.memory import buffers as model
 from hlo_lab.tools.memory.buffers import Buffer
-from hlo_lab.tools.memory.report import kind_words, place, shape_words, whose
+from hlo_lab.tools.memory.report import kind_text, place, shape_text, whose
 from hlo_lab.tools.memory.result import Memory
 
 _COLOURS = {
@@ -27,11 +27,14 @@ _LEGEND = {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "b
 
 
 class _Unit(NamedTuple):
+    """The unit of an axis, such as MiB."""
+
     name: str
     size: int
 
 
 def charts(memory: Memory) -> dict[str, go.Figure]:
+    """The charts that a result has figures for, by the titles of their tabs."""
     found = {}
     if memory._timeline.live:
         found["Live bytes"] = _live(memory)
@@ -58,7 +61,7 @@ def _live(memory: Memory) -> go.Figure:
         figure.add_scatter(
             x=steps,
             y=[sizes[n] / unit.size for n in steps],
-            name=kind_words(kind),
+            name=kind_text(kind),
             stackgroup="live",
             line={"width": 0, "shape": "hvh", "color": _COLOURS[kind]},
             fillcolor=_COLOURS[kind],
@@ -95,7 +98,7 @@ def _live(memory: Memory) -> go.Figure:
 
 def _buffers(memory: Memory) -> go.Figure:
     groups = [
-        (f"{shorten(buffer.label, 32)}  {shape_words(buffer)}", [buffer])
+        (f"{shorten(buffer.label, 32)}  {shape_text(buffer)}", [buffer])
         for buffer in memory._listed
     ]
     return _bars(memory, groups, f"{memory._caption} ({whose(memory, 'buffers')})")
@@ -132,7 +135,7 @@ def _bars(memory: Memory, groups: Sequence[tuple[str, list[Buffer]]], heading: s
     if any(some[0].kind == model.LIBRARY for _, some in shown):
         colour = _COLOURS[model.LIBRARY]
         figure.add_bar(
-            x=[None], orientation="h", marker_color=colour, name=kind_words(model.LIBRARY)
+            x=[None], orientation="h", marker_color=colour, name=kind_text(model.LIBRARY)
         )
     if any(padding):
         lost = [size / unit.size for size in padding]
@@ -177,8 +180,8 @@ def _about(buffers: Sequence[Buffer]) -> str:
     first, size = buffers[0], byte_size(sum(x.size for x in buffers))
     lost = sum(x.padding for x in buffers)
     rows = [
-        f"{size} in {count(len(buffers), 'buffer')}; the largest:" if buffers[1:] else size,
-        " ".join(filter(None, [first.label, shape_words(first), f"({kind_words(first.kind)})"])),
+        f"{size} in {count(len(buffers), 'buffer')}; the largest:" if len(buffers) > 1 else size,
+        " ".join(filter(None, [first.label, shape_text(first), f"({kind_text(first.kind)})"])),
         f"{byte_size(lost)} lost to tiling" if lost else "",
         first.op_name,
         str(first.source or ""),

@@ -1,4 +1,4 @@
-"""Finds the buffer assignment in a dump, with the files that belong to it."""
+"""Gets XLA's buffer assignment: from the files of a dump, or by compiling a module."""
 
 import re
 from collections.abc import Callable
@@ -10,24 +10,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hlo_lab.backends.arguments import Constants
+from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.xla.settings import Xla
 from hlo_lab.backends.xla.versions import describe
-from hlo_lab.inputs import files
-from hlo_lab.inputs.contents import open_bytes
+from hlo_lab.inputs import contents, files
 from hlo_lab.inputs.dumps.dumping import dumped
-from hlo_lab.inputs.dumps.folders import files_in, is_inside, text_of
-from hlo_lab.inputs.single import load_module
+from hlo_lab.inputs.formats import assignments_in
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import byte_size, count, listing
-from hlo_lab.tools.memory import analysis, heap_simulation, library_fusions
-from hlo_lab.tools.memory.assignment_text import (
-    allocated_in,
-    assignment_in,
-    assignments_in,
-    read_assignment,
-    read_proto,
-)
+from hlo_lab.tools.memory import analysis, buffer_assignment, heap_simulation, library_fusions
 from hlo_lab.tools.memory.buffers import ARGUMENT, OUTPUT, TEMPORARY, XLA
 from hlo_lab.tools.memory.result import Memory
 
@@ -40,6 +32,8 @@ _BASIS = "XLA's buffer assignment"
 
 
 class _Choice(NamedTuple):
+    """One of several buffer assignments, which is read only if it is chosen."""
+
     name: str
     total: Callable[[], int]
     read: Callable[[], Memory]
@@ -55,11 +49,12 @@ def stem_of(path: Path) -> Path | None:
 def of_stem(
     stem: Path, basis: str = _BASIS, original: Module | None = None, jaxlib: str | None = None
 ) -> Memory:
+    """The result for one compile of a dump, with the optimised module if that is beside it."""
     paths = [_file(stem, part) for part in (_PARTS if _file(stem, _ASSIGNMENT) else [_REPORT])]
-    text = "\n".join(text_of(path) for path in paths if path)
+    text = "\n".join(files.read_text(path) for path in paths if path)
     if not assignments_in(text):
         raise HloLabError(f"{paths[0]} has no allocation in it: it is empty, cut short or damaged.")
-    found, module = read_assignment(text), None
+    found, module = buffer_assignment.read_text(text), None
     if original:
         found.peak_step = None  # XLA's own choice misjudges tuples, and nobody has seen this one.
     try:
@@ -72,6 +67,7 @@ def of_stem(
 
 
 def of_text(text: str, source: str, name: str | None, index: int | None) -> Memory | None:
+    """The result for a text that has buffer assignments, and None for any other."""
     if not (texts := assignments_in(text)):
         return None
     if name is not None:
@@ -79,7 +75,9 @@ def of_text(text: str, source: str, name: str | None, index: int | None) -> Memo
     called = Path(source).name
     found = [
         _Choice(
-            called, partial(allocated_in, assignment), partial(_of_one_text, assignment, called)
+            called,
+            partial(buffer_assignment.allocated_in, assignment),
+            partial(_of_one_text, assignment, called),
         )
         for assignment in texts
     ]
@@ -87,24 +85,26 @@ def of_text(text: str, source: str, name: str | None, index: int | None) -> Memo
 
 
 def _of_one_text(text: str, name: str) -> Memory:
-    return analysis.of_assignment(read_assignment(text), name, _BASIS, None)
+    return analysis.of_assignment(buffer_assignment.read_text(text), name, _BASIS, None)
 
 
 def of_proto(data: bytes, name: str) -> Memory | None:
-    if not (found := assignment_in(data)):
+    """The result for a dump's `.hlo.pb`, and None for any other data."""
+    if not (found := buffer_assignment.read_hlo_proto(data)):
         return None
-    module = load_module(open_bytes(data, name), None, None)
+    module = contents.module_in(data, name)
     return analysis.of_assignment(found, module.name, _BASIS, module)
 
 
 def stems_in(folder: Path) -> list[Path]:
-    matches = ((path, _SIDE_FILE.fullmatch(path.name)) for path in files_in(folder))
+    """The stem of each compile in a folder that has a buffer assignment or a usage report."""
+    matches = ((path, _SIDE_FILE.fullmatch(path.name)) for path in files.files_in(folder))
     stems = (stem_of(path) for path, match in matches if match and match[2])
     return list(dict.fromkeys(filter(None, stems)))
 
 
 def of_stems(stems: list[Path], source: str, name: str | None, index: int | None) -> Memory:
-    """Unless one is chosen, the compile that needs the most."""
+    """The result for the compile that is chosen, or else for the one that needs the most."""
     found = [_Choice(_name(stem), partial(_total, stem), partial(of_stem, stem)) for stem in stems]
     chosen = _at(found, index, source)
     if name is not None:
@@ -138,24 +138,27 @@ def _largest(chosen: dict[int, _Choice]) -> Memory:
 
 
 def module_at(stem: Path) -> Module | None:
+    """The optimised module of a compile, if it was dumped."""
     path = _file(stem, "")
-    return load_module(open_bytes(files.read_file(path), str(path)), None, None) if path else None
+    return contents.module_at(path) if path else None
 
 
 def _file(stem: Path, part: str) -> Path | None:
     paths = (stem.with_name(stem.name + part + suffix) for suffix in (".txt", ".txt.gz"))
-    return next((path for path in paths if path.is_file() and is_inside(path, stem.parent)), None)
+    return next(
+        (path for path in paths if path.is_file() and files.is_inside(path, stem.parent)), None
+    )
 
 
 def _total(stem: Path) -> int:
     """What a compile needs: XLA's allocations, and what its fullest library fusion holds."""
     path = _file(stem, _ASSIGNMENT) or _file(stem, _REPORT)
-    total = allocated_in(text_of(path)) if path else 0
+    total = buffer_assignment.allocated_in(files.read_text(path)) if path else 0
     with suppress(HloLabError):  # If this compile is chosen, its result says what went wrong.
         optimised = _file(stem, "")
         if (
             optimised
-            and library_fusions.mentioned_in(text_of(optimised))
+            and library_fusions.mentioned_in(files.read_text(optimised))
             and (module := module_at(stem))
         ):
             total += library_fusions.most_held(module)
@@ -172,15 +175,13 @@ def _is_named(stem: Path, name: str) -> bool:
     return f".{name}." in f".{stem.name}." or name.startswith(stem.name)
 
 
-# Gets XLA's figures for a module by compiling it, and for what JAX has compiled.
-
-
-def of_compile(module: Module, xla: Xla, timeout: float | None) -> Memory:
+def of_compile(module: Module, xla: Xla, options: RunOptions) -> Memory:
     # No size depends on the data that a dump left out.
+    """Compiles a module, and reads the buffer assignment that XLA dumps."""
     constants: Constants = (
         "random" if any(instruction.is_elided for instruction in module.instructions) else None
     )
-    with dumped(module, xla, timeout=timeout, constants=constants) as dump:
+    with dumped(module, xla, timeout=options.timeout, constants=constants) as dump:
         stems = [
             stem
             for stem in stems_in(dump.folder)
@@ -205,11 +206,11 @@ def of_compile(module: Module, xla: Xla, timeout: float | None) -> Memory:
 
 
 def of_compiled(compiled: Any, module: Module) -> Memory:
-    """`module` is the optimised one that `compiled` holds."""
+    """The result for JAX's `Compiled`, whose optimised module is `module`."""
     stats = compiled.memory_analysis()
     data = getattr(stats, "serialized_buffer_assignment_proto", b"")
     proto = compiled.runtime_executable().hlo_modules()[0].as_serialized_hlo_module_proto()
-    if found := read_proto(data, proto):
+    if found := buffer_assignment.read_proto(data, proto):
         jaxlib = metadata.version("jaxlib")
         return analysis.of_assignment(found, module.name, "JAX's compile", module, jaxlib=jaxlib)
     result = analysis.of_estimate(module, "This backend does not give its buffer assignment.")

@@ -1,4 +1,4 @@
-"""Our estimate of which buffers a module has, and of when each is live.
+"""Heap simulation: our estimate of a module's buffers, their live ranges and their reuse.
 
 The instructions run in the order written, which in a scheduled module is XLA's. As in XLA's own
 live ranges, a loop's condition and body, a call's and each branch stand once before their caller.
@@ -6,85 +6,25 @@ live ranges, a loop's condition and body, a call's and each branch stand once be
 
 import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from typing import TypeVar
 
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
-from hlo_lab.ir.shapes import Shape, TupleShape
+from hlo_lab.ir.shapes import Shape, ShapeIndex, TupleShape
 from hlo_lab.ir.tiling import bytes_of
-from hlo_lab.ops.op import Family
-from hlo_lab.ops.table import definition_of
-from hlo_lab.tools.memory.buffers import ARGUMENT, CONSTANT, OUTPUT, TEMPORARY, Assignment, Buffer
-
-# Where XLA can be expected to need no new bytes for a result.
-
-
-_UPDATES = ("dynamic-update-slice", "scatter", "all-reduce", "all-reduce-start", "sort")
-_MARKERS = ("Sharding", "xla.sdy.FuncResultSharding", "annotate_device_placement")
-_T = TypeVar("_T")
-
-
-def needs_no_buffer(owner: Computation, instruction: Instruction) -> bool:
-    """A reshape becomes a bitcast, and a broadcast is fused into elementwise users."""
-    if instruction.opcode == "reshape" or instruction.custom_call_target in _MARKERS:
-        return True
-    if instruction.opcode != "broadcast" or instruction.name == owner.root_name:
-        return False
-    return all(is_elementwise(owner.by_name[name]) for name in owner.users[instruction.name])
-
-
-def overwritable(module: Module, instruction: Instruction, operands: Sequence[_T]) -> Sequence[_T]:
-    """The operands whose bytes the result may take, if nothing else needs them."""
-    if instruction.opcode == "fusion":
-        bodies = filter(None, (module.computations.get(name) for _, name in instruction.calls))
-        is_update = any(body.root.opcode in _UPDATES for body in bodies)
-        return operands if is_update or instruction.attributes.get("kind") == "kLoop" else ()
-    return (
-        operands[:1]
-        if instruction.opcode in _UPDATES
-        else operands
-        if is_elementwise(instruction)
-        else ()
-    )
-
-
-def overwrite(candidates: Iterable[tuple[Buffer, list[Buffer]]]) -> None:
-    """Each result takes the slot of an operand of its size that dies as it is made."""
-    for result, operands in candidates:
-        for operand in operands if result.kind in (TEMPORARY, OUTPUT) else ():
-            if (operand.kind, operand.end, operand.size) == (TEMPORARY, result.start, result.size):
-                _share(operand, result)
-                break
-
-
-def donate(donors: list[Buffer], outputs: list[Buffer]) -> set[Buffer]:
-    """Puts outputs in the place of arguments of their size, and returns those arguments."""
-    waiting: dict[int, list[Buffer]] = {}
-    for result in sorted(outputs, key=lambda buffer: -(buffer.start or 0)):
-        waiting.setdefault(result.size, []).append(result)
-    replaced = set()
-    for donor in sorted(donors, key=lambda buffer: buffer.end):
-        if waiting.get(donor.size):
-            output = waiting[donor.size].pop()
-            replaced.add(donor)
-            if donor.end <= (output.start or 0):
-                donor.end, output.kind = output.start or 0, ARGUMENT
-                _share(donor, output)
-    return replaced
-
-
-def _share(first: Buffer, second: Buffer) -> None:
-    second.slot = first.slot = first.slot or id(first)
-
-
-def is_elementwise(instruction: Instruction) -> bool:
-    definition = definition_of(instruction)
-    return definition is not None and definition.family is Family.ELEMENTWISE
-
+from hlo_lab.ir.tuple_tree import subshapes, unflatten
+from hlo_lab.ops import traits
+from hlo_lab.ops.table import async_phase
+from hlo_lab.tools.memory.buffers import (
+    ARGUMENT,
+    CONSTANT,
+    OUTPUT,
+    TEMPORARY,
+    Buffer,
+    BufferAssignment,
+)
 
 _MOST_STEPS = 1_000_000
 """Calls within calls can multiply a small module without end."""
-_VIEWS = frozenset({"bitcast", "opt-barrier", "add-dependency", "domain", "all-reduce-done"})
 _DONATED = re.compile(r"\((\d{1,9}),\s*+\{([\d,\s]{0,200}+)\}")
 
 _Value = Buffer | tuple["_Value", ...]
@@ -93,6 +33,7 @@ _Run = Generator[tuple[Computation, Sequence[_Value]], _Value, _Value]
 
 
 def is_scheduled(module: Module) -> bool:
+    """Whether the order of its instructions is the order in which they run."""
     return module.attributes.get("is_scheduled") == "true"
 
 
@@ -105,13 +46,16 @@ def donated(module: Module) -> set[tuple[int, tuple[int, ...]]]:
     }
 
 
-def estimate(module: Module, *, is_optimised: bool) -> Assignment:
-    """Before optimisation, it allows for the simplest things that XLA will do."""
-    walk = _Walk(module, is_optimised)
+def simulate(module: Module, *, is_optimised: bool) -> BufferAssignment:
+    """Estimates a module's buffer assignment.
+
+    Before optimisation, it allows for the simplest things that XLA will do.
+    """
+    simulator = _Simulator(module, is_optimised)
     parameters = module.entry.parameters
-    arguments = [walk.fresh(module.entry, parameter, ARGUMENT) for parameter in parameters]
-    outputs = dict.fromkeys(_leaves(walk.run(module.entry, arguments)))
-    found, given = walk.found, donated(module)
+    arguments = [simulator.fresh(module.entry, parameter, ARGUMENT) for parameter in parameters]
+    outputs = dict.fromkeys(_leaves(simulator.run(module.entry, arguments)))
+    found, given = simulator.found, donated(module)
     for buffer in found.buffers:
         if buffer in outputs and buffer.kind == TEMPORARY:
             buffer.kind = OUTPUT
@@ -121,19 +65,21 @@ def estimate(module: Module, *, is_optimised: bool) -> Assignment:
         for leaf in _leaves(value)
         if (parameter.parameter_number, leaf.index) in given and leaf not in outputs
     ]
-    replaced = donate(donors, [output for output in outputs if output.kind == OUTPUT])
+    replaced = _donate(donors, [output for output in outputs if output.kind == OUTPUT])
     for buffer in found.buffers:
         if buffer.kind != TEMPORARY and buffer not in replaced:
             buffer.end = len(found.schedule) - 1
-    overwrite(walk.overwrites)
+    _overwrite(simulator.overwrites)
     if len(found.schedule) > _MOST_STEPS:
         found.notes.append(f"After {_MOST_STEPS:,} steps, calls count only by their results.")
     return found
 
 
-class _Walk:
+class _Simulator:
+    """Steps through a module, and notes where each buffer is defined and last used."""
+
     def __init__(self, module: Module, is_optimised: bool) -> None:
-        self.found = Assignment()
+        self.found = BufferAssignment()
         self.overwrites: list[tuple[Buffer, list[Buffer]]] = []
         """Each result that could be written over one of some operands."""
         self._module, self._is_optimised = module, is_optimised
@@ -158,10 +104,12 @@ class _Walk:
     def fresh(self, owner: Computation, instruction: Instruction, kind: str = TEMPORARY) -> _Value:
         return self._part(self._module.label(owner, instruction.name), instruction.shape, (), kind)
 
-    def _part(self, name: str, shape: Shape, index: tuple[int, ...], kind: str) -> _Value:
+    def _part(self, name: str, shape: Shape, index: ShapeIndex, kind: str) -> _Value:
+        """New buffers for the part of a result that has this shape index."""
         if isinstance(shape, TupleShape):
-            parts = enumerate(shape.elements)
-            return tuple(self._part(name, part, (*index, n), kind) for n, part in parts)
+            parts = (x for x in subshapes(shape, index) if not isinstance(x[1], TupleShape))
+            buffers: _Value = unflatten(shape, (self._part(name, x, at, kind) for at, x in parts))
+            return buffers
         if shape not in self._sizes:
             self._sizes[shape] = bytes_of(shape)
         start = len(self.found.schedule) if kind == TEMPORARY else 0
@@ -191,7 +139,7 @@ class _Walk:
         return values.get(owner.root_name, ())
 
     def _callees(self, instruction: Instruction) -> list[Computation]:
-        if instruction.opcode not in ("while", "call", "conditional"):
+        if instruction.opcode not in traits.CONTROL_FLOW:
             return []
         names = [name for _, name in instruction.calls]
         found = [self._module.computations.get(name) for name in names if name not in self._active]
@@ -225,6 +173,7 @@ class _Walk:
         self, owner: Computation, instruction: Instruction, operands: tuple[_Value, ...]
     ) -> _Value:
         opcode, first = instruction.opcode, operands[0] if operands else ()
+        phase = async_phase(opcode)
         if opcode == "tuple":
             return operands
         if opcode == "constant":
@@ -235,20 +184,20 @@ class _Walk:
             index = instruction.attributes.get("index", "")[:9]
             if isinstance(first, tuple) and index.isdecimal() and int(index) < len(first):
                 return first[int(index)]
-        elif opcode in _VIEWS or opcode == "async-update":
-            self._use(first if opcode.endswith("-done") else ())
+        elif opcode in traits.FORWARDING:
+            self._use(first if phase == "done" else ())
             return first
-        elif not self._is_optimised and first and needs_no_buffer(owner, instruction):
+        elif not self._is_optimised and first and _needs_no_buffer(owner, instruction):
             return first
         self._use(operands)
-        if opcode.endswith("-done") and isinstance(first, tuple) and len(first) > 1:
-            return first[opcode not in ("copy-done", "recv-done")]
-        if opcode.endswith("-start") and opcode != "all-reduce-start":
+        if phase == "done" and isinstance(first, tuple) and len(first) > 1:
+            return first[0 if opcode in ("copy-done", "recv-done") else 1]
+        if phase == "start" and opcode != "all-reduce-start":
             return self._started(owner, instruction, operands)
         result = self.fresh(owner, instruction)
         if isinstance(result, Buffer):
-            open_to_it = overwritable(self._module, instruction, operands)
-            self.overwrites.append((result, [x for x in open_to_it if isinstance(x, Buffer)]))
+            candidates = _overwritable(self._module, instruction, operands)
+            self.overwrites.append((result, [x for x in candidates if isinstance(x, Buffer)]))
         return result
 
     def _started(self, owner: Computation, instruction: Instruction, operands: _Value) -> _Value:
@@ -273,3 +222,55 @@ def _leaves(value: _Value) -> Iterator[Buffer]:
             yield part
         else:
             pending += part[::-1]
+
+
+def _needs_no_buffer(owner: Computation, instruction: Instruction) -> bool:
+    """A reshape becomes a bitcast, and a broadcast is fused into elementwise users."""
+    if instruction.opcode == "reshape" or traits.is_annotation(instruction):
+        return True
+    if instruction.opcode != "broadcast" or instruction.name == owner.root_name:
+        return False
+    users = owner.users[instruction.name]
+    return all(owner.by_name[name].opcode in traits.ELEMENTWISE for name in users)
+
+
+def _overwritable(
+    module: Module, instruction: Instruction, operands: Sequence[_Value]
+) -> Sequence[_Value]:
+    """The operands whose bytes the result may take, if nothing else needs them."""
+    if instruction.opcode == "fusion":
+        bodies = filter(None, (module.computations.get(name) for _, name in instruction.calls))
+        is_update = any(body.root.opcode in traits.IN_PLACE for body in bodies)
+        return operands if is_update or instruction.attributes.get("kind") == "kLoop" else ()
+    if instruction.opcode in traits.IN_PLACE:
+        return operands[:1]
+    return operands if instruction.opcode in traits.ELEMENTWISE else ()
+
+
+def _overwrite(candidates: Iterable[tuple[Buffer, list[Buffer]]]) -> None:
+    """Each result takes the slot of an operand of its size that dies as it is made."""
+    for result, operands in candidates:
+        for operand in operands if result.kind in (TEMPORARY, OUTPUT) else ():
+            if (operand.kind, operand.end, operand.size) == (TEMPORARY, result.start, result.size):
+                _share(operand, result)
+                break
+
+
+def _donate(donors: list[Buffer], outputs: list[Buffer]) -> set[Buffer]:
+    """Puts outputs in the place of arguments of their size, and returns those arguments."""
+    waiting: dict[int, list[Buffer]] = {}
+    for result in sorted(outputs, key=lambda buffer: -(buffer.start or 0)):
+        waiting.setdefault(result.size, []).append(result)
+    replaced = set()
+    for donor in sorted(donors, key=lambda buffer: buffer.end):
+        if waiting.get(donor.size):
+            output = waiting[donor.size].pop()
+            replaced.add(donor)
+            if donor.end <= (output.start or 0):
+                donor.end, output.kind = output.start or 0, ARGUMENT
+                _share(donor, output)
+    return replaced
+
+
+def _share(first: Buffer, second: Buffer) -> None:
+    second.slot = first.slot = first.slot or id(first)

@@ -1,7 +1,12 @@
-"""Adds what library fusions hold to a buffer assignment.
+"""Estimates what library fusions hold, and adds it to a buffer assignment.
 
 On the CPU, XLA hands some fusions to a library such as YNNPACK, which allocates their
 intermediate arrays itself. XLA's buffer assignment has only their operands and results.
+
+YNNPACK computes the fusion's result in nested loops, one for each axis, outermost first. It
+computes another value inside the loops that all its users share, as far as those run along axes
+that the value has, and so holds only one slice of it for each thread. A value that can join no
+loop is held whole. How a dot takes part differs between releases, which `_Policy` describes.
 """
 
 import math
@@ -18,19 +23,10 @@ from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ir.tiling import bytes_of
 from hlo_lab.ir.wording import byte_size
+from hlo_lab.ops.traits import RESHAPES
 from hlo_lab.tools.memory import origins
-from hlo_lab.tools.memory.buffers import LIBRARY, Assignment, Buffer
-from hlo_lab.tools.memory.heap_simulation import is_elementwise
+from hlo_lab.tools.memory.buffers import LIBRARY, Buffer, BufferAssignment
 
-# Our model of what a CPU library holds while it runs one fusion.
-#
-# YNNPACK computes the fusion's result in nested loops, one for each axis, outermost first. It
-# computes another value inside the loops that all its users share, as far as those run along axes
-# that the value has, and so holds only one slice of it for each thread. A value that can join no
-# loop is held whole. How a dot takes part differs between releases, which `Policy` describes.
-
-
-_VIEWS = frozenset({"bitcast", "broadcast", "reshape"})
 _SMALLEST = 2**20
 """A slice under this many bytes is left out, as a thread's stack is."""
 _ROW_STEP = 64
@@ -40,7 +36,7 @@ _NARROW_CONTRACTION, _NARROW_COLUMNS, _WIDE_COLUMNS = 1024, 32, 512
 
 
 @dataclass(frozen=True)
-class Policy:
+class _Policy:
     """How one release of a library runs a fusion. `benchmarks/library_memory.py` measures it."""
 
     shares_loops: bool = True
@@ -55,7 +51,7 @@ class Policy:
     """A dot that is fused with other ops keeps a packed copy of its right operand."""
 
 
-class Held(NamedTuple):
+class _Held(NamedTuple):
     """An array that the library allocates, with its first and last position in the fusion."""
 
     instruction: Instruction
@@ -67,6 +63,8 @@ class Held(NamedTuple):
 
 @dataclass(eq=False)
 class _Loop:
+    """One of the library's loops, along one axis."""
+
     owner: int
     """The position of the instruction that opened it."""
     extent: int
@@ -91,12 +89,122 @@ class _Dot(NamedTuple):
 
 
 class _Use(NamedTuple):
+    """A use of a value, and the position of its user in the fusion."""
+
     nest: _Nest
     """The user's loops, with the axes of the value that it uses."""
     position: int
 
 
-def held_at_once(body: Computation, policy: Policy, threads: int) -> list[Held]:
+_Release = tuple[int, ...]
+
+_KIND = re.compile(r"fusion_config\W{1,12}kind\W{1,12}__(\w{1,30})_fusion")
+_USUAL_NAME = re.compile(r"(?:ynn|xnn|onednn)_fusion")
+_YNNPACK: dict[_Release, _Policy] = {
+    (0, 10): _Policy(isolates_dots=True, packs_rhs=True),
+    (0, 11): _Policy(splits_long_contractions=True, stores_lhs=True),
+    (0, 12): _Policy(splits_long_contractions=True, packs_rhs=True),
+}
+"""By the release of jaxlib. Any other release is taken to be like the nearest of these."""
+_OP_BY_OP = _Policy(shares_loops=False)
+
+
+def mentioned_in(text: str) -> bool:
+    """Whether a module's text has a library fusion."""
+    return _KIND.search(text) is not None
+
+
+def most_held(module: Module) -> int:
+    """The bytes inside the module's fullest library fusion, with the installed jaxlib."""
+    return _most(_buffers_by_fusion(module, _release(None)))
+
+
+def add_buffers(found: BufferAssignment, module: Module, jaxlib: str | None) -> None:
+    """Adds our estimate of the arrays in each library fusion, at that fusion's steps.
+
+    `jaxlib` is the version that compiled the module, or None if that is not known.
+    """
+    if not any(map(_library, module.instructions)):
+        return
+    release = _release(jaxlib)
+    inside = _buffers_by_fusion(module, release)
+    added = [
+        Buffer(buffer.name, (), buffer.size, buffer.shape, LIBRARY, start=step, end=step)
+        for step, name in enumerate(found.schedule)
+        for buffer in inside.get(name, ())
+    ]
+    origins.describe(added, module)
+    found.buffers += added
+    most = _most(inside)
+    if added:
+        found.notes.append(
+            f"XLA's own figures leave out what a library fusion allocates inside. We estimate up "
+            f"to {byte_size(most)}, and list those arrays with the kind {LIBRARY}."
+        )
+    if jaxlib is None:
+        worst, other = max((_most(_buffers_by_fusion(module, x)), x) for x in _YNNPACK)
+        if worst > 2 * most:
+            found.notes.append(
+                f"Library fusions are estimated as jaxlib {_dotted(release)} runs them. If jaxlib "
+                f"{_dotted(other)} compiled this module, one holds about {byte_size(worst)}."
+            )
+
+
+def note_unseen(found: BufferAssignment) -> None:
+    """Says so if the assignment names library fusions, whose contents are not at hand."""
+    if any(_USUAL_NAME.match(buffer.name) for buffer in found.buffers):
+        found.notes.append(
+            "What its library fusions allocate inside is not counted, and can be far more. To have "
+            "it estimated, keep the dump's *after_optimizations.txt beside the buffer assignment."
+        )
+
+
+def _buffers_by_fusion(module: Module, release: _Release) -> dict[str, list[Buffer]]:
+    found = {}
+    for owner, fusion in module.walk():
+        if (library := _library(fusion)) and (body := _body(module, fusion)):
+            policy = _YNNPACK[release] if library == "ynn" else _OP_BY_OP
+            found[module.label(owner, fusion.name)] = [
+                Buffer(
+                    module.label(body, held.instruction.name), (), held.size, held.shape, LIBRARY
+                )
+                for held in _held_at_once(body, policy, _threads())
+            ]
+    return found
+
+
+def _threads() -> int:
+    """XLA starts a thread for each core that the process may use."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def _library(instruction: Instruction) -> str | None:
+    """The library that runs a fusion, such as "ynn"."""
+    if instruction.opcode != "fusion":
+        return None
+    kind = _KIND.search(instruction.attributes.get("backend_config", ""))
+    return kind[1] if kind else None
+
+
+def _body(module: Module, fusion: Instruction) -> Computation | None:
+    return module.computations.get(fusion.calls[0][1]) if fusion.calls else None
+
+
+def _most(inside: dict[str, list[Buffer]]) -> int:
+    return max((sum(x.size for x in buffers) for buffers in inside.values()), default=0)
+
+
+def _release(jaxlib: str | None) -> _Release:
+    """The nearest release that we know to a version of jaxlib, or to the installed one."""
+    numbers = tuple(map(int, re.findall(r"\d+", jaxlib or metadata.version("jaxlib"))[:2]))
+    return max((known for known in _YNNPACK if known <= numbers), default=min(_YNNPACK))
+
+
+def _dotted(release: _Release) -> str:
+    return ".".join(map(str, release))
+
+
+def _held_at_once(body: Computation, policy: _Policy, threads: int) -> list[_Held]:
     """The arrays that the library holds at the fusion's fullest moment."""
     held = list(_allocations(body, policy, threads))
     if not policy.shares_loops:
@@ -113,7 +221,7 @@ def held_at_once(body: Computation, policy: Policy, threads: int) -> list[Held]:
     return [array for array in held if array.start <= fullest <= array.end]
 
 
-def _allocations(body: Computation, policy: Policy, threads: int) -> Iterator[Held]:
+def _allocations(body: Computation, policy: _Policy, threads: int) -> Iterator[_Held]:
     uses: dict[str, list[_Use]] = {}
     outputs = {body.root_name}
     is_lone_op = sum(map(_computes, body.instructions)) == 1
@@ -127,7 +235,7 @@ def _allocations(body: Computation, policy: Policy, threads: int) -> Iterator[He
             continue
         if not isinstance(shape, ArrayShape) or len(shapes) < len(operands) or not shapes:
             continue
-        if instruction.opcode in _VIEWS:
+        if instruction.opcode in RESHAPES:
             axes = _operand_axes(instruction, shape, shapes[0])
             uses.setdefault(instruction.operands[0], []).extend(
                 _Use(_moved(use.nest, axes), use.position) for use in users
@@ -138,7 +246,7 @@ def _allocations(body: Computation, policy: Policy, threads: int) -> Iterator[He
         if dot and policy.isolates_dots and not _can_join(dot, nest):
             nest = []
         if users and not is_output and (size := _slices(shape, nest, threads)):
-            yield Held(instruction, shape, size, position, _last_use(users, len(nest)))
+            yield _Held(instruction, shape, size, position, _last_use(users, len(nest)))
 
         if not policy.shares_loops:
             inner: list[_Nest] = [[] for _ in shapes]
@@ -156,12 +264,12 @@ def _allocations(body: Computation, policy: Policy, threads: int) -> Iterator[He
             outside = _shared_loops(copying)[: len(dot.batch[1]) if dot else 1]
             if size := _slices(shapes[copied], outside, threads):
                 end = _last_use(copying, len(outside))
-                yield Held(instruction, shapes[copied], size, position, end)
+                yield _Held(instruction, shapes[copied], size, position, end)
 
 
-def _overwritten(held: list[Held]) -> list[Held]:
+def _overwritten(held: list[_Held]) -> list[_Held]:
     """Ends the life of each array just before an elementwise op that takes its bytes."""
-    takers = {(x.start, x.size) for x in held if is_elementwise(x.instruction)}
+    takers = {(x.start, x.size) for x in held if x.instruction.opcode in ELEMENTWISE}
     return [
         array._replace(end=array.end - 1) if (array.end, array.size) in takers else array
         for array in held
@@ -169,7 +277,7 @@ def _overwritten(held: list[Held]) -> list[Held]:
 
 
 def _computes(instruction: Instruction) -> bool:
-    return bool(instruction.operands) and instruction.opcode not in _VIEWS
+    return bool(instruction.operands) and instruction.opcode not in RESHAPES
 
 
 def _shared_loops(users: list[_Use]) -> _Nest:
@@ -184,7 +292,7 @@ def _shared_loops(users: list[_Use]) -> _Nest:
 
 def _last_use(users: list[_Use], depth: int) -> int:
     """A value that is made at this depth lives until its users' deeper loops are done."""
-    return max(use.nest[depth][0].owner if use.nest[depth:] else use.position for use in users)
+    return max(use.nest[depth][0].owner if len(use.nest) > depth else use.position for use in users)
 
 
 def _slices(shape: ArrayShape, nest: _Nest, threads: int) -> int:
@@ -283,7 +391,7 @@ def _can_join(dot: _Dot, nest: _Nest) -> bool:
 
 
 def _dot_loops(
-    dot: _Dot, shape: ArrayShape, nest: _Nest, position: int, policy: Policy
+    dot: _Dot, shape: ArrayShape, nest: _Nest, position: int, policy: _Policy
 ) -> list[_Nest]:
     """The loops in which a dot reads its left and its right operand."""
     whole = _completed(nest, shape, position)
@@ -299,115 +407,7 @@ def _dot_loops(
     lhs, rhs = _moved(whole, lhs_axes), _moved(whole, rhs_axes)
     if policy.splits_long_contractions and dot.contraction >= _LONG_CONTRACTION:
         depth = sum(axis is not None and axis < batches for _, axis in whole)
-        owner = whole[depth][0].owner if whole[depth:] else position
+        owner = whole[depth][0].owner if len(whole) > depth else position
         loop = _Loop(owner, dot.contraction, _CONTRACTION_STEP, is_parallel=False)
         lhs.insert(depth, (loop, dot.contracted[0][0]))
     return [lhs, rhs]
-
-
-_Release = tuple[int, ...]
-
-_KIND = re.compile(r"fusion_config\W{1,12}kind\W{1,12}__(\w{1,30})_fusion")
-_USUAL_NAME = re.compile(r"(?:ynn|xnn|onednn)_fusion")
-_YNNPACK: dict[_Release, Policy] = {
-    (0, 10): Policy(isolates_dots=True, packs_rhs=True),
-    (0, 11): Policy(splits_long_contractions=True, stores_lhs=True),
-    (0, 12): Policy(splits_long_contractions=True, packs_rhs=True),
-}
-"""By the release of jaxlib. Any other release is taken to be like the nearest of these."""
-_OP_BY_OP = Policy(shares_loops=False)
-
-
-def mentioned_in(text: str) -> bool:
-    """Whether a module's text has a library fusion."""
-    return _KIND.search(text) is not None
-
-
-def most_held(module: Module) -> int:
-    """The bytes inside the module's fullest library fusion, with the installed jaxlib."""
-    return _most(_buffers_by_fusion(module, _release(None)))
-
-
-def add_buffers(found: Assignment, module: Module, jaxlib: str | None) -> None:
-    """Adds our estimate of the arrays in each library fusion, at that fusion's steps.
-
-    `jaxlib` is the version that compiled the module, or None if that is not known.
-    """
-    if not any(map(_library, module.instructions)):
-        return
-    release = _release(jaxlib)
-    inside = _buffers_by_fusion(module, release)
-    added = [
-        Buffer(buffer.name, (), buffer.size, buffer.shape, LIBRARY, start=step, end=step)
-        for step, name in enumerate(found.schedule)
-        for buffer in inside.get(name, ())
-    ]
-    origins.describe(added, module)
-    found.buffers += added
-    most = _most(inside)
-    if added:
-        found.notes.append(
-            f"XLA's own figures leave out what a library fusion allocates inside. We estimate up "
-            f"to {byte_size(most)}, and list those arrays with the kind {LIBRARY}."
-        )
-    if jaxlib is None:
-        worst, other = max((_most(_buffers_by_fusion(module, x)), x) for x in _YNNPACK)
-        if worst > 2 * most:
-            found.notes.append(
-                f"Library fusions are estimated as jaxlib {_dotted(release)} runs them. If jaxlib "
-                f"{_dotted(other)} compiled this module, one holds about {byte_size(worst)}."
-            )
-
-
-def note_unseen(found: Assignment) -> None:
-    """Says so if the assignment names library fusions, whose contents are not at hand."""
-    if any(_USUAL_NAME.match(buffer.name) for buffer in found.buffers):
-        found.notes.append(
-            "What its library fusions allocate inside is not counted, and can be far more. To have "
-            "it estimated, keep the dump's *after_optimizations.txt beside the buffer assignment."
-        )
-
-
-def _buffers_by_fusion(module: Module, release: _Release) -> dict[str, list[Buffer]]:
-    found = {}
-    for owner, fusion in module.walk():
-        if (library := _library(fusion)) and (body := _body(module, fusion)):
-            policy = _YNNPACK[release] if library == "ynn" else _OP_BY_OP
-            found[module.label(owner, fusion.name)] = [
-                Buffer(
-                    module.label(body, held.instruction.name), (), held.size, held.shape, LIBRARY
-                )
-                for held in held_at_once(body, policy, _threads())
-            ]
-    return found
-
-
-def _threads() -> int:
-    """XLA starts a thread for each core that the process may use."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
-def _library(instruction: Instruction) -> str | None:
-    """The library that runs a fusion, such as "ynn"."""
-    if instruction.opcode != "fusion":
-        return None
-    kind = _KIND.search(instruction.attributes.get("backend_config", ""))
-    return kind[1] if kind else None
-
-
-def _body(module: Module, fusion: Instruction) -> Computation | None:
-    return module.computations.get(fusion.calls[0][1]) if fusion.calls else None
-
-
-def _most(inside: dict[str, list[Buffer]]) -> int:
-    return max((sum(x.size for x in buffers) for buffers in inside.values()), default=0)
-
-
-def _release(jaxlib: str | None) -> _Release:
-    """The nearest release that we know to a version of jaxlib, or to the installed one."""
-    numbers = tuple(map(int, re.findall(r"\d+", jaxlib or metadata.version("jaxlib"))[:2]))
-    return max((known for known in _YNNPACK if known <= numbers), default=min(_YNNPACK))
-
-
-def _dotted(release: _Release) -> str:
-    return ".".join(map(str, release))

@@ -3,21 +3,23 @@
 from collections.abc import Iterable
 from functools import cache
 
-from hlo_lab.ir.attributes import fields
+from hlo_lab.analysis.scopes import op_name
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
-from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
+from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ir.tiling import bytes_of
+from hlo_lab.ir.tuple_tree import subshape
+from hlo_lab.ops.traits import LAYOUT_CHANGES
 from hlo_lab.tools.memory.buffers import Buffer
 
 _MOST_HOPS = 12
-_CARRIERS = ("copy", "bitcast", "copy-start", "copy-done", "transpose")
 
 _Place = tuple[Computation, Instruction]
 _Element = tuple[Computation, Instruction, tuple[int, ...]]
 
 
 def describe(buffers: Iterable[Buffer], module: Module) -> None:
+    """Gives each buffer the opcode, scope and Python line that its module has for it."""
     known = _places(module)
     for buffer in buffers:
         if place := known.get(buffer.name):
@@ -27,13 +29,16 @@ def describe(buffers: Iterable[Buffer], module: Module) -> None:
                 instruction.opcode,
                 module.label(owner, instruction.name),
             )
-            buffer.shape = buffer.shape or _part(instruction.shape, buffer.index)
-            buffer.op_name = _op_name(maker) or buffer.op_name
+            buffer.shape = buffer.shape or subshape(instruction.shape, buffer.index)
+            buffer.op_name = op_name(maker) or buffer.op_name
             buffer.source = maker.source or buffer.source
 
 
 def trace_back(buffers: Iterable[Buffer], original: Module) -> None:
-    """Our compile has each old name as `op_name`, after those of the calls that were inlined."""
+    """Renames the buffers of a module that we compiled to the user's own instructions.
+
+    Our compile has each old name as `op_name`, after those of the calls that were inlined.
+    """
     known = _places(original)
     for buffer in buffers:
         parts = buffer.op_name.partition(";")[0].split("/")
@@ -41,11 +46,11 @@ def trace_back(buffers: Iterable[Buffer], original: Module) -> None:
         if place := known.get("/".join(parts[-2:])) or known.get(parts[-1]):
             owner, instruction = place
             buffer.instruction = original.label(owner, instruction.name)
-            buffer.op_name, buffer.source = _op_name(instruction), instruction.source
+            buffer.op_name, buffer.source = op_name(instruction), instruction.source
 
 
 def measure_padding(buffers: Iterable[Buffer]) -> None:
-    """What a layout's tiles add."""
+    """Gives each buffer the bytes that its layout's tiles add."""
 
     @cache
     def padding(shape: ArrayShape) -> int:
@@ -62,11 +67,9 @@ def measure_padding(buffers: Iterable[Buffer]) -> None:
 
 def _places(module: Module) -> dict[str, _Place]:
     """A name that repeats also stands for its last use, which is the one outside a fusion."""
-    found = {instruction.name: (owner, instruction) for owner, instruction in module.walk()}
-    return found | {
-        module.label(owner, instruction.name): (owner, instruction)
-        for owner, instruction in module.walk()
-    }
+    places = list(module.walk())
+    by_name = {place[1].name: place for place in places}
+    return by_name | {module.label(place[0], place[1].name): place for place in places}
 
 
 def _maker(module: Module, start: _Element) -> Instruction:
@@ -109,16 +112,4 @@ def _behind(
             number := instruction.attributes.get("index", "")[:9]
         ).isdecimal():
             return operand(0, (int(number), *index))
-    return operand(0, ()) if instruction.opcode in _CARRIERS else None
-
-
-def _op_name(instruction: Instruction) -> str:
-    return fields(instruction.attributes.get("metadata", "")).get("op_name", "")
-
-
-def _part(shape: Shape, index: tuple[int, ...]) -> Shape | None:
-    for number in index:
-        if not isinstance(shape, TupleShape) or not 0 <= number < len(shape.elements):
-            return None
-        shape = shape.elements[number]
-    return shape
+    return operand(0, ()) if instruction.opcode in LAYOUT_CHANGES else None

@@ -52,6 +52,10 @@ _NEARBY = 5000
 
 
 def of_report(contents: Contents, index: int | None) -> Memory | None:
+    """The result for a log's out-of-memory report, or None if it has none.
+
+    Unless `index` chooses, it is the first report that lists buffers.
+    """
     found = [
         candidate
         for candidate in find_reports(contents.logs)

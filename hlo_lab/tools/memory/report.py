@@ -137,6 +137,7 @@ def _figures(memory: Memory) -> list[tuple[str, str, str, str]]:
 
 
 def whose(memory: Memory, key: str) -> str:
+    """Says whether a figure is XLA's, our estimate, or both."""
     if key in memory._mixed:
         return "XLA's + our estimate"
     return "our estimate" if memory.origins[key] == ESTIMATE else "XLA's"
@@ -160,19 +161,20 @@ def _row(buffer: Buffer) -> tuple[str, ...]:
     return (
         byte_size(buffer.size),
         byte_size(buffer.padding) if buffer.padding else "",
-        shape_words(buffer),
+        shape_text(buffer),
         shorten(buffer.label, 40),
-        "" if buffer.kind == OTHER else kind_words(buffer.kind),
+        "" if buffer.kind == OTHER else kind_text(buffer.kind),
         place(buffer),
     )
 
 
-def kind_words(kind: str) -> str:
+def kind_text(kind: str) -> str:
     """A kind of buffer, marked if XLA never states its size."""
     return f"{kind}, estimated" if kind == LIBRARY else kind
 
 
-def shape_words(buffer: Buffer) -> str:
+def shape_text(buffer: Buffer) -> str:
+    """A buffer's shape, with its layout only if that pads it."""
     return shorten(buffer.shape.text(layout=bool(buffer.padding)), 50) if buffer.shape else ""
 
 

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Timeline:
+    """A schedule, and what is live over it."""
+
     schedule: Sequence[str] = ()
     """The instruction of each step."""
     buffers: Sequence[Buffer] = ()
@@ -30,6 +32,7 @@ class Timeline:
     """For each kind, the bytes in use at each step."""
 
     def sums(self) -> list[int]:
+        """The bytes in use at each step."""
         return [sum(step) for step in zip(*self.live.values(), strict=True)]
 
 

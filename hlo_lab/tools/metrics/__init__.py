@@ -1,1 +1,1 @@
-"""Counters: PyTorch/XLA's reports, a live recording, and why a program compiled again."""
+"""`hl.metrics`: PyTorch/XLA's reports, a live recording, and why a program compiled again."""

@@ -1,20 +1,20 @@
-"""`metrics`."""
+"""`hl.metrics`."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import cast, overload
+from typing import overload
 
 from hlo_lab import module as public
-from hlo_lab.inputs.contents import Contents, of_document
-from hlo_lab.inputs.frameworks.jax_objects import is_jax_object
+from hlo_lab.inputs.contents import Contents
+from hlo_lab.inputs.formats import framework_of
 from hlo_lab.inputs.logs.metrics import find_metrics
-from hlo_lab.ir.diagnostics import Document, Finding
+from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.report.result import Findings
 from hlo_lab.syntax.collector import collector_paused
-from hlo_lab.tools.load.api import Loadable, open_source
+from hlo_lab.tools.load.api import Loadable, open_contents
 from hlo_lab.tools.metrics.diagnosis import diagnose
 from hlo_lab.tools.metrics.recompiles import HOW_TO_DUMP, recompiles_in_dump
 from hlo_lab.tools.metrics.recorder import Recorder
@@ -45,15 +45,14 @@ def metrics(source: Loadable | None = None, *, dump: Loadable | None = None) -> 
 
 
 def _contents(source: Loadable) -> Contents:
-    if isinstance(source, Module | public.Module) or is_jax_object(source):
+    if isinstance(source, Module | public.Module) or framework_of(source):
         raise HloLabError(
             "Expected a log or a dump folder, but got one program. To count its compiles, call it "
             "within `with hl.metrics() as recorder:`."
         )
     # What `metrics_report()` returns before anything has run, which is no path.
     is_empty = isinstance(source, str) and not source
-    opened = open_source(b"" if is_empty else source, None)
-    return opened if isinstance(opened, Contents) else of_document(cast("Document", opened))
+    return open_contents(b"" if is_empty else source)
 
 
 @collector_paused()

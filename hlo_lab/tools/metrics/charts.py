@@ -28,6 +28,7 @@ _Measure = Callable[[int, Reading], float]
 
 
 def charts(metrics: Metrics) -> dict[str, go.Figure]:
+    """The charts that have something to show, by the titles of their tabs."""
     if metrics._origin == "dump":
         return {"Compiles": _compiles(metrics.compiles)}
     reports = shown_reports(metrics)

@@ -23,7 +23,7 @@ _Symptom = tuple[str, Severity, str]
 
 
 def diagnose(reports: Sequence[Report]) -> list[Finding]:
-    """Workers mostly have the same trouble, so each kind is told once."""
+    """Finds what is slow. Workers mostly have the same trouble, so each kind is told once."""
     groups: dict[tuple[str, str], list[tuple[str, Finding]]] = {}
     for worker, own in by_worker(reports).items():
         own = whole(own)

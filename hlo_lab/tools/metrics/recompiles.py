@@ -26,7 +26,6 @@ _MOST_COMPARED = 50
 _SERIAL = re.compile(r"(?:__\d++)?(?:\.\d++)++$")
 _SHARED_NAMES = ("SyncTensorsGraph", "IrToHlo", "ReplicateShardedData")
 """PyTorch/XLA gives these to unrelated graphs."""
-_PLUMBING = ("parameter", "tuple", "get-tuple-element", "constant", "broadcast")
 _LEAST_LIKENESS = 0.5
 _MOST_CAUSES = 3
 _WIDTH = 80
@@ -78,7 +77,7 @@ def _causes(changes: Iterable[tuple[str, str]]) -> str:
 
 
 def recompiles_in_dump(contents: Contents) -> tuple[dict[str, int], list[Recompile], list[Finding]]:
-    """The number of compiles by name, and the recompiles, those of the largest program first."""
+    """The compiles by name; the recompiles, the largest program's first; and what was not read."""
     families: dict[tuple[str, PurePath], list[Candidate]] = {}
     for candidate in _inputs_of_compiles(contents):
         # Each folder is another process's, which has to compile everything for itself.
@@ -132,8 +131,12 @@ def _paired(name: str, family: Sequence[Candidate]) -> Iterator[Recompile]:
 
 
 def _opcodes(module: Module) -> Counter[str]:
+    """Counts the opcodes that do work, or all if none does."""
+    from hlo_lab.ops.traits import PLUMBING  # It imports NumPy, which a log does not need.
+
     every = Counter(instruction.opcode for instruction in module.instructions)
-    return Counter({name: n for name, n in every.items() if name not in _PLUMBING}) or every
+    idle = PLUMBING | {"broadcast"}
+    return Counter({name: n for name, n in every.items() if name not in idle}) or every
 
 
 def _likeness(a: Counter[str], b: Counter[str]) -> float:
@@ -211,7 +214,7 @@ def function_labels(calls: Sequence[Call]) -> dict[tuple[str, str], str]:
 
 
 def recompiles_in_calls(calls: Sequence[Call]) -> list[Recompile]:
-    """Those of the user's functions come first."""
+    """The recompiles among JAX's live calls, those of the user's functions first."""
     names, groups = function_labels(calls), dict[object, list[Call]]()
     for call in sorted(calls, key=lambda call: call.is_eager):
         # One op serves many lines, which have nothing to do with each other.

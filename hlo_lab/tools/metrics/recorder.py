@@ -28,6 +28,8 @@ _KEPT_SAMPLES = 1024
 
 
 class _Sample(NamedTuple):
+    """One event, as a sample of a metric or an increment of a counter."""
+
     name: str
     value: float | None = None
     """None adds 1 to a counter."""
@@ -153,6 +155,8 @@ def _add_own(samples: list[_Sample], event: activity.Event) -> None:
 
 @dataclass
 class _Total:
+    """The running total of one metric or counter."""
+
     unit: Unit
     count: int = 0
     value: float = 0.0

@@ -177,12 +177,12 @@ def _cells(report: Report, reading: Reading) -> tuple[str, ...]:
 
 
 def shown_reports(metrics: Metrics) -> list[Report]:
-    """Those of the first worker."""
+    """The reports that are shown: the whole ones of the first worker."""
     return whole(next(iter(by_worker(metrics._reports).values())))
 
 
 def divided(report: Report) -> tuple[list[Reading], list[Reading]]:
-    """What is looked at first, and the rest."""
+    """The readings that are looked at first, and the rest."""
 
     def rank(reading: Reading) -> int:
         start = "".join(re.split(r"(::|\[)", reading.name, maxsplit=1)[:2])
@@ -195,6 +195,7 @@ def divided(report: Report) -> tuple[list[Reading], list[Reading]]:
 
 
 def amount(value: float, unit: Unit) -> str:
+    """A number with its unit, which is empty if the number is not known."""
     if not math.isfinite(value):
         return ""
     if unit:

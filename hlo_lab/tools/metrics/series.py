@@ -33,16 +33,21 @@ class Reading:
 
     @property
     def mean(self) -> float:
+        """The mean of a metric's samples."""
         return self.value / self.samples if self.samples else math.nan
 
 
 class Change(NamedTuple):
+    """What a reading added since the report before."""
+
     times: float
     value: float
 
 
 @dataclass(frozen=True)
 class Report:
+    """The readings of one worker at one time."""
+
     readings: Mapping[str, Reading]
     file: str
     line: int | None = None
@@ -57,13 +62,16 @@ class Report:
     """Since the worker's last report, or since 0."""
 
     def count(self, *names: str) -> float:
+        """How often these happened so far, together."""
         return sum(self.readings[name].count for name in names if name in self.readings)
 
     def added(self, *names: str) -> float:
+        """How often these happened since the report before, together."""
         return sum(self.changes[name].times for name in names if name in self.changes)
 
 
 def in_series(reports: Iterable[Report], *, may_restart: bool) -> Iterator[Report]:
+    """Numbers the reports, and gives each its changes since its worker's last."""
     latest: dict[str, dict[str, Reading]] = {}
     for number, report in enumerate(reports):
         known = latest.get(report.worker, {})
@@ -88,7 +96,7 @@ def _restarted(known: Mapping[str, Reading], report: Report) -> frozenset[Kind]:
 
 
 def has_restarted(old: Reading | None, new: Reading) -> bool:
-    """A total only grows, and only with its samples."""
+    """Whether a total began again from 0. Otherwise it only grows, and only with its samples."""
     if old is None or old.kind != new.kind:
         return False
     if new.count == old.count:
@@ -97,6 +105,7 @@ def has_restarted(old: Reading | None, new: Reading) -> bool:
 
 
 def by_worker(reports: Iterable[Report]) -> dict[str, list[Report]]:
+    """The reports of each worker, in order."""
     groups: dict[str, list[Report]] = {}
     for report in reports:
         groups.setdefault(report.worker, []).append(report)
@@ -104,7 +113,7 @@ def by_worker(reports: Iterable[Report]) -> dict[str, list[Report]]:
 
 
 def whole(reports: list[Report]) -> list[Report]:
-    """What a report lacks only because it was cut must not pass for 0."""
+    """The reports that are not cut short, since what a cut one lacks must not pass for 0."""
     return [report for report in reports if not report.is_cut]
 
 

@@ -1,4 +1,4 @@
-"""Reads the text of PyTorch/XLA's reports."""
+"""Reads the text of PyTorch/XLA's metrics reports, and the units of their numbers."""
 
 import math
 import re
@@ -27,7 +27,7 @@ _AMOUNT = re.compile(r"(-?\d{1,300}\.\d\d|-?nan|-?inf)([KMGTP]?B|us)?")
 
 
 def read_reports(found: Sequence[MetricsReport]) -> tuple[list[Report], list[Finding]]:
-    """With several files, each is taken for a worker's."""
+    """The reports, and findings on what could not be read. Each of several files is a worker's."""
     files = {printed.file.partition("[cell ")[0] for printed in found}
     names = {path: PurePath(path).name for path in files}
     if len(set(names.values())) < len(files):
@@ -114,7 +114,7 @@ def _if_cut(before: Report, last: Report) -> Report | None:
 
 
 def decode(text: str) -> tuple[float, Unit] | None:
-    """None for anything else, such as a number that was cut short."""
+    """A printed number as seconds, bytes or a plain amount. None for other text, or a cut one."""
     if time := _TIME.fullmatch(text):
         return _seconds(time), "seconds"
     if not (amount := _AMOUNT.fullmatch(text)):

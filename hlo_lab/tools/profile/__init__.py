@@ -1,1 +1,1 @@
-"""Profiles: from the files that profilers write to tables of events and ops."""
+"""`hl.profile` and `hl.load_profile`: the time that each op takes."""

@@ -1,19 +1,21 @@
-"""`profile` and `load_profile`."""
+"""`hl.profile` and `hl.load_profile`."""
 
 import numbers
 import os
 from typing import overload
 
 from hlo_lab.backends.arguments import Constants
-from hlo_lab.backends.protocol import RunOptions
+from hlo_lab.backends.options import RunOptions
+from hlo_lab.backends.protocol import xla_of
 from hlo_lab.backends.xla.samples import Plan
 from hlo_lab.backends.xla.settings import Xla
 from hlo_lab.inputs.files import require_size
+from hlo_lab.inputs.formats import CHROME_TRACE, XPLANE
 from hlo_lab.ir.deadlines import timed
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.saving import absolute
 from hlo_lab.tools.load.api import Loadable
-from hlo_lab.tools.profile.files import is_named_as_profile, read_traces
+from hlo_lab.tools.profile.files import read_traces
 from hlo_lab.tools.profile.recording import Recording, record
 from hlo_lab.tools.profile.result import LiveProfile, Profile
 from hlo_lab.tools.run.api import DEFAULT_TIMEOUT, Inputs, load_to_run
@@ -75,21 +77,16 @@ def profile(
             "`with hl.profile()` takes no options, since the block runs as it is written. "
             "They are for a module or a function: hl.profile(source, inputs)."
         )
-    if not isinstance(on, str | Xla) or on == "reference":
-        raise HloLabError(
-            f'Only XLA is profiled: on= takes "cpu", "gpu", "tpu" or an hl.Xla, not {on!r}.'
-        )
+    xla = xla_of(on, why="Only XLA is profiled")
     for key, value, least in (("warmup", warmup, 0), ("repeats", repeats, 1)):
         if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < least:
             raise HloLabError(f"{key}= takes a whole number from {least}, not {value!r}.")
-    if isinstance(source, str | os.PathLike) and is_named_as_profile(os.fspath(source)):
-        raise HloLabError(
-            f"{os.fspath(source)} is a profile already. Read it with hl.load_profile."
-        )
-    module, inputs = load_to_run(source, inputs, timeout, seed)
-    settings = RunOptions(timeout, int(seed), check).with_constants(module, constants)
-    xla = Xla(on) if isinstance(on, str) else on
-    return Profile(record(module, inputs, xla, Plan(int(warmup), int(repeats)), settings))
+    path = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
+    if any(form.is_name(path[-200:].rpartition("/")[2]) for form in (XPLANE, CHROME_TRACE)):
+        raise HloLabError(f"{path} is a profile already. Read it with hl.load_profile.")
+    options = RunOptions(timeout, seed, check, constants)
+    module, inputs = load_to_run(source, inputs, options)
+    return Profile(record(module, inputs, xla, Plan(int(warmup), int(repeats)), options))
 
 
 def load_profile(source: str | os.PathLike[str] | bytes, *, run: str | None = None) -> Profile:

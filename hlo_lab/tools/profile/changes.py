@@ -46,6 +46,8 @@ _COLUMNS = (
 
 
 class Op(NamedTuple):
+    """One op of one profile, with what it is matched by."""
+
     module: str
     instruction: str
     seconds: float
@@ -60,7 +62,10 @@ class Op(NamedTuple):
 
 
 class Pair(NamedTuple):
-    """Ops that cannot be told apart are together, the slowest first. One side may have none."""
+    """The ops before and after that stand for the same work.
+
+    Ops that cannot be told apart are together, the slowest first. One side may have none.
+    """
 
     before: list[Op]
     after: list[Op]
@@ -126,6 +131,7 @@ class ProfileChanges(Result):
 
 
 def compare_profiles(before: Profile, after: Profile) -> ProfileChanges:
+    """Matches the ops of two profiles, and sorts them by the change in self time."""
     (old, old_runs), (new, new_runs) = _per_run(before, "first"), _per_run(after, "second")
     pairs = sorted(_paired(old, new), key=lambda pair: -abs(pair.seconds[1] - pair.seconds[0]))
     notes = [f"Times are for one run on one device. Before: {old_runs}. After: {new_runs}."]

@@ -37,6 +37,7 @@ _Row = Mapping[Hashable, Any]
 def roofline_chart(
     profile: Profile, flops_per_second: float | None = None, bytes_per_second: float | None = None
 ) -> go.Figure:
+    """Each op's FLOP/s against its arithmetic intensity, under the peaks that are known."""
     flops, moved, about = _peaks(profile, flops_per_second, bytes_per_second)
     every = merged_ops(profile.ops)
     figures = every[["flops", "bytes_accessed", "self_seconds"]]
@@ -80,7 +81,7 @@ def roofline_chart(
 def _peaks(
     profile: Profile, flops: float | None, moved: float | None
 ) -> tuple[float | None, float | None, str]:
-    """With a sentence on where they come from."""
+    """The peak FLOP/s and bytes a second, and a sentence on where they come from."""
     for name, peak in (("flops_per_second", flops), ("bytes_per_second", moved)):
         is_number = isinstance(peak, Real) and not isinstance(peak, bool)
         if peak is not None and not (is_number and 0 < peak < math.inf):
@@ -114,6 +115,7 @@ def _speed(op: _Row, flops: float | None, moved: float | None) -> str:
 
 
 def top_chart(profile: Profile, n: int) -> go.Figure:
+    """The `n` ops with the most self time, as bars."""
     if isinstance(n, bool) or not isinstance(n, Integral) or n < 1:
         raise HloLabError(f"n is how many ops to show, 1 or more; not {n!r}.")
     ops = merged_ops(profile.ops)
@@ -125,6 +127,7 @@ def top_chart(profile: Profile, n: int) -> go.Figure:
 
 
 def scope_chart(profile: Profile) -> go.Figure:
+    """Self time by scope, as a treemap."""
     portions = [portion for portion in _portions(merged_ops(profile.ops)) if portion.value > 0]
     return tiles(portions, "Self time by scope", duration) if portions else _blank(_NO_OPS)
 
@@ -144,7 +147,7 @@ def _portions(ops: pd.DataFrame) -> list[Portion]:
 
 
 def _point(op: _Row, *more: str) -> list[str]:
-    """Its `customdata`: what a click selects, and what a hover shows."""
+    """An op's `customdata`: what a click selects, and what a hover shows."""
     time = f"{duration(op['self_seconds'])} ({op['share']:.1%}) in {count(op['count'], 'event')}"
     if op["async_seconds"] > 0:
         time += f", and {duration(op['async_seconds'])} alongside other ops"

@@ -15,7 +15,7 @@ from hlo_lab.tools.profile.trace import LATEST_PS, Label, Lane, Trace, words
 from hlo_lab.values.memory import require_memory
 
 _LIST = re.compile(r'"traceEvents"\s*+:\s*+\[')
-_BARE_LIST = re.compile(r"[\s\ufeff]*+\[")
+_TOP_LEVEL_LIST = re.compile(r"[\s\ufeff]*+\[")
 _GAP = re.compile(r"[\s,]*+")
 _LONGEST_EVENT = 2**22
 _BYTES_PER_CHARACTER = 32
@@ -23,12 +23,13 @@ _LABELLING = ("long_name", "hlo_op", "hlo_module", "program_id", "device_ordinal
 
 
 def read_chrome(text: str, name: str) -> Trace:
-    start = _BARE_LIST.match(text) or _LIST.search(text)
+    """Reads the text of a trace. `name` is for messages."""
+    start = _TOP_LEVEL_LIST.match(text) or _LIST.search(text)
     if not start:
         raise HloLabError(f"{name} is not a Chrome trace, or is cut short: it has no traceEvents.")
     events, notes = _Events(), []
     try:
-        for event in _objects(text, start.end(), may_stay_open=start.re is _BARE_LIST):
+        for event in _objects(text, start.end(), may_stay_open=start.re is _TOP_LEVEL_LIST):
             events.add(event)
     except json.JSONDecodeError as error:
         kept = text.rstrip()
@@ -66,6 +67,8 @@ def _objects(text: str, position: int, may_stay_open: bool) -> Iterator[Any]:
 
 
 class _Events:
+    """Collects events into columns, and pairs those that have a begin and an end."""
+
     def __init__(self) -> None:
         self.starts, self._durations = array("d"), array("d")
         self._lane, self._label = array("q"), array("q")

@@ -64,14 +64,15 @@ def _groups(found: Profile, key: str) -> list[Block]:
 
 
 def _taken(arguments: Namespace) -> Profile:
+    from hlo_lab.backends.protocol import parse_on
+    from hlo_lab.inputs.formats import verbs_for
     from hlo_lab.tools.load.api import load
     from hlo_lab.tools.profile import api
-    from hlo_lab.tools.profile.files import is_profile
     from hlo_lab.tools.run import values
 
     source = source_of(arguments)
     given = {key: x for key in _FOR_MODULES if (x := vars(arguments)[key]) is not None}
-    if is_profile(source):
+    if "load_profile" in verbs_for(source):
         if given:
             raise HloLabError(f"--{next(iter(given))} is for running a module; this is a profile.")
         return api.load_profile(source, run=arguments.run)
@@ -79,5 +80,5 @@ def _taken(arguments: Namespace) -> Profile:
         raise HloLabError("--run chooses among the profiles in a log folder, and none is here.")
     module = load(source, name=arguments.name, index=arguments.index).ir
     plan = {key: given[key] for key in ("warmup", "repeats") if key in given}
-    on = values.backend_named(arguments.on or "cpu")
+    on = parse_on(arguments.on or "cpu")
     return api.profile(module, on=on, **plan, **values.run_options(arguments, module))

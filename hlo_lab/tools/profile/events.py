@@ -1,4 +1,4 @@
-"""The table of events: every host's, on one clock."""
+"""The events of every host on one clock, each with its op, its depth and its self time."""
 
 import re
 from collections.abc import Sequence
@@ -25,15 +25,14 @@ from hlo_lab.tools.profile.trace import (
     roles_of,
 )
 
-# Gives each event of one host its op, and each moment to one event of a lane.
-
-
+_LONGEST_SKEW_NS = 86_400 * 10**9
 _CONTROL = re.compile(r"(?:while|cond|conditional|(?:closed_)?call)(?:\..*)?")
+"""The usual names of control flow, since an event does not say its opcode."""
 
 
 @dataclass(frozen=True, eq=False)
-class Attributed:
-    """Each array has a value for each event. Times are whole nanoseconds, as in `ProfileData`."""
+class Events:
+    """Events, as an array for each field. Times are whole nanoseconds, as in `ProfileData`."""
 
     kinds: list[Kind]
     lanes: list[str]
@@ -41,15 +40,62 @@ class Attributed:
     lane: Integers
     start: Integers
     duration: Integers
-    own: Integers
+    self_time: Integers
     overlap: Integers
     """The time for which an op was under way beside others, and which is not its own."""
     depth: Integers
     is_first: Mask
     """False for the further kernels of an op that takes several."""
 
+    @classmethod
+    def of(cls, traces: Sequence[Trace]) -> "Events":
+        """The events of all the hosts. With several, a device's name starts with its host's."""
+        kinds: list[Kind] = []
+        lanes: list[str] = []
+        parts = []
+        for trace in traces:
+            own = _of_host(trace)
+            skew = trace.origin_ns - traces[0].origin_ns
+            start = own.start + (skew if abs(skew) < _LONGEST_SKEW_NS else -own.start.min())
+            numbers = own.kind + len(kinds), own.lane + len(lanes)
+            times = start, own.duration, own.self_time, own.overlap
+            parts.append((*numbers, *times, own.depth, own.is_first))
+            host = f"{trace.host}/" if len(traces) > 1 else ""
+            kinds += [kind._replace(device=host + kind.device) for kind in own.kinds]
+            lanes += own.lanes
+        return cls(kinds, lanes, *(np.concatenate(column) for column in zip(*parts, strict=True)))
 
-def attribute(trace: Trace) -> Attributed:
+    def having(self, *roles: Role) -> Mask:
+        """Which events are in a lane with one of these roles."""
+        return np.array([kind.role in roles for kind in self.kinds], bool)[self.kind]
+
+    def to_frame(self, programs: Programs) -> pd.DataFrame:
+        """The table `Profile.events`."""
+        kinds, kind = self.kinds, self.kind
+        modules = [
+            programs.name_of(shared.program) if shared.is_in_program else None for shared in kinds
+        ]
+        # A TPU names an event by the whole text of its instruction.
+        names = [
+            shared.op if shared.op and shared.role != Role.STREAM else shared.label.name
+            for shared in kinds
+        ]
+        columns = {
+            "device": _categories([shared.device for shared in kinds], kind),
+            "lane": _categories(self.lanes, self.lane),
+            "name": _categories(names, kind),
+            "start_seconds": (self.start - self.start.min(initial=LATEST_PS)) / 1e9,
+            "seconds": self.duration / 1e9,
+            "self_seconds": self.self_time / 1e9,
+            "depth": self.depth,
+            "module": _categories(modules, kind),
+            "instruction": _categories([shared.op or None for shared in kinds], kind),
+        }
+        return with_origin(pd.DataFrame(columns, copy=False))
+
+
+def _of_host(trace: Trace) -> Events:
+    """Gives each event of one host its op, and each moment to one event of a lane."""
     order = intervals.in_order(trace.lane, trace.start, trace.duration)
     lane, label, start = trace.lane[order], trace.label[order], trace.start[order]
     duration = trace.duration[order]
@@ -69,10 +115,10 @@ def attribute(trace: Trace) -> Attributed:
     is_in_op = ~is_op & (inside_op >= 0)
     holder = np.where(inside_op >= 0, inside_op, parent)
     inner = np.bincount(holder + 1, np.where(is_in_op, 0, whole), len(whole) + 1)[1:]
-    own = np.where(is_async | is_in_op, 0, np.maximum(whole - inner.astype(np.int64), 0))
+    self_time = np.where(is_async | is_in_op, 0, np.maximum(whole - inner.astype(np.int64), 0))
 
     device = pd.factorize(np.array([shared.device for shared in kinds], object))[0][kind]
-    pooled, finish = pooling.handed_over(kinds, kind, start, end, inside_op)
+    pooled, finish = pooling.pooled_ops(kinds, kind, start, end, inside_op)
     # What a loop waits for is in the ops of its body, on whichever threads they run.
     is_control = np.array([bool(_CONTROL.fullmatch(shared.op)) for shared in kinds], bool)
     is_control[kind[inside_op[is_op & (inside_op >= 0)]]] = True
@@ -81,8 +127,8 @@ def attribute(trace: Trace) -> Attributed:
         np.flatnonzero(is_work[pooled]), device[pooled][is_work[pooled]]
     ).items():
         ops, busy = pooled[some], is_work & (device == number)
-        own[ops] += pooling.shares(end[ops], finish[some], start[busy], end[busy]) // 1000
-        overlap[ops] = np.maximum((finish[some] - start[ops]) // 1000 - own[ops], 0)
+        self_time[ops] += pooling.shares(end[ops], finish[some], start[busy], end[busy]) // 1000
+        overlap[ops] = np.maximum((finish[some] - start[ops]) // 1000 - self_time[ops], 0)
     whole[pooled] = (finish - start[pooled]) // 1000
     end[pooled], lane[pooled], is_async[pooled] = finish, len(trace.lanes), True
     for some in grouped(np.flatnonzero(is_async), (lane * len(kinds) + device)[is_async]).values():
@@ -91,7 +137,9 @@ def attribute(trace: Trace) -> Attributed:
 
     lanes = [*(row.name for row in trace.lanes), "Thread pool"]
     is_first = _firsts(kinds, kind, lane, is_op & (role == Role.STREAM))
-    return Attributed(kinds, lanes, kind, lane, start // 1000, whole, own, overlap, depth, is_first)
+    return Events(
+        kinds, lanes, kind, lane, start // 1000, whole, self_time, overlap, depth, is_first
+    )
 
 
 def _modules(
@@ -147,55 +195,6 @@ def _firsts(kinds: list[Kind], kind: Integers, lane: Integers, is_kernel: Mask) 
     is_new = (np.diff(op[own], prepend=-1) != 0) | (np.diff(lane[kernels], prepend=-1) != 0)
     is_first[kernels] = own == own[is_new][np.cumsum(is_new) - 1]
     return is_first
-
-
-_LONGEST_SKEW_NS = 86_400 * 10**9
-
-
-@dataclass(frozen=True, eq=False)
-class Events(Attributed):
-    @classmethod
-    def of(cls, traces: Sequence[Trace]) -> "Events":
-        kinds: list[Kind] = []
-        lanes: list[str] = []
-        parts = []
-        for trace in traces:
-            own = attribute(trace)
-            skew = trace.origin_ns - traces[0].origin_ns
-            start = own.start + (skew if abs(skew) < _LONGEST_SKEW_NS else -own.start.min())
-            numbers = own.kind + len(kinds), own.lane + len(lanes)
-            times = start, own.duration, own.own, own.overlap
-            parts.append((*numbers, *times, own.depth, own.is_first))
-            host = f"{trace.host}/" if traces[1:] else ""
-            kinds += [kind._replace(device=host + kind.device) for kind in own.kinds]
-            lanes += own.lanes
-        return cls(kinds, lanes, *(np.concatenate(column) for column in zip(*parts, strict=True)))
-
-    def having(self, *roles: Role) -> Mask:
-        return np.array([kind.role in roles for kind in self.kinds], bool)[self.kind]
-
-    def to_frame(self, programs: Programs) -> pd.DataFrame:
-        kinds, kind = self.kinds, self.kind
-        modules = [
-            programs.name_of(shared.program) if shared.is_in_program else None for shared in kinds
-        ]
-        # A TPU names an event by the whole text of its instruction.
-        names = [
-            shared.op if shared.op and shared.role != Role.STREAM else shared.label.name
-            for shared in kinds
-        ]
-        columns = {
-            "device": _categories([shared.device for shared in kinds], kind),
-            "lane": _categories(self.lanes, self.lane),
-            "name": _categories(names, kind),
-            "start_seconds": (self.start - self.start.min(initial=LATEST_PS)) / 1e9,
-            "seconds": self.duration / 1e9,
-            "self_seconds": self.own / 1e9,
-            "depth": self.depth,
-            "module": _categories(modules, kind),
-            "instruction": _categories([shared.op or None for shared in kinds], kind),
-        }
-        return with_origin(pd.DataFrame(columns, copy=False))
 
 
 def _categories(values: Sequence[str | None], rows: Integers) -> "pd.Categorical":

@@ -20,7 +20,7 @@ _LONGEST_WORDS = 400
 
 
 def to_chrome_json(profile: Profile) -> bytes:
-    """The events as they were recorded, with what the modules tell of each op."""
+    """A trace of the events as they were recorded, with what the modules tell of each op."""
     traces, facts, lines = profile._recording.traces, _facts(profile), list[str]()
     processes: dict[str, int] = {}
     threads = iter(range(1, 2**31))
@@ -88,7 +88,7 @@ def _nested(events: list[list[int]]) -> Iterator[tuple[int, int, int, int]]:
 
 
 def _facts(profile: Profile) -> dict[int, dict[str, Any]]:
-    """By the identity of the label, and under the names that XLA's profiler has for them."""
+    """Each op's source, shape and costs, by its label's identity and under the profiler's names."""
     ops = profile.ops.drop_duplicates(["module", "instruction"]).to_dict("records")
     by_name = {(op["module"], op["instruction"].rpartition("/")[2]): op for op in ops}
     found = {}

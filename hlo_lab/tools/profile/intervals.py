@@ -1,4 +1,7 @@
-"""Which event lies inside which. Events are in the order of lane, start, and longest first."""
+"""Events as intervals of time: which lies inside which, and how those that overlap share time.
+
+Unless a function says otherwise, events are in the order that `in_order` gives.
+"""
 
 import heapq
 
@@ -11,10 +14,11 @@ from hlo_lab.tools.profile.trace import Kind, Role
 Mask = NDArray[np.bool_]
 _ROUNDING_PS = 1000
 _FEW = 64
+_END = "end: "
 
 
 def in_order(lane: Integers, start: Integers, duration: Integers) -> Integers:
-    """The positions of the events, each before those inside it."""
+    """Sorts by lane, start and longest first, so each event comes before those inside it."""
     order = np.argsort(start, kind="stable")
     order = order[
         np.argsort(lane[order].astype(np.min_scalar_type(lane.max(initial=0))), kind="stable")
@@ -53,6 +57,7 @@ def nearest(parent: Integers, among: Mask) -> Integers:
 
 
 def depths(parent: Integers) -> Integers:
+    """For each event, how many are around it."""
     depth, above = (parent >= 0).astype(np.int64), parent.copy()
     unsure = np.flatnonzero(above >= 0)
     while len(unsure):
@@ -76,24 +81,21 @@ def stacked(start: Integers, end: Integers) -> list[int]:
 
 
 def grouped(events: Integers, keys: Integers) -> dict[int, Integers]:
+    """Splits the events by their keys, and keeps their order."""
     order = np.argsort(keys, kind="stable")
     distinct, firsts = np.unique(keys[order], return_index=True)
     return dict(zip(distinct.tolist(), np.split(events[order], firsts[1:]), strict=False))
 
 
-# The CPU's ops that hand their work to a thread pool, so that their events cover only the launch.
-#
-# A convolution of 7 ms can have an event of 0.1 ms. XLA marks the true end with `end: name`, on
-# whichever thread finishes; for other ops that mark lies inside their own event.
-
-
-_END = "end: "
-
-
-def handed_over(
+def pooled_ops(
     kinds: list[Kind], kind: Integers, start: Integers, end: Integers, inside_op: Integers
 ) -> tuple[Integers, Integers]:
-    """Those events, and when the work of each was done."""
+    """The CPU's ops that hand their work to a thread pool, and when the work of each was done.
+
+    Their events cover only the launch: a convolution of 7 ms can have an event of 0.1 ms. XLA marks
+    the true end with `end: name`, on whichever thread finishes. For other ops that mark lies inside
+    their own event.
+    """
     names = [shared.op if shared.role == Role.HOST else "" for shared in kinds]
     numbers = {name: number for number, name in enumerate(names) if name}
     marked = (
@@ -118,7 +120,9 @@ def handed_over(
     return pooled, finish
 
 
-def shares(start: Integers, end: Integers, busy_start: Integers, busy_end: Integers) -> Integers:
+def pooled_self_times(
+    start: Integers, end: Integers, busy_start: Integers, busy_end: Integers
+) -> Integers:
     """How much of its span in the pool is each op's own.
 
     A small copy can queue behind a large product, so a moment at which a thread is `busy` with an

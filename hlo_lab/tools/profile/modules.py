@@ -7,18 +7,93 @@ from dataclasses import replace
 from functools import cached_property
 
 from hlo_lab import module as public
+from hlo_lab.analysis.scopes import op_name
 from hlo_lab.inputs.protos.modules import binary_candidate
-from hlo_lab.ir.attributes import STRING, fields
+from hlo_lab.ir.attributes import STRING
 from hlo_lab.ir.errors import HloLabError, UnknownNameError
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.wording import did_you_mean, listing
+from hlo_lab.ops.traits import PRODUCTS
 from hlo_lab.tools.profile.trace import Program
 from hlo_lab.transforms.driver import users_own
 
+_UNKNOWN = "unknown module"
+_OP_NAME = re.compile(rf"op_name=({STRING})")
+_Place = tuple[Computation, Instruction]
+
+
+class Origins:
+    """Maps the instructions of a module that we compiled back to the user's.
+
+    It is compiled without metadata, so each old name comes back as an `op_name`.
+    """
+
+    def __init__(self, original: Module) -> None:
+        self._original = original
+        self._labels: dict[tuple[str, str], list[str]] = {}
+
+    def of(self, computation: str, instruction: str) -> list[str]:
+        """The user's instructions that a compiled one was made from, once it is `restored`."""
+        return self._labels.get((computation, instruction), [])
+
+    def restored(self, compiled: Module) -> Module:
+        """The compiled module, with the user's metadata in place of the old names."""
+        definitions = tuple(
+            replace(
+                computation,
+                instructions=tuple(
+                    self._restored(computation.name, y) for y in computation.instructions
+                ),
+            )
+            for computation in compiled.definitions
+        )
+        return replace(compiled, definitions=definitions, frames=self._original.frames)
+
+    def _restored(self, computation: str, instruction: Instruction) -> Instruction:
+        # XLA joins the names of the ops that it merges.
+        paths = [path for name in op_name(instruction).split(";") if (path := self._path(name))]
+        if not paths and len(alike := self._products.get(_product_key(instruction), [])) == 1:
+            paths = [alike]
+        self._labels[computation, instruction.name] = [
+            self._original.label(owner, theirs.name) for *_, (owner, theirs) in paths
+        ]
+        attributes = instruction.attributes.without("metadata")
+        if paths and (metadata := paths[0][-1][1].attributes.get("metadata")):
+            # As XLA does when it inlines a call.
+            names = (_OP_NAME.search(caller.attributes.text) for _, caller in paths[0])
+            scopes = [match[1][1:-1] for match in names if match]
+            if len(scopes) > 1 and not scopes[-1].startswith(scopes[0]):
+                metadata = _OP_NAME.sub(lambda _: f'op_name="{"/".join(scopes)}"', metadata)
+            attributes = attributes.updated(metadata=metadata)
+        return replace(instruction, attributes=attributes, frames=self._original.frames)
+
+    def _path(self, name: str) -> list[_Place]:
+        """The user's calls that were inlined, and then the instruction."""
+        parts = name.split("/")
+        found = (
+            users_own(self._original, f"{before}/{part}") or users_own(self._original, part)
+            for before, part in zip(["", *parts], parts, strict=False)
+        )
+        return [place for place in found if place and place[1].opcode != "parameter"]
+
+    @cached_property
+    def _products(self) -> dict[tuple[object, ...], list[_Place]]:
+        """XLA on CPU drops the metadata of a convolution when it reorders the dimensions."""
+        found = defaultdict(list)
+        for owner, instruction in self._original.walk():
+            if instruction.opcode in PRODUCTS:
+                found[_product_key(instruction)].append((owner, instruction))
+        return found
+
+
+def _product_key(instruction: Instruction) -> tuple[object, ...]:
+    sizes = (size for leaf in instruction.shape.leaves() for size in leaf.dimensions)
+    return instruction.opcode, instruction.attributes.get("window"), *sorted(sizes)
+
 
 class Programs(Mapping[str, public.Module]):
-    """Each module is read when it is first asked for.
+    """The embedded modules by name, each read when it is first asked for.
 
     A name that several programs have is followed by the id, unless only that one ran.
     """
@@ -64,6 +139,7 @@ class Programs(Mapping[str, public.Module]):
         self._read: dict[str, public.Module] = {}
 
     def name_of(self, program: Program) -> str:
+        """The name of a program that ran, as the tables have it."""
         return self._names[self._meant[program]]
 
     def __getitem__(self, name: str) -> public.Module:
@@ -88,81 +164,3 @@ class Programs(Mapping[str, public.Module]):
 
     def __repr__(self) -> str:
         return f"<{listing(list(self), most=20)}>"
-
-
-PRODUCTS = ("dot", "convolution", "ragged-dot", "scaled-dot")
-_UNKNOWN = "unknown module"
-_OP_NAME = re.compile(rf"op_name=({STRING})")
-_Place = tuple[Computation, Instruction]
-
-
-def op_name(instruction: Instruction) -> str:
-    return fields(instruction.attributes.get("metadata", "")).get("op_name", "")
-
-
-class Origins:
-    """A module is compiled without metadata, so each old name comes back as an `op_name`."""
-
-    def __init__(self, original: Module) -> None:
-        self._original = original
-        self._labels: dict[tuple[str, str], list[str]] = {}
-
-    def of(self, computation: str, instruction: str) -> list[str]:
-        return self._labels.get((computation, instruction), [])
-
-    def restored(self, compiled: Module) -> Module:
-        """With the metadata of the user's instructions in place of their names."""
-        definitions = tuple(
-            replace(
-                computation,
-                instructions=tuple(
-                    self._restored(computation.name, y) for y in computation.instructions
-                ),
-            )
-            for computation in compiled.definitions
-        )
-        return replace(compiled, definitions=definitions, frames=self._original.frames)
-
-    def _restored(self, computation: str, instruction: Instruction) -> Instruction:
-        # XLA joins the names of the ops that it merges.
-        paths = [path for name in op_name(instruction).split(";") if (path := self._path(name))]
-        if not paths and len(alike := self._products.get(_product_key(instruction), [])) == 1:
-            paths = [alike]
-        self._labels[computation, instruction.name] = [
-            self._original.label(owner, theirs.name) for *_, (owner, theirs) in paths
-        ]
-        attributes = instruction.attributes.without("metadata")
-        if paths and (metadata := paths[0][-1][1].attributes.get("metadata")):
-            # As XLA does when it inlines a call.
-            scopes = [x[1][1:-1] for _, y in paths[0] if (x := _OP_NAME.search(y.attributes.text))]
-            is_whole = len(scopes) < 2 or scopes[-1].startswith(scopes[0])
-            whole = (
-                metadata
-                if is_whole
-                else _OP_NAME.sub(lambda _: f'op_name="{"/".join(scopes)}"', metadata)
-            )
-            attributes = attributes.updated(metadata=whole)
-        return replace(instruction, attributes=attributes, frames=self._original.frames)
-
-    def _path(self, name: str) -> list[_Place]:
-        """The user's calls that were inlined, and then the instruction."""
-        parts = name.split("/")
-        found = (
-            users_own(self._original, f"{before}/{part}") or users_own(self._original, part)
-            for before, part in zip(["", *parts], parts, strict=False)
-        )
-        return [place for place in found if place and place[1].opcode != "parameter"]
-
-    @cached_property
-    def _products(self) -> dict[tuple[object, ...], list[_Place]]:
-        """XLA on CPU drops the metadata of a convolution when it reorders the dimensions."""
-        found = defaultdict(list)
-        for owner, instruction in self._original.walk():
-            if instruction.opcode in PRODUCTS:
-                found[_product_key(instruction)].append((owner, instruction))
-        return found
-
-
-def _product_key(instruction: Instruction) -> tuple[object, ...]:
-    sizes = (size for leaf in instruction.shape.leaves() for size in leaf.dimensions)
-    return instruction.opcode, instruction.attributes.get("window"), *sorted(sizes)

@@ -1,143 +1,29 @@
-"""The table of ops, and its sums by group."""
+"""The table of ops: times from the events, the rest from the modules; and its sums by group."""
 
 import contextlib
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from hlo_lab.analysis.costs import Cost, costs_of
+from hlo_lab.analysis.scopes import op_name
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.traversal import breadth_first
 from hlo_lab.ir.wording import count, did_you_mean, listing, shorten
+from hlo_lab.ops.table import async_phase
+from hlo_lab.ops.traits import CONTROL_FLOW, LAYOUT_CHANGES, PLUMBING, PRODUCTS
 from hlo_lab.report.tables import with_origin
 from hlo_lab.tools.profile.events import Events
-from hlo_lab.tools.profile.modules import PRODUCTS, Origins, Programs, op_name
+from hlo_lab.tools.profile.modules import Origins, Programs
 from hlo_lab.tools.profile.trace import Label, Role
 
-# What is known of an op besides its times: from its module, and from the profile's own stats.
-
-
 _TEXT = re.compile(r"(?:ROOT )?%?[\w.\-]+ = (.+?) ([a-z][\w\-]*)\(")
-RUNS_OTHERS = ("while", "call", "conditional")
-_PLUMBING = ("parameter", "constant", "tuple", "get-tuple-element", "bitcast")
-
-
-class Facts(NamedTuple):
-    """The figures are for one run."""
-
-    instruction: str
-    opcode: str | None = None
-    flops: float = math.nan
-    bytes_accessed: float = math.nan
-    fused: str | None = None
-    scope: str | None = None
-    source: str | None = None
-    shape: str | None = None
-    origin: str | None = None
-
-
-class Index:
-    """The instructions of one module, by the names that events have for them."""
-
-    def __init__(self, module: Module, origins: Origins | None) -> None:
-        self._module, self._origins = module, origins
-        # Of a name that repeats, the last is kept: callers come after the fusions that they call.
-        self._places = {
-            instruction.name: (owner, instruction) for owner, instruction in module.walk()
-        }
-        self._costs: dict[str, Cost] = {}
-        with contextlib.suppress(HloLabError):
-            self._costs = costs_of(module)
-
-    def facts(self, name: str) -> Facts | None:
-        if name not in self._places:
-            return None
-        owner, instruction = self._places[name]
-        label, inside = self._module.label(owner, name), self._inside(instruction)
-        cost = self._costs.get(label, Cost(None, None, None))
-        # A fusion has the metadata of its root, though a product in it is what takes the time.
-        heavy = [x for _, x in inside if x.opcode in PRODUCTS]
-        makers = [*heavy, instruction, *(x for _, x in reversed(inside))]
-        if instruction.opcode in ("copy", "bitcast", "transpose") or instruction.opcode.endswith(
-            "-done"
-        ):
-            operands = filter(None, map(owner.by_name.get, instruction.operands[:1]))
-            makers += (x for x in operands if x.opcode != "parameter")
-        maker = next((x for x in makers if x.source), None)
-        maker = maker or next((x for x in makers if op_name(x)), instruction)
-        origins = [
-            theirs
-            for where, inner in (*inside, (owner, instruction))
-            for theirs in (self._origins.of(where.name, inner.name) if self._origins else ())
-        ]
-        return Facts(
-            label,
-            instruction.opcode,
-            _figure(cost.flops),
-            _figure(cost.bytes_accessed),
-            ", ".join(dict.fromkeys(x.opcode for _, x in inside)) or None,
-            op_name(maker) or None,
-            str(maker.source or "") or None,
-            str(instruction.shape),
-            ", ".join(dict.fromkeys(origins)) or None,
-        )
-
-    def _inside(self, start: Instruction) -> list[tuple[Computation, Instruction]]:
-        found, pending, seen = [], [start], set()
-        while pending:
-            for key, name in pending.pop().calls:
-                if key == "calls" and name not in seen and name in self._module.computations:
-                    seen.add(name)
-                    body = self._module.computations[name]
-                    found += [(body, x) for x in body.instructions if x.opcode not in _PLUMBING]
-                    pending += body.instructions
-        return found
-
-
-def completed(known: Facts, label: Label) -> Facts:
-    """The profile's own figures come first, since they are the compiler's; its words come last."""
-    text = _TEXT.match(label.name)
-    opcode = known.opcode or (text[2] if text else label.text("hlo_category")) or None
-    figures = {
-        "flops": _figure(label.stats.get("model_flops", label.stats.get("flops"))),
-        "bytes_accessed": _figure(label.stats.get("bytes_accessed")),
-    }
-    # The profiler counts what a loop's body does for the loop too.
-    flops, moved = (
-        0.0 if opcode in RUNS_OTHERS else getattr(known, key) if math.isnan(stated) else stated
-        for key, stated in figures.items()
-    )
-    framework_op = label.text("tf_op").rpartition(":")[0]
-    named = label.text("name") if "/" in label.text("name") else ""
-    return known._replace(
-        opcode=opcode,
-        flops=flops,
-        bytes_accessed=moved,
-        scope=known.scope
-        or named
-        or (framework_op if "XlaModule" not in framework_op else "")
-        or None,
-        source=known.source or label.text("source") or None,
-        shape=known.shape
-        or (text[1] if text else label.text("shape_with_layout") or label.text("shape"))
-        or None,
-    )
-
-
-def _figure(value: object) -> float:
-    """Chrome traces have numbers as strings. XLA gives -1 for what it cannot count."""
-    try:
-        number = float(value)  # type: ignore[arg-type]
-    except (TypeError, ValueError, OverflowError):
-        return math.nan
-    return number if 0 <= number < math.inf else math.nan
-
-
 _COLUMNS = (
     *("module", "device", "instruction", "opcode", "count", "self_seconds", "total_seconds"),
     *("async_seconds", "mean_seconds", "min_seconds", "max_seconds", "std_seconds", "runs"),
@@ -150,12 +36,126 @@ _TEXTS = ["module", "instruction", "opcode", "fused", "scope", "source", "shape"
 _SUMMED = ["count", "self_seconds", "async_seconds", "flops", "bytes_accessed"]
 
 
+class _Facts(NamedTuple):
+    """What is known of an op besides its times. The figures are for one run."""
+
+    instruction: str
+    opcode: str | None = None
+    flops: float = math.nan
+    bytes_accessed: float = math.nan
+    fused: str | None = None
+    scope: str | None = None
+    source: str | None = None
+    shape: str | None = None
+    origin: str | None = None
+
+
+class _Index:
+    """The instructions of one module, by the names that events have for them."""
+
+    def __init__(self, module: Module, origins: Origins | None) -> None:
+        self._module, self._origins = module, origins
+        # Of a name that repeats, the last is kept: callers come after the fusions that they call.
+        self._places = {
+            instruction.name: (owner, instruction) for owner, instruction in module.walk()
+        }
+        self._costs: dict[str, Cost] = {}
+        with contextlib.suppress(HloLabError):
+            self._costs = costs_of(module)
+
+    def facts(self, name: str) -> _Facts | None:
+        if name not in self._places:
+            return None
+        owner, instruction = self._places[name]
+        label, inside = self._module.label(owner, name), self._inside(instruction)
+        cost = self._costs.get(label, Cost(None, None, None))
+        # A fusion has the metadata of its root, though a product in it is what takes the time.
+        heavy = [x for _, x in inside if x.opcode in PRODUCTS]
+        makers = [*heavy, instruction, *(x for _, x in reversed(inside))]
+        if instruction.opcode in LAYOUT_CHANGES or async_phase(instruction.opcode) == "done":
+            operands = filter(None, map(owner.by_name.get, instruction.operands[:1]))
+            makers += (x for x in operands if x.opcode != "parameter")
+        maker = next((x for x in makers if x.source), None)
+        maker = maker or next((x for x in makers if op_name(x)), instruction)
+        origins = [
+            theirs
+            for where, inner in (*inside, (owner, instruction))
+            for theirs in (self._origins.of(where.name, inner.name) if self._origins else ())
+        ]
+        return _Facts(
+            label,
+            instruction.opcode,
+            _figure(cost.flops),
+            _figure(cost.bytes_accessed),
+            ", ".join(dict.fromkeys(x.opcode for _, x in inside)) or None,
+            op_name(maker) or None,
+            str(maker.source or "") or None,
+            str(instruction.shape),
+            ", ".join(dict.fromkeys(origins)) or None,
+        )
+
+    def _inside(self, fusion: Instruction) -> list[tuple[Computation, Instruction]]:
+        """The instructions that do the work of a fusion, and of the fusions in it."""
+        bodies = self._module.computations
+
+        def fused(callers: Iterable[Instruction]) -> list[str]:
+            calls = (call for caller in callers for call in caller.calls)
+            return [name for key, name in calls if key == "calls" and name in bodies]
+
+        return [
+            (bodies[name], inner)
+            for name in breadth_first(fused([fusion]), lambda x: fused(bodies[x].instructions))
+            for inner in bodies[name].instructions
+            if inner.opcode not in PLUMBING
+        ]
+
+
+def _completed(known: _Facts, label: Label) -> _Facts:
+    """Adds an event's own stats. Its figures are the compiler's, so they win; its text does not."""
+    text = _TEXT.match(label.name)
+    opcode = known.opcode or (text[2] if text else label.text("hlo_category")) or None
+    figures = {
+        "flops": _figure(label.stats.get("model_flops", label.stats.get("flops"))),
+        "bytes_accessed": _figure(label.stats.get("bytes_accessed")),
+    }
+    # The profiler counts what a loop's body does for the loop too.
+    flops, moved = (
+        0.0 if opcode in CONTROL_FLOW else getattr(known, key) if math.isnan(stated) else stated
+        for key, stated in figures.items()
+    )
+    framework_op = label.text("tf_op").rpartition(":")[0]
+    scope = "" if "XlaModule" in framework_op else framework_op
+    if "/" in label.text("name"):
+        scope = label.text("name")
+    shape = text[1] if text else label.text("shape_with_layout") or label.text("shape")
+    return known._replace(
+        opcode=opcode,
+        flops=flops,
+        bytes_accessed=moved,
+        scope=known.scope or scope or None,
+        source=known.source or label.text("source") or None,
+        shape=known.shape or shape or None,
+    )
+
+
+def _figure(value: object) -> float:
+    """Chrome traces have numbers as strings. XLA gives -1 for what it cannot count."""
+    try:
+        number = float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+    return number if 0 <= number < math.inf else math.nan
+
+
 class Ops(NamedTuple):
+    """The table `Profile.ops`, and notes on what it lacks."""
+
     frame: pd.DataFrame
     notes: tuple[str, ...]
 
 
 def ops_of(events: Events, programs: Programs, origins: Origins | None) -> Ops:
+    """Sums the events of each op, and joins it to its instruction."""
     rows: dict[tuple[str, str, str], int] = {}
     labels: dict[tuple[str, str], Label] = {}
     row_of = np.full(len(events.kinds), -1)
@@ -166,10 +166,12 @@ def ops_of(events: Events, programs: Programs, origins: Origins | None) -> Ops:
             labels.setdefault((module, kind.op), kind.label)
     facts, notes = _facts(labels, programs, origins)
     known = [(module, device, *facts[module, op]) for module, device, op in rows]
-    frame = pd.DataFrame(known, columns=["module", "device", *Facts._fields])
+    frame = pd.DataFrame(known, columns=["module", "device", *_Facts._fields])
     frame = frame.assign(**_times(events, row_of[events.kind], len(rows)))
     # XLA on CPU makes one kernel of a small loop, whose body then has no events.
-    is_opaque = frame["opcode"].isin(RUNS_OTHERS) & frame["self_seconds"].eq(frame["total_seconds"])
+    is_opaque = frame["opcode"].isin(CONTROL_FLOW) & frame["self_seconds"].eq(
+        frame["total_seconds"]
+    )
     for column in ("flops", "bytes_accessed"):
         frame[column] = frame[column].astype(float).mask(is_opaque) * frame["runs"]
     frame = _slowest_first(frame[list(_COLUMNS)]).reset_index(drop=True)
@@ -189,7 +191,7 @@ def _times(events: Events, row: np.ndarray, size: int) -> dict[str, np.ndarray]:
     return {
         "count": number,
         "runs": np.bincount(row[events.is_first[is_counted]], minlength=size),
-        "self_seconds": np.bincount(row, events.own[is_counted], size) / 1e9,
+        "self_seconds": np.bincount(row, events.self_time[is_counted], size) / 1e9,
         "total_seconds": total / 1e9,
         "async_seconds": overlapped / 1e9,
         "mean_seconds": total / divisor / 1e9,
@@ -201,14 +203,14 @@ def _times(events: Events, row: np.ndarray, size: int) -> dict[str, np.ndarray]:
 
 def _facts(
     labels: dict[tuple[str, str], Label], programs: Programs, origins: Origins | None
-) -> tuple[dict[tuple[str, str], Facts], list[str]]:
+) -> tuple[dict[tuple[str, str], _Facts], list[str]]:
     indexes, notes, absent = {}, [], []
     for name in dict.fromkeys(module for module, _ in labels):
         if name not in programs:
             absent.append(shorten(name, 80))
             continue
         try:
-            indexes[name] = Index(programs[name].ir, origins)
+            indexes[name] = _Index(programs[name].ir, origins)
         except HloLabError as error:
             notes.append(f"The ops of {name} are not joined to it: {shorten(str(error), 300)}")
             continue
@@ -217,7 +219,7 @@ def _facts(
     facts, unmatched = {}, []
     for (module, op), label in labels.items():
         known = indexes[module].facts(op) if module in indexes else None
-        facts[module, op] = completed(known or Facts(op), label)
+        facts[module, op] = _completed(known or _Facts(op), label)
         if module in indexes and not known:
             unmatched.append(shorten(op, 80))
     if absent:
@@ -233,6 +235,7 @@ def _facts(
 
 
 def grouped(ops: pd.DataFrame, keys: Sequence[str], depth: int | None) -> pd.DataFrame:
+    """The ops summed by some columns. `depth` is how many levels of each scope to keep."""
     for key in keys:
         if key not in _GROUPS:
             hint = did_you_mean(str(key), _GROUPS)
@@ -249,12 +252,14 @@ def grouped(ops: pd.DataFrame, keys: Sequence[str], depth: int | None) -> pd.Dat
 
 
 def by_kernel(events: Events) -> pd.DataFrame:
-    """Has what belongs to no op, such as copies, and splits what a CUDA graph runs."""
+    """A GPU's self time by kernel. It has copies too, and splits what a CUDA graph runs."""
     is_kernel = events.having(Role.STREAM)
     if not is_kernel.any():
         raise HloLabError("Only a GPU's profile has kernels. Group by opcode, scope or source.")
     names = np.array([kind.label.name for kind in events.kinds], object)[events.kind[is_kernel]]
-    groups = pd.DataFrame({"kernel": names, "own": events.own[is_kernel] / 1e9}).groupby("kernel")
+    groups = pd.DataFrame({"kernel": names, "own": events.self_time[is_kernel] / 1e9}).groupby(
+        "kernel"
+    )
     return _with_shares(groups.agg(count=("own", "size"), self_seconds=("own", "sum")))
 
 

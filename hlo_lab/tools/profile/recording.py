@@ -1,15 +1,13 @@
-"""What a profile is made from, and how a module's is taken."""
+"""Recording a profile, and measuring the peaks of the machine that ran it."""
 
 import math
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
-from hlo_lab.backends import cluster
-from hlo_lab.backends.protocol import RunOptions
-from hlo_lab.backends.xla import run as runtime
-from hlo_lab.backends.xla.samples import Plan, Sample
+from hlo_lab.backends.options import RunOptions
+from hlo_lab.backends.protocol import XlaBackend
+from hlo_lab.backends.xla.samples import Plan
 from hlo_lab.backends.xla.settings import Xla
 from hlo_lab.inputs.candidates import read_printed
 from hlo_lab.ir.errors import HloLabError
@@ -17,32 +15,6 @@ from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import byte_size, count
 from hlo_lab.tools.profile.files import read_trace
 from hlo_lab.tools.profile.trace import Trace
-
-# The most that a device can do: read from its profile, or measured.
-
-
-@dataclass(frozen=True)
-class Peaks:
-    """Of one device."""
-
-    flops_per_second: float
-    bytes_per_second: float
-    origin: str
-
-
-def peaks_in(traces: Sequence[Trace]) -> Peaks | None:
-    """None unless the profile states both, and they are the same for all its devices."""
-    found = set()
-    for stats in (plane for trace in traces for plane in trace.planes.values()):
-        flops = stats.get("peak_teraflops_per_second")
-        moved = stats.get("peak_hbm_bw_gigabytes_per_second")
-        if not (isinstance(flops, int | float) and isinstance(moved, int | float)):
-            continue
-        if 0 < flops < math.inf and 0 < moved < math.inf:
-            device = stats.get("device_type_string") or "the device"
-            found.add(Peaks(flops * 1e12, moved * 1e9, f"read from the profile, for {device}"))
-    return found.pop() if len(found) == 1 else None
-
 
 _PRODUCT = """HloModule product
 ENTRY e {{
@@ -81,6 +53,8 @@ _STREAMED, _PASSES, _SECONDS = 2**26, 20, 600
 
 @dataclass(frozen=True, eq=False)
 class Recording:
+    """The traces that a profile is made from, and how they were taken."""
+
     name: str
     traces: Sequence[Trace]
     notes: tuple[str, ...] = ()
@@ -91,8 +65,9 @@ class Recording:
     """What ran it, if that can be reached."""
 
 
-def record(module: Module, inputs: object, xla: Xla, plan: Plan, settings: RunOptions) -> Recording:
-    taken = _sample(module, inputs, xla, plan, settings)
+def record(module: Module, inputs: object, xla: Xla, plan: Plan, options: RunOptions) -> Recording:
+    """Runs a module under XLA's profiler."""
+    taken = XlaBackend(xla, options).sample(module, inputs, plan)
     phases = {
         "compile": taken.compile_seconds,
         "transfer": taken.transfer_seconds,
@@ -103,11 +78,12 @@ def record(module: Module, inputs: object, xla: Xla, plan: Plan, settings: RunOp
         "execute is the mean of one."
     )
     trace = read_trace(taken.xspace, f"The profile of {module.name}")
-    notes = (summed, *settings.notes, *taken.notes)
+    notes = (summed, *taken.notes)
     return Recording(module.name, [trace], notes, phases, module, xla)
 
 
 def of_this_process(xspace: bytes) -> Recording:
+    """The recording of a `with hl.profile()` block."""
     trace = read_trace(xspace, "The profile of the block", may_be_empty=True)
     planes = " ".join(trace.lanes[lane].plane for lane in set(trace.lane.tolist()))
     accelerator = next((x for x in ("tpu", "gpu") if f"/device:{x.upper()}" in planes), None)
@@ -116,8 +92,31 @@ def of_this_process(xspace: bytes) -> Recording:
     return Recording("JAX", [trace], machine=machine)
 
 
+@dataclass(frozen=True)
+class Peaks:
+    """The most that one device can compute and move, and how that is known."""
+
+    flops_per_second: float
+    bytes_per_second: float
+    origin: str
+
+
+def peaks_in(traces: Sequence[Trace]) -> Peaks | None:
+    """The peaks that a profile states, if it states both and all its devices have the same."""
+    found = set()
+    for stats in (plane for trace in traces for plane in trace.planes.values()):
+        flops = stats.get("peak_teraflops_per_second")
+        moved = stats.get("peak_hbm_bw_gigabytes_per_second")
+        if not (isinstance(flops, int | float) and isinstance(moved, int | float)):
+            continue
+        if 0 < flops < math.inf and 0 < moved < math.inf:
+            device = stats.get("device_type_string") or "the device"
+            found.add(Peaks(flops * 1e12, moved * 1e9, f"read from the profile, for {device}"))
+    return found.pop() if len(found) == 1 else None
+
+
 def measure_peaks(recording: Recording) -> Peaks:
-    """The best of a few large products, and of a few passes over an array too large for a cache."""
+    """Measures the peaks, with large products and passes over an array too large for a cache."""
     if not (machine := recording.machine):
         raise HloLabError(
             f"{recording.name} was read from a file, so the machine that ran it cannot be "
@@ -128,24 +127,11 @@ def measure_peaks(recording: Recording) -> Peaks:
 
     def best(text: str) -> float:
         module = read_printed(text, "the measure of peaks")
-        return min(_sample(module, None, plain, Plan(1, 3), RunOptions(_SECONDS)).run_seconds)
+        return min(
+            XlaBackend(plain, RunOptions(_SECONDS)).sample(module, None, Plan(1, 3)).run_seconds
+        )
 
     flops = 2 * side**3 / best(_PRODUCT.format(t=kind, n=side))
     moved = 8 * _STREAMED * _PASSES / best(_STREAM.format(n=_STREAMED, passes=_PASSES))
     how = f"a product of two {kind}[{side},{side}], and passes over {byte_size(4 * _STREAMED, 0)}"
     return Peaks(flops, moved, f"measured on {machine.platform}: {how}")
-
-
-def _sample(module: Module, inputs: object, xla: Xla, plan: Plan, settings: RunOptions) -> Sample:
-    work: Callable[[], Sample] = partial(
-        runtime.sample,
-        module,
-        inputs,
-        replace(xla, executor=None),
-        plan,
-        timeout=settings.timeout,
-        seed=settings.seed,
-        check=settings.check,
-        constants=settings.constants_in(module),
-    )
-    return work() if xla.executor is None else cluster.call(xla.executor, work, settings.timeout)

@@ -144,9 +144,7 @@ def notes_on(recording: Recording, events: Events) -> Iterator[str]:
                 f"{trace.host} has exactly {count(len(trace.start), 'event')}, where the export to "
                 "JSON drops the rest. Read the .xplane.pb."
             )
-        if dropped := [
-            number for number in (y.get("dropped_traces") for y in trace.planes.values()) if number
-        ]:
+        if dropped := [n for plane in trace.planes.values() if (n := plane.get("dropped_traces"))]:
             yield f"The profiler's buffers were full, and it dropped {dropped[0]} events."
     if not any(kind.op for kind in events.kinds):
         yield _why_no_ops(recording, events)
@@ -173,7 +171,7 @@ def _why_no_ops(recording: Recording, events: Events) -> str:
 
 
 def _notes_on_kernels(events: Events) -> Iterator[str]:
-    totals = np.bincount(events.kind, events.own, len(events.kinds)).tolist()
+    totals = np.bincount(events.kind, events.self_time, len(events.kinds)).tolist()
     kernels = [
         (kind.op, ns)
         for kind, ns in zip(events.kinds, totals, strict=True)

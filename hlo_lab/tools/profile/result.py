@@ -211,7 +211,10 @@ class Profile(Result):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LiveProfile(Profile):
-    """It has its tables once the block has ended, however it ended."""
+    """A profile of the user's own JAX code in a `with` block.
+
+    It has its tables once the block has ended, however it ended.
+    """
 
     _xspaces: list[bytes] = field(default_factory=list)
     _sessions: list[AbstractContextManager[None]] = field(default_factory=list)

@@ -31,7 +31,7 @@ _FULL_ROWS, _THIN_ROW, _LANE_GAP = 5, 0.25, 0.4
 
 
 class _Placed(NamedTuple):
-    """An entry for each event, but for `names`. Times are in nanoseconds."""
+    """Events sorted into lanes. An array has an entry for each event; times are in nanoseconds."""
 
     names: list[tuple[str, str]]
     """The device and name of each lane. Devices, and then lanes, that ran ops come first."""
@@ -43,6 +43,7 @@ class _Placed(NamedTuple):
 def timeline_chart(
     events: pd.DataFrame, start: float | None = None, end: float | None = None
 ) -> go.Figure:
+    """The events between two times in seconds, as bars that gain detail with a zoom."""
     spans, lanes = _spans(events)
     figure = zoomable(spans, *_window(spans, start, end))
     figure._show_live = lambda shown: show_live(Board(charts={"Timeline": shown}))
@@ -77,7 +78,7 @@ def _window(spans: Spans, start: float | None, end: float | None) -> tuple[float
 
 
 def _spans(events: pd.DataFrame) -> tuple[Spans, list[tuple[str, float]]]:
-    """With the label and the height of each lane. A row is one depth of one lane."""
+    """The events as spans, and each lane's label and height. A row is one depth of one lane."""
     names, lanes, starts, ends = _placed(events)
     depths = events["depth"].to_numpy(int)
     rows = lanes * (depths.max(initial=0) + 1) + depths

@@ -1,4 +1,4 @@
-"""What a reader makes of one host's file, whatever its format."""
+"""One host's trace, whatever its format: its lanes, what each is for, and each event's op."""
 
 import re
 from collections.abc import Mapping
@@ -15,37 +15,44 @@ LATEST_PS = 2**61
 """26 days. Times are kept below it, so that their sums cannot overflow."""
 _LONGEST_WORDS = 4096
 _BYTES_PER_EVENT, _BYTES_PER_LABEL = 300, 3000
+_DEVICE = re.compile(r"/device:(?!CPU|CUSTOM)")
+_OP_TEXT = re.compile(r"(?:ROOT )?%?([\w.\-]+)(?: = |$)")
+_NUMBERED = re.compile(r"(.*)\((-?\d{1,20})\)")
+_AROUND_DEVICE = re.compile(r"/device:|/host:(?=.)(?!CPU)| \(pid \d+\)$")
 
 
 def words(value: object) -> str:
-    """Of a length that many events can share, and without JSON's lone surrogates."""
+    """A value as text that is short enough to share, and has none of JSON's lone surrogates."""
     return shorten(str(value), _LONGEST_WORDS).encode(errors="replace").decode()
 
 
 def require_room(events: int, labels: int) -> None:
-    """A few bytes of a file are enough for an event, and its tables take hundreds."""
+    """Raises if the tables would not fit in memory. A few bytes of a file can ask for hundreds."""
     require_memory(events * _BYTES_PER_EVENT + labels * _BYTES_PER_LABEL, "the profile's events")
 
 
 class Lane(NamedTuple):
+    """A stream or a thread: an `XLine`. Its plane is the device or the host."""
+
     plane: str
     name: str
     is_async: bool = False
 
 
 class Label(NamedTuple):
-    """What many events share."""
+    """The name and the stats that many events share."""
 
     name: str
     stats: Stats
 
     def text(self, stat: str) -> str:
+        """A stat as text, which is empty if it is absent."""
         return str(self.stats.get(stat, ""))
 
 
 @dataclass(frozen=True, eq=False)
 class Trace:
-    """Each array has a value for each event. Times are in picoseconds."""
+    """One host's events, as columns with a value for each. Times are in picoseconds."""
 
     host: str
     lanes: list[Lane]
@@ -62,16 +69,9 @@ class Trace:
     notes: tuple[str, ...] = ()
 
 
-# What each lane of a trace is for, and which op an event in it stands for.
-
-
-_DEVICE = re.compile(r"/device:(?!CPU|CUSTOM)")
-_OP_TEXT = re.compile(r"(?:ROOT )?%?([\w.\-]+)(?: = |$)")
-_NUMBERED = re.compile(r"(.*)\((-?\d{1,20})\)")
-_AROUND_DEVICE = re.compile(r"/device:|/host:(?=.)(?!CPU)| \(pid \d+\)$")
-
-
 class Role(IntEnum):
+    """What the events of a lane are."""
+
     HOST = 0
     STREAM = 1
     """A GPU's kernels and copies. They never nest, though they may overlap."""
@@ -85,6 +85,8 @@ class Role(IntEnum):
 
 
 class Program(NamedTuple):
+    """A compiled module, by its name and its program id."""
+
     name: str
     number: int | None
 
@@ -113,6 +115,7 @@ class Kind(NamedTuple):
 
 def roles_of(lanes: list[Lane]) -> list[Role]:
     # XProf derives lines of ops from a GPU's streams, which would count their time again.
+    """The role of each lane."""
     with_streams = {lane.plane for lane in lanes if lane.name.startswith("Stream")}
     return [_role(lane, lane.plane in with_streams) for lane in lanes]
 
@@ -133,11 +136,12 @@ def _role(lane: Lane, has_streams: bool) -> Role:
 
 
 def device_of(lane: Lane) -> str:
+    """A short name for a lane's device, such as "GPU:0" or "host"."""
     return _AROUND_DEVICE.sub("", lane.plane).replace("/host:CPU", "host") or "host"
 
 
 def op_of(label: Label, role: Role) -> str:
-    """The name of the instruction, or nothing."""
+    """The name of the instruction that an event ran, which is empty if it is no op."""
     if role in (Role.OPS, Role.ASYNC_OPS):
         match = _OP_TEXT.match(label.name)
         return match[1] if match else label.text("hlo_op")
@@ -147,4 +151,5 @@ def op_of(label: Label, role: Role) -> str:
 
 
 def program_of(label: Label) -> Program:
+    """The program that an event's stats name."""
     return Program.of(label.text("hlo_module"), label.stats.get("program_id"))

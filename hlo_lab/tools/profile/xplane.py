@@ -1,5 +1,7 @@
-"""Reads an XSpace, the proto in an .xplane.pb. jaxlib's reader would not survive every file, keeps
-nothing of a cut one, and hides the modules."""
+"""Reads an XSpace, the proto in an .xplane.pb.
+
+jaxlib's reader would not survive every file, keeps nothing of a cut one, and hides the modules.
+"""
 
 import codecs
 import math
@@ -28,6 +30,7 @@ _LEAST_MANGLED = 20
 
 
 def read_xplane(data: bytes, name: str) -> Trace:
+    """Reads as much of an XSpace as makes sense. `name` is for messages."""
     buffer = Buffer(data)
     space = buffer.whole()
     found = space.repeated(_PLANES, keeps_cut=True)[1]
@@ -78,6 +81,7 @@ def read_xplane(data: bytes, name: str) -> Trace:
 
 
 def mangled(name: str, how: str) -> HloLabError:
+    """The error for a binary file that was copied as text."""
     return HloLabError(
         f"{name} is damaged: it went through a text conversion, which {how}. "
         "Copy the original again in binary mode."
@@ -113,6 +117,8 @@ def _damage(data: bytes, fault: int, name: str, events: int) -> str:
 
 
 class _Plane:
+    """An `XPlane`, decoded: its stats, lanes, events and embedded modules."""
+
     def __init__(self, proto: Messages) -> None:
         (self.name,) = _texts(proto, _NAME)
         ids, kinds = _map(proto, _STAT_KINDS)

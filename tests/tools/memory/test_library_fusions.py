@@ -11,8 +11,10 @@ import pytest
 
 import hlo_lab as hl
 from hlo_lab.cli import main
+from hlo_lab.report.html import to_html
 from hlo_lab.tools.memory import library_fusions
-from hlo_lab.tools.memory.page import board
+from hlo_lab.tools.memory.report import board
+from hlo_lab.viewer.dashboard.board import Dashboard
 from support import SUM, entry
 
 MIB = 2**20
@@ -78,7 +80,8 @@ def test_every_form_says_which_part_is_xlas(dump, capsys):
     assert (found.total_bytes, found.origins["total_bytes"]) == (pytest.approx(own, abs=100), "XLA")
     assert found.live.library_bytes[found.peak_step] == found.peak_bytes - own
     shown = board(found)
-    for words in (repr(found), shown.words.replace("&#x27;", "'")):
+    page = to_html(x for x in found._blocks() if not isinstance(x, Dashboard))
+    for words in (repr(found), page.unescape()):
         assert "1.0 MiB XLA's" in words
         assert "library, estimated" in words
     for chart in shown.charts.values():

@@ -5,7 +5,9 @@ import pytest
 
 import hlo_lab as hl
 from hlo_lab.cli import main
-from hlo_lab.tools.metrics.page import board
+from hlo_lab.report.html import to_html
+from hlo_lab.tools.metrics.report import board
+from hlo_lab.viewer.dashboard.board import Dashboard
 from support import CHECKOUT, python
 from support.metrics_printer import counter, metric, report
 
@@ -34,9 +36,10 @@ def test_charts_of_one_report():
 
 def test_a_name_stays_text():
     name = "aten::<img/src=x>"
-    shown = board(hl.metrics(2 * (metric(name, [1e6]) + counter(name + "2", 1))))
-    assert "&lt;img/src=x&gt;" in shown.words
-    assert "<img" not in shown.words + "".join(str(x.to_dict()) for x in shown.charts.values())
+    found = hl.metrics(2 * (metric(name, [1e6]) + counter(name + "2", 1)))
+    words = str(to_html(x for x in found._blocks() if not isinstance(x, Dashboard)))
+    assert "&lt;img/src=x&gt;" in words
+    assert "<img" not in words + "".join(str(x.to_dict()) for x in board(found).charts.values())
 
 
 def test_the_command(tmp_path, capsys):

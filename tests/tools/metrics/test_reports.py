@@ -56,7 +56,7 @@ FORMS = {
     "2019": LOG.replace("Accumulator", "Counter"),
     "no indent": LOG.replace("\n  ", "\n"),
     "double spaced": LOG.replace("\n", "\n\n"),
-    "one line each": "\n".join(" ".join(step.split()) for step in SERIES),
+    "one line partial": "\n".join(" ".join(step.split()) for step in SERIES),
     "repr": "\n".join(map(repr, SERIES)),
     "json": "\n".join(json.dumps({"level": "INFO", "message": step}) for step in SERIES),
     "first row logged": "\n".join(f"INFO:root:12:00:0{n} {x}" for n, x in enumerate(SERIES)),
@@ -159,9 +159,9 @@ def test_a_log_cut_anywhere_gives_no_wrong_number():
     start, end = report(150, 150) + "\n", report(360, 360)
     whole = hl.metrics(start + end)._reports[1].readings
     for length in range(0, len(end), 3):
-        for each in hl.metrics(start + end[:length])._reports[1:]:
-            assert not each.restarted
-            for name, reading in each.readings.items():
+        for partial in hl.metrics(start + end[:length])._reports[1:]:
+            assert not partial.restarted
+            for name, reading in partial.readings.items():
                 assert reading.samples == whole[name].samples
                 assert math.isnan(reading.value) or reading.value == whole[name].value
                 assert reading.percentiles.items() <= whole[name].percentiles.items()

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from hlo_lab.tools.metrics.units import decode
+from hlo_lab.tools.metrics.torch_xla import decode
 from support import metrics_printer as printer
 
 

@@ -37,9 +37,9 @@ def device_planes(path):
 def test_amd_times_are_the_sums_of_the_kernels():
     path, expected = shared("profiles/mi300_conv.xplane.pb"), Counter()
     for device, found in device_planes(path):
-        for event in (x for lane in found.lines for x in lane.events):
-            if "hlo_op" in (stats := dict(event.stats)):
-                expected[stats["hlo_module"], device, stats["hlo_op"]] += event.duration_ns
+        for theirs in (x for lane in found.lines for x in lane.events):
+            if "hlo_op" in (stats := dict(theirs.stats)):
+                expected[stats["hlo_module"], device, stats["hlo_op"]] += theirs.duration_ns
     profile = hl.load_profile(path)
     assert column(profile, "self_seconds") == column(profile, "total_seconds") == expected
     assert profile.peaks is None
@@ -51,14 +51,14 @@ def test_tpu_times_are_the_sums_of_the_op_lines():
     for device, found in device_planes(path):
         lines = {x.name: list(x.events) for x in found.lines}
 
-        def key(event, device=device, modules=lines["XLA Modules"]):
-            around = next(x for x in modules if x.start_ns <= event.start_ns <= x.end_ns)
-            return around.name.split("(")[0], device, re.match(r"%(\S+) =", event.name)[1]
+        def key(theirs, device=device, modules=lines["XLA Modules"]):
+            around = next(x for x in modules if x.start_ns <= theirs.start_ns <= x.end_ns)
+            return around.name.split("(")[0], device, re.match(r"%(\S+) =", theirs.name)[1]
 
-        for event in lines["XLA Ops"]:
-            total[key(event)] += event.duration_ns
-        for event in lines["Async XLA Ops"]:
-            overlapped[key(event)] += event.duration_ns
+        for theirs in lines["XLA Ops"]:
+            total[key(theirs)] += theirs.duration_ns
+        for theirs in lines["Async XLA Ops"]:
+            overlapped[key(theirs)] += theirs.duration_ns
     profile = hl.load_profile(path)
     assert column(profile, "self_seconds") == column(profile, "total_seconds") == +total
     assert column(profile, "async_seconds") == overlapped

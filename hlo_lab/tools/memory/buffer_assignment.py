@@ -1,9 +1,8 @@
-"""Reads the text of a buffer assignment, its live ranges, and the memory usage report.
+"""Reads XLA's buffer assignment: as text, with live ranges or as a usage report, and as a proto.
 
 No pattern minds what a logger put before a row.
 """
 
-import html
 import re
 from collections.abc import Iterable
 
@@ -14,7 +13,14 @@ from hlo_lab.ir.attributes import split_commas
 from hlo_lab.ir.wording import byte_size
 from hlo_lab.ops.op import data_bytes
 from hlo_lab.syntax.shapes import shape_at
-from hlo_lab.tools.memory.buffers import OTHER, TEMPORARY, Assignment, Buffer, Key, kind_of
+from hlo_lab.tools.memory.buffers import (
+    OTHER,
+    TEMPORARY,
+    Buffer,
+    BufferAssignment,
+    Position,
+    kind_of,
+)
 
 _N, _NAME = r"\d{1,20}+", r"[\w.\-]++"
 _KEY = rf"({_NAME})(?:\{{([\d,]{{0,200}}+)\}})?"
@@ -32,34 +38,26 @@ _PEAK = re.compile(rf"Live ranges at ({_N}) \(peak\)")
 _AT_PEAK = re.compile(rf"(?:^|\s){_KEY}:[ ]({_N})[ ]bytes(?:[ ]\(cumulative|\s*+$)")
 _SECTION = re.compile(r"(BufferAssignment|Used values|InstructionSequence|BufferLiveRange):\s*+$")
 _COLOUR = re.compile(r"\bcolor (\d{1,9})")
-_SIGN = re.compile(
-    rf"(?:allocation {_N}:[ ](?:0x\w++,[ ])?size[ ]\d.{{0,100000}}:|; shapes_list|BufferLiveRange:)"
-    r"[ \t\r]*+$",
-    re.MULTILINE,
-)
-_HINT = re.compile(r"allocation\s\d|shapes_list|BufferLiveRange")
-_FIRST_ROW = re.compile(r"BufferAssignment:[ \t\r]*+$", re.MULTILINE)
 
-
-def assignments_in(text: str) -> list[str]:
-    """A dump to standard output has one for each compile."""
-    if not _HINT.search(text):
-        return []
-    text = (html.unescape(text) if "&lt;" in text else text).replace("\xa0", " ")
-    if not _SIGN.search(text):  # Its rows may be those of a string.
-        text = text.replace("\\n", "\n")
-    return list(filter(_SIGN.search, _FIRST_ROW.split(text)))
+# The numbers of the fields, from hlo.proto.
+_IN_HLO_PROTO = 3
+_LOGICAL_BUFFERS, _ALLOCATIONS = 1, 3
+_ID, _DEFINED_AT = 1, 3
+_INSTRUCTION_NAME, _SHAPE_INDEX, _INSTRUCTION_ID = 2, 3, 4
+_SIZE, _THREAD_LOCAL, _PARAMETER, _LIVE_OUT, _ASSIGNED, _CONSTANT = 2, 3, 5, 7, 9, 12
+_OFFSET, _ASSIGNED_SIZE = 2, 3
 
 
 def allocated_in(text: str) -> int:
-    """The total, without reading the rest."""
+    """The total size of the allocations, without reading the rest."""
     sizes = {match[1]: match[2] for match in _ALLOCATION.finditer(text)}
     return sum(map(to_bytes, sizes.values())) or sum(map(int, _TOTAL.findall(text)))
 
 
-def read_assignment(text: str) -> Assignment:
+def read_text(text: str) -> BufferAssignment:
+    """Reads the text of one buffer assignment, with its live ranges if it has them."""
     sections = _sections(text.splitlines())
-    found = Assignment()
+    found = BufferAssignment()
     _read_allocations(found, sections.get("BufferAssignment", []))
     by_name: dict[str, list[Buffer]] = {}
     for buffer in found.buffers:
@@ -86,7 +84,7 @@ def _sections(rows: Iterable[str]) -> dict[str, list[str]]:
     return sections
 
 
-def _read_allocations(found: Assignment, rows: list[str]) -> None:
+def _read_allocations(found: BufferAssignment, rows: list[str]) -> None:
     seen: set[str] = set()
     elsewhere, number, kind, is_report = 0, "", OTHER, False
     for row in rows:
@@ -98,7 +96,8 @@ def _read_allocations(found: Assignment, rows: list[str]) -> None:
                 continue
             seen.add(number)
             found.allocate(kind, size)
-            elsewhere += size * any(map(int, _COLOUR.findall(match[3])))
+            if any(map(int, _COLOUR.findall(match[3]))):
+                elsewhere += size
             if not match[2].isdecimal() and kind != TEMPORARY:
                 _add(found, ("", ()), size, match[3].partition("|")[2], kind, (number, 0))
         elif match := _VALUE_OF_2018.search(row):
@@ -106,14 +105,8 @@ def _read_allocations(found: Assignment, rows: list[str]) -> None:
         elif match := _OFFSET_ROW.search(row):
             shapes = (re.sub(r"^\d++\W(?=[\w(])", "", text) for text in split_commas(match[3]))
             size = to_bytes(match[1])
-            _add(
-                found,
-                ("", ()),
-                size,
-                max(shapes, key=_bulk, default=""),
-                kind,
-                (number, int(match[2])),
-            )
+            shape = max(shapes, key=_bulk, default="")
+            _add(found, ("", ()), size, shape, kind, (number, int(match[2])))
         elif "cumulative_size;" in row:
             is_report = True
             if not seen:  # The newest report does not say whose each table is.
@@ -137,9 +130,9 @@ def _read_allocations(found: Assignment, rows: list[str]) -> None:
         )
 
 
-def _read_ranges(found: Assignment, rows: list[str]) -> None:
-    by_key = {listed.key: listed for listed in found.buffers}
-    unplaced: dict[Key, tuple[int, int]] = {}
+def _read_ranges(found: BufferAssignment, rows: list[str]) -> None:
+    by_key = {listed.position: listed for listed in found.buffers}
+    unplaced: dict[Position, tuple[int, int]] = {}
     for row in rows:
         if match := _RANGE.search(row):
             steps = int(match[3]), int(match[4])
@@ -158,11 +151,13 @@ def _read_ranges(found: Assignment, rows: list[str]) -> None:
         found.notes.append("The live ranges end before the list of the peak: some may be missing.")
 
 
-def _add(found: Assignment, key: Key, size: int, shape: str, kind: str, slot: object) -> None:
+def _add(
+    found: BufferAssignment, key: Position, size: int, shape: str, kind: str, slot: object
+) -> None:
     found.buffers.append(Buffer(*key, size, shape_at(shape) if shape else None, kind, slot))
 
 
-def _key(match: re.Match[str]) -> Key:
+def _key(match: re.Match[str]) -> Position:
     return match[1], tuple(int(number) for number in (match[2] or "").split(",") if number)
 
 
@@ -180,20 +175,8 @@ def _bulk(text: str) -> int:
     return data_bytes(shape) if shape else -1
 
 
-# Reads a `BufferAssignmentProto`. It names instructions by id, and has no live ranges.
-
-
-# The numbers of the fields, from hlo.proto.
-_IN_HLO_PROTO = 3
-_LOGICAL_BUFFERS, _ALLOCATIONS = 1, 3
-_ID, _DEFINED_AT = 1, 3
-_INSTRUCTION_NAME, _SHAPE_INDEX, _INSTRUCTION_ID = 2, 3, 4
-_SIZE, _THREAD_LOCAL, _PARAMETER, _LIVE_OUT, _ASSIGNED, _CONSTANT = 2, 3, 5, 7, 9, 12
-_OFFSET, _ASSIGNED_SIZE = 2, 3
-
-
-def assignment_in(hlo_proto: bytes) -> Assignment | None:
-    """Of a dump's `.hlo.pb`, which holds the optimised module too."""
+def read_hlo_proto(hlo_proto: bytes) -> BufferAssignment | None:
+    """Reads the buffer assignment in a dump's `.hlo.pb`, if the data is one."""
     if b"\x12" not in hlo_proto[:4096]:  # Text, which could be long to split.
         return None
     outer = Message("HloProto", hlo_proto)
@@ -204,11 +187,16 @@ def assignment_in(hlo_proto: bytes) -> Assignment | None:
     return read_proto(inner[0], module.data) if module.payloads("computations") else None
 
 
-def read_proto(assignment: bytes | memoryview, module: bytes | memoryview) -> Assignment | None:
-    """None if it has no allocation."""
+def read_proto(
+    assignment: bytes | memoryview, module: bytes | memoryview
+) -> BufferAssignment | None:
+    """Reads a `BufferAssignmentProto`, which has no live ranges. None if it has no allocation.
+
+    It names instructions by their ids in `module`, an `HloModuleProto`.
+    """
     names = _names(Message("HloModule", module))
-    whole, found = Message("", assignment), Assignment()
-    keys: dict[int, Key] = {}
+    whole, found = Message("", assignment), BufferAssignment()
+    keys: dict[int, Position] = {}
     for entry in _parts(whole, _LOGICAL_BUFFERS):
         for place in _parts(entry, _DEFINED_AT):
             name = b"".join(place.numbered(_INSTRUCTION_NAME)).decode(errors="replace")

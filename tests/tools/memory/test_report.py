@@ -3,7 +3,9 @@ import json
 
 import hlo_lab as hl
 from hlo_lab.cli import main
-from hlo_lab.tools.memory.page import board
+from hlo_lab.report.html import to_html
+from hlo_lab.tools.memory.report import board
+from hlo_lab.viewer.dashboard.board import Dashboard
 from support import CHECKOUT, entry, python
 
 EXAMPLE = CHECKOUT / "notebooks/examples/attention_oom.log"
@@ -41,7 +43,8 @@ def test_a_long_schedule_is_thinned_but_keeps_its_peak():
 
 def test_the_users_text_stays_text():
     hostile = EXAMPLE.read_text().replace("attention.py", "<img src=x>.py")
-    shown = board(hl.memory(hostile))
-    for text in (shown.words, *(str(chart.to_dict()) for chart in shown.charts.values())):
+    found = hl.memory(hostile)
+    words = to_html(x for x in found._blocks() if not isinstance(x, Dashboard))
+    for text in (words, *(str(chart.to_dict()) for chart in board(found).charts.values())):
         assert "&lt;img" in text
         assert "<img" not in text
