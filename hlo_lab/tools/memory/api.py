@@ -19,7 +19,6 @@ from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import shorten
 from hlo_lab.tools.load.api import Loadable, load, open_source
 from hlo_lab.tools.memory import analysis, dumps
-from hlo_lab.tools.memory import dumps as compiling
 from hlo_lab.tools.memory.out_of_memory import of_report
 from hlo_lab.tools.memory.result import Memory
 from hlo_lab.tools.scan.result import Dump
@@ -65,7 +64,7 @@ def memory(
         module = load(source, name=name, index=index, args=args).ir
         if on is None:
             return analysis.of_estimate(module)
-        return compiling.of_compile(module, xla, options)
+        return dumps.of_compile(module, xla, options)
     if formats.framework_of(source) is formats.JAX:
         return _of_jax(source, load(source, name=name, index=index, args=args).ir, args, options)
     found = _read(source if args is None else load(source, args=args).ir, name, index)
@@ -118,7 +117,7 @@ def _of_module(module: Module, options: RunOptions) -> Memory:
         why = f'It has over {_COMPILED_UP_TO:,} instructions. To compile it even so, use on="cpu".'
     else:
         try:
-            return compiling.of_compile(module, Xla("cpu"), options)
+            return dumps.of_compile(module, Xla("cpu"), options)
         except HloLabError as error:
             why = _not_compiled(error)
     return analysis.of_estimate(module, why)
@@ -136,7 +135,7 @@ def _of_jax(
     except (RuntimeError, ValueError, TypeError) as error:
         said = of_document(files.to_document(module.name, f"{type(error).__name__}: {error}\n"))
         return of_report(said, None) or analysis.of_estimate(module, _not_compiled(error))
-    return compiling.of_compiled(compiled, module if compiled is source else load(compiled).ir)
+    return dumps.of_compiled(compiled, module if compiled is source else load(compiled).ir)
 
 
 def _not_compiled(error: Exception) -> str:

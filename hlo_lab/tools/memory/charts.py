@@ -7,19 +7,28 @@ import plotly.graph_objects as go
 
 from hlo_lab.ir.wording import byte_size, count, shorten
 from hlo_lab.report.charts.style import ALARM, finished, label
-from hlo_lab.tools.memory import buffers as model
-from hlo_lab.tools.memory.buffers import Buffer
+from hlo_lab.tools.memory.buffers import (
+    ARGUMENT,
+    CONSTANT,
+    LIBRARY,
+    OTHER,
+    OUTPUT,
+    TEMPORARY,
+    THREAD_LOCAL,
+    XLA,
+    Buffer,
+)
 from hlo_lab.tools.memory.report import kind_text, place, shape_text, whose
 from hlo_lab.tools.memory.result import Memory
 
 _COLOURS = {
-    model.ARGUMENT: "#8a9bb0",
-    model.CONSTANT: "#a98bc9",
-    model.OUTPUT: "#4aa883",
-    model.TEMPORARY: "#3f7fd0",
-    model.THREAD_LOCAL: "#b5b5b5",
-    model.OTHER: "#3f7fd0",
-    model.LIBRARY: "#c9709a",
+    ARGUMENT: "#8a9bb0",
+    CONSTANT: "#a98bc9",
+    OUTPUT: "#4aa883",
+    TEMPORARY: "#3f7fd0",
+    THREAD_LOCAL: "#b5b5b5",
+    OTHER: "#3f7fd0",
+    LIBRARY: "#c9709a",
 }
 _PADDING = "#eb9a3c"
 _MOST_POINTS, _MOST_BARS = 2000, 20
@@ -89,7 +98,7 @@ def _live(memory: Memory) -> go.Figure:
         cliponaxis=False,
     )
     thinned = f"; the highest of each {stride:,} steps" if stride > 1 else ""
-    is_xlas = memory.origins["live"] == model.XLA
+    is_xlas = memory.origins["live"] == XLA
     ranges = "from XLA's live ranges" if is_xlas else whose(memory, "live")
     figure.update_layout(hovermode="x", legend=_LEGEND)
     figure.update_xaxes(title="step of the schedule").update_yaxes(title=unit.name)
@@ -107,7 +116,7 @@ def _buffers(memory: Memory) -> go.Figure:
 def _lines(memory: Memory) -> go.Figure:
     lines: dict[object, list[Buffer]] = {}
     for buffer in memory._listed:
-        is_estimated = buffer.kind == model.LIBRARY
+        is_estimated = buffer.kind == LIBRARY
         lines.setdefault((buffer.source or buffer.kind, is_estimated), []).append(buffer)
     ordered = sorted(lines.values(), key=lambda some: -sum(x.size for x in some))
     groups = [
@@ -132,11 +141,9 @@ def _bars(memory: Memory, groups: Sequence[tuple[str, list[Buffer]]], heading: s
     data = [(size - lost) / unit.size for size, lost in zip(sizes, padding, strict=True)]
     colours = [_COLOURS[some[0].kind] for _, some in shown]
     figure.add_bar(x=data, marker_color=colours, showlegend=False, **common)
-    if any(some[0].kind == model.LIBRARY for _, some in shown):
-        colour = _COLOURS[model.LIBRARY]
-        figure.add_bar(
-            x=[None], orientation="h", marker_color=colour, name=kind_text(model.LIBRARY)
-        )
+    if any(some[0].kind == LIBRARY for _, some in shown):
+        colour = _COLOURS[LIBRARY]
+        figure.add_bar(x=[None], orientation="h", marker_color=colour, name=kind_text(LIBRARY))
     if any(padding):
         lost = [size / unit.size for size in padding]
         figure.add_bar(x=lost, marker_color=_PADDING, name="lost to tiling", **common)

@@ -25,10 +25,10 @@ def register(add: Add) -> None:
 
 def memory(arguments: Namespace) -> Outcome:
     """Say who holds the memory, from a module, a dump or an out-of-memory log."""
-    from hlo_lab.tools.memory.api import memory as memory_of
-    from hlo_lab.tools.run.values import backend_named
+    from hlo_lab.backends.protocol import parse_on
+    from hlo_lab.tools.memory import api
 
     options = {key: vars(arguments)[key] for key in ("name", "index", "timeout", "estimate")}
-    on = arguments.on and backend_named(arguments.on)
-    found = memory_of(source_of(arguments), on=on, **options)
+    on = arguments.on and parse_on(arguments.on)
+    found = api.memory(source_of(arguments), on=on, **options)
     return reported(found, arguments, [Data(lambda: {"output": arguments.output})])

@@ -23,7 +23,7 @@ from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ir.tiling import bytes_of
 from hlo_lab.ir.wording import byte_size
-from hlo_lab.ops.traits import RESHAPES
+from hlo_lab.ops.traits import ELEMENTWISE, RESHAPES
 from hlo_lab.tools.memory import origins
 from hlo_lab.tools.memory.buffers import LIBRARY, Buffer, BufferAssignment
 

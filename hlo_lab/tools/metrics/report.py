@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from hlo_lab.ir.wording import byte_size, count, duration, listing, shorten
-from hlo_lab.report.blocks import Block, Data, Heading, Notes, Section, Table, Text, and_more
+from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Section, Table, Text, and_more
 from hlo_lab.tools.diff import report as diff_report
 from hlo_lab.tools.metrics.diagnosis import COMPILES, EXECUTIONS, READS
 from hlo_lab.tools.metrics.recompiles import HOW_TO_DUMP, Recompile
@@ -117,7 +117,7 @@ def _reasons(name: str, compiles: int, recompiles: list[Recompile]) -> Iterator[
         where = f"{last.where} and {len(others)} before it" if others else last.where
         yield Text(f"{where}: {reason}", indent=2)
         if last.diff is not None and not last.diff.equal:
-            lines = [*diff_report.summary(last.diff, most=_MOST_DIFF_LINES)]
+            lines = [Code("\n".join(diff_report.lines(last.diff, _MOST_DIFF_LINES)))]
             yield Section(lines, "The differences", only="html")
 
 

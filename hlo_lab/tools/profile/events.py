@@ -10,7 +10,6 @@ import pandas as pd
 from hlo_lab.inputs.protos.columns import Integers
 from hlo_lab.report.tables import with_origin
 from hlo_lab.tools.profile import intervals
-from hlo_lab.tools.profile import intervals as pooling
 from hlo_lab.tools.profile.intervals import Mask, grouped
 from hlo_lab.tools.profile.modules import Programs
 from hlo_lab.tools.profile.trace import (
@@ -71,25 +70,20 @@ class Events:
 
     def to_frame(self, programs: Programs) -> pd.DataFrame:
         """The table `Profile.events`."""
-        kinds, kind = self.kinds, self.kind
-        modules = [
-            programs.name_of(shared.program) if shared.is_in_program else None for shared in kinds
-        ]
+        kinds = self.kinds
+        modules = [programs.name_of(x.program) if x.is_in_program else None for x in kinds]
         # A TPU names an event by the whole text of its instruction.
-        names = [
-            shared.op if shared.op and shared.role != Role.STREAM else shared.label.name
-            for shared in kinds
-        ]
+        names = [x.op if x.op and x.role != Role.STREAM else x.label.name for x in kinds]
         columns = {
-            "device": _categories([shared.device for shared in kinds], kind),
+            "device": _categories([kind.device for kind in kinds], self.kind),
             "lane": _categories(self.lanes, self.lane),
-            "name": _categories(names, kind),
+            "name": _categories(names, self.kind),
             "start_seconds": (self.start - self.start.min(initial=LATEST_PS)) / 1e9,
             "seconds": self.duration / 1e9,
             "self_seconds": self.self_time / 1e9,
             "depth": self.depth,
-            "module": _categories(modules, kind),
-            "instruction": _categories([shared.op or None for shared in kinds], kind),
+            "module": _categories(modules, self.kind),
+            "instruction": _categories([kind.op or None for kind in kinds], self.kind),
         }
         return with_origin(pd.DataFrame(columns, copy=False))
 
@@ -102,7 +96,7 @@ def _of_host(trace: Trace) -> Events:
     end, roles = start + duration, roles_of(trace.lanes)
     role = np.array(roles, np.int8)[lane]
     kind, kinds = _kinds(trace, roles, lane, label, _modules(trace, lane, label, role, start, end))
-    is_op = np.array([bool(shared.op) for shared in kinds], bool)[kind]
+    is_op = np.array([bool(kind.op) for kind in kinds], bool)[kind]
     is_async = (role == Role.ASYNC_OPS) | (role == Role.ASYNC)
 
     parent = intervals.parents(lane, start, end, ~is_async & (role != Role.STREAM))
@@ -117,17 +111,17 @@ def _of_host(trace: Trace) -> Events:
     inner = np.bincount(holder + 1, np.where(is_in_op, 0, whole), len(whole) + 1)[1:]
     self_time = np.where(is_async | is_in_op, 0, np.maximum(whole - inner.astype(np.int64), 0))
 
-    device = pd.factorize(np.array([shared.device for shared in kinds], object))[0][kind]
-    pooled, finish = pooling.pooled_ops(kinds, kind, start, end, inside_op)
+    device = pd.factorize(np.array([kind.device for kind in kinds], object))[0][kind]
+    pooled, finish = intervals.pooled_ops(kinds, kind, start, end, inside_op)
     # What a loop waits for is in the ops of its body, on whichever threads they run.
-    is_control = np.array([bool(_CONTROL.fullmatch(shared.op)) for shared in kinds], bool)
+    is_control = np.array([bool(_CONTROL.fullmatch(kind.op)) for kind in kinds], bool)
     is_control[kind[inside_op[is_op & (inside_op >= 0)]]] = True
     is_work, overlap = is_op & ~is_control[kind], np.where(role == Role.ASYNC_OPS, whole, 0)
-    for number, some in grouped(
-        np.flatnonzero(is_work[pooled]), device[pooled][is_work[pooled]]
-    ).items():
+    working = np.flatnonzero(is_work[pooled])
+    for number, some in grouped(working, device[pooled][working]).items():
         ops, busy = pooled[some], is_work & (device == number)
-        self_time[ops] += pooling.shares(end[ops], finish[some], start[busy], end[busy]) // 1000
+        in_pool = intervals.pooled_self_times(end[ops], finish[some], start[busy], end[busy])
+        self_time[ops] += in_pool // 1000
         overlap[ops] = np.maximum((finish[some] - start[ops]) // 1000 - self_time[ops], 0)
     whole[pooled] = (finish - start[pooled]) // 1000
     end[pooled], lane[pooled], is_async[pooled] = finish, len(trace.lanes), True
@@ -135,7 +129,7 @@ def _of_host(trace: Trace) -> Events:
         some = some[np.argsort(start[some], kind="stable")]
         depth[some] = intervals.stacked(start[some], end[some])
 
-    lanes = [*(row.name for row in trace.lanes), "Thread pool"]
+    lanes = [*(lane.name for lane in trace.lanes), "Thread pool"]
     is_first = _firsts(kinds, kind, lane, is_op & (role == Role.STREAM))
     return Events(
         kinds, lanes, kind, lane, start // 1000, whole, self_time, overlap, depth, is_first
@@ -149,7 +143,7 @@ def _modules(
     found = np.full(len(lane), -1)
     modules = np.flatnonzero(role == Role.MODULES)
     ops = np.flatnonzero((role == Role.OPS) | (role == Role.ASYNC_OPS))
-    plane = pd.factorize(np.array([row.plane for row in trace.lanes], object))[0]
+    plane = pd.factorize(np.array([lane.plane for lane in trace.lanes], object))[0]
     by_plane = grouped(modules, plane[lane[modules]])
     for number, own in grouped(ops, plane[lane[ops]]).items():
         if number in by_plane:
@@ -165,8 +159,8 @@ def _kinds(
 ) -> tuple[Integers, list[Kind]]:
     places: dict[tuple[Role, str], int] = {}
     place_of = [
-        places.setdefault((role, device_of(row)), len(places))
-        for role, row in zip(roles, trace.lanes, strict=True)
+        places.setdefault((role, device_of(lane)), len(places))
+        for role, lane in zip(roles, trace.lanes, strict=True)
     ]
     place = np.array(place_of, int)[lane]
     kind = pd.factorize((place * len(trace.labels) + label) * (len(trace.labels) + 1) + module)[0]

@@ -39,16 +39,11 @@ class Origins:
 
     def restored(self, compiled: Module) -> Module:
         """The compiled module, with the user's metadata in place of the old names."""
-        definitions = tuple(
-            replace(
-                computation,
-                instructions=tuple(
-                    self._restored(computation.name, y) for y in computation.instructions
-                ),
-            )
-            for computation in compiled.definitions
-        )
-        return replace(compiled, definitions=definitions, frames=self._original.frames)
+        definitions = []
+        for owner in compiled.definitions:
+            instructions = tuple(self._restored(owner.name, x) for x in owner.instructions)
+            definitions.append(replace(owner, instructions=instructions))
+        return replace(compiled, definitions=tuple(definitions), frames=self._original.frames)
 
     def _restored(self, computation: str, instruction: Instruction) -> Instruction:
         # XLA joins the names of the ops that it merges.

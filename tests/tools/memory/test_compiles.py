@@ -78,7 +78,8 @@ def test_a_module_is_compiled_and_its_own_names_are_used():
     assert found.origins["peak_bytes"] == "XLA"
     assert found.buffers.bytes[0] == SCORES
     assert found.buffers.source[0] == f"{__file__}:{layer.__code__.co_firstlineno + 1}"
-    assert found.module is module
+    assert found.module == module
+    assert found.module.ir is module.ir
     assert all(name in module for name in found.buffers.instruction.dropna())
 
 
@@ -95,6 +96,6 @@ def test_a_backend_that_gives_only_totals(made):
     compiled = SimpleNamespace(
         memory_analysis=lambda: totals, runtime_executable=made.compiled.runtime_executable
     )
-    found = of_compiled(compiled, hl.load(made.compiled))
+    found = of_compiled(compiled, hl.load(made.compiled).ir)
     assert found.total_bytes == allocated_by_xla(made.compiled)
     assert (found.origins["total_bytes"], found.origins["buffers"]) == ("XLA", "estimate")

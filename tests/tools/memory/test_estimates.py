@@ -57,6 +57,22 @@ def test_an_asynchronous_op_holds_its_operand_until_it_is_done():
     ) == [1, 2, 4, 5, 5, 4]
 
 
+def test_the_update_of_a_wrapped_asynchronous_op_defines_no_buffer():
+    """In XLA's dataflow analysis, `kAsyncUpdate` forwards all of its operand."""
+    state = f"(({V}), f32[128], s32[0])"
+    assert live(
+        f"x = {V} parameter(0)",
+        f"start = {state} slice-start(x), slice={{[0:128]}}",
+        f"update = {state} slice-update(start)",
+        "done = f32[128] slice-done(update)",
+    ) == [1, 1.5, 1.5, 1.5]
+
+
+def test_tuples_may_nest_deeper_than_their_shapes_say():
+    chain = [f"t{n + 1} = ({V}) tuple(t{n})" for n in range(2000)]
+    assert max(live(f"t0 = {V} parameter(0)", *chain)) == 1
+
+
 def test_tiles_count_and_other_memories_do_not():
     found = hl.memory(
         entry(

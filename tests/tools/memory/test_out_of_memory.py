@@ -31,6 +31,33 @@ def test_the_tpu_paste():
     assert "all would fit" in found.advice[1]
 
 
+def test_advice_is_a_finding_about_the_buffer_and_its_python_line():
+    found = hl.memory(EXAMPLE)
+    first = found._findings[0]
+    assert (first.code, first.instruction) == ("memory.padding", "fusion.41")
+    assert first.source == ("/srv/vision/attention.py", 19)
+    assert first.advice.startswith("Reshape or transpose")
+    assert found.advice[0] == f"{first.message} {first.advice}"
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "data", "padded"),
+    [
+        # The two padded buffers of the TPU paste, with the sizes that it gives.
+        ("u32[16777216,1]{1,0:T(8,128)}", 8 * GIB, 64 * MIB, "dimension 1 from 1 to 128."),
+        ("f32[1048576,8,4]{2,1,0:T(8,128)}", 4 * GIB, 128 * MIB, "dimension 2 from 4 to 128."),
+    ],
+)
+def test_padding_is_explained_by_all_the_tiles(shape, size, data, padded):
+    found = hl.memory(
+        f"Ran out of memory in memory space hbm. Used {size}B of 1.00M hbm.\n"
+        f"  1. Size: {size}B\n     Shape: {shape}\n     Unpadded size: {data}B\n"
+    )
+    assert f"because tiling pads {padded}" in found.advice[0]
+    estimated = hl.memory(f"x = {shape} parameter(0)\n", estimate=True)
+    assert (estimated.peak_bytes, estimated.padding_bytes) == (size, size - data)
+
+
 def test_the_gpu_paste():
     found = hl.memory(shared("pastes/gpu_oom_ray.log"))
     assert (found.requested_bytes, found.total_bytes) == (6_442_450_944, 7.75 * GIB)

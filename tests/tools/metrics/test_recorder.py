@@ -181,3 +181,16 @@ def test_our_own_compiles_runs_transfers_and_crashes():
     assert list(last.loc[["hlo_lab::CompileTime", "hlo_lab::RunTime"], "samples"]) == [1, 2]
     assert last.loc["hlo_lab::TransferData", "value"] == 2 * 2 * 37 * 4
     assert [finding.code for finding in recorder.findings] == ["metrics.crash"]
+
+
+def test_a_recompile_is_a_finding_at_the_line_that_called():
+    def call():
+        jax.jit(lambda x: x + 1)(np.ones(3))
+
+    with hl.metrics() as recorder:
+        call()
+        call()
+    (recompile,) = recorder.recompiles
+    assert recompile._finding.source == ("test_recorder.py", call.__code__.co_firstlineno + 1)
+    assert recompile._finding.advice == "call jax.jit on it once"
+    assert recompile.reason.endswith("made anew: call jax.jit on it once")
