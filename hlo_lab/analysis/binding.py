@@ -8,7 +8,7 @@ from hlo_lab.analysis.uses import Use, holds_loosely, is_known
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import ArrayShape, OmittedShape, Shape, TupleShape, compatible
-from hlo_lab.ir.tiling import has_sound_layout, tile_steps
+from hlo_lab.ir.tiling import is_tiled
 from hlo_lab.ir.wording import listing, shorten
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.op import Op
@@ -37,67 +37,76 @@ class Current:
     """Why it is no longer written as it was."""
 
 
-def current(each: Instruction, owner: Computation, module: Module) -> Current:
-    names = (name for name in dict.fromkeys(each.operands) if name != each.name)
-    part = Computation("", (*filter(None, map(owner.by_name.get, names)), each), each.name)
+def current(instruction: Instruction, owner: Computation, module: Module) -> Current:
+    names = (name for name in dict.fromkeys(instruction.operands) if name != instruction.name)
+    part = Computation(
+        "", (*filter(None, map(owner.by_name.get, names)), instruction), instruction.name
+    )
     done = rewrite(Module("", (part,), part.name), _RULES)
-    reasons = tuple(x.reason for x in done.changes if x.instruction == each.name)
+    reasons = tuple(x.reason for x in done.changes if x.instruction == instruction.name)
     computations = ChainMap(dict(done.module.computations), dict(module.computations))
     return Current(done.module.entry, computations, reasons)
 
 
 def checked_op(
-    each: Instruction, owner: Computation, computations: Mapping[str, Computation]
+    instruction: Instruction, owner: Computation, computations: Mapping[str, Computation]
 ) -> Op:
-    """Raises `Obstacle`, unless the shape rule holds and gives the declared shape."""
-    if missing := [name for name in dict.fromkeys(each.operands) if name not in owner.by_name]:
+    """Binds an instruction to its op.
+
+    Raises `Obstacle`, unless the shape rule holds and gives the declared shape.
+    """
+    if missing := [
+        name for name in dict.fromkeys(instruction.operands) if name not in owner.by_name
+    ]:
         raise Obstacle(
             f"To say more takes the shape of {listing(missing)}. Use "
-            f'`hl.explain(module, "{each.name}")` on a module that defines each operand, or write '
-            f"the shapes into the line, as in `{each.opcode}(f32[2,3] {missing[0]}, …)`."
+            f'`hl.explain(module, "{instruction.name}")` on a module that defines each operand, '
+            "or write the shapes into the line, as in "
+            f"`{instruction.opcode}(f32[2,3] {missing[0]}, …)`."
         )
-    operands = [owner.by_name[name].shape for name in each.operands]
-    declared = [] if isinstance(each.shape, OmittedShape) else [each.shape]
+    operands = [owner.by_name[name].shape for name in instruction.operands]
+    declared = [] if isinstance(instruction.shape, OmittedShape) else [instruction.shape]
     if not all(map(is_known, (*operands, *declared))):
         raise Obstacle("No more can be said, since a shape is left out or has an unknown type.")
     callees = {
-        name: computations.get(name) or _stand_in(each, operands, key, name)
-        for key, name in each.calls
+        name: computations.get(name) or _stand_in(instruction, operands, key, name)
+        for key, name in instruction.calls
     }
 
     def is_loose() -> bool:
         """A TPU's compiler mixes bf16 and f32 freely, and its layouts have tiles."""
-        leaves = (leaf for x in (*declared, *operands) for leaf in x.leaves())
-        may_mix = any(any(tile_steps(x)) for x in leaves if has_sound_layout(x))
+        may_mix = any(map(is_tiled, (*declared, *operands)))
         module = Module("", tuple(callees.values()), "")
-        return holds_loosely(module, Use(each, tuple(operands), tuple(callees)), may_mix)
+        return holds_loosely(module, Use(instruction, tuple(operands), tuple(callees)), may_mix)
 
     try:
-        if (op := bind(each, operands, callees)) is None:
-            raise Obstacle(f"hlo-lab does not know the opcode {each.opcode}.")
+        if (op := bind(instruction, operands, callees)) is None:
+            raise Obstacle(f"hlo-lab does not know the opcode {instruction.opcode}.")
         shape = op.checked()
     except Invalid as fault:
         if is_loose():
             raise Obstacle("It mixes types or buffers as only a compiler may.") from None
-        raise Obstacle(f"It is not valid: {each.name} {fault}.") from None
-    if not (compatible(shape, each.shape) or is_loose()):
-        written, found = (shorten(shown(x), 200) for x in (each.shape, shape))
+        raise Obstacle(f"It is not valid: {instruction.name} {fault}.") from None
+    if not (compatible(shape, instruction.shape) or is_loose()):
+        written, found = (shorten(shown(x), 200) for x in (instruction.shape, shape))
         raise Obstacle(f"It is not valid: it is declared {written}, but its operands give {found}.")
     return op if declared else op.resized(shape)
 
 
-def _stand_in(each: Instruction, operands: Sequence[Shape], key: str, name: str) -> Computation:
+def _stand_in(
+    instruction: Instruction, operands: Sequence[Shape], key: str, name: str
+) -> Computation:
     """A pasted line comes without its computation of scalars, but implies the signature."""
     given = [ArrayShape(x.element_type) for shape in operands for x in shape.leaves()]
-    results = [ArrayShape(x.element_type) for x in each.shape.leaves()]
+    results = [ArrayShape(x.element_type) for x in instruction.shape.leaves()]
     result: Shape = PRED
-    if each.opcode == "sort":
+    if instruction.opcode == "sort":
         taken = [x for x in given for _ in range(2)]
     elif key == "select":
         taken = given[:1] * 2
-    elif each.opcode in _FOLDING and results:
+    elif instruction.opcode in _FOLDING and results:
         taken, result = results * 2, one_or_tuple(results)
-    elif each.opcode.startswith("all-reduce") and given:
+    elif instruction.opcode.startswith(("all-reduce", "collective-reduce")) and given:
         taken, result = given[:1] * 2, given[0]
     else:
         raise Obstacle(f"To say more takes the computation {name}, which is not in the text.")
@@ -105,13 +114,13 @@ def _stand_in(each: Instruction, operands: Sequence[Shape], key: str, name: str)
     return Computation(name, (*parameters, Instruction("root", "custom-call", result)), "root")
 
 
-def description(each: Instruction, owner: Computation, module: Module) -> str:
+def description(instruction: Instruction, owner: Computation, module: Module) -> str:
     """What this one instruction does, or nothing if that cannot be said at once."""
     # A loop's state can have thousands of elements, and as many users.
-    shapes = (x.shape for x in filter(None, map(owner.by_name.get, each.operands[:2])))
+    shapes = (x.shape for x in filter(None, map(owner.by_name.get, instruction.operands[:2])))
     if any(isinstance(x, TupleShape) and len(x.elements) > _LONGEST_TUPLE for x in shapes):
         return ""
     try:
-        return checked_op(each, owner, module.computations).describe(*each.operands)
+        return checked_op(instruction, owner, module.computations).describe(*instruction.operands)
     except Obstacle:
         return ""

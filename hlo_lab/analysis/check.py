@@ -13,6 +13,7 @@ from hlo_lab.analysis.verifier import Verdict, verifier_faults
 from hlo_lab.analysis.verifier.shapes import UNDEFINED
 from hlo_lab.ir.diagnostics import Finding, errors, ranked
 from hlo_lab.ir.module import Module
+from hlo_lab.ir.traversal import breadth_first
 from hlo_lab.ir.wording import listing
 from hlo_lab.syntax.collector import collector_paused
 
@@ -41,7 +42,7 @@ def run_checks(module: Module, verdict: Verdict) -> Checked:
     """Adds the lints and the further rules of XLA's verifier to a verdict on the module."""
     with collector_paused():
         uses = verdict.uses
-        faulty = {(each.code, each.instruction) for each in verdict.errors}
+        faulty = {(finding.code, finding.instruction) for finding in verdict.errors}
         loaded = [
             x
             for x in module.findings
@@ -51,7 +52,11 @@ def run_checks(module: Module, verdict: Verdict) -> Checked:
         found += (*lints.constant_indices(uses), *lints.constant_sizes(uses))
         found += (*lints.type_names(uses.module), *lints.scalar_literals(uses))
         sizes: list[DynamicSize] = []
-        costly = [lints.tiling(uses), lints.constants(uses), lints.moves(uses)]
+        costly = [
+            lints.tile_padding(uses),
+            lints.elided_or_large_constants(uses),
+            lints.needless_moves(uses),
+        ]
         # What is live, and where sizes go, cannot be told while a part is wrong or missing.
         if not errors(found):
             live = _live(uses)
@@ -60,18 +65,19 @@ def run_checks(module: Module, verdict: Verdict) -> Checked:
         found = [replace(x, severity="warning") if x.code == UNDEFINED else x for x in found]
         if not errors(found):
             found += verifier_faults(uses, verdict.changes)
-        found += (each for kind in costly for each in _ranked(kind))
+        found += (finding for kind in costly for finding in _ranked(kind))
     return Checked(ranked(found), tuple(sizes))
 
 
 def _live(uses: Uses) -> dict[str, set[str]]:
     """The live instructions of each computation that is called."""
-    module = uses.module
-    liveness, called = Liveness(module), {module.entry_name}
-    for each in reversed(module.definitions):
-        if each.name in called:
-            called.update(name for use in set(uses.of[each.name]) for name in use.calls)
-    return {each.name: liveness.live(each) for each in module.definitions if each.name in called}
+
+    def callees(name: str) -> set[str]:
+        return {callee for use in set(uses.of[name]) for callee in use.calls}
+
+    module, liveness = uses.module, Liveness(uses.module)
+    called = breadth_first([module.entry_name], callees)
+    return {name: liveness.live(module.computations[name]) for name in called}
 
 
 def _of_sizes(uses: Uses, live: dict[str, set[str]], sizes: list[DynamicSize]) -> Iterator[Finding]:
@@ -79,22 +85,22 @@ def _of_sizes(uses: Uses, live: dict[str, set[str]], sizes: list[DynamicSize]) -
     if not any(x.shape.is_dynamic or x.opcode == "set-dimension-size" for x in samples):
         return
     try:
-        flow = SizeFlow(uses)
+        inference = SizeFlow(uses)
     except RecursionError:
         message = "sizes were not followed, since calls are nested too deeply"
         yield uses.module.document.finding("dynamic.skipped", "warning", message, None)
         return
-    yield from padding_warnings(uses, flow, live)
-    for size, note in dynamic_sizes(uses.module, flow):
+    yield from padding_warnings(uses, inference, live)
+    for size, note in dynamic_sizes(uses.module, inference):
         sizes.append(size)
         yield note
 
 
 def _ranked(weighed: Iterable[lints.Weighed]) -> Iterator[Finding]:
     seen: dict[str, int] = {}
-    for _, each in sorted(weighed, key=lambda pair: (-pair[0], pair[1].line or 0)):
-        seen[each.code] = seen.get(each.code, 0) + 1
-        yield each if seen[each.code] <= _MOST_WARNINGS else replace(each, severity="note")
+    for _, finding in sorted(weighed, key=lambda pair: (-pair[0], pair[1].line or 0)):
+        seen[finding.code] = seen.get(finding.code, 0) + 1
+        yield finding if seen[finding.code] <= _MOST_WARNINGS else replace(finding, severity="note")
 
 
 def _old_spellings(verdict: Verdict) -> Iterator[Finding]:

@@ -32,22 +32,27 @@ _MOST_ELEMENTS = 4096
 
 
 def small_constant(owner: Computation, name: str, depth: int = 5) -> Array | None:
-    if (each := owner.by_name.get(name)) is None:
+    """Constant folding: the value of a small array that is at most `depth` steps from constants."""
+    if (instruction := owner.by_name.get(name)) is None:
         return None
-    shape = each.shape
+    shape = instruction.shape
     if not depth or not isinstance(shape, ArrayShape) or shape.dynamic or shape.is_token:
         return None
     if not is_known(shape) or why_unholdable(shape):
         return None
-    if shape.element_count > _MOST_ELEMENTS or each.is_elided or len(each.operands) > 4:
+    if (
+        shape.element_count > _MOST_ELEMENTS
+        or instruction.is_elided
+        or len(instruction.operands) > 4
+    ):
         return None
     operands: list[Any] = []
-    for operand in each.operands:
+    for operand in instruction.operands:
         if (value := small_constant(owner, operand, depth - 1)) is None:
             return None
         operands.append(value)
     try:
-        op = bind(each, [owner.by_name[name].shape for name in each.operands], {})
+        op = bind(instruction, [owner.by_name[name].shape for name in instruction.operands], {})
         if op is None or not op.is_pure or signature_of(type(op)).needs_machine:
             return None
         if not compatible(op.checked(), shape):
@@ -71,7 +76,7 @@ _EXACT_BITS = {"f64": 53, "f32": 24, "f16": 11, "bf16": 8}
 class Trips:
     def __init__(self, module: Module) -> None:
         self._module = module
-        self._calls = Counter(name for each in module.instructions for _, name in each.calls)
+        self._calls = Counter(name for caller in module.instructions for _, name in caller.calls)
 
     def of(self, owner: Computation, loop: Instruction) -> int | None:
         if stated := _STATED.search(loop.attributes.get("backend_config", "")):
@@ -101,7 +106,7 @@ def _until_false(loop: Place, test: Place, depth: int) -> int | None:
     test = test.source(*_SHAPE_ONLY)
     if test.opcode == "and" and depth:
         test.frame.budget.spend()
-        first, second = (_until_false(loop, each, depth - 1) for each in test.operands)
+        first, second = (_until_false(loop, side, depth - 1) for side in test.operands)
         return None if first is None or second is None else min(first, second)
     if test.opcode != "compare":
         return 0 if _number(test) == 0 else None

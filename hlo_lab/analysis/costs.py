@@ -1,4 +1,4 @@
-"""What one run of each instruction costs."""
+"""Cost analysis: the arithmetic and the memory traffic of one run of each instruction."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,18 +7,21 @@ from hlo_lab.analysis.uses import Use, Uses, holds_loosely, is_known, with_infer
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import UNBOUNDED, compatible
 from hlo_lab.ir.traversal import callees_first
+from hlo_lab.ops import traits
 from hlo_lab.ops.faults import Invalid, Unsupported
 from hlo_lab.ops.op import Traffic, Work, data_bytes
 from hlo_lab.ops.opcodes.control import Fusion
 from hlo_lab.ops.table import definition_of
 
-_RUNS_OTHERS = ("call", "while", "conditional")
-_VIEWS = ("bitcast", "get-tuple-element", "tuple")
+_VIEWS = traits.TUPLE_PLUMBING | {"bitcast"}
 
 
 class Cost(NamedTuple):
-    """A fusion has the arithmetic of all that is inside. A loop, a call or a conditional has none:
-    the instructions that it runs have their own."""
+    """What one run of an instruction costs.
+
+    A fusion has the arithmetic of all that is inside. A loop, a call or a conditional has none: the
+    instructions that it runs have their own.
+    """
 
     flops: int | None = 0
     transcendentals: int | None = 0
@@ -32,17 +35,20 @@ class Cost(NamedTuple):
 
 
 def costs_of(module: Module) -> dict[str, Cost]:
-    """By `module.label`."""
+    """The cost of each instruction, by `module.label`."""
     costs = Costs(module)
     return {
-        module.label(owner, each.name): cost
+        module.label(owner, instruction.name): cost
         for owner in module.computations.values()
-        for each, cost in zip(owner.instructions, costs.of[owner.name], strict=True)
+        for instruction, cost in zip(owner.instructions, costs.of[owner.name], strict=True)
     }
 
 
 class Costs:
-    """`of[computation.name]` has a `Cost` for each of its instructions, in order."""
+    """The costs of a whole module, like XLA's `HloCostAnalysis`.
+
+    `of[computation.name]` has a `Cost` for each of its instructions, in order.
+    """
 
     def __init__(self, module: Module) -> None:
         self._module = module = with_inferred_shapes(module)
@@ -58,8 +64,8 @@ class Costs:
             self._sums[owner.name] = self._sum(owner)
 
     def _cost(self, use: Use) -> Cost:
-        each, op = use.sample, use.op
-        if each.opcode in _RUNS_OTHERS or (op and op.is_free):
+        instruction, op = use.sample, use.op
+        if instruction.opcode in traits.CONTROL_FLOW or (op and op.is_free):
             return Cost()
         if why := self._obstacle(use):
             return Cost(None, None, None, why)
@@ -72,22 +78,26 @@ class Costs:
         except (Invalid, Unsupported) as fault:
             return Cost(None, None, None, str(fault))
         if work is None:
-            what = f"calls {each.custom_call_target}" if each.custom_call_target else "is an op"
+            what = (
+                f"calls {instruction.custom_call_target}"
+                if instruction.custom_call_target
+                else "is an op"
+            )
             return Cost(None, None, traffic, f"{what}, whose arithmetic is not known")
         return self._with_applied(work)._replace(traffic=traffic)
 
     def _obstacle(self, use: Use) -> str:
-        each = use.sample
-        if definition_of(each) is None:
-            return f"has the opcode {each.opcode}, which is not known"
+        instruction = use.sample
+        if definition_of(instruction) is None:
+            return f"has the opcode {instruction.opcode}, which is not known"
         if use.operands is None or any(x not in self._module.computations for x in use.calls):
             return "refers to something that is not defined"
-        shapes = (each.shape, *use.operands)
+        shapes = (instruction.shape, *use.operands)
         if not all(map(is_known, shapes)):
             return "has a shape that is not known"
         if any(UNBOUNDED in leaf.dimensions for shape in shapes for leaf in shape.leaves()):
             return "has a dimension with no bound"
-        is_sound = use.shape is not None and compatible(each.shape, use.shape)
+        is_sound = use.shape is not None and compatible(instruction.shape, use.shape)
         if not use.op or not (is_sound or holds_loosely(self._module, use, may_mix=True)):
             return "is not valid; hl.check says why"
         return ""
@@ -105,39 +115,43 @@ class Costs:
         """The arithmetic of one pass through it, as part of a fusion or of a reduction."""
         parts = list(self._parts(owner))
         return Cost(
-            sum(each.flops or 0 for each in parts),
-            sum(each.transcendentals or 0 for each in parts),
+            sum(part.flops or 0 for part in parts),
+            sum(part.transcendentals or 0 for part in parts),
             None,
-            "holds something of unknown cost" * any(each.unknown for each in parts),
+            "holds something of unknown cost" if any(part.unknown for part in parts) else "",
         )
 
     def _parts(self, owner: Computation) -> Iterator[Cost]:
         yield from self.of[owner.name]
-        for each in owner.instructions:
-            if each.opcode in _RUNS_OTHERS:
-                yield from (self._sums[name] for _, name in each.calls if name in self._sums)
-                yield Cost(unknown=each.opcode * (each.opcode != "call"))
+        for instruction in owner.instructions:
+            if instruction.opcode in traits.CONTROL_FLOW:
+                yield from (self._sums[name] for _, name in instruction.calls if name in self._sums)
+                yield Cost(unknown="" if instruction.opcode in traits.CALLS else instruction.opcode)
 
     def _fused_traffic(self, inner: Computation) -> Traffic:
         """Only what enters and leaves touches memory. Of an array that is just sliced or updated
         in place, that is the slices."""
         costs = list(zip(inner.instructions, self.of[inner.name], strict=True))
         written: dict[str, int] = {}
-        for each, cost in costs:
-            if each.opcode in ("tuple", "bitcast"):
-                written[each.name] = sum(written.get(name, 0) for name in each.operands)
+        for instruction, cost in costs:
+            if instruction.opcode in ("tuple", "bitcast"):
+                written[instruction.name] = sum(
+                    written.get(name, 0) for name in instruction.operands
+                )
             elif cost.traffic and cost.traffic.writes:
-                written[each.name] = cost.traffic.writes
+                written[instruction.name] = cost.traffic.writes
             else:
-                written[each.name] = data_bytes(each.shape)
+                written[instruction.name] = data_bytes(instruction.shape)
         wanted = {inner.root_name: data_bytes(inner.root.shape)}
-        for each, cost in reversed(costs):
-            own = wanted[each.name] = min(wanted.get(each.name, 0), data_bytes(each.shape))
+        for instruction, cost in reversed(costs):
+            own = wanted[instruction.name] = min(
+                wanted.get(instruction.name, 0), data_bytes(instruction.shape)
+            )
             reads = cost.traffic.reads if cost.traffic and cost.traffic.reads else None
-            for number, name in enumerate(each.operands):
-                if reads or each.opcode in _VIEWS:
+            for number, name in enumerate(instruction.operands):
+                if reads or instruction.opcode in _VIEWS:
                     size = reads[number] if reads and number < len(reads) else own
                 else:
                     size = data_bytes(inner.by_name[name].shape) if name in inner.by_name else 0
                 wanted[name] = wanted.get(name, 0) + size
-        return Traffic([wanted[each.name] for each in inner.parameters], written[inner.root_name])
+        return Traffic([wanted[x.name] for x in inner.parameters], written[inner.root_name])

@@ -19,6 +19,8 @@ _HEADER = {"replica": "replica_count", "partition": "num_partitions"}
 
 @dataclass(frozen=True)
 class _Clue:
+    """Evidence of how many replicas, partitions or devices there are."""
+
     noun: str
     """ "replica", "partition" or "device"."""
     number: int
@@ -47,7 +49,7 @@ def device_counts(module: Module, wanted: int | None) -> tuple[int, int, list[st
             f"{module.name} is sharded over {sharded.number:,} devices, but nothing in it depends "
             "on the partition, so one device computed the global arrays."
         )
-        stated, sharded = [each for each in stated if each.noun == "replica"], None
+        stated, sharded = [clue for clue in stated if clue.noun == "replica"], None
     if sharded and not any(x.is_exact and x.noun != "replica" for x in (*stated, *clues)):
         clues.append(sharded)
     asked = [_Clue("device", wanted, True, "this run (by devices= or PerDevice)")] if wanted else []
@@ -85,7 +87,7 @@ def _solved(module: Module, clues: list[_Clue], prefers_partitions: bool) -> tup
         raise BackendError(message, stage="prepare")
     if replicas * partitions > MOST_DEVICES:
         raise BackendError(
-            f"{module.name} cannot run: {max(clues, key=lambda each: each.number)}, and "
+            f"{module.name} cannot run: {max(clues, key=lambda clue: clue.number)}, and "
             f"hlo-lab runs at most {MOST_DEVICES:,} devices in all.",
             stage="prepare",
         )
@@ -93,7 +95,7 @@ def _solved(module: Module, clues: list[_Clue], prefers_partitions: bool) -> tup
 
 
 def _exact(clues: list[_Clue], noun: str) -> int | None:
-    return next((each.number for each in clues if each.noun == noun and each.is_exact), None)
+    return next((clue.number for clue in clues if clue.noun == noun and clue.is_exact), None)
 
 
 def _least(clues: list[_Clue], noun: str) -> int:
@@ -104,7 +106,7 @@ def _inferred(given: list[_Clue], clues: list[_Clue], replicas: int, partitions:
     if not clues or _exact(given, "device"):
         return []
     if replicas * partitions == _least(given, "replica") * _least(given, "partition"):
-        if given or any(each.is_exact for each in clues):
+        if given or any(clue.is_exact for clue in clues):
             return []
         return [
             f"{clues[0].source} depends on the number of devices, which the module does not give, "
@@ -114,7 +116,7 @@ def _inferred(given: list[_Clue], clues: list[_Clue], replicas: int, partitions:
     ran = [
         count(n, noun) for n, noun in ((replicas, "replica"), (partitions, "partition")) if n > 1
     ]
-    best = max(clues, key=lambda each: (each.number, each.is_exact))
+    best = max(clues, key=lambda clue: (clue.number, clue.is_exact))
     return [f"Inferred {' of '.join(ran)}, which the header does not give: {best}."]
 
 
@@ -129,12 +131,16 @@ def _stated(module: Module) -> Iterator[_Clue]:
 
 
 def _reaches(module: Module) -> Iterator[tuple[str, Reach]]:
-    for owner, each in module.walk():
-        if issubclass(definition_of(each) or object, (Distributed, AsyncStart)):
-            op = bind(each, [owner.by_name[x].shape for x in each.operands], module.computations)
+    for owner, instruction in module.walk():
+        if issubclass(definition_of(instruction) or object, (Distributed, AsyncStart)):
+            op = bind(
+                instruction,
+                [owner.by_name[x].shape for x in instruction.operands],
+                module.computations,
+            )
             op = op.wrapped if isinstance(op, AsyncStart) else op
             if isinstance(op, Distributed):
-                yield from ((module.label(owner, each.name), reach) for reach in op.reach())
+                yield from ((module.label(owner, instruction.name), reach) for reach in op.reach())
 
 
 def _sharded(module: Module) -> _Clue | None:
@@ -142,13 +148,16 @@ def _sharded(module: Module) -> _Clue | None:
     meshes = meshes_in(module.attributes.get("frontend_attributes", ""))
     widths = {f"Shardy's @{name}": mesh.devices.count for name, mesh in meshes.items()}
     texts = {x.attributes["sharding"]: x for x in module.instructions if "sharding" in x.attributes}
-    for text, each in texts.items():
+    for text, instruction in texts.items():
         counts = (leaf.devices.count for leaf in leaf_shardings(text) if leaf.devices)
-        widths[f"the sharding of {each.name}"] = max(counts, default=1)
+        widths[f"the sharding of {instruction.name}"] = max(counts, default=1)
     source = max(widths, key=widths.__getitem__, default="")
     return _Clue("partition", widths[source], True, source) if widths.get(source, 1) > 1 else None
 
 
 def is_partitioned(module: Module) -> bool:
-    """The partitioner keeps the shardings of parameters, and adds to the entry's name."""
+    """Whether the module has been through the SPMD partitioner.
+
+    The partitioner keeps the shardings of parameters, and adds to the entry's name.
+    """
     return "_spmd" in module.entry_name or module.attributes.get("is_scheduled") == "true"

@@ -1,4 +1,4 @@
-"""Which dimensions have a real size, which instruction set it, and where it flows.
+"""Dynamic dimension inference: which dimensions have a real size, and which instruction set it.
 
 A size travels with its value, whatever shape is declared on the way. A computation that is called
 from several places counts as dynamic wherever any of its callers makes it so.
@@ -14,13 +14,13 @@ from hlo_lab.analysis.uses import Uses
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation
 from hlo_lab.ir.shapes import ArrayShape, Shape
+from hlo_lab.ir.tuple_tree import flatten, unflatten
 from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions
 from hlo_lab.ops.faults import Invalid, Unsupported
 from hlo_lab.ops.op import Op, signature_of
 from hlo_lab.ops.opcodes.control import Call, Conditional, Fusion, While
 from hlo_lab.ops.table import with_dynamic
-from hlo_lab.values.convert import leaves_of, nest
 
 
 class Origin(NamedTuple):
@@ -37,7 +37,7 @@ Sources = Mapping[int, frozenset[Origin]]
 
 
 class SizeFlow:
-    """The module has passed the check.
+    """Infers the dynamic dimensions of every value of a module that has passed the check.
 
     A dimension that is set to its bound by a constant has no padding, and counts as static. With
     `keeps_full` it counts as dynamic if it is declared so, as it does for XLA's implicit broadcast.
@@ -49,7 +49,7 @@ class SizeFlow:
         self._values: dict[str, dict[str, Any]] = {}
         self._arguments: dict[str, Any] = {}
         entry = uses.module.entry
-        given = tuple(_declared(entry, each) for each in entry.parameters)
+        given = tuple(_declared(entry, parameter) for parameter in entry.parameters)
         self._has_grown = True
         while self._has_grown:
             self._has_grown = False
@@ -58,8 +58,8 @@ class SizeFlow:
 
     @property
     def computations(self) -> list[Computation]:
-        """Those that the entry reaches, apart from the ones that are applied to scalars."""
-        return [each for each in self._uses.module.definitions if each.name in self._values]
+        """The computations that the entry reaches, apart from those applied to scalars."""
+        return [owner for owner in self._uses.module.definitions if owner.name in self._values]
 
     @property
     def visited(self) -> Collection[str]:
@@ -67,12 +67,12 @@ class SizeFlow:
         return self._values.keys()
 
     def sources(self, owner: Computation, name: str) -> list[Sources]:
-        """One for each leaf."""
-        return list(leaves_of(self._values[owner.name][name]))
+        """The dynamic dimensions of an instruction's value, for each leaf."""
+        return list(flatten(self._values[owner.name][name]))
 
     def shape(self, owner: Computation, name: str) -> Shape:
         """The declared shape, with `<=` exactly where a size can arrive."""
-        axes = (tuple(sorted(each)) for each in self.sources(owner, name))
+        axes = (tuple(sorted(sources)) for sources in self.sources(owner, name))
         return with_dynamic(owner.by_name[name].shape, axes)
 
     def _visit(self, computation: Computation, arguments: tuple[Any, ...]) -> Any:
@@ -85,16 +85,16 @@ class SizeFlow:
         self._arguments[name] = joined
         self._fresh.add(name)
         values = self._values[name] = {}
-        for each, use in zip(computation.instructions, self._uses.of[name], strict=True):
-            if each.opcode == "parameter":
-                values[each.name] = joined[int(each.literal)]
+        for instruction, use in zip(computation.instructions, self._uses.of[name], strict=True):
+            if instruction.opcode == "parameter":
+                values[instruction.name] = joined[int(instruction.literal)]
             else:
-                operands = [values[operand] for operand in each.operands]
-                values[each.name] = self._result(computation, each, use.op, operands)
+                operands = [values[operand] for operand in instruction.operands]
+                values[instruction.name] = self._result(computation, instruction, use.op, operands)
         return values[computation.root_name]
 
     def _result(
-        self, owner: Computation, each: Instruction, op: Op | None, values: list[Any]
+        self, owner: Computation, instruction: Instruction, op: Op | None, values: list[Any]
     ) -> Any:
         if isinstance(op, Call | Fusion):
             return self._call(op.to_apply if isinstance(op, Call) else op.calls, *values)
@@ -107,41 +107,45 @@ class SizeFlow:
             self._call(op.condition, state)
             return state
         if op and (leaves := handed_on(op, values)) is not None:
-            return nested(each.shape, iter(leaves))
-        if op and not values and each.opcode != "custom-call":
+            return nested(instruction.shape, iter(leaves))
+        if op and not values and instruction.opcode != "custom-call":
             # No operand gives it a size, so a `<=` here has none behind it.
-            return nested(each.shape, iter(()))
+            return nested(instruction.shape, iter(()))
         if op and has_flow(op):
-            return self._flowed(owner, each, op, values)
-        return _declared(owner, each)
+            return self._propagated(owner, instruction, op, values)
+        return _declared(owner, instruction)
 
     def _call(self, callee: Callee, *arguments: Any) -> Any:
         return self._visit(callee.computation, arguments)
 
-    def _flowed(self, owner: Computation, each: Instruction, op: Op, values: list[Sources]) -> Any:
+    def _propagated(
+        self, owner: Computation, instruction: Instruction, op: Op, values: list[Sources]
+    ) -> Any:
         shapes = [
             replace(s, dynamic=tuple(sorted(x))) for s, x in zip(op.operands, values, strict=True)
         ]
-        flow: DynamicDimensions = op.dynamic_dimensions(*shapes)
+        rule: DynamicDimensions = op.dynamic_dimensions(*shapes)
         of_label = {
             label: frozenset().union(*(values[number].get(axis, ()) for number, axis in members))
-            for label, members in flow.members(shapes).items()
+            for label, members in rule.members(shapes).items()
         }
         leaves = []
-        for number, leaf in enumerate(each.shape.leaves()):
+        for number, leaf in enumerate(instruction.shape.leaves()):
             sources = {}
-            for axis, size in enumerate(flow.result(number, leaf.rank)):
+            for axis, size in enumerate(rule.result(number, leaf.rank)):
                 origins: frozenset[Origin] = frozenset()
                 for term in size.leaves() if size else ():
                     if term.kind == "label":
                         origins |= of_label[term]
                     else:
-                        here = Origin(owner.name, each.name, number, axis)
-                        origins |= self._set_by(owner, each.operands[term.terms[0]], here, leaf)
+                        here = Origin(owner.name, instruction.name, number, axis)
+                        origins |= self._set_by(
+                            owner, instruction.operands[term.terms[0]], here, leaf
+                        )
                 if origins:
                     sources[axis] = origins
             leaves.append(sources)
-        return nested(each.shape, iter(leaves))
+        return nested(instruction.shape, iter(leaves))
 
     def _set_by(
         self, owner: Computation, name: str, here: Origin, leaf: ArrayShape
@@ -168,6 +172,7 @@ def makes_static(owner: Computation, instruction: Instruction) -> bool:
 
 
 def has_flow(op: Op) -> bool:
+    """Whether an op has a rule for the dynamic dimensions of its result, and can apply it."""
     takes_arrays = all(isinstance(shape, ArrayShape) for shape in op.operands)
     return (
         type(op).dynamic_dimensions is not Op.dynamic_dimensions
@@ -177,33 +182,42 @@ def has_flow(op: Op) -> bool:
 
 
 def handed_on(op: Op, values: list[Any]) -> list[Any] | None:
-    """An opaque op hands on what stands for each leaf as it would values. None if it does more."""
+    """The leaves that an op such as `tuple` forwards. None if it does more than that.
+
+    `values` has a stand-in for each leaf of each operand, and the op is evaluated on those.
+    """
     if not (op.is_opaque and values) or signature_of(type(op)).needs_machine:
         return None
     try:
-        found = list(leaves_of(op.evaluate(*values)))
+        found = list(flatten(op.evaluate(*values)))
     except (Invalid, Unsupported):
         return None
-    kind: type = type(next(leaves_of(tuple(values)), {}))
+    kind: type = type(next(flatten(tuple(values)), {}))
     is_sound = len(found) == len(list(op.shape.leaves())) and all(type(x) is kind for x in found)
     return found if is_sound else None
 
 
-def _declared(owner: Computation, each: Instruction) -> Any:
+def _declared(owner: Computation, instruction: Instruction) -> Any:
     leaves = (
-        {axis: frozenset([Origin(owner.name, each.name, number, axis)]) for axis in leaf.dynamic}
-        for number, leaf in enumerate(each.shape.leaves())
+        {
+            axis: frozenset([Origin(owner.name, instruction.name, number, axis)])
+            for axis in leaf.dynamic
+        }
+        for number, leaf in enumerate(instruction.shape.leaves())
     )
-    return nested(each.shape, leaves)
+    return nested(instruction.shape, leaves)
 
 
 def nested(shape: Shape, leaves: Iterator[Any]) -> Any:
-    return nest(shape, chain(leaves, repeat({})))
+    """The leaves, nested as the shape is. Any that are missing have no dynamic dimension."""
+    return unflatten(shape, chain(leaves, repeat({})))
 
 
 def _joined(*values: Any) -> Any:
     if isinstance(values[0], tuple):
         return tuple(map(_joined, *values))
     arrays: Sequence[Sources] = values
-    axes = {axis for each in arrays for axis in each}
-    return {axis: frozenset().union(*(each.get(axis, ()) for each in arrays)) for axis in axes}
+    axes = {axis for sources in arrays for axis in sources}
+    return {
+        axis: frozenset().union(*(sources.get(axis, ()) for sources in arrays)) for axis in axes
+    }

@@ -1,4 +1,4 @@
-"""Valid modules that are unlikely to do what was meant, or that could not be checked in full."""
+"""Lints: what is valid but unlikely to be meant, is wasteful, or could not be checked."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeGuard
@@ -12,8 +12,10 @@ from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import ELEMENT_TYPES, UNBOUNDED, ArrayShape, Shape
-from hlo_lab.ir.tiling import major_to_minor, stored_bytes
+from hlo_lab.ir.tiling import has_sound_layout, is_tiled, major_to_minor, stored_bytes
+from hlo_lab.ir.traversal import breadth_first
 from hlo_lab.ir.wording import byte_size, count, did_you_mean, listing
+from hlo_lab.ops import traits
 from hlo_lab.ops.op import OPCODES
 from hlo_lab.ops.opcodes.leaves import Constant
 from hlo_lab.ops.opcodes.movement import Transpose
@@ -23,9 +25,18 @@ from hlo_lab.values.dtypes import Array, why_unholdable
 from hlo_lab.values.literals import from_literal, is_lone_scalar
 
 _TYPE_NAMES = frozenset({*ELEMENT_TYPES, "token", "opaque"})
+_LARGE_CONSTANT = 2**20
+_LARGE_WASTE = 2**16
+# Builders leave these behind all the time, and they compute nothing.
+_FREE = traits.PLUMBING | traits.RESHAPES | {"iota", "after-all"}
+_BORROWS_BUFFER = traits.ALIASING | traits.IN_PLACE
+
+Weighed = tuple[int, Finding]
+"""A finding about waste, after the bytes or instructions at stake."""
 
 
 def constant_indices(uses: Uses) -> Iterator[Finding]:
+    """Warns of constant indices that are out of bounds."""
     known: dict[tuple[str, str], Array | None] = {}
 
     def constant(owner: Computation, name: str) -> Array | None:
@@ -33,38 +44,41 @@ def constant_indices(uses: Uses) -> Iterator[Finding]:
             known[owner.name, name] = small_constant(owner, name)
         return known[owner.name, name]
 
-    indexed = ("dynamic-slice", "dynamic-update-slice", "gather", "scatter")
-    for owner, each, use in uses.where(
-        {x for x in uses.distinct if x.op and x.op.opcode in indexed}
-    ):
+    indexed = {use for use in uses.distinct if use.op and use.op.opcode in traits.INDEXED}
+    for owner, instruction, use in uses.where(indexed):
         assert use.op
         shapes: tuple[ArrayShape, ...] = use.op.operands
         numbers = (
-            [len(shapes) // 2] if each.opcode == "scatter" else range(use.op.moves, len(shapes))
+            [len(shapes) // 2]
+            if instruction.opcode == "scatter"
+            else range(use.op.moves, len(shapes))
         )
-        given = {n: x for n in numbers if (x := constant(owner, each.operands[n])) is not None}
+        given = {
+            n: x for n in numbers if (x := constant(owner, instruction.operands[n])) is not None
+        }
         # A start that is not known is taken to be 0, which is always in range.
         if not any(map(np.any, given.values())) or any(map(why_unholdable, shapes)):
             continue
         arrays = [given.get(n, np.broadcast_to(0, x.dimensions)) for n, x in enumerate(shapes)]
-        if stray := use.op.out_of_bounds(*arrays):
-            message = f"{each.name} always {stray[1]}"
-            yield uses.module.finding(owner, each, f"index.{stray[0]}", message, "warning")
+        if fault := use.op.out_of_bounds(*arrays):
+            message = f"{instruction.name} always {fault[1]}"
+            yield uses.module.finding(owner, instruction, f"index.{fault[0]}", message, "warning")
 
 
 def constant_sizes(uses: Uses) -> Iterator[Finding]:
+    """Warns of a constant size that is outside its dimension's bound."""
     setters = {x for x in uses.distinct if x.op and x.op.opcode == "set-dimension-size"}
-    for owner, each, use in uses.where(setters):
+    for owner, setter, use in uses.where(setters):
         assert use.op
-        bound = use.op.result.dimensions[each.attributes.integer("dimensions") or 0]
-        size = small_constant(owner, each.operands[1])
+        bound = use.op.result.dimensions[setter.attributes.integer("dimensions") or 0]
+        size = small_constant(owner, setter.operands[1])
         if size is not None and bound != UNBOUNDED and not 0 <= size <= bound:
-            message = f"{each.name} always sets the size {size}, outside 0 to {bound}"
-            yield uses.module.finding(owner, each, "dynamic.range", message, "warning")
+            message = f"{setter.name} always sets the size {size}, outside 0 to {bound}"
+            yield uses.module.finding(owner, setter, "dynamic.range", message, "warning")
 
 
 def scalar_literals(uses: Uses) -> Iterator[Finding]:
-    """`f32[3] constant(7)` looks like three sevens, and is {7, 0, 0}."""
+    """Warns of `f32[3] constant(7)`, which looks like three sevens and is {7, 0, 0}."""
     misleading = {
         use
         for use in uses.distinct
@@ -83,62 +97,48 @@ def scalar_literals(uses: Uses) -> Iterator[Finding]:
 
 
 def unknown_opcodes(uses: Uses) -> Iterator[Finding]:
+    """Warns once of each opcode that the table of ops lacks."""
     found: dict[str, list[Any]] = {}
-    for owner, each, _ in uses.where({x for x in uses.distinct if not definition_of(x.sample)}):
-        found.setdefault(each.opcode, []).append((owner, each))
-    for opcode, ((owner, each), *others) in found.items():
+    for owner, first, _ in uses.where({x for x in uses.distinct if not definition_of(x.sample)}):
+        found.setdefault(first.opcode, []).append((owner, first))
+    for opcode, ((owner, first), *others) in found.items():
         also = f", nor was {count(len(others), 'more use')} of it" if others else ""
-        message = f"{each.name} has the unknown opcode {opcode}, so it was not checked{also}."
+        message = f"{first.name} has the unknown opcode {opcode}, so it was not checked{also}."
         message = (message + did_you_mean(opcode, OPCODES)).removesuffix(".")
-        yield uses.module.finding(owner, each, "opcode.unknown", message, "warning", at=opcode)
+        yield uses.module.finding(owner, first, "opcode.unknown", message, "warning", at=opcode)
 
 
 def type_names(module: Module) -> Iterator[Finding]:
+    """Warns of instructions that are named like a type, such as `s1`."""
     for owner in module.definitions:
-        for name in sorted(_TYPE_NAMES.intersection(each.name for each in owner.instructions)):
+        for name in sorted(_TYPE_NAMES.intersection(x.name for x in owner.instructions)):
             message = f"{name} has the name of a type, which XLA's parser refuses"
             yield module.finding(owner, owner.by_name[name], "structure.name", message, "warning")
-
-
-# Valid instructions that cost time or memory to no purpose.
-
-
-Weighed = tuple[int, Finding]
-"""With the bytes or instructions at stake."""
-
-_LARGE_CONSTANT = 2**20
-_LARGE_WASTE = 2**16
-# Builders leave these behind all the time, and they compute nothing.
-_FREE = frozenset(
-    {"constant", "iota", "get-tuple-element", "tuple", "reshape", "broadcast", "after-all"}
-)
-_BORROWS_BUFFER = frozenset(
-    {"get-tuple-element", "tuple", "bitcast", "while", "opt-barrier", "add-dependency", "call"}
-    | {"conditional", "dynamic-update-slice", "copy-start", "async-start", "async-update"}
-)
 
 
 def _bytes(shape: Shape) -> int:
     return sum(leaf.byte_count for leaf in shape.leaves() if UNBOUNDED not in leaf.dimensions)
 
 
-def constants(uses: Uses) -> Iterator[Weighed]:
+def elided_or_large_constants(uses: Uses) -> Iterator[Weighed]:
+    """Warns of constants whose data was left out, or is large enough to slow compiling."""
     found = (use for use in uses.distinct if use.op and use.op.opcode == "constant")
     wanted = {x for x in found if x.sample.is_elided or _bytes(x.sample.shape) >= _LARGE_CONSTANT}
-    for owner, each, _ in uses.where(wanted):
-        size = _bytes(each.shape)
-        if each.is_elided:
-            message = f"{each.name} has no data: it was left out when the module was printed"
-            yield size, uses.module.finding(owner, each, "constant.elided", message, "warning")
+    for owner, constant, _ in uses.where(wanted):
+        size = _bytes(constant.shape)
+        if constant.is_elided:
+            message = f"{constant.name} has no data: it was left out when the module was printed"
+            yield size, uses.module.finding(owner, constant, "constant.elided", message, "warning")
         if size >= _LARGE_CONSTANT:
             message = (
-                f"{each.name} puts {byte_size(size)} into the program, which slows compiling. "
+                f"{constant.name} puts {byte_size(size)} into the program, which slows compiling. "
                 "Pass it as an argument"
             )
-            yield size, uses.module.finding(owner, each, "constant.large", message, "warning")
+            yield size, uses.module.finding(owner, constant, "constant.large", message, "warning")
 
 
 def dead_code(uses: Uses, live: Mapping[str, set[str]]) -> Iterator[Weighed]:
+    """Reports computations that are never called, and the last instruction of each dead chain."""
     module = uses.module
     for owner in module.definitions:
         if owner.name not in live:
@@ -154,53 +154,52 @@ def dead_code(uses: Uses, live: Mapping[str, set[str]]) -> Iterator[Weighed]:
             if name not in dead:
                 continue
             end, *feeding = _take_with_operands(dead, name)
-            if all(each.opcode in _FREE for each in (end, *feeding)):
+            if all(x.opcode in _FREE for x in (end, *feeding)):
                 free.append(end)
                 continue
             rest = f", nor on the {count(len(feeding), 'instruction')} behind it" if feeding else ""
             message = f"{name} is dead code: no result of {owner.name} depends on it{rest}"
             yield len(feeding), module.finding(owner, end, "dead.code", message, "warning")
         if free:
-            names = listing([each.name for each in reversed(free)], 4)
-            message = f"nothing uses {names}, which {'cost' if free[1:] else 'costs'} nothing"
+            names = listing([unused.name for unused in reversed(free)], 4)
+            message = f"nothing uses {names}, which {'cost' if len(free) > 1 else 'costs'} nothing"
             yield 0, module.finding(owner, free[-1], "dead.trivial", message, "note")
 
 
 def _take_with_operands(dead: dict[str, Instruction], name: str) -> list[Instruction]:
-    taken = [dead.pop(name)]
-    for each in taken:
-        taken += [dead.pop(operand) for operand in dict.fromkeys(each.operands) if operand in dead]
-    return taken
+    names = breadth_first([name], lambda user: (x for x in dead[user].operands if x in dead))
+    return [dead.pop(taken) for taken in names]
 
 
-def moves(uses: Uses) -> Iterator[Weighed]:
+def needless_moves(uses: Uses) -> Iterator[Weighed]:
+    """Warns of copies and transposes that undo another, or only change the layout."""
     module, fused = uses.module, _fused(uses)
     wanted = {use for use in uses.distinct if use.op and use.op.opcode in ("transpose", "copy")}
-    for owner, each, use in uses.where(wanted):
-        before = owner.by_name[each.operands[0]]
-        if not (_is_laid_out(each.shape) and _is_laid_out(before.shape)):
+    for owner, move, use in uses.where(wanted):
+        before = owner.by_name[move.operands[0]]
+        if not (_is_laid_out(move.shape) and _is_laid_out(before.shape)):
             continue
-        if message := _cancelled(owner, each, use, before):
+        if message := _cancelled(owner, move, use, before):
             code = "layout.cancels"
         elif (
             _keeps_axes(use)
-            and _order(each.shape) != _order(before.shape)
+            and _order(move.shape) != _order(before.shape)
             and owner.name not in fused
         ):
-            old, new = (braced(major_to_minor(x)[::-1]) for x in (before.shape, each.shape))
+            old, new = (braced(major_to_minor(x)[::-1]) for x in (before.shape, move.shape))
             code = "layout.only"
-            size = byte_size(_bytes(each.shape))
+            size = byte_size(_bytes(move.shape))
             message = f"moves {size} only to change the layout from {old} to {new}"
         else:
             continue
         yield (
-            _bytes(each.shape),
-            module.finding(owner, each, code, f"{each.name} {message}", "warning"),
+            _bytes(move.shape),
+            module.finding(owner, move, code, f"{move.name} {message}", "warning"),
         )
 
 
 def _is_laid_out(shape: Shape) -> TypeGuard[ArrayShape]:
-    return isinstance(shape, ArrayShape) and sorted(major_to_minor(shape)) == [*range(shape.rank)]
+    return isinstance(shape, ArrayShape) and has_sound_layout(shape)
 
 
 def _keeps_axes(use: Use) -> bool:
@@ -213,9 +212,9 @@ def _order(shape: Shape) -> list[int]:
     return [axis for axis in major_to_minor(shape) if shape.dimensions[axis] != 1]
 
 
-def _cancelled(owner: Computation, each: Instruction, use: Use, before: Instruction) -> str | None:
+def _cancelled(owner: Computation, move: Instruction, use: Use, before: Instruction) -> str | None:
     first = owner.by_name.get(before.operands[0]) if before.operands else None
-    if before.opcode != each.opcode or first is None:
+    if before.opcode != move.opcode or first is None:
         return None
     if isinstance(use.op, Transpose):
         earlier = before.attributes.integers("dimensions") or ()
@@ -223,30 +222,34 @@ def _cancelled(owner: Computation, each: Instruction, use: Use, before: Instruct
         does_cancel = together == sorted(use.op.dimensions) and not _keeps_axes(use)
     else:
         # Two copies in one layout are how a compiler keeps buffers apart.
-        does_cancel = first.shape == each.shape and _order(before.shape) != _order(each.shape)
+        does_cancel = first.shape == move.shape and _order(before.shape) != _order(move.shape)
     return f"undoes {before.name}: it is {first.name} again" if does_cancel else None
 
 
-def tiling(uses: Uses) -> Iterator[Weighed]:
+def tile_padding(uses: Uses) -> Iterator[Weighed]:
+    """Warns of buffers that their tiles make more than twice as large as their data."""
     module, fused = uses.module, _fused(uses)
     shapes = {id(use.sample.shape): use.sample.shape for use in uses.distinct if use.op}
     wasteful = {key: leaf for key, shape in shapes.items() if (leaf := _wasteful(shape))}
     wanted = {use for use in uses.distinct if id(use.sample.shape) in wasteful}
-    for owner, each, _ in uses.where(wanted):
-        is_passed_in = each.opcode == "parameter" and owner.name != module.entry_name
-        if not (is_passed_in or each.opcode in _BORROWS_BUFFER or owner.name in fused):
-            leaf = wasteful[id(each.shape)]
+    for owner, instruction, _ in uses.where(wanted):
+        is_passed_in = instruction.opcode == "parameter" and owner.name != module.entry_name
+        if not (is_passed_in or instruction.opcode in _BORROWS_BUFFER or owner.name in fused):
+            leaf = wasteful[id(instruction.shape)]
             stored = stored_bytes(leaf)
             message = (
-                f"{each.name} takes {byte_size(stored)} for {byte_size(leaf.byte_count)} of data, "
-                f"because the tiles of {leaf} pad its dimensions"
+                f"{instruction.name} takes {byte_size(stored)} for {byte_size(leaf.byte_count)} "
+                f"of data, because the tiles of {leaf} pad its dimensions"
             )
-            yield stored, module.finding(owner, each, "layout.tiling", message, "warning", "shape")
+            yield (
+                stored,
+                module.finding(owner, instruction, "layout.tiling", message, "warning", "shape"),
+            )
 
 
 def _wasteful(shape: Shape) -> ArrayShape | None:
     for leaf in shape.leaves():
-        size = leaf.byte_count if leaf.layout and "T(" in leaf.layout.details else 0
+        size = leaf.byte_count if is_tiled(leaf) else 0
         if size > 0 and stored_bytes(leaf) - size > max(size, _LARGE_WASTE):
             return leaf
     return None

@@ -1,44 +1,37 @@
-"""Which instructions a result, or an effect, depends on."""
+"""Liveness: the instructions that a result or a side effect depends on, which XLA's DCE keeps."""
 
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.traversal import dependencies
+from hlo_lab.ops import traits
 
-_EFFECTS = frozenset(
-    {"send", "send-done", "recv", "recv-done", "infeed", "outfeed", "rng-get-and-update-state"}
-)
-_CALLERS = frozenset({"call", "while", "conditional", "async-start", "call-start", "fusion"})
-_SUSPECTS = _EFFECTS | _CALLERS | {"custom-call", "custom-call-start"}
+# Nothing can observe an `rng` that is not used, and only some versions of XLA keep one.
+_MAY_HAVE_EFFECT = (traits.SIDE_EFFECTS - {"rng"}) | traits.CONDITIONAL_EFFECTS | traits.CALLS_WHOLE
+_CONTINUATIONS = traits.ASYNC_UPDATES | traits.ASYNC_DONES
 
 
 class Liveness:
-    """Callees come before their callers in the module."""
+    """Finds the live instructions of a module in which everything is defined before its use."""
 
     def __init__(self, module: Module) -> None:
-        self._effects: dict[str, list[str]] = {}
-        self._has_any = False
+        self._effects: dict[str, set[str]] = {}
+        """The instructions that have a side effect, for each computation that has any."""
         for computation in module.definitions:
-            suspects = (each for each in computation.instructions if each.opcode in _SUSPECTS)
-            self._effects[computation.name] = [x.name for x in suspects if self._is_effect(x)]
-            self._has_any |= bool(self._effects[computation.name])
+            suspects = (x for x in computation.instructions if x.opcode in _MAY_HAVE_EFFECT)
+            if effects := {suspect.name for suspect in suspects if self._has_effect(suspect)}:
+                self._effects[computation.name] = effects
 
     def live(self, computation: Computation) -> set[str]:
-        names = {computation.root_name, *self._effects[computation.name]}
-        for each in reversed(computation.instructions):
-            if each.name in names:
-                names.update(each.operands)
-            elif each.opcode.endswith(("-done", "-update")) and self._started(computation, each):
-                names.update((each.name, *each.operands))
-        return names
+        """The names of the live instructions of a computation."""
+        if effects := set(self._effects.get(computation.name, ())):
+            # The updates and the done of a start that has an effect stay with it.
+            for step in computation.instructions:
+                if step.opcode in _CONTINUATIONS and not effects.isdisjoint(step.operands[:1]):
+                    effects.add(step.name)
+        return dependencies(computation, [computation.root_name, *effects])
 
-    def _started(self, computation: Computation, each: Instruction) -> bool:
-        """Whether it ends an asynchronous op that has an effect."""
-        while each.operands and each.opcode.endswith(("-done", "-update")):
-            each = computation.by_name[each.operands[0]]
-        return each.name in self._effects[computation.name]
-
-    def _is_effect(self, each: Instruction) -> bool:
-        if each.opcode in _CALLERS:
-            return self._has_any and any(self._effects.get(name) for _, name in each.calls)
-        return (
-            each.opcode in _EFFECTS or each.attributes.get("custom_call_has_side_effect") == "true"
-        )
+    def _has_effect(self, instruction: Instruction) -> bool:
+        if instruction.opcode in traits.CALLS_WHOLE:
+            effects = self._effects
+            return bool(effects) and any(name in effects for _, name in instruction.calls)
+        return traits.has_side_effect(instruction)

@@ -14,34 +14,45 @@ _DEEPEST = 40
 
 
 def op_name(instruction: Instruction) -> str:
+    """The `op_name` of an instruction's metadata, or nothing."""
     found = _OP_NAME.search(instruction.attributes.text)
     return unquote(found[1]) if found else ""
 
 
-def scopes_of(run: Sequence[Instruction]) -> dict[str, Scope]:
-    """An instruction with no scope of its own takes that of its first user, or of an operand."""
+def scopes_of(instructions: Sequence[Instruction]) -> dict[str, Scope]:
+    """The scope of each instruction that has one.
+
+    An instruction with no scope of its own takes that of its first user, or of an operand.
+    """
     known: dict[str, Scope] = {}
     scopes: dict[str, Scope] = {}
-    for each in run:
-        if found := _OP_NAME.search(each.attributes.text):
+    for instruction in instructions:
+        if found := _OP_NAME.search(instruction.attributes.text):
             if (scope := known.get(found[1])) is None:
                 scope = known[found[1]] = split_scope(unquote(found[1]))
             if scope:
-                scopes[each.name] = scope
-    if not scopes or len(scopes) == len(run):
+                scopes[instruction.name] = scope
+    if not scopes or len(scopes) == len(instructions):
         return scopes
     own = set(scopes)
-    for each in reversed(run):
-        if scope := scopes.get(each.name):
-            scopes.update((name, scope) for name in each.operands if name not in own)
-    for each in run:
-        if each.name not in scopes and len(each.operands) == 1 and each.operands[0] in scopes:
-            scopes[each.name] = scopes[each.operands[0]]
+    for instruction in reversed(instructions):
+        if scope := scopes.get(instruction.name):
+            scopes.update((name, scope) for name in instruction.operands if name not in own)
+    for instruction in instructions:
+        if (
+            instruction.name not in scopes
+            and len(instruction.operands) == 1
+            and instruction.operands[0] in scopes
+        ):
+            scopes[instruction.name] = scopes[instruction.operands[0]]
     return scopes
 
 
 def split_scope(name: str) -> Scope:
-    """All but the last part, which is the op. XLA joins the names of merged ops with `;`."""
+    """The parts of an `op_name` but the last, which is the op.
+
+    XLA joins the names of merged ops with `;`, and the first one counts.
+    """
     parts, start, depth = [], 0, 0
     for match in _STRUCTURE.finditer(name):
         if match[0] in "([{":

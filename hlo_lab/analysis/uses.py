@@ -10,12 +10,11 @@ from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import (
     ELEMENT_TYPES,
     ArrayShape,
-    BufferShape,
     OmittedShape,
     Shape,
-    TupleShape,
     compatible,
 )
+from hlo_lab.ir.tuple_tree import map_leaves, without_buffers
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.op import Op
 from hlo_lab.ops.table import bind, inferred
@@ -28,7 +27,7 @@ _SPECIAL_TYPES = ("token", "opaque")
 
 @dataclass(eq=False, slots=True)
 class Use:
-    """An opcode with its attributes and shapes."""
+    """An opcode with its attributes and shapes, which many instructions may share."""
 
     sample: Instruction
     """The first instruction of this form, without metadata. Others may differ in channel."""
@@ -43,7 +42,10 @@ class Use:
 
 
 class Uses:
-    """`of[computation.name]` has a `Use` for each of its instructions, in order."""
+    """The distinct uses of ops in a module, so that each is bound and checked once.
+
+    `of[computation.name]` has a `Use` for each of its instructions, in order.
+    """
 
     def __init__(self, module: Module) -> None:
         self.module = module
@@ -55,44 +57,50 @@ class Uses:
         known: dict[tuple[object, ...], Use] = {}
         for computation in module.definitions:
             # Shapes are interned, so that their identity serves as a quick key.
-            ids = {each.name: id(each.shape) for each in reversed(computation.instructions)}
+            ids = {x.name: id(x.shape) for x in reversed(computation.instructions)}
             uses = []
-            for each in computation.instructions:
-                text = each.attributes.text
+            for instruction in computation.instructions:
+                text = instruction.attributes.text
                 if "metadata=" in text:
                     text = _METADATA.sub("", text, 1).removeprefix(", ")
                 form = _CHANNEL.sub("", text) if "channel_id=" in text else text
-                literal = each.literal if each.opcode == "constant" else ""
-                key = (each.opcode, id(each.shape), form, literal, *map(ids.get, each.operands))
+                literal = instruction.literal if instruction.opcode == "constant" else ""
+                key = (
+                    instruction.opcode,
+                    id(instruction.shape),
+                    form,
+                    literal,
+                    *map(ids.get, instruction.operands),
+                )
                 if (use := known.get(key)) is None:
-                    use = known[key] = self._use(computation, each, text)
+                    use = known[key] = self._use(computation, instruction, text)
                     self.distinct.append(use)
                 uses.append(use)
             self.in_order.append(uses)
         pairs = zip(module.definitions, self.in_order, strict=True)
-        self.of = {each.name: uses for each, uses in reversed(list(pairs))}
+        self.of = {owner.name: uses for owner, uses in reversed(list(pairs))}
 
     def where(self, wanted: set[Use]) -> Iterator[tuple[Computation, Instruction, Use]]:
         """The instructions that have one of these uses."""
         if wanted:
             for owner, uses in zip(self.module.definitions, self.in_order, strict=True):
-                for each, use in zip(owner.instructions, uses, strict=True):
+                for instruction, use in zip(owner.instructions, uses, strict=True):
                     if use in wanted:
-                        yield owner, each, use
+                        yield owner, instruction, use
 
-    def _use(self, owner: Computation, each: Instruction, text: str) -> Use:
-        if text != each.attributes.text:
-            each = replace(each, attributes=Attributes(text))
-        calls = tuple(name for _, name in each.calls)
-        found = [owner.by_name.get(name) for name in each.operands]
+    def _use(self, owner: Computation, instruction: Instruction, text: str) -> Use:
+        if text != instruction.attributes.text:
+            instruction = replace(instruction, attributes=Attributes(text))
+        calls = tuple(name for _, name in instruction.calls)
+        found = [owner.by_name.get(name) for name in instruction.operands]
         if not all(found):
-            return Use(each, None, calls)
+            return Use(instruction, None, calls)
         operands = tuple(operand.shape for operand in found if operand)
-        use, computations = Use(each, operands, calls), self.module.computations
+        use, computations = Use(instruction, operands, calls), self.module.computations
         if all(name in computations for name in calls) and all(map(self._is_known, operands)):
             try:
-                if isinstance(each.shape, OmittedShape) or is_known(each.shape):
-                    use.op = bind(each, operands, computations)
+                if isinstance(instruction.shape, OmittedShape) or is_known(instruction.shape):
+                    use.op = bind(instruction, operands, computations)
                 use.shape = self._checked(use, use.op) if use.op else None
             except Invalid as fault:
                 use.fault = fault.with_traceback(None)
@@ -112,7 +120,7 @@ class Uses:
         shapes = (
             op.shape,
             *op.operands,
-            *(each.shape for each in (*callee.parameters, callee.root)),
+            *(end.shape for end in (*callee.parameters, callee.root)),
         )
         rest = _CHANNEL.sub("", op.attributes.text).replace(
             f"to_apply={op.attributes['to_apply']}", ""
@@ -124,6 +132,7 @@ class Uses:
 
 
 def is_known(shape: Shape) -> bool:
+    """Whether a shape is written out, and all its element types are known."""
     return not isinstance(shape, OmittedShape) and all(
         leaf.element_type in ELEMENT_TYPES or leaf.element_type in _SPECIAL_TYPES
         for leaf in shape.leaves()
@@ -133,48 +142,47 @@ def is_known(shape: Shape) -> bool:
 def holds_loosely(module: Module, use: Use, may_mix: bool) -> bool:
     """Whether it is right once pinned buffers count as arrays and, if `may_mix`, bf16 as f32."""
 
+    def widened(leaf: ArrayShape) -> ArrayShape:
+        is_mixed = may_mix and leaf.element_type == "bf16"
+        return replace(leaf, element_type="f32") if is_mixed else leaf
+
     def loose(shape: Shape) -> Shape:
-        if isinstance(shape, TupleShape):
-            return TupleShape(tuple(map(loose, shape.elements)))
-        if isinstance(shape, BufferShape):
-            return loose(shape.array)
-        is_mixed = may_mix and isinstance(shape, ArrayShape) and shape.element_type == "bf16"
-        return replace(shape, element_type="f32") if is_mixed else shape  # type: ignore[type-var]
+        return map_leaves(without_buffers(shape), widened)
 
     def loosened(owner: Computation) -> Computation:
         ends = (*owner.parameters, *([] if owner.root in owner.parameters else [owner.root]))
         return replace(owner, instructions=tuple(replace(x, shape=loose(x.shape)) for x in ends))
 
-    each = replace(use.sample, shape=loose(use.sample.shape))
+    sample = replace(use.sample, shape=loose(use.sample.shape))
     callees = {name: loosened(module.computations[name]) for name in use.calls}
     try:
-        op = bind(each, [loose(shape) for shape in use.operands or ()], callees)
-        return op is not None and compatible(each.shape, op.checked())
+        op = bind(sample, [loose(shape) for shape in use.operands or ()], callees)
+        return op is not None and compatible(sample.shape, op.checked())
     except Invalid:
         return False
 
 
 def with_inferred_shapes(module: Module) -> Module:
     """Fills in the shapes that hand-written HLO leaves out, as far as they follow."""
-    if not any(type(each.shape) is OmittedShape for each in module.instructions):
+    if not any(type(x.shape) is OmittedShape for x in module.instructions):
         return module
     done = dict(module.computations)
     definitions = []
     for computation in module.definitions:
         shapes: dict[str, Shape] = {}
         instructions = []
-        for each in computation.instructions:
-            operands = [shapes.get(name, OmittedShape()) for name in each.operands]
-            if isinstance(each.shape, OmittedShape) and all(map(is_known, operands)):
+        for instruction in computation.instructions:
+            operands = [shapes.get(name, OmittedShape()) for name in instruction.operands]
+            if isinstance(instruction.shape, OmittedShape) and all(map(is_known, operands)):
                 try:
-                    op = bind(each, operands, done)
-                    each = replace(each, shape=inferred(op)) if op else each
+                    op = bind(instruction, operands, done)
+                    instruction = replace(instruction, shape=inferred(op)) if op else instruction
                 except Invalid:
                     pass  # The check reports it.
-            elif implied := overriding_shape(each.opcode, each.shape, operands):
-                each = replace(each, shape=implied)
-            shapes.setdefault(each.name, each.shape)
-            instructions.append(each)
+            elif implied := overriding_shape(instruction.opcode, instruction.shape, operands):
+                instruction = replace(instruction, shape=implied)
+            shapes.setdefault(instruction.name, instruction.shape)
+            instructions.append(instruction)
         definitions.append(replace(computation, instructions=tuple(instructions)))
         done[computation.name] = definitions[-1]
     return replace(module, definitions=tuple(definitions))

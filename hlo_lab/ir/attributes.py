@@ -32,7 +32,7 @@ _BRACE = re.compile(rf"{STRING}|[{{}}]")
 def split_commas(text: str) -> list[str]:
     """Splits at the commas that are outside all brackets, strings and comments."""
     if _PLAIN.fullmatch(text):
-        return [each.strip() for each in _PLAIN_PART.findall(text)]
+        return [part.strip() for part in _PLAIN_PART.findall(text)]
     parts, start, depth = [], 0, 0
     for match in _STRUCTURE.finditer(text):
         token = match[0]
@@ -48,8 +48,10 @@ def split_commas(text: str) -> list[str]:
 
 
 def integer(text: str) -> int:
-    """Reads a whole number. Like `items` and `integers`, it raises a ValueError that says what
-    was expected."""
+    """Reads a whole number.
+
+    Like `items` and `integers`, it raises a ValueError that says what was expected.
+    """
     if not _INTEGER.fullmatch(text.strip()):
         raise ValueError("a whole number")
     return int(text)
@@ -123,6 +125,7 @@ def fields(text: str) -> dict[str, str]:
 
 
 def braced(numbers: Iterable[int]) -> str:
+    """The numbers as HLO writes a list: `{0,2}`."""
     return f"{{{','.join(map(str, numbers))}}}"
 
 
@@ -137,12 +140,15 @@ class Attributes(Mapping[str, str]):
 
     @classmethod
     def of(cls, pairs: Mapping[str, object]) -> Attributes:
+        """Attributes with these keys and values."""
         return cls(", ".join(f"{key}={value}" for key, value in pairs.items()))
 
     def updated(self, **values: object) -> Attributes:
+        """A copy with these values set."""
         return self.of({**self, **values})
 
     def without(self, *keys: str) -> Attributes:
+        """A copy that lacks these keys."""
         if not any(key in self for key in keys):
             return self
         return self.of({key: value for key, value in self.items() if key not in keys})
@@ -155,6 +161,7 @@ class Attributes(Mapping[str, str]):
         return tuple(map(int, re.findall(r"-?\d+", value)))
 
     def integer(self, key: str) -> int | None:
+        """A value that is one number, in braces or not; otherwise None."""
         numbers = self.integers(key)
         return numbers[0] if numbers and len(numbers) == 1 else None
 

@@ -50,11 +50,12 @@ class Deadline:
 
     @property
     def is_over(self) -> bool:
+        """Whether no time is left."""
         return not self.left
 
     @property
     def left(self) -> float:
-        """Seconds, from 0 to infinity."""
+        """The seconds that are left, from 0 to infinity."""
         return max(0.0, min(map(Deadline._own_left, self._chain)))
 
     def _own_left(self) -> float:
@@ -76,6 +77,7 @@ class Deadline:
 
     @property
     def verdict(self) -> str:
+        """The phrase "timed out after 3 s"."""
         return f"timed out after {self.seconds:g} s"
 
     @contextmanager

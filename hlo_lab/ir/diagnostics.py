@@ -1,4 +1,4 @@
-"""What was repaired, skipped or found wrong, and where."""
+"""Diagnostics: what was repaired, rewritten or found wrong, and where in the user's text."""
 
 from __future__ import annotations
 
@@ -39,12 +39,15 @@ class Document:
 
     @cached_property
     def rows(self) -> list[str]:
+        """The text, split at line feeds."""
         return self.text.split("\n")
 
     def place(self, line: int | None) -> str:
+        """A location as `file:line`."""
         return f"{self.name}:{line}" if line else self.name
 
     def finding(self, code: str, severity: Severity, message: str, line: int | None) -> Finding:
+        """A finding about a line that is no instruction."""
         return Finding(code, severity, message, None, line, self.name)
 
     def point_at(self, line: int | None, name: str, at: str = "") -> str:
@@ -106,6 +109,7 @@ class Finding:
 
     @property
     def headline(self) -> str:
+        """The first line of the text form: `file:line: severity[code]: message`."""
         place = Document(self.file).place(self.line)
         return printable(f"{place}: {self.severity}[{self.code}]: {self.message}")
 
@@ -130,11 +134,12 @@ class Change:
 
 
 def ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """Errors, then warnings, then notes, each in the order given."""
+    """The findings by severity: errors, warnings, then notes, each in the order given."""
     return tuple(sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity)))
 
 
 def errors(findings: Sequence[Finding]) -> list[Finding]:
+    """The findings whose severity is "error"."""
     return [finding for finding in findings if finding.severity == "error"]
 
 

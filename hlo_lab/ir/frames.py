@@ -17,6 +17,8 @@ _DEEPEST = 200
 
 
 class Source(NamedTuple):
+    """A line of a Python file."""
+
     file: str
     line: int
 
@@ -25,7 +27,7 @@ class Source(NamedTuple):
 
 
 def file_label(file: str) -> str:
-    """`In[3]` for a cell of this kernel, whose file is named by a hash. Any other is kept."""
+    """How to show a file's name: `In[3]` for a cell of this kernel, and any other as it is."""
     ipython = sys.modules.get("IPython")
     shell = ipython.get_ipython() if ipython else None
     name_of = getattr(getattr(shell, "compile", None), "format_code_name", None)
@@ -50,6 +52,7 @@ class FrameTables:
             object.__setattr__(self, table, tuple(map(escape_controls, getattr(self, table))))
 
     def by_name(self) -> dict[str, tuple[str, ...]]:
+        """The tables under the names that HLO text gives them."""
         tables = (self.file_names, self.function_names, self.file_locations, self.stack_frames)
         return dict(zip(TABLE_NAMES, tables, strict=True))
 
@@ -61,7 +64,7 @@ class FrameTables:
             if found and LIBRARY.search(found[0].file):
                 # A script's or a cell's top level only starts the program, and so tells nothing.
                 own = (x for x, name in frames if name != "<module>" and not LIBRARY.search(x.file))
-                found += (each for each in islice(own, 1) if each.file)
+                found += (source for source in islice(own, 1) if source.file)
             self._stacks[frame_id] = tuple(found)
         return self._stacks[frame_id]
 
@@ -77,7 +80,10 @@ class FrameTables:
 
 
 def sources_of(metadata: dict[str, str], tables: FrameTables | None) -> tuple[Source, ...]:
-    """From `source_file` and `source_line`, or from `stack_frame_id` as in `FrameTables.stack`."""
+    """The Python lines that an instruction's metadata names, innermost first.
+
+    They come from `source_file` and `source_line`, or from `stack_frame_id`.
+    """
     if file := metadata.get("source_file"):
         return (Source(file, _number(metadata.get("source_line"))),)
     return tables.stack(_number(metadata.get("stack_frame_id"))) if tables else ()

@@ -31,6 +31,8 @@ NAME = re.compile(r"[\w.\-]++(?:\[[^\[\]\s]*+\][\w.\-]*+)?")
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Instruction:
+    """An immutable HLO instruction."""
+
     name: str
     opcode: str
     shape: Shape
@@ -45,6 +47,7 @@ class Instruction:
 
     @property
     def parameter_number(self) -> int | None:
+        """The number of a `parameter`, and None for any other opcode."""
         return int(self.literal) if self.opcode == "parameter" else None
 
     @property
@@ -54,7 +57,7 @@ class Instruction:
 
     @property
     def custom_call_target(self) -> str:
-        """Empty unless this is a custom-call."""
+        """The target of a custom-call, and empty for any other opcode."""
         return unquote(self.attributes.get("custom_call_target", ""))
 
     @property

@@ -18,6 +18,8 @@ from hlo_lab.ir.wording import count, did_you_mean, listing, printable
 
 
 class _Named(Protocol):
+    """Anything that has a name."""
+
     @property
     def name(self) -> str: ...
 
@@ -59,6 +61,8 @@ class ByName(Mapping[str, _T]):
 
 @dataclass(frozen=True, repr=False)
 class Computation:
+    """An immutable HLO computation, with its instructions in the order written."""
+
     name: str
     instructions: tuple[Instruction, ...]
     root_name: str
@@ -67,26 +71,28 @@ class Computation:
 
     @cached_property
     def by_name(self) -> ByName[Instruction]:
+        """The instructions by name."""
         return ByName(self.instructions, f"instruction of {self.name}")
 
     @property
     def root(self) -> Instruction:
+        """The instruction whose value the computation returns."""
         return self.by_name[self.root_name]
 
     @cached_property
     def parameters(self) -> tuple[Instruction, ...]:
-        """In the order of their numbers."""
-        found = (each for each in self.instructions if each.opcode == "parameter")
-        return tuple(sorted(found, key=lambda each: int(each.literal)))
+        """The `parameter` instructions, in the order of their numbers."""
+        found = (x for x in self.instructions if x.opcode == "parameter")
+        return tuple(sorted(found, key=lambda parameter: int(parameter.literal)))
 
     @cached_property
     def users(self) -> Mapping[str, tuple[str, ...]]:
         """For each instruction, the names of those that have it as an operand."""
-        users: dict[str, list[str]] = {each.name: [] for each in self.instructions}
-        for each in self.instructions:
-            for operand in dict.fromkeys(each.operands):
+        users: dict[str, list[str]] = {instruction.name: [] for instruction in self.instructions}
+        for instruction in self.instructions:
+            for operand in dict.fromkeys(instruction.operands):
                 if operand in users:
-                    users[operand].append(each.name)
+                    users[operand].append(instruction.name)
         return {name: tuple(names) for name, names in users.items()}
 
     def __repr__(self) -> str:
@@ -112,15 +118,18 @@ class Module:
 
     @cached_property
     def computations(self) -> ByName[Computation]:
+        """The computations by name."""
         return ByName(self.definitions, f"computation of {self.name}")
 
     @property
     def entry(self) -> Computation:
+        """The ENTRY computation."""
         return self.computations[self.entry_name]
 
     @cached_property
     def instructions(self) -> tuple[Instruction, ...]:
-        return tuple(chain.from_iterable(each.instructions for each in self.definitions))
+        """The instructions of all computations, in the order written."""
+        return tuple(chain.from_iterable(owner.instructions for owner in self.definitions))
 
     @cached_property
     def is_dynamic(self) -> bool:
@@ -131,7 +140,9 @@ class Module:
 
     def walk(self) -> Iterator[tuple[Computation, Instruction]]:
         """Every instruction, with the computation that holds it."""
-        return ((owner, each) for owner in self.definitions for each in owner.instructions)
+        return (
+            (owner, instruction) for owner in self.definitions for instruction in owner.instructions
+        )
 
     @cached_property
     def callers(self) -> Mapping[str, tuple[Computation, Instruction]]:
@@ -140,9 +151,9 @@ class Module:
         pending = deque([self.entry])
         while pending:
             owner = pending.popleft()
-            for each, name in ((x, name) for x in owner.instructions for _, name in x.calls):
+            for call, name in ((x, name) for x in owner.instructions for _, name in x.calls):
                 if name not in found and name != self.entry_name and name in self.computations:
-                    found[name] = owner, each
+                    found[name] = owner, call
                     pending.append(self.computations[name])
         return found
 
@@ -161,25 +172,24 @@ class Module:
                 f"Look an instruction up by its name, not by {name!r}; "
                 "`.instructions` has them in order."
             )
-        scope, _, bare = (part.removeprefix("%") for part in name.rpartition("/"))
-        owners = [self.computations[scope]] if scope else self._owners.get(bare, [])
+        scope, _, unqualified = (part.removeprefix("%") for part in name.rpartition("/"))
+        owners = [self.computations[scope]] if scope else self._owners.get(unqualified, [])
         if not owners:
-            raise UnknownNameError(
-                f"{self.name} has no instruction named {name!r}.{did_you_mean(bare, self._owners)}"
-            )
+            hint = did_you_mean(unqualified, self._owners)
+            raise UnknownNameError(f"{self.name} has no instruction named {name!r}.{hint}")
         if len(owners) > 1:
-            choices = listing([f"{owner.name}/{bare}" for owner in owners])
+            choices = listing([f"{owner.name}/{unqualified}" for owner in owners])
             raise UnknownNameError(
-                f"{bare} is in {len(owners)} computations. Use one of: {choices}"
+                f"{unqualified} is in {len(owners)} computations. Use one of: {choices}"
             )
-        return owners[0], owners[0].by_name[bare]
+        return owners[0], owners[0].by_name[unqualified]
 
     def __getitem__(self, name: str) -> Instruction:
         return self.find(name)[1]
 
     def __contains__(self, name: str) -> bool:
-        scope, _, bare = (part.removeprefix("%") for part in name.rpartition("/"))
-        return any(scope in ("", owner.name) for owner in self._owners.get(bare, ()))
+        scope, _, unqualified = (part.removeprefix("%") for part in name.rpartition("/"))
+        return any(scope in ("", owner.name) for owner in self._owners.get(unqualified, ()))
 
     def label(self, computation: Computation, name: str) -> str:
         """The name by which results refer to an instruction: qualified only if it repeats."""
@@ -198,7 +208,8 @@ class Module:
         line, name = instruction.line, instruction.name
         excerpt = self.document.point_at(line, name, at)
         label = self.label(computation, name)
-        return Finding(code, severity, message, label, line, self.document.name, excerpt)
+        file, source = self.document.name, instruction.source
+        return Finding(code, severity, message, label, line, file, excerpt, source=source)
 
     def with_computation(self, new: Computation) -> Module:
         """A copy in which `new` stands in for the computation of the same name."""

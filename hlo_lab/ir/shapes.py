@@ -1,4 +1,7 @@
-"""XLA's element types. A shape holds the type's name, so that a future type still loads."""
+"""Element types, layouts and shapes, as a module declares them. `str(shape)` is HLO.
+
+A shape holds the name of its element type, so that a future type still loads.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +14,8 @@ Kind = Literal["pred", "signed", "unsigned", "float", "complex"]
 
 
 class ElementType(NamedTuple):
+    """What is known of one of XLA's primitive types."""
+
     kind: Kind
     bits: int
     numpy_name: str
@@ -48,11 +53,9 @@ COMPARISON_TYPES: dict[Kind | None, tuple[str, ...]] = {
 
 
 def kind_of(element_type: str) -> Kind | None:
+    """The kind of an element type. None for a token, and for a type that is not known."""
     known = ELEMENT_TYPES.get(element_type)
     return known.kind if known else None
-
-
-# Shapes as a module declares them. `str(shape)` is HLO.
 
 
 UNBOUNDED = -1
@@ -64,6 +67,8 @@ ShapeIndex = tuple[int, ...]
 
 @dataclass(frozen=True, slots=True)
 class Layout:
+    """The order of an array's dimensions in memory. `ir.tiling` reads the details."""
+
     minor_to_major: tuple[int, ...]
     details: str = ""
     """What follows the colon: tiles, element size, memory space."""
@@ -79,6 +84,7 @@ class Shape:
     __slots__ = ()
 
     def text(self, *, layout: bool = True) -> str:
+        """The shape as HLO text."""
         raise NotImplementedError
 
     def leaves(self) -> Iterator[ArrayShape]:
@@ -91,6 +97,7 @@ class Shape:
 
     @property
     def is_dynamic(self) -> bool:
+        """Whether any leaf has a dynamic dimension."""
         return any(leaf.dynamic for leaf in self.leaves())
 
     def __str__(self) -> str:
@@ -102,6 +109,8 @@ class Shape:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class ArrayShape(Shape):
+    """The shape of an array or of a token."""
+
     element_type: str
     dimensions: tuple[int, ...] = ()
     """Sizes, or bounds where a dimension is dynamic."""
@@ -145,6 +154,8 @@ class ArrayShape(Shape):
 
 @dataclass(frozen=True, slots=True, repr=False)
 class TupleShape(Shape):
+    """The shape of a tuple."""
+
     elements: tuple[Shape, ...]
 
     def text(self, *, layout: bool = True) -> str:
@@ -173,7 +184,7 @@ class BufferShape(Shape):
 
 @dataclass(frozen=True, slots=True, repr=False)
 class OmittedShape(Shape):
-    """Hand-written HLO may leave out a shape that follows from the operands."""
+    """A shape that hand-written HLO leaves out, since it follows from the operands."""
 
     def text(self, *, layout: bool = True) -> str:
         return ""

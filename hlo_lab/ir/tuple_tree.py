@@ -1,7 +1,7 @@
 """Nested tuples as trees with arrays and tokens at the leaves, like XLA's `ShapeTree`.
 
 A shape nests `TupleShape`s, and a value nests Python tuples. Leaves are always taken depth first,
-as in `Shape.leaves`. These functions recurse, since the parser bounds how deep a shape nests.
+as in `Shape.leaves`. Most of these recurse, since the parser bounds how deep a shape nests.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -63,12 +63,13 @@ def without_buffers(shape: Shape) -> Shape:
 
 
 def flatten(value: Any) -> Iterator[Any]:
-    """The leaves of a value."""
-    if isinstance(value, tuple):
-        for element in value:
-            yield from flatten(element)
-    else:
-        yield value
+    """The leaves of a value. Where a module is not checked, that may nest to any depth."""
+    pending = [value]
+    while pending:
+        if isinstance(part := pending.pop(), tuple):
+            pending += reversed(part)
+        else:
+            yield part
 
 
 def unflatten(shape: Shape, leaves: Iterable[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Keeps the control characters of an input away from terminals and pages."""
+"""Phrases that messages in every layer share, and text made safe for terminals and pages."""
 
 from __future__ import annotations
 
@@ -52,11 +52,8 @@ def _printable_cell(cell: object) -> object:
     return printable(cell) if isinstance(cell, str) else cell
 
 
-# Phrases that messages in every layer share.
-
-
 def count(number: int, noun: str) -> str:
-    """`1 input`, `2 inputs`."""
+    """A number with its noun: `1 input`, `2 inputs`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -67,6 +64,7 @@ def listing(items: Sequence[str], most: int = 8) -> str:
 
 
 def shorten(text: str, width: int) -> str:
+    """The text, cut to `width` characters with an ellipsis if it is longer."""
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
@@ -87,14 +85,14 @@ def byte_size(size: float, digits: int = 1) -> str:
 
 
 def duration(seconds: float) -> str:
-    """`12.3 ms`, with three digits."""
+    """A time with three digits: `12.3 ms`."""
     units = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9))
     unit, size = next((pair for pair in units if abs(seconds) >= pair[1] * 0.9995), units[3])
     return f"{_three_digits(seconds / size)} {unit}" if seconds else "0 s"
 
 
 def quantity(number: float, unit: str) -> str:
-    """`1.5 GFLOP`, in powers of 1,000."""
+    """A number with its unit, in powers of 1,000: `1.5 GFLOP`."""
     for prefix in ("", "k", "M", "G", "T", "P"):
         if abs(number) < 999.5:
             return f"{_three_digits(number)} {prefix}{unit}"

@@ -7,9 +7,9 @@ from hlo_lab.ir.attributes import COMMENT, STRING, Attributes
 from hlo_lab.ir.instruction import CALLS_MANY, CALLS_ONE
 from hlo_lab.syntax.cursor import NAME, Cursor, ParseFault
 
-_BARE = r"""[^\s,()\[\]{}"'/]++"""
+_UNQUOTED = r"""[^\s,()\[\]{}"'/]++"""
 _KEY = re.compile(rf"({NAME})[ \t]*+=")
-_ATOM = re.compile(rf"{_BARE}|{STRING}|'[^'\n]*+'")
+_ATOM = re.compile(rf"{_UNQUOTED}|{STRING}|'[^'\n]*+'")
 # After a bracket a value may go on past a space: `mesh['x'=2] {'x'}`, `s32[] 7`.
 _SECOND_PART = re.compile(r"(?<=[\])}])[ \t]++(?=[({\d\-]|(?:true|false|inf|nan)\b(?![\w.\-]))")
 _LINE_BREAKS = re.compile(rf"({STRING}|'[^'\n]*+'|{COMMENT}|//[^\n]*+\n|[^\S\n]++(?!\n))|\s++")
@@ -26,20 +26,23 @@ def _one_line_group(depth: int) -> str:
 
 
 _INLINE_CALL = rf"(?:{'|'.join(CALLS_ONE)})=\{{|(?:{'|'.join(CALLS_MANY)})=\{{\s*\{{"
-_ORDINARY_PAIR = (
+_FAST_PATH_PAIR = (
     rf"(?!{_INLINE_CALL}){NAME}="
-    rf"""(?:{_BARE}|"(?:[^"\\\n]++|\\.)*+"|\[[\d,]*+\]|{_one_line_group(5)})++"""
+    rf"""(?:{_UNQUOTED}|"(?:[^"\\\n]++|\\.)*+"|\[[\d,]*+\]|{_one_line_group(5)})++"""
 )
-ORDINARY_ATTRIBUTES = rf"{_ORDINARY_PAIR}(?:,[ ]{_ORDINARY_PAIR})*+"
+FAST_PATH_ATTRIBUTES = rf"{_FAST_PATH_PAIR}(?:,[ ]{_FAST_PATH_PAIR})*+"
 """Attributes as XLA prints most of them: on one line, with no comments of a person's."""
-_ORDINARY_LIST = re.compile(rf",[ ]({ORDINARY_ATTRIBUTES})(?=[ ]*+\n\s*+[\w%}}])")
+_FAST_PATH_LIST = re.compile(rf",[ ]({FAST_PATH_ATTRIBUTES})(?=[ ]*+\n\s*+[\w%}}])")
 
 
 def read_attributes(cursor: Cursor, inline: Callable[[str], str] | None = None) -> Attributes:
-    """`inline` reads a computation written in place of its name, and returns the name."""
-    if ordinary := _ORDINARY_LIST.match(cursor.text, cursor.position, cursor.end):
-        cursor.position = ordinary.end()
-        return Attributes(ordinary[1])
+    """Reads the attributes at the cursor, each after a comma.
+
+    `inline` reads a computation written in place of its name, and returns the name.
+    """
+    if whole := _FAST_PATH_LIST.match(cursor.text, cursor.position, cursor.end):
+        cursor.position = whole.end()
+        return Attributes(whole[1])
     pairs = []
     while cursor.accept(","):
         cursor.require_more("an attribute")
@@ -58,7 +61,7 @@ def read_attributes(cursor: Cursor, inline: Callable[[str], str] | None = None) 
 
 
 def on_one_line(value: str, *, in_strings: bool) -> str:
-    """A value that was broken at a space is the same value."""
+    """Joins a value that was broken at a space, which leaves its meaning as it is."""
 
     def joined(match: re.Match[str]) -> str:
         if match[1]:
@@ -77,12 +80,13 @@ def read_trailing_metadata(cursor: Cursor) -> str:
 
 
 def _padding(proto: str) -> str:
-    dimensions = (dict(_PROTO_FIELD.findall(each)) for each in proto.split("}")[:-1])
+    dimensions = (dict(_PROTO_FIELD.findall(dimension)) for dimension in proto.split("}")[:-1])
     keys = ("edge_padding_low", "edge_padding_high", "interior_padding")
-    return "x".join("_".join(each.get(key, "0") for key in keys) for each in dimensions)
+    return "x".join("_".join(dimension.get(key, "0") for key in keys) for dimension in dimensions)
 
 
 def read_value(cursor: Cursor, what: str) -> str:
+    """Reads one value with its balanced brackets. `what` names it in an error."""
     text, end = cursor.text, cursor.end
     start = position = cursor.next_position()
     while position < end:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Searching the new objects again and again would double the time."""
+    """Pauses the collector, whose repeated searches of new objects would double the time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

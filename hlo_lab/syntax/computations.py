@@ -1,5 +1,7 @@
-"""Reads the instructions of a computation with care, and recovers at the next statement after a
-fault. Ordinary lines go to the fast path."""
+"""Reads computations by the full grammar, and recovers at the next statement after a fault.
+
+Lines that are as XLA prints them go to the fast path.
+"""
 
 import re
 from functools import cached_property
@@ -19,7 +21,7 @@ from hlo_lab.syntax.cursor import (
     Cursor,
     ParseFault,
 )
-from hlo_lab.syntax.fast_path import Body, OrdinaryReader
+from hlo_lab.syntax.fast_path import Body, FastPathReader
 from hlo_lab.syntax.shapes import OVERRIDDEN, SHAPE_START, overriding_shape, read_shape
 
 _ENTRY = re.compile(r"ENTRY\s++")
@@ -52,7 +54,7 @@ class ComputationReader:
         self._cursor = cursor
         self._frames = frames
         self._start = cursor.position
-        self._ordinary = OrdinaryReader(cursor, frames)
+        self._fast_path = FastPathReader(cursor, frames)
         self._closes_at = -1
         self._unreadable: set[str | None] = set()
 
@@ -61,9 +63,10 @@ class ComputationReader:
         cursor = self._cursor
         return FreshNames(re.compile(NAME).findall(cursor.text, self._start, cursor.end))
 
-    def read_ordinary_computations(self) -> None:
+    def read_by_fast_path(self) -> None:
+        """Reads computations for as long as their headers are as XLA prints them."""
         cursor = self._cursor
-        while begun := self._ordinary.read_computation():
+        while begun := self._fast_path.read_computation():
             body, is_entry, result, start = begun
             if body.instructions and cursor.text.startswith("}\n", cursor.position, cursor.end):
                 cursor.position += 1
@@ -113,6 +116,7 @@ class ComputationReader:
             self._cursor.report("shape.signature", message, start, root)
 
     def read_computation(self, start: int) -> None:
+        """Reads one computation, from its header at `start`."""
         cursor = self._cursor
         name, result, is_entry = "unnamed", None, cursor.take(_ENTRY)
         try:
@@ -127,8 +131,11 @@ class ComputationReader:
             self._mark_entry(computation, start)
 
     def read_loose_instructions(self, name: str, *, is_whole: bool) -> Computation | None:
-        """Instructions with no header. Where they are the whole text, as in XLA, an operand that
-        has a shape and no definition is a parameter."""
+        """Reads instructions that have no header, as one computation.
+
+        Where they are the whole text, as in XLA, an operand that has a shape and no definition is a
+        parameter.
+        """
         cursor = self._cursor
         start = cursor.next_position()
         is_whole = is_whole and not self._is_closed_later()
@@ -173,7 +180,7 @@ class ComputationReader:
         while True:
             cursor.position = cursor.next_position()
             if cursor.starts_row(cursor.position):
-                self._ordinary.read_lines(body, cursor.row_at(cursor.position))
+                self._fast_path.read_lines(body, cursor.row_at(cursor.position))
             start = cursor.next_position()
             if start == cursor.end or cursor.text[start] == "}":
                 return

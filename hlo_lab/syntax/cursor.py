@@ -50,6 +50,11 @@ class ParseFault(Exception):
 
 
 class Cursor:
+    """A position in a document, with the findings made so far.
+
+    Whatever reads a token first skips white space and comments.
+    """
+
     def __init__(self, document: Document, start: int, end: int, row: int) -> None:
         """`row` is the number of line breaks before `start`."""
         self.document = document
@@ -65,9 +70,11 @@ class Cursor:
 
     @classmethod
     def over(cls, text: str) -> Cursor:
+        """A cursor at the start of a text of its own."""
         return cls(Document(text=text), 0, len(text), 0)
 
     def row_at(self, position: int) -> int:
+        """The number of line breaks before a position."""
         if position >= self._counted_to:
             self._row += self.text.count("\n", self._counted_to, position)
         else:
@@ -76,10 +83,11 @@ class Cursor:
         return self._row
 
     def line_at(self, position: int) -> int:
-        """The line of the user's file."""
+        """The line of the user's file that a position is from."""
         return self.document.numbers[self.row_at(position)]
 
     def move_to(self, position: int, row: int) -> None:
+        """Moves to a position whose row is known, which saves counting."""
         self.position = self._counted_to = position
         self._row = row
 
@@ -90,21 +98,26 @@ class Cursor:
         return gap.end()
 
     def at_end(self) -> bool:
+        """Whether no token is left."""
         return self.next_position() == self.end
 
     def peek(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        """Matches a pattern at the next token, and stays."""
         return pattern.match(self.text, self.next_position(), self.end)
 
     def take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        """Matches a pattern at the next token, and moves past it."""
         match = self.peek(pattern)
         if match:
             self.position = match.end()
         return match
 
     def sees(self, token: str) -> bool:
+        """Whether this token is next."""
         return self.text.startswith(token, self.next_position(), self.end)
 
     def accept(self, token: str) -> bool:
+        """Moves past this token if it is next, and says whether it was."""
         start = self.next_position()
         found = self.text.startswith(token, start, self.end)
         if found:
@@ -112,10 +125,12 @@ class Cursor:
         return found
 
     def expect(self, token: str, why: str) -> None:
+        """Moves past this token, or raises `ParseFault`."""
         if not self.accept(token):
             raise self.expected(f"'{token}' {why}")
 
     def require(self, pattern: re.Pattern[str], what: str) -> re.Match[str]:
+        """Takes a pattern, or raises `ParseFault`."""
         match = self.take(pattern)
         if not match:
             raise self.expected(what)
@@ -128,16 +143,20 @@ class Cursor:
             raise self.expected(what)
 
     def name(self, what: str) -> str:
+        """Reads a name, and drops its `%`."""
         return self.require(_NAME, what)[1]
 
     def computation_name(self) -> str:
+        """Reads the name of a computation, and drops its `%`."""
         return self.require(_COMPUTATION_NAME, "the name of a computation")[1]
 
     def starts_row(self, position: int) -> bool:
+        """Whether only blanks are before a position in its row."""
         before = self.text[max(0, position - _NEAR) : position].rstrip(" \t")
         return before.endswith("\n") or (not before and position <= _NEAR)
 
     def line_end(self, position: int) -> int:
+        """Where the row of a position ends."""
         found = self.text.find("\n", position, self.end)
         return self.end if found < 0 else found
 
@@ -172,6 +191,7 @@ class Cursor:
 
     @contextmanager
     def nested(self) -> Iterator[None]:
+        """Counts one level of nesting, and raises `ParseFault` past `MAX_NESTING`."""
         if self._depth == MAX_NESTING:
             raise ParseFault(f"nested more than {MAX_NESTING} levels deep", self.next_position())
         self._depth += 1
@@ -181,6 +201,7 @@ class Cursor:
             self._depth -= 1
 
     def expected(self, what: str) -> ParseFault:
+        """A fault that says what was expected, and what is there instead."""
         start = self.next_position()
         found = _FOUND.match(self.text, start, self.end)
         if not found:
@@ -197,6 +218,7 @@ class Cursor:
         instruction: str | None = None,
         severity: Severity = "error",
     ) -> None:
+        """Records a finding, with an excerpt that points at the position."""
         if len(self.findings) > MAX_FINDINGS:
             return
         if len(self.findings) == MAX_FINDINGS:

@@ -1,6 +1,6 @@
 """The fast path: one match for each line that is as XLA prints it.
 
-It reports nothing. At any line that it is unsure of it stops, and the careful path takes that line.
+It reports nothing. At any line that it is unsure of it stops, and the full grammar takes that line.
 """
 
 import re
@@ -13,7 +13,7 @@ from hlo_lab.ir.attributes import Attributes
 from hlo_lab.ir.frames import FrameTables
 from hlo_lab.ir.instruction import Draft, Instruction
 from hlo_lab.ir.shapes import Shape, TupleShape
-from hlo_lab.syntax.attributes import ORDINARY_ATTRIBUTES
+from hlo_lab.syntax.attributes import FAST_PATH_ATTRIBUTES
 from hlo_lab.syntax.cursor import NAME, OPCODE, Cursor, ParseFault
 from hlo_lab.syntax.shapes import OVERRIDDEN, read_shape
 
@@ -36,7 +36,7 @@ _LINE = re.compile(
     r"(.*+)\n[ \t]*+(?=[A-Za-z_%}])|"
 )
 _OPCODE = re.compile(OPCODE)
-_ATTRIBUTES = re.compile(rf"(?:,[ ]({ORDINARY_ATTRIBUTES}))?+[ ]*+")
+_ATTRIBUTES = re.compile(rf"(?:,[ ]({FAST_PATH_ATTRIBUTES}))?+[ ]*+")
 _IS_LITERAL: dict[str, Callable[[str], object]] = {
     "parameter": lru_cache(maxsize=4096)(re.compile(r"\d{1,9}").fullmatch),
     "constant": re.compile(r"[\w.+\-]++|\{[\w.+\-, ]*+\}").fullmatch,
@@ -76,12 +76,16 @@ class Body:
         """The instruction that stands for each `tuple#index`."""
 
     def add(self, instruction: Instruction) -> None:
+        """Appends an instruction."""
         self.instructions.append(instruction)
         self.defined[instruction.name] = instruction
 
 
-class OrdinaryReader:
-    """Equal shapes, and equal lists of attributes, are read once and shared."""
+class FastPathReader:
+    """Reads lines that are as XLA prints them.
+
+    Equal shapes, and equal lists of attributes, are read once and shared.
+    """
 
     def __init__(self, cursor: Cursor, frames: FrameTables | None) -> None:
         self._cursor = cursor
@@ -91,8 +95,10 @@ class OrdinaryReader:
         self._attributes: dict[str, Attributes] = {}
 
     def read_computation(self) -> tuple[Body, bool, Shape | None, int] | None:
-        """Reads a header and the ordinary lines below it. Returns the body so far, whether it is
-        the entry, its declared result and its position."""
+        """Reads a header, and as many of the lines below it as the fast path can.
+
+        Returns the body so far, whether it is the entry, its declared result and its position.
+        """
         cursor = self._cursor
         match = _HEADER.match(cursor.text, cursor.position, cursor.end)
         if not match:
@@ -108,7 +114,7 @@ class OrdinaryReader:
         return body, bool(is_entry), result, match.start(1 if is_entry else 2)
 
     def read_lines(self, body: Body, row: int) -> None:
-        """The cursor is at the first statement of that row."""
+        """Reads instructions into the body, from the cursor at the first statement of `row`."""
         # This loop is most of the time of a load, so everything that it uses is a local.
         cursor, frames = self._cursor, self._frames
         heads, known_attributes = self._heads, self._attributes
@@ -176,7 +182,7 @@ class OrdinaryReader:
         return attributes
 
     def _operands(self, text: str, defined: dict[str, Instruction]) -> tuple[str, ...] | None:
-        """None unless each operand is defined, and is bare or written with its very shape."""
+        """None unless each operand is defined, and has no shape before it or its very own."""
         if _NAMES.fullmatch(text):
             text = text[1:-1].replace("%", "")
             names = _COMMAS.split(text) if "/" in text else text.split(", ") if text else ()

@@ -14,7 +14,7 @@ from hlo_lab.ir.diagnostics import Document, Finding
 from hlo_lab.ir.frames import TABLE_NAMES, FrameTables
 from hlo_lab.ir.instruction import AFTER_CALL_KEY
 from hlo_lab.ir.module import Module
-from hlo_lab.ir.shapes import TupleShape, compatible
+from hlo_lab.ir.shapes import Shape, TupleShape, compatible
 from hlo_lab.syntax.attributes import on_one_line, read_attributes, read_value
 from hlo_lab.syntax.collector import collector_paused
 from hlo_lab.syntax.computations import ELLIPSIS, PROSE, ComputationReader
@@ -28,54 +28,16 @@ from hlo_lab.syntax.cursor import (
 )
 from hlo_lab.syntax.shapes import shape_at
 
-# What a module that was cut or abridged lacks, as far as its text can tell.
-
-
 _CALLERS = frozenset(
-    {"all-reduce", "all-reduce-start", "async-start", "call", "conditional", "custom-call"}
+    opcode + suffix
+    for opcode in {"all-reduce", "async", "call", "collective-reduce", "conditional", "custom-call"}
     | {"fusion", "map", "reduce", "reduce-scatter", "reduce-window", "scan", "scatter"}
     | {"select-and-scatter", "sort", "while"}
+    for suffix in ("", "-start")
 )
+"""The opcodes that name computations. The table of ops is a higher layer, and needs NumPy."""
 _CALLEE = re.compile(rf"{AFTER_CALL_KEY}%?+([^,]*+)")
 _NUMBERED = re.compile(r"\.\d++$")
-
-
-def undefined_callees(module: Module) -> Iterator[Finding]:
-    known = {each.name for each in module.definitions}
-    # Splitting the attributes of every instruction would double the time of a load.
-    callers = [each.attributes.text for each in module.instructions if each.opcode in _CALLERS]
-    if known.issuperset(_CALLEE.findall(",".join(callers))):
-        return
-    for owner, each in module.walk():
-        if each.opcode in _CALLERS:
-            for name in dict.fromkeys(name for _, name in each.calls if name not in known):
-                message = f"{each.name} calls {name}, which is not defined in the module"
-                yield module.finding(owner, each, "structure.callee", message)
-
-
-def is_numbered(name: str) -> bool:
-    """Whether a name ends in an id, as those that XLA makes up do: `add.12`."""
-    return bool(_NUMBERED.search(name))
-
-
-def lost_its_entry(module: Module) -> bool:
-    """For a module with no ENTRY. People leave the word out, and XLA's printer never does."""
-    layout = module.attributes.get("entry_computation_layout", "")
-    parameters, _, result = layout.removeprefix("{").partition("->")
-    if result:
-        entry, declared = module.entry, [shape_at(parameters), shape_at(result)]
-        actual = [TupleShape(tuple(each.shape for each in entry.parameters)), entry.root.shape]
-        return any(a and not compatible(a, b) for a, b in zip(declared, actual, strict=True))
-    # Before XLA printed that layout, it numbered the module and named the entry after it.
-    last = module.entry_name
-    if module.name == last:
-        return False
-    if is_numbered(module.name):
-        return is_numbered(last) or "is_scheduled" in module.attributes
-    # What the last computation does not reach was called by one that is gone.
-    return is_numbered(last) and len(module.callers) + 1 < len(module.definitions)
-
-
 _KEYWORD = re.compile(r"HloModule\s++")
 MODULE_NAME = r"[\w.\-]++(?:\[[^\[\]\n]*+\][\w.\-]*+)?+"
 _MODULE_NAME = re.compile(rf"%?({MODULE_NAME}):?")
@@ -95,6 +57,8 @@ COMPUTATION_LINE = re.compile(rf"^[ \t]*+(?:{_HEADER})", re.MULTILINE)
 
 
 class Parsed(NamedTuple):
+    """What `parse` read, and how far it got."""
+
     module: Module | None
     """None if no instruction could be read."""
     findings: tuple[Finding, ...]
@@ -144,13 +108,13 @@ def _read_module(cursor: Cursor, is_whole: bool) -> Parsed:
         name or entry.name, definitions, entry.name, attributes, frames, (), cursor.document
     )
     if not reader.entry and entry is not loose and (name or len(definitions) > 1):
-        if name and lost_its_entry(module):
+        if name and _lost_its_entry(module):
             message = "the module ends before its ENTRY: the text seems to be cut short"
             cursor.report("syntax.cut-short", message, cursor.position - 1)
         else:
             message = f"no computation is marked ENTRY, so the last one, {entry.name}, is the entry"
             cursor.report("syntax.no-entry", message, cursor.position - 1, severity="warning")
-    found = [*cursor.findings, *islice(undefined_callees(module), MAX_FINDINGS)]
+    found = [*cursor.findings, *islice(_undefined_callees(module), MAX_FINDINGS)]
     findings = tuple(sorted(found, key=lambda finding: finding.line or 0))
     module = replace(module, findings=findings) if findings else module
     return Parsed(module, findings, cursor.position, cursor.saw_broken_value)
@@ -182,7 +146,7 @@ def _skip_output_in_tables(cursor: Cursor) -> bool:
 
 def _read_computations(cursor: Cursor, reader: ComputationReader) -> None:
     while True:
-        reader.read_ordinary_computations()
+        reader.read_by_fast_path()
         start = cursor.next_position()
         if cursor.peek(_COMPUTATION):
             reader.read_computation(start)
@@ -212,3 +176,51 @@ def _skip_to_computation(cursor: Cursor) -> bool:
     if match:
         cursor.position = match.start()
     return bool(match)
+
+
+def _undefined_callees(module: Module) -> Iterator[Finding]:
+    known = {computation.name for computation in module.definitions}
+    # Splitting the attributes of every instruction would double the time of a load.
+    callers = [x.attributes.text for x in module.instructions if x.opcode in _CALLERS]
+    if known.issuperset(_CALLEE.findall(",".join(callers))):
+        return
+    for owner, caller in module.walk():
+        if caller.opcode in _CALLERS:
+            for name in dict.fromkeys(name for _, name in caller.calls if name not in known):
+                message = f"{caller.name} calls {name}, which is not defined in the module"
+                yield module.finding(owner, caller, "structure.callee", message)
+
+
+def is_numbered(name: str) -> bool:
+    """Whether a name ends in an id, as those that XLA makes up do: `add.12`."""
+    return bool(_NUMBERED.search(name))
+
+
+def entry_layout_mismatches(module: Module) -> Iterator[tuple[str, Shape, Shape]]:
+    """Where `entry_computation_layout` and the entry disagree.
+
+    Gives "takes" or "returns", the shape in the header, and the entry's own.
+    """
+    entry, layout = module.entry, module.attributes.get("entry_computation_layout", "")
+    parameters, _, result = layout.removeprefix("{").partition("->")
+    actual = TupleShape(tuple(parameter.shape for parameter in entry.parameters)), entry.root.shape
+    for what, text, shape in zip(("takes", "returns"), (parameters, result), actual, strict=True):
+        if (declared := shape_at(text)) and not compatible(declared, shape):
+            yield what, declared, shape
+
+
+def _lost_its_entry(module: Module) -> bool:
+    """Whether a module with no ENTRY was cut short.
+
+    People leave the word out, and XLA's printer never does.
+    """
+    if module.attributes.get("entry_computation_layout", "").partition("->")[2]:
+        return any(entry_layout_mismatches(module))
+    # Before XLA printed that layout, it numbered the module and named the entry after it.
+    last = module.entry_name
+    if module.name == last:
+        return False
+    if is_numbered(module.name):
+        return is_numbered(last) or "is_scheduled" in module.attributes
+    # What the last computation does not reach was called by one that is gone.
+    return is_numbered(last) and len(module.callers) + 1 < len(module.definitions)

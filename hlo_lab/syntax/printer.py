@@ -29,8 +29,8 @@ def _module(module: Module) -> str:
 def _computation(computation: Computation) -> str:
     root = computation.root
     lines = [f"%{computation.name}{_signature(computation)} {{"]
-    for each in computation.instructions:
-        lines.append(("  ROOT " if each is root else "  ") + _instruction(each))
+    for instruction in computation.instructions:
+        lines.append(("  ROOT " if instruction is root else "  ") + _instruction(instruction))
     lines.append("}" + _attributes(computation.attributes))
     return "\n".join(lines)
 
@@ -45,10 +45,10 @@ def _signature(computation: Computation) -> str:
     return f" ({', '.join(parameters)}) -> {result.text(layout=False)}"
 
 
-def _instruction(each: Instruction) -> str:
-    inside = each.literal or ", ".join(f"%{name}" for name in each.operands)
-    definition = f"{each.shape} {each.opcode}({inside})".lstrip()
-    return f"%{each.name} = {definition}{_attributes(each.attributes)}"
+def _instruction(instruction: Instruction) -> str:
+    inside = instruction.literal or ", ".join(f"%{name}" for name in instruction.operands)
+    definition = f"{instruction.shape} {instruction.opcode}({inside})".lstrip()
+    return f"%{instruction.name} = {definition}{_attributes(instruction.attributes)}"
 
 
 def _attributes(attributes: Attributes) -> str:

@@ -1,4 +1,4 @@
-"""Reads shapes."""
+"""Reads shapes, and overrides those that XLA's parser does not take as written."""
 
 import re
 from collections.abc import Sequence
@@ -32,6 +32,7 @@ _GAPS = re.compile(rf"(?=[\s/]){GAP}")
 
 
 def read_shape(cursor: Cursor) -> Shape:
+    """Reads the shape at the cursor, or raises `ParseFault`."""
     if match := cursor.take(_ARRAY):
         try:
             return _array(*match.groups(""))
@@ -83,13 +84,10 @@ def _entries(text: str) -> list[str]:
     return [entry.strip() for entry in text.split(",")] if text else []
 
 
-# The shapes that XLA's parser takes from the operands, whatever the text declares.
-
-
 OVERRIDDEN = frozenset(
     {"add-dependency", "after-all", "infeed", "outfeed", "recv", "recv-done", "send", "send-done"}
 )
-"""The opcodes for which it does so."""
+"""The opcodes whose shape XLA's parser takes from the operands, whatever the text declares."""
 
 _CONTEXT = ArrayShape("u32")
 _TOKEN = ArrayShape("token")

@@ -16,8 +16,6 @@ from hlo_lab.ir.wording import count, listing
 from hlo_lab.values.dtypes import Array, Value, dtype_of, element_type_of, integer_range
 from hlo_lab.values.memory import require_memory
 
-# An input that differs from device to device.
-
 
 @dataclass(frozen=True, eq=False, init=False)
 class PerDevice:
@@ -38,11 +36,11 @@ class PerDevice:
 
 
 class _Mismatch(Exception):
-    """The rest of a sentence that starts with what was expected."""
+    """A value does not fit. It holds the rest of a sentence that starts with what was expected."""
 
 
 def convert_inputs(parameters: Sequence[Instruction], inputs: object) -> list[Value]:
-    """The leaves of all inputs, depth first."""
+    """Checks a list of inputs against the parameters, and returns all leaves, depth first."""
     signature = listing([f"{p.name}: {p.shape.text(layout=False)}" for p in parameters], most=12)
     takes = f"The module takes {count(len(parameters), 'input')} ({signature})"
     if not isinstance(inputs, list | tuple):
@@ -51,13 +49,13 @@ def convert_inputs(parameters: Sequence[Instruction], inputs: object) -> list[Va
         raise HloLabError(f"{takes}, but got {len(inputs)}.")
     return [
         leaf
-        for number, (each, value) in enumerate(zip(parameters, inputs, strict=True))
-        for leaf in convert(value, each.shape, f"Parameter {number} ({each.name})")
+        for number, (parameter, value) in enumerate(zip(parameters, inputs, strict=True))
+        for leaf in convert(value, parameter.shape, f"Parameter {number} ({parameter.name})")
     ]
 
 
 def convert(value: object, shape: Shape, what: str) -> list[Value]:
-    """The leaves of one value. `what` names it in an error."""
+    """Checks one value against its shape, and returns its leaves. `what` names it in an error."""
     try:
         if isinstance(shape, TupleShape):
             return _tuple(value, shape, what)
@@ -90,10 +88,10 @@ def _copy(value: Any) -> Any:
 
 
 def leaves_of(value: Any) -> Iterator[Any]:
-    """Of nested tuples, depth first, and device after device."""
+    """The leaves of nested tuples and `PerDevice`s, depth first and device after device."""
     if isinstance(value, PerDevice | tuple):
-        for each in value.values if isinstance(value, PerDevice) else value:
-            yield from leaves_of(each)
+        for element in value.values if isinstance(value, PerDevice) else value:
+            yield from leaves_of(element)
     else:
         yield value
 
@@ -162,9 +160,12 @@ def _untyped(value: object, shape: ArrayShape) -> Array:
         exact = np.array(value, dtype=object)
     except ValueError:
         raise _Mismatch("got lists of uneven lengths") from None
-    flat = [each.item() if getattr(each, "shape", None) == () else each for each in exact.flat]
+    flat = [
+        element.item() if getattr(element, "shape", None) == () else element
+        for element in exact.flat
+    ]
     wanted = numbers.Complex if kind == "complex" else numbers.Real
-    for sample in {type(each): each for each in flat}.values():
+    for sample in {type(element): element for element in flat}.values():
         if isinstance(sample, list | tuple | np.ndarray):
             raise _Mismatch("got lists of uneven lengths")
         if not isinstance(sample, wanted):
@@ -195,8 +196,8 @@ def _floats(flat: list[complex], element_type: str) -> Array:
 def _integers(flat: list[float], element_type: str) -> Array:
     dtype = dtype_of(element_type)
     low, high = integer_range(element_type)
-    for each in flat:
-        if not low <= each <= high or each != int(each):
-            shown = each if abs(each) < 1e40 or isinstance(each, float) else "a huge integer"
+    for number in flat:
+        if not low <= number <= high or number != int(number):
+            shown = number if abs(number) < 1e40 or isinstance(number, float) else "a huge integer"
             raise _Mismatch(f"got {shown}, and {element_type} holds whole numbers {low} to {high}")
-    return np.array([int(each) for each in flat], np.int64 if low else np.uint64).astype(dtype)
+    return np.array([int(number) for number in flat], np.int64 if low else np.uint64).astype(dtype)

@@ -15,7 +15,7 @@ Array = NDArray[Any]
 Value = Array | None
 """An array at its real size, or None for a token."""
 
-_BY_NUMPY_NAME = {each.numpy_name: name for name, each in ELEMENT_TYPES.items()}
+_BY_NUMPY_NAME = {known.numpy_name: name for name, known in ELEMENT_TYPES.items()}
 _NUMPY_RANK = 64
 _NUMPY_SIZE = 2**58
 _WIDEST = {
@@ -29,6 +29,7 @@ _WIDEST = {
 
 @cache
 def dtype_of(element_type: str) -> np.dtype[Any]:
+    """The NumPy type of an element type. Raises `HloLabError` if there is none."""
     name = ELEMENT_TYPES[element_type].numpy_name if element_type in ELEMENT_TYPES else ""
     if hasattr(np, name):
         return np.dtype(name)
@@ -51,6 +52,7 @@ def widened(array: Array) -> Array:
 
 
 def integer_range(element_type: str) -> tuple[int, int]:
+    """The least and the greatest value of an integer type or of pred."""
     kind, bits, _ = ELEMENT_TYPES[element_type]
     if kind == "pred":
         return 0, 1

@@ -19,6 +19,7 @@ _TRUTH = {"true": "1", "false": "0"}
 
 
 def to_literal(shape: Shape, leaves: Iterator[Value]) -> str:
+    """The text of a `constant` that has these leaves."""
     if isinstance(shape, TupleShape):
         return f"({', '.join(to_literal(element, leaves) for element in shape.elements)})"
     array = next(leaves)
@@ -36,13 +37,16 @@ def _nested(value: object) -> str:
 
 
 def from_literal(shape: Shape, text: str) -> Any:
-    """An array, a tuple of values, or None for a token. Raises ValueError with what is wrong."""
+    """Reads a literal as an array, a tuple of values, or None for a token.
+
+    Raises ValueError with what is wrong.
+    """
     with np.errstate(all="ignore"):
         return _read(shape, text, _filled)
 
 
 def is_lone_scalar(shape: Shape, text: str) -> bool:
-    """Whether a literal is one bare number for an array, whose other elements XLA leaves at 0."""
+    """Whether a literal is one number alone for an array, whose other elements XLA leaves at 0."""
     return (
         isinstance(shape, ArrayShape)
         and shape.rank > 0
@@ -111,7 +115,7 @@ def literal_fault(shape: Shape, text: str) -> str | None:
 
 
 class _OutOfRange(ValueError):
-    pass
+    """An integer does not fit its type."""
 
 
 def _braces(sizes: tuple[int, ...]) -> str:
@@ -131,10 +135,10 @@ def _integers(entries: list[str], element_type: str) -> Array:
     numbers = [int(_TRUTH.get(entry, entry)) for entry in entries]
     low, high = integer_range(element_type)
     if element_type == "u64":  # XLA has printed these as signed.
-        numbers = [each + 2**64 if -(2**63) <= each < 0 else each for each in numbers]
+        numbers = [number + 2**64 if -(2**63) <= number < 0 else number for number in numbers]
     if element_type != "pred" and numbers and not low <= min(numbers) <= max(numbers) <= high:
-        found = next(each for each in numbers if not low <= each <= high)
+        found = next(number for number in numbers if not low <= number <= high)
         raise _OutOfRange(f"has {found}, and {element_type} holds {low} to {high}")
     if element_type == "pred":
-        return np.array([bool(each) for each in numbers], bool)
+        return np.array([bool(number) for number in numbers], bool)
     return np.array(numbers, np.int64 if low else np.uint64)

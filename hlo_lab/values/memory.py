@@ -14,7 +14,7 @@ _CGROUP_FILES = (
 
 
 def available_bytes() -> int | None:
-    """The least of what the machine and the container allow. None where neither says."""
+    """The free memory that both the machine and the container allow. None if neither says."""
     room = []
     if kibibytes := _number(Path("/proc/meminfo"), "MemAvailable:"):
         room.append(kibibytes * 1024)
@@ -25,7 +25,7 @@ def available_bytes() -> int | None:
 
 
 def require_memory(size: int, what: str) -> None:
-    """Refuses before this process, which is the user's kernel, runs out."""
+    """Raises `BackendError` rather than let this process, the user's kernel, run out of memory."""
     if size > 2**24 and (room := available_bytes()) is not None and size > room:
         raise BackendError(
             f"Not enough memory for {what}: it needs about {byte_size(size)}, "

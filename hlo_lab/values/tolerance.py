@@ -20,9 +20,10 @@ _DEFAULTS = {"f64": 1e-10, "c128": 1e-10, "f32": 1e-4, "c64": 1e-4, "f16": 4e-3,
 
 @dataclass(frozen=True)
 class Tolerance:
-    """An element agrees if `|actual - expected| <= atol + rtol * |expected|`.
+    """How far a value may be from the expected one.
 
-    None stands for the element type's own bound.
+    An element agrees if `|actual - expected| <= atol + rtol * |expected|`. None stands for the
+    element type's own bound.
     """
 
     rtol: float | None = None
@@ -38,7 +39,10 @@ class Tolerance:
             object.__setattr__(self, key, float(value))
 
     def of(self, element_type: str) -> tuple[float, float]:
-        """`rtol` and `atol`. An index is no nearer for being large, so integers have no `rtol`."""
+        """The `rtol` and `atol` for an element type.
+
+        An index is no nearer for being large, so integers have no `rtol`.
+        """
         kind = kind_of(element_type)
         if kind not in ("float", "complex"):
             return 0.0, (self.atol or 0.0) if kind in ("signed", "unsigned") else 0.0
@@ -47,6 +51,8 @@ class Tolerance:
 
 
 class Element(NamedTuple):
+    """One position at which two arrays differ."""
+
     position: tuple[int, ...]
     expected: complex
     actual: complex
@@ -56,7 +62,10 @@ class Element(NamedTuple):
 
 @dataclass(frozen=True)
 class Error:
-    """The largest errors are among the elements that are finite on both sides."""
+    """How far an array is from the expected one.
+
+    The largest errors are among the elements that are finite on both sides.
+    """
 
     elements: int = 0
     mismatches: int = 0
@@ -76,11 +85,12 @@ class Error:
 
     @property
     def equal(self) -> bool:
+        """Whether the arrays agree within the tolerance."""
         return not (self.mismatches or self.incomparable)
 
 
 class Gaps(NamedTuple):
-    """Element by element."""
+    """For each element, its absolute error and whether that is beyond the tolerance."""
 
     absolute: Array
     """Infinite where only one side has this NaN or infinity, and 0 where both do."""
@@ -88,6 +98,7 @@ class Gaps(NamedTuple):
 
 
 def gaps(expected: Array, actual: Array, tolerance: Tolerance) -> Gaps:
+    """Compares two arrays of one shape and type, element by element."""
     rtol, atol = tolerance.of(element_type_of(expected.dtype))
     with np.errstate(all="ignore"):
         a, b = widened(expected), widened(actual)
@@ -101,12 +112,12 @@ def gaps(expected: Array, actual: Array, tolerance: Tolerance) -> Gaps:
 
 
 def measure(expected: Value, actual: Value, tolerance: Tolerance) -> Error:
-    """Both are at their real sizes, so padding is never compared."""
+    """Compares two values. Both are at their real sizes, so padding is never compared."""
     if expected is None or actual is None:
         return Error(incomparable="" if expected is actual else "only one is a token")
     if (expected.shape, expected.dtype.name) != (actual.shape, actual.dtype.name):
         return Error(incomparable=f"{_shape(actual)} against {_shape(expected)}")
-    parts = [_measure(*each, expected.shape, tolerance) for each in chunks(expected, actual)]
+    parts = [_measure(*chunk, expected.shape, tolerance) for chunk in chunks(expected, actual)]
     worst = sorted((x for part in parts for x in part.worst), key=lambda x: (x.agrees, -x.absolute))
     return Error(
         expected.size,
@@ -135,7 +146,7 @@ def chunks(first: Array, second: Array) -> Iterator[tuple[int, Array, Array]]:
 
 
 def relative(expected: Array, actual: Array, absolute: Array) -> Array:
-    """For finite elements that differ."""
+    """The error relative to the larger magnitude, for finite elements that differ."""
     scale = np.maximum(np.abs(widened(expected) * 1.0), np.abs(widened(actual) * 1.0))
     return np.asarray(np.minimum(absolute / scale, 2.0))
 

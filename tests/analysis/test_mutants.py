@@ -51,7 +51,7 @@ def valid_mutants(seed, tries):
             module = hl.load(text)
         except hl.HloLabError:
             continue
-        if not any(each.severity == "error" for each in hl.check(module)):
+        if not any(finding.severity == "error" for finding in hl.check(module)):
             yield module
 
 
@@ -67,7 +67,7 @@ def test_what_passes_the_check_has_its_declared_shape_on_the_reference(tries):
         except hl.HloLabError:
             continue
         for value, shape in zip(trace.outputs, module.entry.root.shape.leaves(), strict=True):
-            if not module.is_dynamic:
+            if not module.ir.is_dynamic:
                 assert np.shape(value) == shape.dimensions, module.to_text()
         ran += 1
     assert ran > tries / 40
@@ -83,6 +83,6 @@ def test_valid_or_not_each_has_a_cost_and_can_be_explained(tries):
             continue
         found = hl.cost(module)
         assert min(found.flops, found.bytes_accessed) >= 0, text
-        assert repr(hl.explain(module, f"{module.entry_name}/{module.entry.root_name}")), text
+        assert repr(hl.explain(module, f"{module.entry.name}/{module.entry.root.name}")), text
         counted += not found.unknown
     assert counted > tries / 40

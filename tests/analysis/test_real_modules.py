@@ -5,13 +5,13 @@ from support import shared, shared_files
 
 
 def by_severity(found, severity):
-    return [each for each in found if each.severity == severity]
+    return [finding for finding in found if finding.severity == severity]
 
 
 @pytest.mark.parametrize("path", shared_files("hazards/invalid/*.hlo"))
 def test_the_wrong_instruction_is_named(path):
-    module = hl.load(path)
-    (found,) = by_severity(hl.check(module), "error")
+    loaded = hl.load(path)
+    module, (found,) = loaded.ir, by_severity(hl.check(loaded), "error")
     is_numbering = path.stem.startswith("param")
     wrong = module.entry.parameters[-1] if is_numbering else module.entry.root
     assert module[found.instruction] is wrong
@@ -20,7 +20,7 @@ def test_the_wrong_instruction_is_named(path):
 
 def test_what_a_compiler_made_has_no_error_and_few_warnings():
     root, checked = shared("corpus"), 0
-    folders = [each for each in root.iterdir() if each.is_dir() and each.name != "xla"]
+    folders = [path for path in root.iterdir() if path.is_dir() and path.name != "xla"]
     for path in sorted(
         x for folder in (*folders, root / "xla/models") for x in folder.rglob("*.*")
     ):
@@ -30,7 +30,7 @@ def test_what_a_compiler_made_has_no_error_and_few_warnings():
             assert {(x.code, x.line) for x in by_severity(found, "error")} == {
                 (x.code, x.line) for x in by_severity(module.findings, "error")
             }, path
-            assert "opcode.unknown" not in {each.code for each in found}
+            assert "opcode.unknown" not in {finding.code for finding in found}
             assert len(by_severity(found, "warning")) <= 25
             checked += 1
     assert checked > 25
@@ -38,7 +38,7 @@ def test_what_a_compiler_made_has_no_error_and_few_warnings():
 
 def test_the_padding_in_a_crash_log():
     found = hl.check(shared("cases/nms_crash_2020.log"))
-    assert [(each.code, each.instruction) for each in by_severity(found, "warning")] == [
+    assert [(finding.code, finding.instruction) for finding in by_severity(found, "warning")] == [
         ("padding.read", "dynamic-slice.216"),
         ("padding.mixed", "sort.130"),
         ("dead.code", "minimum.279"),

@@ -20,7 +20,7 @@ SCATTER = (
 
 def errors(*lines, **options):
     found = hl.check(entry(*GIVEN, *lines, **{"before": SUM, **options}))
-    return [each for each in found if each.severity == "error"]
+    return [finding for finding in found if finding.severity == "error"]
 
 
 def underlined(finding):
@@ -101,7 +101,7 @@ def test_every_fault_is_reported_and_none_spreads():
         "d = f32[5] negate(x)",
     )
     found = errors(*lines, "e = f32[] abs(c)", before="")
-    assert [(each.instruction, each.code) for each in found] == [
+    assert [(finding.instruction, finding.code) for finding in found] == [
         ("a", "shape.negate"),
         ("c", "structure.operand"),
         ("d", "shape.negate"),
@@ -142,14 +142,16 @@ def test_computations_that_call_each_other():
 
 def test_an_old_spelling_is_a_note():
     found = hl.check(entry("x = f32[4] parameter(0)", "r = pred[4] less-than(x, x)"))
-    assert [(each.severity, each.code, each.instruction) for each in found] == [
+    assert [(finding.severity, finding.code, finding.instruction) for finding in found] == [
         ("note", "old.comparison-opcode", "r")
     ]
 
 
 def test_what_loading_found_is_included_once():
     module = hl.load(entry("x = f32[4] parameter(0)", "y = f32[4] abs(x", "r = f32[4] abs(gone)"))
-    assert sorted(each.code for each in hl.check(module)) == sorted(x.code for x in module.findings)
+    assert sorted(finding.code for finding in hl.check(module)) == sorted(
+        x.code for x in module.findings
+    )
 
 
 def test_checking_imports_nothing_heavy():

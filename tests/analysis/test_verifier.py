@@ -199,7 +199,7 @@ def test_one_edit_breaks_a_rule(valid, old, new, code, words):
     assert any(words in error.message for error in found), found
 
 
-CARRIED = f"""
+IN_FLIGHT = f"""
 stop {{\n c = ({STATE}) parameter(0)\n ROOT no = pred[] constant(false)\n}}
 step {{
   before = ({STATE}) parameter(0)
@@ -217,7 +217,7 @@ VALID = {
         f"w = ({STATE}) while(packed), condition=stop, body=step",
         f"last = {STATE} get-tuple-element(w), index=0",
         "d = f32[4] negate-done(last)",
-        before=CARRIED,
+        before=IN_FLIGHT,
     ),
     "several ops on another thread": TWO_OPS.replace("=flip", '=flip, async_execution_thread="h"'),
     "a group of collectives": TWO_OPS.replace(

@@ -12,8 +12,8 @@ TILED = "{1,0:T(8,128)}"
 
 def warnings(*lines, **options):
     found = hl.check(entry(*lines, **options))
-    assert [each for each in found if each.severity == "error"] == []
-    return [each for each in found if each.severity == "warning"]
+    assert [finding for finding in found if finding.severity == "error"] == []
+    return [finding for finding in found if finding.severity == "warning"]
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_no_warning(lines):
 
 def test_copies_that_cancel():
     found = warnings(M, "a = f32[4,3]{0,1} copy(m)", "r = f32[4,3]{1,0} copy(a)")
-    assert {(each.instruction, each.code) for each in found} == {
+    assert {(finding.instruction, finding.code) for finding in found} == {
         ("a", "layout.only"),
         ("r", "layout.cancels"),
     }
@@ -96,13 +96,13 @@ def test_the_largest_ten_of_a_kind_are_warnings_and_the_rest_notes():
             *(f"c{n} = f32[{n}] constant({{...}})" for n in sizes), f"r = ({shapes}) tuple({names})"
         )
     )
-    assert [each.instruction for each in found] == [f"c{n}" for n in reversed(sizes)]
-    assert [each.severity for each in found] == ["warning"] * 10 + ["note"] * 15
+    assert [finding.instruction for finding in found] == [f"c{n}" for n in reversed(sizes)]
+    assert [finding.severity for finding in found] == ["warning"] * 10 + ["note"] * 15
 
 
 def test_warnings_come_beside_errors():
     found = hl.check(entry(M, "a = f32[4,3]{0,1} copy(m)", "r = f32[5] abs(a)"))
-    assert [each.code for each in found] == ["shape.abs", "layout.only"]
+    assert [finding.code for finding in found] == ["shape.abs", "layout.only"]
 
 
 LOOP = """more { s = (s32[], f32[<=4]) parameter(0) ROOT go = pred[] constant(false) }
@@ -131,7 +131,7 @@ def test_where_a_size_is_set_and_flows():
             before=LOOP,
         )
     )
-    sizes = {each.instruction: each for each in found.sizes}
+    sizes = {size.instruction: size for size in found.sizes}
     assert {name: (x.dimension, x.bound, x.set_by, x.outputs) for name, x in sizes.items()} == {
         "d": (0, 4, None, (0, 2)),
         "cut": (0, 4, "n", (2,)),
@@ -140,3 +140,22 @@ def test_where_a_size_is_set_and_flows():
     assert ("cut", 0) not in sizes["d"].reaches
     assert {name for name, _ in sizes["cut"].reaches} == {"u", "t", "s", "v", "end", "r"}
     assert {x.instruction for x in found if x.code == "dynamic.size"} == set(sizes)
+
+
+def test_tile_padding_is_blamed_on_the_start_that_defines_the_buffer():
+    """XLA's dataflow analysis has `copy-done` forward the destination of its `copy-start`."""
+    plain, tiled = "f32[4096,1]{1,0}", "f32[4096,1]{1,0:T(8,128)}"
+    text = entry(
+        f"x = {plain} parameter(0)",
+        f"s = ({tiled}, {plain}, u32[]) copy-start(x)",
+        f"d = {tiled} copy-done(s)",
+    )
+    found = hl.check(text)
+    assert [finding.instruction for finding in found if finding.code == "layout.tiling"] == ["s"]
+
+
+def test_a_finding_has_the_python_line_of_its_instruction():
+    made_at = 'metadata={source_file="model.py" source_line=42}'
+    text = entry(X, f"unused = f32[4] abs(x), {made_at}", "ROOT r = f32[4] negate(x)")
+    (finding,) = hl.check(text)
+    assert finding.source == ("model.py", 42)

@@ -16,7 +16,7 @@ TWICE = entry(
 def test_structure():
     m = hl.load(TWICE)
     assert (m.name, m.entry.name, list(m.computations)) == ("m", "e", ["sum", "e"])
-    assert [each.name for each in m.instructions] == ["a", "b", "c", "a", "zero", "r"]
+    assert [instruction.name for instruction in m.instructions] == ["a", "b", "c", "a", "zero", "r"]
     assert m.computations["sum"].root.name == "c"
     r = m["r"]
     assert (r.opcode, str(r.shape), r.operands) == ("reduce", "f32[]", ("a", "zero"))
@@ -88,4 +88,8 @@ StackFrames
             before=tables,
         )
     )
-    assert [each.source for each in m.instructions] == [("café.py", 7), ("b.py", 9), None]
+    assert [instruction.source for instruction in m.instructions] == [
+        ("café.py", 7),
+        ("b.py", 9),
+        None,
+    ]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import hlo_lab as hl
+from hlo_lab.ir.shardings import shardings, shardings_differ
 from hlo_lab.transforms.runnable import judge
 from support import entry, host_devices
 
@@ -34,7 +35,7 @@ def test_a_compiled_program_takes_and_gives_shards(name, has_shardy):
 
 def faults(shape, sharding):
     text = entry(f"ROOT x = {shape} parameter(0), sharding={sharding}")
-    return [each.message for each in judge(hl.load(text)).errors]
+    return [finding.message for finding in judge(hl.load(text).ir).errors]
 
 
 @pytest.mark.parametrize(
@@ -86,6 +87,58 @@ def test_a_sharding_that_does_not(shape, sharding, message):
     assert message in found
 
 
+UNTILED = [
+    "{replicated}",
+    "{manual}",
+    "{maximal device=3}",
+    "{maximal device=0}",
+    "{unknown}",
+    "{unreduced}",
+    "{mesh[], replicated}",
+    "{mesh['a'=2], [{}]}",
+    "{mesh['a'=2], manual}",
+    "{mesh['a'=2], unreduced}",
+    "{mesh['a'=2], [{}], manual={'a'}}",
+    "{mesh['a'=2], [{}], unreduced={'a'}}",
+    "{maximal_mesh[device_id=3]}",
+]
+
+
+def as_xla_reads(text):
+    """The sharding in its spelling with no mesh, or a skip if this jaxlib does not know it."""
+    import jax  # noqa: F401 (jaxlib needs it loaded first)
+    from jaxlib.xla_client import HloSharding
+
+    if "mesh" not in text:
+        return HloSharding.from_string(text)
+    if not hasattr(HloSharding, "v3_to_v2_sharding"):
+        pytest.skip("this jaxlib has no shardings on a mesh")
+    return HloSharding.v3_to_v2_sharding(HloSharding.from_string(text))
+
+
+@pytest.mark.parametrize("first", UNTILED)
+def test_shardings_with_no_tiles_are_equal_where_xla_says_so(first):
+    for second in UNTILED:
+        are_equal = as_xla_reads(first) == as_xla_reads(second)
+        assert (shardings(first) == shardings(second)) == are_equal, second
+        assert shardings_differ(first, second) != are_equal, second
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{devices=[2,3]<=[3,2]T(1,0)}",
+        "{mesh['a'=2,'b'=3], [{'b'}, {'a'}]}",
+        "{mesh['a'=2,'b'=3], [{}], manual={'b'}}",
+    ],
+)
+def test_tiles_and_devices_are_those_of_xla(text):
+    ours, theirs = shardings(text), as_xla_reads(text)
+    subgroups = [size for _, size in ours.subgroups if size > 1]
+    assert [*ours.tiles, *subgroups] == list(theirs.tile_assignment_dimensions())
+    assert ours.devices.listed().tolist() == list(theirs.tile_assignment_devices())
+
+
 def region(sharding, shard):
     return entry(
         "x = f32[5] parameter(0)",
@@ -122,7 +175,7 @@ def test_a_marker_passes_real_sizes_on():
 
 def test_a_marker_that_changes_the_shape_is_valid_but_has_no_value():
     text = entry("x = f32[4] parameter(0)", 'y = f32[2] custom-call(x), custom_call_target="Pin"')
-    assert judge(hl.load(text)).errors == []
+    assert judge(hl.load(text).ir).errors == []
     with pytest.raises(hl.BackendError, match=r"is declared f32\[2\] and has f32\[4\]"):
         hl.run(text, on="reference")
 

@@ -29,5 +29,5 @@ def test_it_takes_no_name_that_the_module_has():
 )
 def test_a_wrong_one_is_an_error_on_its_line(operand, words):
     m = hl.load(entry(NESTED, f"a = f32[2] negate({operand})"))
-    errors = [each for each in hl.check(m) if each.severity == "error"]
-    assert any(words in each.message and each.line == m["a"].line for each in errors)
+    errors = [finding for finding in hl.check(m) if finding.severity == "error"]
+    assert any(words in finding.message and finding.line == m["a"].line for finding in errors)

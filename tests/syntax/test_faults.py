@@ -40,7 +40,7 @@ def test_a_fault_shows_its_line_and_a_caret():
 )
 def test_reading_resumes_at_the_next_instruction(line, message):
     m = hl.load(entry(X, line, "z = f32[4] negate(x)"))
-    assert [each.name for each in m.instructions] == ["x", "z"]
+    assert [instruction.name for instruction in m.instructions] == ["x", "z"]
     (finding,) = m.findings
     assert finding.line == 4
     assert message in finding.message
@@ -74,3 +74,16 @@ def test_a_guessed_entry_is_reported_by_the_run():
 def test_no_instruction_at_all_raises():
     with pytest.raises(hl.HloLabError, match=r"(?s)no HLO instruction.*<text>:3"):
         hl.load(entry("x = f32[4] parameter("))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "y = f32[4] collective-reduce(x), to_apply=gone",
+        "y = ((f32[4]), f32[4]) call-start(x), to_apply=gone",
+        "y = ((f32[4]), f32[4]) fusion-start(x), kind=kLoop, calls=gone",
+    ],
+)
+def test_an_undefined_callee_of_a_rare_caller(line):
+    (finding,) = hl.load(entry(X, line)).findings
+    assert (finding.code, finding.instruction) == ("structure.callee", "y")

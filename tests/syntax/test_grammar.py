@@ -71,7 +71,7 @@ def test_forms(text):
 
 def test_nested_operands_get_names():
     m = hl.load(entry(X, "r = f32[4] add(f32[4] abs(x), f32[4] abs(f32[4] constant({1,2,3,-4})))"))
-    assert [each.opcode for each in m.instructions] == [
+    assert [instruction.opcode for instruction in m.instructions] == [
         "parameter",
         "abs",
         "constant",
@@ -85,7 +85,7 @@ def test_nested_operands_get_names():
 def test_inline_computations_get_names():
     inline = "{ a = f32[] parameter(0) b = f32[] parameter(1) ROOT c = f32[] add(a, b) }"
     m = hl.load(entry(X, ZERO, f"r = f32[] reduce(x, zero), dimensions={{0}}, to_apply={inline}"))
-    assert m["r"].calls == (("to_apply", "r.to_apply"),)
+    assert m.ir["r"].calls == (("to_apply", "r.to_apply"),)
     assert hl.load(m.to_text()) == m
     assert hl.run(m, [[1, 2, 3, 4]]).outputs[0] == 10
 

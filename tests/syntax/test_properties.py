@@ -8,6 +8,7 @@ from hlo_lab.ir.attributes import Attributes
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import ArrayShape, Layout, TupleShape
+from hlo_lab.syntax.printer import to_text
 from support import EXAMPLE_LOG
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=150)
@@ -52,12 +53,12 @@ def modules(draw):
 @SEEDED
 @given(modules())
 def test_printing_and_parsing_gives_an_equal_module(module):
-    text = module.to_text()
-    assert hl.load(text) == module
+    text = to_text(module)
+    assert hl.load(text).ir == module
     # A scan looks for wrappers, and must find none.
-    assert list(hl.scan(text).modules) == [module]
+    assert [found.ir for found in hl.scan(text).modules] == [module]
     # A comment keeps every line off the fast path.
-    assert hl.load(text.replace("\n", " // careful\n")) == module
+    assert hl.load(text.replace("\n", " // careful\n")).ir == module
 
 
 CLEAN = hl.load(EXAMPLE_LOG).to_text()
@@ -74,5 +75,5 @@ def test_damaged_text_raises_only_our_error(damage):
         text = text[:start] + inserted + text[start + length :]
     with contextlib.suppress(hl.HloLabError):
         m = hl.load(text)
-        assert hl.upgrade(m).module.to_text().startswith("HloModule")
+        assert hl.upgrade(m).to_text(module).startswith("HloModule")
         assert hl.graph(m).to_dot().startswith("digraph")

@@ -25,8 +25,8 @@ def test_it_agrees_with_numpy_on_what_is_close():
     random = np.random.default_rng(0)
     a = random.standard_normal(600_000)
     b = a + random.standard_normal(a.size) * 1e-3
-    for each in (a, b):
-        each[random.integers(0, 50, 30)] = random.choice([np.nan, np.inf, -np.inf], 30)
+    for array in (a, b):
+        array[random.integers(0, 50, 30)] = random.choice([np.nan, np.inf, -np.inf], 30)
     error = measure(a, b, Tolerance(1e-3, 1e-4))
     assert error.mismatches == (~np.isclose(b, a, 1e-3, 1e-4, equal_nan=True)).sum()
     assert error.nan_mismatches == (np.isnan(a) != np.isnan(b)).sum()

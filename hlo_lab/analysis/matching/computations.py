@@ -10,6 +10,8 @@ from hlo_lab.ir.module import Module
 
 
 class Matching:
+    """The pairs of computations, and of their instructions, between two modules."""
+
     def __init__(self, before: Module, after: Module) -> None:
         forms = Forms()
         self.a, self.b = Side(before, forms), Side(after, forms)
@@ -63,11 +65,11 @@ class Matching:
         old, new = self.a.fingerprints[x], self.b.fingerprints[y]
         return self.a.copies[old] > self.b.copies[old] and self.b.copies[new] > self.a.copies[new]
 
-    def _edited_skeleton(self, side: Side, each: int) -> Hashable:
-        fingerprint = side.fingerprints[each]
-        if each in side.called or self.a.copies[fingerprint] == self.b.copies[fingerprint]:
+    def _edited_skeleton(self, side: Side, place: int) -> Hashable:
+        fingerprint = side.fingerprints[place]
+        if place in side.called or self.a.copies[fingerprint] == self.b.copies[fingerprint]:
             return None
-        return tuple(sorted(side.graphs[each].skeleton))
+        return tuple(sorted(side.graphs[place].skeleton))
 
     def _pair_the_rest(self, key: Callable[[Side, int], Hashable]) -> None:
         waiting: dict[Hashable, list[int]] = {}
@@ -82,20 +84,20 @@ class Matching:
             self._follow_calls()
 
 
-def _contents(side: Side, each: int) -> Hashable:
-    return side.fingerprints[each]
+def _contents(side: Side, place: int) -> Hashable:
+    return side.fingerprints[place]
 
 
-def _name(side: Side, each: int) -> Hashable:
-    graph = side.graphs[each]
+def _name(side: Side, place: int) -> Hashable:
+    graph = side.graphs[place]
     return graph.computation.name, graph.opcodes[graph.root]
 
 
-def _uncalled_contents(side: Side, each: int) -> Hashable:
-    return None if each in side.called else side.fingerprints[each]
+def _uncalled_contents(side: Side, place: int) -> Hashable:
+    return None if place in side.called else side.fingerprints[place]
 
 
-def _uncalled_signature(side: Side, each: int) -> Hashable:
-    computation = side.graphs[each].computation
+def _uncalled_signature(side: Side, place: int) -> Hashable:
+    computation = side.graphs[place].computation
     shapes = (x.shape.text(layout=False) for x in (*computation.parameters, computation.root))
-    return None if each in side.called else tuple(shapes)
+    return None if place in side.called else tuple(shapes)

@@ -51,6 +51,7 @@ def edited(matching: Matching, computation: int) -> Iterator[tuple[int, tuple[Ed
 
 
 def of_headers(matching: Matching) -> Iterator[Edit]:
+    """What differs in the attributes of the two modules, and of their paired computations."""
     old, new = matching.a.module.attributes, matching.b.module.attributes
     if _LAYOUT not in old or _LAYOUT not in new:  # XLA then takes it from the entry.
         old, new = old.without(_LAYOUT), new.without(_LAYOUT)
@@ -58,8 +59,8 @@ def of_headers(matching: Matching) -> Iterator[Edit]:
     for x, y in matching.computations.items():
         first, second = matching.a.graphs[x].computation, matching.b.graphs[y].computation
         if first.attributes.text != second.attributes.text:
-            for each in _of_attributes(first.attributes, second.attributes):
-                yield Edit(f"{each.part} of {second.name}", each.old, each.new)
+            for edit in _of_attributes(first.attributes, second.attributes):
+                yield Edit(f"{edit.part} of {second.name}", edit.old, edit.new)
 
 
 def _of_form(old: Instruction, new: Instruction) -> Iterator[Edit]:
@@ -82,7 +83,7 @@ def _of_shape(old: Shape, new: Shape, where: str) -> Iterator[str]:
         case TupleShape(xs), TupleShape(ys):
             yield f"{where}length from {len(xs)} to {len(ys)}"
         case ArrayShape(), ArrayShape():
-            yield from (where + each for each in _of_array(old, new))
+            yield from (where + difference for difference in _of_array(old, new))
         case _:
             yield f"{where}kind of shape"
 
@@ -93,7 +94,7 @@ def _of_array(old: ArrayShape, new: ArrayShape) -> Iterator[str]:
     if old.rank != new.rank:
         yield f"rank from {old.rank} to {new.rank}"
         return
-    sizes = (each.text(layout=False).partition("[")[2][:-1].split(",") for each in (old, new))
+    sizes = (shape.text(layout=False).partition("[")[2][:-1].split(",") for shape in (old, new))
     for axis, (x, y) in enumerate(zip(*sizes, strict=True)):
         if x != y:
             yield f"dimension {axis} from {x} to {y}"
@@ -115,6 +116,8 @@ def _redirected(
     matching: Matching, old: list[tuple[str, int]], new: list[tuple[str, int]]
 ) -> Iterator[str]:
     for key in dict(old + new):
-        xs, ys = ([callee for each, callee in calls if each == key] for calls in (old, new))
+        xs, ys = (
+            [callee for attribute, callee in calls if attribute == key] for calls in (old, new)
+        )
         if len(xs) != len(ys) or not all(map(matching.is_same_callee, xs, ys)):
             yield key

@@ -7,14 +7,12 @@ from dataclasses import replace
 from functools import cached_property
 
 from hlo_lab.ir.attributes import COMMENT, STRING, Attributes
-from hlo_lab.ir.instruction import CALLS_MANY, CALLS_ONE, Instruction
+from hlo_lab.ir.instruction import CALLS_MANY, CALLS_ONE, CONTROL_PREDECESSORS, Instruction
 from hlo_lab.ir.module import Computation, Module
-from hlo_lab.ir.shapes import ArrayShape, Layout, Shape, TupleShape
+from hlo_lab.ir.shapes import ArrayShape, Layout, Shape
+from hlo_lab.ir.tuple_tree import map_leaves
 
-# What an instruction is, apart from its name, its neighbours and how it is spelt.
-
-
-LINKS = frozenset((*CALLS_ONE, *CALLS_MANY, "control-predecessors"))
+LINKS = frozenset((*CALLS_ONE, *CALLS_MANY, CONTROL_PREDECESSORS))
 """The attributes that hold names."""
 _DESCRIPTIVE = frozenset(("metadata", "origin", "original_value", "statistics"))
 _BRACED = rf'\{{(?:[^"{{}}]++|{STRING}|\{{(?:[^"{{}}]++|{STRING})*+\}})*+\}}'
@@ -29,7 +27,10 @@ _RESPELT_UP_TO = 10_000
 
 
 class Forms:
-    """Numbers the forms of instructions. Two modules that are compared share one of these."""
+    """Numbers the forms of instructions. Two modules that are compared share one of these.
+
+    A form is what an instruction is, apart from its name, its neighbours and how it is spelt.
+    """
 
     def __init__(self) -> None:
         self._numbers: dict[Hashable, int] = {}
@@ -37,6 +38,7 @@ class Forms:
         self._attributes: dict[str, tuple[int, bool]] = {}
 
     def number(self, key: Hashable) -> int:
+        """The number of a key, which is new if the key is."""
         return self._numbers.setdefault(key, len(self._numbers))
 
     def of(self, instructions: tuple[Instruction, ...]) -> tuple[list[int], list[int]]:
@@ -44,14 +46,21 @@ class Forms:
         numbers, shapes, known = self._numbers, self._shapes, self._attributes
         forms: list[int] = []
         linked = []
-        for each in instructions:
-            shape = shapes.get(id(each.shape))
+        for instruction in instructions:
+            shape = shapes.get(id(instruction.shape))
             if shape is None:
-                shape = shapes[id(each.shape)] = self.number(plain_shape(each.shape))
-            attributes, has_links = known.get(each.attributes.text) or self._read(each.attributes)
+                shape = shapes[id(instruction.shape)] = self.number(plain_shape(instruction.shape))
+            attributes, has_links = known.get(instruction.attributes.text) or self._read(
+                instruction.attributes
+            )
             if has_links:
                 linked.append(len(forms))
-            key = (each.opcode, shape, attributes, each.literal and plain_literal(each.literal))
+            key = (
+                instruction.opcode,
+                shape,
+                attributes,
+                instruction.literal and plain_literal(instruction.literal),
+            )
             forms.append(numbers.setdefault(key, len(numbers)))
         return forms, linked
 
@@ -68,6 +77,7 @@ class Forms:
 
 
 def plain_attributes(attributes: Mapping[str, str]) -> dict[str, str]:
+    """The attributes that say what an instruction computes, in one spelling."""
     return {
         key: _SPELLING.sub(r"\1", value)
         for key, value in attributes.items()
@@ -76,6 +86,7 @@ def plain_attributes(attributes: Mapping[str, str]) -> dict[str, str]:
 
 
 def plain_literal(text: str) -> str:
+    """A literal in one spelling, so that `1.0` equals `1`."""
     if text.isdecimal():
         return text
     text = _COMMENT.sub("", text).replace(" ", "").replace("\n", "")
@@ -85,12 +96,13 @@ def plain_literal(text: str) -> str:
 
 
 def plain_shape(shape: Shape) -> Shape:
-    """Without the layouts that XLA takes for granted."""
-    if isinstance(shape, TupleShape):
-        return TupleShape(tuple(map(plain_shape, shape.elements)))
-    if isinstance(shape, ArrayShape) and shape.layout == Layout(tuple(range(shape.rank))[::-1]):
-        return replace(shape, layout=None)
-    return shape
+    """The shape without the layouts that XLA takes for granted."""
+
+    def plain(leaf: ArrayShape) -> ArrayShape:
+        is_default = leaf.layout == Layout(tuple(range(leaf.rank))[::-1])
+        return replace(leaf, layout=None) if is_default else leaf
+
+    return map_leaves(shape, plain)
 
 
 NOWHERE = -1
@@ -144,16 +156,18 @@ class Graph:
 
     @cached_property
     def before(self) -> Edges:
-        edges = [[x for x in enumerate(each) if x[1] != NOWHERE] for each in self.operands]
+        """The edges to each node's operands and control predecessors."""
+        edges = [[x for x in enumerate(operands) if x[1] != NOWHERE] for operands in self.operands]
         for node, controls in self.controls.items():
             edges[node] += [(CONTROL, x) for x in controls if x != NOWHERE]
         return edges
 
     @cached_property
     def after(self) -> Edges:
+        """The edges to each node's users and control successors."""
         edges: list[list[tuple[int, int]]] = [[] for _ in range(self.size)]
-        for user, each in enumerate(self.before):
-            for position, node in each:
+        for user, neighbours in enumerate(self.before):
+            for position, node in neighbours:
                 edges[node].append((position, user))
         return edges
 
@@ -170,13 +184,15 @@ class Graph:
 
     @cached_property
     def opcodes(self) -> list[int]:
-        return [self._numbering.number(each.opcode) for each in self.instructions]
+        """The number of each node's opcode."""
+        return [self._numbering.number(instruction.opcode) for instruction in self.instructions]
 
     @cached_property
     def inputs(self) -> list[int | None]:
         """The histories of a node's operands, if it has any."""
         return [
-            hash(tuple(self.history[x] for x in each)) if each else None for each in self.operands
+            hash(tuple(self.history[x] for x in operands)) if operands else None
+            for operands in self.operands
         ]
 
     @cached_property
@@ -206,7 +222,8 @@ class Graph:
         return hashes
 
     def rooted(self, labels: list[int]) -> list[int]:
-        return [hash((each,)) if node == self.root else each for node, each in enumerate(labels)]
+        """The labels, with that of the root made distinct."""
+        return [hash((label,)) if node == self.root else label for node, label in enumerate(labels)]
 
 
 class Side:
@@ -214,34 +231,34 @@ class Side:
 
     def __init__(self, module: Module, forms: Forms) -> None:
         self.module = module
-        known = {each.name: n for n, each in reversed(list(enumerate(module.definitions)))}
+        known = {owner.name: n for n, owner in reversed(list(enumerate(module.definitions)))}
         self.entry = known[module.entry_name]
-        self.graphs = [Graph(each, forms, known) for each in module.definitions]
+        self.graphs = [Graph(owner, forms, known) for owner in module.definitions]
         callees = [[x for calls in g.calls.values() for _, x in calls] for g in self.graphs]
-        self.called = {x for each in callees for x in each}
+        self.called = {callee for called in callees for callee in called}
         self.fingerprints = [0] * len(callees)
         self.heights = [len(callees)] * len(callees)
         """How deep the calls below each computation go."""
         order = in_order(callees)
-        for each in order:
-            self.fingerprints[each] = self.graphs[each].fingerprint(self.fingerprints)
-            below = (self.heights[x] for x in callees[each] if x != NOWHERE)
-            self.heights[each] = 1 + max(below, default=0)
+        for computation in order:
+            self.fingerprints[computation] = self.graphs[computation].fingerprint(self.fingerprints)
+            below = (self.heights[x] for x in callees[computation] if x != NOWHERE)
+            self.heights[computation] = 1 + max(below, default=0)
         settled = self.fingerprints.copy()
-        for each in set(range(len(callees))).difference(order):
-            self.fingerprints[each] = self.graphs[each].fingerprint(settled)
+        for computation in set(range(len(callees))).difference(order):
+            self.fingerprints[computation] = self.graphs[computation].fingerprint(settled)
         self.copies = Counter(self.fingerprints)
 
 
-def in_order(needs: Sequence[Sequence[int]]) -> Sequence[int]:
-    """Each node after those that it needs. A node in or after a cycle is left out."""
-    if all(max(each) < node for node, each in enumerate(needs) if each):
-        return range(len(needs))
-    users: list[list[int]] = [[] for _ in range(len(needs) + 1)]
-    for node, each in enumerate(needs):
-        for needed in each:
+def in_order(predecessors: Sequence[Sequence[int]]) -> Sequence[int]:
+    """A topological order of the nodes. A node in or after a cycle is left out."""
+    if all(max(earlier) < node for node, earlier in enumerate(predecessors) if earlier):
+        return range(len(predecessors))
+    users: list[list[int]] = [[] for _ in range(len(predecessors) + 1)]
+    for node, earlier in enumerate(predecessors):
+        for needed in earlier:
             users[needed].append(node)
-    waiting = [len(each) - each.count(NOWHERE) for each in needs]
+    waiting = [len(earlier) - earlier.count(NOWHERE) for earlier in predecessors]
     order = [node for node, number in enumerate(waiting) if not number]
     for node in order:
         for user in users[node]:

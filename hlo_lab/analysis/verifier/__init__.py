@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 from hlo_lab.analysis.uses import Uses, with_inferred_shapes
 from hlo_lab.analysis.verifier import aliases, async_pairs, buffers, calls, devices, instructions
-from hlo_lab.analysis.verifier.retired import retired_faults
 from hlo_lab.analysis.verifier.shapes import shape_faults
 from hlo_lab.analysis.verifier.structure import structure_faults
 from hlo_lab.analysis.verifier.subject import Subject
@@ -60,5 +59,5 @@ def verifier_faults(uses: Uses, changes: Iterable[Change]) -> list[Finding]:
     """The errors of a module whose names and shapes passed the check, after these upgrades."""
     subject = Subject(uses)
     found = [finding for rule in _RULES for finding in rule(subject)]
-    found += retired_faults(subject, changes)
+    found += instructions.retired_faults(subject, changes)
     return sorted(found, key=lambda finding: finding.line or 0)

@@ -25,7 +25,10 @@ _ALIAS = re.compile(
 
 
 class Alias(NamedTuple):
-    """`{1}: (0, {2})`: element 1 of the output is element 2 of input 0."""
+    """An output that shares an input's buffer.
+
+    `{1}: (0, {2})` says that element 1 of the output is element 2 of input 0.
+    """
 
     output: ShapeIndex
     number: int
@@ -44,6 +47,7 @@ def _read(text: str) -> list[Alias]:
 
 
 def aliases_of(instruction: Instruction) -> list[Alias]:
+    """The aliases in an instruction's `output_to_operand_aliasing`."""
     return _read(instruction.attributes.get(ALIASING, ""))
 
 

@@ -11,48 +11,41 @@ from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import TupleShape, compatible
+from hlo_lab.ir.traversal import breadth_first
 from hlo_lab.ir.wording import count, listing
+from hlo_lab.ops import traits
 from hlo_lab.ops.numerics import elements_of
 from hlo_lab.ops.op import OPCODES
 from hlo_lab.ops.opcodes.asynchronous import AsyncDone, AsyncStart, AsyncUpdate
 from hlo_lab.ops.rules import shown
-from hlo_lab.ops.table import definition_of
+from hlo_lab.ops.table import async_phase, definition_of, plain_opcode
 
-_DONE_OF = {
-    **{
-        f"{stem}-start": f"{stem}-done"
-        for stem in ("all-gather", "all-reduce", "collective-permute", "copy")
-    },
-    "send": "send-done",
-    "recv": "recv-done",
-}
-"""The pairs that have opcodes of their own. Any other op is wrapped in an `async-start`."""
-_START_OF = {done: start for start, done in _DONE_OF.items()}
+_START_OF = {done: start for start, done in traits.DONE_OF.items()}
 _TRANSFERS = ("send", "recv")
-_CONTROL_FLOW = ("while", "call", "conditional")
-_HANDS_ON = ("opt-barrier", "copy", "domain")
+_HANDS_ON = traits.IDENTITIES - {"add-dependency"}
+_CARRIERS = traits.TUPLE_PLUMBING | traits.CONTROL_FLOW
 _MARKERS = ("Sharding", "GlobalShape", "LocalShape")
-"""How the targets end of the custom-calls that may stand between the halves."""
+"""How the targets end of the custom-calls that may stand between a start and its done."""
 
 
 def pair_faults(subject: Subject) -> Iterator[Finding]:
     """Each start has one done, and each done has a start of its own kind."""
     module = subject.module
     if any(finding.code == "syntax.implied-parameter" for finding in module.findings):
-        return  # A few lines out of a module need not hold both halves.
+        return  # A few lines out of a module need not hold both a start and its done.
     opcodes = [
         opcode
         for opcode, (use, *_) in subject.by_opcode.items()
-        if opcode in _DONE_OF or opcode in _START_OF or _is_wrapper(use.sample)
+        if opcode in traits.DONE_OF or opcode in _START_OF or _is_wrapper(use.sample)
     ]
-    halves: dict[str, list[Instruction]] = {}
-    for owner, half, _ in subject.where(subject.of_opcodes(opcodes)):
-        halves.setdefault(owner.name, []).append(half)
-    for name, own in halves.items():
+    steps: dict[str, list[Instruction]] = {}
+    for owner, step, _ in subject.where(subject.of_opcodes(opcodes)):
+        steps.setdefault(owner.name, []).append(step)
+    for name, own in steps.items():
         pairing = _Pairing(module, module.computations[name], own)
-        for half in own:
-            if fault := pairing.fault_of(half):
-                yield subject.error("pair", pairing.owner, half, fault)
+        for step in own:
+            if fault := pairing.fault_of(step):
+                yield subject.error("pair", pairing.owner, step, fault)
 
 
 def _is_wrapper(instruction: Instruction) -> bool:
@@ -64,21 +57,20 @@ def _hands_on(instruction: Instruction) -> bool:
 
 
 def _is_carrier(instruction: Instruction) -> bool:
-    carriers = ("tuple", "get-tuple-element", *_CONTROL_FLOW)
-    return instruction.opcode in carriers or _hands_on(instruction)
+    return instruction.opcode in _CARRIERS or _hands_on(instruction)
 
 
-def _continues(half: Instruction) -> bool:
-    return half.opcode.endswith(("-update", "-done"))
+def _continues(step: Instruction) -> bool:
+    return async_phase(step.opcode) in ("update", "done")
 
 
 class _Pairing:
     """The starts, updates and dones of one computation."""
 
-    def __init__(self, module: Module, owner: Computation, halves: list[Instruction]) -> None:
+    def __init__(self, module: Module, owner: Computation, steps: list[Instruction]) -> None:
         self.module, self.owner = module, owner
         self._is_entry = owner.name == module.entry_name
-        self._producers = {half.name: self._producer(half) for half in halves if _continues(half)}
+        self._producers = {step.name: self._producer(step) for step in steps if _continues(step)}
         self._successors: dict[str, list[str]] = {}
         self._starts: dict[str, Instruction] = {}
         for name, producer in self._producers.items():
@@ -86,13 +78,13 @@ class _Pairing:
                 self._successors.setdefault(producer.name, []).append(name)
                 self._starts[name] = self._starts.get(producer.name, producer)
 
-    def fault_of(self, half: Instruction) -> Fault | None:
-        fault = self._as_successor(half) if _continues(half) else None
-        return fault if fault or half.opcode.endswith("-done") else self._as_start(half)
+    def fault_of(self, step: Instruction) -> Fault | None:
+        fault = self._as_successor(step) if _continues(step) else None
+        return fault if fault or async_phase(step.opcode) == "done" else self._as_start(step)
 
-    def _producer(self, half: Instruction) -> Instruction | None:
+    def _producer(self, step: Instruction) -> Instruction | None:
         """What made the first operand. None if that comes from another computation."""
-        found, indices = self.owner.by_name[half.operands[0]], []
+        found, indices = self.owner.by_name[step.operands[0]], []
         while True:
             if found.opcode == "get-tuple-element":
                 indices.append(found.attributes.integer("index") or 0)
@@ -103,63 +95,63 @@ class _Pairing:
                 operand = 0
             else:
                 is_passed_in = found.opcode == "parameter" and not self._is_entry
-                is_foreign = indices or is_passed_in or found.opcode in _CONTROL_FLOW
+                is_foreign = indices or is_passed_in or found.opcode in traits.CONTROL_FLOW
                 return None if is_foreign else found
             if operand >= len(found.operands):
                 return None
             found = self.owner.by_name[found.operands[operand]]
 
-    def _as_successor(self, half: Instruction) -> Fault | None:
-        if (producer := self._producers[half.name]) is None:
+    def _as_successor(self, step: Instruction) -> Fault | None:
+        if (producer := self._producers[step.name]) is None:
             return None
-        wanted = _START_OF.get(half.opcode)
+        wanted = _START_OF.get(step.opcode)
         if wanted:
             is_start = producer.opcode == wanted
         else:
             is_start = definition_of(producer) in (AsyncStart, AsyncUpdate)
         if not is_start:
-            wanted = wanted or f"{half.opcode.rpartition('-')[0]}-start"
+            wanted = wanted or f"{plain_opcode(step.opcode)}-start"
             found = f"{producer.name} has the opcode {producer.opcode}"
-            return Fault(f"needs its {wanted} as its operand, but {found}", half.operands[0])
+            return Fault(f"needs its {wanted} as its operand, but {found}", step.operands[0])
         if wanted in _TRANSFERS:
-            return _transfer_mismatch(producer, half)
-        return None if wanted else self._wrapper_mismatch(self._starts[half.name], producer, half)
+            return _transfer_mismatch(producer, step)
+        return None if wanted else self._wrapper_mismatch(self._starts[step.name], producer, step)
 
     def _wrapper_mismatch(
-        self, start: Instruction, previous: Instruction, half: Instruction
+        self, start: Instruction, previous: Instruction, step: Instruction
     ) -> Fault | None:
         """An update or a done may repeat what its start says, and nothing else."""
         if definition_of(start) is not AsyncStart:
             return None
         callee = None
-        wrapped, stem = start.opcode.removesuffix("-start"), half.opcode.rpartition("-")[0]
+        wrapped, stem = plain_opcode(start.opcode), plain_opcode(step.opcode)
         if start.opcode == "async-start":
             callee = self.module.computations[dict(start.calls)["calls"]]
             wrapped = callee.root.opcode
         if stem not in ("async", wrapped) and wrapped in OPCODES:
-            return Fault(f"is a {half.opcode}, but {start.name} began a {wrapped}", half.opcode)
+            return Fault(f"is a {step.opcode}, but {start.name} began a {wrapped}", step.opcode)
         key = "async_execution_thread"
         thread = unquote(start.attributes.get(key, "main"))
-        if (own := unquote(half.attributes.get(key, thread))) != thread:
+        if (own := unquote(step.attributes.get(key, thread))) != thread:
             return Fault(f"is on the thread {own}, but {start.name} is on {thread}", key)
         if callee is None:
             return None
-        named = dict(half.calls).get("calls", callee.name)
+        named = dict(step.calls).get("calls", callee.name)
         if named != callee.name:
             return Fault(f"calls {named}, but {start.name} calls {callee.name}", "calls")
-        if half.opcode.endswith("-update"):
+        if async_phase(step.opcode) == "update":
             return None
         held = elements_of(previous.shape)[0]
         if isinstance(held, TupleShape) and len(held.elements) < len(callee.parameters):
             missing = count(len(callee.parameters) - len(held.elements), "operand")
             return Fault(f"ends {callee.name}, which still lacks {missing}")
-        if not compatible(half.shape, result := callee.root.shape):
-            message = f"is declared {shown(half.shape)}, but {callee.name} gives {shown(result)}"
+        if not compatible(step.shape, result := callee.root.shape):
+            message = f"is declared {shown(step.shape)}, but {callee.name} gives {shown(result)}"
             return Fault(message, "shape")
         return None
 
     def _as_start(self, start: Instruction) -> Fault | None:
-        done = _DONE_OF.get(start.opcode, f"{start.opcode.rpartition('-')[0]}-done")
+        done = traits.DONE_OF.get(start.opcode, f"{plain_opcode(start.opcode)}-done")
         successors = self._successors.get(start.name, [])
         if len(successors) > 1:
             return Fault(f"needs one {done}, but is continued by {listing(successors)}")
@@ -168,7 +160,7 @@ class _Pairing:
         for user in users:
             if user.name not in successors and not _is_carrier(user):
                 return Fault(f"is still in flight, so {user.name} cannot use it; its {done} can")
-        if start.opcode in _DONE_OF and len(users) > 1:
+        if start.opcode in traits.DONE_OF and len(users) > 1:
             names = listing([user.name for user in users])
             return Fault(f"may be used only by its {done}, but is used by {names}")
         if successors or self._leaves(start) or (start.opcode in _TRANSFERS and users):
@@ -177,22 +169,23 @@ class _Pairing:
 
     def _leaves(self, start: Instruction) -> bool:
         """Whether its value reaches another computation, where the done may be."""
-        pending, seen = [start], {start.name}
-        for found in pending:
-            is_returned = found.name == self.owner.root_name and not self._is_entry
-            if is_returned or found.opcode in _CONTROL_FLOW:
-                return True
-            for name in self.owner.users[found.name]:
-                if name not in seen and _is_carrier(user := self.owner.by_name[name]):
-                    seen.add(name)
-                    pending.append(user)
-        return False
+        owner = self.owner
+
+        def is_exit(name: str) -> bool:
+            is_returned = name == owner.root_name and not self._is_entry
+            return is_returned or owner.by_name[name].opcode in traits.CONTROL_FLOW
+
+        def carriers(name: str) -> list[str]:
+            users = () if is_exit(name) else owner.users[name]
+            return [user for user in users if _is_carrier(owner.by_name[user])]
+
+        return any(map(is_exit, breadth_first([start.name], carriers)))
 
 
 def _transfer_mismatch(start: Instruction, done: Instruction) -> Fault | None:
     if done.operands[0] != start.name:
         return None
-    ours, theirs = (half.attributes.get("channel_id", "none") for half in (done, start))
+    ours, theirs = (step.attributes.get("channel_id", "none") for step in (done, start))
     if ours != theirs:
         return Fault(f"has the channel {ours}, but {start.name} has {theirs}", "channel_id")
     key = "is_host_transfer"

@@ -20,14 +20,15 @@ from hlo_lab.ir.shapes import (
 )
 from hlo_lab.ir.tuple_tree import subshapes
 from hlo_lab.ir.wording import listing
+from hlo_lab.ops import traits
 from hlo_lab.ops.opcodes.asynchronous import AsyncDone, AsyncStart, AsyncUpdate
 from hlo_lab.ops.rules import shown
 from hlo_lab.ops.table import definition_of
 
 _BORDERS = ("Pin", "Unpin", "CreateBuffer")
 """The custom-calls at which a buffer's life begins or ends."""
-_HANDS_ON = ("tuple", "get-tuple-element", "while")
-_WRITERS = ("custom-call", "call", "fusion", "while", "conditional", "dynamic-update-slice")
+_HANDS_ON = traits.TUPLE_PLUMBING | {"while"}
+_WRITERS = traits.CALLS | traits.CONTROL_FLOW | {"custom-call", "dynamic-update-slice"}
 
 
 def buffer_faults(subject: Subject) -> Iterator[Finding]:

@@ -3,18 +3,19 @@
 from collections.abc import Iterator
 
 from hlo_lab.analysis.uses import Use
-from hlo_lab.analysis.verifier.subject import Fault, Subject, frontend_attributes, is_set
+from hlo_lab.analysis.verifier.subject import Fault, Subject, frontend_attributes
 from hlo_lab.ir.attributes import unquote
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation
-from hlo_lab.ops.op import Family
+from hlo_lab.ir.traversal import breadth_first
+from hlo_lab.ops import traits
 from hlo_lab.ops.opcodes.asynchronous import AsyncStart
-from hlo_lab.ops.table import definition_of, family_of
+from hlo_lab.ops.table import definition_of
 
 _MAIN_THREAD = "main"
-_PLUMBING = frozenset({"parameter", "get-tuple-element"})
-_TRANSFER_GROUP = _PLUMBING | {"send", "recv", "tuple", "bitcast"}
+_BESIDE_ASYNC_ROOT = frozenset({"parameter", "get-tuple-element"})
+_TRANSFER_GROUP = _BESIDE_ASYNC_ROOT | {"send", "recv", "tuple", "bitcast"}
 
 
 def fusion_faults(subject: Subject) -> Iterator[Finding]:
@@ -40,11 +41,10 @@ def fusion_faults(subject: Subject) -> Iterator[Finding]:
 
 
 def _has_effect(instruction: Instruction) -> bool:
-    return (
-        family_of(instruction.opcode) in (Family.COLLECTIVE, Family.TRANSFER)
-        or instruction.opcode in ("rng", "rng-get-and-update-state")
-        or is_set(instruction, "custom_call_has_side_effect")
-    )
+    """Lenient with collectives: outside an SPMD module, a `channel_id` gives them an effect."""
+    opcode = instruction.opcode
+    is_effect = opcode in traits.KNOWN and traits.has_side_effect(instruction)
+    return is_effect or opcode in traits.COLLECTIVES
 
 
 def async_faults(subject: Subject) -> Iterator[Finding]:
@@ -68,7 +68,7 @@ def _second_op(start: Instruction, callee: Computation) -> Instruction | None:
     if all(inner.opcode in _TRANSFER_GROUP for inner in callee.instructions):
         return None
     others = (inner for inner in callee.instructions if inner is not callee.root)
-    return next((inner for inner in others if inner.opcode not in _PLUMBING), None)
+    return next((inner for inner in others if inner.opcode not in _BESIDE_ASYNC_ROOT), None)
 
 
 def thread_faults(subject: Subject) -> Iterator[Finding]:
@@ -91,10 +91,10 @@ def thread_faults(subject: Subject) -> Iterator[Finding]:
 
 def _below_async_starts(subject: Subject) -> set[str]:
     """The computations that XLA's parser moves to the thread of the start that leads to them."""
-    pending: list[Use] = [x for x in subject.uses.distinct if definition_of(x.sample) is AsyncStart]
-    found: set[str] = set()
-    for use in pending:
-        for name in set(use.calls) - found:
-            found.add(name)
-            pending += subject.uses.of[name]
-    return found
+    uses = subject.uses
+
+    def callees(name: str) -> list[str]:
+        return [callee for use in uses.of[name] for callee in use.calls]
+
+    starts = (use for use in uses.distinct if definition_of(use.sample) is AsyncStart)
+    return set(breadth_first((name for start in starts for name in start.calls), callees))

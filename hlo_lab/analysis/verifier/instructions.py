@@ -1,19 +1,26 @@
-"""Rules about one instruction and its attributes."""
+"""Rules about one instruction and its attributes, and about the entry's layout."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from hlo_lab.analysis.uses import Use
 from hlo_lab.analysis.verifier.subject import Fault, Subject, frontend_attributes, is_set
 from hlo_lab.ir.attributes import COMMENT, STRING, braced, split_commas
-from hlo_lab.ir.diagnostics import Finding
+from hlo_lab.ir.diagnostics import Change, Finding
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Module
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, compatible, kind_of
+from hlo_lab.ir.tiling import is_tiled
 from hlo_lab.ir.tuple_tree import subshapes
 from hlo_lab.ir.wording import count
-from hlo_lab.ops.rules import shown
+from hlo_lab.ops.opcodes.async_pairs import AllReduceStart
+from hlo_lab.ops.rules import one_or_tuple, shown
+from hlo_lab.syntax.parser import entry_layout_mismatches, is_numbered
 from hlo_lab.syntax.shapes import shape_at
 
 _ORIGIN_TOKEN = re.compile(rf"\{{(?:{STRING}|[^{{}}\"]|\{{[^{{}}]*+\}})*+\}}|{COMMENT}|[(,)]")
+_RETYPES_COMPARE = "comparison-type"
+"""The name of the upgrade rule."""
 _SEED = ArrayShape("u64")
 _VERSION = re.compile(r"\s*+\+?\d{1,19}\s*+")
 
@@ -33,7 +40,7 @@ def _iota(use: Use) -> Fault | None:
 def _rng(use: Use) -> Fault | None:
     result, operand, *_ = _element_types(use)
     # A TPU's compiler mixes bf16 and f32 freely, and its layouts have tiles.
-    if result == operand or "T(" in use.sample.shape.text():
+    if result == operand or is_tiled(use.sample.shape):
         return None
     return Fault(f"is declared {shown(use.sample.shape)}, but its operands are {operand}", "shape")
 
@@ -162,18 +169,42 @@ def control_faults(subject: Subject) -> Iterator[Finding]:
                 yield subject.error("order", owner, waiting, fault)
 
 
-# The rule that ties the `HloModule` line to the entry.
-
-
 def entry_layout_faults(subject: Subject) -> Iterator[Finding]:
+    """The header's `entry_computation_layout` has the signature of the entry."""
     module, entry = subject.module, subject.module.entry
-    layout = module.attributes.get("entry_computation_layout", "")
-    parameters, _, result = layout.removeprefix("{").partition("->")
-    actual = TupleShape(tuple(each.shape for each in entry.parameters)), entry.root.shape
-    for what, text, shape in zip(("takes", "returns"), (parameters, result), actual, strict=True):
-        if (declared := shape_at(text)) and not compatible(declared, shape):
-            message = (
-                f"entry_computation_layout says that {entry.name} {what} {shown(declared)}, but it "
-                f"{what} {shown(shape)}"
+    for what, declared, shape in entry_layout_mismatches(module):
+        message = (
+            f"entry_computation_layout says that {entry.name} {what} {shown(declared)}, but it "
+            f"{what} {shown(shape)}"
+        )
+        yield module.document.finding("verifier.header", "error", message, entry.line)
+
+
+def _may_be_old(module: Module, instruction: Instruction) -> bool:
+    """In the years of these forms, XLA numbered every module, and nearly every instruction."""
+    return is_numbered(module.name) or is_numbered(instruction.name)
+
+
+def retired_faults(subject: Subject, changes: Iterable[Change]) -> Iterator[Finding]:
+    """Forms that XLA once printed and now rejects are only in old dumps.
+
+    `changes` are the upgrades that the module has had.
+    """
+    module = subject.module
+    for change in changes:
+        if change.rule == _RETYPES_COMPARE:
+            owner, compare = module.find(change.instruction)
+            if not _may_be_old(module, compare):
+                operand = shown(owner.by_name[compare.operands[0]].shape)
+                fault = Fault(f"has a type= that does not fit {operand}; leave it out", "type")
+                yield subject.error("compare", owner, compare, fault)
+    for owner, start, use in subject.where(subject.of_opcodes(["all-reduce-start"])):
+        if (
+            isinstance(op := use.op, AllReduceStart)
+            and op.has_state
+            and not _may_be_old(module, start)
+        ):
+            found = (
+                f"{shown(start.shape)}, but its operands give {shown(one_or_tuple(op.operands))}"
             )
-            yield module.document.finding("verifier.header", "error", message, entry.line)
+            yield subject.error("all-reduce", owner, start, Fault(f"is declared {found}", "shape"))

@@ -1,6 +1,5 @@
 """Faults in what an instruction declares, and in what its operands and attributes give."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import Shape, TupleShape, compatible
 from hlo_lab.ir.shardings import sharding_fault
+from hlo_lab.ir.tiling import has_sound_layout, is_tiled
 from hlo_lab.ir.wording import listing
 from hlo_lab.ops.faults import BadAttribute, Undefined
 from hlo_lab.ops.rules import shown
@@ -19,10 +19,11 @@ UNDEFINED = "value.undefined"
 """The code of a fault that stops a run, and that `hl.check` gives as a warning."""
 
 _MOST_BYTES = 2**63 - 1
-_TILED = re.compile(r"T\(")
 
 
 class _Fault(NamedTuple):
+    """What is wrong with a use, before it is reported for each instruction."""
+
     code: str
     message: str
     """The rest of a sentence that starts with the instruction's name."""
@@ -31,21 +32,23 @@ class _Fault(NamedTuple):
 
 
 def shape_faults(uses: Uses) -> Iterator[Finding]:
+    """Finds invalid shapes, attributes and shardings, and unbinds the op of each faulty use."""
     module = uses.module
     declared = {id(use.sample.shape): use.sample.shape for use in uses.distinct}
     on_shapes = {key: list(_declared(shape)) for key, shape in declared.items()}
-    layouts = (leaf.layout for shape in declared.values() for leaf in shape.leaves() if leaf.layout)
     # A TPU's compiler mixes bf16 and f32 freely, and its layouts have tiles.
-    may_mix = any(_TILED.search(each.details) for each in layouts)
+    may_mix = any(map(is_tiled, declared.values()))
     faults = {}
     for use in uses.distinct:
         if found := on_shapes[id(use.sample.shape)] or list(_of_use(module, use, may_mix)):
             faults[use] = found
             use.op = None
-    for owner, each, use in uses.where(set(faults)):
+    for owner, instruction, use in uses.where(set(faults)):
         for code, message, at, explains_operands in faults[use]:
-            finding = module.finding(owner, each, code, f"{each.name} {message}", at=at)
-            yield _explained(finding, owner, each) if explains_operands else finding
+            finding = module.finding(
+                owner, instruction, code, f"{instruction.name} {message}", at=at
+            )
+            yield _explained(finding, owner, instruction) if explains_operands else finding
 
 
 def _declared(shape: Shape) -> Iterator[_Fault]:
@@ -56,27 +59,27 @@ def _declared(shape: Shape) -> Iterator[_Fault]:
             yield _Fault("shape.element-type", f"is {leaf}, but a token has no dimensions", "shape")
         if leaf.byte_count > _MOST_BYTES:
             yield _Fault("shape.size", f"is {leaf}, whose size in bytes overflows 64 bits", "shape")
-        if leaf.layout and sorted(leaf.layout.minor_to_major) != list(range(leaf.rank)):
+        if leaf.layout and not has_sound_layout(leaf):
             message = f"is {leaf}, but a layout must list each dimension once"
             yield _Fault("shape.layout", message, "shape")
 
 
 def _of_use(module: Module, use: Use, may_mix: bool) -> Iterator[_Fault]:
-    each = use.sample
-    code = f"shape.{each.opcode}"
-    is_wrong = use.fault or (use.shape and not compatible(each.shape, use.shape))
+    sample = use.sample
+    code = f"shape.{sample.opcode}"
+    is_wrong = use.fault or (use.shape and not compatible(sample.shape, use.shape))
     if isinstance(use.fault, BadAttribute):
-        yield _Fault(f"attribute.{each.opcode}", str(use.fault), use.fault.at)
+        yield _Fault(f"attribute.{sample.opcode}", str(use.fault), use.fault.at)
     elif is_wrong and not holds_loosely(module, use, may_mix):
         if isinstance(use.fault, Undefined):
             message = f"{use.fault}. XLA's verifier lets that pass, but it has no defined value"
-            yield _Fault(UNDEFINED, message, use.fault.at or each.opcode, True)
+            yield _Fault(UNDEFINED, message, use.fault.at or sample.opcode, True)
         elif use.fault:
-            yield _Fault(code, str(use.fault), use.fault.at or each.opcode, True)
+            yield _Fault(code, str(use.fault), use.fault.at or sample.opcode, True)
         elif use.shape:
-            yield _Fault(code, _mismatch(each.shape, use.shape), "shape", True)
-    is_sharded = "sharding" in each.attributes and is_known(each.shape)
-    if is_sharded and (fault := sharding_fault(each.attributes["sharding"], each.shape)):
+            yield _Fault(code, _mismatch(sample.shape, use.shape), "shape", True)
+    is_sharded = "sharding" in sample.attributes and is_known(sample.shape)
+    if is_sharded and (fault := sharding_fault(sample.attributes["sharding"], sample.shape)):
         yield _Fault("shape.sharding", fault, "sharding")
 
 
@@ -90,9 +93,10 @@ def _mismatch(declared: Shape, found: Shape) -> str:
     return message
 
 
-def _explained(finding: Finding, owner: Computation, each: Instruction) -> Finding:
+def _explained(finding: Finding, owner: Computation, instruction: Instruction) -> Finding:
     parts = [
-        f"{name} is {shown(owner.by_name[name].shape)}" for name in dict.fromkeys(each.operands)
+        f"{name} is {shown(owner.by_name[name].shape)}"
+        for name in dict.fromkeys(instruction.operands)
     ]
     if not parts:
         return finding
