@@ -3,7 +3,6 @@
 from hlo_lab.backends.reference.settings import Reference as Reference
 from hlo_lab.backends.xla.settings import Xla as Xla
 from hlo_lab.builder.builder import Builder as Builder
-from hlo_lab.inputs.logs.incidents.incident import Incident as Incident
 from hlo_lab.ir.diagnostics import Finding as Finding
 from hlo_lab.ir.errors import BackendError as BackendError
 from hlo_lab.ir.errors import HloLabError as HloLabError
@@ -31,6 +30,7 @@ from hlo_lab.tools.run.api import load_run as load_run
 from hlo_lab.tools.run.api import register_custom_call as register_custom_call
 from hlo_lab.tools.run.api import run as run
 from hlo_lab.tools.scan.api import scan as scan
+from hlo_lab.tools.scan.incident import Incident as Incident
 from hlo_lab.tools.scan.result import Dump as Dump
 from hlo_lab.tools.trace.api import trace as trace
 from hlo_lab.tools.upgrade.api import upgrade as upgrade

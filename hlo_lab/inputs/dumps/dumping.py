@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hlo_lab.backends.arguments import Constants
+from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.xla.run import compile_module
 from hlo_lab.backends.xla.settings import Xla
 from hlo_lab.inputs.contents import Contents
@@ -35,32 +35,18 @@ def passes_of(module: Module, xla: Xla, **options: Any) -> Passes:
     return of_stages(*stages_of(module, xla, **options))
 
 
-def stages_of(
-    module: Module,
-    xla: Xla,
-    *,
-    timeout: float | None,
-    seed: int = 0,
-    check: bool = True,
-    constants: Constants = None,
-) -> Stages:
+def stages_of(module: Module, xla: Xla, options: RunOptions | None = None, **old: Any) -> Stages:
     """Compiles a module, and gives its stage after each pass."""
     pattern = ".+" if len(module.instructions) <= _EVERY_PASS_UP_TO else ".*"
     xla = replace(xla, options={"xla_dump_hlo_pass_re": pattern, **xla.options})
-    with dumped(module, xla, timeout=timeout, seed=seed, check=check, constants=constants) as dump:
+    with dumped(module, xla, options or RunOptions(**old)) as dump:
         stages, gaps = dump.compile.stages(in_memory=True)
     return Stages(module.name, stages, [*dump.notes, *gaps])
 
 
 @contextmanager
 def dumped(
-    module: Module,
-    xla: Xla,
-    *,
-    timeout: float | None,
-    seed: int = 0,
-    check: bool = True,
-    constants: Constants = None,
+    module: Module, xla: Xla, options: RunOptions | None = None, **old: Any
 ) -> Iterator[Dumped]:
     """Compiles into a folder that lasts as long as the block."""
     if xla.executor is not None:
@@ -68,12 +54,10 @@ def dumped(
             "An executor would dump on its own machine. Dump there, and pass the folder instead."
         )
     with tempfile.TemporaryDirectory(prefix="hlo-lab-", ignore_cleanup_errors=True) as folder:
-        options = {"xla_dump_hlo_module_re": ".*", **xla.options}
-        options |= {"xla_dump_to": folder, "xla_dump_hlo_as_text": True}
-        dumping = replace(xla, options=options)
-        notes = compile_module(
-            module, dumping, timeout=timeout, seed=seed, check=check, constants=constants
-        )
+        flags = {"xla_dump_hlo_module_re": ".*", **xla.options}
+        flags |= {"xla_dump_to": folder, "xla_dump_hlo_as_text": True}
+        dumping = replace(xla, options=flags)
+        notes = compile_module(module, dumping, options or RunOptions(**old))
         found = compiles_in(of_folder(Path(folder)))
         # A first try may have failed, and a GPU compiles small modules of its own to tune them.
         ours = [each for each in found if each.name == found[0].name]

@@ -8,6 +8,8 @@ from hlo_lab.inputs.protos.outline import read_shape
 from hlo_lab.inputs.protos.schema import ENUMS, MESSAGES
 from hlo_lab.inputs.protos.wire import Message
 from hlo_lab.ir.shapes import ELEMENT_TYPES, ArrayShape, Shape, TupleShape
+from hlo_lab.ir.tiling import major_to_minor
+from hlo_lab.ir.tuple_tree import unflatten
 from hlo_lab.values.dtypes import Array, dtype_of
 
 _TILED = ENUMS["ShardingType"]["OTHER"]
@@ -44,10 +46,7 @@ def read_streamed(data: memoryview) -> object:
             raise ValueError("the data is cut short")
         return np.frombuffer(data[position - size : position], np.uint8)
 
-    def value(shape: Shape) -> object:
-        if isinstance(shape, TupleShape):
-            return tuple(map(value, shape.elements))
-        assert isinstance(shape, ArrayShape)
+    def value(shape: ArrayShape) -> object:
         if shape.is_token:
             return None
         dtype, count = dtype_of(shape.element_type), shape.element_count
@@ -55,12 +54,12 @@ def read_streamed(data: memoryview) -> object:
         bits = 1 if shape.element_type == "pred" else ELEMENT_TYPES[shape.element_type].bits
         raw = take(-(-count * bits // 8))
         if bits < 8:
-            raw = (raw[:, None] >> np.arange(0, 8, bits, dtype=np.uint8) & 2**bits - 1).ravel()[
-                :count
-            ]
+            shifts = np.arange(0, 8, bits, dtype=np.uint8)
+            raw = (raw[:, None] >> shifts & 2**bits - 1).ravel()[:count]
         return _arranged(raw.view(dtype), shape, sizes)
 
-    return value(read_shape(Message("Shape", data[8:position])))
+    whole = read_shape(Message("Shape", data[8:position]))
+    return unflatten(whole, map(value, whole.leaves()))
 
 
 def assemble(shards: list[object], sharding: Message, shape: Shape) -> object:
@@ -109,7 +108,7 @@ def _arranged(flat: Array, shape: ArrayShape, sizes: list[int]) -> Array:
     """From the order in memory to the logical one, at the real size."""
     if flat.size != shape.element_count or min(shape.dimensions, default=0) < 0:
         raise ValueError(f"{shape.text(layout=False)} has {flat.size:,} elements of data")
-    major_first = shape.layout.minor_to_major[::-1] if shape.layout else range(shape.rank)
+    major_first = major_to_minor(shape)
     array = flat.reshape([shape.dimensions[axis] for axis in major_first])
     array = array.transpose(np.argsort(major_first).astype(int))
     return np.array(array[tuple(slice(size) for size in sizes[: shape.rank])], order="C")

@@ -2,21 +2,21 @@
 
 import shlex
 import sys
-from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
+from argparse import Namespace
 from pathlib import Path
 
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import count, listing, printable
-from hlo_lab.legacy.commands import Outcome
+from hlo_lab.report.blocks import Data, Text
+from hlo_lab.tools.commands import Add, Outcome
 from hlo_lab.tools.lab import jupyter
-from hlo_lab.tools.lab import jupyter as shipped
 
 _FOLDER = "hlo-lab-notebooks"
 _TOUR = "tour.ipynb"
 
 
-def register(add: Callable[..., ArgumentParser]) -> None:
+def register(add: Add) -> None:
+    """Declares the commands and their flags."""
     opener = add(lab, reads=False)
     opener.usage = "%(prog)s [FILE] [--no-start] [JupyterLab's flags]"
     opener.epilog = (
@@ -32,33 +32,37 @@ def register(add: Callable[..., ArgumentParser]) -> None:
 
 def lab(arguments: Namespace) -> Outcome:
     """Open JupyterLab on a notebook for your file, or on the tour."""
-    from hlo_lab.tools.lab import starter
+    from hlo_lab.tools.lab.notebooks import copy_to, notebook_for
 
     files, flags = jupyter.files_and_flags(arguments.others)
-    if files[1:] or files == ["-"]:
+    if len(files) > 1 or files == ["-"]:
         raise HloLabError(f"lab takes one file or folder, not {listing(files)}.")
     if not arguments.no_start:
         jupyter.require_jupyterlab()
     if not files:
         notebook = Path(_FOLDER, _TOUR)
-        is_new = _TOUR in shipped.copy_to(notebook.parent).written
+        is_new = _TOUR in copy_to(notebook.parent).written
     elif (given := Path(files[0]).expanduser()).suffix == ".ipynb" and given.is_file():
         notebook, is_new = given, False
     else:
-        notebook, is_new = starter.notebook_for(given, Path())
+        notebook, is_new = notebook_for(given, Path())
     text = printable(
         f"Wrote {notebook}" if is_new else f"{notebook} is there, and is left as it is"
     )
-    if not arguments.no_start:
-        print(text, file=sys.stderr, flush=True)
-        jupyter.serve(notebook, flags)
-    return Outcome(text * arguments.no_start, lambda: {"notebook": str(notebook), "new": is_new})
+    data = Data(lambda: {"notebook": str(notebook), "new": is_new})
+    if arguments.no_start:
+        return Outcome([Text(text), data])
+    print(text, file=sys.stderr, flush=True)
+    jupyter.serve(notebook, flags)
+    return Outcome([data])
 
 
 def notebooks(arguments: Namespace) -> Outcome:
     """Copy the tour, the course, the case studies and their examples to a folder."""
+    from hlo_lab.tools.lab.notebooks import copy_to
+
     folder = Path(arguments.folder).expanduser()
-    copied = shipped.copy_to(folder)
+    copied = copy_to(folder)
     lines = [f"Wrote {count(len(copied.written), 'file')} to {folder}."]
     if copied.same:
         lines.append(f"Already there: {count(len(copied.same), 'file')}.")
@@ -68,4 +72,4 @@ def notebooks(arguments: Namespace) -> Outcome:
             "run this again."
         )
     lines.append(f"To start: hlo-lab lab {shlex.quote(str(folder.absolute() / _TOUR))}")
-    return Outcome("\n".join(lines), lambda: {"folder": str(folder), **copied._asdict()})
+    return Outcome([*map(Text, lines), Data(lambda: {"folder": str(folder), **copied._asdict()})])

@@ -1,4 +1,7 @@
-"""The `%%hlo` cell magic."""
+"""The `%%hlo` cell magic.
+
+Importing hlo_lab in IPython registers it, so it imports the tools only when a cell runs.
+"""
 
 import argparse
 import keyword
@@ -8,14 +11,13 @@ from typing import Any, NoReturn
 from IPython.core.magic import no_var_expand
 from IPython.display import display
 
-from hlo_lab.backends.xla.settings import PLATFORMS
-from hlo_lab.inputs.contents import load_module
 from hlo_lab.ir.diagnostics import Document, errors, report
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.module import Module
 
 
 class _Parser(argparse.ArgumentParser):
+    """A parser that raises, and does not exit."""
+
     def error(self, message: str) -> NoReturn:
         raise HloLabError(f"%%hlo: {message}\n{self.format_usage().strip()}")
 
@@ -33,12 +35,12 @@ def _parser() -> _Parser:
     return parser
 
 
-def register(shell: Any, verbs: Any) -> None:
-    """`verbs` is the package, which is above this layer."""
+def register(shell: Any, **_: object) -> None:
+    """Gives an IPython shell the magic."""
 
     def hlo(line: str, cell: str) -> object:
         try:
-            return _execute(shell, verbs, line, cell)
+            return _execute(shell, line, cell)
         except HloLabError as error:
             # The fault is in the cell, so a Python traceback would only hide the message.
             lines = [f"{type(error).__name__}: {error}"]
@@ -50,7 +52,13 @@ def register(shell: Any, verbs: Any) -> None:
     shell.register_magic_function(no_var_expand(hlo), "cell")
 
 
-def _execute(shell: Any, verbs: Any, line: str, cell: str) -> object:
+def _execute(shell: Any, line: str, cell: str) -> object:
+    from hlo_lab.inputs.contents import load_module
+    from hlo_lab.module import Module
+    from hlo_lab.tools.check.api import check
+    from hlo_lab.tools.graph.api import graph
+    from hlo_lab.tools.run.api import run
+
     try:
         arguments = _parser().parse_args(shlex.split(line))
     except ValueError as error:
@@ -64,16 +72,18 @@ def _execute(shell: Any, verbs: Any, line: str, cell: str) -> object:
     module = Module(load_module(Document("cell", "\n" + cell)))
     if name:
         shell.user_ns[name] = module
-    display(verbs.graph(module, static=arguments.static))
+    display(graph(module, static=arguments.static))
     if faults := errors(module.findings):
         raise HloLabError(report(faults))
     if arguments.run:
-        return verbs.run(module, **options)
-    found = verbs.check(module)
+        return run(module, **options)
+    found = check(module)
     return found if errors(found) else None
 
 
-def _run_options(shell: Any, arguments: argparse.Namespace) -> dict[str, object]:
+def _run_options(shell: Any, arguments: argparse.Namespace) -> dict[str, Any]:
+    from hlo_lab.backends.protocol import BACKEND_NAMES
+
     def evaluate(flag: str) -> object:
         try:
             return shell.ev(given[flag])
@@ -88,6 +98,6 @@ def _run_options(shell: Any, arguments: argparse.Namespace) -> dict[str, object]
         given["inputs"] = evaluate("inputs")
     if given.get("constants", "random") != "random":
         given["constants"] = evaluate("constants")
-    if given.get("on", "cpu") not in (*PLATFORMS, "reference") and given["on"] in shell.user_ns:
+    if given.get("on", "cpu") not in BACKEND_NAMES and given["on"] in shell.user_ns:
         given["on"] = evaluate("on")
     return given

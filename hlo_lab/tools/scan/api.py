@@ -1,7 +1,11 @@
 """`hl.scan`."""
 
+from hlo_lab.inputs.logs.incidents.culprits import culprits_of
+from hlo_lab.inputs.logs.incidents.finder import find_reports
+from hlo_lab.inputs.logs.metrics import find_metrics
 from hlo_lab.tools.load.api import Loadable, open_contents
-from hlo_lab.tools.scan.result import Dump, scan_contents
+from hlo_lab.tools.scan.incident import to_incident
+from hlo_lab.tools.scan.result import Dump, Modules
 
 
 def scan(source: Loadable) -> Dump:
@@ -11,4 +15,11 @@ def scan(source: Loadable) -> Dump:
     """
     if isinstance(source, Dump):
         return source
-    return scan_contents(open_contents(source))
+    contents = open_contents(source)
+    found, reports = contents.candidates, find_reports(contents.logs)
+    incidents = tuple(
+        to_incident(report, culprit, has_modules=bool(found))
+        for report, culprit in zip(reports, culprits_of(reports, found), strict=True)
+    )
+    metrics, findings = tuple(find_metrics(contents.logs)), tuple(contents.findings)
+    return Dump(contents.name, Modules(found), incidents, metrics, findings, contents)

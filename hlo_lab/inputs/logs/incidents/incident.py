@@ -1,32 +1,12 @@
 """One thing that went wrong, and what is known of it while a log is read."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hlo_lab.ir.frames import Source
-from hlo_lab.ir.module import Module
 from hlo_lab.ir.shapes import Shape
-from hlo_lab.legacy.display import Displayed
-
-
-@dataclass(frozen=True, repr=False)
-class Incident(Displayed):
-    kind: str
-    message: str
-    """What it means, and on a second line the log's own words."""
-    advice: str
-    file: str
-    line: int
-    """Of the log, where it is first reported."""
-    count: int = 1
-    instruction: str | None = None
-    source: Source | None = None
-    """The Python line that made the instruction, or else the one where the error surfaced."""
-    module: Module | None = field(default=None, compare=False)
-    """The module that has the instruction, if it was found."""
-    details: Mapping[str, object] = field(default_factory=dict, hash=False)
 
 
 class Quote(NamedTuple):

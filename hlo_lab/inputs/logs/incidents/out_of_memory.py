@@ -14,6 +14,7 @@ from hlo_lab.inputs.logs.incidents.readers import (
 )
 from hlo_lab.ir.frames import Source
 from hlo_lab.ir.shapes import ArrayShape, Shape
+from hlo_lab.ir.tiling import padded_dimensions
 from hlo_lab.ir.wording import byte_size, count
 from hlo_lab.syntax.shapes import shape_at
 
@@ -29,7 +30,6 @@ _SPACE = re.compile(r"in memory space (\w++)")
 _TOTALS = re.compile(rf"Unpadded \(({SIZE})\) Padded \(({SIZE})\)")
 _UTILISATION = re.compile(rf"HLO temp[ ]++({SIZE})[ ]\((\d{{1,3}}\.\d)% utilization")
 _ARGUMENTS = re.compile(rf"\barguments[ ]++({SIZE})")
-_TILE = re.compile(r"T\((\d{1,9}(?:,\d{1,9})*+)\)")
 ASK_FOR_BUFFERS = (
     "Ask for the buffer assignment: run again with XLA_FLAGS=--xla_dump_to=FOLDER, and give "
     "hl.memory that folder, or its last *-buffer-assignment.txt."
@@ -153,11 +153,10 @@ def why_padded(shape: Shape | None) -> str:
     """The end of a sentence that says how little of a buffer is data."""
     if not (isinstance(shape, ArrayShape) and shape.layout):
         return "; the rest is padding."
-    tile = _TILE.search(shape.layout.details)
-    steps = [int(each) for each in tile[1].split(",")] if tile else []
+    sizes, padded = shape.dimensions, padded_dimensions(shape)
     pads = [
-        f"dimension {axis} from {size} to {-(-size // step) * step}"
-        for axis, step in zip(shape.layout.minor_to_major, reversed(steps), strict=False)
-        if step and axis < shape.rank and (size := shape.dimensions[axis]) % step
+        f"dimension {axis} from {sizes[axis]} to {padded[axis]}"
+        for axis in shape.layout.minor_to_major
+        if axis in range(shape.rank) and padded[axis] > sizes[axis]
     ]
     return f", because tiling pads {' and '.join(pads) or 'it'}."

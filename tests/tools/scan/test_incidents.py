@@ -87,6 +87,33 @@ def test_a_report_of_many_lines_in_any_wrapper(name):
     assert "pads dimension 0 from 2 to 128. Unpadded, all would fit" in incident.message
 
 
+@pytest.mark.parametrize(
+    ("shape", "size", "unpadded", "pads"),
+    [
+        # As TPUs reported them, in flowpm's issue 27 and pytorch/xla's issue 3041.
+        ("s32[8388608,8,4]{2,1,0:T(8,128)}", "32.00G", "1.00G", "dimension 2 from 4 to 128"),
+        ("f32[29184,1,2560]{2,1,0:T(2,128)}", "570.00M", "285.00M", "dimension 1 from 1 to 2"),
+        # By "Repeated tiling" in XLA's tiled_layout.md, (4,1) is laid over each 2x128 tile.
+        ("u8[2,1048576]{1,0:T(2,128)(4,1)}", "4.00M", "2.00M", "dimension 0 from 2 to 4"),
+        ("bf16[3,1048576]{1,0:T(1,128)(2,1)}", "12.00M", "6.00M", "dimension 0 from 3 to 6"),
+    ],
+)
+def test_padding_is_explained_by_all_the_tiles(shape, size, unpadded, pads):
+    report = TPU_REPORT.replace("f32[2,4194304]{0,1:T(8,128)}", shape)
+    report = report.replace("32.00M", unpadded).replace("Size: 2.00G", f"Size: {size}")
+    assert f"because tiling pads {pads}." in only(report).message
+
+
+def test_an_incident_is_a_finding_with_a_handle():
+    dump = hl.scan(f"{NEGATE}Check failed: %y = f32[2] negate(%x)\n")
+    (incident,) = dump.incidents
+    assert isinstance(incident, hl.Finding)
+    assert (incident.code, incident.kind) == ("failed-check", "failed-check")
+    assert isinstance(incident.module, hl.Module)
+    assert incident.module == dump.modules[0] == hl.load(dump)
+    assert repr(incident) in repr(dump)
+
+
 def test_it_does_not_promise_a_fit_that_is_not_there():
     (incident,) = hl.scan(TPU_REPORT.replace("17.00G", "19.00G")).incidents
     assert "would fit" not in incident.message

@@ -1,14 +1,16 @@
-"""Writes the notebook for a user's file, or finds the one that was written before."""
+"""Writes notebooks: a starter for a user's file, and those that come with the package."""
 
 import json
 import os
 import re
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 from hlo_lab.inputs import files, formats
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.tools.lab.jupyter import KERNEL, create
+from hlo_lab.ir.saving import write_bytes, write_folder
+from hlo_lab.tools.lab.jupyter import KERNEL
 from hlo_lab.tools.load.api import load
 from hlo_lab.tools.scan.api import scan
 from hlo_lab.tools.scan.result import Dump
@@ -16,6 +18,7 @@ from hlo_lab.tools.scan.result import Dump
 Cell = tuple[str, str]
 """Markdown, and the code below it."""
 
+_PACKAGE = Path(__file__).parents[2]
 _LONGEST_NAME = 50
 _CELLS: dict[str, list[Cell]] = {
     "scan": [
@@ -53,7 +56,7 @@ _MODULE = [
 ]
 
 
-def cells_for(path: Path) -> list[Cell]:
+def _cells_for(path: Path) -> list[Cell]:
     """The cells that suit a file or a folder. None runs a module. Raises if no verb reads it."""
     verbs = formats.verbs_for(path)
     if "load_run" in verbs:
@@ -85,19 +88,19 @@ def _module_cells(dump: Dump) -> list[Cell]:
 
 def _most_telling(dump: Dump) -> int:
     """That of an incident, or else the last."""
-    blamed = [each.module.name for each in dump.incidents if each.module]
-    names = [each.name for each in dump._contents.candidates]
+    blamed = [incident.module.name for incident in dump.incidents if incident.module]
+    names = [candidate.name for candidate in dump._contents.candidates]
     return max(range(len(names)), key=lambda index: (names[index] in blamed, index))
 
 
 def notebook_for(given: Path, folder: Path) -> tuple[Path, bool]:
-    """Also whether it is new."""
+    """The starter notebook for a file, and whether it is new. An earlier one is kept."""
     source = Path(os.path.abspath(given))  # noqa: PTH100 (`resolve` would rename a link)
     name = re.sub(r"[^\w.-]+", "_", source.stem)[:_LONGEST_NAME].strip("._-") or "hlo"
-    data = _notebook(source, cells_for(given))
+    data = _notebook(source, _cells_for(given))
     for number in count(1):
-        target = folder / f"{name}{f'-{number}' * (number > 1)}.ipynb"
-        if (is_new := create(target, data)) or _is_for(target, source):
+        target = folder / (f"{name}-{number}.ipynb" if number > 1 else f"{name}.ipynb")
+        if (is_new := _create(target, data)) or _is_for(target, source):
             break
     return target, is_new
 
@@ -110,7 +113,7 @@ def _notebook(source: Path, cells: list[Cell]) -> bytes:
         made.append({"cell_type": "markdown", "source": words})
         made += [{"cell_type": "code", "source": code, "outputs": [], "execution_count": None}]
     notebook = {
-        "cells": [{"id": f"cell-{n}", "metadata": {}, **each} for n, each in enumerate(made)],
+        "cells": [{"id": f"cell-{n}", "metadata": {}, **cell} for n, cell in enumerate(made)],
         "metadata": {"kernelspec": KERNEL, "hlo_lab": {"file": source.as_uri()}},
         "nbformat": 4,
         "nbformat_minor": 5,
@@ -124,3 +127,47 @@ def _is_for(notebook: Path, source: Path) -> bool:
     except (OSError, ValueError, LookupError, TypeError, RecursionError):
         return False
     return bool(known == {"file": source.as_uri()})
+
+
+class Copied(NamedTuple):
+    """The names of the shipped files, by what copying did with them."""
+
+    written: list[str]
+    same: list[str]
+    kept: list[str]
+    """Those that were there and differ."""
+
+
+def copy_to(folder: Path) -> Copied:
+    """Copies the notebooks and examples that come with the package, and replaces no file."""
+    # A checkout, also when installed as editable, has them beside the package.
+    packaged = _PACKAGE / "_notebooks"
+    origin = packaged if packaged.is_dir() else _PACKAGE.parent / "notebooks"
+    copied, new = Copied([], [], []), {}
+    for source in sorted(origin.rglob("*")):
+        name = source.relative_to(origin)
+        if source.is_dir() or any(x.startswith(".") or x == "__pycache__" for x in name.parts):
+            continue
+        target, data = folder / name, source.read_bytes()
+        if os.path.lexists(target):
+            (copied.same if _holds(target, data) else copied.kept).append(name.as_posix())
+        else:
+            copied.written.append(name.as_posix())
+            new[name.as_posix()] = data
+    write_folder(folder, new)
+    return copied
+
+
+def _create(path: Path, data: bytes) -> bool:
+    """Writes a new file. False if something has that name already."""
+    if os.path.lexists(path):
+        return False
+    write_bytes(path, data)
+    return True
+
+
+def _holds(path: Path, data: bytes) -> bool:
+    try:
+        return path.is_file() and path.read_bytes() == data
+    except OSError:
+        return False

@@ -1,0 +1,156 @@
+"""An incident: how it is worded from a log's report and its culprit, and how it is shown."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from hlo_lab.inputs.formats import HOW_TO_DUMP
+from hlo_lab.inputs.logs.incidents.culprits import Culprit
+from hlo_lab.inputs.logs.incidents.finder import Report
+from hlo_lab.ir.diagnostics import Finding
+from hlo_lab.ir.module import Computation
+from hlo_lab.ir.traversal import breadth_first
+from hlo_lab.ir.wording import listing, shorten
+from hlo_lab.module import Module
+from hlo_lab.report import html, palette
+from hlo_lab.report.blocks import Block, Code, Section, Text, View
+from hlo_lab.report.result import Displayable
+from hlo_lab.syntax.printer import to_text
+from hlo_lab.viewer.blocks import Neighbourhood
+
+if TYPE_CHECKING:
+    from markupsafe import Markup
+
+_MOST_TRACED = 2000
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Incident(Displayable, Finding):
+    """One thing that went wrong in a log, with its repeats.
+
+    Its `message` says what it means, and has the log's own words on a second line. Its `line` is
+    where the log first reports it. Its `source` is the Python line that made the instruction, or
+    else the one where the error surfaced.
+    """
+
+    count: int = 1
+    """How often the log reports it."""
+    module: Module | None = field(default=None, compare=False)
+    """The module that has the instruction, if it was found."""
+    details: Mapping[str, object] = field(default_factory=dict, hash=False)
+
+    @property
+    def kind(self) -> str:
+        """What sort of incident it is, such as "out-of-memory". It is the finding's `code`."""
+        return self.code
+
+    def _blocks(self, is_drawn: bool = True) -> Iterable[Block]:
+        meaning, _, said = self.message.partition("\n")
+        source = f" ({self.source})" if self.source else ""
+        words = [
+            Text(f"{_place(self)}: {_title(self)}{source}"),
+            Text(meaning, indent=2, wrap=True),
+            Text(f"Try: {self.advice}", indent=2, wrap=True),
+            Code(f"| {said}", indent=2),
+        ]
+        return [Section(words, only="text", apart=True), _BesideGraph(self, is_drawn)]
+
+    def _fields(self) -> dict[str, object]:
+        """The JSON form."""
+        keys = ("kind", "message", "advice", "file", "line", "count", "instruction", "source")
+        return {key: getattr(self, key) for key in keys} | {
+            "module": self.module.name if self.module else None,
+            "details": self.details,
+        }
+
+
+@dataclass(frozen=True)
+class _BesideGraph(View):
+    """An incident on a page, beside the graph around its instruction."""
+
+    incident: Incident
+    is_drawn: bool
+
+    def html(self) -> Markup:
+        incident, module = self.incident, self.incident.module if self.is_drawn else None
+        meaning, _, said = incident.message.partition("\n")
+        quotes = [Code(said)]
+        if f"{incident.instruction} = " not in said:
+            quotes.append(Code(shorten(str(incident.details.get("definition", "")), 300)))
+        return html.render(
+            "tools/scan/incident.html",
+            incident=incident,
+            title=_title(incident),
+            place=_place(incident),
+            meaning=meaning,
+            quotes=html.to_html(quotes),
+            colour=palette.LIGHT["error"],
+            graph=Neighbourhood(module.ir, incident.instruction).html() if module else "",
+        )
+
+
+def _title(incident: Incident) -> str:
+    return f"{incident.kind} at {incident.instruction}" if incident.instruction else incident.kind
+
+
+def _place(incident: Incident) -> str:
+    repeats = f", reported {incident.count:,} times" if incident.count > 1 else ""
+    return f"{incident.file}:{incident.line}{repeats}"
+
+
+def to_incident(report: Report, culprit: Culprit | None, has_modules: bool) -> Incident:
+    """Words a report. `has_modules` is whether the log or the folder has any module."""
+    kind, facts = report.kind, report.facts
+    remarks, advice, details = [*facts.remarks], [*facts.advice, kind.advice], {**facts.details}
+    name, definition = facts.quote[:2] if facts.quote else (None, "")
+    source = facts.source
+    if culprit:
+        module, computation, instruction = culprit
+        name, definition = module.label(computation, instruction.name), to_text(instruction)
+        source = source or instruction.source
+        if operands := list(dict.fromkeys(instruction.operands)):
+            origins = ", ".join(_with_origin(computation, operand) for operand in operands[:3])
+            rest = f" and {len(operands) - 3:,} more" if len(operands) > 3 else ""
+            remarks.append(f"{instruction.name} takes {origins}{rest}.")
+    elif name:
+        remarks.append(f"The module that has {name} is not here.")
+    elif kind.has_culprit and not facts.has_suspect:
+        remarks.append("The log cannot name a culprit.")
+    if kind.has_culprit and not (has_modules or facts.advice or facts.has_suspect):
+        advice.append(HOW_TO_DUMP)
+    if definition:
+        details["definition"] = shorten(definition, 2000)
+    if not source and report.raised_at:
+        source = report.raised_at
+        remarks.append(f"Python saw it at {source}.")
+    return Incident(
+        code=kind.name,
+        severity="error",
+        message=f"{' '.join([kind.meaning, *remarks])}\n{shorten(report.said, 400)}",
+        advice=" ".join(advice),
+        instruction=name,
+        file=report.file,
+        line=report.line,
+        source=source,
+        count=report.count,
+        module=Module(culprit.module) if culprit else None,
+        details=details,
+    )
+
+
+def _with_origin(computation: Computation, name: str) -> str:
+    """An operand's name, with the nearest parameters that it is computed from."""
+    by_name, followed = computation.by_name, itertools.count()
+
+    def operands(user: str) -> tuple[str, ...]:
+        return by_name[user].operands if user in by_name and next(followed) < _MOST_TRACED else ()
+
+    parameters = [
+        other
+        for other in breadth_first([name], operands)[1:]
+        if other in by_name and by_name[other].opcode == "parameter"
+    ]
+    return f"{name} (from {listing(parameters, 3)})" if parameters else name
