@@ -75,5 +75,5 @@ def test_damaged_text_raises_only_our_error(damage):
         text = text[:start] + inserted + text[start + length :]
     with contextlib.suppress(hl.HloLabError):
         m = hl.load(text)
-        assert hl.upgrade(m).to_text(module).startswith("HloModule")
+        assert hl.upgrade(m).module.to_text().startswith("HloModule")
         assert hl.graph(m).to_dot().startswith("digraph")
