@@ -55,7 +55,7 @@ class Spans:
 
     @property
     def range(self) -> tuple[float, float]:
-        """In seconds."""
+        """The first start and the last end, in seconds."""
         if not len(self.rows):
             return 0.0, 1.0
         first = int(self.starts.min())

@@ -128,12 +128,12 @@ class Playground(Panel):
 
     @property
     def module(self) -> Module | None:
-        """That of the last text that had no error."""
+        """The module of the last text that had no error."""
         return self._shows.module
 
     @property
     def findings(self) -> Findings:
-        """Those of the text as it is."""
+        """The findings of the text as it is."""
         return self._shows.findings
 
     @traitlets.validate("text")

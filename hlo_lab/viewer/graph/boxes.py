@@ -47,13 +47,13 @@ class Row(NamedTuple):
 
     @property
     def line(self) -> str:
-        """All of it as plain text."""
+        """The row as plain text."""
         text = f"{self.text}  {self.aside}".rstrip()
         return f"▸ {text}" if self.kind == "call" else text
 
     @property
     def width(self) -> float:
-        """In pixels, with its buttons."""
+        """Its width in pixels, with its buttons."""
         buttons = {"title": 2, "call": 1}.get(self.kind, 0) * BUTTON
         return text_width(self.line) + (buttons + 4 if buttons else 0)
 

@@ -121,7 +121,7 @@ class NodeSet:
 
 
 def roles(caller: Instruction) -> list[tuple[str, str]]:
-    """Each called computation, after `body: `, `branch 1: `, or an empty string."""
+    """The role and the name of each computation that is called. A role is `body: `, say, or empty."""
     found = []
     for number, (attribute, callee) in enumerate(caller.calls):
         word = attribute.removesuffix("_computation")

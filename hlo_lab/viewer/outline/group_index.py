@@ -44,7 +44,7 @@ def using(owner: Computation, *names: str) -> set[str]:
 
 
 def between(owner: Computation, some: Iterable[str], others: Iterable[str]) -> set[str]:
-    """All that lies on a path from either side to the other."""
+    """The instructions on a path from either side to the other."""
     forward = using(owner, *some) & feeding(owner, *others)
     return forward | using(owner, *others) & feeding(owner, *some)
 

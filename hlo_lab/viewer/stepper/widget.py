@@ -213,12 +213,12 @@ class Stepper(Panel):
 
     @property
     def instruction(self) -> str:
-        """The name of the one that ran at this step."""
+        """The name of the instruction that ran at this step."""
         return self._shows.instruction
 
     @property
     def value(self) -> Any:
-        """What it gave, as a trace gives values."""
+        """The value that it gave, as a trace gives values."""
         return self._shows.value
 
     @traitlets.validate("step")

@@ -1,1 +1,1 @@
-"""Widgets and magics: state and events only."""
+"""The results of `hl.graph` and `hl.explore`, and what all widgets share."""
