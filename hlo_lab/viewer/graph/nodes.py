@@ -121,7 +121,7 @@ class NodeSet:
 
 
 def roles(caller: Instruction) -> list[tuple[str, str]]:
-    """The role and the name of each computation that is called. A role is `body: `, say, or empty."""
+    """The role and the name of each callee. A role is `body: `, `branch 1: ` or empty."""
     found = []
     for number, (attribute, callee) in enumerate(caller.calls):
         word = attribute.removesuffix("_computation")
