@@ -19,6 +19,7 @@ name a computation of two scalars.
 
 
 def page() -> str:
+    """The Markdown of the whole page."""
     groups = {
         family.capitalize(): {name: x for name, x in OPCODES.items() if x.family is family}
         for family in Family
@@ -48,15 +49,15 @@ def _link(heading: str, name: str) -> str:
     """GitHub numbers an anchor that an earlier heading has, as `TopK` follows `topk`."""
     anchor = "".join(x for x in name.lower() if x.isalnum() or x in "-_")
     is_second = heading == "Custom-calls" and anchor in OPCODES
-    return f"[`{name}`](#{anchor}{'-1' * is_second})"
+    return f"[`{name}`](#{anchor}-1)" if is_second else f"[`{name}`](#{anchor})"
 
 
 def _entry(definition: type[Op], names: list[str]) -> Iterator[str]:
     yield f"### `{names[0]}`"
-    others = f"Also {', '.join(f'`{name}`' for name in names[1:])}." if names[1:] else ""
+    others = f"Also {', '.join(f'`{name}`' for name in names[1:])}." if len(names) > 1 else ""
     for words in filter(None, [*meaning(definition), attribute_words(definition), others]):
         yield textwrap.fill(words, 104, break_long_words=False, break_on_hyphens=False)
-    yield from (f"```\n{example_text(each)}\n```" for each in definition.examples)
+    yield from (f"```\n{example_text(example)}\n```" for example in definition.examples)
 
 
 if __name__ == "__main__":

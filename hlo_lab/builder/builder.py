@@ -1,28 +1,41 @@
-"""`Builder`."""
+"""The public `Builder`, and its test of whether a value is constant."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
+from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.reference.run import interpret
 from hlo_lab.backends.reference.settings import Reference
 from hlo_lab.builder import recipes  # noqa: F401 (importing it enters the recipes)
-from hlo_lab.builder.annotations import NOTE_KEYWORDS
-from hlo_lab.builder.call_sites import brief
-from hlo_lab.builder.constants import Cone
+from hlo_lab.builder.arguments import brief
 from hlo_lab.builder.indexing import index
 from hlo_lab.builder.methods import as_method, method_for
 from hlo_lab.builder.operands import operand
-from hlo_lab.builder.tape import ProgramShape, Tape, allowed_name, computation_of, module_of
+from hlo_lab.builder.tape import (
+    ANNOTATION_KEYWORDS,
+    ProgramShape,
+    Tape,
+    allowed_name,
+    computation_of,
+    module_of,
+    reached_from,
+)
 from hlo_lab.builder.value import Value
+from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation
+from hlo_lab.ir.shapes import ArrayShape
+from hlo_lab.ir.traversal import backward_slice
+from hlo_lab.ir.tuple_tree import unflatten
 from hlo_lab.ir.wording import count, did_you_mean
 from hlo_lab.module import Module
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.op import OPCODES
-from hlo_lab.values.convert import nest
+from hlo_lab.ops.table import bind
+from hlo_lab.ops.traits import IDENTITIES, traits_of
 
 _EVALUATION_SECONDS = 600.0
 # What XlaBuilder, jax.lax and NumPy call the ops whose names a close spelling would not find.
@@ -75,6 +88,7 @@ class Builder:
 
     @property
     def name(self) -> str:
+        """The name of the modules that it builds."""
         return self._name
 
     def build(self, root: Any = None) -> Module:
@@ -99,24 +113,22 @@ class Builder:
         `evaluate` gives the value, or names what prevents it.
         """
         with self._tape.step("is_constant", keeps=False):
-            return self._cone(operand(self._tape, value)).obstacle() is None
+            return self._dependencies(operand(self._tape, value)).obstacle() is None
 
     def evaluate(self, value: Any) -> Any:
         """A constant's value, from the reference interpreter: an array, or a tuple of them.
 
         Raises:
-            HloLabError: It is not constant. The message names the parameter or op to blame.
+            HloLabError: It is not constant. The message names the parameter or op at fault.
         """
         tape = self._tape
         with tape.step("evaluate", keeps=False):
-            cone = self._cone(root := operand(tape, value))
-            if obstacle := cone.obstacle():
+            needed = self._dependencies(root := operand(tape, value))
+            if obstacle := needed.obstacle():
                 raise Invalid(f"needs a constant, but {root.name} depends on {obstacle}")
-            module = module_of(self._name, cone.entry, tape.computations)
-        done = interpret(
-            module, [], Reference(), timeout=_EVALUATION_SECONDS, seed=0, constants=None
-        )
-        return nest(root.shape, iter(done.run.outputs))
+            module = module_of(self._name, needed.entry, tape.computations)
+        done = interpret(module, [], Reference(), RunOptions(timeout=_EVALUATION_SECONDS))
+        return unflatten(root.shape, iter(done.run.outputs))
 
     @contextmanager
     def scope(
@@ -136,15 +148,15 @@ class Builder:
             frontend_attributes: Strings by name. Like the sharding, they go on the result of each
                 call, and not on its implicit constants and broadcasts or in its computations.
         """
-        tape, outer = self._tape, self._tape.notes
+        tape, outer = self._tape, self._tape.annotations
         given = (op_name, op_type, sharding, frontend_attributes)
         with tape.step("scope"):
-            inner = outer.within(dict(zip(NOTE_KEYWORDS, given, strict=True)))
-        tape.notes = inner
+            inner = outer.within(dict(zip(ANNOTATION_KEYWORDS, given, strict=True)))
+        tape.annotations = inner
         try:
             yield
         finally:
-            tape.notes = outer
+            tape.annotations = outer
 
     def __repr__(self) -> str:
         if not (added := self._tape.entry.instructions):
@@ -158,7 +170,7 @@ class Builder:
         return self.build()._repr_mimebundle_(**options)
 
     def __getattr__(self, name: str) -> Callable[..., Value]:
-        public = [each for each in dir(type(self)) if not each.startswith("_")]
+        public = [member for member in dir(type(self)) if not member.startswith("_")]
         known = (f" Use {own}." for own, others in _KNOWN_AS.items() if name in others.split())
         close = next(known, "") or did_you_mean(name, public)
         raise AttributeError(f"A Builder has no method {name}.{close}")
@@ -177,8 +189,76 @@ class Builder:
         name = (tape.last() if root is None else operand(tape, given)).name
         return computation_of(tape.entry.name, tape.entry.instructions, name, tape.computations)
 
-    def _cone(self, value: Value) -> Cone:
-        return Cone(self._tape.frame.instructions, value.name, self._tape.computations)
+    def _dependencies(self, value: Value) -> _Dependencies:
+        return _Dependencies(self._tape.frame.instructions, value.name, self._tape.computations)
+
+
+class _Dependencies:
+    """The instructions that a value depends on, seen through tuples and past data to sizes."""
+
+    def __init__(
+        self, instructions: Sequence[Instruction], root: str, callees: Mapping[str, Computation]
+    ) -> None:
+        self._callees = callees
+        self._by_name: dict[str, Instruction] = {}
+        """For instruction name, the simplest instruction of the same value."""
+        for instruction in instructions:
+            operands = tuple(self._by_name[name].name for name in instruction.operands)
+            self._by_name[instruction.name] = self._simplest(
+                replace(instruction, operands=operands)
+            )
+        root = self._by_name[root].name
+        # Two names can have one simplest instruction.
+        distinct = {simplest.name: simplest for simplest in self._by_name.values()}
+        whole = Computation("main", tuple(distinct.values()), root)
+        self.entry = replace(whole, instructions=tuple(backward_slice(whole, [root])))
+
+    def obstacle(self) -> str | None:
+        """What keeps the value from being constant."""
+        for parameter in self.entry.parameters:
+            return f"parameter {parameter.literal} ({parameter.name})"
+        for instruction in reached_from(self.entry, self._callees).instructions:
+            if instruction.opcode != "parameter" and not traits_of(instruction).is_pure:
+                name, opcode = instruction.name, instruction.opcode
+                return f"{name}, and {opcode} is not a function of its operands"
+        return None
+
+    def _simplest(self, instruction: Instruction) -> Instruction:
+        if instruction.opcode == "get-tuple-element":
+            source = self._by_name[instruction.operands[0]]
+            while source.opcode in IDENTITIES:
+                source = self._by_name[source.operands[0]]
+            if source.opcode == "tuple":
+                return self._by_name[source.operands[int(instruction.attributes["index"])]]
+        if instruction.opcode == "get-dimension-size":
+            (axis,) = instruction.attributes.integers("dimensions") or ()
+            return self._size(instruction, self._by_name[instruction.operands[0]], axis)
+        return instruction
+
+    def _size(self, asker: Instruction, of: Instruction, axis: int) -> Instruction:
+        """Follows a dynamic size back, for as long as ops hand it on unchanged."""
+        assert isinstance(of.shape, ArrayShape)
+        if axis not in of.shape.dynamic:
+            return Instruction(
+                asker.name, "constant", asker.shape, literal=str(of.shape.dimensions[axis])
+            )
+        while True:
+            operands = [self._by_name[name] for name in of.operands]
+            shapes = [
+                operand.shape for operand in operands if isinstance(operand.shape, ArrayShape)
+            ]
+            op = bind(of, shapes, self._callees) if len(shapes) == len(operands) else None
+            if op is None or op.is_opaque:
+                return asker
+            dimensions = op.dynamic_dimensions(*shapes)
+            size = dimensions.result(0, op.result.rank)[axis]
+            if size and size.kind == "value":
+                return operands[int(size.terms[0])]
+            members = dimensions.members(shapes).get(size, []) if size else []
+            sources = [(operands[n], at) for n, at in members if at in shapes[n].dynamic]
+            if len(sources) != 1:
+                return asker
+            ((of, axis),) = sources
 
 
 for _method in map(method_for, OPCODES):

@@ -1,20 +1,20 @@
 """Makes the computations that ops call: from functions, builders, modules and opcodes."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hlo_lab import module as handles
-from hlo_lab.builder.annotations import Notes
-from hlo_lab.builder.call_sites import brief
+from hlo_lab.builder.arguments import brief
 from hlo_lab.builder.operands import operand
-from hlo_lab.builder.tape import Frame, Tape, allowed_name, computation_of
+from hlo_lab.builder.tape import Annotations, Frame, Tape, allowed_name, computation_of
 from hlo_lab.builder.value import Value
 from hlo_lab.ir.attributes import fields
-from hlo_lab.ir.instruction import CALLS_MANY, Instruction
+from hlo_lab.ir.cloning import clone_instruction
+from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import Shape, TupleShape
 from hlo_lab.ir.wording import count
@@ -34,18 +34,20 @@ class Wanted(NamedTuple):
 
 
 def is_computation(tape: Tape, given: object) -> bool:
+    """Whether an argument stands for a computation rather than for an operand."""
     return callable(given) or isinstance(given, str | handles.Module | type(tape.builder))
 
 
 def wanted_by(opcode: str, key: str, operands: Sequence[Shape]) -> Wanted:
-    scalars = [array(leaf.element_type) for each in operands for leaf in each.leaves()]
+    """The signature that an op needs of the computation in its attribute `key`."""
+    scalars = [array(leaf.element_type) for shape in operands for leaf in shape.leaves()]
     half = len(scalars) // 2
     if opcode == "while":
         return Wanted(operands, PRED if key == "condition" else one_or_tuple(operands))
     if opcode == "map":
         return Wanted(scalars)
     if opcode == "sort":
-        return Wanted([each for each in scalars for _ in range(2)], PRED)
+        return Wanted([scalar for scalar in scalars for _ in range(2)], PRED)
     if key == "select":
         return Wanted(scalars[:1] * 2, PRED)
     if key in ("calls", "called_computations") or OPCODES[opcode].family is Family.CONTROL:
@@ -69,7 +71,7 @@ def callee(tape: Tape, key: str, given: Any, wanted: Wanted) -> str:
     if isinstance(given, handles.Module):
         return _adopted(tape, given.ir)
     if isinstance(given, str):
-        types = [leaf.element_type for each in wanted.parameters for leaf in each.leaves()]
+        types = [leaf.element_type for shape in wanted.parameters for leaf in shape.leaves()]
         return _traced(
             tape, "_".join([given, *types[:1]]), _applying(tape, key, given, wanted), wanted
         )
@@ -96,14 +98,14 @@ def _traced(tape: Tape, name: str, function: Callable[..., Any], wanted: Wanted)
     """While the function runs, the builder's methods add to the new computation."""
     if isinstance(function, np.ufunc):
         raise Invalid(f'cannot trace NumPy\'s {function.__name__}. Pass an opcode, such as "add"')
-    outer = tape.frame, tape.notes
+    outer = tape.frame, tape.annotations
     frame = tape.frame = Frame(tape.fresh(allowed_name(name), numbered=True))
-    tape.notes = Notes(tape.notes.op_name, tape.notes.op_type)
+    tape.annotations = Annotations(tape.annotations.op_name, tape.annotations.op_type)
     result = function(*_arguments(tape, function, wanted.parameters))
     if result is None:
         raise Invalid(f"needs {name} to return a value, but it returns None")
     root = operand(tape, result, wanted.result).name
-    tape.frame, tape.notes = outer
+    tape.frame, tape.annotations = outer
     done = computation_of(frame.name, frame.instructions, root, tape.computations)
     tape.computations[done.name] = done
     return done.name
@@ -148,26 +150,20 @@ def _adopted(tape: Tape, given: Module) -> str:
     for old in module.definitions:
         is_entry = old.name == module.entry_name
         names[old.name] = fresh(module.name if is_entry else old.name)
-        own = {each.name: fresh(each.name) for each in old.instructions}
-        instructions = tuple(_renamed(each, own, names) for each in old.instructions)
+        own = {instruction.name: fresh(instruction.name) for instruction in old.instructions}
+        clones = (clone_instruction(original, own, names) for original in old.instructions)
+        instructions = tuple(map(_without_stack_frames, clones))
         new = Computation(names[old.name], instructions, own[old.root_name], old.attributes)
         tape.computations[new.name] = new
     return names[module.entry_name]
 
 
-def _renamed(each: Instruction, own: Mapping[str, str], callees: Mapping[str, str]) -> Instruction:
-    changed = {}
-    for key in dict(each.calls):
-        names = ", ".join(f"%{callees[name]}" for k, name in each.calls if k == key)
-        changed[key] = f"{{{names}}}" if key in CALLS_MANY else names
-    if before := ", ".join(f"%{own[name]}" for name in each.control_predecessors):
-        changed["control-predecessors"] = f"{{{before}}}"
-    attributes = each.attributes.updated(**changed)
-    # The tables of stack frames stay behind with their module.
+def _without_stack_frames(instruction: Instruction) -> Instruction:
+    """Writes the source line into the metadata, since the tables stay behind with their module."""
+    attributes = instruction.attributes
     if "stack_frame_id" in (metadata := fields(attributes.get("metadata", ""))):
-        notes = Notes(metadata.get("op_name", ""), metadata.get("op_type", ""))
+        own = Annotations(metadata.get("op_name", ""), metadata.get("op_type", ""))
         attributes = attributes.without("metadata")
-        if each.source:
-            attributes = attributes.updated(metadata=notes.metadata(each.source))
-    operands = tuple(own[name] for name in each.operands)
-    return replace(each, name=own[each.name], operands=operands, attributes=attributes, frames=None)
+        if instruction.source:
+            attributes = attributes.updated(metadata=own.metadata(instruction.source))
+    return replace(instruction, attributes=attributes, frames=None)

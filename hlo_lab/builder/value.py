@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from hlo_lab.builder.call_sites import wrong
+from hlo_lab.builder.arguments import array_shape, wrong
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, kind_of
 from hlo_lab.ir.wording import shorten
@@ -136,12 +136,17 @@ class Value:
         )
 
     def __repr__(self) -> str:
-        each = self._instruction
-        attributes = each.attributes.without("metadata")
-        bare = Instruction(
-            each.name, each.opcode, each.shape, each.operands, attributes, shorten(each.literal, 60)
+        instruction = self._instruction
+        attributes = instruction.attributes.without("metadata")
+        abridged = Instruction(
+            instruction.name,
+            instruction.opcode,
+            instruction.shape,
+            instruction.operands,
+            attributes,
+            shorten(instruction.literal, 60),
         )
-        return to_text(bare)
+        return to_text(abridged)
 
     @property
     def _right_shift(self) -> str:
@@ -151,3 +156,8 @@ class Value:
     def _apply(self, method: str, *arguments: Any) -> Value:
         result: Value = getattr(self._builder, method)(*arguments)
         return result
+
+
+def require_array(given: Shape | Value) -> ArrayShape:
+    """The shape of a value, or the shape itself, which has to be that of an array."""
+    return array_shape(given.shape if isinstance(given, Value) else given)

@@ -24,20 +24,20 @@ class Parcel:
     """What a device brings to `Machine.exchange`."""
 
     purpose: Hashable
-    """Devices meet only if they come for the same one."""
+    """Devices rendezvous only if they come for the same one."""
     contents: Any = None
     waits: bool = True
     """If not, the device leaves the parcel and goes on."""
     outcome: list[Any] = field(default_factory=list)
 
 
-def meet(
+def rendezvous(
     machine: Machine, devices: Sequence[int], parcel: Parcel, join: Callable[[list[Any]], Any]
 ) -> Any:
-    """Joins what all the devices brought, once for them all."""
+    """Waits for these devices, and joins what they brought, once for them all."""
     parcels = machine.exchange(devices, parcel)
     if not parcels[0].outcome:
-        parcels[0].outcome.append(join([each.contents for each in parcels]))
+        parcels[0].outcome.append(join([arrived.contents for arrived in parcels]))
     return parcels[0].outcome[0]
 
 
@@ -47,10 +47,13 @@ class Distributed(Op):
     is_pure = False
 
     def reach(self) -> list[Reach]:
+        """What the instruction shows about the number of devices."""
         raise NotImplementedError
 
 
 class Channelled(Distributed):
+    """An op that talks to other devices, perhaps on a channel."""
+
     channel_id: int = 0
 
     @property
@@ -59,17 +62,17 @@ class Channelled(Distributed):
 
     @property
     def output(self) -> Shape:
-        """The declared result, without what the first half of an asynchronous op adds to it."""
+        """The declared result, without what the start of an asynchronous op adds to it."""
         return self.shape
 
     def parcel(self, contents: Any) -> Parcel:
         kind = self.opcode.removesuffix("-start")
-        shapes = (each.text(layout=False) for each in self.operands)
+        shapes = (operand.text(layout=False) for operand in self.operands)
         return Parcel((kind, self.channel_id, *shapes), contents)
 
     def axes(self, *operands: Any) -> list[Axes]:
         """Labels that carry each operand's real sizes to the result of the same number."""
-        return [labels(each.rank, number) for number, each in enumerate(operands)]
+        return [labels(operand.rank, number) for number, operand in enumerate(operands)]
 
     def dynamic_dimensions(self, *operands: Any, **_: Any) -> DynamicDimensions:
         return DynamicDimensions(self.axes(*operands), self.axes(*operands))
@@ -141,7 +144,7 @@ class Collective(Channelled):
         def join_each(rows: list[Any]) -> list[Any]:
             return [join(_of_one_size(column)) for column in zip(*rows, strict=True)]
 
-        joined = meet(machine, devices, self.parcel(arrays), join_each)
+        joined = rendezvous(machine, devices, self.parcel(arrays), join_each)
         return joined, devices.index(device_of(machine))
 
     @property
@@ -174,7 +177,7 @@ class GlobalCollective(Collective):
 
 
 def _of_one_size(arrays: Sequence[Any]) -> list[Any]:
-    if len(sizes := dict.fromkeys(each.shape for each in arrays)) > 1:
+    if len(sizes := dict.fromkeys(array.shape for array in arrays)) > 1:
         first, second, *_ = map(list, sizes)
         raise Invalid(
             f"needs one real size on all devices of a group, but has {first} and {second}"

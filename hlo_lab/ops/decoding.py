@@ -6,15 +6,11 @@ from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
-from hlo_lab.ir.attributes import COMMENT, split_commas, unquote
+from hlo_lab.ir.attributes import COMMENT, Ints, integer, integers, items, unquote
 from hlo_lab.ir.module import Computation
 from hlo_lab.ir.shapes import Shape
 from hlo_lab.ir.wording import shorten
 from hlo_lab.ops.faults import BadAttribute
-
-Ints = tuple[int, ...]
-
-_INTEGER = re.compile(r"-?\d{1,19}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,28 +21,36 @@ class Callee:
 
     @property
     def name(self) -> str:
+        """The computation's name."""
         return self.computation.name
 
     @property
     def parameters(self) -> tuple[Shape, ...]:
-        return tuple(each.shape for each in self.computation.parameters)
+        """The shapes that it takes."""
+        return tuple(parameter.shape for parameter in self.computation.parameters)
 
     @property
     def result(self) -> Shape:
+        """The shape that it returns."""
         return self.computation.root.shape
 
     @property
     def binary_opcode(self) -> str | None:
         """The opcode, if all that this does is to apply one op to its two parameters."""
-        root, names = self.computation.root, [each.name for each in self.computation.parameters]
+        root, names = (
+            self.computation.root,
+            [parameter.name for parameter in self.computation.parameters],
+        )
         return root.opcode if len(names) == 2 and sorted(root.operands) == sorted(names) else None
 
 
 def decode(key: str, text: str, hint: Any, computations: Mapping[str, Computation]) -> Any:
-    """Any other type than those below has a class method `parse`, which raises ValueError with a
-    description of what it takes."""
-    if get_origin(hint) in (Union, UnionType):
-        (hint,) = (each for each in get_args(hint) if each is not NoneType)
+    """Reads an attribute's text as the type `hint`. Raises `BadAttribute`.
+
+    A type that `_value` does not list has a class method `parse`, which raises ValueError with a
+    description of what it takes.
+    """
+    hint = required_type(hint)
     if "/*" in text and hint is not str:
         text = re.sub(COMMENT, "", text).strip()
     try:
@@ -56,24 +60,11 @@ def decode(key: str, text: str, hint: Any, computations: Mapping[str, Computatio
         raise BadAttribute(message, at=key) from None
 
 
-def integer(text: str) -> int:
-    if not _INTEGER.fullmatch(text.strip()):
-        raise ValueError("a whole number")
-    return int(text)
-
-
-def items(text: str) -> list[str]:
-    """What is between the commas of `{a, b}`."""
-    if text[:1] != "{" or text[-1:] != "}":
-        raise ValueError("a list in braces")
-    return split_commas(text[1:-1])
-
-
-def integers(text: str) -> Ints:
-    try:
-        return tuple(map(integer, items(text)))
-    except ValueError:
-        raise ValueError("a list of whole numbers such as {0,1}") from None
+def required_type(hint: Any) -> Any:
+    """The type hint without its `| None`."""
+    if get_origin(hint) in (Union, UnionType):
+        return next(member for member in get_args(hint) if member is not NoneType)
+    return hint
 
 
 def _value(text: str, hint: Any, computations: Mapping[str, Computation]) -> Any:
@@ -97,12 +88,12 @@ def _value(text: str, hint: Any, computations: Mapping[str, Computation]) -> Any
             raise ValueError("the name of a computation")
         return Callee(computation)
     if get_origin(hint) is tuple:
-        return tuple(_value(each, get_args(hint)[0], computations) for each in items(text))
+        return tuple(_value(item, get_args(hint)[0], computations) for item in items(text))
     return hint.parse(text)
 
 
 def _choice(text: str, choices: tuple[str, ...]) -> str:
-    for each in choices:
-        if each.lower() == text.lower():
-            return each
+    for choice in choices:
+        if choice.lower() == text.lower():
+            return choice
     raise ValueError(f"one of {', '.join(choices)}")

@@ -12,7 +12,8 @@ _SHORTHAND = re.compile(r"\b(add|multiply|maximum|minimum|or|and|lt|ge|gt)_(pred
 
 
 class Example:
-    """
+    """One use of an op, with its inputs and its expected result.
+
     Args:
         text: An instruction from its shape on. Lines before it define helpers, as `a = …`.
             `add_f32`, `lt_s32` and the like name a computation of two scalars.
@@ -43,6 +44,7 @@ class Example:
         self._operands, self._given = operands, given
 
     def module_text(self) -> str:
+        """The HLO text of a whole module that holds the example."""
         *helpers, root = (line.strip() for line in self.text.split("\n"))
         parameters = (
             f"{name} = {shape} parameter({number})"
@@ -50,12 +52,16 @@ class Example:
         )
         body = "\n  ".join([*parameters, *helpers, f"ROOT result = {root}"])
         shorthands = dict.fromkeys(_SHORTHAND.findall(self.text + self.uses))
-        callees = [*(_scalar_computation(*each) for each in shorthands), self.uses.strip()]
+        callees = [
+            *(_scalar_computation(*shorthand) for shorthand in shorthands),
+            self.uses.strip(),
+        ]
         header = f", replica_count={self.devices}" if self.devices > 1 else ""
         blocks = [f"HloModule example{header}", *callees, f"ENTRY main {{\n  {body}\n}}\n"]
         return "\n\n".join(filter(None, blocks))
 
     def inputs(self, device: int = 0) -> list[Any]:
+        """The module's inputs on one device."""
         inputs = [*(values for *_, values in self._parameters()), *self._given]
         return [values[device] if self.devices > 1 else values for values in inputs]
 

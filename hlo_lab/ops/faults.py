@@ -4,7 +4,7 @@
 class Invalid(Exception):
     """The instruction breaks a rule of its opcode.
 
-    `at` is the attribute to point at, if one is to blame.
+    `at` is the attribute to point at, if one is at fault.
     """
 
     def __init__(self, message: str, at: str = "") -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hlo_lab.ops.decoding import Callee
-from hlo_lab.ops.numerics import converted_to, native, traits, wide, wide_type
+from hlo_lab.ops.numerics import converted_to, native, type_info, wide, wide_type
 from hlo_lab.ops.op import Machine
 from hlo_lab.values.dtypes import Array
 from hlo_lab.values.memory import require_memory
@@ -25,8 +25,9 @@ _IN_ORDER = 256
 
 
 def in_types_of(callee: Callee, arrays: Sequence[Array]) -> list[Array]:
+    """Converts each array to the type of the reducer's matching result."""
     pairs = zip(arrays, callee.result.leaves(), strict=True)
-    return [converted_to(each, leaf.element_type) for each, leaf in pairs]
+    return [converted_to(array, leaf.element_type) for array, leaf in pairs]
 
 
 def fold(
@@ -41,12 +42,12 @@ def fold(
     if (ufunc := _UFUNCS.get(callee.binary_opcode)) is not None:
         return [_fold_natively(machine, ufunc, arrays[0], starts[0], rank)]
 
-    require_memory(sum(3 * each.size * each.itemsize for each in arrays), "a reduction")
-    rows = in_types_of(callee, [each.reshape(*kept, length) for each in arrays])
+    require_memory(sum(3 * array.size * array.itemsize for array in arrays), "a reduction")
+    rows = in_types_of(callee, [array.reshape(*kept, length) for array in arrays])
     while (length := rows[0].shape[-1]) > _IN_ORDER:
         even = length - length % 2
-        halves = [row[..., side:even:2] for side in (0, 1) for row in rows]
-        joined = zip(machine.map(callee, *halves), rows, strict=True)
+        neighbours = [row[..., side:even:2] for side in (0, 1) for row in rows]
+        joined = zip(machine.map(callee, *neighbours), rows, strict=True)
         rows = [np.concatenate([pairs, row[..., even:]], -1) for pairs, row in joined]
     totals = [np.broadcast_to(start, kept) for start in starts]
     for position in range(length):
@@ -65,7 +66,7 @@ def _fold_natively(machine: Machine, ufunc: np.ufunc, x: Array, start: Array, ra
     total = ufunc.reduce(native(x), axis=axes, dtype=dtype)
     result = np.asarray(ufunc(native(start).astype(dtype), total))
     is_extreme = ufunc in (np.maximum, np.minimum)
-    if is_extreme and traits(x.dtype).kind == "float" and (is_zero := result == 0).any():
+    if is_extreme and type_info(x.dtype).kind == "float" and (is_zero := result == 0).any():
         # NumPy takes either zero, and XLA ranks -0 below +0.
         best = 0.0 if ufunc is np.maximum else -0.0
         found = [(y == 0) & (np.signbit(y) == np.signbit(best)) for y in map(native, (x, start))]
@@ -81,15 +82,15 @@ def fold_at(
     values: Sequence[Array],
 ) -> list[Array]:
     """Flat copies of the arrays, with each value folded in at its place, in order."""
-    results = [each.flatten() for each in in_types_of(callee, arrays)]
+    results = [array.flatten() for array in in_types_of(callee, arrays)]
     values = in_types_of(callee, values)
     if callee.binary_opcode in ("add", "multiply"):
         results = [wide(results[0])]
         _UFUNCS[callee.binary_opcode].at(results[0], places, wide(values[0]))
         return results
     for chosen in _rounds(places):
-        old = [each[places[chosen]] for each in results]
-        new = machine.map(callee, *old, *(each[chosen] for each in values))
+        old = [result[places[chosen]] for result in results]
+        new = machine.map(callee, *old, *(value[chosen] for value in values))
         for result, part in zip(results, new, strict=True):
             result[places[chosen]] = part
     return results

@@ -6,8 +6,8 @@ from enum import Enum
 from functools import cached_property
 from typing import NamedTuple, Self
 
+from hlo_lab.ir.attributes import Ints, integers, items
 from hlo_lab.ir.meshes import Devices, Mesh, numbers, span
-from hlo_lab.ops.decoding import Ints, integers, items
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.op import Machine
 
@@ -36,15 +36,18 @@ class Mode(Enum):
         width = machine.partitions
         match self:
             case Mode.REPLICAS:
-                return [each * width + machine.partition for each in group]
+                return [replica * width + machine.partition for replica in group]
             case Mode.PARTITIONS:
-                return [machine.replica * width + each for each in group]
+                return [machine.replica * width + partition for partition in group]
             case Mode.WHOLE_REPLICAS:
-                return [each * width + partition for each in group for partition in range(width)]
+                return [
+                    replica * width + partition for replica in group for partition in range(width)
+                ]
         return list(group)
 
 
 def device_of(machine: Machine) -> int:
+    """The global number of the device that is running."""
     return machine.replica * machine.partitions + machine.partition
 
 
@@ -58,7 +61,7 @@ class Reach(NamedTuple):
 
 @dataclass(frozen=True)
 class ReplicaGroups:
-    """With no sizes, there is one group of all."""
+    """The `replica_groups=` attribute. With no sizes, there is one group of all."""
 
     sizes: Ints = ()
     """Of each group, or one for all."""
@@ -66,6 +69,7 @@ class ReplicaGroups:
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Reads a list of lists, an iota form such as `[2,2]<=[4]`, or a mesh."""
         if text.startswith("mesh"):
             mesh, rest = Mesh.read(text)
             axes = mesh.axes(rest)
@@ -73,7 +77,7 @@ class ReplicaGroups:
             return cls((span(axes),), members)
         try:
             if "<=" not in text:
-                return cls.of([integers(each) for each in items(text)])
+                return cls.of([integers(group) for group in items(text)])
             sizes, _, iota = text.partition("<=")
             (rows, size), members = numbers(sizes.strip()[1:-1]), Devices.parse(iota)
             if not (size > 0 and 0 < rows * size == members.count):
@@ -84,7 +88,8 @@ class ReplicaGroups:
 
     @classmethod
     def of(cls, rows: list[Ints]) -> Self:
-        members = tuple(each for row in rows for each in row)
+        """Makes the groups from lists of their members."""
+        members = tuple(member for row in rows for member in row)
         return cls(tuple(len(row) for row in rows if row), Devices.of(members))
 
     @property
@@ -94,6 +99,7 @@ class ReplicaGroups:
 
     @cached_property
     def by_member(self) -> dict[int, Ints]:
+        """The group of each member."""
         flat, found = self.members.listed().tolist(), dict[int, Ints]()
         start = 0
         for size in self.sizes * (len(flat) // sum(self.sizes)):
@@ -102,6 +108,7 @@ class ReplicaGroups:
         return found
 
     def require_sound(self, noun: str, *, is_whole: bool, is_even: bool) -> None:
+        """Raises `Invalid` for a repeated member and, if asked, a gap or uneven groups."""
         written, key = self.members.written, "replica_groups"
         require_distinct(written, noun, key)
         if is_whole and (missing := set(range(len(written))) - set(written)):
@@ -114,11 +121,14 @@ class ReplicaGroups:
 
 @dataclass(frozen=True)
 class Pairs:
+    """The `source_target_pairs=` attribute."""
+
     sources: Ints = ()
     targets: Ints = ()
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Reads a list such as `{{0,1},{1,0}}`."""
         try:
             pairs = [(source, target) for source, target in map(integers, items(text))]
         except ValueError:
@@ -127,6 +137,7 @@ class Pairs:
 
     @property
     def extent(self) -> int:
+        """One more than the highest number."""
         return max((0, *self.sources, *self.targets)) + 1
 
     def ends(self, machine: Machine, mode: Mode) -> tuple[int | None, int | None]:
@@ -139,15 +150,16 @@ class Pairs:
         return source, target
 
     def require_sound(self, key: str, most: int = 1) -> None:
-        """No device sends, or receives, more than `most` times."""
+        """Raises `Invalid` if a device sends, or receives, more than `most` times."""
         require_distinct(self.sources, "source", key, most)
         require_distinct(self.targets, "target", key, most)
 
 
 def require_distinct(members: Ints, noun: str, key: str, most: int = 1) -> None:
-    for each, times in Counter(members).items():
-        if each < 0:
-            raise Invalid(f"needs numbers from 0 in {key}, but has {each}", at=key)
+    """Raises `Invalid` for a member that is negative, or there more than `most` times."""
+    for member, times in Counter(members).items():
+        if member < 0:
+            raise Invalid(f"needs numbers from 0 in {key}, but has {member}", at=key)
         if times > max(most, 1):
             limit = f"{most} times" if most > 1 else "once"
-            raise Invalid(f"names {noun} {each} more than {limit} in {key}", at=key)
+            raise Invalid(f"names {noun} {member} more than {limit} in {key}", at=key)

@@ -10,13 +10,17 @@ from hlo_lab.values.dtypes import Array, dtype_of, element_type_of, integer_rang
 
 
 @cache
-def traits(dtype: np.dtype[Any]) -> ElementType:
+def type_info(dtype: np.dtype[Any]) -> ElementType:
+    """The kind, bits and NumPy name of a dtype's element type."""
     return ELEMENT_TYPES[element_type_of(dtype)]
+
+
+traits = type_info
 
 
 @cache
 def _native_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    kind, bits, _ = traits(dtype)
+    kind, bits, _ = type_info(dtype)
     if kind == "float":
         return np.dtype(np.float32) if bits < 32 else dtype
     return np.dtype(np.int8 if kind == "signed" else np.uint8) if bits < 8 else dtype
@@ -30,8 +34,9 @@ def native(x: Array) -> Array:
 
 @cache
 def wide_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The widest dtype of the same kind."""
     widest = {"float": "f8", "complex": "c16", "signed": "i8", "unsigned": "u8", "pred": "?"}
-    return np.dtype(widest[traits(dtype).kind])
+    return np.dtype(widest[type_info(dtype).kind])
 
 
 def wide(x: Array) -> Array:
@@ -41,7 +46,7 @@ def wide(x: Array) -> Array:
 
 def unsigned(x: Array) -> Array:
     """The bits of each element, as an unsigned integer of the smallest type that holds them."""
-    kind, bits, _ = traits(x.dtype)
+    kind, bits, _ = type_info(x.dtype)
     if bits >= 8:
         return x.view(f"u{x.dtype.itemsize}")
     raw = x.view(np.uint8) if kind == "float" else native(x).view(np.uint8)
@@ -49,10 +54,10 @@ def unsigned(x: Array) -> Array:
 
 
 def converted(x: Array, dtype: np.dtype[Any]) -> Array:
-    """As XLA's `convert`."""
+    """Converts an array to a dtype as XLA's `convert` does."""
     if x.dtype == dtype:
         return x
-    old, new = traits(x.dtype), traits(dtype)
+    old, new = type_info(x.dtype), type_info(dtype)
     if new.kind == "pred":
         return np.asarray(native(x) != 0)
     x = native(np.asarray(x.real) if old.kind == "complex" and new.kind != "complex" else x)
@@ -66,6 +71,7 @@ def converted(x: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def converted_to(x: Array, element_type: str) -> Array:
+    """Converts an array to an HLO element type as XLA's `convert` does."""
     return converted(np.asarray(x), dtype_of(element_type))
 
 
@@ -88,14 +94,17 @@ def _rounded_to_odd(x: Array) -> Array:
 
 
 def joined(real: Array, imaginary: Array) -> Array:
-    """`real + 1j * imaginary` would turn an infinite part into NaN."""
+    """Joins the parts of complex numbers. `real + 1j * imaginary` makes NaN of an infinity."""
     result = np.empty(np.broadcast_shapes(real.shape, imaginary.shape), np.complex128)
     result.real, result.imag = real, imaginary
     return result
 
 
 def quotient(x: Array, y: Array) -> Array:
-    """Where NumPy gives NaN for a complex infinity, XLA gives the infinity or 0 that C does."""
+    """Divides as XLA does.
+
+    Where NumPy gives NaN for a complex infinity, XLA gives the infinity or 0 that C does.
+    """
     result = np.asarray(x / y)
     if result.dtype.kind != "c" or np.isfinite(result).all():
         return result
@@ -117,7 +126,7 @@ def quotient(x: Array, y: Array) -> Array:
 
 def total_order(x: Array) -> Array:
     """Integers that rank floats as -NaN < -inf < -0 < +0 < +inf < +NaN. Others stay as they are."""
-    kind, bits, name = traits(x.dtype)
+    kind, bits, name = type_info(x.dtype)
     if kind != "float":
         return native(x)
     raw = unsigned(x).astype(np.uint64)
@@ -141,7 +150,7 @@ def extreme(x: Array, y: Array, *, largest: bool) -> Array:
 
 def reinterpreted(x: Array, dtype: np.dtype[Any], *, packs_preds: bool = False) -> Array:
     """The bits of all the elements, lowest first, as a vector of another type."""
-    old, new = (1 if packs_preds and t.kind == "b" else traits(t).bits for t in (x.dtype, dtype))
+    old, new = (1 if packs_preds and t.kind == "b" else type_info(t).bits for t in (x.dtype, dtype))
     flat = np.ascontiguousarray(x).reshape(-1)
     if old < 8:
         bits = np.unpackbits(unsigned(flat)[:, None], axis=1, count=old, bitorder="little")
@@ -154,11 +163,8 @@ def reinterpreted(x: Array, dtype: np.dtype[Any], *, packs_preds: bool = False) 
     return flat.view(np.uint8) != 0 if dtype.kind == "b" else flat.view(dtype)
 
 
-# Values for what XLA leaves empty or undefined.
-
-
 def zeros(shape: Shape) -> Any:
-    """They take no memory."""
+    """A value of this shape, all zeros and taking no memory, for what XLA leaves undefined."""
     if isinstance(shape, TupleShape):
         return tuple(map(zeros, shape.elements))
     (leaf,) = shape.leaves()
@@ -168,5 +174,5 @@ def zeros(shape: Shape) -> Any:
 
 
 def elements_of(shape: Shape) -> tuple[Shape, ...]:
-    """Empty unless it is a tuple."""
+    """The elements of a tuple shape. Any other shape has none."""
     return shape.elements if isinstance(shape, TupleShape) else ()

@@ -33,10 +33,10 @@ from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import BadAttribute, Invalid, Unsupported
 from hlo_lab.values.dtypes import Array
 
-# The families into which opcodes fall.
-
 
 class Family(StrEnum):
+    """The groups into which opcodes fall, in the docs and in the colours of a graph."""
+
     PARAMETER = "parameter"
     CONSTANT = "constant"
     ELEMENTWISE = "elementwise"
@@ -51,10 +51,9 @@ class Family(StrEnum):
     OTHER = "other"
 
 
-# What one run of an op costs. The counts follow XLA's `HloCostAnalysis`.
-
-
 class Work(NamedTuple):
+    """The arithmetic of one run of an op, counted as XLA's `HloCostAnalysis` does."""
+
     flops: int = 0
     """A multiply-add is two. Arithmetic on integers counts too."""
     transcendentals: int = 0
@@ -63,6 +62,8 @@ class Work(NamedTuple):
 
 
 class Traffic(NamedTuple):
+    """The bytes that one run of an op reads and writes."""
+
     reads: Sequence[int] = ()
     """Bytes, by operand."""
     writes: int = 0
@@ -73,15 +74,17 @@ class Traffic(NamedTuple):
 
 
 def elements(shape: Shape) -> int:
+    """The number of elements in all the arrays of a shape."""
     return sum(leaf.element_count for leaf in shape.leaves())
 
 
 def first_elements(shape: Shape) -> int:
-    """Of the first array, for an op that works on several alike."""
+    """The number of elements in the first array, for an op that works on several alike."""
     return next((leaf.element_count for leaf in shape.leaves()), 0)
 
 
 def data_bytes(shape: Shape) -> int:
+    """The bytes in all the arrays of a shape, without the padding of tiles."""
     return sum(leaf.byte_count for leaf in shape.leaves())
 
 
@@ -93,7 +96,7 @@ TARGETS: dict[str, type[Op]] = {}
 
 
 class Machine(Protocol):
-    """What a kernel may ask of the interpreter. Device d is replica d // partitions."""
+    """The interpreter, as a kernel sees it. Device d is replica d // partitions."""
 
     replica: int
     partition: int
@@ -207,23 +210,29 @@ class Op:
         raise NotImplementedError
 
     def dynamic_dimensions(self, *operands: Any, **_: Any) -> DynamicDimensions:
-        """Gets shapes with `<=` where the values are dynamic, whatever is declared."""
+        """Says how real sizes pass from the operands to the result.
+
+        Gets shapes with `<=` where the values are dynamic, whatever is declared.
+        """
         return DynamicDimensions()
 
     def stays_static(self, operand: ArrayShape, axis: int, leaf: int = 0) -> bool:
-        """For a result that XLA sizes by one operand alone: whether neither is dynamic there."""
+        """Whether an axis is static in both the operand and the result that XLA sizes by it."""
         declared = [*self.shape.leaves()][leaf : leaf + 1]
         return not any(axis in shape.dynamic for shape in (operand, *declared))
 
     def evaluate(self, *values: Any, **_: Any) -> Any:
-        """Gets arrays at their real sizes, and changes none. The result may be of a wider type."""
+        """The reference kernel.
+
+        Gets arrays at their real sizes, and changes none. The result may be of a wider type.
+        """
         raise Unsupported(self.no_kernel)
 
     def out_of_bounds(self, *arrays: Any, **_: Any) -> tuple[str, str] | None:
-        """If an index is out of range: "clamped" or "dropped", and the rest of a sentence."""
+        """Reports an index out of range: "clamped" or "dropped", and the rest of a sentence."""
         return None
 
-    def propagate_taint(self, arrays: Sequence[Array], marks: Sequence[Array]) -> Array | None:
+    def propagate_taint(self, arrays: Sequence[Array], taints: Sequence[Array]) -> Array | None:
         """Which elements of the result depend on tainted ones, if the default would overstate."""
         return None
 
@@ -238,7 +247,7 @@ class Op:
         return Traffic([*map(data_bytes, self.operands)], data_bytes(self.shape))
 
     def cut_traffic(self) -> Traffic:
-        """For an op that reads no more of its first operand than it returns."""
+        """The traffic of an op that reads no more of its first operand than it returns."""
         size = data_bytes(self.shape)
         return Traffic([size, *map(data_bytes, self.operands[1:])], size)
 
@@ -279,6 +288,7 @@ class Op:
         return self.infer(*self.operands)
 
     def resized(self, shape: Shape) -> Self:
+        """A copy of the op with another result shape."""
         other = copy.copy(self)
         other.shape = shape
         return other
@@ -291,6 +301,8 @@ def _remembered(function: Callable[[type[Op]], _T]) -> Callable[[type[Op]], _T]:
 
 @dataclass(frozen=True)
 class Signature:
+    """How many operands a definition takes, which are arrays, and if it needs a `Machine`."""
+
     least: int
     most: float
     arrays: tuple[bool, ...]
@@ -299,19 +311,25 @@ class Signature:
 
 @_remembered
 def signature_of(definition: type[Op]) -> Signature:
+    """Reads a definition's signature from its `infer` and `evaluate`."""
     _, *parameters = inspect.signature(definition.infer).parameters.values()
-    positional = [each for each in parameters if each.kind is not each.VAR_KEYWORD]
-    named = [each for each in positional if each.kind is not each.VAR_POSITIONAL]
+    positional = [
+        parameter for parameter in parameters if parameter.kind is not parameter.VAR_KEYWORD
+    ]
+    named = [
+        parameter for parameter in positional if parameter.kind is not parameter.VAR_POSITIONAL
+    ]
     return Signature(
-        sum(each.default is each.empty for each in named),
+        sum(parameter.default is parameter.empty for parameter in named),
         len(named) if named == positional else float("inf"),
-        tuple(each.annotation in (ArrayShape, "ArrayShape") for each in positional),
+        tuple(parameter.annotation in (ArrayShape, "ArrayShape") for parameter in positional),
         "machine" in inspect.signature(definition.evaluate).parameters,
     )
 
 
 @_remembered
 def attributes_of(definition: type[Op]) -> dict[str, Any]:
+    """The attributes that a definition annotates, with their types."""
     hints = get_type_hints(definition).items()
     return {key: hint for key, hint in hints if get_origin(hint) is not ClassVar}
 
@@ -320,6 +338,8 @@ _D = TypeVar("_D", bound=type[Op])
 
 
 def define(*opcodes: str, family: Family) -> Callable[[_D], _D]:
+    """A class decorator that enters a definition in `OPCODES` under these opcodes."""
+
     def enter(definition: _D) -> _D:
         definition.family = family
         OPCODES.update(dict.fromkeys(opcodes, definition))
@@ -329,7 +349,7 @@ def define(*opcodes: str, family: Family) -> Callable[[_D], _D]:
 
 
 def target(*names: str) -> Callable[[_D], _D]:
-    """Enters the definition of a custom-call."""
+    """A class decorator that enters a definition in `TARGETS` under these custom-call targets."""
 
     def enter(definition: _D) -> _D:
         definition.family = Family.OTHER

@@ -19,7 +19,7 @@ _FOLDS = {
 
 
 def series(items: Iterable[object], most: int = 6) -> str:
-    """`a, b and c`."""
+    """Lists items in words: `a, b and c`."""
     words = list(map(str, items))
     if len(words) > most:
         return listing(words, most)
@@ -27,43 +27,46 @@ def series(items: Iterable[object], most: int = 6) -> str:
 
 
 def box(sizes: Iterable[int]) -> str:
-    """`2×3`."""
+    """Writes sizes as `2×3`."""
     return "×".join("?" if size == UNBOUNDED else str(size) for size in sizes) or "scalar"
 
 
 def size_at(x: ArrayShape, axis: int) -> str:
+    """The size of a dimension in words: `8`, `at most 8` or `unbounded`."""
     size = x.dimensions[axis]
-    return "unbounded" if size == UNBOUNDED else "at most " * (axis in x.dynamic) + str(size)
+    if size == UNBOUNDED:
+        return "unbounded"
+    return f"at most {size}" if axis in x.dynamic else str(size)
 
 
 def numbered(axes: Sequence[int]) -> str:
-    """`dimensions 0 and 2`."""
-    return f"dimension{'s' * (len(axes) > 1)} {series(axes, 12)}" if axes else "no dimension"
+    """Names axes: `dimensions 0 and 2`."""
+    return f"dimension{'s' if len(axes) > 1 else ''} {series(axes, 12)}" if axes else "no dimension"
 
 
 def sized(axes: Sequence[int], x: ArrayShape) -> str:
-    """`dimensions 0 and 2 (sizes 8 and 64)`."""
+    """Names axes with their sizes: `dimensions 0 and 2 (sizes 8 and 64)`."""
     sizes = series((size_at(x, axis) for axis in axes), 12)
-    return numbered(axes) + (f" (size{'s' * (len(axes) > 1)} {sizes})" if axes else "")
+    return numbered(axes) + (f" (size{'s' if len(axes) > 1 else ''} {sizes})" if axes else "")
 
 
 def amount(x: ArrayShape, noun: str = "element", axes: Iterable[int] | None = None) -> str:
-    """`up to 12 elements`, in all of `x` or along some of its axes."""
+    """Counts the elements in all of `x`, or along some of its axes: `up to 12 elements`."""
     number, is_bound = 1, False
     for axis in range(x.rank) if axes is None else axes:
         if x.dimensions[axis] == UNBOUNDED:
             return f"any number of {noun}s"
         number, is_bound = number * x.dimensions[axis], is_bound or axis in x.dynamic
-    return "up to " * is_bound + count(number, noun)
+    return f"up to {count(number, noun)}" if is_bound else count(number, noun)
 
 
 def fold_of(callee: Callee) -> str:
-    """`the sum`, or `the fold by region_1`."""
+    """Names what a reducer computes: `the sum`, or `the fold by region_1`."""
     return _FOLDS.get(callee.binary_opcode or "", f"the fold by {callee.name}")
 
 
 def sliding(window: Window) -> str:
-    """`a 3×3 window, in steps of 2×2`, with its padding and dilations."""
+    """Describes a window, with its padding and dilations: `a 3×3 window, in steps of 2×2`."""
     spans = window.spans
     parts = [f"a {box(span.size for span in spans)} window"]
     if len(spans) == 1:
@@ -81,5 +84,5 @@ def sliding(window: Window) -> str:
 
 
 def sentences(*parts: object) -> str:
-    """Leaves out those that are empty or false."""
-    return " ".join(str(each) for each in parts if each)
+    """Joins sentences, and leaves out those that are empty or false."""
+    return " ".join(str(part) for part in parts if part)

@@ -23,16 +23,20 @@ Kernel = Callable[..., Any]
 
 
 class Pointwise(Op):
-    """Each element of the result depends on the same position of the operands. Its kernel has to
-    broadcast as NumPy does, since computations of scalars are applied to whole arrays."""
+    """An elementwise op: each element of the result depends on that position of the operands.
+
+    Its kernel has to broadcast as NumPy does, since computations of scalars run on whole arrays.
+    """
 
     formula: ClassVar[str] = ""
     """What it computes, with `{0}` for the first operand, where the opcode does not say it."""
     is_transcendental: ClassVar[bool] = False
 
     def dynamic_dimensions(self, *operands: ArrayShape) -> DynamicDimensions:
-        axes = labels(max(each.rank for each in operands))
-        return DynamicDimensions([axes[: each.rank] for each in operands], [axes], broadcasts=True)
+        axes = labels(max(operand.rank for operand in operands))
+        return DynamicDimensions(
+            [axes[: operand.rank] for operand in operands], [axes], broadcasts=True
+        )
 
     def work(self) -> Work:
         number = elements(self.shape)
@@ -44,17 +48,20 @@ class Pointwise(Op):
 
     @property
     def everywhere(self) -> str:
-        widest = max(self.operands, key=lambda each: each.rank)
+        widest = max(self.operands, key=lambda operand: operand.rank)
         return f" at each of {amount(widest, 'position')}" if widest.element_count != 1 else ""
 
 
 def common_dimensions(*operands: ArrayShape) -> list[int]:
+    """The dimensions that all the operands have. Raises `Invalid` if they differ."""
     require_same_dimensions(*operands)
-    columns = zip(*(each.dimensions for each in operands), strict=True)
+    columns = zip(*(operand.dimensions for operand in operands), strict=True)
     return [next((size for size in column if size != UNBOUNDED), UNBOUNDED) for column in columns]
 
 
 class Unary(Pointwise):
+    """An elementwise op of one operand, which keeps its type."""
+
     kinds: ClassVar[Kinds] = ANY
 
     def infer(self, x: ArrayShape) -> Shape:
@@ -63,6 +70,8 @@ class Unary(Pointwise):
 
 
 class Binary(Pointwise):
+    """An elementwise op of two operands of one type, which it keeps."""
+
     kinds: ClassVar[Kinds] = ANY
 
     def infer(self, x: ArrayShape, y: ArrayShape) -> Shape:
@@ -74,7 +83,10 @@ class Binary(Pointwise):
 def unary(
     opcode: str, kinds: Kinds, kernel: Kernel, about: str, x: Any, gives: Any, **members: Any
 ) -> None:
-    """`kernel` gets the operand in the widest type of its kind. `x` and `gives` are the example."""
+    """Defines a unary opcode.
+
+    `kernel` gets the operand in the widest type of its kind. `x` and `gives` are the example.
+    """
 
     def evaluate(self: Op, x: Array) -> Any:
         return kernel(wide(x))
@@ -92,7 +104,10 @@ def binary(
     gives: Any,
     **members: Any,
 ) -> None:
-    """`kernel` gets the operands in a type that NumPy has, no wider than need be."""
+    """Defines a binary opcode.
+
+    `kernel` gets the operands in a type that NumPy has, no wider than need be.
+    """
 
     def evaluate(self: Op, x: Array, y: Array) -> Any:
         return kernel(native(x), native(y))

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation
-from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape, TupleShape
+from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape
+from hlo_lab.ir.tuple_tree import map_leaves
 from hlo_lab.ops import custom_calls, opcodes
 from hlo_lab.ops.dynamic_dimensions import varies
 from hlo_lab.ops.op import OPCODES, TARGETS, Family, Op
@@ -21,13 +22,13 @@ _SCALED = ("block_scaling_config", "sparsity_config")
 
 
 def definition_of(instruction: Instruction) -> type[Op] | None:
-    """None for an opcode that the table lacks."""
+    """The definition of an instruction's op, or None if the table lacks its opcode."""
     opcode = instruction.opcode
     if opcode == "custom-call":
         return TARGETS.get(instruction.custom_call_target, OPCODES[opcode])
     if (
         opcode == "dot"
-        and instruction.operands[2:]
+        and len(instruction.operands) > 2
         and any(map(instruction.attributes.get, _SCALED))
     ):
         return OPCODES["dot-general"]  # It began as a dot with further operands.
@@ -53,7 +54,7 @@ def plain_opcode(opcode: str) -> str:
 def bind(
     instruction: Instruction, operands: Sequence[Shape], computations: Mapping[str, Computation]
 ) -> Op | None:
-    """Raises `BadAttribute`."""
+    """Makes an instruction's `Op`, or None for an unknown opcode. Raises `BadAttribute`."""
     definition = definition_of(instruction)
     return definition(instruction, operands, computations) if definition else None
 
@@ -67,27 +68,21 @@ def family_of(opcode: str) -> Family:
 def inferred(op: Op) -> Shape:
     """The shape that the operands give, with `<=` where their sizes reach. Raises `Invalid`."""
     shape = op.checked()
-    if op.is_opaque or not all(isinstance(each, ArrayShape) for each in op.operands):
+    if op.is_opaque or not all(isinstance(operand, ArrayShape) for operand in op.operands):
         return shape
-    flow = op.resized(shape).dynamic_dimensions(*op.operands)
-    varying = flow.varying(op.operands)
-    marks = (
+    dimensions = op.resized(shape).dynamic_dimensions(*op.operands)
+    varying = dimensions.varying(op.operands)
+    dynamic_axes = (
         tuple(
             axis
-            for axis, size in enumerate(flow.result(number, leaf.rank))
+            for axis, size in enumerate(dimensions.result(number, leaf.rank))
             if varies(size, varying) or leaf.dimensions[axis] == UNBOUNDED
         )
         for number, leaf in enumerate(shape.leaves())
     )
-    return with_dynamic(shape, marks)
+    return with_dynamic(shape, dynamic_axes)
 
 
 def with_dynamic(shape: Shape, axes: Iterator[tuple[int, ...]]) -> Shape:
-    """Takes the dynamic axes of each leaf."""
-    if isinstance(shape, TupleShape):
-        return TupleShape(tuple(with_dynamic(each, axes) for each in shape.elements))
-    if isinstance(shape, ArrayShape):
-        return replace(shape, dynamic=next(axes))
-    for _ in shape.leaves():
-        next(axes)
-    return shape
+    """The shape with these dynamic axes, a tuple of them for each leaf."""
+    return map_leaves(shape, lambda leaf: replace(leaf, dynamic=next(axes)))

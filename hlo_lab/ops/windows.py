@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from hlo_lab.ir.attributes import integer
 from hlo_lab.ir.shapes import UNBOUNDED
-from hlo_lab.ops.decoding import integer
 from hlo_lab.ops.dynamic_dimensions import Size
 from hlo_lab.ops.faults import Invalid, Unsupported
 from hlo_lab.values.dtypes import Array
@@ -83,10 +83,13 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Window:
+    """The `window=` attribute of a convolution or a pooling."""
+
     spans: tuple[Span, ...] = ()
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Reads a window such as `{size=3x3 stride=2x2}`."""
         parts = dict(re.findall(r"(\w+)=([^\s{}]*)", text))
         columns = {key: value.split("x") for key, value in parts.items()}
         rank = len(columns.get("size", ()))
@@ -113,6 +116,7 @@ class Window:
             raise ValueError(_FORM) from None
 
     def counts(self, sizes: Sequence[int]) -> list[int]:
+        """How many windows fit along each dimension. Raises `Invalid`."""
         if len(self.spans) != len(sizes):
             message = f"needs a window of {len(sizes)} dimensions, but has one of {len(self.spans)}"
             raise Invalid(message, at="window")
@@ -124,10 +128,12 @@ class Window:
 
     @property
     def volume(self) -> int:
+        """The number of taps in one window."""
         return math.prod(span.size for span in self.spans)
 
 
 def padded(x: Array, edges: Sequence[Edge], fill: Any) -> Array:
+    """Pads an array as XLA's `pad` does."""
     if not any(map(any, edges)):
         return x
     sizes = [max(edge.applied_to(size), 0) for edge, size in zip(edges, x.shape, strict=True)]

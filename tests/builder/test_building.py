@@ -13,7 +13,7 @@ from support import xla_text
 
 
 def opcodes(module):
-    return [each.opcode for each in module.entry.instructions]
+    return [instruction.opcode for instruction in module.entry.instructions]
 
 
 def test_the_example_in_the_docstring():
@@ -37,7 +37,7 @@ def test_a_snapshot_has_what_its_root_needs_and_changes_nothing():
         last.name,
         last.entry.root.name,
     ) == ("demo", z.name)
-    assert {each.severity for each in hl.check(last)} <= {"note"}
+    assert {finding.severity for finding in hl.check(last)} <= {"note"}
 
 
 def test_ops_with_effects_are_kept():
@@ -68,7 +68,7 @@ def test_names_are_unique_and_legal():
     inner = b.build(values[0])
     b.call(inner, *values) + b.call(inner, *values) + b.call(lambda f16, x: f16 + x, *values[:2])
     module = b.build()
-    names = [each.name for each in (*module.instructions, *module.definitions)]
+    names = [named.name for named in (*module.instructions, *module.ir.definitions)]
     assert len(set(names)) == len(names)
     assert module["x"].parameter_number == 5
     assert b.map(values[0], lambda y: y + y, name="y").name == "y"
@@ -94,9 +94,9 @@ def test_metadata_and_the_callers_line():
         y, line = b.add(x, 1, op_name="bias"), inspect.currentframe().f_lineno
     z = y[::-1]
     module = b.build()
-    for each in module.entry.instructions[1:-1]:
-        assert each.source == (__file__, line)
-        assert fields(each.attributes["metadata"])["op_name"] == "outer/inner/bias"
+    for instruction in module.entry.instructions[1:-1]:
+        assert instruction.source == (__file__, line)
+        assert fields(instruction.attributes["metadata"])["op_name"] == "outer/inner/bias"
     assert fields(module[y.name].attributes["metadata"])["op_type"] == "Layer"
     assert module[z.name].source.line == line + 1
     assert "op_name" not in module[z.name].attributes["metadata"]
@@ -109,7 +109,11 @@ def test_sharding_and_frontend_attributes_go_on_results():
         y = b.map(x + 1, lambda a: a * a, frontend_attributes={"b": True})
         z = b.negate(y, sharding="replicated")
     module = b.build()
-    marked = [each.opcode for each in module.instructions if "sharding" in each.attributes]
+    marked = [
+        instruction.opcode
+        for instruction in module.instructions
+        if "sharding" in instruction.attributes
+    ]
     assert marked == ["parameter", "add", "map", "negate"]
     assert module[y.name].attributes["frontend_attributes"] == '{a="1",b="true"}'
     assert module[z.name].attributes["sharding"] == "{replicated}"

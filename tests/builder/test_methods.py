@@ -9,9 +9,10 @@ import pytest
 
 import hlo_lab as hl
 from hlo_lab.ir.instruction import CALLS_MANY, CALLS_ONE
+from hlo_lab.ir.module import Module
 from hlo_lab.ir.shapes import compatible
+from hlo_lab.ir.traversal import without_dead_computations
 from hlo_lab.ops.table import OPCODES
-from hlo_lab.transforms.trim import reachable
 from hlo_lab.values.literals import from_literal
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -52,45 +53,45 @@ def test_a_missing_method_offers_the_right_one():
             getattr(hl.Builder(), wrong)
 
 
-def _again(b, module, each, operands):
+def _again(b, module, instruction, operands):
     """Adds an instruction by its method, with its attributes as HLO text."""
-    keywords = {key: text for key, text in each.attributes.items() if key != "metadata"}
+    keywords = {key: text for key, text in instruction.attributes.items() if key != "metadata"}
     for key in set(keywords) & {*CALLS_ONE, *CALLS_MANY}:
         callees = [
-            reachable(hl.Module(name, module.definitions, name))
-            for k, name in each.calls
+            hl.Module(without_dead_computations(Module(name, module.definitions, name)))
+            for k, name in instruction.calls
             if k == key
         ]
         keywords[key] = callees if key in CALLS_MANY else callees[0]
     keywords.pop("frontend_attributes", None)
-    method = getattr(b, method_name(each.opcode))
+    method = getattr(b, method_name(instruction.opcode))
     takes = inspect.signature(method).parameters
-    if each.opcode == "constant":
-        return method(from_literal(each.shape, each.literal), each.shape)
+    if instruction.opcode == "constant":
+        return method(from_literal(instruction.shape, instruction.literal), instruction.shape)
     if "initial" in takes and "operands" in takes:
         operands = [operands[: len(operands) // 2], operands[len(operands) // 2 :]]
-    if each.opcode == "dynamic-reshape":
+    if instruction.opcode == "dynamic-reshape":
         operands = [operands[0], operands[1:]]
     if "element_type" in takes:
-        return method(*operands, element_type=each.shape.element_type, **keywords)
+        return method(*operands, element_type=instruction.shape.element_type, **keywords)
     with contextlib.suppress(hl.HloLabError):
-        if compatible((value := method(*operands, **keywords)).shape, each.shape):
+        if compatible((value := method(*operands, **keywords)).shape, instruction.shape):
             return value
-    return method(*operands, shape=each.shape, **keywords)
+    return method(*operands, shape=instruction.shape, **keywords)
 
 
 @pytest.mark.parametrize("definition", dict.fromkeys(OPCODES.values()), ids=lambda x: x.__name__)
 def test_the_examples_of_the_table_can_be_built(definition):
     for example in definition.examples:
-        module, b, values = hl.load(example.module_text()), hl.Builder(), {}
-        if any(each.opcode not in OPCODES for each in module.entry.instructions):
+        module, b, values = hl.load(example.module_text()).ir, hl.Builder(), {}
+        if any(instruction.opcode not in OPCODES for instruction in module.entry.instructions):
             continue
-        for each in module.entry.instructions:
-            value = _again(b, module, each, [values[name] for name in each.operands])
-            assert compatible(value.shape, each.shape)
-            values[each.name] = value
+        for instruction in module.entry.instructions:
+            value = _again(b, module, instruction, [values[name] for name in instruction.operands])
+            assert compatible(value.shape, instruction.shape)
+            values[instruction.name] = value
         built = b.build()
-        assert not [each for each in hl.check(built) if each.severity == "error"]
+        assert not [finding for finding in hl.check(built) if finding.severity == "error"]
         old, new = (x.entry.root.attributes for x in (module, built))
         for key in set(old) - {*CALLS_ONE, *CALLS_MANY, "frontend_attributes"}:
             assert new[key].replace(" ", "") == old[key].replace(" ", "")
@@ -192,5 +193,5 @@ def test_bounds_are_inferred():
     x = b.parameter("f32[<=4,3]")
     found = (x + 1, x.T, x[:, None], x @ np.ones(3), b.reshape(x, -1), b.reduce(x, 0, "add", 0))
     expected = "f32[<=4,3] f32[3,<=4] f32[<=4,1,3] f32[<=4] f32[<=12] f32[3]"
-    assert [str(each.shape) for each in found] == expected.split()
+    assert [str(output.shape) for output in found] == expected.split()
     assert str(b.custom_call("f", x, shape="s32[<=9]{0}").shape) == "s32[<=9]{0}"

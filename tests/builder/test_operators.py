@@ -28,7 +28,7 @@ def test_the_other_operators():
     x = b.constant([-7, 7])
     found = b.evaluate([-x, abs(x), ~x, x / 2, 14 / x, x % 3, x >> 1, b.constant(200, "u8") >> 1])
     expected = [[7, -7], [7, 7], [6, -8], [-3, 3], [-2, 2], [-1, 1], [-4, 3], 100]
-    assert [each.tolist() for each in found] == expected
+    assert [output.tolist() for output in found] == expected
 
 
 @pytest.mark.parametrize("left", [(3,), (2, 3), (4, 2, 3), (5, 1, 2, 3)])
@@ -44,7 +44,7 @@ def test_broadcasts_are_written_out():
     b = hl.Builder()
     x, y = b.parameter("f32[2,1]"), b.parameter("f32[3]")
     added = b.build((x + y) * 2).entry.instructions[2:]
-    assert [f"{each.shape} {each.opcode}" for each in added] == [
+    assert [f"{instruction.shape} {instruction.opcode}" for instruction in added] == [
         *("f32[2] reshape", "f32[2,3] broadcast", "f32[2,3] broadcast", "f32[2,3] add"),
         *("f32[] constant", "f32[2,3] broadcast", "f32[2,3] multiply"),
     ]
@@ -56,7 +56,7 @@ def test_random_indices():
     for _ in range(300):
         b = hl.Builder()
         part = [slice(pick(ends), pick(ends), pick((None, 1, 2, -1, -3))) for _ in range(4)]
-        key = [pick((each, each, pick((0, 2, -1)), None)) for each in part[: pick((1, 2, 3))]]
+        key = [pick((bound, bound, pick((0, 2, -1)), None)) for bound in part[: pick((1, 2, 3))]]
         key.insert(pick((0, 1, 2)), pick((..., None)))
         found = b.evaluate(b.constant(data)[tuple(key)])
         np.testing.assert_array_equal(found, data[tuple(key)], strict=True)
@@ -76,7 +76,7 @@ def test_computed_indices():
 def test_unpacking():
     b = hl.Builder()
     first, (top, bottom) = b.tuple(1.5, b.constant(A))
-    assert [each.tolist() for each in b.evaluate([first, top, bottom])] == [1.5, *A.tolist()]
+    assert [output.tolist() for output in b.evaluate([first, top, bottom])] == [1.5, *A.tolist()]
 
 
 @pytest.mark.parametrize(

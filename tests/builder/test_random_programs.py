@@ -29,10 +29,10 @@ def test_a_random_program(seed):
     p = Program(seed)
     for move in p.shuffled(MOVES):
         move(p)
-    module = p.b.build([each.value for each in p.results])
-    assert [each for each in hl.check(module) if each.severity == "error"] == []
+    module = p.b.build([result.value for result in p.results])
+    assert [finding for finding in hl.check(module) if finding.severity == "error"] == []
     reference = hl.run(module, p.inputs, on="reference").outputs
-    xla = on_xla(p, [each.value for each in p.results])
+    xla = on_xla(p, [result.value for result in p.results])
     wrong = [
         f"{result.value}: {found[where]} on the reference, {expected[where]} on XLA"
         for result, found, expected in zip(p.results, reference, xla, strict=True)

@@ -115,7 +115,7 @@ def test_the_end_of_a_dynamic_dimension_is_not_its_bound():
 def test_any_arguments_give_a_valid_module_or_our_error():
     pick = random.Random(0).choice
     for name in [
-        each for each in dir(hl.Builder) if each.removesuffix("_").replace("_", "-") in OPCODES
+        name for name in dir(hl.Builder) if name.removesuffix("_").replace("_", "-") in OPCODES
     ]:
         b, x, n = _start()
         junk = [x, x, x, n, b.tuple(x, n), b.after_all(), b.parameter("f32[<=2]"), [x, x], (x, n)]

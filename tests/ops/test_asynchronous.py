@@ -1,4 +1,4 @@
-"""An op in two halves gives what the whole op gives; sends reach their receivers."""
+"""A start and its done give what the plain op gives; sends reach their receivers."""
 
 import pytest
 
@@ -18,7 +18,7 @@ def run(*lines, inputs=INPUTS):
 
 
 def faults(*lines):
-    return [x.message for x in judge(hl.load(entry(X, *lines, before=SUM + TWICE))).errors]
+    return [x.message for x in judge(hl.load(entry(X, *lines, before=SUM + TWICE)).ir).errors]
 
 
 @pytest.mark.parametrize(
@@ -36,12 +36,12 @@ def faults(*lines):
         ("f32[4]", "call", "to_apply=twice"),
     ],
 )
-def test_the_halves_give_what_the_whole_does(shape, opcode, attributes):
-    halves = run(
+def test_a_start_and_its_done_give_what_the_plain_op_does(shape, opcode, attributes):
+    paired = run(
         f"s = ((f32[4]), {shape}, s32[]) {opcode}-start(x), {attributes}",
         f"ROOT y = {shape} {opcode}-done(s)",
     )
-    assert halves == run(f"ROOT y = {shape} {opcode}(x), {attributes}")
+    assert paired == run(f"ROOT y = {shape} {opcode}(x), {attributes}")
 
 
 @pytest.mark.parametrize(
@@ -112,12 +112,13 @@ def test_the_forms_of_earlier_years():
 
 
 def transfer(attributes):
+    channel = ", channel_id=1" if "channel_id" in attributes else ""
     return (
         "t = token[] after-all()",
         f"s = (f32[4], u32[], token[]) send(x, t), {attributes}",
         "sent = token[] send-done(s)",
         f"r = (f32[4], u32[], token[]) recv(sent), {attributes}",
-        f"got = (f32[4], token[]) recv-done(r){', channel_id=1' * ('channel_id' in attributes)}",
+        f"got = (f32[4], token[]) recv-done(r){channel}",
         "ROOT y = f32[4] get-tuple-element(got), index=0",
     )
 

@@ -13,7 +13,7 @@ from support import SUM, entry, host_devices
 
 def listed(per_device):
     assert not isinstance(per_device, str), per_device
-    return [[each.tolist() for each in outputs] for outputs in per_device]
+    return [[output.tolist() for output in outputs] for outputs in per_device]
 
 
 def module(*lines, header=""):
@@ -27,7 +27,7 @@ def run(m, *inputs):
 @pytest.mark.parametrize("name", host_devices.EXAMPLES)
 def test_an_example_with_several_devices_holds_on_xla(name):
     gives = host_devices.EXAMPLES[name].gives
-    wanted = [list(each) if isinstance(each, tuple) else [each] for each in gives]
+    wanted = [list(value) if isinstance(value, tuple) else [value] for value in gives]
     assert listed(host_devices.results()[name]) == wanted
 
 
@@ -39,7 +39,7 @@ def test_every_mode_and_form_of_groups(line):
 
 def test_a_mesh_with_its_own_order_of_devices():
     """On the way through StableHLO that order is lost, so XLA is given the groups as a list."""
-    line = next(each for each in host_devices.GRID if "{{3,0},{1,2}}" in each)
+    line = next(case for case in host_devices.GRID if "{{3,0},{1,2}}" in case)
     on_mesh = line.replace("{{3,0},{1,2}}", "mesh['a'=2,'b'=2], device_ids=(3,0,1,2) {'b'}")
     found = run(host_devices.on_grid(on_mesh), *host_devices.GRID_INPUTS)
     assert found == listed(host_devices.results()[line])
@@ -109,8 +109,8 @@ def test_ragged_blocks_that_do_not_fit(name, value, message):
     (example,) = OPCODES["ragged-all-to-all"].examples
     m = hl.load(example.module_text())
     inputs = [example.inputs(device) for device in range(2)]
-    for each, own in zip(inputs, value, strict=True):
-        each[m[name].parameter_number] = own
+    for given, own in zip(inputs, value, strict=True):
+        given[m[name].ir.parameter_number] = own
     with pytest.raises(hl.BackendError, match=message):
         run(m, *inputs)
 
@@ -164,7 +164,7 @@ def test_groups_are_checked_without_being_listed():
 
 def test_no_shape_rule_fails_in_another_way():
     families = (Family.COLLECTIVE, Family.TRANSFER)
-    opcodes = [name for name, each in OPCODES.items() if each.family in families]
+    opcodes = [name for name, definition in OPCODES.items() if definition.family in families]
     opcodes += [name for name in OPCODES if name.startswith(("async", "copy-", "rng"))]
     opcodes += ["slice-start", "call-start", "fusion-start", "all-to-all-start", "send-start"]
     shapes = ["f32[4]", "f32[]", "f32[0,2]", "f32[?]", "s32[1]", "token[]", "()", "(f32[4])"]
@@ -195,8 +195,10 @@ def test_no_shape_rule_fails_in_another_way():
         operands = (
             f"p{pick.randrange(len(shapes))}" for _ in range(pick.choice([0, 1, 1, 2, 4, 6]))
         )
-        chosen = {each.partition("=")[0]: each for each in pick.sample(attributes, 8)}
+        chosen = {
+            attribute.partition("=")[0]: attribute for attribute in pick.sample(attributes, 8)
+        }
         call = f"{pick.choice(opcodes)}({', '.join(operands)})"
         lines.append(f"y{n} = {pick.choice([*shapes, ''])} {call}, {', '.join(chosen.values())}")
-    errors = judge(hl.load(entry(*lines, before=SUM))).errors
-    assert 1000 < len({each.instruction for each in errors}) < 2000
+    errors = judge(hl.load(entry(*lines, before=SUM)).ir).errors
+    assert 1000 < len({error.instruction for error in errors}) < 2000

@@ -7,13 +7,17 @@ from hlo_lab.analysis.uses import Uses
 from hlo_lab.ops.op import OPCODES, TARGETS
 from support import entry, shared
 
-DEFINITIONS = {each.__name__: each for each in {**TARGETS, **OPCODES}.values() if each.examples}
+DEFINITIONS = {
+    definition.__name__: definition
+    for definition in {**TARGETS, **OPCODES}.values()
+    if definition.examples
+}
 del DEFINITIONS["CustomCall"]  # Its example has a target with a definition of its own.
 ADD = "sum { a = f32[] parameter(0) b = f32[] parameter(1) ROOT c = f32[] add(a, b) }"
 
 
 def described(module):
-    for use in Uses(module).distinct:
+    for use in Uses(module.ir).distinct:
         if use.op and not use.fault:
             yield use, use.op.describe(*use.sample.operands)
 
@@ -21,7 +25,7 @@ def described(module):
 @pytest.mark.parametrize("definition", DEFINITIONS.values(), ids=DEFINITIONS)
 def test_every_op_names_its_first_operand(definition):
     modules = (hl.load(example.module_text()) for example in definition.examples)
-    found = [x for each in modules for x in described(each) if type(x[0].op) is definition]
+    found = [x for module in modules for x in described(module) if type(x[0].op) is definition]
     assert found
     for use, words in found:
         assert words.endswith(".")
@@ -57,7 +61,7 @@ def test_an_op_gives_its_own_numbers(shapes, root, phrases):
     parameters = [f"p{n} = {shape} parameter({n})" for n, shape in enumerate(shapes)]
     *_, (use, words) = described(hl.load(entry(*parameters, f"ROOT r = {root}", before=ADD)))
     assert use.sample.name == "r"
-    assert [each for each in phrases if each not in words] == []
+    assert [phrase for phrase in phrases if phrase not in words] == []
 
 
 @pytest.mark.acceptance

@@ -3,20 +3,13 @@
 import re
 from importlib import metadata
 
-import numpy as np
 import pytest
 
 import hlo_lab as hl
 from hlo_lab.ops.op import OPCODES, TARGETS
 from hlo_lab.ops.table import definition_of
-from hlo_lab.values.dtypes import widened
+from support.op_examples import DEFINITIONS, EXAMPLES, assert_gives, inputs_of
 
-DEFINITIONS = {**TARGETS, **OPCODES}
-EXAMPLES = [
-    pytest.param(example, id=f"{definition.__name__}-{number}")
-    for definition in dict.fromkeys(DEFINITIONS.values())
-    for number, example in enumerate(definition.examples)
-]
 # The names that do not follow from those in jaxlib's enum.
 SPELLINGS = {
     "clz": "count-leading-zeros",
@@ -44,25 +37,6 @@ def is_oldest_jaxlib():
     return metadata.version("jaxlib").startswith("0.10.")
 
 
-def inputs_of(example):
-    each = [example.inputs(device) for device in range(example.devices)]
-    return hl.PerDevice(each) if example.devices > 1 else each[0]
-
-
-def assert_gives(outputs, gives):
-    wanted = gives if isinstance(gives, tuple) else (gives,)
-    assert len(outputs) == len(wanted)
-    for found, expected in zip(outputs, wanted, strict=True):
-        if expected is None:
-            assert found is None
-        elif expected is not ...:
-            assert found.shape == np.shape(expected)
-            if found.dtype.kind in "iub":
-                assert found.tolist() == expected
-            else:
-                np.testing.assert_allclose(widened(found), expected, rtol=2e-6, atol=1e-6)
-
-
 def test_every_opcode_of_jaxlib_is_defined():
     known = jaxlib_opcodes()
     assert len(known) > 130
@@ -74,13 +48,13 @@ def test_a_definition_is_whole(name):
     definition = DEFINITIONS[name]
     assert definition.__doc__
     shown = [
-        each
+        instruction
         for example in definition.examples
-        for each in hl.load(example.module_text()).instructions
-        if name == each.opcode or definition_of(each) is definition
+        for instruction in hl.load(example.module_text()).ir.instructions
+        if name == instruction.opcode or definition_of(instruction) is definition
     ]
     assert shown, "no example uses it"
-    assert name in TARGETS or name in {each.opcode for each in shown}
+    assert name in TARGETS or name in {instruction.opcode for instruction in shown}
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
@@ -101,13 +75,13 @@ def test_on_the_reference(example):
 )
 def test_on_xla(example):
     module = hl.load(example.module_text())
-    if newer := {each.opcode for each in module.instructions} - jaxlib_opcodes():
+    if newer := {instruction.opcode for instruction in module.instructions} - jaxlib_opcodes():
         pytest.skip(f"this jaxlib lacks {', '.join(newer)}")
     try:
         outputs = hl.run(module, inputs_of(example)).outputs
     except hl.BackendError as error:
         lacks = (f"UNIMPLEMENTED: {module.entry.root.opcode}", "operation 'mhlo.unknown'")
-        if is_oldest_jaxlib() and any(each in str(error) for each in lacks):
+        if is_oldest_jaxlib() and any(lack in str(error) for lack in lacks):
             pytest.skip(f"this jaxlib cannot compile {module.entry.root.opcode} for CPU")
         raise
     assert_gives(outputs, example.gives)

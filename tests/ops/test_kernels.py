@@ -25,9 +25,9 @@ def test_complex_numbers_that_are_not_finite(on):
     results = [
         getattr(b, name)(*(b.parameter("c64[]") for _ in given)) for name, given, _ in COMPLEX_EDGES
     ]
-    inputs = [each for _, given, _ in COMPLEX_EDGES for each in given]
+    inputs = [values for _, given, _ in COMPLEX_EDGES for values in given]
     found = hl.run(b.build(results), inputs, on=on).outputs
-    assert [complex(each) for each in found] == [expected for *_, expected in COMPLEX_EDGES]
+    assert [complex(output) for output in found] == [expected for *_, expected in COMPLEX_EDGES]
 
 
 def test_a_product_of_an_integer_and_a_float_is_a_float():
@@ -59,7 +59,7 @@ GE = "ge {\n a = s32[] parameter(0)\n b = s32[] parameter(1)\n ROOT c = pred[] c
 def test_types_that_xla_refuses(root, message):
     operands = "x = f32[2] parameter(0)", "n = s32[2] parameter(1)", "zero = f32[] constant(0)"
     findings = hl.check(entry(*operands, f"ROOT r = {root}", before=SUM + GE))
-    (error,) = (each for each in findings if each.severity == "error")
+    (error,) = (finding for finding in findings if finding.severity == "error")
     assert message in error.message
 
 

@@ -8,8 +8,8 @@ import pytest
 from jax import lax
 
 import hlo_lab as hl
-from hlo_lab.ops.table import TARGETS
 from support import entry, shared
+from support.op_examples import OURS, SHAPES
 
 DIMENSIONS = {"lhs_contracting_dimensions": ["1"], "rhs_contracting_dimensions": ["0"]}
 A, B = np.arange(6.0).reshape(2, 3) - 2, np.arange(6.0).reshape(3, 2) / 4
@@ -24,7 +24,7 @@ def call(target, shape, operands, more="", kinds=()):
     lines = [f"p{n} = {shape_of(x, kinds[n])} parameter({n})" for n, x in enumerate(operands)]
     names = ", ".join(f"p{n}" for n in range(len(operands)))
     lines.append(f'ROOT r = {shape} custom-call({names}), custom_call_target="{target}"{more}')
-    inputs = [np.asarray(each).tolist() for each in operands]
+    inputs = [np.asarray(operand).tolist() for operand in operands]
     return hl.run(entry(*lines), inputs, on="reference").outputs
 
 
@@ -159,10 +159,6 @@ def test_a_call_that_cannot_be_computed_says_why(target, operands, more, message
         call(target, "f32[2,2]", operands, more)
 
 
-OURS = {each: name for name, each in TARGETS.items() if hasattr(each, "compute")}.values()
-SHAPES = ["f32[]", "s32[]", "f32[2]", "f32[2,2]", "c64[3,2]", "f32[0,2]", "s32[2,2]", "f32[<=2,2]"]
-
-
 @pytest.mark.acceptance
 @pytest.mark.parametrize("target", OURS)
 def test_any_operands_pass_the_check_and_fail_clearly(target):
@@ -176,7 +172,7 @@ def test_any_operands_pass_the_check_and_fail_clearly(target):
         text = entry(
             *lines, f'ROOT r = {result} custom-call({names}), custom_call_target="{target}"'
         )
-        assert not [each for each in hl.check(text) if each.severity == "error"], text
+        assert not [finding for finding in hl.check(text) if finding.severity == "error"], text
         try:
             hl.run(text, on="reference")
         except hl.BackendError as error:

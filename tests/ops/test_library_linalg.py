@@ -19,13 +19,13 @@ QR = linalg.SvdAlgorithm.QR
 def applied_q(a):
     packed, factors = jnp.linalg.qr(a, mode="raw")
     options = [{"left": x, "transpose": y} for x in (True, False) for y in (True, False)]
-    return [linalg.ormqr(packed.mT, factors, a + 1, **each) for each in options]
+    return [linalg.ormqr(packed.mT, factors, a + 1, **option) for option in options]
 
 
 def triangular_solves(a):
     names = ("left_side", "lower", "transpose_a", "conjugate_a", "unit_diagonal")
     choices = [dict(zip(names, map(bool, x), strict=True)) for x in np.ndindex((2,) * 5)]
-    return [linalg.triangular_solve(a + 4 * jnp.eye(4), a, **each) for each in choices[::3]]
+    return [linalg.triangular_solve(a + 4 * jnp.eye(4), a, **choice) for choice in choices[::3]]
 
 
 PROGRAMS = {
@@ -47,7 +47,7 @@ PROGRAMS = {
     "singular_values": (jnp.linalg.svdvals, TALL),
     "eig": (linalg.eig, SQUARE),
     # Each Schur vector has a free phase, and two builds of LAPACK may choose differently.
-    "schur": (lambda a: [abs(each) for each in linalg.schur(a)], SQUARE),
+    "schur": (lambda a: [abs(part) for part in linalg.schur(a)], SQUARE),
     "hessenberg": (linalg.hessenberg, SQUARE),
     "tridiagonal": (linalg.tridiagonal, SQUARE),
     "tridiagonal_upper": (partial(linalg.tridiagonal, lower=False), SQUARE),
@@ -116,9 +116,9 @@ def test_an_infinity_gives_nan_in_its_own_matrix_alone(name):
     a = random(SQUARE, "float32")
     module = hl.load(jax.jit(PROGRAMS[name][0]).lower(a).as_text("hlo"))
     a[0, 0, 0] = np.inf
-    for each in hl.run(module, [a], on="reference").outputs:
-        assert np.isnan(each[0]).all()
-        assert np.isfinite(each[1]).all()
+    for output in hl.run(module, [a], on="reference").outputs:
+        assert np.isnan(output[0]).all()
+        assert np.isfinite(output[1]).all()
 
 
 def recorded(file):
@@ -167,11 +167,11 @@ def test_as_recorded_on_accelerators(file, has_signs):
 
     records = recorded(file)
     assert records
-    for each in records:
-        proto = _jax.mlir.mlir_module_to_xla_computation(each["mlir_module_serialized"])
+    for record in records:
+        proto = _jax.mlir.mlir_module_to_xla_computation(record["mlir_module_serialized"])
         module = hl.load(proto.as_serialized_hlo_module_proto())
-        found = hl.run(module, list(each["inputs"]), on="reference").outputs
-        for a, b in zip(found, each["expected_outputs"], strict=True):
+        found = hl.run(module, list(record["inputs"]), on="reference").outputs
+        for a, b in zip(found, record["expected_outputs"], strict=True):
             if "eigh" in file.lower() and a.ndim > 1:  # The other eigenvalues are all 0.
                 a, b = a[:, [0, -1]], b[:, [0, -1]]
             a, b = (a, b) if has_signs else (np.abs(a), np.abs(b))

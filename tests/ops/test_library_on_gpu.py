@@ -1,29 +1,21 @@
 """Modules as JAX and XLA make them for a GPU, or made them in the past, on the reference."""
 
-import json
-import lzma
 import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import jax
 import pytest
 
 import hlo_lab as hl
 from support.recordings import programs
-from support.recordings.replay import assert_as_recorded
+from support.recordings.replay import FOLDER, assert_as_recorded, loaded
 
-FOLDER = Path(programs.__file__).parent
 NO_GPU = 3
 QUICK = ("svd_tall_complex64", "svd_qr_wide_float32", "eig_vectors_float32")
 OWN_PLATFORMS = {key: value for key, value in os.environ.items() if key != "JAX_PLATFORMS"}
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-
-
-def loaded(path):
-    return json.loads(lzma.decompress(path.read_bytes()))
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import hlo_lab as hl
-from hlo_lab.ops.backend_config import decoded_config
+from hlo_lab.ops.opcodes.custom_call import decoded_config
 from support import entry
 
 X = "x = f32[2] parameter(0)"

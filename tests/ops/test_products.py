@@ -43,7 +43,7 @@ def assert_gives(wanted, opcode, arrays, attributes):
 
 
 def errors(text):
-    return " ".join(each.message for each in hl.check(text) if each.severity == "error")
+    return " ".join(finding.message for finding in hl.check(text) if finding.severity == "error")
 
 
 @pytest.mark.parametrize("is_shared", [False, True])
@@ -51,7 +51,7 @@ def errors(text):
 def test_ragged_dot(name, is_shared):
     left, right, contracting, batch, ragged, group, leading = RAGGED[name]
     random = np.random.default_rng(1)
-    x, y = (random.normal(size=each).astype("float32") for each in (left, right))
+    x, y = (random.normal(size=side).astype("float32") for side in (left, right))
     sizes = random.integers(0, 4, (3,) if is_shared else (*leading, 3)).astype("int32")
     numbers = lax.RaggedDotDimensionNumbers((contracting, batch), [ragged], group)
     lists = {"lhs_ragged": [ragged], "rhs_group": group}
@@ -98,8 +98,8 @@ def test_a_wrong_ragged_dot(sizes, attributes, message):
 @pytest.fixture(scope="module")
 def scaled():
     random = np.random.default_rng(2)
-    x, y = (random.normal(size=each).astype(jnp.float8_e4m3fn) for each in ((3, 64), (64, 5)))
-    p, q = (2.0 ** random.integers(-2, 3, each) for each in ((3, 2), (2, 5)))
+    x, y = (random.normal(size=sizes).astype(jnp.float8_e4m3fn) for sizes in ((3, 64), (64, 5)))
+    p, q = (2.0 ** random.integers(-2, 3, sizes) for sizes in ((3, 2), (2, 5)))
     p, q = p.astype(jnp.float8_e8m0fnu), q.astype(jnp.float8_e8m0fnu)
     wanted = lax.scaled_dot(x, y, lhs_scale=p, rhs_scale=q, preferred_element_type=jnp.float32)
     return np.asarray(wanted), [x, y, p, q]

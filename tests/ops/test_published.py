@@ -55,5 +55,5 @@ def test_the_reference_gives_the_published_results():
 
 
 def test_no_case_has_an_error():
-    found = (each for case in all_cases() for each in hl.check(case["hlo"]))
-    assert [each.headline for each in found if each.severity == "error"] == []
+    found = (finding for case in all_cases() for finding in hl.check(case["hlo"]))
+    assert [finding.headline for finding in found if finding.severity == "error"] == []

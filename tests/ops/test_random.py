@@ -37,8 +37,8 @@ def generator(algorithm, words, outputs):
         ("philox", 2, ["u8[7]"]),
         ("default", 3, ["u64[5]"]),
         *(
-            pytest.param(*each, OUTPUTS, marks=pytest.mark.acceptance)
-            for each in [("three_fry", 2), ("philox", 2), ("philox", 3), ("default", 3)]
+            pytest.param(*form, OUTPUTS, marks=pytest.mark.acceptance)
+            for form in [("three_fry", 2), ("philox", 2), ("philox", 3), ("default", 3)]
         ),
     ],
 )
@@ -119,5 +119,5 @@ def test_the_counter_advances_in_a_loop_as_on_xla():
 )
 def test_faults(line, message):
     text = entry("i = s32[] parameter(0)", "s = u64[2] parameter(1)", f"ROOT y = {line}")
-    (fault,) = judge(hl.load(text)).errors
+    (fault,) = judge(hl.load(text).ir).errors
     assert message in fault.message

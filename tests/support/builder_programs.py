@@ -103,11 +103,11 @@ class Program:
         return self.edgy(self.pick(kinds), self.sizes(least_rank))
 
     def keep(self, value, ulps=0, scale=0.0, *, signs_zeros=False):
-        for each in [value] if hasattr(value.shape, "rank") else value:
-            self.results.append(Result(each, ulps, scale, signs_zeros))
-            is_whole = each.shape.element_type not in _SPACING
-            if is_whole and each.shape.element_count < 200:
-                self._exact.append(each)
+        for leaf in [value] if hasattr(value.shape, "rank") else value:
+            self.results.append(Result(leaf, ulps, scale, signs_zeros))
+            is_whole = leaf.shape.element_type not in _SPACING
+            if is_whole and leaf.shape.element_count < 200:
+                self._exact.append(leaf)
 
     def _edge(self, kind):
         if kind == "pred":

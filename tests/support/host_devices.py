@@ -66,7 +66,7 @@ PROGRAMS = [
 def on_grid(line):
     header = ", replica_count=2, num_partitions=2"
     lines = "x = f32[4] parameter(0)", f"ROOT y = {line}"
-    return entry(*(f"{each}, sharding={{manual}}" for each in lines), before=SUM, header=header)
+    return entry(*(f"{line}, sharding={{manual}}" for line in lines), before=SUM, header=header)
 
 
 @cache
@@ -89,13 +89,13 @@ def record(path):
     found = {line: _run(on_grid(line), GRID_INPUTS, 2) for line in GRID}
     for name, example in EXAMPLES.items():
         text = example.module_text()
-        types = [each.shape.element_type for each in hl.load(text).entry.parameters]
-        dtypes = [{"f32": np.float32, "s32": np.int32}[each] for each in types]
+        types = [parameter.shape.element_type for parameter in hl.load(text).entry.parameters]
+        dtypes = [{"f32": np.float32, "s32": np.int32}[element_type] for element_type in types]
         inputs = [list(map(np.array, example.inputs(n), dtypes)) for n in range(example.devices)]
         found[name] = _run(text, inputs, 1)
     for has_shardy in (True, False):
         jax.config.update("jax_use_shardy_partitioner", has_shardy)
-        found |= {(name, has_shardy): _trace(each) for name, each in _programs().items()}
+        found |= {(name, has_shardy): _trace(program) for name, program in _programs().items()}
     Path(path).write_bytes(pickle.dumps(found))
 
 
@@ -125,7 +125,7 @@ def _run(text, inputs, partitions):
         outputs = executable.execute_sharded(arrays).disassemble_into_single_device_arrays()
     except RuntimeError as error:
         return str(error)
-    return [[np.array(each[n]) for each in outputs] for n in range(len(devices))]
+    return [[np.array(output[n]) for output in outputs] for n in range(len(devices))]
 
 
 def _trace(program):
@@ -138,13 +138,13 @@ def _trace(program):
     outputs = jax.tree.leaves(program(x))
 
     def shards(array):
-        by_device = {each.device: np.array(each.data) for each in array.addressable_shards}
-        return [by_device[each] for each in sharding._device_assignment]
+        by_device = {shard.device: np.array(shard.data) for shard in array.addressable_shards}
+        return [by_device[device] for device in sharding._device_assignment]
 
     return {
         "lowered": hl.load(lowered).to_text(),
         "input": x,
-        "outputs": [np.array(each) for each in outputs],
+        "outputs": [np.array(output) for output in outputs],
         "compiled": compiled.as_text(),
         "input shards": shards(jax.device_put(x, sharding)),
         "output shards": list(zip(*map(shards, outputs), strict=True)),

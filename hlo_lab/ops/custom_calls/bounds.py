@@ -31,7 +31,7 @@ class PadToStatic(LibraryCall):
     )
 
     def dynamic_dimensions(self, *operands: ArrayShape) -> DynamicDimensions:
-        return DynamicDimensions([labels(each.rank) for each in operands[:1]])
+        return DynamicDimensions([labels(operand.rank) for operand in operands[:1]])
 
     def compute(self, machine: Machine, x: Array) -> list[Array]:
         bounds = self.operands[0].dimensions
@@ -58,13 +58,13 @@ class SliceToDynamic(LibraryCall):
         if not self._has_sizes():
             return DynamicDimensions()
         axes, dynamic = list(enumerate(labels(operands[0].rank))), self.result.dynamic
-        before = [None if axis in dynamic else each for axis, each in axes]
+        before = [None if axis in dynamic else size for axis, size in axes]
         return DynamicDimensions(
-            [before], [[value_of(1 + n) if n in dynamic else each for n, each in axes]]
+            [before], [[value_of(1 + n) if n in dynamic else size for n, size in axes]]
         )
 
     def _has_sizes(self) -> bool:
-        sizes = [each.dimensions for each in self.operands[1:]]
+        sizes = [operand.dimensions for operand in self.operands[1:]]
         is_array = isinstance(self.shape, ArrayShape) and not self.shape.is_token
         return is_array and bool(self.operands) and sizes == [()] * self.result.rank
 
@@ -87,7 +87,7 @@ class SetBound(LibraryCall):
     )
 
     def dynamic_dimensions(self, *operands: ArrayShape) -> DynamicDimensions:
-        axes = [labels(each.rank) for each in operands[:1]]
+        axes = [labels(operand.rank) for operand in operands[:1]]
         return DynamicDimensions(axes, axes)
 
     def compute(self, machine: Machine, x: Any) -> list[Array]:

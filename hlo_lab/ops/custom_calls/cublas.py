@@ -6,15 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hlo_lab.ir.attributes import braced
+from hlo_lab.ir.attributes import Ints, braced
 from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ir.tiling import major_to_minor
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.custom_calls.routine import ACTIVATIONS, ON_GPU, LibraryCall
-from hlo_lab.ops.decoding import Ints
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid
-from hlo_lab.ops.numerics import traits, wide
+from hlo_lab.ops.numerics import type_info, wide
 from hlo_lab.ops.op import Machine, Work, target
 from hlo_lab.ops.opcodes.dots import Dot
 from hlo_lab.ops.rules import others, require_axes, shown
@@ -140,7 +139,8 @@ class Gemm(LibraryCall):
             total = total + beta * self._addend(addends[0], total.shape)
         if "bias" in steps:
             total = total + self._bias(addends[-1], total.shape)
-        return [ACTIVATIONS[activation](total), *[total] * ("aux" in steps)]
+        activated = ACTIVATIONS[activation](total)
+        return [activated, total] if "aux" in steps else [activated]
 
     def _addend(self, x: Array, sizes: Sequence[int]) -> Array:
         if x.size != np.prod(sizes):
@@ -193,15 +193,15 @@ class ScaledGemm(Gemm):
     )
 
     def compute(self, machine: Machine, a: Array, b: Array, *rest: Array) -> list[Array]:
-        scales = [wide(each) for each in rest if not each.ndim]
+        scales = [wide(operand) for operand in rest if not operand.ndim]
         if len(scales) < 2:
             raise self.unsupported("scales that are not scalars")
-        addends = [each for each in rest if each.ndim]
+        addends = [operand for operand in rest if operand.ndim]
         result, *more = self.finished(self.product(a, b) * scales[0] * scales[1], addends)
         if any(not leaf.rank for leaf in self.leaves[1:]):
             more.append(np.abs(result).max(initial=0))
-        if traits(dtype := dtype_of(self.leaves[0].element_type)).bits == 8:
-            result = _saturated(result * (scales[-1] if scales[2:] else 1), dtype)
+        if type_info(dtype := dtype_of(self.leaves[0].element_type)).bits == 8:
+            result = _saturated(result * (scales[-1] if len(scales) > 2 else 1), dtype)
         return [result, *more]
 
 

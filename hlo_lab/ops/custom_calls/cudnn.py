@@ -38,6 +38,8 @@ def _example(name: str, size: int, gives: list[int], config: str = "", **given: 
 
 
 class Cudnn(LibraryCall):
+    """The base of the cuDNN convolutions."""
+
     roles: ClassVar[tuple[int, int, int]] = (0, 1, 2)
     """Where the forward input, kernel and result are, among two operands and the result."""
 
@@ -108,7 +110,7 @@ class ConvBiasActivation(Cudnn):
 
     def _activated(self, x: Array) -> Array:
         mode = self.option(_SECTION, "activation_mode", default="kNone")
-        name = {str(n): each for n, each in enumerate(MODES)}.get(mode, mode[1:].lower())
+        name = {str(n): known for n, known in enumerate(MODES)}.get(mode, mode[1:].lower())
         if name == "leakyrelu":
             return np.where(x > 0, x, x * self.option(_SECTION, "leakyrelu_alpha", default=0.0))
         if name not in ACTIVATIONS:
@@ -168,7 +170,7 @@ def _changed(op: Convolution, labels: DimLabels, spans: Sequence[Span]) -> Convo
 
 
 def transposed_span(span: Span, size: int, count: int) -> Span:
-    """Takes `count` results back to `size` inputs."""
+    """The window dimension of the convolution that takes `count` results back to `size` inputs."""
     step = span.edge.interior + 1
     high = (size - 1) * step + span.edge.low - (count - 1) * span.stride
     edge = Edge(span.reach - 1 - span.edge.low, high, span.stride - 1)
@@ -176,7 +178,7 @@ def transposed_span(span: Span, size: int, count: int) -> Span:
 
 
 def exchanged_span(span: Span, size: int, count: int) -> Span:
-    """Has the `count` results as its taps, and gives a result for each tap."""
+    """The window dimension that has the `count` results as its taps, and a result for each tap."""
     needed = span.reach + (count - 1) * span.stride
     edge = span.edge._replace(high=span.edge.high + needed - span.edge.applied_to(size))
     return Span(count, span.dilation, edge, span.stride)

@@ -36,7 +36,7 @@ class Function(LibraryCall):
     )
 
     def dynamic_dimensions(self, *operands: ArrayShape) -> DynamicDimensions:
-        axes = [labels(each.rank) for each in operands[:1]]
+        axes = [labels(operand.rank) for operand in operands[:1]]
         return DynamicDimensions(axes, axes)
 
     def compute(self, machine: Machine, x: Array) -> list[Array]:

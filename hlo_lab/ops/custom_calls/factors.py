@@ -210,10 +210,10 @@ class TriangularSolveCall(MatrixCall):
     )
 
     def compute(self, machine: Machine, *operands: Array) -> list[Array | None]:
-        flags = [each.item() for each in operands if not each.ndim]
-        shapes = [each for each in self.operands if each.rank]
+        flags = [operand.item() for operand in operands if not operand.ndim]
+        shapes = [operand for operand in self.operands if operand.rank]
         op = self.like(TriangularSolve, self.leaves[0], shapes, self.solve_attributes(flags))
-        solution = op.evaluate(machine, *(each for each in operands if each.ndim))
+        solution = op.evaluate(machine, *(operand for operand in operands if operand.ndim))
         return [solution * flags[-1] if flags else solution]
 
     def solve_attributes(self, flags: Sequence[Any]) -> dict[str, object]:

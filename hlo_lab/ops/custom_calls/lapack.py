@@ -1,4 +1,4 @@
-"""What the calls to LAPACK, and to its twins on GPUs, share."""
+"""What the calls to LAPACK, and to its counterparts on GPUs, share."""
 
 import inspect
 from collections.abc import Sequence
@@ -30,13 +30,16 @@ def on_cpu(real: str, complex: str = "") -> list[str]:
 
 
 def on_gpu(*routines: str) -> list[str]:
+    """The targets of these routines in cuSOLVER and hipSOLVER."""
     forms = ("cusolver_{}_ffi", "hipsolver_{}_ffi", "cusolver_{}")
-    return [form.format(each) for each in routines for form in forms]
+    return [form.format(routine) for routine in routines for form in forms]
 
 
 def lapack(name: str, *arrays: Array, **options: Any) -> Any:
-    """It runs in the type of the arrays and not in a wider one, which could choose other pivots
-    and signs than XLA's call does. SciPy turns or- into un- for complex numbers."""
+    """Calls a LAPACK routine through SciPy, which turns or- into un- for complex numbers.
+
+    It runs in the type of the arrays: a wider one could choose other pivots and signs than XLA.
+    """
     from scipy.linalg import get_lapack_funcs
 
     return get_lapack_funcs(name, arrays[:1])(*arrays, **options)
@@ -56,27 +59,27 @@ class MatrixCall(LibraryCall):
         raise NotImplementedError
 
     def compute(self, machine: Machine, *operands: Array) -> list[Array | None]:
-        flags = [each.item() for each in operands if not each.ndim]
-        arrays = [native(each) for each in operands if each.ndim]
+        flags = [operand.item() for operand in operands if not operand.ndim]
+        arrays = [native(operand) for operand in operands if operand.ndim]
         batch = self._batch(arrays)
         if not arrays[0].size:
             return []
         rows = []
         for index in np.ndindex(batch):
             machine.tick()
-            rows.append(self._solved(flags, [each[index] for each in arrays]))
+            rows.append(self._solved(flags, [array[index] for array in arrays]))
         return [
             None if parts[0] is None else np.reshape(parts, batch + np.shape(parts[0]))
             for parts in zip(*rows, strict=True)
         ]
 
     def _batch(self, arrays: Sequence[Array]) -> tuple[int, ...]:
-        widest = max((each.shape for each in arrays), key=len, default=())
+        widest = max((array.shape for array in arrays), key=len, default=())
         wanted = len(inspect.signature(self.solve).parameters) - 1
         is_fit = len(arrays) == wanted and len(widest) > 1
-        for each in arrays:
-            is_fit &= each.dtype.kind in "fc" or each is not arrays[0]
-            is_fit &= each.shape[: len(widest) - 2] == widest[:-2] and each.ndim > len(widest) - 2
+        for array in arrays:
+            is_fit &= array.dtype.kind in "fc" or array is not arrays[0]
+            is_fit &= array.shape[: len(widest) - 2] == widest[:-2] and array.ndim > len(widest) - 2
         if not is_fit or (self.is_square and arrays[0].shape[-2:] != arrays[0].shape[-1:] * 2):
             raise self.misfit(f"does not take {shown(*self.operands)}")
         return widest[:-2]
@@ -102,7 +105,7 @@ class MatrixCall(LibraryCall):
         return chr(self.option(key, default=ord(default)) % 256)
 
     def is_lower(self, flags: Sequence[Any], place: int = 0) -> bool:
-        if flags[place:]:
+        if len(flags) > place:
             return bool(flags[place])
         if isinstance(self.config, bytes):
             # XLA's Eigh has text. cuSOLVER's has two 32-bit numbers: the type, then 0 for lower.

@@ -3,7 +3,8 @@
 from typing import Any
 
 from hlo_lab.ir.attributes import unquote
-from hlo_lab.ir.shapes import BufferShape, OmittedShape, Shape, TupleShape, compatible
+from hlo_lab.ir.shapes import OmittedShape, Shape, TupleShape, compatible
+from hlo_lab.ir.tuple_tree import without_buffers
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Unsupported
 from hlo_lab.ops.numerics import zeros
@@ -16,7 +17,10 @@ _OTHER_BACKENDS = "XLA on CPU does not know this target. Other backends remove i
 
 
 class Marker(Op):
-    """XLA takes its declared shape on trust, so a wrong one shows only when it runs."""
+    """The base of the custom-calls that compute nothing.
+
+    XLA takes its declared shape on trust, so a wrong one shows only when it runs.
+    """
 
     is_opaque = True
     is_free = True
@@ -33,17 +37,13 @@ class Marker(Op):
         )
 
 
-def _unpinned(shape: Shape) -> Shape:
-    if isinstance(shape, TupleShape):
-        return TupleShape(tuple(map(_unpinned, shape.elements)))
-    return shape.array if isinstance(shape, BufferShape) else shape
-
-
 class _Unchanged(Marker):
+    """A marker that returns its operand."""
+
     is_identity = True
 
     def evaluate(self, *values: Any) -> Any:
-        declared, operands = _unpinned(self.shape), tuple(map(_unpinned, self.operands))
+        declared, operands = without_buffers(self.shape), tuple(map(without_buffers, self.operands))
         if operands and compatible(declared, operands[0]):
             return values[0]
         if compatible(declared, TupleShape(operands)):
@@ -109,7 +109,7 @@ class Allocate(Marker):
     )
 
     def evaluate(self, *values: Any) -> Any:
-        return zeros(_unpinned(self.shape))
+        return zeros(without_buffers(self.shape))
 
 
 @target("xla.sdy.ShardingGroup")
@@ -126,4 +126,4 @@ class ShardingGroup(Marker):
     )
 
     def evaluate(self, *values: Any) -> Any:
-        return zeros(_unpinned(self.shape))
+        return zeros(without_buffers(self.shape))

@@ -69,11 +69,11 @@ class ApproxTopK(LibraryCall):
         called = split_commas(self.attributes.get("called_computations", "").strip("{}"))
         comparator = called[0] if called else self.attributes.get("to_apply", "")
         axis = self.option("reduction_dim", default=-1)
-        axis += x.ndim * (axis < 0)
+        axis = axis + x.ndim if axis < 0 else axis
         attributes = {"dimensions": f"{{{axis}}}", "to_apply": comparator}
         sort = self.like(Sort, self.shape, self.operands[: len(arrays)], attributes)
         kept = tuple(map(slice, self.leaves[0].dimensions[: x.ndim]))
-        return [each[kept] for each in sort.evaluate(machine, *arrays)]
+        return [ordered[kept] for ordered in sort.evaluate(machine, *arrays)]
 
 
 @target(
@@ -106,4 +106,4 @@ class RadixSort(LibraryCall):
         ranks = np.where(native(keys) == 0, np.zeros_like(ranks), ranks)
         is_descending = self.option("descending", default=False)
         order = np.argsort(~ranks if is_descending else ranks, kind="stable")
-        return [np.take_along_axis(each, order, -1) for each in arrays]
+        return [np.take_along_axis(array, order, -1) for array in arrays]

@@ -7,9 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from hlo_lab.ir.shapes import ELEMENT_TYPES, ArrayShape, Shape, TupleShape, kind_of
+from hlo_lab.ir.tuple_tree import map_values
 from hlo_lab.ir.wording import count, shorten
 from hlo_lab.ops.faults import Invalid
-from hlo_lab.ops.numerics import converted_to, traits, wide
+from hlo_lab.ops.numerics import converted_to, type_info, wide
 from hlo_lab.ops.op import OPCODES, TARGETS, Op
 from hlo_lab.ops.opcodes.custom_call import CustomCall
 from hlo_lab.ops.rules import INTEGER, shown
@@ -21,13 +22,14 @@ _WIDTH = {"pred": 0, "signed": 1, "unsigned": 1, "float": 2, "complex": 3}
 
 
 def register(name: str, function: Callable[..., Any] | None) -> None:
+    """Gives a custom-call target a function as its kernel. None restores the built-in one."""
     # A built-in meaning that was entered later would replace the user's.
     import hlo_lab.ops.table  # noqa: F401
 
     hidden = _BUILT_IN.pop(name, TARGETS.pop(name, None))
     if function is not None:
         _BUILT_IN[name] = hidden
-        # The shape rule and the flow of sizes stay, since other verbs than `run` use them.
+        # The shape rule and the dynamic dimensions stay, since other verbs use them too.
         base = hidden or OPCODES["custom-call"]
         members = {"function": staticmethod(function), "__doc__": base.__doc__}
         bases = (_Registered,) if base is CustomCall else (_Registered, base)
@@ -37,6 +39,8 @@ def register(name: str, function: Callable[..., Any] | None) -> None:
 
 
 class _Registered(CustomCall):
+    """A custom-call whose kernel is a registered function."""
+
     function: ClassVar[Callable[..., Any]]
     is_opaque = is_pure = is_identity = False
     finds_sizes = True
@@ -46,7 +50,7 @@ class _Registered(CustomCall):
         function = type(self).function
         offered = {"backend_config": self.config, "shape": self.shape}
         keywords = {key: offered[key] for key in _keywords(function) if key in offered}
-        return self._fitted(function(*_read_only(values), **keywords), self.shape, "")
+        return self._fitted(function(*map_values(values, _read_only), **keywords), self.shape, "")
 
     def _fitted(self, value: Any, shape: Shape, path: str) -> Any:
         if isinstance(shape, TupleShape):
@@ -83,8 +87,6 @@ def _keywords(function: Callable[..., Any]) -> list[str]:
 
 
 def _read_only(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple(map(_read_only, value))
     if value is None:
         return None
     view = np.asarray(value).view()
@@ -112,7 +114,7 @@ def _fits(shape: ArrayShape, data: Array) -> bool:
 
 def _holds(shape: ArrayShape, data: Array, value: Any) -> bool:
     """A Python number has no type of its own, so 1 will do for a float."""
-    found, wanted = traits(data.dtype).kind, ELEMENT_TYPES[shape.element_type].kind
+    found, wanted = type_info(data.dtype).kind, ELEMENT_TYPES[shape.element_type].kind
     is_widened = _WIDTH[found] < _WIDTH[wanted] and not hasattr(value, "dtype")
     if not data.size:
         return True

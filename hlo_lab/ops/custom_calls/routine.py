@@ -35,7 +35,7 @@ class LibraryCall(CustomCall):
         raise NotImplementedError
 
     def evaluate(self, machine: Machine, *values: Any) -> Any:
-        if not all(isinstance(each, np.ndarray) for each in values):
+        if not all(isinstance(value, np.ndarray) for value in values):
             raise self.misfit(f"takes arrays, but has {shown(*self.operands)}")
         try:
             inspect.signature(self.compute).bind(machine, *values)
@@ -55,7 +55,7 @@ class LibraryCall(CustomCall):
     @property
     def leaves(self) -> list[ArrayShape]:
         parts = self.shape.elements if isinstance(self.shape, TupleShape) else (self.shape,)
-        arrays = [each for each in parts if isinstance(each, ArrayShape) and not each.is_token]
+        arrays = [part for part in parts if isinstance(part, ArrayShape) and not part.is_token]
         if not arrays or len(arrays) < len(parts):
             raise self.misfit(f"gives arrays, but is declared {shown(self.shape)}")
         return arrays

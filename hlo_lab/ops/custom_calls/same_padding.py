@@ -50,8 +50,8 @@ class DynamicWindow(CustomCall):
         if self.is_same:
             spans = (span._replace(edge=Edge(0, span.reach - 1)) for span in self.window.spans)
             op.window = Window(tuple(spans))
-        flow: DynamicDimensions = op.dynamic_dimensions(x, y)
-        return flow
+        found: DynamicDimensions = op.dynamic_dimensions(x, y)
+        return found
 
     def evaluate(self, machine: Machine, x: Array, y: Array) -> Any:
         return self._plain(x.shape).evaluate(machine, x, y)

@@ -17,7 +17,7 @@ from hlo_lab.ir.meshes import Mesh
 from hlo_lab.ir.module import Computation
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
 from hlo_lab.ir.shardings import Sharding, leaf_shardings
-from hlo_lab.ops.collectives import Distributed, Parcel, meet
+from hlo_lab.ops.collectives import Distributed, Parcel, rendezvous
 from hlo_lab.ops.custom_calls.markers import Marker
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid, Unsupported
@@ -33,6 +33,7 @@ _ENTRY = re.compile(r'<((?:"[^"]*+"|<(?:"[^"]*+"|[^<>"])*+>|[^<>"])*+)>')
 
 @lru_cache(maxsize=8)
 def meshes_in(frontend_attributes: str) -> dict[str, Mesh]:
+    """The Shardy meshes that a module's frontend attributes define, by name."""
     text, found = frontend_attributes.replace("\\", ""), {}
     for match in _NAMED_MESH.finditer(text):
         try:
@@ -43,8 +44,11 @@ def meshes_in(frontend_attributes: str) -> dict[str, Mesh]:
 
 
 class _Border(Marker, Distributed):
-    """Each array has a grid of partitions: a dimension for each of its own, one across which the
-    shards add up to the value, and one for the copies."""
+    """The entry to a manual region, or the exit from it.
+
+    Each array has a grid of partitions: a dimension for each of its own, one across which the
+    shards add up to the value, and one for the copies.
+    """
 
     is_entry: ClassVar[bool]
     is_pure = False
@@ -88,7 +92,7 @@ class _Border(Marker, Distributed):
         peers = grid[..., copy]
         devices = Mode.PARTITIONS.devices(machine, tuple(peers.ravel().tolist()))
         parcel = Parcel(("shards", leaf), x)
-        return meet(machine, devices, parcel, lambda xs: _joined(xs, peers.shape, whole))
+        return rendezvous(machine, devices, parcel, lambda xs: _joined(xs, peers.shape, whole))
 
 
 def _cut(x: Array, place: Sequence[int], sizes: Sequence[int]) -> Array:
@@ -105,7 +109,7 @@ def _joined(shards: list[Array], grid: Sequence[int], sizes: Sequence[int]) -> A
     if terms > 1:
         starts = range(0, len(shards), terms)
         sums = (reduce(np.add, map(wide, shards[n : n + terms])) for n in starts)
-        shards = [converted(np.asarray(each), dtype) for each in sums]
+        shards = [converted(np.asarray(total), dtype) for total in sums]
     blocks = np.stack(shards).reshape((*pieces, *shards[0].shape))
     woven = blocks.transpose([axis for n in range(rank) for axis in (n, rank + n)])
     whole = woven.reshape([n * size for n, size in zip(pieces, shards[0].shape, strict=True)])
@@ -113,7 +117,7 @@ def _joined(shards: list[Array], grid: Sequence[int], sizes: Sequence[int]) -> A
 
 
 class _XlaBorder(_Border):
-    """One side's sharding is its own, and the other side's is its operand's."""
+    """A border with HLO shardings: one side's is its own, and the other's is its operand's."""
 
     def __init__(
         self,
@@ -151,6 +155,8 @@ class _XlaBorder(_Border):
 
 
 class _ShardyBorder(_Border):
+    """A border with Shardy's shardings, which are in its frontend attributes."""
+
     def grid(self, machine: Machine, number: int, rank: int) -> Array:
         try:
             listed = self._attribute("in_shardings" if self.is_entry else "out_shardings")

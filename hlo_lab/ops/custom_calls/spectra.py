@@ -62,7 +62,7 @@ class Svd(MatrixCall):
         name = self.custom_call_target.removesuffix("_ffi")
         routine = "gesvd" if name.endswith("gesvd") else "gesdd"
         wanted = self.option("compute_uv", default=self.letter("mode", "A") != "N")
-        if not (flags[1] if flags[1:] else wanted):
+        if not (flags[1] if len(flags) > 1 else wanted):
             _, values, _, info = lapack(routine, a, compute_uv=False)
             return None, values, None, None, info
         declared = [leaf.dimensions[-2:] for leaf in self.leaves[2:4]]
@@ -96,7 +96,7 @@ class Eig(MatrixCall):
         *values, left, right, info = lapack("geev", a)
         if a.dtype.kind != "c":
             left, right = _unpacked(values[1], left), _unpacked(values[1], right)
-        scratch = [None] * (len(values) + 1) * bool(flags)
+        scratch = [None] * (len(values) + 1) if flags else []
         return *scratch, *values, left, right, info
 
 
@@ -153,7 +153,8 @@ class Schur(MatrixCall):
         form, chosen, *values, vectors, _, info = get_lapack_funcs("gees", [a])(lambda *_: 0, a)
         if not self.is_old:
             return form, vectors, *values, chosen, info
-        return form, *[None] * (a.dtype.kind == "c"), *values, vectors, chosen, info
+        scratch = [None] if a.dtype.kind == "c" else []
+        return form, *scratch, *values, vectors, chosen, info
 
 
 @target(*on_cpu("gehrd"))
@@ -172,7 +173,7 @@ class Hessenberg(MatrixCall):
 
     def solve(self, flags: Sequence[Any], a: Array) -> Parts:
         low, high = self.option("low", default=1), self.option("high", default=len(a))
-        low, high = flags[1:3] if flags[2:] else (low, high)
+        low, high = flags[1:3] if len(flags) > 2 else (low, high)
         if not 1 <= low <= high <= len(a):
             raise self.misfit(f"needs rows from 1 to {len(a)}, but has {low} to {high}")
         return [a] if len(a) == 1 else list(lapack("gehrd", a, lo=low - 1, hi=high - 1))

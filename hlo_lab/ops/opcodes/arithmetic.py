@@ -7,7 +7,7 @@ import numpy as np
 
 from hlo_lab.ir.shapes import ArrayShape, Shape
 from hlo_lab.ops.example import Example
-from hlo_lab.ops.numerics import extreme, joined, native, quotient, traits, wide
+from hlo_lab.ops.numerics import extreme, joined, native, quotient, type_info, wide
 from hlo_lab.ops.op import Family, define
 from hlo_lab.ops.pointwise import Binary, Pointwise, Unary, binary, common_dimensions, unary
 from hlo_lab.ops.rules import (
@@ -170,13 +170,15 @@ class Mulhi(Binary):
     examples = (Example("s32[2] mulhi(x, y)", x=[1 << 30, -1], y=[16, 5], gives=[4, -1]),)
 
     def evaluate(self, x: Array, y: Array) -> Any:
-        bits = traits(x.dtype).bits
+        bits = type_info(x.dtype).bits
         if bits < 64:
             return (wide(x) * wide(y)) >> bits
         return np.array((x.astype(object) * y.astype(object)) >> bits, x.dtype)
 
 
 class _ToReal(Unary):
+    """A unary op that gives a real number for a complex one."""
+
     def infer(self, x: ArrayShape) -> Shape:
         require_kind(x, self.kinds)
         return array(_PARTS.get(x.element_type, x.element_type), x.dimensions)
@@ -184,7 +186,7 @@ class _ToReal(Unary):
 
 @define("abs", family=Family.ELEMENTWISE)
 class Abs(_ToReal):
-    """The magnitude. The lowest integer has no positive twin, and stays as it is."""
+    """The magnitude. The lowest integer has no positive counterpart, and stays as it is."""
 
     kinds = _SIGNED
     examples = (Example("s8[3] abs(x)", x=[-3, 4, -128], gives=[3, 4, -128]),)

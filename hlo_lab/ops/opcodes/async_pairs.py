@@ -45,7 +45,10 @@ _COPY = Example(
 
 
 class _Start(Channelled):
-    """Its value is a tuple of the operands, the result, and whatever the backend keeps."""
+    """The start of an asynchronous collective.
+
+    Its value is a tuple of the operands, the result, and whatever the backend keeps.
+    """
 
     has_side_effect = True
 
@@ -76,7 +79,7 @@ class _Start(Channelled):
         result = super().evaluate(machine, *values)
         if not self.has_state:
             return result
-        held = values if values[1:] else values[0]
+        held = values if len(values) > 1 else values[0]
         return (held, result, *map(zeros, elements_of(self.shape)[2:]))
 
     def traffic(self) -> Traffic:
@@ -96,7 +99,7 @@ class AllReduceStart(_Start, AllReduce):
     def has_state(self) -> bool:
         """In older dumps it has, like the other starts."""
         result = one_or_tuple(self.operands)
-        holds_result = any(compatible(each, result) for each in elements_of(self.shape)[1:2])
+        holds_result = any(compatible(output, result) for output in elements_of(self.shape)[1:2])
         return holds_result and not compatible(self.shape, result)
 
 
@@ -115,6 +118,7 @@ class CollectivePermuteStart(_Start, CollectivePermute):
 
 
 def part_of(state: Shape, index: int) -> Shape:
+    """An element of the tuple that an asynchronous start gives."""
     if len(elements_of(state)) < 2:
         raise Invalid(f"needs the tuple that its start gives, but has {shown(state)}")
     return elements_of(state)[index]

@@ -8,6 +8,7 @@ import numpy as np
 
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.shapes import OmittedShape, Shape, TupleShape, compatible
+from hlo_lab.ir.tuple_tree import unflatten
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.example import Example
@@ -18,11 +19,11 @@ from hlo_lab.ops.opcodes.async_pairs import part_of
 from hlo_lab.ops.opcodes.control import Call
 from hlo_lab.ops.phrases import sentences, series
 from hlo_lab.ops.rules import S32, require_signature, shown
-from hlo_lab.values.convert import leaves_of, nest
+from hlo_lab.values.convert import leaves_of
 
 _UNBOUND = TupleShape(())
 """In the place of a result that a later step gives the shape of."""
-_NOT_CONVERTED = "The route to PJRT cannot carry it. The result is that of the op that it wraps."
+_NOT_CONVERTED = "It cannot be lowered to PJRT. The result is that of the op that it wraps."
 _SUBTRACT = """difference {
   a = f32[] parameter(0)
   b = f32[] parameter(1)
@@ -69,8 +70,10 @@ def _advanced(
     held, output, *context = elements_of(shape)
     is_partial = isinstance(result, tuple) and len(result) > len(elements_of(output))
     shown_result = zeros(output) if missing or is_partial or output == _UNBOUND else result
-    is_bare = len(operands) == 1 and not isinstance(held, TupleShape)
-    state = _InFlight((operands[0] if is_bare else operands, shown_result, *map(zeros, context)))
+    is_untupled = len(operands) == 1 and not isinstance(held, TupleShape)
+    state = _InFlight(
+        (operands[0] if is_untupled else operands, shown_result, *map(zeros, context))
+    )
     state.missing, state.result = missing, result
     state.work = work if missing else lambda *_: result
     return state
@@ -119,9 +122,9 @@ class AsyncStart(Op):
         if not (declared := elements_of(self.shape)):
             return TupleShape((TupleShape(operands), result, S32))
         # In older dumps a lone operand stands without a tuple.
-        is_bare = len(operands) == 1 and not isinstance(declared[0], TupleShape)
-        held = operands[0] if is_bare else TupleShape(operands)
-        output = declared[1] if declared[1:] and _is_part_of(declared[1], result) else result
+        is_untupled = len(operands) == 1 and not isinstance(declared[0], TupleShape)
+        held = operands[0] if is_untupled else TupleShape(operands)
+        output = declared[1] if len(declared) > 1 and _is_part_of(declared[1], result) else result
         return TupleShape((held, output, *declared[2:]))
 
     def evaluate(self, machine: Machine, *values: Any) -> Any:
@@ -136,11 +139,14 @@ class AsyncStart(Op):
         op = self.wrapped.resized(shape)
         if not op.is_opaque:
             values = _at_bounds(values, self.operands)
-        result = op.evaluate(*[machine] * signature_of(type(op)).needs_machine, *values)
+        needs_machine = signature_of(type(op)).needs_machine
+        result = op.evaluate(machine, *values) if needs_machine else op.evaluate(*values)
         if op.is_opaque:
             return result
         pairs = zip(leaves_of(result), shape.leaves(), strict=True)
-        return nest(shape, (x if x is None else converted_to(x, y.element_type) for x, y in pairs))
+        return unflatten(
+            shape, (x if x is None else converted_to(x, y.element_type) for x, y in pairs)
+        )
 
     def work(self) -> Work | None:
         if self.callee:
@@ -165,7 +171,7 @@ def _at_bounds(values: tuple[Any, ...], shapes: Sequence[Shape]) -> Any:
     pairs = zip(arrays, whole.leaves(), strict=True)
     if any(x is not None and x.shape != leaf.dimensions for x, leaf in pairs):
         raise Unsupported("has an operand below its bound, which only async-start itself can take")
-    return nest(whole, iter(arrays))
+    return unflatten(whole, iter(arrays))
 
 
 @define("async-update", family=Family.CONTROL)
@@ -184,7 +190,7 @@ class AsyncUpdate(Op):
         # Further operands can also be buffers for the result, which the first place leaves out.
         if late and not (declared and compatible(declared[0], held)):
             held = TupleShape((*elements_of(held), *late))
-        if declared[1:] and _is_part_of(result, declared[1]):
+        if len(declared) > 1 and _is_part_of(result, declared[1]):
             result = declared[1]
         return TupleShape((held, result, *(declared or elements_of(state))[2:]))
 
@@ -217,7 +223,7 @@ class AsyncDone(Op):
             return state[1]
         if state.missing:
             raise Invalid(f"ends a computation that still lacks {count(state.missing, 'operand')}")
-        sizes = [np.ndim(each) for each in leaves_of(state.result)]
+        sizes = [np.ndim(array) for array in leaves_of(state.result)]
         if sizes != [leaf.rank for leaf in self.shape.leaves()]:
             raise Invalid(f"is declared {shown(self.shape)}, which is not what its start computes")
         return state.result

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hlo_lab.ops.example import Example
-from hlo_lab.ops.numerics import native, traits, unsigned
+from hlo_lab.ops.numerics import native, type_info, unsigned
 from hlo_lab.ops.op import Family, define
 from hlo_lab.ops.pointwise import Binary, Unary, binary
 from hlo_lab.ops.rules import BITS, INTEGER
@@ -24,11 +24,11 @@ binary(
 )
 
 
-def _unless(deciding: bool, arrays: Sequence[Array], marks: Sequence[Array]) -> Array | None:
+def _unless(deciding: bool, arrays: Sequence[Array], taints: Sequence[Array]) -> Array | None:
     """A pred that is defined and has the deciding value settles the result by itself."""
     if arrays[0].dtype != bool:
         return None
-    (x, y), (on_x, on_y) = arrays, marks
+    (x, y), (on_x, on_y) = arrays, taints
     is_settled = ((x == deciding) & (on_x == 0)) | ((y == deciding) & (on_y == 0))
     return np.where(is_settled, 0, on_x | on_y)
 
@@ -44,8 +44,8 @@ class And(Binary):
     def evaluate(self, x: Array, y: Array) -> Any:
         return native(x) & native(y)
 
-    def propagate_taint(self, arrays: Sequence[Array], marks: Sequence[Array]) -> Array | None:
-        return _unless(False, arrays, marks)
+    def propagate_taint(self, arrays: Sequence[Array], taints: Sequence[Array]) -> Array | None:
+        return _unless(False, arrays, taints)
 
 
 @define("or", family=Family.ELEMENTWISE)
@@ -59,8 +59,8 @@ class Or(Binary):
     def evaluate(self, x: Array, y: Array) -> Any:
         return native(x) | native(y)
 
-    def propagate_taint(self, arrays: Sequence[Array], marks: Sequence[Array]) -> Array | None:
-        return _unless(True, arrays, marks)
+    def propagate_taint(self, arrays: Sequence[Array], taints: Sequence[Array]) -> Array | None:
+        return _unless(True, arrays, taints)
 
 
 @define("not", family=Family.ELEMENTWISE)
@@ -97,7 +97,7 @@ class CountLeadingZeros(Unary):
         filled = unsigned(x)
         for distance in (1, 2, 4, 8, 16, 32):
             filled = filled | filled >> distance
-        return traits(x.dtype).bits - np.bitwise_count(filled)
+        return type_info(x.dtype).bits - np.bitwise_count(filled)
 
 
 @define("shift-left", family=Family.ELEMENTWISE)
@@ -109,7 +109,7 @@ class ShiftLeft(Binary):
     examples = (Example("s32[3] shift-left(x, y)", x=[1, 1, 1], y=[3, 32, -1], gives=[8, 0, 0]),)
 
     def evaluate(self, x: Array, y: Array) -> Any:
-        return np.where(unsigned(y) < traits(x.dtype).bits, unsigned(x) << unsigned(y), 0)
+        return np.where(unsigned(y) < type_info(x.dtype).bits, unsigned(x) << unsigned(y), 0)
 
 
 @define("shift-right-logical", family=Family.ELEMENTWISE)
@@ -121,7 +121,7 @@ class ShiftRightLogical(Binary):
     examples = (Example("s8[2] shift-right-logical(x, y)", x=[-8, 8], y=[1, 8], gives=[124, 0]),)
 
     def evaluate(self, x: Array, y: Array) -> Any:
-        return np.where(unsigned(y) < traits(x.dtype).bits, unsigned(x) >> unsigned(y), 0)
+        return np.where(unsigned(y) < type_info(x.dtype).bits, unsigned(x) >> unsigned(y), 0)
 
 
 @define("shift-right-arithmetic", family=Family.ELEMENTWISE)
@@ -135,6 +135,6 @@ class ShiftRightArithmetic(Binary):
     )
 
     def evaluate(self, x: Array, y: Array) -> Any:
-        bits = traits(x.dtype).bits
+        bits = type_info(x.dtype).bits
         raised = np.asarray(unsigned(x).astype(np.uint64) << np.uint64(64 - bits)).view(np.int64)
         return raised >> (64 - bits + np.minimum(unsigned(y), bits - 1).astype(np.int64))

@@ -6,10 +6,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from hlo_lab.ir.attributes import Ints
 from hlo_lab.ir.shapes import ArrayShape, Shape, compatible
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.collectives import Collective, Distributed, GlobalCollective
-from hlo_lab.ops.decoding import Callee, Ints
+from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.dynamic_dimensions import Axes
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid, Undefined
@@ -24,12 +25,14 @@ _ACCUMULATORS: dict[str | None, np.ufunc] = {"add": np.add, "multiply": np.multi
 
 
 class _Reducing(GlobalCollective):
+    """A collective that folds the group's arrays with `to_apply`."""
+
     to_apply: Callee
 
     def checked(self) -> Shape:
         # The types may differ: XLA merges all-reduces of several types, and keeps one computation.
         ends = [*self.to_apply.parameters, *self.to_apply.result.leaves()]
-        is_scalar = all(isinstance(each, ArrayShape) and not each.rank for each in ends)
+        is_scalar = all(isinstance(end, ArrayShape) and not end.rank for end in ends)
         if not is_scalar or (len(self.to_apply.parameters), len(ends)) != (2, 3):
             found = (
                 f"takes {shown(*self.to_apply.parameters)} and gives {shown(self.to_apply.result)}"
@@ -49,7 +52,7 @@ class _Reducing(GlobalCollective):
 
 
 class _Scaling(GlobalCollective):
-    """It multiplies or divides one dimension by the size of the group."""
+    """A collective that multiplies or divides one dimension by the size of the group."""
 
     dimensions: Ints
 
@@ -66,8 +69,8 @@ class _Scaling(GlobalCollective):
     def factor(self, operands: Sequence[ArrayShape]) -> int:
         """Only the module knows how many replicas and partitions there are, so the declared shape
         decides where the groups do not."""
-        for each in operands:
-            require_one_axis(self.dimensions, each)
+        for operand in operands:
+            require_one_axis(self.dimensions, operand)
         stated, implied = self.stated_size, self.implied_size
         is_open = stated == 1 or self.mode is Mode.WHOLE_REPLICAS
         return implied if implied and is_open and implied % stated == 0 else stated
@@ -179,8 +182,8 @@ class ReduceScatter(_Reducing, _Scaling):
 
     def infer(self, x: ArrayShape, *more: ArrayShape) -> Shape:
         factor, (axis,) = self.factor((x, *more)), self.dimensions
-        for each in (x, *more):
-            require_divisible(each, axis, factor)
+        for operand in (x, *more):
+            require_divisible(operand, axis, factor)
         return one_or_tuple([self.scaled(y, y.dimensions[axis] // factor) for y in (x, *more)])
 
     def evaluate(self, machine: Machine, *arrays: Array) -> Any:
@@ -188,7 +191,7 @@ class ReduceScatter(_Reducing, _Scaling):
             return np.split(self.folded(machine, column), len(column), self.dimensions[0])
 
         slices, place = self.together(machine, arrays, join)
-        return tuple(each[place] for each in slices)
+        return tuple(pieces[place] for pieces in slices)
 
     def describe(self, *names: str) -> str:
         return (
@@ -198,14 +201,18 @@ class ReduceScatter(_Reducing, _Scaling):
 
 
 def require_divisible(x: ArrayShape, axis: int, devices: int) -> None:
+    """Raises `Invalid` unless a dimension splits evenly among the devices."""
     if x.dimensions[axis] > 0 and x.dimensions[axis] % devices:
         what = f"dimension {axis} of {shown(x)}"
         raise Invalid(f"cannot split {what} evenly among {devices} devices", at="dimensions")
 
 
 class _Rooted(Collective):
-    """One device of each group is special: the first, or with `has_dynamic_root` the one at the
-    place that a last operand gives for each array."""
+    """A collective with a root device.
+
+    One device of each group is special: the first, or with `has_dynamic_root` the one at the
+    place that a last operand gives for each array.
+    """
 
     has_dynamic_root: bool = False
     is_whole = False
@@ -238,8 +245,8 @@ class _Rooted(Collective):
 
 
 def _agreed_roots(given: list[Array]) -> list[int]:
-    roots, *others = ([int(root) for root in each] for each in given)
-    if other := next((each for each in others if each != roots), None):
+    roots, *others = ([int(root) for root in vector] for vector in given)
+    if other := next((other for other in others if other != roots), None):
         raise Invalid(f"needs the same roots on all devices, but has {roots} and {other}")
     if not all(0 <= root < len(given) for root in roots):
         raise Invalid(f"has the roots {roots} in a group of {count(len(given), 'device')}")

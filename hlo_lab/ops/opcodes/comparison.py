@@ -5,8 +5,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from hlo_lab.ir.attributes import Ints
 from hlo_lab.ir.shapes import COMPARISON_TYPES, ArrayShape, Shape, TupleShape, kind_of
-from hlo_lab.ops.decoding import Callee, Ints
+from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.numerics import extreme, native, total_order
@@ -92,8 +93,8 @@ class Select(Pointwise):
     def evaluate(self, p: Array, x: Array, y: Array) -> Array:
         return np.where(p, x, y) if x.dtype == y.dtype else np.where(p, native(x), native(y))
 
-    def propagate_taint(self, arrays: Sequence[Array], marks: Sequence[Array]) -> Array:
-        return np.asarray(marks[0] | np.where(arrays[0], marks[1], marks[2]))
+    def propagate_taint(self, arrays: Sequence[Array], taints: Sequence[Array]) -> Array:
+        return np.asarray(taints[0] | np.where(arrays[0], taints[1], taints[2]))
 
     def describe(self, p: str, x: str, y: str) -> str:
         return f"Takes {x} where {p} is true and {y} where it is false{self.everywhere}."

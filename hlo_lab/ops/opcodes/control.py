@@ -5,9 +5,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from hlo_lab.ir.attributes import Ints
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
 from hlo_lab.ir.wording import count
-from hlo_lab.ops.decoding import Callee, Ints
+from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import BadAttribute, Invalid
 from hlo_lab.ops.op import Family, Machine, Op, Work, define
@@ -96,7 +97,7 @@ class Fusion(Op):
         return machine.call(self.calls, *values)
 
     def describe(self, *names: str) -> str:
-        inside = Counter(each.opcode for each in self.calls.computation.instructions)
+        inside = Counter(inner.opcode for inner in self.calls.computation.instructions)
         del inside["parameter"], inside["constant"]
         ops = series(f"{n} × {opcode}" if n > 1 else opcode for opcode, n in inside.items())
         return f"Runs {self.calls.name} on {series(names)} as one kernel. It holds {ops}."
@@ -232,31 +233,31 @@ class Scan(Op):
             wanted = f"num_carries from 0 to {min(len(operands), len(results))}"
             raise Invalid(f"needs {wanted}, but has {self.num_carries}", at="num_carries")
         inputs, carries = self._split(operands)
-        outputs, carried = self._split(results)
+        outputs, new_carries = self._split(results)
         stacked = inputs or self._split(list(self.shape.leaves()))[0]
         if not stacked:
             raise Invalid("needs an input or an output to take its length from")
-        (axis,) = {require_one_axis(self.dimensions, each) for each in stacked}
-        if len(lengths := {each.dimensions[axis] for each in stacked}) > 1:
+        (axis,) = {require_one_axis(self.dimensions, shape) for shape in stacked}
+        if len(lengths := {shape.dimensions[axis] for shape in stacked}) > 1:
             raise Invalid(f"needs one length in dimension {axis}, but has {shown(*stacked)}")
         slices = [array(x.element_type, np.delete(x.dimensions, axis).tolist()) for x in inputs]
         require_signature(self.to_apply, [*slices, *carries])
-        require_shape(TupleShape(tuple(carried)), TupleShape(tuple(carries)), "its new carries")
+        require_shape(TupleShape(tuple(new_carries)), TupleShape(tuple(carries)), "its new carries")
         grown = [
             (x.element_type, (*x.dimensions[:axis], *lengths, *x.dimensions[axis:]))
             for x in outputs
         ]
-        shapes = (*(array(*each) for each in grown), *carries)
+        shapes = (*(array(*output) for output in grown), *carries)
         is_tuple = isinstance(self.to_apply.result, TupleShape)
         return TupleShape(shapes) if is_tuple else one_or_tuple(shapes)
 
     def evaluate(self, machine: Machine, *arrays: Array) -> Any:
         (axis,), (inputs, carries) = self.dimensions, self._split(arrays)
         declared = self._split(list(self.shape.leaves()))[0]
-        outputs = [np.empty(each.dimensions, dtype_of(each.element_type)) for each in declared]
+        outputs = [np.empty(leaf.dimensions, dtype_of(leaf.element_type)) for leaf in declared]
         for step in range((inputs or outputs)[0].shape[axis])[:: -1 if self.is_reverse else 1]:
             at: Any = (*[slice(None)] * axis, step, ...)
-            results = machine.call(self.to_apply, *(each[at] for each in inputs), *carries)
+            results = machine.call(self.to_apply, *(sequence[at] for sequence in inputs), *carries)
             parts, carries = self._split(results if isinstance(results, tuple) else (results,))
             for output, part in zip(outputs, parts, strict=True):
                 output[at] = part
@@ -271,7 +272,9 @@ class Scan(Op):
 
     def describe(self, *names: str) -> str:
         inputs, carries = self._split(names)
-        along = sized(self.dimensions, self.operands[0]) + ", last first" * self.is_reverse
+        along = sized(self.dimensions, self.operands[0])
+        if self.is_reverse:
+            along += ", last first"
         return (
             f"Runs {self.to_apply.name} on each slice of {series(inputs)} along {along}. "
             f"What it carries from one to the next starts as {series(carries)}."

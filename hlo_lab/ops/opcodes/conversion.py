@@ -8,7 +8,7 @@ from hlo_lab.ir.shapes import ELEMENT_TYPES, ArrayShape, Shape
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, labels
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid, Unsupported
-from hlo_lab.ops.numerics import converted_to, native, reinterpreted, traits, wide
+from hlo_lab.ops.numerics import converted_to, native, reinterpreted, type_info, wide
 from hlo_lab.ops.op import Family, Op, Work, define, elements
 from hlo_lab.ops.pointwise import Pointwise, common_dimensions
 from hlo_lab.ops.rules import FLOAT, array, require_kind, require_shape, shown
@@ -54,7 +54,7 @@ class BitcastConvert(Op):
         old, new = ELEMENT_TYPES[x.element_type].bits, ELEMENT_TYPES[kind].bits
         if "pred" in (kind, x.element_type) and _is_packed(x, self.result):
             old, new = (
-                1 if each == "pred" else n for each, n in ((x.element_type, old), (kind, new))
+                1 if name == "pred" else n for name, n in ((x.element_type, old), (kind, new))
             )
         if max(old, new) % min(old, new):
             raise Invalid(f"cannot split {max(old, new)} bits into pieces of {min(old, new)}")
@@ -88,7 +88,7 @@ class BitcastConvert(Op):
 
 def _is_packed(x: ArrayShape, result: ArrayShape) -> bool:
     """StableHLO takes one bit for a pred, and XLA eight. The pieces' dimension tells which."""
-    whole, pieces = sorted((x, result), key=lambda each: each.rank)
+    whole, pieces = sorted((x, result), key=lambda shape: shape.rank)
     bits = ELEMENT_TYPES[whole.element_type].bits
     return pieces.element_type == "pred" and pieces.dimensions[whole.rank :] == (bits,)
 
@@ -159,7 +159,7 @@ class StochasticConvert(Pointwise):
         if ELEMENT_TYPES[self.result.element_type].kind != "signed":
             raise Unsupported("rounds to a type other than a signed integer, as only a TPU does")
         fraction, whole = np.modf(np.abs(wide(x)))
-        threshold = converted_to(np.ldexp(fraction, traits(random.dtype).bits), "u64")
+        threshold = converted_to(np.ldexp(fraction, type_info(random.dtype).bits), "u64")
         rounded = np.copysign(whole + (wide(random) < threshold), wide(x))
         return converted_to(rounded, self.result.element_type)
 

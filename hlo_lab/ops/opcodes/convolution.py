@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from hlo_lab.ir.attributes import Ints
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape
-from hlo_lab.ops.decoding import Ints
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, Size, label, labels
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid, Unsupported
@@ -26,7 +26,10 @@ _BATCH = 2**22
 
 @dataclass(frozen=True)
 class DimLabels:
-    """`b01f_01io->b01f`. Each part has the axes of b and f, or o and i, then the spatial ones."""
+    """The `dim_labels=` attribute.
+
+    `b01f_01io->b01f`. Each part has the axes of b and f, or o and i, then the spatial ones.
+    """
 
     input: Ints
     kernel: Ints
@@ -34,10 +37,11 @@ class DimLabels:
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Reads labels such as `b01f_01io->b01f`."""
         parts = re.split("_|->", text)
         digits = "0123456789"[: len(parts[0]) - 2]
         orders = [letters + digits for letters in ("bf", "oi", "bf")]
-        if [sorted(each) for each in parts] != [sorted(each) for each in orders]:
+        if [sorted(part) for part in parts] != [sorted(order) for order in orders]:
             raise ValueError("labels such as b01f_01io->b01f, with each once in each part")
         return cls(
             *(tuple(map(part.index, order)) for part, order in zip(parts, orders, strict=True))
@@ -45,7 +49,7 @@ class DimLabels:
 
 
 def placed(entries: Sequence[Any], axes: Ints) -> list[Any]:
-    """Puts entry i at `axes[i]`."""
+    """Reorders entries, so that entry i is at `axes[i]`."""
     return [entries[axes.index(axis)] for axis in range(len(axes))]
 
 
@@ -183,6 +187,6 @@ def _sum_of_products(machine: Machine, view: Array, kernel: Array) -> Array:
         summed = (2, *range(3 + rank, view.ndim)), tuple(range(2, kernel.ndim))
         return contract(view, kernel, ((1,), (0,)), summed)
     longest = taps.index(max(taps))
-    halves = np.array_split(view, 2, 3 + rank + longest), np.array_split(kernel, 2, 3 + longest)
-    first, second = (_sum_of_products(machine, *pair) for pair in zip(*halves, strict=True))
+    splits = np.array_split(view, 2, 3 + rank + longest), np.array_split(kernel, 2, 3 + longest)
+    first, second = (_sum_of_products(machine, *pair) for pair in zip(*splits, strict=True))
     return np.asarray(first + second)

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from hlo_lab.ir.attributes import braced
+from hlo_lab.ir.attributes import Ints, braced
 from hlo_lab.ir.shapes import ELEMENT_TYPES, ArrayShape, Shape
-from hlo_lab.ops.decoding import Ints
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, Size, label
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid
@@ -20,7 +19,7 @@ from hlo_lab.values.dtypes import Array, dtype_of
 
 
 def product_type(op: Op, x: ArrayShape, y: ArrayShape) -> str:
-    """A product may be declared of any type, which is then the one that it is computed in."""
+    """The element type that a product is computed in: the declared one, or else the wider."""
     return op.result_type or max(x.element_type, y.element_type, key=_reach)
 
 
@@ -32,11 +31,11 @@ def _reach(element_type: str) -> tuple[bool, bool, int]:
 def factors(element_type: str, *arrays: Array) -> list[Array]:
     """The operands of a product of this type, in 64 bits."""
     dtype = wide_type(dtype_of(element_type))
-    return [converted(each, dtype) for each in arrays]
+    return [converted(operand, dtype) for operand in arrays]
 
 
 def contract(x: Array, y: Array, batch: Sequence[Ints], contracting: Sequence[Ints]) -> Array:
-    """`batch` and `contracting` each have the axes of x, then those of y."""
+    """Computes a general dot. `batch` and `contracting` each have x's axes, then y's."""
     free = [others(z.ndim, batch[side], contracting[side]) for side, z in enumerate((x, y))]
 
     def stacked(z: Array, *runs: Sequence[int]) -> Array:
@@ -95,7 +94,7 @@ class Contraction(Op):
         lengths += [y.dimensions[axis] for axis in self.free(1, y.rank)]
         return array(product_type(self, x, y), lengths)
 
-    def product_flow(self, x: ArrayShape, y: ArrayShape) -> DynamicDimensions:
+    def product_dimensions(self, x: ArrayShape, y: ArrayShape) -> DynamicDimensions:
         def labelled(side: int, rank: int) -> list[Size]:
             runs = {"batch": self.batch[side], "sum": self.contracting[side]}
             shared = {axis: label(k, n) for k, run in runs.items() for n, axis in enumerate(run)}
@@ -124,6 +123,7 @@ class Contraction(Op):
             if (axes := self.free(side, z.rank))
         ]
         (on_left, on_right), batch = self.contracting, self.lhs_batch_dims
+        in_result = ["the batch", *kept] if batch else kept
         return sentences(
             f"Contracts {sized(on_left, x)} of {left} with {numbered(on_right)} of {right}, so "
             f"each element of the result is a sum of {amount(x, 'product', on_left)}."
@@ -132,7 +132,7 @@ class Contraction(Op):
             batch
             and f"It does so for each place in the batch: {sized(batch, x)} of {left}, paired with "
             f"{numbered(self.rhs_batch_dims)} of {right}.",
-            kept and f"The result has {', then '.join(['the batch'] * bool(batch) + kept)}.",
+            kept and f"The result has {', then '.join(in_result)}.",
         )
 
 
@@ -156,7 +156,7 @@ class Dot(Contraction):
         return self.product_shape(x, y)
 
     def dynamic_dimensions(self, x: ArrayShape, y: ArrayShape) -> DynamicDimensions:
-        return self.product_flow(x, y)
+        return self.product_dimensions(x, y)
 
     def evaluate(self, x: Array, y: Array) -> Array:
         return self.product(x, y)

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from hlo_lab.ir.attributes import Ints
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
 from hlo_lab.ir.wording import count
-from hlo_lab.ops.collectives import Channelled, Collective, Parcel, meet
-from hlo_lab.ops.decoding import Ints
+from hlo_lab.ops.collectives import Channelled, Collective, Parcel, rendezvous
 from hlo_lab.ops.dynamic_dimensions import Axes
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid, Unsupported
@@ -134,17 +134,17 @@ class RaggedAllToAll(Collective):
         return []
 
     def evaluate(self, machine: Machine, *arrays: Array) -> Array:
-        for each in self.operands[2:]:
-            require_kind(each, INTEGER, "offsets and sizes")
+        for table in self.operands[2:]:
+            require_kind(table, INTEGER, "offsets and sizes")
         size = len(self.group(machine))
         if arrays[2].size % size:
             raise Invalid(f"has {count(arrays[2].size, 'offset')} for {count(size, 'device')}")
         x, into, *tables = arrays
-        tables = [each.reshape(size, -1) for each in tables]
+        tables = [table.reshape(size, -1) for table in tables]
         (inputs, *columns), place = self.together(machine, [x, *tables], list)
         result = into.copy()
         for sender, rows in enumerate(inputs):
-            starts, sent, places = (each[sender][place].tolist() for each in columns[:3])
+            starts, sent, places = (column[sender][place].tolist() for column in columns[:3])
             if sent != (got := tables[3][sender].tolist()):
                 peer = f"device {sender} of its group"
                 raise Invalid(f"expects {got} rows from {peer}, which sends {sent}")
@@ -231,7 +231,7 @@ class CollectivePermute(Channelled):
                 "is a collective-permute in place. XLA does not publish which device's offsets "
                 "apply to which slice, and does not run this form on CPU"
             )
-        own, value = device_of(machine), values if values[1:] else values[0]
+        own, value = device_of(machine), values if len(values) > 1 else values[0]
         source, target = self.source_target_pairs.ends(machine, self.mode)
         if source == own:
             return value
@@ -240,7 +240,7 @@ class CollectivePermute(Channelled):
             machine.exchange([own, target], Parcel(purpose, value, waits=False))
         if source is None:
             return zeros(self.output)
-        return meet(machine, [source, own], Parcel(purpose), lambda brought: brought[0])
+        return rendezvous(machine, [source, own], Parcel(purpose), lambda brought: brought[0])
 
     def describe(self, *names: str) -> str:
         pairs = zip(self.source_target_pairs.sources, self.source_target_pairs.targets, strict=True)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from hlo_lab.ir.attributes import braced
+from hlo_lab.ir.attributes import Ints, braced
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape
 from hlo_lab.ir.wording import count
-from hlo_lab.ops.decoding import Callee, Ints
+from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, Size, label, labels
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid, Undefined
@@ -298,8 +298,8 @@ class Scatter(Op):
             wanted = shown(array(update.element_type, room))
             smaller = " or smaller in update_window_dims" if scheme.window else ""
             raise Invalid(f"needs updates of {wanted}{smaller}, but has {shown(update)}")
-        require_reducer(self.to_apply, [each.element_type for each in updates])
-        types = require_reducer(self.to_apply, [each.element_type for each in inputs])
+        require_reducer(self.to_apply, [part.element_type for part in updates])
+        types = require_reducer(self.to_apply, [operand.element_type for operand in inputs])
         return one_or_tuple([array(kind, x.dimensions) for kind in types])
 
     def dynamic_dimensions(self, *operands: ArrayShape) -> DynamicDimensions:
@@ -311,7 +311,7 @@ class Scatter(Op):
             shared if shared and not self.stays_static(x, axis) else label("input", axis)
             for axis, shared in enumerate(tied)
         ]
-        on_updates = [each or label("update", axis) for axis, each in enumerate(on_updates)]
+        on_updates = [size or label("update", axis) for axis, size in enumerate(on_updates)]
         many = len(updates)
         return DynamicDimensions([*[on_x] * many, on_indices, *[on_updates] * many], [on_x] * many)
 
@@ -325,12 +325,14 @@ class Scatter(Op):
         does_fit &= all(size <= room for size, room in zip(sizes, shape, strict=True))
         positions = scheme.positions(np.where(does_fit[..., None], starts, 0), sizes)
         order = [*others(updates[0].ndim, scheme.window), *scheme.window]
-        updates = [each.transpose(order) for each in updates]
-        flat = sum(each * math.prod(shape[axis + 1 :]) for axis, each in enumerate(positions))
+        updates = [update.transpose(order) for update in updates]
+        flat = sum(
+            position * math.prod(shape[axis + 1 :]) for axis, position in enumerate(positions)
+        )
         places = np.broadcast_to(flat, updates[0].shape)[does_fit].reshape(-1)
-        values = [each[does_fit].reshape(-1) for each in updates]
+        values = [update[does_fit].reshape(-1) for update in updates]
         results = fold_at(machine, self.to_apply, inputs, places, values)
-        return tuple(each.reshape(shape) for each in results)
+        return tuple(result.reshape(shape) for result in results)
 
     def out_of_bounds(self, *arrays: Array) -> tuple[str, str] | None:
         (x, *_), indices, (update, *_) = _parts(arrays)

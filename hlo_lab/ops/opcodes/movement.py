@@ -6,9 +6,8 @@ from typing import Literal, Self
 
 import numpy as np
 
-from hlo_lab.ir.attributes import braced
+from hlo_lab.ir.attributes import Ints, braced, integer, items
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape
-from hlo_lab.ops.decoding import Ints, integer, items
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, Size, label, labels
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid
@@ -56,14 +55,14 @@ class Broadcast(Op):
 
     def dynamic_dimensions(self, x: ArrayShape) -> DynamicDimensions:
         axes = labels(self.result.rank)
-        kept = [each if to in self.dimensions else None for to, each in enumerate(axes)]
+        kept = [size if to in self.dimensions else None for to, size in enumerate(axes)]
         return DynamicDimensions([[axes[to] for to in self.dimensions]], [kept])
 
     def evaluate(self, x: Array) -> Array:
         sizes = self.result.dimensions
         if x.ndim:
-            spread = [size if axis in self.dimensions else 1 for axis, size in enumerate(sizes)]
-            x = x.transpose(np.argsort(self.dimensions)).reshape(spread)
+            aligned = [size if axis in self.dimensions else 1 for axis, size in enumerate(sizes)]
+            x = x.transpose(np.argsort(self.dimensions)).reshape(aligned)
         return np.broadcast_to(x, sizes)
 
     def describe(self, x: str) -> str:
@@ -195,8 +194,8 @@ class Concatenate(Op):
         )
 
     def evaluate(self, *arrays: Array) -> Array:
-        is_mixed = any(each.dtype != arrays[0].dtype for each in arrays)
-        parts = [native(each) if is_mixed else each for each in arrays]
+        is_mixed = any(part.dtype != arrays[0].dtype for part in arrays)
+        parts = [native(part) if is_mixed else part for part in arrays]
         return np.concatenate(parts, self.dimensions[0])
 
     def describe(self, *names: str) -> str:
@@ -214,14 +213,16 @@ def _total(parts: list[Size]) -> Size:
 
 @dataclass(frozen=True)
 class Ranges:
-    """`{[0:4], [1:7:2]}`: a start, a limit and a stride for each dimension."""
+    """The `slice=` attribute: a start, a limit and a stride for each dimension."""
 
     parts: tuple[tuple[int, int, int], ...]
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Reads ranges such as `{[0:4], [1:7:2]}`."""
+
         def part(entry: str) -> tuple[int, int, int]:
-            numbers = [integer(each) for each in entry.strip("[]").split(":")]
+            numbers = [integer(number) for number in entry.strip("[]").split(":")]
             start, limit, stride = numbers if len(numbers) == 3 else (*numbers, 1)
             return start, limit, stride
 
@@ -272,7 +273,7 @@ class Slice(Op):
     def describe(self, x: str) -> str:
         source, parts = self.operands[0], self.slice.parts
         ranges = ", ".join(
-            ":" if (a, b, step) == (0, size, 1) else f"{a}:{b}" + f":{step}" * (step != 1)
+            ":" if (a, b, step) == (0, size, 1) else f"{a}:{b}" + (f":{step}" if step != 1 else "")
             for (a, b, step), size in zip(parts, source.dimensions, strict=True)
         )
         return f"Takes {x}[{ranges}], which is {shown(self.checked())} out of {shown(source)}."
@@ -280,19 +281,20 @@ class Slice(Op):
 
 @dataclass(frozen=True)
 class Padding:
-    """`1_2x0_0_1`: low, high and perhaps interior, for each dimension."""
+    """The `padding=` attribute: low, high and perhaps interior, for each dimension."""
 
     edges: tuple[Edge, ...] = ()
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        parts = [each.split("_") for each in text.split("x")] if text else []
+        """Reads padding such as `1_2x0_0_1`."""
+        parts = [dimension.split("_") for dimension in text.split("x")] if text else []
         if any(
-            len(each) not in (2, 3) or not "".join(each).replace("-", "").isdigit()
-            for each in parts
+            len(part) not in (2, 3) or not "".join(part).replace("-", "").isdigit()
+            for part in parts
         ):
             raise ValueError("low_high or low_high_interior for each dimension, as in 1_1x0_2_1")
-        return cls(tuple(Edge(*map(integer, each)) for each in parts))
+        return cls(tuple(Edge(*map(integer, part)) for part in parts))
 
 
 @define("pad", family=Family.MOVEMENT)
@@ -332,5 +334,5 @@ class Pad(Op):
             parts = (f"{n} {where}" if n > 0 else f"{-n} fewer {where}" for n, where in places if n)
             return f"{series(parts)} in dimension {axis}"
 
-        changes = [change(*each) for each in enumerate(self.padding.edges) if any(each[1])]
+        changes = [change(axis, edge) for axis, edge in enumerate(self.padding.edges) if any(edge)]
         return f"Pads {x} with {value}: {'; '.join(changes) or 'nothing in any dimension'}."

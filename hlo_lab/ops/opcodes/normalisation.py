@@ -24,16 +24,18 @@ from hlo_lab.values.dtypes import Array
 
 
 class _BatchNorm(Op):
+    """The base of the batch-norm ops."""
+
     epsilon: float
     feature_index: int
 
     def _require(self, x: ArrayShape, *vectors: ArrayShape) -> ArrayShape:
         require_kind(x, FLOAT)
         require_axes([self.feature_index], x, "feature_index")
-        for each in vectors:
-            require_kind(each, FLOAT)
-            wanted = array(each.element_type, [x.dimensions[self.feature_index]])
-            require_shape(each, wanted, "each operand with one element for each feature")
+        for vector in vectors:
+            require_kind(vector, FLOAT)
+            wanted = array(vector.element_type, [x.dimensions[self.feature_index]])
+            require_shape(vector, wanted, "each operand with one element for each feature")
         return vectors[0]
 
     def _axes(self, x: ArrayShape) -> tuple[list[Size], list[Size], list[Size]]:
@@ -41,9 +43,9 @@ class _BatchNorm(Op):
         axes, feature = labels(x.rank), self.feature_index
         return axes, [axes[feature]], [y if n == feature else y.mixed() for n, y in enumerate(axes)]
 
-    def _spread(self, x: Array, *vectors: Array) -> list[Array]:
+    def _aligned(self, x: Array, *vectors: Array) -> list[Array]:
         sizes = [-1 if axis == self.feature_index else 1 for axis in range(x.ndim)]
-        return [wide(x), *(wide(each).reshape(sizes) for each in vectors)]
+        return [wide(x), *(wide(vector).reshape(sizes) for vector in vectors)]
 
     def _sum(self, x: Array) -> Array:
         return np.asarray(x.sum(tuple(others(x.ndim, [self.feature_index])), keepdims=True))
@@ -88,7 +90,7 @@ class BatchNormInference(_BatchNorm):
         return DynamicDimensions([axes, *[vector] * 4], [axes])
 
     def evaluate(self, *arrays: Array) -> Any:
-        x, scale, offset, mean, variance = self._spread(*arrays)
+        x, scale, offset, mean, variance = self._aligned(*arrays)
         return (x - mean) / np.sqrt(variance + self.epsilon) * scale + offset
 
     def describe(self, x: str, scale: str, offset: str, mean: str, variance: str) -> str:
@@ -120,7 +122,7 @@ class BatchNormTraining(_BatchNorm):
         return DynamicDimensions([axes, vector, vector], [mixed, vector, vector])
 
     def evaluate(self, *arrays: Array) -> Any:
-        x, scale, offset = self._spread(*arrays)
+        x, scale, offset = self._aligned(*arrays)
         mean = self._mean(x)
         variance = self._mean((x - mean) ** 2)
         result = (x - mean) / np.sqrt(variance + self.epsilon) * scale + offset
@@ -160,12 +162,12 @@ class BatchNormGrad(_BatchNorm):
         return DynamicDimensions([axes, *[vector] * 3, axes], [mixed, vector, vector])
 
     def evaluate(self, *arrays: Array) -> Any:
-        (x, scale, mean, variance), gradient = self._spread(*arrays[:4]), wide(arrays[4])
-        spread = np.sqrt(variance + self.epsilon)
-        normal = (x - mean) / spread
+        (x, scale, mean, variance), gradient = self._aligned(*arrays[:4]), wide(arrays[4])
+        deviation = np.sqrt(variance + self.epsilon)
+        normal = (x - mean) / deviation
         centred = gradient - self._mean(gradient) - normal * self._mean(gradient * normal)
-        sums = (self._sum(each).reshape(-1) for each in (gradient * normal, gradient))
-        return scale / spread * centred, *sums
+        sums = (self._sum(terms).reshape(-1) for terms in (gradient * normal, gradient))
+        return scale / deviation * centred, *sums
 
     def describe(self, x: str, *rest: str) -> str:
         return f"Takes the gradient {rest[-1]} back through the normalising of {self.features(x)}."

@@ -7,10 +7,9 @@ from typing import Self
 
 import numpy as np
 
-from hlo_lab.ir.attributes import braced, fields
+from hlo_lab.ir.attributes import Ints, braced, fields, integer
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape
 from hlo_lab.ir.wording import count
-from hlo_lab.ops.decoding import Ints, integer
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid, Unsupported
@@ -94,7 +93,7 @@ class RaggedDot(Contraction):
     def dynamic_dimensions(
         self, x: ArrayShape, y: ArrayShape, sizes: ArrayShape
     ) -> DynamicDimensions:
-        product = self.product_flow(x, y)
+        product = self.product_dimensions(x, y)
         (left, right), (result,) = product.operands, product.results
         right = [None if axis in self.rhs_group_dims else z for axis, z in enumerate(right)]
         leading = [left[axis] for axis in self.leading_axes(x.rank)][: sizes.rank - 1]
@@ -150,11 +149,13 @@ def _masked(x: Array, axes: Sequence[int], run: slice, inside: Array) -> Array:
 
 
 class _Scaled(Contraction):
+    """A dot whose operands are scaled in blocks."""
+
     def dynamic_dimensions(
         self, x: ArrayShape, y: ArrayShape, *scales: ArrayShape
     ) -> DynamicDimensions:
         """The scales are read at their bounds, and `scaled` takes the part that it needs."""
-        return self.product_flow(x, y)
+        return self.product_dimensions(x, y)
 
     def require_scale(self, scale: ArrayShape, x: ArrayShape) -> None:
         if not scale.rank:
@@ -206,12 +207,13 @@ class ScaledDot(_Scaled):
 
 @dataclass(frozen=True)
 class Sides:
-    """`{lhs={scale_idx=2 strides=1x32} rhs={…}}`, as the lists of numbers of each operand."""
+    """A config attribute of `dot-general`: lists of numbers by name, for each operand."""
 
     sides: tuple[dict[str, Ints], ...] = ({}, {})
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Reads a config such as `{lhs={scale_idx=2 strides=1x32} rhs={…}}`."""
         parts = dict(re.findall(r"\b(lhs|rhs)=\{([^{}]*)\}", text))
         try:
             entries = [fields(parts.get(side, "")).items() for side in ("lhs", "rhs")]
@@ -255,7 +257,7 @@ class DotGeneral(_Scaled):
         if any(self.sparsity_config.sides):
             raise Unsupported("has a sparse operand, whose indices XLA has not documented")
         x, y = self._restored(0, x, rest), self._restored(1, y, rest)
-        if sum("scale_idx" in each for each in self.block_scaling_config.sides) < len(rest):
+        if sum("scale_idx" in side for side in self.block_scaling_config.sides) < len(rest):
             raise Unsupported("has operands beyond plain scales, which XLA has not documented")
         return self.product(x, y)
 

@@ -5,11 +5,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from hlo_lab.ir.attributes import Ints
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, kind_of
-from hlo_lab.ops.decoding import Ints
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid, Undefined, Unsupported
-from hlo_lab.ops.numerics import converted, elements_of, reinterpreted, traits, wide
+from hlo_lab.ops.numerics import converted, elements_of, reinterpreted, type_info, wide
 from hlo_lab.ops.op import Family, Machine, Op, Work, define, elements
 from hlo_lab.ops.phrases import amount
 from hlo_lab.ops.rules import BITS, FLOAT, array, require_kind, require_shape, shown
@@ -29,32 +29,36 @@ _WORD = 2**32
 
 
 def threefry(key: Ints, a: Array, b: Array) -> tuple[Array, Array]:
-    """Twenty rounds on two arrays of u32."""
+    """Threefry-2x32: twenty rounds on two arrays of u32."""
     keys = [*key, key[0] ^ key[1] ^ PARITY]
-    for turn in range(21):
-        if turn % 4 == 0:
-            n = turn // 4
+    for round_number in range(21):
+        if round_number % 4 == 0:
+            n = round_number // 4
             a, b = a + np.uint32(keys[n % 3]), b + np.uint32((keys[(n + 1) % 3] + n) % _WORD)
-        if turn < 20:
-            a, distance = a + b, ROTATIONS[turn % 8]
+        if round_number < 20:
+            a, distance = a + b, ROTATIONS[round_number % 8]
             b = a ^ (b << np.uint32(distance) | b >> np.uint32(32 - distance))
     return a, b
 
 
 def philox(key: Ints, words: list[Array]) -> list[Array]:
-    """Ten rounds on four arrays of u32."""
-    for turn in range(10):
-        k0, k1 = (np.uint32((k + turn * s) % _WORD) for k, s in zip(key, _KEY_STEPS, strict=True))
-        low0, high0 = _halves(words[0].astype(np.uint64) * np.uint64(_MULTIPLIERS[0]))
-        low1, high1 = _halves(words[2].astype(np.uint64) * np.uint64(_MULTIPLIERS[1]))
+    """Philox-4x32: ten rounds on four arrays of u32."""
+    for round_number in range(10):
+        k0, k1 = (
+            np.uint32((k + round_number * s) % _WORD) for k, s in zip(key, _KEY_STEPS, strict=True)
+        )
+        low0, high0 = _low_and_high(words[0].astype(np.uint64) * np.uint64(_MULTIPLIERS[0]))
+        low1, high1 = _low_and_high(words[2].astype(np.uint64) * np.uint64(_MULTIPLIERS[1]))
         words = [high1 ^ words[1] ^ k0, low1, high0 ^ words[3] ^ k1, low0]
     return words
 
 
 def threefry_bits(key: int, counter: int, sizes: Ints, is_wide: bool) -> tuple[Array, int]:
+    """Threefry's words in XLA's order, and the number of 64-bit counters used."""
+
     def words(number: int) -> tuple[Array, Array]:
         counters = np.uint64(counter) + np.arange(number, dtype=np.uint64)
-        return threefry(divmod(key, _WORD)[::-1], *_halves(counters))
+        return threefry(divmod(key, _WORD)[::-1], *_low_and_high(counters))
 
     if is_wide:
         return _joined(*words(math.prod(sizes))).reshape(sizes), math.prod(sizes)
@@ -63,22 +67,22 @@ def threefry_bits(key: int, counter: int, sizes: Ints, is_wide: bool) -> tuple[A
     axis = next((n for n, size in enumerate(full) if size % 2 == 0), full.index(max(full)))
     outer, pairs, inner = math.prod(full[:axis]), -(-full[axis] // 2), math.prod(full[axis + 1 :])
     used = outer * pairs * inner
-    both = np.stack([each.reshape(outer, pairs, inner) for each in words(used)], 2)
+    both = np.stack([word.reshape(outer, pairs, inner) for word in words(used)], 2)
     return both.reshape(outer, 2 * pairs, inner)[:, : full[axis]].reshape(sizes), used
 
 
 def philox_bits(key: int, counter: int, sizes: Ints, is_wide: bool) -> tuple[Array, int]:
-    """The counter has 128 bits."""
+    """Philox's words in XLA's order, and the number of 128-bit counters used."""
     used = -(-math.prod(sizes) // (2 if is_wide else 4))
     top, bottom = map(np.uint64, divmod(counter, 2**64))
     low = bottom + np.arange(used, dtype=np.uint64)
     high = top + (low < bottom).astype(np.uint64)
-    words = philox(divmod(key, _WORD)[::-1], [*_halves(low), *_halves(high)])
+    words = philox(divmod(key, _WORD)[::-1], [*_low_and_high(low), *_low_and_high(high)])
     columns = [_joined(*words[:2]), _joined(*words[2:])] if is_wide else words
     return np.stack(columns, 1).ravel()[: math.prod(sizes)].reshape(sizes), used
 
 
-def _halves(x: Array) -> tuple[Array, Array]:
+def _low_and_high(x: Array) -> tuple[Array, Array]:
     return x.astype(np.uint32), (x >> np.uint64(32)).astype(np.uint32)
 
 
@@ -104,8 +108,8 @@ class Rng(Op):
 
     def infer(self, a: ArrayShape, b: ArrayShape) -> Shape:
         require_kind(a, FLOAT if self.distribution == "rng_normal" else (*BITS, *FLOAT))
-        for each in (a, b):
-            require_shape(each, array(a.element_type), "each operand")
+        for operand in (a, b):
+            require_shape(operand, array(a.element_type), "each operand")
         is_float = kind_of(a.element_type) == kind_of(self.result.element_type) == "float"
         return self.result if is_float else array(a.element_type, self.result.dimensions)
 
@@ -170,14 +174,14 @@ class RngBitGenerator(Op):
     def evaluate(self, state: Array) -> Any:
         *_, output = self.shape.leaves()
         dtype = dtype_of(output.element_type)
-        if traits(dtype).kind in ("pred", "complex"):
+        if type_info(dtype).kind in ("pred", "complex"):
             raise Unsupported(f"gives {shown(output)}, for which XLA defines no random bits")
         if state.dtype.kind not in "iu" or state.nbytes not in (16, 24):
             found = shown(self.operands[0])
             raise Unsupported(f"has the state {found}, where XLA defines u64[2] and u64[3]")
         words = reinterpreted(state, np.dtype(np.uint64)).tolist()
-        bits, words = self._generated(words, output.dimensions, traits(dtype).bits == 64)
-        narrow = converted(bits, dtype_of(f"u{min(traits(dtype).bits, 64)}"))
+        bits, words = self._generated(words, output.dimensions, type_info(dtype).bits == 64)
+        narrow = converted(bits, dtype_of(f"u{min(type_info(dtype).bits, 64)}"))
         values = reinterpreted(narrow, dtype).reshape(output.dimensions)
         if not elements_of(self.shape):
             return values

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from hlo_lab.ir.attributes import Ints
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, kind_of
 from hlo_lab.ir.wording import count
-from hlo_lab.ops.decoding import Callee, Ints
+from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, labels
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid
@@ -29,7 +30,7 @@ from hlo_lab.ops.windows import Span, Window, windows
 from hlo_lab.values.dtypes import Array
 
 
-def _halves(operands: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
+def _inputs_and_starts(operands: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
     return operands[: len(operands) // 2], operands[len(operands) // 2 :]
 
 
@@ -44,9 +45,9 @@ def _folded_types(callee: Callee, operands: Sequence[ArrayShape]) -> list[str]:
     if len(operands) % 2:
         found = count(len(operands), "operand")
         raise Invalid(f"needs arrays and one initial value for each, but has {found}")
-    inputs, starts = _halves(operands)
+    inputs, starts = _inputs_and_starts(operands)
     require_same_dimensions(*inputs)
-    types = require_reducer(callee, [each.element_type for each in inputs])
+    types = require_reducer(callee, [operand.element_type for operand in inputs])
     for start, kind in zip(starts, types, strict=True):
         require_shape(start, array(kind), "an initial value")
     return types
@@ -81,9 +82,9 @@ class Reduce(Op):
         )
 
     def evaluate(self, machine: Machine, *arrays: Array) -> Any:
-        inputs, starts = _halves(arrays)
+        inputs, starts = _inputs_and_starts(arrays)
         order = [*others(inputs[0].ndim, self.dimensions), *sorted(self.dimensions)]
-        moved = [each.transpose(order) for each in inputs]
+        moved = [operand.transpose(order) for operand in inputs]
         return tuple(fold(machine, self.to_apply, moved, starts, len(self.dimensions)))
 
     def work(self) -> Work:
@@ -127,7 +128,7 @@ class ReduceWindow(Op):
         )
 
     def evaluate(self, machine: Machine, *arrays: Array) -> Any:
-        inputs, starts = (in_types_of(self.to_apply, half) for half in _halves(arrays))
+        inputs, starts = (in_types_of(self.to_apply, part) for part in _inputs_and_starts(arrays))
         spans = self.window.spans
         views = [windows(x, spans, start) for x, start in zip(inputs, starts, strict=True)]
         if not any(any(span.edge) for span in spans) or _is_neutral(machine, self, inputs, starts):

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from hlo_lab.ir.attributes import Ints
 from hlo_lab.ir.shapes import ELEMENT_TYPES, UNBOUNDED, ArrayShape, Shape
 from hlo_lab.ir.tiling import from_memory, stored_count, to_memory
 from hlo_lab.ir.wording import count
-from hlo_lab.ops.decoding import Ints
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, Size, labels, value_of
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid, Undefined, Unsupported
@@ -52,9 +52,8 @@ class Reshape(Op):
     def dynamic_dimensions(self, x: ArrayShape) -> DynamicDimensions:
         axes, new = labels(x.rank), self.result.dimensions
         if not new:
-            return (
-                DynamicDimensions()
-            )  # A scalar has no size, so its element is read even if it is padding.
+            # A scalar has no size, so its element is read even if it is padding.
+            return DynamicDimensions()
         sizes: list[Size | None] = [None] * len(new)
         degenerate: list[int] = []
         for sources, places in self._dynamic_groups(x):
@@ -236,8 +235,8 @@ class GetDimensionSize(Op):
     def evaluate(self, x: Array) -> Any:
         return np.int32(x.shape[self.dimensions[0]])
 
-    def propagate_taint(self, arrays: Sequence[Array], marks: Sequence[Array]) -> Array:
-        return np.zeros((), marks[0].dtype)
+    def propagate_taint(self, arrays: Sequence[Array], taints: Sequence[Array]) -> Array:
+        return np.zeros((), taints[0].dtype)
 
     def describe(self, x: str) -> str:
         (axis,) = self.dimensions

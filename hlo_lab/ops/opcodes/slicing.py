@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from hlo_lab.ir.attributes import Ints
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape
 from hlo_lab.ir.wording import count
-from hlo_lab.ops.decoding import Ints
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, label, labels
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid
@@ -45,7 +45,9 @@ def _clamped(x: ArrayShape, sizes: Sequence[int], starts: Sequence[Array]) -> li
     return [min(max(int(start), 0), room - size) for start, size, room in rows]
 
 
-def _strays(x: ArrayShape, sizes: Sequence[int], starts: Sequence[Array]) -> tuple[str, str] | None:
+def _describe_clamping(
+    x: ArrayShape, sizes: Sequence[int], starts: Sequence[Array]
+) -> tuple[str, str] | None:
     moved = [
         f"from {int(start)} to {used} in dimension {axis}"
         for axis, (start, used) in enumerate(zip(starts, _clamped(x, sizes, starts), strict=True))
@@ -91,7 +93,7 @@ class DynamicSlice(Op):
         return x[tuple(slice(at, at + size) for at, size in zip(corner, sizes, strict=True))]
 
     def out_of_bounds(self, x: Array, *starts: Array) -> tuple[str, str] | None:
-        return _strays(self.operands[0], self.dynamic_slice_sizes, starts)
+        return _describe_clamping(self.operands[0], self.dynamic_slice_sizes, starts)
 
     def traffic(self) -> Traffic:
         return self.cut_traffic()
@@ -147,7 +149,7 @@ class DynamicUpdateSlice(Op):
 
     def out_of_bounds(self, x: Array, update: Array, *starts: Array) -> tuple[str, str] | None:
         bounds = self.operands[1].dimensions
-        if clamp := _strays(self.operands[0], bounds, starts):
+        if clamp := _describe_clamping(self.operands[0], bounds, starts):
             return clamp
         for axis, start in enumerate(_clamped(self.operands[0], bounds, starts)):
             if update.size and (end := start + update.shape[axis]) > x.shape[axis]:

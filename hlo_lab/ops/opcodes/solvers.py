@@ -5,9 +5,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hlo_lab.ir.attributes import braced
+from hlo_lab.ir.attributes import Ints, braced
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape, compatible
-from hlo_lab.ops.decoding import Ints
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, label, labels
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid, Undefined
@@ -25,7 +24,7 @@ from hlo_lab.ops.rules import (
 )
 from hlo_lab.values.dtypes import Array
 
-_TWINS = {"f32": "c64", "f64": "c128", "c64": "f32", "c128": "f64"}
+_REAL_OR_COMPLEX = {"f32": "c64", "f64": "c128", "c64": "f32", "c128": "f64"}
 
 
 def _require_square(a: ArrayShape) -> None:
@@ -131,7 +130,7 @@ class TriangularSolve(Op):
 
     def describe(self, a: str, b: str) -> str:
         matrix = a + {"TRANSPOSE": "ᵀ", "ADJOINT": "ᴴ"}.get(self.transpose_a, "")
-        diagonal = ", with ones as the diagonal" * self.unit_diagonal
+        diagonal = ", with ones as the diagonal" if self.unit_diagonal else ""
         equation = f"{matrix} · X = {b}" if self.left_side else f"X · {matrix} = {b}"
         return (
             f"Solves {equation} for X. It reads the {'lower' if self.lower else 'upper'} triangle "
@@ -172,7 +171,11 @@ class Fft(Op):
             wanted = f"an operand that ends in the dimensions {list(before)}"
             fault = Undefined if is_complex and compatible(self.shape, x) else Invalid
             raise fault(f"needs {wanted}, but has {shown(x)}", at="fft_length")
-        return x if is_complex else array(_TWINS[x.element_type], x.dimensions[:-rank] + after)
+        return (
+            x
+            if is_complex
+            else array(_REAL_OR_COMPLEX[x.element_type], x.dimensions[:-rank] + after)
+        )
 
     def dynamic_dimensions(self, x: ArrayShape) -> DynamicDimensions:
         batch = labels(x.rank - len(self.fft_length))
@@ -191,7 +194,9 @@ class Fft(Op):
 
     def describe(self, x: str) -> str:
         axes = range(self.operands[0].rank)[-len(self.fft_length) :]
-        kind = "inverse " * self.fft_type.startswith("I") + "real " * ("R" in self.fft_type)
+        kind = {"FFT": "", "IFFT": "inverse ", "RFFT": "real ", "IRFFT": "inverse real "}[
+            self.fft_type
+        ]
         over = f"over {numbered(axes)}, of length {box(self.fft_length)}"
         return f"The {kind}Fourier transform of {x} {over}."
 

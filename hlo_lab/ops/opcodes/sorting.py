@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from hlo_lab.ir.attributes import Ints
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape, TupleShape
-from hlo_lab.ops.decoding import Callee, Ints
+from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, label, labels
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid
@@ -43,7 +44,7 @@ class Sort(Op):
     def infer(self, x: ArrayShape, *rest: ArrayShape) -> Shape:
         require_same_dimensions(x, *rest)
         require_one_axis(self.dimensions, x)
-        scalars = [array(each.element_type) for each in (x, *rest) for _ in range(2)]
+        scalars = [array(operand.element_type) for operand in (x, *rest) for _ in range(2)]
         require_signature(self.to_apply, scalars, PRED)
         return one_or_tuple((x, *rest))
 
@@ -70,14 +71,14 @@ class Sort(Op):
         (axis,) = self.dimensions
         if not arrays[0].size:
             return arrays
-        moved = [np.moveaxis(each, axis, -1) for each in arrays]
-        flat = [each.reshape(-1) for each in moved]
+        moved = [np.moveaxis(operand, axis, -1) for operand in arrays]
+        flat = [operand.reshape(-1) for operand in moved]
 
         def is_before(a: Array, b: Array) -> Array:
-            return machine.map(self.to_apply, *(each[n] for each in flat for n in (a, b)))[0]
+            return machine.map(self.to_apply, *(operand[n] for operand in flat for n in (a, b)))[0]
 
         order = _merge_sort(flat[0].size, moved[0].shape[-1], is_before).reshape(moved[0].shape)
-        return tuple(np.moveaxis(each[order], -1, axis) for each in flat)
+        return tuple(np.moveaxis(operand[order], -1, axis) for operand in flat)
 
     def work(self) -> Work:
         number = first_elements(self.shape)
@@ -150,6 +151,7 @@ class TopK(Op):
 
 
 def top(x: Array, k: int, *, largest: bool) -> tuple[Array, Array]:
+    """The k largest or smallest elements along the last axis, and their indices."""
     keys = total_order(x)
     order = np.argsort(~keys if largest else keys, axis=-1, kind="stable")[..., :k]
     return np.take_along_axis(x, order, -1), order

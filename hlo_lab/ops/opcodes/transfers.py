@@ -42,6 +42,8 @@ _BETWEEN_REPLICAS = Example(
 
 
 class _Transfer(Channelled):
+    """The base of `send` and `recv`."""
+
     is_host_transfer: bool = False
     is_opaque = True
     has_side_effect = True

@@ -59,6 +59,8 @@ class GetTupleElement(Op):
 
 
 class Identity(Op):
+    """An op that returns its operand."""
+
     is_opaque = True
     is_identity = True
 
@@ -77,7 +79,7 @@ class Copy(Identity):
     examples = (Example("f32[1,2]{0,1} copy(x)", x=[[1, 2]], gives=[[1, 2]]),)
 
     def describe(self, x: str) -> str:
-        old, new = (getattr(each, "layout", None) for each in (self.operands[0], self.shape))
+        old, new = (getattr(shape, "layout", None) for shape in (self.operands[0], self.shape))
         change = f", from the layout {old} to {new}" if old and new and old != new else ""
         return f"Copies {x} ({byte_size(data_bytes(self.operands[0]))}) to a new buffer{change}."
 

@@ -18,11 +18,11 @@ def dot(p):
     shared = {role: list(enumerate(p.sizes(0, 2))) for role in ("batch", "contracting")}
     operands, numbers = [], {}
     for side in ("lhs", "rhs"):
-        axes = [(role, *each) for role, run in shared.items() for each in run]
+        axes = [(role, *dimension) for role, run in shared.items() for dimension in run]
         axes = p.shuffled(axes + [("free", 0, size) for size in p.sizes(0, min(4 - len(axes), 2))])
         operands.append(foldable(p, kind, [size for *_, size in axes], "add"))
         for role, run in shared.items():
-            numbers[f"{side}_{role}_dims"] = [axes.index((role, *each)) for each in run]
+            numbers[f"{side}_{role}_dims"] = [axes.index((role, *dimension)) for dimension in run]
     wider = {"s8": "s32", "u8": "u32", "s16": "s64", "f16": "f32", "bf16": "f32", "f32": "f64"}
     p.keep(p.b.dot(*operands, element_type=wider.get(kind) if p.chance() else None, **numbers))
 
@@ -39,7 +39,7 @@ def narrow_types(p):
     x = p.operand(("f32", "s8"), 1)
     is_float = x.shape.element_type == "f32"
     kind = p.pick(("f8e4m3fn", "f8e5m2", "f8e4m3fnuz", "f8e5m2fnuz") if is_float else ("s4", "u4"))
-    a, c = (p.b.convert(each, kind) for each in (x, p.edgy(*parts(x))))
+    a, c = (p.b.convert(operand, kind) for operand in (x, p.edgy(*parts(x))))
     done = p.b.concatenate(
         [a[..., ::-1], getattr(p.b, p.pick(("add", "multiply", "maximum")))(a, c)], -1
     )
@@ -53,13 +53,13 @@ def convolution(p):
     digits = "012"[:rank]
     image = {"b": p.size() * batches, "f": inputs * features} | {n: p.size() for n in digits}
     kernel = {"o": outputs, "i": inputs} | {n: p.between(1, 3) for n in digits}
-    labels = ["".join(p.shuffled(each)) for each in (image, kernel, image)]
+    labels = ["".join(p.shuffled(letters)) for letters in (image, kernel, image)]
     window = sliding(p, rank) | {"rhs_reversal": [p.chance(0.2) for _ in digits]}
     if p.chance(0.2):
         window["pad"] = [(-min(image[n], 1), p.between(0, 2)) for n in digits]
     done = p.b.convolution(
-        foldable(p, kind, [image[each] for each in labels[0]], "add"),
-        foldable(p, kind, [kernel[each] for each in labels[1]], "add"),
+        foldable(p, kind, [image[label] for label in labels[0]], "add"),
+        foldable(p, kind, [kernel[label] for label in labels[1]], "add"),
         dim_labels="{}_{}->{}".format(*labels),
         feature_group_count=features,
         batch_group_count=batches,

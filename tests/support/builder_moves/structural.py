@@ -41,7 +41,7 @@ def cut(p):
     ends = [
         sorted((p.between(0, size), p.pick((size, p.between(0, size))))) for size in parts(x)[1]
     ]
-    p.keep(p.b.slice(x, slice=[(*each, p.between(1, 3)) for each in ends]), signs_zeros=True)
+    p.keep(p.b.slice(x, slice=[(*end, p.between(1, 3)) for end in ends]), signs_zeros=True)
 
 
 def concatenate(p):
@@ -49,7 +49,7 @@ def concatenate(p):
     kind, sizes = parts(x)
     axis = p.between(0, len(sizes) - 1)
     rest = [[*sizes[:axis], p.size(), *sizes[axis + 1 :]] for _ in range(p.between(0, 3))]
-    p.keep(p.b.concatenate([x, *(p.edgy(kind, each) for each in rest)], axis), signs_zeros=True)
+    p.keep(p.b.concatenate([x, *(p.edgy(kind, other) for other in rest)], axis), signs_zeros=True)
 
 
 def pad(p):

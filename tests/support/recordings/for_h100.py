@@ -57,7 +57,7 @@ def with_cub(lowered, options):
 
 
 def recorded(place, name, function, shapes, options):
-    abstract = [jax.ShapeDtypeStruct(*each, sharding=place) for each in shapes]
+    abstract = [jax.ShapeDtypeStruct(*shape, sharding=place) for shape in shapes]
     lowered = jax.jit(function, keep_unused=True).lower(*abstract)
     text = (with_cub if name in SORTS else compiled)(lowered, options)
     return record(text, inputs := inputs_for(shapes), jax.jit(function)(*inputs))
@@ -68,6 +68,10 @@ if __name__ == "__main__":
     place = absent_gpu(sys.argv[1])
     # Without a device, XLA finds none of JAX's calls to cuSOLVER.
     wanted = ("top_k", "adjoint", *SORTS)
-    rest = [each for each in (*rankings(), *factorisations()) if each[0].startswith(wanted)]
-    records = {each[0]: recorded(place, *each) for each in (*products(), *convolutions(), *rest)}
+    rest = [
+        program for program in (*rankings(), *factorisations()) if program[0].startswith(wanted)
+    ]
+    records = {
+        program[0]: recorded(place, *program) for program in (*products(), *convolutions(), *rest)
+    }
     save(records, Path(__file__).with_suffix(".json.xz"))

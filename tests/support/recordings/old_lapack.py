@@ -14,7 +14,7 @@ SQUARE, TALL = (2, 3, 3), (2, 4, 2)
 def triangular_solves(a):
     adjoint = {"lower": True, "transpose_a": True, "conjugate_a": True, "unit_diagonal": True}
     choices = ({}, {"left_side": True, "transpose_a": True}, adjoint)
-    return [linalg.triangular_solve(a[0] + 9 * jnp.eye(3), a[1], **each) for each in choices]
+    return [linalg.triangular_solve(a[0] + 9 * jnp.eye(3), a[1], **choice) for choice in choices]
 
 
 PROGRAMS = {

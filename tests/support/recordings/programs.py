@@ -43,7 +43,7 @@ def requantised(a, b, p, q, r):
 
 
 def block_scaled(a, b, *powers):
-    p, q = (jnp.exp2(jnp.round(each / 2)).astype("float8_e8m0fnu") for each in powers)
+    p, q = (jnp.exp2(jnp.round(power / 2)).astype("float8_e8m0fnu") for power in powers)
     return lax.scaled_dot(a, b, lhs_scale=p, rhs_scale=q, preferred_element_type=jnp.float32)
 
 
@@ -58,7 +58,7 @@ def eigh(a, **options):
 
 def eig(a, **options):
     values, *vectors = linalg.eig(a, **options)
-    return [jnp.abs(each) @ jnp.abs(values + 1j)[..., None] for each in vectors]
+    return [jnp.abs(vector) @ jnp.abs(values + 1j)[..., None] for vector in vectors]
 
 
 def svd(a, **options):
@@ -205,7 +205,7 @@ def listed(array):
 
 def inputs_for(shapes):
     random = np.random.default_rng(0)
-    return [generated(random, *each) for each in shapes]
+    return [generated(random, *shape) for shape in shapes]
 
 
 def record(module, inputs, outputs):

@@ -1,8 +1,18 @@
 """Runs a recorded module on the reference, and checks it against the recorded outputs."""
 
+import json
+import lzma
+from pathlib import Path
+
 import numpy as np
 
 import hlo_lab as hl
+
+FOLDER = Path(__file__).parent
+
+
+def loaded(path):
+    return json.loads(lzma.decompress(path.read_bytes()))
 
 
 def unlisted(value):
@@ -13,7 +23,7 @@ def unlisted(value):
 
 def assert_as_recorded(record):
     module = hl.load(record["module"])
-    inputs = [unlisted(each).tolist() for each in record["inputs"]]
+    inputs = [unlisted(given).tolist() for given in record["inputs"]]
     found = hl.run(module, inputs, on="reference").outputs
     for a, b in zip(found, map(unlisted, record["outputs"]), strict=True):
         assert a.shape == b.shape
