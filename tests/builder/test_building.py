@@ -50,7 +50,7 @@ def test_ops_with_effects_are_kept():
     b.outfeed(x, b.after_all(), outfeed_shape=x.shape)
     module = b.build(x)
     assert opcodes(module) == ["parameter", "call", "after-all", "outfeed"]
-    assert [y.custom_call_target for y in module.instructions if y.custom_call_target] == ["log"]
+    assert [y.custom_call_target for y in module.ir.instructions if y.custom_call_target] == ["log"]
 
 
 def test_findings_point_into_the_modules_text():
@@ -70,7 +70,7 @@ def test_names_are_unique_and_legal():
     module = b.build()
     names = [named.name for named in (*module.instructions, *module.ir.definitions)]
     assert len(set(names)) == len(names)
-    assert module["x"].parameter_number == 5
+    assert module["x"].ir.parameter_number == 5
     assert b.map(values[0], lambda y: y + y, name="y").name == "y"
     assert "ENTRY" in xla_text(module.to_text())
 
@@ -129,7 +129,7 @@ def test_any_string_survives_xla(text):
         root = module.entry.root
         found = fields(root.attributes["metadata"]) | fields(root.attributes["frontend_attributes"])
         assert found["op_name"] == found["op_type"] == found["k"] == text
-        assert root.custom_call_target == f" {text}"
+        assert root.ir.custom_call_target == f" {text}"
 
 
 def test_what_is_constant():
@@ -175,3 +175,11 @@ def test_how_they_show():
     assert repr(b) == "<Builder demo (x: f32[2]) -> f32[2]: 2 instructions>"
     pytest.importorskip("pygraphviz")
     assert "reverse" in b._repr_mimebundle_(include=None, exclude=None)["image/svg+xml"]
+
+
+def test_a_constant_is_seen_through_any_identity():
+    b = hl.Builder()
+    pair = b.tuple(b.parameter("f32[]"), 3.0)
+    later = b.add_dependency(b.opt_barrier(pair), b.after_all())
+    assert not b.is_constant(later[0])
+    assert b.evaluate(later[1]) == 3

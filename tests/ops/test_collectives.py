@@ -122,7 +122,7 @@ def test_a_permute_in_place_is_valid_and_says_why_it_does_not_run():
         "ROOT y = f32[4] collective-permute(x, x, at, at), source_target_pairs={{0,1},{1,0}}, "
         "slice_sizes={{2}}",
     )
-    assert judge(m).errors == []
+    assert judge(m.ir).errors == []
     with pytest.raises(hl.BackendError, match=r"run\.unsupported.*in place"):
         hl.run(m, on="reference")
 
@@ -152,14 +152,14 @@ def test_a_permute_in_place_is_valid_and_says_why_it_does_not_run():
     ],
 )
 def test_faults(line, message):
-    (fault,) = judge(module(f"ROOT y = {line}")).errors
+    (fault,) = judge(module(f"ROOT y = {line}").ir).errors
     assert fault.instruction == "y"
     assert message in fault.message
 
 
 def test_groups_are_checked_without_being_listed():
     line = f"ROOT y = f32[4] all-reduce(x), replica_groups=[1,{10**15}]<=[{10**15}], to_apply=sum"
-    assert judge(module(line)).errors == []
+    assert judge(module(line).ir).errors == []
 
 
 def test_no_shape_rule_fails_in_another_way():
