@@ -15,32 +15,35 @@ from hlo_lab.values.convert import PerDevice, convert, convert_inputs, nest
 from hlo_lab.values.dtypes import Value
 from hlo_lab.values.generate import generate
 
-# Values for the constants whose data a dump left out.
-
-
 Constants = Mapping[str, object] | Literal["random"] | None
 
 
 class Elided(NamedTuple):
+    """A constant whose data a dump left out."""
+
     label: str
     computation: Computation
     instruction: Instruction
 
 
 def elided_in(original: Module, module: Module) -> list[Elided]:
-    """`module` is `original` as it will run."""
-    found = ((owner, each) for owner, each in module.walk() if each.is_elided)
-    return [Elided(original.label(owner, each.name), owner, each) for owner, each in found]
+    """The elided constants of `module`, which is `original` as it will run."""
+    found = ((owner, constant) for owner, constant in module.walk() if constant.is_elided)
+    return [
+        Elided(original.label(owner, constant.name), owner, constant) for owner, constant in found
+    ]
 
 
-def resolve_constants(
+def _resolve_constants(
     module: Module, elided: list[Elided], constants: Constants, seed: int
 ) -> list[list[Value]]:
     """The leaves of a value for each of `elided`."""
     if isinstance(constants, str) and constants == "random":
         return [
-            generate(each.instruction.shape, f"the constant {each.label}", seed, (1, number))
-            for number, each in enumerate(elided)
+            generate(
+                constant.instruction.shape, f"the constant {constant.label}", seed, (1, number)
+            )
+            for number, constant in enumerate(elided)
         ]
     if constants is not None and not isinstance(constants, Mapping):
         raise HloLabError('constants= takes a dict of values by name, or "random".')
@@ -49,26 +52,26 @@ def resolve_constants(
     for name, value in (constants or {}).items():
         computation, instruction = module.find(name)
         if not instruction.is_elided:
-            choices = listing([each.label for each in elided]) or "none"
+            choices = listing([constant.label for constant in elided]) or "none"
             raise HloLabError(f"{name} is not an elided constant. This module has: {choices}.")
         given[module.label(computation, instruction.name)] = value
-    if missing := [each for each in elided if each.label not in given]:
+    if missing := [constant for constant in elided if constant.label not in given]:
         raise _no_data(module, missing)
     return [
-        convert(given[each.label], each.instruction.shape, f"The constant {each.label}")
-        for each in elided
+        convert(given[constant.label], constant.instruction.shape, f"The constant {constant.label}")
+        for constant in elided
     ]
 
 
 def _no_data(module: Module, missing: list[Elided]) -> HloLabError:
     findings = [
         module.finding(
-            each.computation,
-            each.instruction,
+            constant.computation,
+            constant.instruction,
             "run.elided-constant",
-            f"{each.label} has no data: it was elided when the module was printed",
+            f"{constant.label} has no data: it was elided when the module was printed",
         )
-        for each in missing
+        for constant in missing
     ]
     return HloLabError(
         f"{report(findings, most=5)}\n"
@@ -79,12 +82,14 @@ def _no_data(module: Module, missing: list[Elided]) -> HloLabError:
 
 @dataclass(frozen=True)
 class Arguments:
+    """The values that a run starts from."""
+
     leaves: list[list[Value]]
     """For each device, the leaves of all its inputs."""
     constants: list[list[Value]]
     """The leaves of each elided constant."""
     inputs: list[object]
-    """As `Run.inputs`."""
+    """One value for each parameter, for `Run.inputs`."""
     notes: list[str]
 
 
@@ -97,31 +102,31 @@ def resolve_arguments(
     seed: int,
     devices: int = 1,
 ) -> Arguments:
-    """`module` is `original` as it will run."""
+    """Converts or generates the values for `module`, which is `original` as it will run."""
     parameters, notes = module.entry.parameters, []
     values = constant_values(original, module, elided, constants, seed)
     if inputs is None and original.inputs is not None:
         inputs = original.inputs
         notes += ["No inputs were given, so those that came with the module were used."]
     if inputs is None:
-        needs = _needs(module) if parameters else {}
+        constraints = _constraints(module) if parameters else {}
         generated = [
             leaf
-            for number, each in enumerate(parameters)
+            for number, parameter in enumerate(parameters)
             for leaf in generate(
-                each.shape,
-                f"parameter {number} ({each.name})",
+                parameter.shape,
+                f"parameter {number} ({parameter.name})",
                 seed,
                 (0, number),
-                needs.get((module.entry_name, each.name)),
+                constraints.get((module.entry_name, parameter.name)),
             )
         ]
         leaves = [generated] * devices
-        suited = [x.name for x in parameters if (module.entry_name, x.name) in needs]
+        suited = [x.name for x in parameters if (module.entry_name, x.name) in constraints]
         how = f" The values of {listing(suited, most=3)} suit their use." if suited else ""
         notes += [f"No inputs were given, so they were generated from seed {seed}.{how}"]
-    elif _spread(inputs):
-        leaves = [convert_inputs(parameters, each) for each in _split(inputs, devices)]
+    elif _per_device_in(inputs):
+        leaves = [convert_inputs(parameters, own) for own in _split(inputs, devices)]
     else:
         leaves = [convert_inputs(parameters, inputs)] * devices
     notes = notes if parameters else []
@@ -129,7 +134,7 @@ def resolve_arguments(
 
     nested = [[nest(x.shape, own) for x in parameters] for own in map(iter, leaves)]
     used = nested[0]
-    if _spread(inputs):
+    if _per_device_in(inputs):
         used = [PerDevice(values) for values in zip(*nested, strict=True)]
     return Arguments(leaves, values, used, notes)
 
@@ -146,16 +151,18 @@ def constant_values(
     original: Module, module: Module, elided: list[Elided], constants: Constants, seed: int
 ) -> list[list[Value]]:
     """The leaves of a value for each of `elided`. Invented ones suit their use, as inputs do."""
-    values = resolve_constants(original, elided, constants, seed)
-    needs = _needs(module) if elided and isinstance(constants, str) else {}
-    for number, (label, owner, each) in enumerate(elided):
-        if own := needs.get((owner.name, each.name)):
-            values[number] = generate(each.shape, f"the constant {label}", seed, (1, number), own)
+    values = _resolve_constants(original, elided, constants, seed)
+    constraints = _constraints(module) if elided and isinstance(constants, str) else {}
+    for number, (label, owner, constant) in enumerate(elided):
+        if own := constraints.get((owner.name, constant.name)):
+            values[number] = generate(
+                constant.shape, f"the constant {label}", seed, (1, number), own
+            )
     return values
 
 
-def _needs(module: Module) -> dict[tuple[str, str], dict[tuple[int, ...], Need]]:
-    """By computation and instruction, and then by the path to a leaf."""
+def _constraints(module: Module) -> dict[tuple[str, str], dict[tuple[int, ...], Need]]:
+    """The input constraints, by computation and instruction, and then by the path to a leaf."""
     found: dict[tuple[str, str], dict[tuple[int, ...], Need]] = {}
     for (owner, name, path), need in needs_of(module).items():
         found.setdefault((owner, name), {})[path] = need
@@ -164,18 +171,18 @@ def _needs(module: Module) -> dict[tuple[str, str], dict[tuple[int, ...], Need]]
 
 def devices_in(inputs: object) -> int | None:
     """How many devices the inputs are for, if they say."""
-    return next((len(each.values) for each in _spread(inputs)), None)
+    return next((len(spread.values) for spread in _per_device_in(inputs)), None)
 
 
-def _spread(inputs: object) -> list[PerDevice]:
+def _per_device_in(inputs: object) -> list[PerDevice]:
     entries: Iterable[object] = inputs if isinstance(inputs, list | tuple) else [inputs]
-    return [each for each in entries if isinstance(each, PerDevice)]
+    return [entry for entry in entries if isinstance(entry, PerDevice)]
 
 
 def _split(inputs: object, devices: int) -> list[object]:
-    for each in _spread(inputs):
-        if len(each.values) != devices:
-            found = count(len(each.values), "value")
+    for per_device in _per_device_in(inputs):
+        if len(per_device.values) != devices:
+            found = count(len(per_device.values), "value")
             raise HloLabError(
                 f"This run is on {count(devices, 'device')}, but a PerDevice has {found}."
             )

@@ -25,7 +25,7 @@ def threads_of(client: Any) -> int:
 
 
 def call(client: Any, function: Callable[[], _T], timeout: float | None) -> _T:
-    """If its worker dies, Dask calls it again on another.
+    """Calls a function on a worker of the cluster. If that dies, Dask calls it again on another.
 
     The function keeps its own time. `timeout` bounds only the wait in a cluster with no worker,
     and the deadline that is applied bounds the whole call, with its time in the queue.
@@ -67,7 +67,7 @@ def _awaited(client: Any, future: Any, timeout: float | None) -> Any:
 
 
 def _caught(function: Callable[[], _T]) -> _T | HloLabError:
-    """Dask would log an error that is raised, with the whole task."""
+    """Returns our own errors, since Dask would log one that is raised, with the whole task."""
     try:
         return function()
     except HloLabError as error:

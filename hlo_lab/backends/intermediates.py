@@ -8,6 +8,7 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import ArrayShape, TupleShape
+from hlo_lab.ops import traits
 from hlo_lab.transforms.driver import fresh_names
 from hlo_lab.transforms.extractor import extract
 from hlo_lab.transforms.runnable import runnable
@@ -47,18 +48,18 @@ def with_values(
     return replace(run, values=values, notes=run.notes if is_same else (*run.notes, DISTURBED))
 
 
-def _is_computed_array(each: Instruction) -> bool:
-    if each.opcode in ("parameter", "constant") or each.opcode.endswith("-start"):
+def _is_computed_array(instruction: Instruction) -> bool:
+    if instruction.opcode in ("parameter", "constant") or instruction.opcode in traits.ASYNC_STARTS:
         return False
-    return isinstance(each.shape, ArrayShape) and not each.shape.is_token
+    return isinstance(instruction.shape, ArrayShape) and not instruction.shape.is_token
 
 
 def _chosen(original: Module, entry: Computation, name: str) -> Instruction:
     owner, found = original.find(name)
-    each = entry.by_name.get(found.name) if owner.name == entry.name else None
-    if each is None or not isinstance(each.shape, ArrayShape):
+    chosen = entry.by_name.get(found.name) if owner.name == entry.name else None
+    if chosen is None or not isinstance(chosen.shape, ArrayShape):
         raise HloLabError(
             f"Only arrays of the entry computation can be saved, but {name} is "
             f"{found.shape.text(layout=False)} in {owner.name}."
         )
-    return each
+    return chosen

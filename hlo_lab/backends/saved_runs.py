@@ -1,4 +1,7 @@
-"""A run as one file: a ZIP of JSON, HLO text and raw arrays. See docs/formats.md."""
+"""A run as one file: a ZIP of JSON, HLO text and raw arrays. See docs/formats.md.
+
+Nothing in a file that is read is executed, and nothing in it is trusted.
+"""
 
 import json
 import lzma
@@ -31,11 +34,6 @@ FORMAT = "hlo-lab run"
 VERSION = 1
 MANIFEST = "run.json"
 MODULE = "module.hlo"
-
-
-# Reads a saved run. Nothing in the file is executed, and nothing in it is trusted.
-
-
 _ZIP = b"PK\x03\x04"
 _CHUNK = 2**24
 _BYTES_PER_CHARACTER = 30
@@ -48,7 +46,7 @@ _DAMAGE = (
 
 
 def is_saved_run(path: str | os.PathLike[str]) -> bool:
-    """Whether it starts as one does. No source of HLO is a ZIP."""
+    """Whether a file starts as a saved run does. No source of HLO is a ZIP."""
     try:
         file = Path(path).expanduser()
         if not file.is_file():
@@ -60,6 +58,7 @@ def is_saved_run(path: str | os.PathLike[str]) -> bool:
 
 
 def read_run(path: str | os.PathLike[str]) -> Run:
+    """Reads a saved run. Raises `HloLabError` if it is not one, or is damaged."""
     name = os.fspath(path)
     if not is_saved_run(path):
         raise HloLabError(f"{name} is not a saved run: {_why_not(name)}.")
@@ -82,7 +81,7 @@ def _why_not(name: str) -> str:
 
 
 class _Reader:
-    """Raises ValueError with what is damaged."""
+    """Reads the members of a saved run. It raises ValueError with what is damaged."""
 
     def __init__(self, archive: zipfile.ZipFile, name: str) -> None:
         self._archive, self._name = archive, name
@@ -93,7 +92,7 @@ class _Reader:
         shapes = tuple(map(_shape, _field(manifest, "shapes", list, dict)))
         devices = [list(map(self._value, x)) for x in _field(manifest, "outputs", list, list)]
         _require_fit(devices, shapes)
-        inputs = [self._value(each) for each in _field(manifest, "inputs", list)]
+        inputs = [self._value(node) for node in _field(manifest, "inputs", list)]
         if (seed := _field(manifest, "seed", int)) < 0:
             raise ValueError(f"its seed is {seed}")
         module = replace(self._module(), inputs=tuple(inputs))
@@ -190,7 +189,7 @@ def _field(node: dict[str, Any], key: str, kind: type, holding: type | None = No
         raise ValueError(f"{MANIFEST} lacks {key!r}")
     value = node[key]
     held = value.values() if isinstance(value, dict) else value
-    if type(value) is not kind or (holding and any(type(each) is not holding for each in held)):
+    if type(value) is not kind or (holding and any(type(item) is not holding for item in held)):
         wanted = kind.__name__ + (f" of {holding.__name__}" if holding else "")
         raise ValueError(
             f"{key!r} in {MANIFEST} is {reprlib.repr(value)}, and not of type {wanted}"
@@ -240,9 +239,9 @@ def _write(run: Run, archive: zipfile.ZipFile) -> None:
         if value is None:
             return None
         if isinstance(value, PerDevice):
-            return {"per_device": [node(each) for each in value.values]}
+            return {"per_device": [node(own) for own in value.values]}
         if isinstance(value, tuple | list):
-            return [node(each) for each in value]
+            return [node(element) for element in value]
         if id(value) not in members:
             members[id(value)] = f"arrays/{len(members)}.bin"
             with archive.open(members[id(value)], "w", force_zip64=True) as member:

@@ -57,8 +57,8 @@ def test_every_element_type_keeps_its_bits(kind, path):
     run = hl.load_run(
         hl.run(entry(f"ROOT x = {kind}[3,2] parameter(0)"), [data], on="reference").save(path)
     )
-    for each in (run.inputs[0], run.outputs[0]):
-        assert (each.dtype, each.shape, each.tobytes()) == (dtype, (3, 2), data.tobytes())
+    for array in (run.inputs[0], run.outputs[0]):
+        assert (array.dtype, array.shape, array.tobytes()) == (dtype, (3, 2), data.tobytes())
     assert hl.compare(run, on=["reference"]).equal
 
 
@@ -135,7 +135,7 @@ def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(fault, path, mo
     monkeypatch.setattr("os.fsync", fail)
     with pytest.raises((hl.HloLabError, KeyboardInterrupt)):
         run.save(path)
-    assert [(each, each.read_bytes()) for each in path.parent.iterdir()] == [(path, b"old")]
+    assert [(file, file.read_bytes()) for file in path.parent.iterdir()] == [(path, b"old")]
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def test_a_damaged_file_is_refused_or_reads_the_same(path):
 
     def content(run):
         arrays = (*run.inputs, *run.outputs, *run.values.values())
-        return run.module, run.details, [each.tobytes() for each in arrays]
+        return run.module, run.details, [array.tobytes() for array in arrays]
 
     wanted, refused = content(hl.load_run(VERSION_1)), 0
     for _ in range(400):

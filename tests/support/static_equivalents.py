@@ -12,7 +12,9 @@ from hlo_lab.backends.xla import lowering, program
 
 def force_lowering(monkeypatch):
     monkeypatch.setattr(
-        program, "Route", lambda may_lower: lowering.Route(may_lower, "a test asks")
+        program,
+        "LoweringStrategy",
+        lambda may_lower: lowering.LoweringStrategy(may_lower, "a test asks"),
     )
 
 
@@ -33,7 +35,7 @@ def fixed(size):
 
 
 def either(bounded, static):
-    """Text that differs between the twins."""
+    """Text that differs between a dynamic module and its static equivalent."""
     return f"«{bounded}¦{static}»"
 
 
@@ -75,9 +77,11 @@ class Program:
         self.inputs = []
 
     def texts(self):
-        """The bounded module, and its static twin."""
+        """The bounded module, and its static equivalent."""
         body = "\n".join(self._lines)
-        text = f"HloModule twin\n{CALLEES}{''.join(self._computations)}ENTRY main {{\n{body}\n}}\n"
+        text = (
+            f"HloModule program\n{CALLEES}{''.join(self._computations)}ENTRY main {{\n{body}\n}}\n"
+        )
         return [re.sub("«(.*?)¦(.*?)»", side, text) for side in (r"\1", r"\2")]
 
     def shape(self, dims, kind="f32", declared=False):
@@ -139,7 +143,7 @@ class Program:
 
     def resized(self, x, axis, dim, size):
         dims = (*x.dims[:axis], dim, *x.dims[axis + 1 :])
-        box = braced(f"[0:{each.size}]" for each in dims)
+        box = braced(f"[0:{dim.size}]" for dim in dims)
         setter = f"set-dimension-size({x.name}, {size}), dimensions={{{axis}}}"
         return self.op(dims, either(setter, f"slice({x.name}), slice={box}"), x.kind)
 

@@ -18,7 +18,7 @@ def generate(seed, names=(), length=5):
     values = [_start(p)]
     x = values[0]
     while len(values) <= length:
-        if not any(each.is_dynamic for each in x.dims) or _count(x.dims) > 200:
+        if not any(dim.is_dynamic for dim in x.dims) or _count(x.dims) > 200:
             x = _start(p)
         elif result := STEPS[p.random.choice(names)](p, x, _axis(p, x)):
             values.append(x := result)
@@ -43,7 +43,7 @@ def _axis(p, x):
 
 
 def _count(dims):
-    return math.prod(each.bound for each in dims)
+    return math.prod(dim.bound for dim in dims)
 
 
 def _with(dims, axis, *new):
@@ -129,8 +129,8 @@ def reverse(p, x, axis):
 def concatenate(p, x, axis):
     parts = [x] + [p.data(_with(x.dims, axis, _any_dim(p))) for _ in range(p.random.randint(1, 2))]
     p.random.shuffle(parts)
-    bounds, sizes, flags = zip(*(each.dims[axis] for each in parts), strict=True)
-    text = f"concatenate({', '.join(each.name for each in parts)}), dimensions={{{axis}}}"
+    bounds, sizes, flags = zip(*(part.dims[axis] for part in parts), strict=True)
+    text = f"concatenate({', '.join(part.name for part in parts)}), dimensions={{{axis}}}"
     return p.op(_with(x.dims, axis, Dim(sum(bounds), sum(sizes), any(flags))), text)
 
 
@@ -183,7 +183,7 @@ def split(p, x, axis):
 @step
 def dynamic_reshape(p, x, axis):
     dims = p.random.sample(x.dims, len(x.dims))
-    sizes = ", ".join(p.constant(each.size, "s32") for each in dims)
+    sizes = ", ".join(p.constant(dim.size, "s32") for dim in dims)
     text = either(f"dynamic-reshape({x.name}, {sizes})", f"reshape({x.name})")
     return p.op(dims, text, declared=True)
 
@@ -328,7 +328,7 @@ def _box(p, x, axis):
     """A size below the bound, and starts at which it lies within the real part."""
     size = p.random.randint(1, min(x.dims[axis].size, x.dims[axis].bound - 1))
     starts = _with([0] * len(x.dims), axis, p.random.randint(-1, x.dims[axis].size - size))
-    return size, ", ".join(p.constant(each, "s32") for each in starts)
+    return size, ", ".join(p.constant(start, "s32") for start in starts)
 
 
 @step
@@ -358,7 +358,7 @@ def batch_norm(p, x, axis):
     scale, offset = (p.data([x.dims[axis]]) for _ in range(2))
     how, like = f"epsilon=0.5, feature_index={axis}", [x, scale, scale]
     y, *moments = p.several(like, f"batch-norm-training({x.name}, {scale[0]}, {offset[0]}), {how}")
-    mean_and_variance = ", ".join(each.name for each in moments)
+    mean_and_variance = ", ".join(moment.name for moment in moments)
     if (choice := p.random.random()) < 0.3:
         operands = f"{x.name}, {scale.name}, {offset.name}, {mean_and_variance}"
         y = p.op(x.dims, f"batch-norm-inference({operands}), {how}")
@@ -448,6 +448,6 @@ def loop(p, x, axis):
         i = p.op((), f"add({i.name}, {p.constant(1, 's32')})", "s32")
         p.bundle(i, _alike(p, y), p.op(x.dims, f"add({total.name}, {y.name})"))
 
-    names = [p.computation(p.shapes(*state), each)[0] for each in (condition, body)]
+    names = [p.computation(p.shapes(*state), write)[0] for write in (condition, body)]
     text = f"while({p.bundle(*state)}), condition={names[0]}, body={names[1]}"
     return _small(p, p.several(state, text)[2])

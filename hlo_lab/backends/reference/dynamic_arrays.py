@@ -1,7 +1,7 @@
 """Values that have a real size or undefined elements, and how an op is applied to them.
 
 Only the real part of an array is kept, since its padding has no value. For the few ops that read up
-to the bound, padding is made up on the spot and marked. The marks then follow the data.
+to the bound, padding is made up on the spot and tainted. The taint then propagates with the data.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -20,15 +20,17 @@ from hlo_lab.values.convert import leaves_of
 from hlo_lab.values.dtypes import Array
 
 FRESH = np.uint64(1 << 63)
-"""The mark of the padding that the current instruction reads."""
+"""The taint bit of the padding that the current instruction reads."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class DynamicArray:
+    """An array that has a dynamic dimension, or elements that depend on padding."""
+
     data: Array
     """The real part."""
     dynamic: tuple[int, ...] = ()
-    marks: Array | None = None
+    taint: Array | None = None
     """For each element, one bit for each instruction whose reading of padding it depends on."""
     is_given: bool = False
     """Whether its sizes are the caller's. Otherwise a full size may be a static one in disguise."""
@@ -37,35 +39,40 @@ class DynamicArray:
         return np.array(self.data, dtype, copy=copy)
 
 
-def sized(
-    data: Array, dynamic: tuple[int, ...], marks: Array | None, is_given: bool = False
+def dynamic_array(
+    data: Array, dynamic: tuple[int, ...], taint: Array | None, is_given: bool = False
 ) -> Any:
-    marks = np.asarray(marks) if marks is not None and marks.any() else None
-    return DynamicArray(data, dynamic, marks, is_given) if dynamic or marks is not None else data
+    """A `DynamicArray`, or `data` itself if it is static and has no taint."""
+    taint = np.asarray(taint) if taint is not None and taint.any() else None
+    return DynamicArray(data, dynamic, taint, is_given) if dynamic or taint is not None else data
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """Applies a function to each array of a value. A token stays None."""
     if isinstance(value, tuple):
-        return tuple(map_leaves(function, each) for each in value)
+        return tuple(map_leaves(function, element) for element in value)
     return None if value is None else function(value)
 
 
 def plain(value: Any) -> Any:
+    """The value with NumPy arrays alone, each at its real size."""
     return map_leaves(lambda leaf: leaf.data if isinstance(leaf, DynamicArray) else leaf, value)
 
 
-def marks_in(value: Any) -> int:
-    """All the marks on a value."""
+def taint_of(value: Any) -> int:
+    """The union of the taint bits of a value's elements."""
     found = (
-        x.marks for x in leaves_of(value) if isinstance(x, DynamicArray) and x.marks is not None
+        x.taint for x in leaves_of(value) if isinstance(x, DynamicArray) and x.taint is not None
     )
     return int(np.bitwise_or.reduce([np.bitwise_or.reduce(x, None) for x in found] or [0]))
 
 
-def marked(value: Any, change: Callable[[Array], Array]) -> Any:
+def with_taint(value: Any, change: Callable[[Array], Array]) -> Any:
+    """The value with `change` applied to the taint of each of its arrays."""
+
     def leaf(old: Any) -> Any:
         old = old if isinstance(old, DynamicArray) else DynamicArray(old)
-        return sized(old.data, old.dynamic, change(_marks(old)), old.is_given)
+        return dynamic_array(old.data, old.dynamic, change(_taint(old)), old.is_given)
 
     return map_leaves(leaf, value)
 
@@ -77,30 +84,37 @@ def apply(
     fill: Callable[[tuple[int, ...], np.dtype[Any]], Array],
     names: Sequence[str],
 ) -> tuple[Any, list[Any]]:
-    """Returns the result, marked `FRESH` where it took in padding, and the kernel's operands."""
+    """Applies an op to operands at their real sizes.
+
+    Returns the result, tainted `FRESH` where it took in padding, and the kernel's operands.
+    """
     if op.finds_sizes:
         return _apply_as_they_are(op, evaluate, values)
-    if not all(isinstance(each, np.ndarray | DynamicArray) for each in values):
+    if not all(isinstance(value, np.ndarray | DynamicArray) for value in values):
         return _apply_at_bounds(op, evaluate, values, fill)
-    operands = [each if isinstance(each, DynamicArray) else DynamicArray(each) for each in values]
+    operands = [
+        value if isinstance(value, DynamicArray) else DynamicArray(value) for value in values
+    ]
     shapes = [replace(s, dynamic=x.dynamic) for s, x in zip(op.operands, operands, strict=True)]
-    flow = op.dynamic_dimensions(*shapes)
-    real = _real_sizes(flow, shapes, operands, names)
-    for number, (each, shape) in enumerate(zip(operands, shapes, strict=True)):
-        pairs = zip(flow.operand(number, shape.rank), shape.dimensions, strict=True)
+    rule = op.dynamic_dimensions(*shapes)
+    real = _real_sizes(rule, shapes, operands, names)
+    for number, (operand, shape) in enumerate(zip(operands, shapes, strict=True)):
+        pairs = zip(rule.operand(number, shape.rank), shape.dimensions, strict=True)
         used = [bound if y is None else real[y] for y, bound in pairs]
-        operands[number] = _fitted(_repeated(each, used) if flow.broadcasts else each, used, fill)
-    arrays = [each.data for each in operands]
+        operands[number] = _fitted(
+            _repeated(operand, used) if rule.broadcasts else operand, used, fill
+        )
+    arrays = [operand.data for operand in operands]
 
     def measure(size: Size | int) -> int:
         if isinstance(size, int):
             return size
         return int(arrays[size.terms[0]]) if size.kind == "value" else real[size]
 
-    declared, varying, resized, dynamic = list(op.shape.leaves()), flow.varying(shapes), [], []
+    declared, varying, resized, dynamic = list(op.shape.leaves()), rule.varying(shapes), [], []
     for number, leaf in enumerate(declared):
         sizes, axes = list(leaf.dimensions), []
-        for axis, size in enumerate(flow.result(number, leaf.rank)):
+        for axis, size in enumerate(rule.result(number, leaf.rank)):
             if size is not None and varies(size, varying):
                 sizes[axis] = size.fold(measure, lambda kind, a, b: ARITHMETIC[kind](a, b))
                 bound = leaf.dimensions[axis]
@@ -113,23 +127,23 @@ def apply(
         dynamic.append(tuple(axes))
     op = op.resized(_with_leaves(op.shape, iter(resized)))
     result = evaluate(op, arrays)
-    marks = _spread(op, flow, operands, evaluate)
+    taint = _propagate_taint(op, rule, operands, evaluate)
     if op.pads and operands and isinstance(result, tuple) and result[0].ndim == arrays[0].ndim:
         whole = _fitted(operands[0], result[0].shape, fill)
         result = (converted(whole.data, result[0].dtype), *result[1:])
-        marks = [whole.marks, *[None] * len(marks[1:])]
-    is_given = any(each.is_given for each in operands) and op.opcode != "set-dimension-size"
-    rest = zip(dynamic, marks, strict=True)
-    return _zip_leaves(result, lambda data: sized(data, *next(rest), is_given)), arrays
+        taint = [whole.taint, *[None] * len(taint[1:])]
+    is_given = any(operand.is_given for operand in operands) and op.opcode != "set-dimension-size"
+    rest = zip(dynamic, taint, strict=True)
+    return _zip_leaves(result, lambda data: dynamic_array(data, *next(rest), is_given)), arrays
 
 
 def _apply_as_they_are(
     op: Op, evaluate: Callable[[Op, Sequence[Any]], Any], values: Sequence[Any]
 ) -> tuple[Any, list[Any]]:
-    arrays, marks = plain(tuple(values)), np.uint64(marks_in(tuple(values)))
+    arrays, taint = plain(tuple(values)), np.uint64(taint_of(tuple(values)))
     axes = (leaf.dynamic for leaf in op.shape.leaves())
-    result = _zip_leaves(evaluate(op, arrays), lambda data: sized(data, next(axes), None))
-    return marked(result, lambda old: old | marks), list(arrays)
+    result = _zip_leaves(evaluate(op, arrays), lambda data: dynamic_array(data, next(axes), None))
+    return with_taint(result, lambda old: old | taint), list(arrays)
 
 
 def _apply_at_bounds(
@@ -138,7 +152,7 @@ def _apply_at_bounds(
     values: Sequence[Any],
     fill: Callable[[tuple[int, ...], np.dtype[Any]], Array],
 ) -> tuple[Any, list[Any]]:
-    """For an op that looks inside tuples, or takes tokens. `dynamic_dimensions` speaks of arrays alone."""
+    """Pads every operand, for an op on tuples or tokens, which has no rule for real sizes."""
     bounds = (
         leaf.dimensions for shape in op.operands for leaf in shape.leaves() if not leaf.is_token
     )
@@ -148,24 +162,24 @@ def _apply_at_bounds(
         ),
         tuple(values),
     )
-    result, marks = evaluate(op, plain(whole)), np.uint64(marks_in(whole))
-    return marked(result, lambda old: old | marks), list(plain(whole))
+    result, taint = evaluate(op, plain(whole)), np.uint64(taint_of(whole))
+    return with_taint(result, lambda old: old | taint), list(plain(whole))
 
 
 def _real_sizes(
-    flow: DynamicDimensions,
+    rule: DynamicDimensions,
     shapes: Sequence[ArrayShape],
     operands: Sequence[DynamicArray],
     names: Sequence[str],
 ) -> dict[Size, int]:
     real = {}
-    for each, members in flow.members(shapes).items():
+    for size_class, members in rule.members(shapes).items():
         found = {member: operands[member[0]].data.shape[member[1]] for member in members}
-        real[each] = min(found.values())
+        real[size_class] = min(found.values())
         dynamic = {(n, a): size for (n, a), size in found.items() if a in operands[n].dynamic}
-        if flow.broadcasts:
+        if rule.broadcasts:
             others = {member: size for member, size in dynamic.items() if size != 1}
-            real[each] = min(others.values(), default=real[each])
+            real[size_class] = min(others.values(), default=real[size_class])
             stated = {(n, a): size for (n, a), size in others.items() if operands[n].is_given}
         else:
             # A static operand may meet any size, so a full one counts only if it is the caller's.
@@ -184,11 +198,13 @@ def _repeated(value: DynamicArray, sizes: Sequence[int]) -> DynamicArray:
     """XLA's implicit broadcast, along each axis that has one real element."""
     pairs = zip(value.data.shape, sizes, strict=True)
     shape = tuple(size if own == 1 else own for own, size in pairs)
-    marks = None if value.marks is None else np.broadcast_to(value.marks, shape)
-    return replace(value, data=np.broadcast_to(value.data, shape), marks=marks)
+    taint = None if value.taint is None else np.broadcast_to(value.taint, shape)
+    return replace(value, data=np.broadcast_to(value.data, shape), taint=taint)
 
 
-def cut_operand(op: Op, values: Sequence[Any], arrays: Sequence[Any]) -> tuple[int, int] | None:
+def truncated_operand(
+    op: Op, values: Sequence[Any], arrays: Sequence[Any]
+) -> tuple[int, int] | None:
     """An (operand, axis) of which an elementwise op dropped real elements: XLA's implicit slice.
 
     `values` and `arrays` are the operands as they came and as the kernel got them.
@@ -204,13 +220,13 @@ def cut_operand(op: Op, values: Sequence[Any], arrays: Sequence[Any]) -> tuple[i
 
 
 def with_axes(value: Any, change: Callable[[set[int]], set[int]]) -> Any:
-    """The value with other axes counted as dynamic. `change` is asked for each leaf in turn."""
+    """The value with other axes counted as dynamic. `change` is asked for each leaf, in order."""
 
     def leaf(old: Any) -> Any:
         axes = tuple(sorted(change(set(old.dynamic) if isinstance(old, DynamicArray) else set())))
         if isinstance(old, DynamicArray):
-            return sized(old.data, axes, old.marks, old.is_given)
-        return sized(old, axes, None)
+            return dynamic_array(old.data, axes, old.taint, old.is_given)
+        return dynamic_array(old, axes, None)
 
     return _zip_leaves(value, leaf)
 
@@ -223,14 +239,16 @@ def _fitted(
     if value.data.shape == tuple(sizes):
         return value
     kept = tuple(slice(min(pair)) for pair in zip(value.data.shape, sizes, strict=True))
-    data, marks = value.data[kept], None if value.marks is None else value.marks[kept]
+    data, taint = value.data[kept], None if value.taint is None else value.taint[kept]
     if data.shape != tuple(sizes):
-        data, marks = fill(tuple(sizes), data.dtype), np.full(sizes, FRESH)
-        data[kept], marks[kept] = value.data[kept], _marks(value)[kept]
-    return replace(value, data=data, marks=marks)
+        data, taint = fill(tuple(sizes), data.dtype), np.full(sizes, FRESH)
+        data[kept], taint[kept] = value.data[kept], _taint(value)[kept]
+    return replace(value, data=data, taint=taint)
 
 
 def filler(filling: Filling, random: np.random.Generator) -> Callable[..., Array]:
+    """Returns the function that makes padding of given sizes and type."""
+
     def fill(sizes: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         if filling != "random":
             return np.full(sizes, converted(np.asarray(float(filling)), dtype))
@@ -240,53 +258,56 @@ def filler(filling: Filling, random: np.random.Generator) -> Callable[..., Array
     return fill
 
 
-def _marks(value: DynamicArray) -> Array:
-    return np.broadcast_to(np.uint64(0), value.data.shape) if value.marks is None else value.marks
+def _taint(value: DynamicArray) -> Array:
+    return np.broadcast_to(np.uint64(0), value.data.shape) if value.taint is None else value.taint
 
 
-def _spread(
+def _propagate_taint(
     op: Op,
-    flow: DynamicDimensions,
+    rule: DynamicDimensions,
     operands: Sequence[DynamicArray],
     evaluate: Callable[[Op, Sequence[Any]], Any],
 ) -> list[Array | None]:
-    """The marks of each leaf of the result."""
+    """The taint of each leaf of the result."""
     leaves = list(op.shape.leaves())
-    if all(each.marks is None for each in operands):
+    if all(operand.taint is None for operand in operands):
         return [None] * len(leaves)
-    arrays, marks = [each.data for each in operands], [_marks(each) for each in operands]
-    if (own := op.propagate_taint(arrays, marks)) is not None:
+    arrays, taint = (
+        [operand.data for operand in operands],
+        [_taint(operand) for operand in operands],
+    )
+    if (own := op.propagate_taint(arrays, taint)) is not None:
         return [np.broadcast_to(own, leaf.dimensions) for leaf in leaves]
     results = [np.zeros(leaf.dimensions, np.uint64) for leaf in leaves]
     moved = len(operands) if op.moves < 0 else op.moves
     if moved:
-        on_marks = op.resized(replace(op.result, element_type="u64"))
-        results[0] |= evaluate(on_marks, [*marks[:moved], *arrays[moved:]])
+        on_taint = op.resized(replace(op.result, element_type="u64"))
+        results[0] |= evaluate(on_taint, [*taint[:moved], *arrays[moved:]])
     for number in range(moved, len(operands)):
         for leaf, result in enumerate(results):
-            if operands[number].marks is not None:
-                axes = flow.operand(number, marks[number].ndim), flow.result(leaf, result.ndim)
-                result |= projected(marks[number], *axes)
+            if operands[number].taint is not None:
+                axes = rule.operand(number, taint[number].ndim), rule.result(leaf, result.ndim)
+                result |= projected(taint[number], *axes)
     return list(results)
 
 
-def projected(marks: Array, old: Axes, new: Axes) -> Array:
-    """Along an axis that is not in the result, one mark is as good as all."""
-    kept = [n for n, each in enumerate(old) if each and each in new and old.index(each) == n]
-    marks = np.bitwise_or.reduce(marks, tuple(n for n in range(len(old)) if n not in kept))
+def projected(taint: Array, old: Axes, new: Axes) -> Array:
+    """Maps an operand's taint onto the axes of a result, with a union along each axis that goes."""
+    kept = [n for n, size in enumerate(old) if size and size in new and old.index(size) == n]
+    taint = np.bitwise_or.reduce(taint, tuple(n for n in range(len(old)) if n not in kept))
     places = [new.index(old[axis]) for axis in kept]
-    ordered = np.transpose(marks, np.argsort(places))
+    ordered = np.transpose(taint, np.argsort(places))
     return np.expand_dims(ordered, [axis for axis in range(len(new)) if axis not in places])
 
 
 def _with_leaves(shape: Shape, leaves: Iterator[ArrayShape]) -> Shape:
     if isinstance(shape, TupleShape):
-        return TupleShape(tuple(_with_leaves(each, leaves) for each in shape.elements))
+        return TupleShape(tuple(_with_leaves(element, leaves) for element in shape.elements))
     return next(leaves)
 
 
 def _zip_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Like `map_leaves`, but a token takes its turn too."""
+    """Like `map_leaves`, but `change` gets the tokens too."""
     if isinstance(value, tuple):
-        return tuple(_zip_leaves(each, change) for each in value)
+        return tuple(_zip_leaves(element, change) for element in value)
     return change(value)

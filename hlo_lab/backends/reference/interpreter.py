@@ -14,6 +14,7 @@ from hlo_lab.backends.reference.settings import Exceeded, Filling, Limits, Overd
 from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation
+from hlo_lab.ops import traits
 from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.faults import Invalid, Unsupported
 from hlo_lab.ops.numerics import converted
@@ -24,15 +25,18 @@ from hlo_lab.values.dtypes import Array, dtype_of
 
 Place = tuple[Computation, Instruction]
 
-_SIZE_SETTERS = ("set-dimension-size", "dynamic-reshape", "custom-call")
+_MAY_SET_SIZES = traits.SIZE_SETTERS | {"custom-call"}
 _CODES = {Invalid: "run.invalid", Unsupported: "run.unsupported", Exceeded: "run.limit"}
 
 
 class Watcher(Protocol):
-    def parameter(self, owner: Computation, instruction: Instruction, value: Any) -> None: ...
+    """Is told of each value as the interpreter computes it."""
+
+    def parameter(self, owner: Computation, instruction: Instruction, value: Any) -> None:
+        """Called as a computation begins, for each of its parameters."""
 
     def result(self, step: Step, operands: Sequence[Any], value: Any) -> None:
-        """`operands` are as the kernel got them."""
+        """Called after each step. `operands` are as the kernel got them."""
 
 
 class Failure(Exception):
@@ -44,14 +48,14 @@ class Failure(Exception):
 
 
 @dataclass
-class Reading:
+class PaddingRead:
     """An instruction at which padding entered a real element."""
 
     place: Place
     operands: tuple[str, ...]
     elements: int = 0
     times: int = 0
-    mark: int = 0
+    taint_bit: int = 0
 
 
 @dataclass
@@ -68,11 +72,11 @@ class Setting:
     seed: int = 0
     padding: Filling = 0
     exchange: Callable[[int, Sequence[int], Any], list[Any]] = lambda _, __, value: [value]
-    """Takes the device that calls, the devices that meet, and its value."""
+    """Takes the device that calls, the devices of the collective, and its value."""
 
 
 class Interpreter:
-    """It is the `Machine` that kernels see."""
+    """Runs a module for one device. It is the `Machine` that kernels see."""
 
     def __init__(self, setting: Setting, device: int = 0, watcher: Watcher | None = None) -> None:
         self._setting, self._device, self._watcher = setting, device, watcher
@@ -81,8 +85,8 @@ class Interpreter:
         self.random = np.random.default_rng([setting.seed, 2, device])
         self.header = setting.planner.module.attributes
         self.state: dict[str, Any] = {}
-        self.readings: dict[int, Reading] = {}
-        self.cuts: dict[int, tuple[Place, str]] = {}
+        self.padding_reads: dict[int, PaddingRead] = {}
+        self.truncations: dict[int, tuple[Place, str]] = {}
         """The elementwise ops whose operands differed in real size, each with a message."""
         self.running: Step | None = None
         """The step that was started last, until the run ends."""
@@ -92,24 +96,26 @@ class Interpreter:
         self._steps = self._held = self._steering = 0
 
     def run(self, computation: Computation, values: Sequence[Any]) -> Any:
-        """Raises `Failure`."""
+        """Runs the entry computation. Raises `Failure`."""
         with np.errstate(all="ignore"):
             result = self.call(Callee(computation), *values)
         self.running = None
         return result
 
     def call(self, callee: Callee, *values: Any) -> Any:
+        """Runs a computation once."""
         computation = callee.computation
         if self._watcher:
-            for each, value in zip(computation.parameters, values, strict=True):
-                self._watcher.parameter(computation, each, value)
+            for parameter, value in zip(computation.parameters, values, strict=True):
+                self._watcher.parameter(computation, parameter, value)
         return self.follow(self._planned(self._setting.planner.plan, computation), values)
 
     def map(self, callee: Callee, *arrays: Array) -> list[Array]:
+        """Applies a scalar computation to each element: to whole arrays, where it allows."""
         watcher, self._watcher = self._watcher, None
         try:
-            sizes = np.broadcast_shapes(*(each.shape for each in arrays))
-            kinds = [dtype_of(next(each.leaves()).element_type) for each in callee.parameters]
+            sizes = np.broadcast_shapes(*(array.shape for array in arrays))
+            kinds = [dtype_of(next(shape.leaves()).element_type) for shape in callee.parameters]
             arrays = tuple(map(converted, arrays, kinds))
             if plan := self._planned(self._setting.planner.vectorised, callee.computation):
                 results = leaves_of(self.follow(plan, arrays))
@@ -117,7 +123,7 @@ class Interpreter:
             outputs = [np.empty(sizes, dtype_of(x.element_type)) for x in callee.result.leaves()]
             arrays = np.broadcast_arrays(*arrays)
             for index in np.ndindex(sizes):
-                found = self.call(callee, *(each[*index, ...] for each in arrays))
+                found = self.call(callee, *(array[*index, ...] for array in arrays))
                 for output, element in zip(outputs, leaves_of(found), strict=True):
                     output[index] = dynamic_arrays.plain(element)
             return outputs
@@ -125,21 +131,25 @@ class Interpreter:
             self._watcher = watcher
 
     def decide(self, value: Any) -> int:
+        """Reads a predicate or a branch index. Its taint goes to all that it decides."""
         if isinstance(value, DynamicArray):
-            self._steering |= dynamic_arrays.marks_in(value)
+            self._steering |= dynamic_arrays.taint_of(value)
             value = value.data
         return int(value)
 
     def exchange(self, devices: Sequence[int], value: Any) -> list[Any]:
+        """Gives a value to a collective, and returns that of each of its devices."""
         return self._setting.exchange(self._device, devices, value)
 
     def tick(self) -> None:
+        """Raises if the run is out of steps or time."""
         self._setting.limits.check(self._steps)
 
     def follow(self, plan: Plan, arguments: Sequence[Any]) -> Any:
+        """Executes the steps of a plan, and returns the value of its root."""
         values = dict(zip(plan.parameters, arguments, strict=True))
         limits, outer = self._setting.limits, self._held
-        evaluate = self._evaluate_sized if self._setting.is_dynamic else self._evaluate
+        evaluate = self._evaluate_dynamic if self._setting.is_dynamic else self._evaluate
         self._steps += not plan.steps
         try:
             self.tick()
@@ -156,7 +166,7 @@ class Interpreter:
                     self.tick()
                 values[step.instruction.name] = evaluate(step, operands)
             except Failure as failure:
-                raise self._blamed(step, failure) from None
+                raise self._located(step, failure) from None
             except Exception as error:
                 raise _failure((step.owner, step.instruction), error) from error
             for name in step.frees:
@@ -179,11 +189,11 @@ class Interpreter:
             self._watcher.result(step, operands, result)
         return result
 
-    def _evaluate_sized(self, step: Step, operands: list[Any]) -> Any:
+    def _evaluate_dynamic(self, step: Step, operands: list[Any]) -> Any:
         if step.op.is_opaque:
             return self._evaluate_steered(step, operands)
-        has_sizes = any(isinstance(each, DynamicArray) for each in leaves_of(tuple(operands)))
-        if not has_sizes and step.op.opcode not in _SIZE_SETTERS:
+        has_sizes = any(isinstance(leaf, DynamicArray) for leaf in leaves_of(tuple(operands)))
+        if not has_sizes and step.op.opcode not in _MAY_SET_SIZES:
             return self._evaluate(step, operands)
 
         def evaluate(op: Op, arrays: Sequence[Any]) -> Any:
@@ -196,9 +206,9 @@ class Interpreter:
         if step.makes_static:
             axis = step.instruction.attributes.integer("dimensions")
             result = dynamic_arrays.with_axes(result, lambda axes: axes - {axis})
-        if cut := dynamic_arrays.cut_operand(step.op, operands, arrays):
-            self._note_cut(step, *cut, operands, arrays)
-        if dynamic_arrays.marks_in(result) & int(FRESH):
+        if truncated := dynamic_arrays.truncated_operand(step.op, operands, arrays):
+            self._note_truncation(step, *truncated, operands, arrays)
+        if dynamic_arrays.taint_of(result) & int(FRESH):
             result = self._attributed(step, operands, result)
         if self._watcher:
             self._watcher.result(step, arrays, result)
@@ -212,10 +222,10 @@ class Interpreter:
             # To XLA, what is dynamic in one branch is dynamic in all.
             leaves = iter(self._setting.planner.dynamic_axes(step))
             result = dynamic_arrays.with_axes(result, lambda axes: axes | next(leaves))
-        marks, self._steering = np.uint64(self._steering), outer
-        return dynamic_arrays.marked(result, lambda old: old | marks) if marks else result
+        taint, self._steering = np.uint64(self._steering), outer
+        return dynamic_arrays.with_taint(result, lambda old: old | taint) if taint else result
 
-    def _note_cut(
+    def _note_truncation(
         self, step: Step, number: int, axis: int, operands: Sequence[Any], arrays: Sequence[Any]
     ) -> None:
         had, used = operands[number].data.shape[axis], arrays[number].shape[axis]
@@ -223,27 +233,29 @@ class Interpreter:
             f"uses {used} of the {had} real elements in dimension {axis} of "
             f"{step.operands[number]}, because another operand has only {used}"
         )
-        self.cuts.setdefault(id(step.instruction), ((step.owner, step.instruction), message))
+        self.truncations.setdefault(id(step.instruction), ((step.owner, step.instruction), message))
 
     def _attributed(self, step: Step, operands: Sequence[Any], result: Any) -> Any:
-        if id(step.instruction) not in self.readings:
+        if id(step.instruction) not in self.padding_reads:
             pairs = zip(step.operands, operands, strict=True)
             names = tuple(name for name, x in pairs if not isinstance(x, np.ndarray))
             # The last bit serves all that come after the others are taken.
-            mark = 1 << min(len(self.readings), 62)
+            taint_bit = 1 << min(len(self.padding_reads), 62)
             place = step.owner, step.instruction
-            self.readings[id(step.instruction)] = Reading(place, names[:1], mark=mark)
-        reading = self.readings[id(step.instruction)]
-        reading.times += 1
+            self.padding_reads[id(step.instruction)] = PaddingRead(
+                place, names[:1], taint_bit=taint_bit
+            )
+        read = self.padding_reads[id(step.instruction)]
+        read.times += 1
 
-        def own(marks: Array) -> Array:
-            is_fresh = marks >= FRESH
-            reading.elements += int(np.count_nonzero(is_fresh))
-            return np.where(is_fresh, marks ^ FRESH | np.uint64(reading.mark), marks)
+        def own(taint: Array) -> Array:
+            is_fresh = taint >= FRESH
+            read.elements += int(np.count_nonzero(is_fresh))
+            return np.where(is_fresh, taint ^ FRESH | np.uint64(read.taint_bit), taint)
 
-        return dynamic_arrays.marked(result, own)
+        return dynamic_arrays.with_taint(result, own)
 
-    def _blamed(self, step: Step, failure: Failure) -> Failure:
+    def _located(self, step: Step, failure: Failure) -> Failure:
         """Running out of steps or time is the fault of the outermost loop, not of its last op."""
         if failure.is_overdue and step.op.opcode == "while":
             failure.place = step.owner, step.instruction

@@ -25,6 +25,8 @@ _SCALAR_IDENTITIES = ("broadcast", "reshape", "transpose", "reverse", "slice")
 
 @dataclass(slots=True)
 class Step:
+    """One instruction, bound to its kernel."""
+
     owner: Computation
     instruction: Instruction
     op: Op
@@ -44,6 +46,8 @@ class Step:
 
 @dataclass
 class Plan:
+    """The steps of one computation, in the order in which they run."""
+
     parameters: tuple[str, ...]
     steps: list[Step]
     root: str
@@ -51,12 +55,14 @@ class Plan:
 
 
 class Unplannable(Exception):
+    """An instruction cannot be bound to its op."""
+
     def __init__(self, owner: Computation, instruction: Instruction, cause: Exception) -> None:
         self.owner, self.instruction, self.cause = owner, instruction, cause
 
 
 class Planner:
-    """With `keeps_dead`, what the result does not depend on is computed too."""
+    """Makes each computation's plan once. With `keeps_dead`, dead code is computed too."""
 
     def __init__(self, module: Module, *, keeps_dead: bool) -> None:
         self.module, self._keeps_dead = module, keeps_dead
@@ -65,6 +71,7 @@ class Planner:
         self._liveness = Liveness(module)
 
     def plan(self, computation: Computation) -> Plan:
+        """The plan of a computation. Raises `Unplannable`."""
         if computation.name not in self._plans:
             self._plans[computation.name] = self._made(computation)
         return self._plans[computation.name]
@@ -91,12 +98,12 @@ class Planner:
     def _made(self, computation: Computation) -> Plan:
         needed, steps = {computation.root_name}, []
         live = computation.by_name if self._keeps_dead else self._liveness.live(computation)
-        for each in reversed(computation.instructions):
-            if each.opcode != "parameter" and each.name in live:
-                step = self._step(computation, each)
-                step.makes_static = makes_static(computation, each)
-                step.frees = tuple({*each.operands, each.name} - needed)
-                needed.update(each.operands)
+        for instruction in reversed(computation.instructions):
+            if instruction.opcode != "parameter" and instruction.name in live:
+                step = self._step(computation, instruction)
+                step.makes_static = makes_static(computation, instruction)
+                step.frees = tuple({*instruction.operands, instruction.name} - needed)
+                needed.update(instruction.operands)
                 steps.append(step)
         steps.reverse()
         held, sizes = 0, {}
@@ -106,25 +113,33 @@ class Planner:
                 sizes[step.instruction.name] = sum(leaf.byte_count for leaf in _stored(step.op))
                 step.needed = _working_bytes(step.op)
             held += sizes.get(step.instruction.name, 0) - sum(sizes.get(n, 0) for n in step.frees)
-        names = tuple(each.name for each in computation.parameters)
+        names = tuple(parameter.name for parameter in computation.parameters)
         return Plan(names, steps, computation.root_name, computation)
 
-    def _step(self, owner: Computation, each: Instruction) -> Step:
-        shapes = [owner.by_name[name].shape for name in each.operands]
+    def _step(self, owner: Computation, instruction: Instruction) -> Step:
+        shapes = [owner.by_name[name].shape for name in instruction.operands]
         try:
-            op = bind(each, shapes, self.module.computations)
+            op = bind(instruction, shapes, self.module.computations)
         except Invalid as fault:
-            raise Unplannable(owner, each, fault) from None
-        op = op or _Unknown(each, shapes, {})
-        is_array = isinstance(each.shape, ArrayShape) and not each.shape.is_token
+            raise Unplannable(owner, instruction, fault) from None
+        op = op or _Unknown(instruction, shapes, {})
+        is_array = isinstance(instruction.shape, ArrayShape) and not instruction.shape.is_token
         dtype = dtype_of(op.result.element_type) if is_array and not op.is_opaque else None
-        kernel = _once(op.evaluate) if each.opcode == "constant" else op.evaluate
+        kernel = _once(op.evaluate) if instruction.opcode == "constant" else op.evaluate
         return Step(
-            owner, each, op, kernel, signature_of(type(op)).needs_machine, each.operands, dtype
+            owner,
+            instruction,
+            op,
+            kernel,
+            signature_of(type(op)).needs_machine,
+            instruction.operands,
+            dtype,
         )
 
 
 class _Unknown(Op):
+    """An opcode with no definition. It fails only if the run reaches it."""
+
     family = Family.OTHER
 
     def evaluate(self, *values: Any, **_: Any) -> Any:
@@ -155,7 +170,7 @@ def _working_bytes(op: Op) -> int:
     own = sum(leaf.byte_count for leaf in results)
     if op.family is Family.CONSTANT or (op.moves and op.opcode != "gather"):
         return own
-    leaves = [*results, *(leaf for each in op.operands for leaf in each.leaves())]
+    leaves = [*results, *(leaf for shape in op.operands for leaf in shape.leaves())]
     if op.opcode == "gather":
         del leaves[1]
     widths = (16 if kind_of(leaf.element_type) == "complex" else 8 for leaf in leaves)
@@ -175,7 +190,7 @@ def _on_arrays(planner: Planner, step: Step) -> Step | None:
     elif op.opcode == "bitcast":
         dtype = dtype_of(op.result.element_type)
         step.kernel = lambda x: reinterpreted(x, dtype).reshape(x.shape)
-    elif op.opcode in ("call", "fusion"):
+    elif op.is_call:
         callee = getattr(op, "to_apply" if op.opcode == "call" else "calls").computation
         if (inner := planner.vectorised(callee)) is None:
             return None

@@ -26,9 +26,7 @@ from hlo_lab.ops.pointwise import Pointwise
 from hlo_lab.values.convert import leaves_of
 from hlo_lab.values.dtypes import Array
 
-# Tells an op that makes a NaN or an infinity from one that hands it on.
-
-
+_MOST_MESSAGES = 4
 _Test = Callable[[Array], Array]
 _KINDS: dict[str, tuple[str, _Test, _Test]] = {
     "nan": ("NaN", np.isnan, np.isnan),
@@ -37,18 +35,21 @@ _KINDS: dict[str, tuple[str, _Test, _Test]] = {
 """Its name, how to find it, and what in an operand accounts for it."""
 
 
-def floats_in(value: Any) -> list[Array]:
-    leaves = (each for each in leaves_of(plain(value)) if each is not None)
-    return [each for each in leaves if traits(each.dtype).kind in ("float", "complex")]
+def _floats_in(value: Any) -> list[Array]:
+    leaves = (leaf for leaf in leaves_of(plain(value)) if leaf is not None)
+    return [leaf for leaf in leaves if traits(leaf.dtype).kind in ("float", "complex")]
 
 
-def is_finite(x: Array) -> bool:
+def _is_finite(x: Array) -> bool:
     return bool(np.isfinite(distinct(x)[0]).all())
 
 
-class Detector:
-    """A NaN that is written in the module, as JAX's fill for a bad index is, counts as made by the
-    op that puts it among data. An infinity that is written there is a mask, and does not."""
+class NonFiniteDetector:
+    """Tells an op that makes a NaN or an infinity from one that hands it on.
+
+    A NaN that is written in the module, as JAX's fill for a bad index is, counts as made by the
+    op that puts it among data. An infinity that is written there is a mask, and does not.
+    """
 
     def __init__(self) -> None:
         self._constants: dict[int, Array] = {}
@@ -59,16 +60,16 @@ class Detector:
         """Each kind that the step made, with the rest of a sentence about it."""
         op = step.op
         if op.opcode == "constant":
-            self._constants.update((id(x), x) for x in map(buffer_of, floats_in(value)))
+            self._constants.update((id(x), x) for x in map(buffer_of, _floats_in(value)))
         if isinstance(op, Distributed):
-            sent = [distinct(each)[0] for each in floats_in(tuple(operands))]
+            sent = [distinct(array)[0] for array in _floats_in(tuple(operands))]
             self.shared.update(
                 k for k, (_, test, _) in _KINDS.items() if any(test(x).any() for x in sent)
             )
         if op.is_opaque or op.moves == 1:
             return
         leaves = enumerate(leaves_of(plain(value)))
-        results = [(n, native(x)) for n, x in leaves if floats_in(x) and not is_finite(x)]
+        results = [(n, native(x)) for n, x in leaves if _floats_in(x) and not _is_finite(x)]
         for kind, (name, test, _) in _KINDS.items():
             for number, result in results:
                 is_new = np.array(test(result))
@@ -76,106 +77,116 @@ class Detector:
                     is_new &= ~excused
                 if is_new.any():
                     shown = operands if isinstance(op, Pointwise) else ()
-                    yield kind, _story(name, is_new, step, shown)
+                    yield kind, _message(name, is_new, step, shown)
                     break
 
     def _excused(
         self, kind: str, op: Op, operands: Sequence[Any], leaf: int, rank: int
     ) -> Iterator[Array]:
         """For each operand, the elements of a result that depend on one that was already bad."""
-        takes_arrays = all(isinstance(each, ArrayShape) for each in op.operands)
-        flow = (
+        takes_arrays = all(isinstance(shape, ArrayShape) for shape in op.operands)
+        rule = (
             op.dynamic_dimensions(*op.operands)
             if takes_arrays and not isinstance(op, CustomCall)
             else DynamicDimensions()
         )
         for number, operand in enumerate(operands):
-            for x in floats_in(operand):
+            for x in _floats_in(operand):
                 if kind != "nan" or id(buffer_of(x)) not in self._constants:
                     is_bad = np.asarray(_KINDS[kind][2](native(x)))
-                    yield projected(is_bad, flow.operand(number, x.ndim), flow.result(leaf, rank))
+                    yield projected(is_bad, rule.operand(number, x.ndim), rule.result(leaf, rank))
 
 
-def _story(name: str, is_new: Array, step: Step, operands: Sequence[Any]) -> str:
+def _message(name: str, is_new: Array, step: Step, operands: Sequence[Any]) -> str:
     first = np.unravel_index(np.argmax(is_new), is_new.shape)
-    story = f"makes {name}"
+    message = f"makes {name}"
     if is_new.ndim:
         share = f"{np.count_nonzero(is_new):,} of {count(is_new.size, 'element')}"
-        story += f" in {share}, first at {[int(each) for each in first]}"
+        message += f" in {share}, first at {[int(index) for index in first]}"
     elements = (native(np.asarray(x[first] if x.ndim else x)).item() for x in operands)
-    shown = [f"{each:.7g}" if isinstance(each, float) else str(each).lower() for each in elements]
-    return f"{story}: {step.op.opcode}({listing(shown)})" if shown else story
-
-
-_MOST_STORIES = 4
+    shown = [
+        f"{element:.7g}" if isinstance(element, float) else str(element).lower()
+        for element in elements
+    ]
+    return f"{message}: {step.op.opcode}({listing(shown)})" if shown else message
 
 
 @dataclass
 class _Event:
+    """A fault at one instruction, and how often it recurred."""
+
     code: str
     place: Place
-    story: str
+    message: str
     """Of its first time."""
     first_run: int
     times: int = 0
 
 
 class Recorder:
-    def __init__(self, original: Module, store: Store | None, detector: Detector) -> None:
-        """All the devices of a run have one detector."""
+    """The `Watcher` of one device. All the devices of a run share one detector."""
+
+    def __init__(self, original: Module, store: Store | None, detector: NonFiniteDetector) -> None:
         self._original, self._store = original, store
-        self._owners = {legal_name(each.name): each for each in original.definitions}
+        self._owners = {
+            legal_name(computation.name): computation for computation in original.definitions
+        }
         self._owners.update(original.computations)
         self._labels: dict[int, str | None] = {}
         self._runs: dict[int, int] = {}
         self._events: dict[tuple[str, int, str], _Event] = {}
-        self._stories: dict[tuple[str, int], list[str]] = {}
+        self._messages: dict[tuple[str, int], list[str]] = {}
         self._detector = detector
-        self._meetings: set[int] = set()
+        self._collectives: set[int] = set()
         self._open: list[tuple[Computation, Instruction]] = []
         """The calls that have begun and not ended, each with what it runs last."""
 
     def parameter(self, owner: Computation, instruction: Instruction, value: Any) -> None:
+        """Keeps a parameter, and notes an input that has a NaN."""
         self._keep(owner, instruction, value)
         if self._owners.get(owner.name) is self._original.entry:
-            nans = sum(summary(each).nans for each in floats_in(value))
+            nans = sum(summary(array).nans for array in _floats_in(value))
             if nans:
                 self._note("trace.input", (owner, instruction), f"comes with {nans:,} NaN")
 
     def result(self, step: Step, operands: Sequence[Any], value: Any) -> None:
+        """Keeps a result, and notes an out-of-bounds index, a new NaN or a new infinity."""
         place = step.owner, step.instruction
         self._keep(*place, value)
         if type(step.op).out_of_bounds is not Op.out_of_bounds and (
-            stray := step.op.out_of_bounds(*plain(tuple(operands)))
+            fault := step.op.out_of_bounds(*plain(tuple(operands)))
         ):
-            self._note(f"index.{stray[0]}", place, stray[1])
-        for kind, story in self._detector.made(step, operands, value):
-            self._note(f"trace.{kind}", place, story)
+            self._note(f"index.{fault[0]}", place, fault[1])
+        for kind, message in self._detector.made(step, operands, value):
+            self._note(f"trace.{kind}", place, message)
             if isinstance(step.op, Distributed):
-                self._meetings.add(id(step.instruction))
+                self._collectives.add(id(step.instruction))
 
     def findings(self, suffix: str = "") -> Iterator[tuple[Finding, int]]:
-        """Each with the run of its instruction in which it first arose, and in that order. After
-        the first NaN or infinity, more are notes."""
+        """The findings, each with the run of its instruction in which it first arose.
 
-        def habit(event: _Event) -> float:
-            """An index that strays on one turn alone is the likelier fault, and comes first."""
-            return event.times / self._runs[id(event.place[1])] * event.code.startswith("index.")
+        They come in that order. After the first NaN or infinity, more are notes.
+        """
+
+        def frequency(event: _Event) -> float:
+            """An index that is out of bounds in one iteration alone is the likelier fault."""
+            is_index = event.code.startswith("index.")
+            return event.times / self._runs[id(event.place[1])] if is_index else 0
 
         seen = {"trace.input"}
-        for event in sorted(self._events.values(), key=habit):
-            code, story, runs = event.code, event.story, self._runs[id(event.place[1])]
+        for event in sorted(self._events.values(), key=frequency):
+            code, message, runs = event.code, event.message, self._runs[id(event.place[1])]
             is_shared = code.removeprefix("trace.") in self._detector.shared
-            if is_shared and id(event.place[1]) in self._meetings:
+            if is_shared and id(event.place[1]) in self._collectives:
                 continue  # It came from another device.
             if event.times == runs > 1:
-                story += f" (in all {runs:,} runs)"
+                message += f" (in all {runs:,} runs)"
             elif runs > 1:
                 again = f"; also in {event.times - 1:,} later" if event.times > 1 else ""
-                story += f" (in run {event.first_run:,} of {runs:,}{again})"
+                message += f" (in run {event.first_run:,} of {runs:,}{again})"
             severity: Severity = "note" if code in seen and code.startswith("trace.") else "warning"
             seen.add(code)
-            found = finding_at(self._original, event.place, code, story + suffix, severity)
+            found = finding_at(self._original, event.place, code, message + suffix, severity)
             yield found, event.first_run
 
     def _keep(self, owner: Computation, instruction: Instruction, value: Any) -> None:
@@ -205,12 +216,12 @@ class Recorder:
             self._open.pop()
         return depth
 
-    def _note(self, code: str, place: Place, story: str) -> None:
-        """A stray index of another value is another event, up to a few for each instruction."""
+    def _note(self, code: str, place: Place, message: str) -> None:
+        """Counts an event. Each out-of-bounds index is its own, up to a few for an instruction."""
         site = code, id(place[1])
-        stories = self._stories.setdefault(site, [story])
-        if code.startswith("index.") and story not in stories and len(stories) < _MOST_STORIES:
-            stories.append(story)
-        told = story if story in stories else stories[-1]
+        messages = self._messages.setdefault(site, [message])
+        if code.startswith("index.") and message not in messages and len(messages) < _MOST_MESSAGES:
+            messages.append(message)
+        told = message if message in messages else messages[-1]
         event = _Event(code, place, told, self._runs[site[1]])
         self._events.setdefault((*site, told), event).times += 1

@@ -1,4 +1,4 @@
-"""Lets devices take turns, each on a thread of its own, and meet at collectives.
+"""Runs several devices, each on a thread of its own, and joins them at collectives.
 
 Only one runs at a time, until it has to wait for another. So the order of all that happens is the
 same in every run, nothing that devices share needs a lock, and a deadlock is seen at once.
@@ -28,10 +28,12 @@ _HEADROOM = 2**27
 
 @dataclass
 class _Device:
+    """One device's thread and its state."""
+
     work: Callable[[], Any]
-    turn: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(0))
+    may_run: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(0))
     visits: Counter[Hashable] = field(default_factory=Counter)
-    meeting: "_Meeting | None" = None
+    collective: "_Collective | None" = None
     """Where it is waiting."""
     thread: threading.Thread | None = None
     result: Any = None
@@ -39,64 +41,71 @@ class _Device:
 
 
 @dataclass
-class _Meeting:
+class _Collective:
+    """One execution of a collective, with what its devices have sent so far."""
+
     devices: Sequence[int]
     parcels: dict[int, Parcel] = field(default_factory=dict)
 
 
 class Rendezvous:
+    """Schedules the devices of a run. `work` has one function for each."""
+
     def __init__(self, limits: Limits, work: Sequence[Callable[[], Any]]) -> None:
         self._limits = limits
-        self._devices = [_Device(each) for each in work]
+        self._devices = [_Device(function) for function in work]
         self._ready = deque(range(len(work)))
-        self._meetings: dict[Hashable, _Meeting] = {}
+        self._pending: dict[Hashable, _Collective] = {}
         self._paused = threading.Semaphore(0)
         self._measured = -math.inf
 
     def run(self) -> list[Any]:
-        """Raises the first failure of any device, or a deadlock."""
+        """Returns each device's result. Raises the first failure of any, or a deadlock."""
         try:
             while self._ready:
                 number = self._ready.popleft()
-                self._give_turn(number)
+                self._resume(number)
                 if error := self._devices[number].error:
                     raise _on_device(error, number)
-            waiting = {n: x.meeting for n, x in enumerate(self._devices) if x.meeting}
+            waiting = {n: x.collective for n, x in enumerate(self._devices) if x.collective}
         finally:
             self._stop()
         if waiting:
             raise self._deadlock(waiting)
-        return [each.result for each in self._devices]
+        return [device.result for device in self._devices]
 
     def exchange(self, number: int, devices: Sequence[int], parcel: Parcel) -> list[Any]:
+        """Sends device `number`'s parcel, and if it waits, returns those of all `devices`."""
         device, kind = self._devices[number], (tuple(devices), parcel.purpose)
         device.visits[kind] += 1
         key = kind, device.visits[kind]
-        meeting = self._meetings.setdefault(key, _Meeting(devices))
-        meeting.parcels[number] = parcel
-        if len(meeting.parcels) == len(devices):
-            del self._meetings[key]
-            self._ready.extend(n for n in devices if self._devices[n].meeting is meeting)
+        collective = self._pending.setdefault(key, _Collective(devices))
+        collective.parcels[number] = parcel
+        if len(collective.parcels) == len(devices):
+            del self._pending[key]
+            self._ready.extend(n for n in devices if self._devices[n].collective is collective)
         elif parcel.waits and not self._limits.is_cancelled:
-            device.meeting = meeting
+            device.collective = collective
             self._paused.release()
-            device.turn.acquire()
-            device.meeting = None
+            device.may_run.acquire()
+            device.collective = None
         if self._limits.is_cancelled:
             raise Exceeded("was stopped")
-        return [meeting.parcels[each] for each in devices] if parcel.waits else []
+        return [collective.parcels[peer] for peer in devices] if parcel.waits else []
 
-    def _give_turn(self, number: int) -> None:
+    def _resume(self, number: int) -> None:
         device = self._devices[number]
         # Values that are each too small for the interpreter to ask about add up over many devices.
         if time.monotonic() > self._measured + _MEASURE_SECONDS:
             require_memory(_HEADROOM, f"device {number} of {len(self._devices):,}")
             self._measured = time.monotonic()
         if device.thread:
-            device.turn.release()
+            device.may_run.release()
         else:
             context = contextvars.copy_context()
-            thread = threading.Thread(target=context.run, args=(self._live, device), daemon=True)
+            thread = threading.Thread(
+                target=context.run, args=(self._run_device, device), daemon=True
+            )
             try:
                 thread.start()
             except RuntimeError as error:
@@ -107,7 +116,7 @@ class Rendezvous:
         while not self._paused.acquire(timeout=_POLL_SECONDS):
             pass
 
-    def _live(self, device: _Device) -> None:
+    def _run_device(self, device: _Device) -> None:
         try:
             device.result = device.work()
         except BaseException as error:
@@ -119,19 +128,19 @@ class Rendezvous:
         alive = [(x, x.thread) for x in self._devices if x.thread and x.thread.is_alive()]
         self._limits.is_cancelled = True
         for device, _ in alive:
-            device.turn.release()
+            device.may_run.release()
         for _, thread in alive:
             thread.join(_GRACE_SECONDS)
 
-    def _deadlock(self, waiting: dict[int, _Meeting]) -> BaseException:
+    def _deadlock(self, waiting: dict[int, _Collective]) -> BaseException:
         """Each device that was stopped has a failure that says where it was."""
         errors = {n: self._devices[n].error for n in waiting}
         places = {n: error.place for n, error in errors.items() if isinstance(error, Failure)}
-        first, meeting = next(iter(waiting.items()))
+        first, collective = next(iter(waiting.items()))
         absent = [
             f"device {n} " + (f"waits at {places[n][1].name}" if n in places else "has ended")
-            for n in meeting.devices
-            if n not in meeting.parcels
+            for n in collective.devices
+            if n not in collective.parcels
         ]
         message = f"is in a deadlock: device {first} waits here, but {listing(absent, 4)}"
         return Failure(places[first], "run.deadlock", message)

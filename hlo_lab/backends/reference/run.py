@@ -14,8 +14,8 @@ from hlo_lab.backends.reference import dynamic_arrays
 from hlo_lab.backends.reference.interpreter import (
     Failure,
     Interpreter,
+    PaddingRead,
     Place,
-    Reading,
     Setting,
     Watcher,
 )
@@ -46,6 +46,8 @@ from hlo_lab.values.memory import require_memory
 
 @dataclass(frozen=True)
 class Interpreted:
+    """A run of the interpreter, with what it found on the way."""
+
     run: Run
     findings: list[Finding]
     """Where padding entered a real element, and where real elements were dropped."""
@@ -105,8 +107,10 @@ def _interpret(
         replicas * partitions,
     )
     filled = {
-        (each.computation.name, each.instruction.name): nest(each.instruction.shape, iter(leaves))
-        for each, leaves in zip(elided, given.constants, strict=True)
+        (constant.computation.name, constant.instruction.name): nest(
+            constant.instruction.shape, iter(leaves)
+        )
+        for constant, leaves in zip(elided, given.constants, strict=True)
     }
     planner = Planner(module, keeps_dead=watchers is not None)
     setting = Setting(
@@ -128,15 +132,15 @@ def _interpret(
 
     findings = {}
     for device, result in reversed(list(zip(devices, results, strict=True))):
-        for key, reading in device.readings.items():
-            findings["padding", key] = _padding_finding(original, reading, result)
-        for key, (place, message) in device.cuts.items():
+        for key, read in device.padding_reads.items():
+            findings["padding", key] = _padding_finding(original, read, result)
+        for key, (place, message) in device.truncations.items():
             findings["size", key] = finding_at(original, place, "trace.size", message, "warning")
-    warnings = [each.headline for each in findings.values() if each.severity == "warning"]
+    warnings = [finding.headline for finding in findings.values() if finding.severity == "warning"]
     shapes = tuple(module.entry.root.shape.leaves())
-    require_memory(sum(each.byte_count for each in shapes) * len(results), "the outputs")
+    require_memory(sum(shape.byte_count for shape in shapes) * len(results), "the outputs")
     outputs = [[_copied(leaf) for leaf in leaves_of(dynamic_arrays.plain(x))] for x in results]
-    backend = "reference" + (f" ({count(len(devices), 'device')})" if devices[1:] else "")
+    backend = "reference" + (f" ({count(len(devices), 'device')})" if len(devices) > 1 else "")
     all_notes = (*given.notes, *ready.notes, *notes, *warnings)
     run = Run(outputs, given.inputs, shapes, all_notes, original.name, backend)
     return Interpreted(run, list(findings.values()))
@@ -144,7 +148,7 @@ def _interpret(
 
 def _require_room(module: Module, devices: int) -> None:
     """Refuses at once what would run out only after minutes of generating inputs."""
-    inputs = sum(data_bytes(each.shape) for each in module.entry.parameters)
+    inputs = sum(data_bytes(parameter.shape) for parameter in module.entry.parameters)
     if inputs > QUICKLY_GENERATED:
         outputs = data_bytes(module.entry.root.shape)
         where = f" of {count(devices, 'device')}" if devices > 1 else ""
@@ -163,16 +167,21 @@ def _run_all(setting: Setting, work: Sequence[Callable[[], Any]]) -> list[Any]:
 def finding_at(
     original: Module, place: Place, code: str, message: str, severity: Severity = "error"
 ) -> Finding:
-    """`place` is in the upgraded module, and `message` goes after the instruction's name."""
-    owner, each = users_own(original, f"{place[0].name}/{place[1].name}") or place
-    return original.finding(owner, each, code, f"{each.name} {message}", severity)
+    """A finding about the user's own instruction for `place`, which is in the upgraded module.
+
+    `message` goes after the instruction's name.
+    """
+    owner, instruction = users_own(original, f"{place[0].name}/{place[1].name}") or place
+    return original.finding(owner, instruction, code, f"{instruction.name} {message}", severity)
 
 
 def _value(shape: Shape, leaves: Iterator[Value]) -> Any:
     if isinstance(shape, TupleShape):
-        return tuple(_value(each, leaves) for each in shape.elements)
+        return tuple(_value(element, leaves) for element in shape.elements)
     data, dynamic = next(leaves), shape.dynamic if isinstance(shape, ArrayShape) else ()
-    return None if data is None else dynamic_arrays.sized(data, dynamic, None, is_given=True)
+    return (
+        None if data is None else dynamic_arrays.dynamic_array(data, dynamic, None, is_given=True)
+    )
 
 
 def _copied(leaf: Value) -> Value:
@@ -180,18 +189,20 @@ def _copied(leaf: Value) -> Value:
     return None if leaf is None else np.array(leaf, order="C")
 
 
-def _padding_finding(original: Module, reading: Reading, result: Any) -> Finding:
+def _padding_finding(original: Module, read: PaddingRead, result: Any) -> Finding:
     outputs: Sequence[Any] = list(leaves_of(result))
     reached = [
-        str(n) for n, each in enumerate(outputs) if dynamic_arrays.marks_in(each) & reading.mark
+        str(n)
+        for n, output in enumerate(outputs)
+        if dynamic_arrays.taint_of(output) & read.taint_bit
     ]
-    times = f", over {reading.times:,} of its runs" if reading.times > 1 else ""
+    times = f", over {read.times:,} of its runs" if read.times > 1 else ""
     message = (
-        f"reads padding of {reading.operands[0]} into {count(reading.elements, 'real element')}"
+        f"reads padding of {read.operands[0]} into {count(reading.elements, 'real element')}"
         f"{times}. "
     )
     if not reached:
         message += "No output of this run depends on it"
-        return finding_at(original, reading.place, "trace.padding", message, "note")
+        return finding_at(original, read.place, "trace.padding", message, "note")
     message += f"Output {', '.join(reached[:8])} depends on it, and padding has no defined value"
-    return finding_at(original, reading.place, "trace.padding", message, "warning")
+    return finding_at(original, read.place, "trace.padding", message, "warning")

@@ -1,4 +1,4 @@
-"""What `on=` takes for the reference interpreter."""
+"""The settings of the reference interpreter, and its limits on steps, time and memory."""
 
 import numbers
 from dataclasses import dataclass
@@ -13,12 +13,15 @@ from hlo_lab.values.dtypes import why_unholdable
 from hlo_lab.values.memory import available_bytes
 
 DEFAULT_STEPS = 2_000_000
+_SMALL = 2**24
+_FEW_INSTRUCTIONS = 1_000
+_FEW_ELEMENTS = 2**12
 
 Filling = float | Literal["random"]
 
 
 def whole(limit: Any) -> int:
-    """A limit may be given as 1e9, or as infinity."""
+    """A limit as an integer. It may be given as 1e9, or as infinity."""
     return int(min(limit, 2**62))
 
 
@@ -53,25 +56,17 @@ class Reference:
             raise HloLabError(f'padding= takes a number or "random", not {self.padding!r}.')
 
 
-# How long the interpreter may run, and how much memory it may take.
-
-
-_SMALL = 2**24
-_FEW_INSTRUCTIONS = 1_000
-_FEW_ELEMENTS = 2**12
-
-
 class Exceeded(Exception):
     """A limit was reached. The message is the rest of a sentence about an instruction."""
 
 
 class Overdue(Exceeded):
-    """It is steps or time that ran out."""
+    """The limit on steps or on time was reached."""
 
 
 @dataclass
 class Limits:
-    """Shared by all the devices of one run."""
+    """The limits of one run, which all its devices share."""
 
     steps: int | None = None
     """For each device."""
@@ -82,6 +77,7 @@ class Limits:
     """Bytes granted since the host was last asked. Small values add up too."""
 
     def check(self, steps: int) -> None:
+        """Raises `Overdue` if a device that has taken this many steps has to stop."""
         if self.is_cancelled:
             raise Overdue("was stopped")
         if self.steps is not None and steps > self.steps:
@@ -93,7 +89,7 @@ class Limits:
             raise Overdue(overdue(self.deadline))
 
     def require(self, held: int, needed: int) -> None:
-        """`held` is what live values take, and `needed` what the next kernel may add."""
+        """Raises `Exceeded` unless a kernel's `needed` bytes fit beside the `held` ones."""
         if self.memory is not None and held + needed > self.memory:
             raise Exceeded(
                 f"needs about {byte_size(needed)} of memory beside the {byte_size(held)} in use, "
@@ -124,12 +120,15 @@ def has_only_short_steps(module: Module) -> bool:
 
 
 def require_holdable(module: Module) -> None:
+    """Raises if the module has a shape that no NumPy array can hold."""
     reasons: dict[int, str | None] = {}
-    for owner, each in module.walk():
-        if id(each.shape) not in reasons:
-            reasons[id(each.shape)] = next(
-                filter(None, map(why_unholdable, each.shape.leaves())), None
+    for owner, instruction in module.walk():
+        if id(instruction.shape) not in reasons:
+            reasons[id(instruction.shape)] = next(
+                filter(None, map(why_unholdable, instruction.shape.leaves())), None
             )
-        if reason := reasons[id(each.shape)]:
-            finding = module.finding(owner, each, "run.shape", f"{each.name} {reason}")
+        if reason := reasons[id(instruction.shape)]:
+            finding = module.finding(
+                owner, instruction, "run.shape", f"{instruction.name} {reason}"
+            )
             raise BackendError(str(finding), stage="prepare", instruction=finding.instruction)

@@ -21,8 +21,10 @@ _MOST_IN_ORDER = 4_000_000
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Summary:
-    """What is left of an array that the budget had no room for. The statistics are of its finite
-    elements, and of their magnitudes if they are complex."""
+    """What is left of an array that the budget had no room for.
+
+    The statistics are of its finite elements, and of their magnitudes if they are complex.
+    """
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -41,6 +43,7 @@ class Summary:
 
 
 def summary(x: Array | Summary) -> Summary:
+    """The statistics of an array."""
     if isinstance(x, Summary):
         return x
     data, repeats = distinct(x)
@@ -58,7 +61,7 @@ def summary(x: Array | Summary) -> Summary:
 
 
 def distinct(x: Array) -> tuple[Array, int]:
-    """Without what a broadcast repeats, in a type of NumPy's own; and how often it repeats."""
+    """An array without what a broadcast repeats, in a NumPy type; and how often it repeats."""
     if not x.size or all(x.strides):
         return native(x), 1
     once = x[*(slice(None if stride else 1) for stride in x.strides), ...]
@@ -74,6 +77,8 @@ def buffer_of(x: Array) -> Array:
 
 @dataclass
 class History:
+    """The values that one instruction has had."""
+
     values: list[Any] = field(default_factory=list)
     """The first runs and the last."""
     runs: int = 0
@@ -90,7 +95,10 @@ class Order:
 
 
 class Store:
-    """When room runs out, a loop's earlier values become summaries first, and then new ones do."""
+    """The history of each instruction, within a budget of bytes.
+
+    When room runs out, a loop's earlier values become summaries first, and then new ones do.
+    """
 
     def __init__(self, budget: int) -> None:
         self.histories: dict[str, History] = {}
@@ -102,6 +110,7 @@ class Store:
         self._superseded: deque[tuple[list[Any], int]] = deque()
 
     def add(self, label: str, value: Any, depth: int) -> None:
+        """Records one run of an instruction, inside `depth` calls."""
         if (history := self.histories.get(label)) is None:
             history = self.histories[label] = History(number=len(self.histories))
         if len(self.order.numbers) < _MOST_IN_ORDER:
@@ -141,4 +150,4 @@ class Store:
 
 
 def _buffers(value: Any) -> list[Array]:
-    return [buffer_of(each) for each in leaves_of(value) if isinstance(each, np.ndarray)]
+    return [buffer_of(leaf) for leaf in leaves_of(value) if isinstance(leaf, np.ndarray)]

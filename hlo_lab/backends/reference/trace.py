@@ -6,7 +6,7 @@ from typing import Any
 
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.reference.dynamic_arrays import map_leaves
-from hlo_lab.backends.reference.recorder import Detector, Recorder
+from hlo_lab.backends.reference.recorder import NonFiniteDetector, Recorder
 from hlo_lab.backends.reference.run import interpret
 from hlo_lab.backends.reference.settings import Reference
 from hlo_lab.backends.reference.store import History, Order, Store, Summary
@@ -16,9 +16,8 @@ from hlo_lab.ir.errors import BackendError, HloLabError, UnknownNameError
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.wording import byte_size, count
+from hlo_lab.ops import traits
 from hlo_lab.values.dtypes import Array, Value
-
-_RUNS_WHOLE = ("call", "fusion", "while", "conditional", "scan", "async-start")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -47,25 +46,28 @@ class Trace(Mapping[str, Any]):
 
     @property
     def name(self) -> str:
+        """The module's name."""
         return self.ir_module.name
 
     @property
     def outputs(self) -> list[Value]:
-        """As those of `hl.run`; none if the run failed."""
+        """The outputs, as `hl.run` gives them. Empty if the run failed."""
         return self._run.outputs if self._run else []
 
     @property
     def inputs(self) -> list[object]:
+        """One value for each parameter, given or generated."""
         return self._run.inputs if self._run else []
 
     @property
     def notes(self) -> tuple[str, ...]:
+        """Everything that was upgraded, adapted or invented."""
         return self._run.notes if self._run else ()
 
     def history(self, name: str) -> list[Any]:
         """Each value that an instruction had, in order. Empty if it never ran."""
         history = self._histories.get(self._label(name), History())
-        return [map_leaves(_read_only, each) for each in history.values]
+        return [map_leaves(_read_only, value) for value in history.values]
 
     def runs(self, name: str) -> int:
         """How many times an instruction ran."""
@@ -89,10 +91,11 @@ class Trace(Mapping[str, Any]):
         return self.ir_module.label(owner, instruction.name)
 
     def _why_not(self, owner: Computation, instruction: Instruction) -> str:
-        for each in self.ir_module.instructions:
-            if each.opcode not in _RUNS_WHOLE and owner.name in (name for _, name in each.calls):
+        for caller in self.ir_module.instructions:
+            callees = (name for _, name in caller.calls)
+            if caller.opcode not in traits.CALLS_WHOLE and owner.name in callees:
                 return (
-                    f"{each.name} applies {owner.name} to single elements, which are not recorded"
+                    f"{caller.name} applies {owner.name} to single elements, which are not recorded"
                 )
         if self._run is None:
             return "the run failed before it had one"
@@ -100,7 +103,7 @@ class Trace(Mapping[str, Any]):
 
 
 def _read_only(leaf: Array | Summary) -> Array | Summary:
-    """Instructions share their memory with one another."""
+    """A view that cannot be written, since instructions share their memory."""
     if isinstance(leaf, Summary):
         return leaf
     view = leaf.view()
@@ -112,7 +115,7 @@ def trace(
     module: Module, inputs: object, on: Reference, options: RunOptions, *, budget: int, device: int
 ) -> Trace:
     """Interprets a module, and keeps the values of one device, up to `budget` bytes of them."""
-    store, detector = Store(budget), Detector()
+    store, detector = Store(budget), NonFiniteDetector()
     recorders: list[Recorder] = []
 
     def watchers(devices: int) -> list[Recorder]:
@@ -126,11 +129,15 @@ def trace(
     def result(run: Run | None, padding: list[Finding]) -> Trace:
         found: dict[Finding, int] = {}
         for n, recorder in enumerate(recorders):
-            told = {(each.code, each.instruction) for each in found}
-            own = recorder.findings(f", on device {n}" if recorders[1:] else "")
-            found |= {each: at for each, at in own if (each.code, each.instruction) not in told}
+            told = {(finding.code, finding.instruction) for finding in found}
+            own = recorder.findings(f", on device {n}" if len(recorders) > 1 else "")
+            found |= {
+                finding: at
+                for finding, at in own
+                if (finding.code, finding.instruction) not in told
+            }
         nan, inf = (
-            next((each for each in found if each.code == code), None)
+            next((finding for finding in found if finding.code == code), None)
             for code in ("trace.nan", "trace.inf")
         )
         findings = ranked((*padding, *found, *_budget_notes(module, store, budget)))

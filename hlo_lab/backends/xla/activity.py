@@ -10,6 +10,8 @@ from hlo_lab.values.dtypes import Value
 
 
 class Event(NamedTuple):
+    """One compile, run, transfer or crash."""
+
     kind: Literal["compile", "run", "transfer", "crash"]
     seconds: float
     name: str
@@ -22,7 +24,7 @@ _listeners: list[Callable[[Event], None]] = []
 
 
 def subscribe(callback: Callable[[Event], None]) -> Callable[[], None]:
-    """Returns the function that ends it. The callback is called on the thread that did the work."""
+    """Calls back on the thread that did the work. Returns the function that unsubscribes."""
 
     def listener(event: Event) -> None:
         callback(event)
@@ -36,31 +38,33 @@ def subscribe(callback: Callable[[Event], None]) -> Callable[[], None]:
 
 
 def report(event: Event) -> None:
+    """Tells every listener of an event."""
     for listener in tuple(_listeners):
         listener(event)
 
 
-# How long a call spent in each of the stages that it announced.
-
-
 class Stages:
+    """How long a call spent in each of the stages that it announced."""
+
     def __init__(self, first: str) -> None:
         self.current = first
         self._ended: defaultdict[str, float] = defaultdict(float)
         self._since = time.perf_counter()
 
     def enter(self, stage: str) -> None:
+        """Ends the current stage, and begins this one."""
         now = time.perf_counter()
         self._ended[self.current] += now - self._since
         self.current, self._since = stage, now
 
     def seconds(self, *stages: str) -> float:
-        """Up to now. With no stage named, in all of them."""
+        """The time so far in these stages, or in all if none is named."""
         self.enter(self.current)
-        return sum(self._ended[each] for each in stages or tuple(self._ended))
+        return sum(self._ended[stage] for stage in stages or tuple(self._ended))
 
     def report_run(self, name: str, moved: Iterable[Value], runs: int = 1) -> None:
-        size = sum(each.nbytes for each in moved if each is not None)
+        """Reports the transfer of the `moved` arrays, and each run."""
+        size = sum(array.nbytes for array in moved if array is not None)
         report(Event("transfer", self.seconds("transfer"), name, size))
         for _ in range(runs):
             report(Event("run", self.seconds("execute") / runs, name))

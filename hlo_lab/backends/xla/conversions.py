@@ -1,4 +1,4 @@
-"""To and from XLA's other formats. A worker does it, since bad input can crash jaxlib."""
+"""Converts to and from XLA's other formats. A worker does it, since bad input can crash jaxlib."""
 
 import json
 from dataclasses import replace
@@ -31,20 +31,23 @@ _FATAL = (
 
 
 def text_of_proto(data: bytes) -> str:
+    """The HLO text of a serialised `HloModuleProto`."""
     return _imported("from_proto", data)
 
 
 def text_of_stablehlo(code: bytes) -> str:
+    """The HLO text of StableHLO text or bytecode."""
     return _imported("from_stablehlo", code)
 
 
 def to_proto(module: Module) -> bytes:
-    """As XLA writes it, which leaves out a part of the header."""
+    """A serialised `HloModuleProto` as XLA writes it, which leaves out a part of the header."""
     current = rewrite(_current(module), [portable.total_order]).module
     return _exported("to_proto", module, current)
 
 
 def to_stablehlo(module: Module) -> str:
+    """A module as StableHLO text, with the header's fields as its attributes."""
     adapted = rewrite(for_stablehlo(_current(module)), [*portable.RULES, mesh_groups]).module
     packed = headers.pack(adapted, headers.NOT_IN_STABLEHLO)
     header = json.dumps(headers.stablehlo_header(adapted))
@@ -66,9 +69,9 @@ def _imported(method: str, data: bytes) -> str:
 
 
 def _current(module: Module) -> Module:
-    """Refuses what XLA would fill in with made-up values, or crash on."""
+    """Upgrades a module. Refuses what XLA would fill in with made-up values, or crash on."""
     upgraded = upgrade(module).module
-    fatal = (each for each in judge_as_is(upgraded).errors if each.code.startswith(_FATAL))
+    fatal = (error for error in judge_as_is(upgraded).errors if error.code.startswith(_FATAL))
     if faults := errors(module.findings) or list(fatal):
         raise HloLabError(f"{module.name} cannot be exported.\n{report(faults)}")
     if elided := [module.label(owner, x.name) for owner, x in module.walk() if x.is_elided]:

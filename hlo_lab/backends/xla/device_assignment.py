@@ -1,4 +1,4 @@
-"""How a module is spread over devices."""
+"""Chooses the replicas and partitions that a module runs on."""
 
 from dataclasses import dataclass
 
@@ -12,6 +12,8 @@ from hlo_lab.transforms.devices import BORDERS
 
 @dataclass(frozen=True)
 class DeviceAssignment:
+    """The replicas and partitions of a run."""
+
     replicas: int = 1
     partitions: int = 1
     is_global: bool = False
@@ -22,6 +24,7 @@ class DeviceAssignment:
 
     @property
     def devices(self) -> int:
+        """How many devices the run takes."""
         return self.replicas * self.partitions
 
     @property
@@ -34,17 +37,17 @@ class DeviceAssignment:
 
 @dataclass(frozen=True)
 class Request:
-    """What of a call decides how its module is prepared."""
+    """The part of a call that decides how its module is prepared."""
 
     platform: str = "cpu"
     """JAX's name for it."""
     devices: int | None = None
-    is_spread: bool = False
+    has_per_device_inputs: bool = False
     """Whether the inputs differ from device to device."""
 
 
 def assign_devices(module: Module, request: Request) -> tuple[DeviceAssignment, list[str]]:
-    """Also returns notes on where the numbers are from."""
+    """A module's device assignment, and notes on where its numbers are from."""
     try:
         replicas, partitions, notes = device_counts(module, request.devices)
         width = global_width(module)
@@ -53,10 +56,12 @@ def assign_devices(module: Module, request: Request) -> tuple[DeviceAssignment, 
     rows = replicas * partitions
     if width and request.devices is None and _can_partition(module, replicas, width):
         partitions, notes = width, notes[1:]
-    has_regions = any(definition_of(each) in BORDERS for each in module.instructions)
-    if partitions == 1 or not (has_regions or (width and not request.is_spread)):
+    has_regions = any(definition_of(instruction) in BORDERS for instruction in module.instructions)
+    if partitions == 1 or not (has_regions or (width and not request.has_per_device_inputs)):
         return DeviceAssignment(replicas, partitions, rows=rows), notes
-    has_shardy = any("xla.sdy." in each.attributes.text for each in module.instructions)
+    has_shardy = any(
+        "xla.sdy." in instruction.attributes.text for instruction in module.instructions
+    )
     notes.append(
         f"XLA partitioned {module.name} over {count(partitions, 'device')}. "
         "Its inputs and outputs are the global arrays."

@@ -1,6 +1,7 @@
 """Hands a program to the process that runs it, and explains what comes back if that fails."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -43,6 +44,7 @@ class Dispatcher:
         return self._deadline.prepare(work, f"preparing {self._module.name} and its inputs")
 
     def reprint(self, text: str) -> str:
+        """The text as XLA prints it, which spells out every shape."""
         try:
             return self._worker.transform("reprint", _bytes(text), self._deadline).decode()
         except BackendError as failure:
@@ -53,47 +55,50 @@ class Dispatcher:
         self, prepared: Prepared, program: Program, rows: Sequence[list[Value]]
     ) -> tuple[list[list[Value]], str]:
         """The outputs of each of PJRT's replicas, and a description of the device."""
-        try:
-            if not self._xla.in_process:
-                return self._runner(program).run(self._xla, program, rows, self._deadline)
-            code = self._worker.transform("convert", _bytes(program.text), self._deadline)
-            return inprocess.run_here(self.platform, self._xla, code, program, rows)
-        except BackendError as failure:
-            raise self._explained(prepared, program, failure) from None
+        xla = self._xla
+        with self._explaining(prepared, program):
+            if xla.in_process:
+                return inprocess.run_here(self.platform, xla, self._code(program), program, rows)
+            return self._runner(program).run(xla, program, rows, self._deadline)
 
     def sample(
         self, prepared: Prepared, program: Program, rows: Sequence[list[Value]], plan: Plan
     ) -> Sample:
-        try:
-            if not self._xla.in_process:
-                return self._runner(program).sample(self._xla, program, rows, self._deadline, plan)
-            code = self._worker.transform("convert", _bytes(program.text), self._deadline)
-            return inprocess.sample_here(self.platform, self._xla, code, program, rows, plan)
-        except BackendError as failure:
-            raise self._explained(prepared, program, failure) from None
+        """Runs the program under the profiler."""
+        xla = self._xla
+        with self._explaining(prepared, program):
+            if xla.in_process:
+                code = self._code(program)
+                return inprocess.sample_here(self.platform, xla, code, program, rows, plan)
+            return self._runner(program).sample(xla, program, rows, self._deadline, plan)
 
     def compile(self, prepared: Prepared, program: Program) -> None:
-        try:
-            if not self._xla.in_process:
-                return self._runner(program).compile(
-                    self._xla, program, self._deadline, afresh=True
-                )
-            code = self._worker.transform("convert", _bytes(program.text), self._deadline)
-            return inprocess.compile_here(self.platform, self._xla, code, program)
-        except BackendError as failure:
-            raise self._explained(prepared, program, failure) from None
+        """Compiles the program, even if that was done before."""
+        with self._explaining(prepared, program):
+            if self._xla.in_process:
+                inprocess.compile_here(self.platform, self._xla, self._code(program), program)
+            else:
+                self._runner(program).compile(self._xla, program, self._deadline, afresh=True)
+
+    def _code(self, program: Program) -> bytes:
+        """The program as StableHLO, for a run in this process."""
+        return self._worker.transform("convert", _bytes(program.text), self._deadline)
 
     def _runner(self, program: Program) -> pool.Worker:
-        return pool.worker(self.platform, self._xla.python, program.grid.devices)
+        return pool.worker(self.platform, self._xla.python, program.assignment.devices)
 
-    def _explained(
-        self, prepared: Prepared, program: Program, failure: BackendError
-    ) -> BackendError:
-        culprit = self._named(failure, program.text) or self._search(prepared, program, failure)
-        error = explain(failure, self._module, self._xla.platform, culprit)
-        if program.grid.is_global and program.grid.rows < program.grid.devices:
-            error.args = (f"{error}\n{_UNPARTITIONED}",)
-        return error
+    @contextmanager
+    def _explaining(self, prepared: Prepared, program: Program) -> Iterator[None]:
+        """Turns a worker's failure in the block into an error about the user's module."""
+        try:
+            yield
+        except BackendError as failure:
+            culprit = self._named(failure, program.text) or self._search(prepared, program, failure)
+            error = explain(failure, self._module, self._xla.platform, culprit)
+            assignment = program.assignment
+            if assignment.is_global and assignment.rows < assignment.devices:
+                error.args = (f"{error}\n{_UNPARTITIONED}",)
+            raise error from None
 
     def _named(self, failure: BackendError, text: str) -> failures.Culprit | None:
         return failures.named_in(detail_of(failure), reachable(self._module), text)
@@ -102,12 +107,11 @@ class Dispatcher:
         self, prepared: Prepared, program: Program, failure: BackendError
     ) -> failures.Culprit | None:
         """Where XLA names nothing, as its dynamic-shape passes often do, compiles part by part."""
-
-        route = program.carried.route if program.carried else None
+        strategy = program.lowered.strategy if program.lowered else None
 
         def fails(part: Module) -> bool:
             try:
-                cut = replace(prepared, module=part, route=route)
+                cut = replace(prepared, module=part, strategy=strategy)
                 piece = self.in_time(partial(lower, cut, program.literals))
                 self._runner(piece).compile(self._xla, piece, self._deadline)
             except BackendError as error:
@@ -119,7 +123,11 @@ class Dispatcher:
         if failure.stage not in ("convert", "compile") or failure.signal == "SIGKILL":
             return None
         is_quick = len(prepared.module.instructions) <= _SEARCHED_UP_TO
-        if self._xla.in_process or program.grid.is_global or not (prepared.route or is_quick):
+        if (
+            self._xla.in_process
+            or program.assignment.is_global
+            or not (prepared.strategy or is_quick)
+        ):
             return None
         try:
             return failures.first_failing(self._module, prepared.module, fails)

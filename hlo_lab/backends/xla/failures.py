@@ -1,4 +1,4 @@
-"""Turns a worker's failure into a message about the user's module."""
+"""Turns a worker's failure into a message about the user's module, and finds the instruction."""
 
 import bisect
 import re
@@ -12,14 +12,36 @@ from hlo_lab.ir.wording import shorten
 from hlo_lab.transforms.driver import users_own
 from hlo_lab.transforms.trim import entry_up_to
 
-# Finds the instruction that XLA failed on.
-
-
 Culprit = tuple[Computation, Instruction]
 
 _MENTION = re.compile(r'(?:loc\(|op_name=)"([\w.\-/]+)"')
 _PARSE_PLACE = re.compile(r"was parsing (\d+):")
 _TARGET = re.compile(r"(?:custom call to|target|handler registered for) '?([\w$@]+)")
+
+BEHIND_ANOTHER = "behind another thread's run"
+
+_DOING = {
+    "start": "starting",
+    "prepare": "preparing {}",
+    "parse": "parsing {}",
+    "convert": "converting {} to StableHLO",
+    "compile": "compiling {}",
+    "transfer": "transferring the data of {}",
+    "execute": "executing {}",
+}
+_FATAL = re.compile(r"^F\d{4} |: F |Check failed|[Ee]rror")
+_NOISE = re.compile(
+    r"\s*(?:@ |\*\*\* |PC: |=== Source Location|external/\S+:\d+$|(?:ROOT )?%\S+ = |\^|\}|$)"
+    r"|<unknown>:0: (?:note: |error: Failed to parse using StableHLO)|WARNING: All log messages"
+    r"|Suspected Python Code Location|\s*<no source information>"
+)
+_PLACE_IN_OUR_TEXT = re.compile(
+    r'(?:UNKNOWN: )?<unknown>:0: error: (?:loc\("[^"]*"\): )?|was parsing \d+:\d+: '
+)
+_TPU_ADVICE = (
+    "Only one process can hold a TPU. If this one does, "
+    'pass on=hl.Xla("tpu", in_process=True) to run here.'
+)
 
 
 def named_in(message: str, module: Module, text: str) -> Culprit | None:
@@ -59,44 +81,22 @@ def _printed_on(module: Module, lines: list[str]) -> Culprit | None:
     return users_own(module, f"{owner[1]}/{name[1]}") if name and owner else None
 
 
-BEHIND_ANOTHER = "behind another thread's run"
-
-_DOING = {
-    "start": "starting",
-    "prepare": "preparing {}",
-    "parse": "parsing {}",
-    "convert": "converting {} to StableHLO",
-    "compile": "compiling {}",
-    "transfer": "transferring the data of {}",
-    "execute": "executing {}",
-}
-_FATAL = re.compile(r"^F\d{4} |: F |Check failed|[Ee]rror")
-_NOISE = re.compile(
-    r"\s*(?:@ |\*\*\* |PC: |=== Source Location|external/\S+:\d+$|(?:ROOT )?%\S+ = |\^|\}|$)"
-    r"|<unknown>:0: (?:note: |error: Failed to parse using StableHLO)|WARNING: All log messages"
-    r"|Suspected Python Code Location|\s*<no source information>"
-)
-_PLACE_IN_OUR_TEXT = re.compile(
-    r'(?:UNKNOWN: )?<unknown>:0: error: (?:loc\("[^"]*"\): )?|was parsing \d+:\d+: '
-)
-_TPU_ADVICE = (
-    "Only one process can hold a TPU. If this one does, "
-    'pass on=hl.Xla("tpu", in_process=True) to run here.'
-)
-
-
 def detail_of(failure: BackendError) -> str:
     """What XLA said: in its reply, or else in its last words."""
     if detail := str(failure).partition(": ")[2]:
         return detail
     lines = failure.stderr.splitlines()
-    return "\n".join([line for line in lines if _FATAL.search(line)][-3:] or lines[-3:])
+    fatal = [line for line in lines if _FATAL.search(line)]
+    return "\n".join((fatal or lines)[-3:])
 
 
 def explain(
     failure: BackendError, module: Module, platform: str, culprit: Culprit | None
 ) -> BackendError:
-    """`failure` is from a worker, and has a phrase such as `aborted (SIGABRT)` or `failed: why`."""
+    """The error that the user gets.
+
+    `failure` is from a worker, and has a phrase such as `aborted (SIGABRT)` or `failed: why`.
+    """
     what, detail = str(failure).partition(": ")[0], detail_of(failure)
     if "RESOURCE_EXHAUSTED" in detail or "Out of memory" in detail:
         what = "ran out of memory"
@@ -107,7 +107,7 @@ def explain(
 
     finding = None
     if culprit:
-        message = _blame(module, culprit[1].name, failure.stage)
+        message = _rejection(module, culprit[1].name, failure.stage)
         finding = module.finding(*culprit, f"xla.{failure.stage}", message)
         lines.append(str(finding))
     kept = [line for line in detail.splitlines() if not _NOISE.match(line)]
@@ -126,7 +126,7 @@ def explain(
     )
 
 
-def _blame(module: Module, name: str, stage: str) -> str:
+def _rejection(module: Module, name: str, stage: str) -> str:
     if module.is_dynamic and stage in ("convert", "compile"):
         return (
             f"XLA rejects {name}: either it is wrong, "
@@ -136,6 +136,6 @@ def _blame(module: Module, name: str, stage: str) -> str:
 
 
 def _timeout_advice(module: Module, stage: str) -> str:
-    loops = [each.name for each in module.instructions if each.opcode == "while"]
+    loops = [loop.name for loop in module.instructions if loop.opcode == "while"]
     hint = f" Does {loops[0]} (while) end on these inputs?" if loops and stage == "execute" else ""
     return TIMEOUT_ADVICE + hint

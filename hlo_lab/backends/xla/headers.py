@@ -39,7 +39,7 @@ def pack(module: Module, keys: Collection[str]) -> Module:
 
 
 def unpack(module: Module) -> Module:
-    """The inverse of `pack`."""
+    """Moves the fields that `pack` copied back into the header."""
     if _PREFIX not in module.attributes.text:
         return module
     fields, rest = {}, []
@@ -65,6 +65,7 @@ def counts_of(module: Module) -> tuple[int, int]:
 
 
 def with_counts(module: Module, replicas: int, partitions: int) -> Module:
+    """The module with these counts in its header."""
     counts = {key: n for key, n in zip(COUNTS, (replicas, partitions), strict=True) if n > 1}
     return replace(module, attributes=module.attributes.updated(**counts)) if counts else module
 

@@ -1,5 +1,7 @@
-"""What has to happen in the user's own process: reading JAX's objects, profiling its JAX, and a
-run on a TPU that its JAX holds."""
+"""The uses of jax that have to be in the user's own process.
+
+They are reading JAX's objects, profiling its JAX, and a run on a TPU that its JAX holds.
+"""
 
 import sys
 import threading
@@ -33,6 +35,7 @@ def holds(platform: str) -> bool:
 
 
 def details(platform: str) -> dict[str, str]:
+    """The device and the versions of this process."""
     from hlo_lab.backends.xla.worker import pjrt
 
     return pjrt.Device(platform).details
@@ -60,7 +63,7 @@ def read_program(
 def run_here(
     platform: str, xla: Xla, code: bytes, program: Program, rows: Sequence[list[Value]]
 ) -> tuple[list[list[Value]], str]:
-    """`code` is StableHLO from a worker: parsing and converting crash too easily to do here."""
+    """Runs `code`, StableHLO from a worker: parsing and converting crash too easily to do here."""
     with _attempt() as stages:
         device, executable, _ = _compile(_compiled, platform, xla, code, program, stages)
         outputs = device.execute(executable, rows, program.dimensions, stages.enter)
@@ -72,6 +75,7 @@ def run_here(
 def sample_here(
     platform: str, xla: Xla, code: bytes, program: Program, rows: Sequence[list[Value]], plan: Plan
 ) -> Sample:
+    """Runs `code` under the profiler."""
     with _only_session(), _attempt() as stages:
         device, executable, took = _compile(_compiled, platform, xla, code, program, stages)
         outputs, xspace, seconds = device.sample(
@@ -82,6 +86,7 @@ def sample_here(
 
 
 def compile_here(platform: str, xla: Xla, code: bytes, program: Program) -> None:
+    """Compiles `code`, even if that was done before."""
     with _attempt() as stages:
         _compile(_compiled.__wrapped__, platform, xla, code, program, stages)
 
@@ -148,7 +153,7 @@ def _compile(
     options, disabled = compile_options(xla)
     device = pjrt.Device(platform)
     stages.enter("compile")
-    settings = tuple(options.items()), tuple(disabled), program.grid, program.name
+    settings = tuple(options.items()), tuple(disabled), program.assignment, program.name
     return device, *compiler(platform, code, *settings)
 
 
@@ -158,13 +163,13 @@ def _compiled(
     code: bytes,
     options: tuple[tuple[str, object], ...],
     disabled: tuple[str, ...],
-    grid: DeviceAssignment,
+    assignment: DeviceAssignment,
     name: str,
 ) -> tuple[Any, float]:
     from hlo_lab.backends.xla.worker import passes, pjrt
 
     device, stages = pjrt.Device(platform), Stages("compile")
-    passes.require_passes(device, disabled, code, dict(options), grid.for_pjrt)
-    executable = device.compile(code, dict(options), grid.for_pjrt)
+    passes.require_passes(device, disabled, code, dict(options), assignment.for_pjrt)
+    executable = device.compile(code, dict(options), assignment.for_pjrt)
     activity.report(activity.Event("compile", stages.seconds(), name))
     return executable, stages.seconds()

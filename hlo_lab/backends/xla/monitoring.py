@@ -28,6 +28,8 @@ _WRAPPED = re.compile(r"(?:jit|pmap)\((.*)\)", re.DOTALL)
 
 
 class Argument(NamedTuple):
+    """What JAX's cache of compiles sees of one argument."""
+
     shape: tuple[object, ...] = ()
     dtype: str = ""
     sharding: str = ""
@@ -36,6 +38,8 @@ class Argument(NamedTuple):
 
 
 class Call(NamedTuple):
+    """A call that made JAX trace or compile a function."""
+
     name: str
     defined_at: str = ""
     is_eager: bool = False
@@ -47,10 +51,13 @@ class Call(NamedTuple):
 
     @property
     def key(self) -> tuple[str, str]:
+        """What tells its function from others of the same name."""
         return self.name, "JAX" if self.is_eager else self.defined_at
 
 
 class Event(NamedTuple):
+    """One of JAX's monitoring events."""
+
     name: str
     seconds: float | None = None
     call: Call | None = None
@@ -58,7 +65,7 @@ class Event(NamedTuple):
 
 
 def subscribe(callback: Callable[[Event], None]) -> Callable[[], None]:
-    """Returns the function that ends it."""
+    """Calls back on each of JAX's events. Returns the function that unsubscribes."""
     from jax import monitoring
 
     traces = _Traces()
@@ -76,7 +83,7 @@ def subscribe(callback: Callable[[Event], None]) -> Callable[[], None]:
         else:
             name = _WRAPPED.sub(r"\1", name)
             call = traces.compiled(name) if stage == "CompileTime" else traces.latest(name)
-        event_name = "Eager" * call.is_eager + stage
+        event_name = f"Eager{stage}" if call.is_eager else stage
         callback(Event(event_name, duration_secs, call if stage == "CompileTime" else None))
 
     def unsubscribe() -> None:
@@ -92,7 +99,7 @@ def subscribe(callback: Callable[[Event], None]) -> Callable[[], None]:
 
 
 def device_memory() -> dict[str, int]:
-    """Bytes, for the devices that tell. Asking opens no backend."""
+    """The bytes in use, their peak and their limit, where a device tells. Asking opens no backend."""
     import jax
 
     from hlo_lab.backends.xla.worker.pjrt import initialised_platforms
@@ -110,7 +117,7 @@ def _named(event: str) -> str:
 
 
 class _Traces:
-    """A compile is of the function that was last traced under its name and line."""
+    """Pairs each compile with the function that was last traced under its name and line."""
 
     def __init__(self) -> None:
         self._by_name: dict[str, Call] = {}
@@ -158,7 +165,7 @@ def _frames() -> Iterator[FrameType]:
 
 
 def _locals_of(function: str) -> Mapping[str, Any]:
-    return next(each.f_locals for each in _frames() if each.f_code.co_name == function)
+    return next(frame.f_locals for frame in _frames() if frame.f_code.co_name == function)
 
 
 def _jax_folder() -> str:
@@ -168,8 +175,8 @@ def _jax_folder() -> str:
 def _caller() -> str:
     """The innermost line that is not in a library, or else not in JAX."""
     ours = (_jax_folder(), __file__, contextlib.__file__)
-    frames = [each for each in _frames() if not each.f_code.co_filename.startswith(ours)]
-    own = (each for each in frames if "-packages" not in each.f_code.co_filename)
+    frames = [frame for frame in _frames() if not frame.f_code.co_filename.startswith(ours)]
+    own = (frame for frame in frames if "-packages" not in frame.f_code.co_filename)
     frame = next(own, frames[0] if frames else None)
     return _place(frame.f_code.co_filename, frame.f_lineno) if frame else ""
 
@@ -206,11 +213,12 @@ def _arrays(known: Mapping[str, Any]) -> Iterator[tuple[str, Argument]]:
     names = info.debug_info.arg_names or ()
     for number, value in enumerate(info.in_avals):
         sharding = str(shardings.get(number, ""))
+        dtype = str(getattr(value, "dtype", value))
         yield (
             names[number] if len(names) == len(info.in_avals) and names[number] else f"#{number}",
             Argument(
                 tuple(getattr(value, "shape", ())),
-                "weak " * getattr(value, "weak_type", False) + str(getattr(value, "dtype", value)),
+                f"weak {dtype}" if getattr(value, "weak_type", False) else dtype,
                 "" if sharding == "UnspecifiedValue" else sharding,
             ),
         )

@@ -1,4 +1,4 @@
-"""The host's half of `rewrites.boundary`: pads inputs to their bounds, and cuts outputs back."""
+"""The host's side of a static signature: pads inputs to their bounds, and cuts outputs back."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -14,6 +14,7 @@ from hlo_lab.values.memory import require_memory
 
 
 def pad_inputs(program: Program, inputs: Sequence[Value]) -> list[Value]:
+    """The inputs at their bounds, and then their real sizes."""
     padded, sizes = list(inputs), []
     for position, (value, shape) in enumerate(zip(inputs, program.inputs, strict=True)):
         if value is not None and shape.dynamic:
@@ -25,20 +26,23 @@ def pad_inputs(program: Program, inputs: Sequence[Value]) -> list[Value]:
 
 
 def trim_outputs(module: Module, program: Program, returned: list[Value]) -> list[Value]:
+    """What XLA returned, cut to the real sizes. Raises if the run met a wrong size."""
     values = returned[: len(program.outputs)]
     for position, (value, declared) in enumerate(zip(values, program.outputs, strict=True)):
         found = declared if value is None else ArrayShape(element_type_of(value.dtype), value.shape)
         if not compatible(found, declared):
             message = f"Output {position} is declared {declared}, but XLA gave {found}."
             raise BackendError(message, stage="execute")
-    if program.carried is None:
+    if program.lowered is None:
         return values
     sizes = (int(size) for size in returned[len(values) :] if size is not None)
     real = [tuple(islice(sizes, shape.rank)) for shape in program.outputs]
     number, *wrong = [*sizes] or [0]
     if number:
-        owner, each, message = program.carried.watches[number - 1]
-        finding = module.finding(owner, each, "run.size", f"{each.name} {message.format(*wrong)}")
+        owner, instruction, message = program.lowered.watches[number - 1]
+        finding = module.finding(
+            owner, instruction, "run.size", f"{instruction.name} {message.format(*wrong)}"
+        )
         raise BackendError(str(finding), stage="execute", instruction=finding.instruction)
     outputs = []
     for position, (value, shape) in enumerate(zip(values, real, strict=True)):

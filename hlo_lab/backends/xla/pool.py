@@ -29,7 +29,7 @@ _SETTINGS = ("XLA_", "JAX_", "TF_", "CUDA_", "HIP_", "ROCR_", "TPU_", "LIBTPU_")
 
 
 class Worker:
-    """Starts its process when first asked, and again after it dies. Calls take turns."""
+    """A process, started when first asked and again after it dies. Calls wait for each other."""
 
     def __init__(self, python: str, platform: str) -> None:
         self._python, self._platform = python, platform
@@ -43,8 +43,8 @@ class Worker:
     def transform(
         self, method: str, data: bytes, deadline: Deadline, seconds: float | None = None
     ) -> bytes:
-        """`seconds` limits the conversion itself, which starts when the worker is free."""
-        with self._turn(deadline) as process, deadline.applied():
+        """Converts between formats. `seconds` counts from when the worker is free."""
+        with self._exclusive(deadline) as process, deadline.applied():
             process.subject = ""
             (result,) = process.call(method, Deadline(seconds), [np.frombuffer(data, np.uint8)])
         assert result is not None
@@ -58,19 +58,19 @@ class Worker:
 
     def start(self, deadline: Deadline) -> None:
         """Returns when it is ready for a call."""
-        with self._turn(deadline):
+        with self._exclusive(deadline):
             pass
 
     def compile(self, xla: Xla, program: Program, deadline: Deadline, afresh: bool = False) -> None:
-        """With `afresh`, even if it has already: the options may ask for a dump."""
-        with self._turn(deadline, program.grid.devices) as process:
+        """Compiles a program. With `afresh`, even a second time: the options may ask for a dump."""
+        with self._exclusive(deadline, program.assignment.devices) as process:
             self._load(process, xla, program, deadline, afresh)
 
     def run(
         self, xla: Xla, program: Program, rows: Sequence[list[Value]], deadline: Deadline
     ) -> tuple[list[list[Value]], str]:
         """Compiles unless it has already. Returns the outputs and a description of the device."""
-        with self._turn(deadline, program.grid.devices) as process:
+        with self._exclusive(deadline, program.assignment.devices) as process:
             key = self._load(process, xla, program, deadline)
             outputs = self._call(process, "execute", key, program, rows, deadline)
             process.stages.report_run(program.name, chain(*rows, *in_rows(outputs)))
@@ -84,7 +84,8 @@ class Worker:
         deadline: Deadline,
         plan: Plan,
     ) -> Sample:
-        with self._turn(deadline, program.grid.devices) as process:
+        """Compiles unless it has already, and runs under the profiler."""
+        with self._exclusive(deadline, program.assignment.devices) as process:
             key = self._load(process, xla, program, deadline)
             *outputs, xspace, seconds = self._call(
                 process, "sample", key, program, rows, deadline, **plan._asdict()
@@ -101,12 +102,13 @@ class Worker:
             )
 
     def stop(self) -> None:
+        """Ends the process, and forgets its executables."""
         if self._process:
             self._process.stop()
         self._process, self._loaded = None, {}
 
     @contextmanager
-    def _turn(self, deadline: Deadline, devices: int = 1) -> Iterator[WorkerProcess]:
+    def _exclusive(self, deadline: Deadline, devices: int = 1) -> Iterator[WorkerProcess]:
         """Waits for other threads' calls and for the start. Giving up disturbs neither."""
         if deadline.is_over:
             raise BackendError(deadline.verdict, stage="prepare")
@@ -150,7 +152,7 @@ class Worker:
     ) -> str:
         options, disabled = compile_options(xla)
         process.subject = program.name
-        key = json.dumps([program.digest, options, program.grid.for_pjrt], sort_keys=True)
+        key = json.dumps([program.digest, options, program.assignment.for_pjrt], sort_keys=True)
         seconds = self._loaded.pop(key, None)
         if afresh or seconds is None:
             self._loaded = dict(list(self._loaded.items())[1 - _KEPT_EXECUTABLES :])
@@ -161,7 +163,7 @@ class Worker:
                 (),
                 key=key,
                 text=program.text,
-                grid=program.grid.for_pjrt,
+                assignment=program.assignment.for_pjrt,
                 **settings,
             )
             seconds = process.stages.seconds()
@@ -187,6 +189,7 @@ class Worker:
 
 
 def worker_environment(platform: str) -> dict[str, str]:
+    """The environment variables that a worker starts with."""
     return {
         **{name: value for name, value in os.environ.items() if name != "JAX_PLATFORM_NAME"},
         # Only this platform is opened, so a CPU worker never takes an accelerator.
@@ -202,8 +205,11 @@ _details: dict[tuple[str, str], dict[str, str]] = {}
 
 
 def worker(platform: str, python: str | os.PathLike[str] | None = None, devices: int = 1) -> Worker:
-    """A forked process gets workers of its own. So do runs on several host devices, whose further
-    threads could change the order of a sum in the other runs."""
+    """The worker for a platform and an interpreter.
+
+    A forked process gets workers of its own. So do runs on several host devices, whose further
+    threads could change the order of a sum in the other runs.
+    """
     interpreter = os.fspath(python or sys.executable)
     key = (os.getpid(), interpreter, platform, platform == "cpu" and devices > 1)
     return _workers.setdefault(key, Worker(interpreter, platform))
@@ -211,6 +217,7 @@ def worker(platform: str, python: str | os.PathLike[str] | None = None, devices:
 
 @atexit.register
 def stop_workers() -> None:
-    for (owner, *_), each in list(_workers.items()):
+    """Ends the workers that this process started."""
+    for (owner, *_), running in list(_workers.items()):
         if owner == os.getpid():
-            each.stop()
+            running.stop()

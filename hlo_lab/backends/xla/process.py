@@ -20,15 +20,18 @@ from hlo_lab.ir.errors import BackendError
 from hlo_lab.values import memory
 from hlo_lab.values.dtypes import Value
 
-# Kills a worker that takes too long, or that is about to exhaust the machine's memory.
-
-
+_MAIN = Path(__file__).with_name("worker") / "__main__.py"
+_START_SECONDS = 180
+_STDERR_BYTES = 8000
+_PIPE_BYTES = 2**20
 _RESERVE = 2**29
 """Memory that is kept for the user's kernel. The system's own killer may pick any process, and in
 some containers it takes them all."""
 
 
 class Watchdog:
+    """Kills a worker that takes too long, or that is about to exhaust the machine's memory."""
+
     def __init__(self, deadline: Deadline, kill: Callable[[], None]) -> None:
         self.verdict: str | None = None
         """Why it killed, if it did."""
@@ -60,14 +63,11 @@ class Watchdog:
             return
 
 
-_MAIN = Path(__file__).with_name("worker") / "__main__.py"
-_START_SECONDS = 180
-_STDERR_BYTES = 8000
-_PIPE_BYTES = 2**20
-
-
 class WorkerProcess:
-    """It starts in the background, so that a call which cannot wait leaves it for the next."""
+    """A worker's process and its pipes.
+
+    It starts in the background, so that a call which cannot wait leaves it for the next.
+    """
 
     def __init__(self, python: str, platform: str, environment: dict[str, str]) -> None:
         self.stages = Stages("start")
@@ -94,7 +94,7 @@ class WorkerProcess:
         threading.Thread(target=self._start, name="hlo-lab-start", daemon=True).start()
 
     def await_start(self, deadline: Deadline) -> None:
-        """Raises a BackendError, as `call` does, if it failed to start or is still starting."""
+        """Waits for the start. Raises, as `call` does, if that fails or the time runs out."""
         if not (self._started.is_set() or deadline.wait(self._started.wait)):
             raise BackendError(deadline.verdict, stage="start")
         if self._start_failure:
@@ -102,12 +102,13 @@ class WorkerProcess:
 
     @property
     def is_alive(self) -> bool:
+        """Whether the process has not ended."""
         return self._process.poll() is None
 
     def call(
         self, method: str, deadline: Deadline, arrays: Sequence[Value] = (), **arguments: object
     ) -> list[Value]:
-        """A BackendError from here is a phrase for `failures.explain` to complete."""
+        """Sends a request. A BackendError from here is a phrase for `failures.explain`."""
         if deadline.is_over:
             # The watchdog would kill the worker for nothing.
             raise BackendError(deadline.verdict, stage="prepare")
@@ -117,6 +118,7 @@ class WorkerProcess:
         return self._exchange(send, stage, deadline)[1]
 
     def stop(self) -> None:
+        """Kills the process, which is not reported as a crash."""
         self._is_stopped = True
         self._kill()
         self._started.wait()
@@ -204,7 +206,7 @@ class WorkerProcess:
         stderr = self._logged_since(logged)
         self._close()
         code = self._process.returncode
-        name = {each.value: each.name for each in signal.Signals}.get(-code)
+        name = {known.value: known.name for known in signal.Signals}.get(-code)
         what = {
             None: f"exited with status {code}",
             "SIGABRT": "aborted (SIGABRT)",
@@ -222,6 +224,9 @@ class WorkerProcess:
 
 @cache
 def _launcher(pid: int) -> ThreadPoolExecutor:
-    """Linux tells a child when the *thread* that started it ends, so one lasting thread starts all.
-    A forked process has another `pid`, and needs a thread of its own."""
+    """The one lasting thread that starts all workers.
+
+    Linux tells a child when the *thread* that started it ends. A forked process has another `pid`,
+    and needs a thread of its own.
+    """
     return ThreadPoolExecutor(1, thread_name_prefix="hlo-lab-launcher")

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 
 from hlo_lab.backends.arguments import Elided, elided_in
 from hlo_lab.backends.xla.device_assignment import DeviceAssignment, Request, assign_devices
-from hlo_lab.backends.xla.lowering import LoweredModule, LoweringStrategy, carry
+from hlo_lab.backends.xla.lowering import LoweredModule, LoweringStrategy, lower_dynamic
 from hlo_lab.ir.diagnostics import Document, Finding, report
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.shapes import ArrayShape, OmittedShape
+from hlo_lab.ops import traits
 from hlo_lab.syntax.parser import parse
 from hlo_lab.syntax.printer import to_text
 from hlo_lab.transforms import portable
@@ -22,24 +23,26 @@ from hlo_lab.transforms.runnable import runnable
 from hlo_lab.transforms.trim import fill_elided, strip_metadata
 from hlo_lab.values.dtypes import why_unholdable
 
-# Valid modules that would hang, crash or give a wrong answer here, and why.
-
-
 _PYTHON_CALLBACK = re.compile(r"xla_(?:ffi_)?(?:partitioned_|buffer_)?python_\w*callback")
+_HOST_TRANSFERS = traits.TRANSFERS - traits.ASYNC_DONES
+_ON_CPU = Request()
 
 
-def refuse(findings: list[Finding]) -> None:
+def _refuse(findings: list[Finding]) -> None:
     if findings:
         message = report(findings, most=3)
         raise BackendError(message, stage="prepare", instruction=findings[0].instruction)
 
 
-def needs_its_host(module: Module) -> Iterator[Finding]:
-    """What only worked in the process that the module came from."""
-    for owner, each in module.walk():
-        target = each.custom_call_target
-        if each.opcode in ("infeed", "outfeed", "send", "recv"):
-            code, reason = "transfer", f"({each.opcode}) needs a host or peer at its other end"
+def _host_dependencies(module: Module) -> Iterator[Finding]:
+    """Finds what only worked in the process that the module came from."""
+    for owner, instruction in module.walk():
+        target = instruction.custom_call_target
+        if instruction.opcode in _HOST_TRANSFERS:
+            code, reason = (
+                "transfer",
+                f"({instruction.opcode}) needs a host or peer at its other end",
+            )
         elif _PYTHON_CALLBACK.fullmatch(target):
             code = "callback"
             reason = (
@@ -48,21 +51,20 @@ def needs_its_host(module: Module) -> Iterator[Finding]:
             )
         else:
             continue
-        yield module.finding(owner, each, f"run.{code}", f"{each.name} {reason}")
+        yield module.finding(owner, instruction, f"run.{code}", f"{instruction.name} {reason}")
 
 
-def unusable_shapes(module: Module) -> Iterator[Finding]:
-    for owner, each in module.walk():
-        for leaf in each.shape.leaves():
+def _unusable_shapes(module: Module) -> Iterator[Finding]:
+    for owner, instruction in module.walk():
+        for leaf in instruction.shape.leaves():
             reason = why_unholdable(leaf)
             if leaf.element_type in ("s1", "u1"):
                 reason = f"is {leaf}, and StableHLO would take a one-bit integer for a pred"
             if reason:
-                yield module.finding(owner, each, "run.shape", f"{each.name} {reason}")
+                yield module.finding(
+                    owner, instruction, "run.shape", f"{instruction.name} {reason}"
+                )
                 break
-
-
-_ON_CPU = Request()
 
 
 @dataclass(frozen=True)
@@ -72,9 +74,9 @@ class Prepared:
     module: Module
     source: Module
     """Before it was adapted, which is how the reference has it."""
-    grid: DeviceAssignment
+    assignment: DeviceAssignment
     elided: list[Elided]
-    route: LoweringStrategy | None
+    strategy: LoweringStrategy | None
     """None if the module is static."""
     notes: tuple[str, ...]
 
@@ -89,53 +91,65 @@ class Program:
     literals: Mapping[tuple[str, str], str]
     inputs: tuple[ArrayShape, ...]
     outputs: tuple[ArrayShape, ...]
-    carried: LoweredModule | None
+    lowered: LoweredModule | None
     """None if the module is static."""
-    grid: DeviceAssignment
+    assignment: DeviceAssignment
+    grid = property(lambda self: self.assignment)  # OLD
+    carried = property(lambda self: self.lowered)  # OLD
 
     @property
     def dimensions(self) -> list[tuple[int, ...] | None]:
-        """Of each output, with None for a token."""
+        """The dimensions of each output, with None for a token."""
         return [None if shape.is_token else shape.dimensions for shape in self.outputs]
 
 
 def prepare(
     original: Module, check: bool, reprint: Callable[[str], str], request: Request = _ON_CPU
 ) -> Prepared:
-    """`reprint` has XLA parse and print a text."""
+    """Upgrades, checks and adapts a module for XLA. `reprint` has XLA parse and print a text."""
     ready = runnable(original, check)
     source = ready.module
-    if any(isinstance(each.shape, OmittedShape) for each in source.instructions):
+    if any(isinstance(instruction.shape, OmittedShape) for instruction in source.instructions):
         source = _with_shapes_of(source, reprint(to_text(strip_metadata(source))))
-    refuse(list(unusable_shapes(source)))
+    _refuse(list(_unusable_shapes(source)))
     if check:
-        refuse(list(needs_its_host(source)))
-    grid, on_devices = assign_devices(source, request)
+        _refuse(list(_host_dependencies(source)))
+    assignment, on_devices = assign_devices(source, request)
     adapted = adapt(source, request.platform)
     module = adapted.module
-    if grid.has_shardy or not grid.is_global:
-        module = unsharded(module, keeps_shardy=grid.has_shardy)
-    rules = [mesh_groups] if grid.is_global else as_replicas(grid.replicas, grid.partitions)
-    carried = rewrite(module, [*portable.RULES, *rules])
+    if assignment.has_shardy or not assignment.is_global:
+        module = unsharded(module, keeps_shardy=assignment.has_shardy)
+    rules = (
+        [mesh_groups]
+        if assignment.is_global
+        else as_replicas(assignment.replicas, assignment.partitions)
+    )
+    rewritten = rewrite(module, [*portable.RULES, *rules])
     if check:
-        refuse([*adapted.refusals, *carried.refusals])
-    module = carried.module
-    notes = (*ready.notes, *on_devices, *adapted.notes, *carried.summaries("Adapted"))
-    route = LoweringStrategy(may_lower=check) if module.is_dynamic else None
-    return Prepared(module, source, grid, elided_in(original, module), route, notes)
+        _refuse([*adapted.refusals, *rewritten.refusals])
+    module = rewritten.module
+    notes = (*ready.notes, *on_devices, *adapted.notes, *rewritten.summaries("Adapted"))
+    strategy = LoweringStrategy(may_lower=check) if module.is_dynamic else None
+    return Prepared(module, source, assignment, elided_in(original, module), strategy, notes)
 
 
 def lower(prepared: Prepared, literals: Mapping[tuple[str, str], str]) -> Program:
-    """`literals` has the data of the elided constants outside the entry."""
+    """Makes the text for XLA. `literals` has the data of the elided constants outside the entry."""
     module = prepared.module
     if prepared.elided:
         module = rewrite(fill_elided(module, literals), portable.RULES).module
-    inputs = tuple(leaf for each in module.entry.parameters for leaf in each.shape.leaves())
+    inputs = tuple(
+        leaf for parameter in module.entry.parameters for leaf in parameter.shape.leaves()
+    )
     outputs = tuple(module.entry.root.shape.leaves())
-    carried = carry(module, prepared.route) if prepared.route else None
-    text = to_text(strip_metadata(carried.module if carried else module, prepared.grid.has_shardy))
+    lowered = lower_dynamic(module, prepared.strategy) if prepared.strategy else None
+    text = to_text(
+        strip_metadata(lowered.module if lowered else module, prepared.assignment.has_shardy)
+    )
     digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()
-    return Program(module.name, text, digest, literals, inputs, outputs, carried, prepared.grid)
+    return Program(
+        module.name, text, digest, literals, inputs, outputs, lowered, prepared.assignment
+    )
 
 
 def _with_shapes_of(module: Module, printed: str) -> Module:
@@ -145,10 +159,10 @@ def _with_shapes_of(module: Module, printed: str) -> Module:
     for computation in module.definitions:
         known = inferred.computations[computation.name].by_name
         instructions = tuple(
-            replace(each, shape=known[each.name].shape)
-            if isinstance(each.shape, OmittedShape)
-            else each
-            for each in computation.instructions
+            replace(instruction, shape=known[instruction.name].shape)
+            if isinstance(instruction.shape, OmittedShape)
+            else instruction
+            for instruction in computation.instructions
         )
         definitions.append(replace(computation, instructions=instructions))
     return replace(module, definitions=tuple(definitions))

@@ -1,4 +1,4 @@
-"""One run: values in, through a worker, values out."""
+"""Runs a module on XLA: prepares it once, and takes its values through a worker."""
 
 import contextlib
 import hashlib
@@ -18,7 +18,7 @@ from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.result import Run
 from hlo_lab.backends.xla.device_assignment import Request
 from hlo_lab.backends.xla.dispatch import Dispatcher
-from hlo_lab.backends.xla.lowering import after_failure, unlowerable_too
+from hlo_lab.backends.xla.lowering import next_strategy
 from hlo_lab.backends.xla.padding import pad_inputs, trim_outputs
 from hlo_lab.backends.xla.program import Prepared, Program, lower, prepare
 from hlo_lab.backends.xla.samples import Plan, Sample
@@ -38,14 +38,16 @@ _T = TypeVar("_T")
 
 
 @dataclass
-class Memo:
+class _Memo:
+    """What is kept of a module from one run to the next."""
+
     prepared: Prepared
     programs: dict[str, Program] = field(default_factory=dict)
     fallbacks: dict[tuple[str, str], Program] = field(default_factory=dict)
     """What to run in place of a program that a backend has rejected."""
 
 
-_memos: dict[tuple[int, bool, Request], Memo] = {}
+_memos: dict[tuple[int, bool, Request], _Memo] = {}
 
 
 def run(module: Module, inputs: object, xla: Xla, options: RunOptions) -> Run:
@@ -54,15 +56,17 @@ def run(module: Module, inputs: object, xla: Xla, options: RunOptions) -> Run:
     memo, program, given, rows = dispatcher.in_time(
         partial(_ready, module, inputs, xla, dispatcher, options)
     )
-    prepared, grid = memo.prepared, memo.prepared.grid
-    program, (returned, device) = by_some_route(
+    prepared, assignment = memo.prepared, memo.prepared.assignment
+    program, (returned, device) = _with_fallback(
         memo, program, xla, partial(dispatcher.execute, rows=rows)
     )
     outputs = [trim_outputs(prepared.module, program, row) for row in returned]
     # Where the partitions of a replica agree, they share one row.
-    per_device = [list(outputs[n * len(outputs) // grid.rows]) for n in range(grid.rows)]
+    per_device = [
+        list(outputs[n * len(outputs) // assignment.rows]) for n in range(assignment.rows)
+    ]
     notes = (*given.notes, *_notes(prepared, program))
-    several = f"{count(grid.devices, 'device')}, " if grid.devices > 1 else ""
+    several = f"{count(grid.devices, 'device')}, " if assignment.devices > 1 else ""
     backend = f"{xla.platform} ({several}{device})"
     return Run(per_device, given.inputs, program.outputs, notes, module.name, backend)
 
@@ -77,7 +81,7 @@ def sample(
         partial(_ready, module, inputs, xla, dispatcher, options)
     )
     attempt = partial(dispatcher.sample, rows=rows, plan=plan)
-    program, taken = by_some_route(memo, program, xla, attempt)
+    program, taken = _with_fallback(memo, program, xla, attempt)
     for row in taken.outputs:
         # This raises if a dynamic size was out of range.
         trim_outputs(memo.prepared.module, program, row)
@@ -89,14 +93,14 @@ def compile_module(module: Module, xla: Xla, options: RunOptions = None, **old) 
     options = options or RunOptions(**old)  # OLD
     dispatcher = Dispatcher(module, xla, options.timeout)
 
-    def ready() -> tuple[Memo, Program]:
+    def ready() -> tuple[_Memo, Program]:
         memo = _memo(module, options.check, Request(dispatcher.platform, xla.devices), dispatcher)
         source, elided = memo.prepared.source, memo.prepared.elided
         values = constant_values(module, source, elided, options.constants_in(module), options.seed)
         return memo, _program(memo, values)[0]
 
     memo, program = dispatcher.in_time(ready)
-    program, _ = by_some_route(memo, program, xla, dispatcher.compile)
+    program, _ = _with_fallback(memo, program, xla, dispatcher.compile)
     return _notes(memo.prepared, program)
 
 
@@ -108,14 +112,14 @@ def program_of(module: Module, inputs: object, xla: Xla, options: RunOptions) ->
         request = _request(dispatcher, xla, inputs)
         prepared = prepare(module, options.check, dispatcher.reprint, request)
         program = lower(prepared, {})
-        if program.carried:
+        if program.lowered:
             # Where XLA rejects its dynamic shapes, a run lowers them.
-            program, _ = by_some_route(Memo(prepared), program, xla, dispatcher.compile)
+            program, _ = _with_fallback(_Memo(prepared), program, xla, dispatcher.compile)
     return program
 
 
-def by_some_route(
-    memo: Memo, program: Program, xla: Xla, attempt: Callable[[Prepared, Program], _T]
+def _with_fallback(
+    memo: _Memo, program: Program, xla: Xla, attempt: Callable[[Prepared, Program], _T]
 ) -> tuple[Program, _T]:
     """Where XLA rejects a dynamic module, tries it lowered. Also returns the one that served."""
     key = (program.digest, repr(xla))
@@ -123,17 +127,23 @@ def by_some_route(
     try:
         return program, attempt(memo.prepared, program)
     except BackendError as failure:
-        if not (program.carried and (route := after_failure(program.carried.route, failure))):
+        if not (program.lowered and (strategy := next_strategy(program.lowered.strategy, failure))):
             raise
-        prepared = replace(memo.prepared, route=route)
+        prepared = replace(memo.prepared, strategy=strategy)
         try:
             lowering = partial(lower, prepared, program.literals)
             program = Deadline(None).prepare(lowering, "lowering its dynamic shapes")
         except BackendError as refusal:
-            raise unlowerable_too(failure, refusal) from None
+            # XLA's own failure, and then why lowering is no way round it.
+            failure.args = (f"{failure}\n{refusal}",)
+            failure.instruction = failure.instruction or refusal.instruction
+            raise failure from None
         result = attempt(prepared, program)
         memo.fallbacks[key] = program
         return program, result
+
+
+Memo, by_some_route = _Memo, _with_fallback  # OLD
 
 
 def _ready(
@@ -142,15 +152,15 @@ def _ready(
     xla: Xla,
     dispatcher: Dispatcher,
     options: RunOptions,
-) -> tuple[Memo, Program, Arguments, list[list[Value]]]:
-    """The last is a row of inputs for each device, or one for them all."""
+) -> tuple[_Memo, Program, Arguments, list[list[Value]]]:
+    """Prepares a run. The last result is a row of inputs for each device, or one for them all."""
     memo = _memo(module, options.check, _request(dispatcher, xla, inputs), dispatcher)
-    prepared, grid = memo.prepared, memo.prepared.grid
+    prepared, assignment = memo.prepared, memo.prepared.assignment
     if inputs is None:
         _require_room(prepared)
     constants = options.constants_in(module)
     given = resolve_arguments(
-        module, prepared.source, inputs, prepared.elided, constants, options.seed, grid.rows
+        module, prepared.source, inputs, prepared.elided, constants, options.seed, assignment.rows
     )
     program, further = _program(memo, given.constants)
     distinct = (
@@ -166,40 +176,40 @@ def _request(dispatcher: Dispatcher, xla: Xla, inputs: object) -> Request:
 
 
 def _require_room(prepared: Prepared) -> None:
-    """Before large inputs are generated: this process and the worker each hold all the values."""
-    entry, grid = prepared.module.entry, prepared.grid
-    sizes = [data_bytes(each.shape) for each in entry.parameters]
+    """Refuses to generate inputs that will not fit: this process and the worker each hold all."""
+    entry, assignment = prepared.module.entry, prepared.assignment
+    sizes = [data_bytes(parameter.shape) for parameter in entry.parameters]
     if sum(sizes) < QUICKLY_GENERATED:
         return
-    outputs = data_bytes(entry.root.shape) * grid.for_pjrt[0]
+    outputs = data_bytes(entry.root.shape) * assignment.for_pjrt[0]
     largest = sizes.index(max(sizes))
-    where = f" on {count(grid.devices, 'device')}" if grid.devices > 1 else ""
+    where = f" on {count(grid.devices, 'device')}" if assignment.devices > 1 else ""
     what = f"parameter {largest} ({entry.parameters[largest].name}) and the other values{where}"
     require_memory(2 * (sum(sizes) + outputs), what)
 
 
 def _notes(prepared: Prepared, program: Program) -> tuple[str, ...]:
-    return (*prepared.notes, *(program.carried.notes if program.carried else ()))
+    return (*prepared.notes, *(program.lowered.notes if program.lowered else ()))
 
 
-def _memo(module: Module, check: bool, request: Request, dispatcher: Dispatcher) -> Memo:
-    """Kept by identity, for as long as the module lives: comparing large modules is slow."""
+def _memo(module: Module, check: bool, request: Request, dispatcher: Dispatcher) -> _Memo:
+    """A module's memo. It is kept by identity, since comparing large modules is slow."""
     key = (id(module), bool(check), request)
     if key not in _memos:
-        _memos[key] = Memo(prepare(module, check, dispatcher.reprint, request))
+        _memos[key] = _Memo(prepare(module, check, dispatcher.reprint, request))
         weakref.finalize(module, _memos.pop, key, None)
     return _memos[key]
 
 
-def _program(memo: Memo, values: list[list[Value]]) -> tuple[Program, list[Value]]:
+def _program(memo: _Memo, values: list[list[Value]]) -> tuple[Program, list[Value]]:
     """The program for these values of the elided constants, and those that it takes as inputs."""
     prepared, further, nested = memo.prepared, [], []
     digest = hashlib.sha256()
-    for each, leaves in zip(prepared.elided, values, strict=True):
-        if each.computation.name == prepared.module.entry_name:
+    for elided, leaves in zip(prepared.elided, values, strict=True):
+        if elided.computation.name == prepared.module.entry_name:
             further += leaves
             continue
-        nested.append((each, leaves))
+        nested.append((elided, leaves))
         for leaf in leaves:
             digest.update(b"" if leaf is None else leaf.tobytes())
     key = digest.hexdigest()

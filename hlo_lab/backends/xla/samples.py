@@ -7,12 +7,16 @@ from hlo_lab.values.dtypes import Value
 
 
 class Plan(NamedTuple):
+    """How many runs go before the profiler starts, and how many it records."""
+
     warmup: int
     repeats: int
 
 
 @dataclass(frozen=True)
 class Sample:
+    """The profile and the timings of a module's runs."""
+
     xspace: bytes
     compile_seconds: float
     """Of the compile that made the executable, which may have been in an earlier call."""

@@ -1,4 +1,4 @@
-"""Where and how to run: what `on=` takes."""
+"""The settings of XLA: its platform, its flags, and the process that it runs in."""
 
 import numbers
 import os
@@ -93,6 +93,6 @@ def compile_options(xla: Xla) -> tuple[dict[str, object], list[str]]:
     """The overrides for one compile, and the passes disabled in any of the three ways."""
     in_flags = re.findall(rf"--{DISABLE_PASSES}=(\S*)", xla_flags())
     lists = [*xla.disable_passes, str(xla.options.get(DISABLE_PASSES, "")), *in_flags[-1:]]
-    names = [name for each in lists for name in each.strip("'\"").split(",") if name]
+    names = [name for listed in lists for name in listed.strip("'\"").split(",") if name]
     disabled = list(dict.fromkeys(names))
     return {**xla.options, **({DISABLE_PASSES: ",".join(disabled)} if disabled else {})}, disabled

@@ -8,8 +8,10 @@ from hlo_lab.ir.errors import BackendError
 
 
 def describe(xla: Xla) -> dict[str, str]:
-    """`platform`, `device_kind`, `platform_version`, and the versions of `jax`, `jaxlib` and
-    `python`, as the process that runs modules has them."""
+    """The device and the versions of the process that runs modules for `xla`.
+
+    The keys are `platform`, `device_kind`, `platform_version`, `jax`, `jaxlib` and `python`.
+    """
     platform = jax_platform(xla)
     if xla.in_process:
         return inprocess.details(platform)

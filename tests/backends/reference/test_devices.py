@@ -162,7 +162,7 @@ def test_devices_stop_before_the_host_runs_out_of_memory(monkeypatch):
 def test_many_devices():
     inputs = [hl.PerDevice([[n] * 4 for n in range(256)])]
     found = hl.run(module(ALL), inputs, on="reference").per_device
-    assert [each.tolist() for (each,) in found] == [[255 * 128] * 4] * 256
+    assert [output.tolist() for (output,) in found] == [[255 * 128] * 4] * 256
 
 
 def test_what_cannot_fit_is_refused_before_inputs_are_generated(monkeypatch):

@@ -38,7 +38,7 @@ def sampled(x, w):
 
 
 PROGRAMS = {
-    **{each.__name__: jax.value_and_grad(each, (0, 1)) for each in (attention, pooled, recurrent)},
+    **{loss.__name__: jax.value_and_grad(loss, (0, 1)) for loss in (attention, pooled, recurrent)},
     "indexed": indexed,
     "sampled": sampled,
     "spectral": lambda x, w: jnp.fft.irfft2(jnp.fft.rfft2(x) * jnp.fft.rfft2(w)).T,
@@ -53,14 +53,14 @@ def test_a_program(name, is_compiled):
     function = jax.jit(PROGRAMS[name], keep_unused=True)
     lowered = function.lower(*inputs)
     module = hl.load(lowered.compile() if is_compiled else lowered)
-    assert [each for each in hl.check(module) if each.severity == "error"] == []
+    assert [finding for finding in hl.check(module) if finding.severity == "error"] == []
     outputs = hl.run(module, inputs, on="reference").outputs
     for found, wanted in zip(outputs, jax.tree.leaves(function(*inputs)), strict=True):
         np.testing.assert_allclose(found, wanted, rtol=2e-4, atol=2e-5)
 
 
 @pytest.mark.acceptance
-def test_a_module_optimised_for_a_gpu_equals_its_unoptimised_twin():
+def test_a_module_optimised_for_a_gpu_equals_its_unoptimised_form():
     folder = shared("corpus/vllm_a100/dump_debug")
     before, after = (
         next(folder.glob(f"*{when}_optimizations.txt")) for when in ("before", "after")

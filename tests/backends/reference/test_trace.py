@@ -15,7 +15,7 @@ COUNTING = """more {
   ROOT go = pred[] compare(i, end), direction=LT
 }
 fused { a = f32[1000] parameter(0) ROOT twice = f32[1000] add(a, a) }
-turn {
+body {
   t = (s32[], f32[1000]) parameter(0)
   i = s32[] get-tuple-element(t), index=0
   v = f32[1000] get-tuple-element(t), index=1
@@ -30,29 +30,29 @@ LOOP = entry(
     "x = f32[1000] parameter(0)",
     "zero = s32[] constant(0)",
     "start = (s32[], f32[1000]) tuple(zero, x)",
-    "loop = (s32[], f32[1000]) while(start), condition=more, body=turn",
+    "loop = (s32[], f32[1000]) while(start), condition=more, body=body",
     before=COUNTING,
 )
 ONES = [np.ones(1000, np.float32)]
 
 
 def codes(trace):
-    return [(each.code, each.instruction, each.severity) for each in trace.findings]
+    return [(finding.code, finding.instruction, finding.severity) for finding in trace.findings]
 
 
 def test_values_inside_loops_and_fusions():
     trace = hl.trace(LOOP, ONES)
-    assert [each[0] for each in trace.history("twice")] == [2, 4, 8, 16, 32]
+    assert [value[0] for value in trace.history("twice")] == [2, 4, 8, 16, 32]
     assert trace["twice"][0] == 32
     assert trace.history("more/i") == [0, 1, 2, 3, 4, 5]
     assert trace["loop"][0] == 5
     assert trace.runs("go") == 6
     assert set(trace) == set(hl.load(LOOP).to_frame().instruction)
-    with pytest.raises(hl.HloLabError, match="Use one of: more/i, turn/i"):
+    with pytest.raises(hl.HloLabError, match="Use one of: more/i, body/i"):
         trace["i"]
 
 
-def test_a_clamp_on_one_turn_of_a_loop():
+def test_a_clamp_in_one_iteration_of_a_loop():
     (found,) = hl.trace(LOOP, ONES).findings
     assert (found.code, found.instruction) == ("index.clamped", "part")
     assert "from 4 to 3 in dimension 0" in found.message
@@ -69,12 +69,12 @@ def test_a_trace_is_safe_from_its_caller():
         trace["x"][0] = 9
 
 
-def test_earlier_turns_become_summaries_first():
+def test_earlier_iterations_become_summaries_first():
     trace = hl.trace(LOOP, ONES, budget=15_000)
     first, *_, last = trace.history("twice")
     assert (first.shape, first.min, first.max, first.mean) == ((1000,), 2, 2, 2)
     assert last.tolist() == [32] * 1000
-    assert "trace.budget" in {each.code for each in trace.findings}
+    assert "trace.budget" in {finding.code for finding in trace.findings}
     kept = [x for name in trace for x in trace.history(name) if isinstance(x, np.ndarray)]
     assert sum({id(x.base): x.base.nbytes for x in kept}.values()) <= 15_000
 
@@ -289,12 +289,12 @@ def case(name, suffix):
 def test_the_padding_in_a_crash_log():
     module, inputs, outputs = case("nms_crash_2020", "log")
     trace = hl.trace(module, inputs)
-    assert [each.tolist() for each in trace.outputs] == outputs
+    assert [output.tolist() for output in trace.outputs] == outputs
     assert trace["gather.106"].shape == (4, 4)
     assert trace["minimum.279"] == 3
     assert codes(trace) == [("trace.padding", "dynamic-slice.216", "warning")]
     traces = (hl.trace(module, inputs, padding="random", seed=seed) for seed in range(400))
-    assert any(each.outputs[0].tolist() == [2, 0, 1, 3] for each in traces)
+    assert any(trace.outputs[0].tolist() == [2, 0, 1, 3] for trace in traces)
 
 
 def test_the_clamp_in_a_module_of_2018():

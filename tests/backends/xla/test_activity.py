@@ -23,16 +23,16 @@ def test_two_runs_are_one_compile(heard, in_process):
     module = hl.load(NEGATE.format(name))
     for _ in range(2):
         hl.run(module, [np.ones(100, np.float32)], on=hl.Xla(in_process=in_process))
-    assert [each.kind for each in heard] == ["compile", "transfer", "run", "transfer", "run"]
-    assert {each.name for each in heard} == {name}
-    assert [each.size for each in heard if each.kind == "transfer"] == [800, 800]
-    assert all(each.seconds > 0 for each in heard)
+    assert [event.kind for event in heard] == ["compile", "transfer", "run", "transfer", "run"]
+    assert {event.name for event in heard} == {name}
+    assert [event.size for event in heard if event.kind == "transfer"] == [800, 800]
+    assert all(event.seconds > 0 for event in heard)
 
 
 def test_a_crash_is_heard(heard):
     with pytest.raises(hl.BackendError):
         conversions._transform("reprint", NEGATE.format("gap").replace("(0)", "(1)").encode())
-    assert [each.kind for each in heard] == ["crash"]
+    assert [event.kind for event in heard] == ["crash"]
 
 
 def test_nothing_is_heard_after_unsubscribing():
@@ -43,4 +43,4 @@ def test_nothing_is_heard_after_unsubscribing():
     activity.report(activity.Event("run", 1.0, "m"))
     second()
     activity.report(activity.Event("run", 2.0, "m"))
-    assert [each.seconds for each in events] == [1.0]
+    assert [event.seconds for event in events] == [1.0]

@@ -1,4 +1,4 @@
-"""A dynamic module must give what NumPy gives at the real sizes, by one route or the other."""
+"""A dynamic module must give what NumPy gives at the real sizes, with one strategy or the other."""
 
 import json
 
@@ -7,7 +7,7 @@ import pytest
 
 import hlo_lab as hl
 from hlo_lab.backends.xla import run as runtime
-from hlo_lab.backends.xla.lowering import Route, after_failure
+from hlo_lab.backends.xla.lowering import LoweringStrategy, next_strategy
 from hlo_lab.transforms.dynamic_padder import bounds
 from support import EXAMPLE_INPUTS, EXAMPLE_LOG, SUM, entry, shared
 from support.static_equivalents import force_lowering
@@ -105,7 +105,7 @@ def test_what_stablehlo_cannot_carry_is_lowered_and_named(body, expected):
 
 
 @pytest.fixture
-def no_doubts(monkeypatch):
+def all_legal(monkeypatch):
     monkeypatch.setattr(bounds, "doubt_about", lambda site: None)
 
 
@@ -113,13 +113,13 @@ REJECTED = "n = f32[@5,@4] negate(q); r = pred[@5,@4] convert(n); s = pred[@5,@4
 FOREIGN = 'f = f32[2] custom-call(x), custom_call_target="absent"'
 
 
-def test_a_module_that_xla_rejects_is_lowered_and_stays_so(no_doubts, monkeypatch):
+def test_a_module_that_xla_rejects_is_lowered_and_stays_so(all_legal, monkeypatch):
     m = hl.load(module(REJECTED))
     for _ in range(2):
         run = hl.run(m, [X, M, Q])
         np.testing.assert_array_equal(run.outputs[0], Q == 0)
         assert lowering_note(run).endswith("XLA could not convert r.")
-        monkeypatch.setattr(runtime, "after_failure", None)
+        monkeypatch.setattr(runtime, "next_strategy", None)
 
 
 def test_without_the_check_xlas_own_failure_shows():
@@ -128,7 +128,7 @@ def test_without_the_check_xlas_own_failure_shows():
     assert caught.value.instruction == "r"
 
 
-def test_without_the_check_a_doubt_is_noted():
+def test_without_the_check_a_risk_is_noted():
     run = hl.run(module("r = f32[@4] slice(x), slice={[1:5]}"), [X, M, Q], check=False)
     assert not lowering_note(run)
     assert "r takes part of a bounded dimension" in run.notes[-1]
@@ -136,8 +136,10 @@ def test_without_the_check_a_doubt_is_noted():
 
 def test_a_timeout_is_not_tried_again():
     killed = hl.BackendError("timed out", stage="compile", signal="SIGKILL")
-    assert after_failure(Route(may_lower=True), killed) is None
-    assert after_failure(Route(may_lower=True), hl.BackendError("failed", stage="compile"))
+    assert next_strategy(LoweringStrategy(may_lower=True), killed) is None
+    assert next_strategy(
+        LoweringStrategy(may_lower=True), hl.BackendError("failed", stage="compile")
+    )
 
 
 def test_what_cannot_be_lowered_is_refused_by_name():

@@ -257,4 +257,4 @@ def test_groups_on_a_mesh_are_listed_for_stablehlo():
     groups = "replica_groups=mesh['a'=2,'b'=2] {'a'}"
     text = entry("x = f32[] parameter(0)", f"y = (f32[], f32[]) all-to-all(x, x), {groups}")
     run = hl.run(trip(text, "to_stablehlo"), [hl.PerDevice([0, 1, 2, 3])])
-    assert [[x.item() for x in each] for each in run.per_device] == [[0, 2], [1, 3]] * 2
+    assert [[x.item() for x in outputs] for outputs in run.per_device] == [[0, 2], [1, 3]] * 2

@@ -57,12 +57,12 @@ def forms(function, *shapes):
 
 
 @pytest.mark.parametrize("name", INDEXED)
-def test_no_index_strays_and_no_nan_appears(name):
+def test_no_index_is_out_of_bounds_and_no_nan_appears(name):
     for module in forms(*INDEXED[name]):
         for seed in SEEDS:
             trace = hl.trace(module, seed=seed)
             assert [x.code for x in trace.findings if x.code != "trace.nan"] == []
-            assert all(np.isfinite(each).all() for each in trace.outputs)
+            assert all(np.isfinite(output).all() for output in trace.outputs)
 
 
 @pytest.mark.parametrize("name", LOOPS)

@@ -31,7 +31,7 @@ def test_a_function_keeps_its_inputs(wrap):
     x[:] = 0
     assert_computes(m, blend(X, 2))
     assert_computes(m, blend(X, 3), [X, 3])
-    (tanh,) = (each for each in m.instructions if each.opcode == "tanh")
+    (tanh,) = (instruction for instruction in m.instructions if instruction.opcode == "tanh")
     assert tanh.source == (__file__, blend.__code__.co_firstlineno + 1)
 
 
@@ -68,7 +68,7 @@ def test_stages():
     assert [x.name for x in compiled.instructions] == [
         x.name for x in hl.load(lowered.compile().as_text()).instructions
     ]
-    assert not any(each.is_elided for each in compiled.instructions)
+    assert not any(instruction.is_elided for instruction in compiled.instructions)
 
 
 def test_abstract_arguments_leave_no_inputs():
@@ -113,7 +113,7 @@ def test_stablehlo_as_text_and_bytecode():
     assert hl.load(forms[1]).entry.root.source.file == __file__
 
 
-BARE = """func.func @twice(%x: tensor<2xf32>) -> tensor<2xf32> {
+LONE_FUNCTION = """func.func @twice(%x: tensor<2xf32>) -> tensor<2xf32> {
   %c = stablehlo.constant dense_resource<__elided__> : tensor<2xf32>
   %0 = stablehlo.add %x, %c : tensor<2xf32>
   return %0 : tensor<2xf32>
@@ -121,22 +121,22 @@ BARE = """func.func @twice(%x: tensor<2xf32>) -> tensor<2xf32> {
 """
 
 
-def test_a_bare_function_with_an_elided_constant():
-    m = hl.load("Look:\n" + BARE)
-    (constant,) = (each for each in m.instructions if each.is_elided)
+def test_a_lone_function_with_an_elided_constant():
+    m = hl.load("Look:\n" + LONE_FUNCTION)
+    (constant,) = (instruction for instruction in m.instructions if instruction.is_elided)
     assert (constant.line, m.entry.root.line) == (3, 4)
     assert hl.run(m, [[1, 2]], constants={constant.name: [3, 4]}).outputs[0].tolist() == [4, 6]
 
 
 def test_a_fault_in_stablehlo_has_a_caret():
     with pytest.raises(hl.HloLabError, match=r"<text>:4: .*expected ','\n.*%x %c.*\n {25}\^"):
-        hl.load("Look:\n" + BARE.replace("%x, %c", "%x %c"))
+        hl.load("Look:\n" + LONE_FUNCTION.replace("%x, %c", "%x %c"))
     with pytest.raises(hl.HloLabError, match="Cannot read the StableHLO"):
         hl.load(b"ML\xefR" + bytes(40))
 
 
 def test_hlo_and_stablehlo_in_one_file():
-    dump = hl.scan(BARE + NEGATE)
+    dump = hl.scan(LONE_FUNCTION + NEGATE)
     assert [m.entry.root.opcode for m in dump.modules] == ["add", "negate"]
 
 
@@ -165,7 +165,7 @@ def test_stablehlo_of_earlier_years():
 }"""''')
     assert (m.name, hl.run(m, [[1, 2]]).outputs[0].tolist()) == ("old", [[1, 1], [2, 2]])
     with pytest.raises(hl.HloLabError, match="cut short"):
-        hl.load(BARE[:-40])
+        hl.load(LONE_FUNCTION[:-40])
 
 
 def test_an_op_that_a_library_made_has_the_line_that_called_the_library():
@@ -176,8 +176,8 @@ def test_an_op_that_a_library_made_has_the_line_that_called_the_library():
     exec(compile("def f(x):\n    y = layer(x)\n    return layer(y + 1)", "net.py", "exec"), own)
     lowered = jax.jit(own["f"]).lower(X)
     for module in map(hl.load, (lowered, lowered.compile(), hl.load(lowered).to_proto())):
-        sines = [each for each in module.instructions if each.opcode == "sine"]
-        assert [str(each.source) for each in sines] == ["net.py:2", "net.py:3"]
+        sines = [instruction for instruction in module.instructions if instruction.opcode == "sine"]
+        assert [str(sine.source) for sine in sines] == ["net.py:2", "net.py:3"]
         assert str(sines[0].sources[0]) == "/env/lib/site-packages/layers.py:2"
 
 

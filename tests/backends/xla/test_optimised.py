@@ -36,7 +36,9 @@ def some(cases, every):
 @pytest.mark.parametrize("name", some(RECORDS, 8))
 def test_a_module_for_a_gpu_or_an_old_jaxlib_gives_what_was_recorded(name):
     record = RECORDS[name]
-    found = hl.run(record["module"], [unlisted(each).tolist() for each in record["inputs"]]).outputs
+    found = hl.run(
+        record["module"], [unlisted(value).tolist() for value in record["inputs"]]
+    ).outputs
     for a, b in zip(found, map(unlisted, record["outputs"]), strict=True):
         if "schur_complex" in name:  # Each vector has a free phase, which LAPACK's build decides.
             a, b = np.abs(a), np.abs(b)
@@ -48,8 +50,8 @@ def test_a_program_compiled_for_cpu_gives_what_jax_does(name):
     inputs = list(np.random.default_rng(0).normal(0, 0.5, (2, 8, 8)).astype(np.float32))
     compiled = jax.jit(PROGRAMS[name], keep_unused=True).lower(*inputs).compile()
     run = hl.run(compiled, inputs)
-    assert_close(run.outputs, [np.asarray(each) for each in jax.tree.leaves(compiled(*inputs))])
-    assert any("A fusion became a call" in each for each in run.notes)
+    assert_close(run.outputs, [np.asarray(leaf) for leaf in jax.tree.leaves(compiled(*inputs))])
+    assert any("A fusion became a call" in note for note in run.notes)
 
 
 def is_adapted(example):
@@ -84,7 +86,7 @@ def test_an_example_that_xla_takes_only_once_adapted(example):
 )
 def test_a_bitcast_goes_by_its_layouts(before, after):
     run = agreed(entry(f"x = {before} parameter(0)", f"ROOT y = {after} bitcast(x)"), tolerance=0)
-    assert any(each.startswith("Adapted y. A bitcast became") for each in run.notes)
+    assert any(note.startswith("Adapted y. A bitcast became") for note in run.notes)
 
 
 def test_a_tpu_mixes_precisions():
@@ -99,7 +101,7 @@ def test_a_tpu_mixes_precisions():
         f"ROOT both = (bf16[8], bf16{tiled}) tuple(rows, sum)",
         before=SUM,
     )
-    assert any("mixed bf16 and f32" in each for each in agreed(text, tolerance=2e-2).notes)
+    assert any("mixed bf16 and f32" in note for note in agreed(text, tolerance=2e-2).notes)
 
 
 def test_bytes_that_a_tpu_fetches_apart_are_joined():
@@ -124,7 +126,7 @@ def test_bytes_that_a_tpu_fetches_apart_are_joined():
         ("custom-call", 'custom_call_target="MoveToHost"'),
     ],
 )
-def test_asynchronous_halves(opcode, attributes):
+def test_async_starts_and_dones(opcode, attributes):
     state = "((f32[4]), f32[4], s32[])"
     lines = f"s = {state} {opcode}-start(x), {attributes}", f"t = {state} {opcode}-update(s)"
     agreed(entry(X, *lines, f"ROOT y = f32[4] {opcode}-done(t)", before=TWICE))

@@ -14,8 +14,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:builtin type:DeprecationWarning"
 
 def modules_of_ops(xspace):
     planes = jax.profiler.ProfileData.from_serialized_xspace(xspace).planes
-    stats = (dict(each.stats) for plane in planes for line in plane.lines for each in line.events)
-    return [each["hlo_module"] for each in stats if "hlo_op" in each]
+    stats = (dict(event.stats) for plane in planes for line in plane.lines for event in line.events)
+    return [stat["hlo_module"] for stat in stats if "hlo_op" in stat]
 
 
 @pytest.mark.parametrize("in_process", [False, True])

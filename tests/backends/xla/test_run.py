@@ -32,7 +32,10 @@ def test_what_jax_prints_today_runs():
     factor, total = hl.run(text, [a]).outputs
     np.testing.assert_allclose(factor, np.linalg.cholesky(a @ a.T + np.eye(3)), atol=1e-5)
     np.testing.assert_allclose(total, a.sum(0), atol=1e-5)
-    assert any(each.source and each.source.file == __file__ for each in hl.load(text).instructions)
+    assert any(
+        instruction.source and instruction.source.file == __file__
+        for instruction in hl.load(text).instructions
+    )
 
 
 def test_a_donated_input_is_left_intact():

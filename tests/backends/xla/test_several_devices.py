@@ -75,7 +75,7 @@ def test_a_manual_region():
 
 def test_devices_says_how_many_where_the_module_does_not():
     run = hl.run(TOTAL, [[1, 2, 3, 4]], on=hl.Xla(devices=3))
-    assert [each.tolist() for (each,) in run.per_device] == [[3, 6, 9, 12]] * 3
+    assert [output.tolist() for (output,) in run.per_device] == [[3, 6, 9, 12]] * 3
     with pytest.raises(hl.HloLabError, match="on 3 devices, but a PerDevice has 2"):
         hl.run(TOTAL, [hl.PerDevice([[1] * 4] * 2)], on=hl.Xla(devices=3))
 
@@ -83,7 +83,7 @@ def test_devices_says_how_many_where_the_module_does_not():
 def test_each_device_has_its_own_real_size():
     text = entry("x = f32[<=4] parameter(0)", "ROOT y = f32[<=4] negate(x)")
     run = hl.run(text, [hl.PerDevice([[1], [2, 3, 4]])])
-    assert [each.tolist() for (each,) in run.per_device] == [[-1], [-2, -3, -4]]
+    assert [output.tolist() for (output,) in run.per_device] == [[-1], [-2, -3, -4]]
 
 
 @pytest.mark.parametrize("on", ["cpu", "reference"])
@@ -100,7 +100,7 @@ def test_each_device_has_its_own_real_size():
 def test_real_sizes_travel_with_their_values(line, given, gives, on):
     text = entry("x = f32[<=4] parameter(0)", f"ROOT y = f32[<=4] {line}", before=SUM)
     run = hl.run(text, [hl.PerDevice(given)], on=on)
-    assert [each.tolist() for (each,) in run.per_device] == gives
+    assert [output.tolist() for (output,) in run.per_device] == gives
 
 
 @pytest.mark.parametrize("on", ["cpu", "reference"])
@@ -112,7 +112,7 @@ def test_a_group_needs_one_real_size(on):
 
 def test_more_devices_than_the_worker_started_with():
     found = hl.run(TOTAL, [hl.PerDevice([[n] * 4 for n in range(40)])]).per_device
-    assert [each.tolist() for (each,) in found] == [[780] * 4] * 40
+    assert [output.tolist() for (output,) in found] == [[780] * 4] * 40
 
 
 def test_this_process_has_too_few_devices():

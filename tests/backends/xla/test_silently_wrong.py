@@ -60,7 +60,7 @@ def test_constant_tuples():
         before=f"f {{ c = {shape} constant((1, ({{...}}, (4, 5)))) }}\n",
     )
     run = hl.run(m, constants={"c": (1, ([2, 3], 4 + 5j))})
-    assert [each.tolist() for each in run.outputs] == [1, [2, 3], 4 + 5j] * 2
+    assert [output.tolist() for output in run.outputs] == [1, [2, 3], 4 + 5j] * 2
     assert run.notes[0].startswith("Adapted written.")
 
 
@@ -107,7 +107,7 @@ def all_reduce(groups, header=""):
 )
 def test_a_collective_does_not_return_its_input(text, devices, peers):
     found = hl.run(text, [[1, 2, 3, 4]]).per_device
-    assert [each.tolist() for (each,) in found] == [[peers * n for n in (1, 2, 3, 4)]] * devices
+    assert [output.tolist() for (output,) in found] == [[peers * n for n in (1, 2, 3, 4)]] * devices
 
 
 def test_a_collective_with_no_count_says_so():

@@ -1,4 +1,4 @@
-"""Each op's rule for real sizes is that of XLA's dynamic dimension inference, on every route."""
+"""Each op's rule for real sizes is that of XLA's dynamic dimension inference, with every strategy."""
 
 import itertools
 from random import Random

@@ -41,13 +41,13 @@ PLACES = {
 
 
 @pytest.fixture(params=["own", "lowered"])
-def route(request, monkeypatch):
+def strategy(request, monkeypatch):
     if request.param == "lowered":
         force_lowering(monkeypatch)
 
 
 @pytest.mark.parametrize("place", PLACES)
-def test_wrong_sizes(place, route):
+def test_wrong_sizes(place, strategy):
     m = hl.load(PLACES[place])
 
     def fault(x, y, n):

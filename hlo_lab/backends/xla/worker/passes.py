@@ -17,16 +17,16 @@ def require_passes(
     names: Sequence[str],
     code: bytes,
     options: Mapping[str, object],
-    grid: Sequence[int],
+    assignment: Sequence[int],
 ) -> None:
-    """XLA lists its passes nowhere, so they are read off the file names of a dump."""
+    """Raises for an unknown name. XLA lists its passes nowhere, so they are read off a dump."""
     if not names:
         return
     options = {**options, "xla_disable_hlo_passes": "no-pass"}
     known = _dumped(device, pjrt.to_stablehlo(pjrt.parse(_PROBE)), options, ".+", (1, 1, False))
     if unknown := [name for name in names if _as_in_file_name(name) not in known]:
         # Some passes run only on modules that need them.
-        known |= _dumped(device, code, options, "|".join(map(re.escape, unknown)), grid)
+        known |= _dumped(device, code, options, "|".join(map(re.escape, unknown)), assignment)
     for name in names:
         if _as_in_file_name(name) not in known:
             close = difflib.get_close_matches(name, known)
@@ -39,7 +39,7 @@ def _dumped(
     code: bytes,
     options: Mapping[str, object],
     pattern: str,
-    grid: Sequence[int],
+    assignment: Sequence[int],
 ) -> set[str]:
     with tempfile.TemporaryDirectory(prefix="hlo-lab-") as folder:
         dump = {
@@ -47,7 +47,7 @@ def _dumped(
             "xla_dump_hlo_pass_re": pattern,
             "xla_dump_hlo_as_text": True,
         }
-        device.compile(code, {**options, **dump}, grid)
+        device.compile(code, {**options, **dump}, assignment)
         matches = (_DUMP_NAME.search(path.name) for path in Path(folder).iterdir())
         names = {name for match in matches if match for name in match.groups()}
     return names - {"pipeline-start", "pipeline-end"}

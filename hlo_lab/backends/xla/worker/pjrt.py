@@ -18,7 +18,7 @@ import jax.extend.backend
 import jax.extend.mlir
 import numpy as np
 
-from . import bitcasts, locations
+from . import workarounds
 from .shards import Tiling
 from .wire import Arrays
 
@@ -44,37 +44,42 @@ def initialised_platforms() -> list[str]:
 
 
 def parse(text: str) -> Any:
+    """HLO text as jaxlib's `HloModule`."""
     return _native("hlo_module_from_text")(text)
 
 
 def printed(module: Any) -> str:
+    """An `HloModule` as text, with its large constants."""
     options = _native("HloPrintOptions")()
     options.print_large_constants = True
     return str(module.to_string(options))
 
 
 def to_proto(module: Any) -> bytes:
+    """An `HloModule` as a serialised `HloModuleProto`."""
     return bytes(module.as_serialized_hlo_module_proto())
 
 
 def from_proto(data: bytes) -> Any:
+    """A serialised `HloModuleProto` as an `HloModule`."""
     return _native("HloModule").from_serialized_hlo_module_proto(data)
 
 
 def to_stablehlo(module: Any) -> bytes:
+    """An `HloModule` as StableHLO bytecode."""
     return bytes(jax.extend.mlir.hlo_to_stablehlo(to_proto(module)))
 
 
 def export_stablehlo(module: Any, attributes: Mapping[str, str], donated: Sequence[int]) -> str:
-    """Sets `attributes`, which are MLIR text, on the module, and marks the donated arguments."""
-    ir = importlib.import_module("jaxlib.mlir.ir")
+    """An `HloModule` as StableHLO text, with `attributes` (MLIR text) and donated arguments."""
+    ir = _mlir_api()
     with _file_names_restored():
-        code = to_stablehlo(parse(locations.hide_in_hlo(printed(module))))
+        code = to_stablehlo(parse(workarounds.hide_in_hlo(printed(module))))
     with _mlir_context():
         try:
             converted = ir.Module.parse(code)
         except ir.MLIRError as error:
-            raise ValueError(locations.restore(_faults(error))) from None
+            raise ValueError(workarounds.restore_file_names(_faults(error))) from None
         for name, text in attributes.items():
             converted.operation.attributes[name] = ir.Attribute.parse(text)
         if donated:
@@ -90,7 +95,7 @@ def export_stablehlo(module: Any, attributes: Mapping[str, str], donated: Sequen
 
 def text_of_stablehlo(code: bytes) -> str:
     """The HLO of StableHLO text or bytecode. A fault is worded `file:line:column: error: why`."""
-    ir = importlib.import_module("jaxlib.mlir.ir")
+    ir = _mlir_api()
     with _mlir_context():
         try:
             # Unlike XLA's reader, this one opens no file to report a fault.
@@ -103,15 +108,15 @@ def text_of_stablehlo(code: bytes) -> str:
 def _text_of_mlir(module: Any) -> str:
     code = module.operation.get_asm(enable_debug_info=True, print_generic_op_form=True)
     if '"mhlo.bitcast"' in code:
-        code = bitcasts.in_row_major(
-            code, module.context, importlib.import_module("jaxlib.mlir.ir")
-        )
+        code = workarounds.bitcasts_in_row_major(code, module.context, _mlir_api())
     convert = _native("mlir").mlir_module_to_xla_computation
     with _file_names_restored():
         computation = convert(
-            locations.hide_in_mlir(code), use_tuple_args=False, return_tuple=False
+            workarounds.hide_in_mlir(code), use_tuple_args=False, return_tuple=False
         )
-    return _with_counts(locations.restore(printed(computation.get_hlo_module())), module)
+    return _with_counts(
+        workarounds.restore_file_names(printed(computation.get_hlo_module())), module
+    )
 
 
 def _with_counts(text: str, mlir_module: Any) -> str:
@@ -132,6 +137,12 @@ def _place(location: Any) -> str:
     return found[1] + found[2] if found else "<unknown>:0"
 
 
+def _mlir_api() -> Any:
+    from jaxlib.mlir import ir
+
+    return ir
+
+
 def _mlir_context() -> Any:
     return _probe("make_ir_context", "jax._src.interpreters.mlir")()
 
@@ -141,11 +152,11 @@ def _file_names_restored() -> Iterator[None]:
     try:
         yield
     except (RuntimeError, ValueError) as error:
-        raise ValueError(locations.restore(str(error))) from None
+        raise ValueError(workarounds.restore_file_names(str(error))) from None
 
 
 def lower(function: Any, args: Sequence[Any]) -> tuple[Any, list[Any]]:
-    """Also returns the arguments, with None, which has no leaves, for each static one.
+    """Lowers a function. Also returns the arguments, with None (no leaves) for each static one.
 
     A jitted function gives the program that JAX would run. A plain one is traced afresh.
     """
@@ -157,7 +168,7 @@ def lower(function: Any, args: Sequence[Any]) -> tuple[Any, list[Any]]:
         with _probe("jax_xla_profile_version", "jax._src.config")(next(_unused_versions)):
             return jax.jit(function, keep_unused=True).lower(*args), list(args)
     static = getattr(getattr(function, "_jit_info", None), "static_argnums", ())
-    dynamic = [None if {n, n - len(args)} & set(static) else each for n, each in enumerate(args)]
+    dynamic = [None if {n, n - len(args)} & set(static) else arg for n, arg in enumerate(args)]
     return function.lower(*args), dynamic
 
 
@@ -202,7 +213,7 @@ def arguments_of(program: Any, args: Sequence[Any]) -> tuple[list[Any] | None, l
     dropped = [f"args{jax.tree_util.keystr(path)}" for n, (path, _) in numbered if n not in kept]
     if any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in used):
         return None, dropped
-    return [_key_data(each) for each in constants + used], dropped
+    return [_key_data(value) for value in constants + used], dropped
 
 
 def _key_data(value: Any) -> Any:
@@ -243,17 +254,20 @@ def _cpu_barrier() -> "Executable":
 
 @dataclass(frozen=True)
 class Executable:
+    """A compiled program, with the devices that it runs on."""
+
     loaded: Any
     devices: list[Any]
     partitions: int
 
     def place(self, rows: Sequence[Arrays]) -> list[Any]:
+        """Puts the inputs on the devices."""
         tilings = _tilings(self.loaded.get_parameter_shardings() if self.partitions > 1 else ())
         # Without this, 64-bit inputs are narrowed.
         with jax.enable_x64(True):
             columns = enumerate(zip(*rows, strict=True))
             buffers = [_placed(self, x, tilings.get(n, Tiling())) for n, x in columns]
-        return [each.block_until_ready() for each in buffers]
+        return [buffer.block_until_ready() for buffer in buffers]
 
     def launch(self, buffers: list[Any]) -> list[list[Any]]:
         """Runs to the end, and returns the shards of each output."""
@@ -308,16 +322,16 @@ class Device:
         }
 
     def compile(
-        self, code: bytes, options: Mapping[str, object], grid: Sequence[int] = (1, 1, False)
+        self, code: bytes, options: Mapping[str, object], assignment: Sequence[int] = (1, 1, False)
     ) -> Executable:
-        """`grid` has the replicas, the partitions and whether Shardy partitions."""
-        replicas, partitions, has_shardy = grid
+        """Compiles StableHLO. `assignment` has the replicas, partitions and use of Shardy."""
+        replicas, partitions, has_shardy = assignment
         devices = self._first(replicas * partitions)
         settings = _native("CompileOptions")()
         settings.env_option_overrides = list(options.items())
-        if devices[1:]:
+        if len(devices) > 1:
             settings.num_replicas, settings.num_partitions = replicas, partitions
-            numbers = np.reshape([each.id for each in devices], (replicas, partitions))
+            numbers = np.reshape([device.id for device in devices], (replicas, partitions))
             settings.device_assignment = _native("DeviceAssignment").create(numbers)
             settings.executable_build_options.use_spmd_partitioning = partitions > 1
             settings.executable_build_options.use_shardy_partitioner = has_shardy
@@ -407,7 +421,7 @@ def _placed(executable: Executable, column: Sequence[Any], tiling: Tiling) -> An
             else tiling.cut(whole, number % executable.partitions)
         )
         shards.append(jax.device_put(own, device))
-    if not shards[1:]:
+    if len(shards) == 1:
         return shards[0]
     # Each device's array is a shard of one that only claims to be the same on all.
     everywhere = jax.NamedSharding(jax.sharding.Mesh(np.array(devices), "d"), jax.P())  # type: ignore[no-untyped-call]

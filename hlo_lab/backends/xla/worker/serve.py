@@ -1,15 +1,23 @@
 """The worker's loop. It announces each stage, so that a death can be attributed to one."""
 
+import contextlib
+import ctypes
 import json
 import os
+import signal
 import sys
+import threading
+import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from . import lifetime, wire
+from . import wire
 from .wire import Arrays, Header
+
+_PR_SET_PDEATHSIG = 1
 
 
 def _transform(
@@ -19,14 +27,14 @@ def _transform(
 
     def serve(service: "Service", arrays: Arrays) -> Arrays:
         service._announce("parse")
-        result = method(service, b"".join(each.tobytes() for each in arrays if each is not None))
+        result = method(service, b"".join(array.tobytes() for array in arrays if array is not None))
         return [np.frombuffer(result.encode() if isinstance(result, str) else result, np.uint8)]
 
     return serve
 
 
 class Service:
-    """One method for each kind of request."""
+    """What a worker does, with one method for each kind of request."""
 
     def __init__(self, platform: str, announce: Callable[[str], None]) -> None:
         # Imported only now: the import is slow, and can fail or print.
@@ -44,15 +52,17 @@ class Service:
 
     @_transform
     def convert(self, text: bytes) -> bytes:
+        """HLO text as StableHLO bytecode."""
         return self._stablehlo(text.decode())
 
     @_transform
     def to_proto(self, text: bytes) -> bytes:
+        """HLO text as a serialised `HloModuleProto`."""
         return self._pjrt.to_proto(self._pjrt.parse(text.decode()))
 
     @_transform
     def to_stablehlo(self, request: bytes) -> str:
-        """Takes a line of JSON with what to keep of the header, and then the text."""
+        """HLO text as StableHLO text. A line of JSON before it says what to keep of the header."""
         header, _, text = request.decode().partition("\n")
         module = self._pjrt.parse(text)
         self._announce("convert")
@@ -60,10 +70,12 @@ class Service:
 
     @_transform
     def from_proto(self, data: bytes) -> str:
+        """A serialised `HloModuleProto` as HLO text."""
         return self._pjrt.printed(self._pjrt.from_proto(data))
 
     @_transform
     def from_stablehlo(self, code: bytes) -> str:
+        """StableHLO as HLO text."""
         return self._pjrt.text_of_stablehlo(code)
 
     def load(
@@ -74,16 +86,18 @@ class Service:
         options: dict[str, object],
         disabled: list[str],
         keep: list[str],
-        grid: list[int],
+        assignment: list[int],
     ) -> Arrays:
+        """Compiles a text under `key`, and drops the other executables except `keep`."""
         self._executables = {kept: self._executables[kept] for kept in keep}
         code = self._stablehlo(text)
         self._announce("compile")
-        self._passes.require_passes(self.device, disabled, code, options, grid)
-        self._executables[key] = self.device.compile(code, options, grid)
+        self._passes.require_passes(self.device, disabled, code, options, assignment)
+        self._executables[key] = self.device.compile(code, options, assignment)
         return []
 
     def execute(self, inputs: Arrays, key: str, outputs: list[list[int] | None]) -> Arrays:
+        """Runs the executable that was loaded under `key`."""
         executable, given = self._executables[key], wire.in_rows(inputs)
         returned = self.device.execute(executable, given, outputs, self._announce)
         return wire.from_rows(returned)
@@ -91,7 +105,7 @@ class Service:
     def sample(
         self, inputs: Arrays, key: str, outputs: list[list[int] | None], **plan: int
     ) -> Arrays:
-        """The outputs, then the profile and the seconds of each repeat."""
+        """Runs under the profiler. Returns the outputs, the profile and the seconds of each repeat."""
         executable, given = self._executables[key], wire.in_rows(inputs)
         returned, xspace, seconds = self.device.sample(
             executable, given, outputs, self._announce, **plan
@@ -107,8 +121,9 @@ class Service:
 
 
 def main(platform: str, parent: int) -> None:
-    lifetime.bind_to_parent(parent)
-    lifetime.be_expendable()
+    """Answers requests from standard input until it closes."""
+    _bind_to_parent(parent)
+    _be_expendable()
     # Native code may print, so the pipe moves off standard output.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
@@ -141,3 +156,31 @@ def main(platform: str, parent: int) -> None:
         else:
             reply({}, arrays)
         del arrays
+
+
+def _bind_to_parent(parent: int) -> None:
+    """Makes this process end when its parent does."""
+    if sys.platform == "linux":
+        # Unlike the thread below, this works while native code hangs with the GIL held.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+    if os.name == "posix":
+        threading.Thread(target=_exit_after, args=(parent,), daemon=True).start()
+
+
+def _be_expendable() -> None:
+    """Makes this process the one that the system kills when memory runs out."""
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    if sys.platform != "win32":
+        import resource
+
+        # Crashes are routine here, and each would leave a core file in the user's folder.
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def _exit_after(parent: int) -> None:
+    with contextlib.suppress(OSError):
+        while True:
+            os.kill(parent, 0)
+            time.sleep(0.5)
+    os._exit(1)

@@ -11,13 +11,15 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class Tiling:
+    """Which partition holds which piece of an array."""
+
     pieces: Sequence[int] = ()
     """Of each dimension, and then of any copies. Empty if each partition has the whole."""
     partitions: Sequence[int] = ()
     """The holder of each piece, row by row."""
 
     def cut(self, whole: NDArray[Any], partition: int) -> NDArray[Any]:
-        """A shard that sticks out is filled up with zeros."""
+        """One partition's shard. One that sticks out is filled up with zeros."""
         if not self.pieces:
             return whole
         sizes = [-(-size // n) for size, n in zip(whole.shape, self.pieces, strict=False)]
@@ -38,7 +40,7 @@ class Tiling:
         return whole
 
     def copies_agree(self, shards: Sequence[Any]) -> bool:
-        """They need not: under a manual sharding, each partition has a value of its own."""
+        """Whether the copies of each piece are equal. Under a manual sharding they need not be."""
         if self.partitions and not self.pieces:
             return True
         copies = math.prod(self.pieces[shards[0].ndim :]) if self.pieces else len(shards)

@@ -1,6 +1,5 @@
 """Frames: a length, a JSON header, then the raw bytes of the arrays that the header lists."""
 
-import importlib
 import json
 import math
 import struct
@@ -22,7 +21,7 @@ _ALIGNMENT = 64
 
 
 def send(stream: IO[bytes], header: Header, arrays: Sequence[NDArray[Any] | None] = ()) -> None:
-    """None stands for a token."""
+    """Writes one frame. None stands for a token."""
     described = [None if a is None else (a.dtype.name, a.shape) for a in arrays]
     encoded = json.dumps({**header, "arrays": described}).encode()
     stream.write(_LENGTH.pack(len(encoded)) + encoded)
@@ -33,7 +32,7 @@ def send(stream: IO[bytes], header: Header, arrays: Sequence[NDArray[Any] | None
 
 
 def receive(stream: IO[bytes]) -> tuple[Header, Arrays]:
-    """Raises EOFError if the other side has gone."""
+    """Reads one frame. Raises EOFError if the other side has gone."""
     (length,) = _LENGTH.unpack(_read(stream, _LENGTH.size).tobytes())
     header = json.loads(_read(stream, length).tobytes())
     arrays: Arrays = []
@@ -42,24 +41,30 @@ def receive(stream: IO[bytes]) -> tuple[Header, Arrays]:
             arrays.append(None)
             continue
         name, shape = described
-        dtype = np.dtype(
-            getattr(np, name, None) or getattr(importlib.import_module("ml_dtypes"), name)
-        )
+        dtype = _dtype(name)
         arrays.append(_read(stream, math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape))
     return header, arrays
 
 
 def from_rows(rows: Sequence[Arrays]) -> Arrays:
-    """The arrays of several devices travel as one list, after the number of rows."""
+    """Joins the arrays of several devices into one list, after the number of rows."""
     return [np.array(len(rows)), *(array for row in rows for array in row)]
 
 
 def in_rows(arrays: Arrays) -> list[Arrays]:
-    """The inverse of `from_rows`."""
+    """Splits what `from_rows` joined."""
     number, *rest = arrays
     assert number is not None
     length = len(rest) // int(number)
     return [rest[n * length : (n + 1) * length] for n in range(int(number))]
+
+
+def _dtype(name: str) -> np.dtype[Any]:
+    if hasattr(np, name):
+        return np.dtype(getattr(np, name))  # type: ignore[no-any-return]
+    import ml_dtypes
+
+    return np.dtype(getattr(ml_dtypes, name))  # type: ignore[no-any-return]
 
 
 def _read(stream: IO[bytes], size: int) -> NDArray[np.uint8]:

@@ -1,13 +1,56 @@
-"""XLA's reader of MLIR drops the layouts of an `mhlo.bitcast`, which decide its value."""
+"""Works around two faults in XLA's conversions between HLO and StableHLO.
+
+When a conversion has something to report, MLIR opens the file of the op's location to quote its
+line. So for the length of a conversion each file name gets a prefix under which no file can be.
+
+XLA's reader of MLIR drops the layouts of an `mhlo.bitcast`, which decide its value. So they are
+spelt out as transposes first.
+"""
 
 import math
+import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+_PREFIX = f"{os.devnull}/hlo-lab/"
+_BODY = r'(?:[^"\\]++|\\[\s\S])*+"'
+# As MLIR prints it, a string before `:2` is a file name.
+_MLIR_STRING = re.compile(rf'"({_BODY})(:\d)?')
+# As XLA prints it, a file name is a `source_file`, or a row of the table `FileNames`.
+_HLO_STRING = re.compile(
+    rf'(?P<table>^FileNames\n(?:\d++[ ]"{_BODY}\n)++)|(?P<key>\bsource_file=)?"(?P<body>{_BODY})',
+    re.MULTILINE,
+)
+_ROW = re.compile(r'^\d++[ ]"', re.MULTILINE)
 
-def in_row_major(code: str, context: Any, ir: Any) -> str:
+
+def hide_in_mlir(text: str) -> str:
+    """Hides the file names in MLIR's own print, which has no comments and no odd spaces."""
+    return _MLIR_STRING.sub(
+        lambda match: f'"{_PREFIX}{match[1]}{match[2]}' if match[2] else match[0], text
+    )
+
+
+def hide_in_hlo(text: str) -> str:
+    """Hides the file names in XLA's own print of a module."""
+
+    def hide(match: re.Match[str]) -> str:
+        if match["table"]:
+            return _ROW.sub(lambda row: row[0] + _PREFIX, match["table"])
+        return f'{match["key"]}"{_PREFIX}{match["body"]}' if match["key"] else match[0]
+
+    return _HLO_STRING.sub(hide, text)
+
+
+def restore_file_names(text: str) -> str:
+    """Gives the file names back, in the result of a conversion or in its error."""
+    return text.replace(_PREFIX, "")
+
+
+def bitcasts_in_row_major(code: str, context: Any, ir: Any) -> str:
     """Leaves only bitcasts of vectors, which need no layouts. `ir` is MLIR's API."""
     found = []
 

@@ -1,4 +1,4 @@
-"""A dynamic module at size k equals its static twin, on the reference and on both routes to XLA."""
+"""A dynamic module at size k equals its static equivalent, on the reference and on XLA with both strategies."""
 
 import numpy as np
 import pytest
@@ -24,7 +24,7 @@ def agree_everywhere(program, monkeypatch):
     text = lower(prepare(hl.load(program.texts()[0]), True, None), {}).text
     assert "<=" not in text
     assert "dimension-size(" not in text
-    assert not [each for each in hl.check(text) if each.severity == "error"]
+    assert not [finding for finding in hl.check(text) if finding.severity == "error"]
 
 
 @pytest.mark.parametrize("name", STEPS)
