@@ -4,16 +4,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from hlo_lab.backends.constraints.propagation import needs_of
-from hlo_lab.backends.constraints.uses import Need
+from hlo_lab.backends.constraints import InputConstraint, input_constraints
+from hlo_lab.backends.generate import generate
 from hlo_lab.ir.diagnostics import report
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.tuple_tree import unflatten
 from hlo_lab.ir.wording import count, listing
-from hlo_lab.values.convert import PerDevice, convert, convert_inputs, nest
+from hlo_lab.values.convert import PerDevice, convert, convert_inputs
 from hlo_lab.values.dtypes import Value
-from hlo_lab.values.generate import generate
 
 Constants = Mapping[str, object] | Literal["random"] | None
 
@@ -132,7 +132,7 @@ def resolve_arguments(
     notes = notes if parameters else []
     notes += invention_notes(elided, constants, seed)
 
-    nested = [[nest(x.shape, own) for x in parameters] for own in map(iter, leaves)]
+    nested = [[unflatten(x.shape, own) for x in parameters] for own in map(iter, leaves)]
     used = nested[0]
     if _per_device_in(inputs):
         used = [PerDevice(values) for values in zip(*nested, strict=True)]
@@ -161,11 +161,11 @@ def constant_values(
     return values
 
 
-def _constraints(module: Module) -> dict[tuple[str, str], dict[tuple[int, ...], Need]]:
+def _constraints(module: Module) -> dict[tuple[str, str], dict[tuple[int, ...], InputConstraint]]:
     """The input constraints, by computation and instruction, and then by the path to a leaf."""
-    found: dict[tuple[str, str], dict[tuple[int, ...], Need]] = {}
-    for (owner, name, path), need in needs_of(module).items():
-        found.setdefault((owner, name), {})[path] = need
+    found: dict[tuple[str, str], dict[tuple[int, ...], InputConstraint]] = {}
+    for (owner, name, path), constraint in input_constraints(module).items():
+        found.setdefault((owner, name), {})[path] = constraint
     return found
 
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from hlo_lab.backends.result import Run
+from hlo_lab.ir.cloning import fresh_names
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import ArrayShape, TupleShape
 from hlo_lab.ops import traits
-from hlo_lab.transforms.driver import fresh_names
 from hlo_lab.transforms.extractor import extract
 from hlo_lab.transforms.runnable import runnable
 from hlo_lab.values.tolerance import are_identical

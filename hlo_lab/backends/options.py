@@ -11,9 +11,9 @@ from hlo_lab.backends.arguments import Constants, constant_values, elided_in, in
 from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
+from hlo_lab.ir.traversal import without_dead_computations
+from hlo_lab.ir.tuple_tree import unflatten
 from hlo_lab.transforms.runnable import runnable
-from hlo_lab.transforms.trim import reachable
-from hlo_lab.values.convert import nest
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,14 +54,14 @@ class RunOptions:
         return Deadline(self.timeout).prepare(work, f"preparing the constants of {module.name}")
 
     def _bind(self, module: Module) -> RunOptions:
-        ready = reachable(module)
+        ready = without_dead_computations(module)
         if isinstance(self.constants, str) and elided_in(module, ready):
             # Invented values suit their use, which is found in today's HLO.
             ready = runnable(module, self.check).module
         elided = elided_in(module, ready)
         values = constant_values(module, ready, elided, self.constants, self.seed)
         bound = {
-            (owner.name, constant.name): nest(constant.shape, iter(leaves))
+            (owner.name, constant.name): unflatten(constant.shape, leaves)
             for (_, owner, constant), leaves in zip(elided, values, strict=True)
         }
         notes = invention_notes(elided, self.constants, self.seed)

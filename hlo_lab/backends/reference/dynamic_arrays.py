@@ -4,20 +4,24 @@ Only the real part of an array is kept, since its padding has no value. For the 
 to the bound, padding is made up on the spot and tainted. The taint then propagates with the data.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from hlo_lab.backends.reference.settings import Filling
-from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
+from hlo_lab.ir.shapes import ArrayShape
+from hlo_lab.ir.tuple_tree import flatten, map_values, with_leaves
 from hlo_lab.ops.dynamic_dimensions import ARITHMETIC, Axes, DynamicDimensions, Size, varies
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.numerics import converted
 from hlo_lab.ops.op import Family, Op
-from hlo_lab.values.convert import leaves_of
 from hlo_lab.values.dtypes import Array
+
+Fill = Callable[[tuple[int, ...], np.dtype[Any]], Array]
+"""Makes padding of these sizes and this type."""
+Evaluate = Callable[[Op, Sequence[Any]], Any]
 
 FRESH = np.uint64(1 << 63)
 """The taint bit of the padding that the current instruction reads."""
@@ -47,23 +51,14 @@ def dynamic_array(
     return DynamicArray(data, dynamic, taint, is_given) if dynamic or taint is not None else data
 
 
-def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
-    """Applies a function to each array of a value. A token stays None."""
-    if isinstance(value, tuple):
-        return tuple(map_leaves(function, element) for element in value)
-    return None if value is None else function(value)
-
-
 def plain(value: Any) -> Any:
     """The value with NumPy arrays alone, each at its real size."""
-    return map_leaves(lambda leaf: leaf.data if isinstance(leaf, DynamicArray) else leaf, value)
+    return map_values(value, lambda leaf: leaf.data if isinstance(leaf, DynamicArray) else leaf)
 
 
 def taint_of(value: Any) -> int:
     """The union of the taint bits of a value's elements."""
-    found = (
-        x.taint for x in leaves_of(value) if isinstance(x, DynamicArray) and x.taint is not None
-    )
+    found = (x.taint for x in flatten(value) if isinstance(x, DynamicArray) and x.taint is not None)
     return int(np.bitwise_or.reduce([np.bitwise_or.reduce(x, None) for x in found] or [0]))
 
 
@@ -71,17 +66,19 @@ def with_taint(value: Any, change: Callable[[Array], Array]) -> Any:
     """The value with `change` applied to the taint of each of its arrays."""
 
     def leaf(old: Any) -> Any:
-        old = old if isinstance(old, DynamicArray) else DynamicArray(old)
+        if old is None:
+            return None
+        old = _wrapped(old)
         return dynamic_array(old.data, old.dynamic, change(_taint(old)), old.is_given)
 
-    return map_leaves(leaf, value)
+    return map_values(value, leaf)
 
 
 def apply(
     op: Op,
-    evaluate: Callable[[Op, Sequence[Any]], Any],
+    evaluate: Evaluate,
     values: Sequence[Any],
-    fill: Callable[[tuple[int, ...], np.dtype[Any]], Array],
+    fill: Fill,
     names: Sequence[str],
 ) -> tuple[Any, list[Any]]:
     """Applies an op to operands at their real sizes.
@@ -92,9 +89,7 @@ def apply(
         return _apply_as_they_are(op, evaluate, values)
     if not all(isinstance(value, np.ndarray | DynamicArray) for value in values):
         return _apply_at_bounds(op, evaluate, values, fill)
-    operands = [
-        value if isinstance(value, DynamicArray) else DynamicArray(value) for value in values
-    ]
+    operands = [_wrapped(value) for value in values]
     shapes = [replace(s, dynamic=x.dynamic) for s, x in zip(op.operands, operands, strict=True)]
     rule = op.dynamic_dimensions(*shapes)
     real = _real_sizes(rule, shapes, operands, names)
@@ -125,7 +120,7 @@ def apply(
                 axes.append(axis)
         resized.append(replace(leaf, dimensions=tuple(sizes)))
         dynamic.append(tuple(axes))
-    op = op.resized(_with_leaves(op.shape, iter(resized)))
+    op = op.resized(with_leaves(op.shape, resized))
     result = evaluate(op, arrays)
     taint = _propagate_taint(op, rule, operands, evaluate)
     if op.pads and operands and isinstance(result, tuple) and result[0].ndim == arrays[0].ndim:
@@ -134,33 +129,28 @@ def apply(
         taint = [whole.taint, *[None] * len(taint[1:])]
     is_given = any(operand.is_given for operand in operands) and op.opcode != "set-dimension-size"
     rest = zip(dynamic, taint, strict=True)
-    return _zip_leaves(result, lambda data: dynamic_array(data, *next(rest), is_given)), arrays
+    return map_values(result, lambda data: dynamic_array(data, *next(rest), is_given)), arrays
 
 
-def _apply_as_they_are(
-    op: Op, evaluate: Callable[[Op, Sequence[Any]], Any], values: Sequence[Any]
-) -> tuple[Any, list[Any]]:
+def _apply_as_they_are(op: Op, evaluate: Evaluate, values: Sequence[Any]) -> tuple[Any, list[Any]]:
     arrays, taint = plain(tuple(values)), np.uint64(taint_of(tuple(values)))
     axes = (leaf.dynamic for leaf in op.shape.leaves())
-    result = _zip_leaves(evaluate(op, arrays), lambda data: dynamic_array(data, next(axes), None))
+    result = map_values(evaluate(op, arrays), lambda data: dynamic_array(data, next(axes), None))
     return with_taint(result, lambda old: old | taint), list(arrays)
 
 
 def _apply_at_bounds(
     op: Op,
-    evaluate: Callable[[Op, Sequence[Any]], Any],
+    evaluate: Evaluate,
     values: Sequence[Any],
-    fill: Callable[[tuple[int, ...], np.dtype[Any]], Array],
+    fill: Fill,
 ) -> tuple[Any, list[Any]]:
     """Pads every operand, for an op on tuples or tokens, which has no rule for real sizes."""
     bounds = (
         leaf.dimensions for shape in op.operands for leaf in shape.leaves() if not leaf.is_token
     )
-    whole = map_leaves(
-        lambda x: _fitted(
-            x if isinstance(x, DynamicArray) else DynamicArray(x), next(bounds), fill
-        ),
-        tuple(values),
+    whole = map_values(
+        tuple(values), lambda x: None if x is None else _fitted(_wrapped(x), next(bounds), fill)
     )
     result, taint = evaluate(op, plain(whole)), np.uint64(taint_of(whole))
     return with_taint(result, lambda old: old | taint), list(plain(whole))
@@ -228,13 +218,13 @@ def with_axes(value: Any, change: Callable[[set[int]], set[int]]) -> Any:
             return dynamic_array(old.data, axes, old.taint, old.is_given)
         return dynamic_array(old, axes, None)
 
-    return _zip_leaves(value, leaf)
+    return map_values(value, leaf)
 
 
 def _fitted(
     value: DynamicArray,
     sizes: Sequence[int],
-    fill: Callable[[tuple[int, ...], np.dtype[Any]], Array],
+    fill: Fill,
 ) -> DynamicArray:
     if value.data.shape == tuple(sizes):
         return value
@@ -246,7 +236,7 @@ def _fitted(
     return replace(value, data=data, taint=taint)
 
 
-def filler(filling: Filling, random: np.random.Generator) -> Callable[..., Array]:
+def filler(filling: Filling, random: np.random.Generator) -> Fill:
     """Returns the function that makes padding of given sizes and type."""
 
     def fill(sizes: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
@@ -258,6 +248,10 @@ def filler(filling: Filling, random: np.random.Generator) -> Callable[..., Array
     return fill
 
 
+def _wrapped(value: Array | DynamicArray) -> DynamicArray:
+    return value if isinstance(value, DynamicArray) else DynamicArray(value)
+
+
 def _taint(value: DynamicArray) -> Array:
     return np.broadcast_to(np.uint64(0), value.data.shape) if value.taint is None else value.taint
 
@@ -266,7 +260,7 @@ def _propagate_taint(
     op: Op,
     rule: DynamicDimensions,
     operands: Sequence[DynamicArray],
-    evaluate: Callable[[Op, Sequence[Any]], Any],
+    evaluate: Evaluate,
 ) -> list[Array | None]:
     """The taint of each leaf of the result."""
     leaves = list(op.shape.leaves())
@@ -298,16 +292,3 @@ def projected(taint: Array, old: Axes, new: Axes) -> Array:
     places = [new.index(old[axis]) for axis in kept]
     ordered = np.transpose(taint, np.argsort(places))
     return np.expand_dims(ordered, [axis for axis in range(len(new)) if axis not in places])
-
-
-def _with_leaves(shape: Shape, leaves: Iterator[ArrayShape]) -> Shape:
-    if isinstance(shape, TupleShape):
-        return TupleShape(tuple(_with_leaves(element, leaves) for element in shape.elements))
-    return next(leaves)
-
-
-def _zip_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Like `map_leaves`, but `change` gets the tokens too."""
-    if isinstance(value, tuple):
-        return tuple(_zip_leaves(element, change) for element in value)
-    return change(value)

@@ -1,6 +1,6 @@
 """One run on the interpreter: values in, values out."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 
 from hlo_lab.analysis.device_counts import device_counts
 from hlo_lab.backends.arguments import devices_in, elided_in, resolve_arguments
+from hlo_lab.backends.generate import QUICKLY_GENERATED
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.reference import dynamic_arrays
 from hlo_lab.backends.reference.interpreter import (
@@ -33,14 +34,14 @@ from hlo_lab.ir.deadlines import Deadline, OutOfTime
 from hlo_lab.ir.diagnostics import Finding, Severity
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.module import Module
-from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
+from hlo_lab.ir.shapes import TupleShape
+from hlo_lab.ir.tuple_tree import unflatten
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.op import data_bytes
 from hlo_lab.transforms.driver import users_own
 from hlo_lab.transforms.runnable import runnable
-from hlo_lab.values.convert import leaves_of, nest
+from hlo_lab.values.convert import leaves_of
 from hlo_lab.values.dtypes import Value
-from hlo_lab.values.generate import QUICKLY_GENERATED
 from hlo_lab.values.memory import require_memory
 
 
@@ -107,10 +108,8 @@ def _interpret(
         replicas * partitions,
     )
     filled = {
-        (constant.computation.name, constant.instruction.name): nest(
-            constant.instruction.shape, iter(leaves)
-        )
-        for constant, leaves in zip(elided, given.constants, strict=True)
+        (owner.name, constant.name): unflatten(constant.shape, leaves)
+        for (_, owner, constant), leaves in zip(elided, given.constants, strict=True)
     }
     planner = Planner(module, keeps_dead=watchers is not None)
     setting = Setting(
@@ -119,8 +118,8 @@ def _interpret(
     watching = watchers(len(given.leaves)) if watchers else [None] * len(given.leaves)
     devices += [Interpreter(setting, n, watcher) for n, watcher in enumerate(watching)]
     work = [
-        partial(device.run, module.entry, [_value(p.shape, own) for p in module.entry.parameters])
-        for device, own in zip(devices, map(iter, given.leaves), strict=True)
+        partial(device.run, module.entry, _parameters(module, leaves))
+        for device, leaves in zip(devices, given.leaves, strict=True)
     ]
     try:
         results = _run_all(setting, work)
@@ -175,17 +174,18 @@ def finding_at(
     return original.finding(owner, instruction, code, f"{instruction.name} {message}", severity)
 
 
-def _value(shape: Shape, leaves: Iterator[Value]) -> Any:
-    if isinstance(shape, TupleShape):
-        return tuple(_value(element, leaves) for element in shape.elements)
-    data, dynamic = next(leaves), shape.dynamic if isinstance(shape, ArrayShape) else ()
-    return (
-        None if data is None else dynamic_arrays.dynamic_array(data, dynamic, None, is_given=True)
+def _parameters(module: Module, leaves: Sequence[Value]) -> tuple[Any, ...]:
+    """One device's inputs as the entry's parameters, dynamic where they are declared so."""
+    shape = TupleShape(tuple(parameter.shape for parameter in module.entry.parameters))
+    values = (
+        None if data is None else dynamic_arrays.dynamic_array(data, leaf.dynamic, None, True)
+        for leaf, data in zip(shape.leaves(), leaves, strict=True)
     )
+    return tuple(unflatten(shape, values))
 
 
 def _copied(leaf: Value) -> Value:
-    """An output may be a view of an input, of a constant, or of one element repeated."""
+    """Copies an output, which may be a view of an input, a constant or one repeated element."""
     return None if leaf is None else np.array(leaf, order="C")
 
 
@@ -198,8 +198,7 @@ def _padding_finding(original: Module, read: PaddingRead, result: Any) -> Findin
     ]
     times = f", over {read.times:,} of its runs" if read.times > 1 else ""
     message = (
-        f"reads padding of {read.operands[0]} into {count(reading.elements, 'real element')}"
-        f"{times}. "
+        f"reads padding of {read.operands[0]} into {count(read.elements, 'real element')}{times}. "
     )
     if not reached:
         message += "No output of this run depends on it"

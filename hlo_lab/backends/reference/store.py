@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from hlo_lab.backends.reference.dynamic_arrays import map_leaves
 from hlo_lab.ir.shapes import ArrayShape
+from hlo_lab.ir.tuple_tree import map_values
 from hlo_lab.ops.numerics import native
 from hlo_lab.values.convert import leaves_of
 from hlo_lab.values.dtypes import Array, element_type_of
@@ -134,7 +134,7 @@ class Store:
     def _summarise(self, values: list[Any], position: int) -> None:
         self.summarised += any(isinstance(x, np.ndarray) for x in leaves_of(values[position]))
         self._release(values[position])
-        values[position] = map_leaves(summary, values[position])
+        values[position] = map_values(values[position], lambda x: None if x is None else summary(x))
 
     def _hold(self, value: Any) -> None:
         for buffer in _buffers(value):

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hlo_lab.backends.options import RunOptions
-from hlo_lab.backends.reference.dynamic_arrays import map_leaves
 from hlo_lab.backends.reference.recorder import NonFiniteDetector, Recorder
 from hlo_lab.backends.reference.run import interpret
 from hlo_lab.backends.reference.settings import Reference
@@ -15,9 +14,10 @@ from hlo_lab.ir.diagnostics import Finding, ranked
 from hlo_lab.ir.errors import BackendError, HloLabError, UnknownNameError
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.tuple_tree import map_values
 from hlo_lab.ir.wording import byte_size, count
 from hlo_lab.ops import traits
-from hlo_lab.values.dtypes import Array, Value
+from hlo_lab.values.dtypes import Value
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -67,7 +67,7 @@ class Trace(Mapping[str, Any]):
     def history(self, name: str) -> list[Any]:
         """Each value that an instruction had, in order. Empty if it never ran."""
         history = self._histories.get(self._label(name), History())
-        return [map_leaves(_read_only, value) for value in history.values]
+        return [map_values(value, _read_only) for value in history.values]
 
     def runs(self, name: str) -> int:
         """How many times an instruction ran."""
@@ -78,7 +78,7 @@ class Trace(Mapping[str, Any]):
             raise UnknownNameError(
                 f"{name} has no value: {self._why_not(*self.ir_module.find(name))}."
             )
-        return map_leaves(_read_only, history.values[-1])
+        return map_values(history.values[-1], _read_only)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._histories)
@@ -102,9 +102,9 @@ class Trace(Mapping[str, Any]):
         return f"{owner.name} did not run with these inputs"
 
 
-def _read_only(leaf: Array | Summary) -> Array | Summary:
+def _read_only(leaf: Value | Summary) -> Value | Summary:
     """A view that cannot be written, since instructions share their memory."""
-    if isinstance(leaf, Summary):
+    if leaf is None or isinstance(leaf, Summary):
         return leaf
     view = leaf.view()
     view.flags.writeable = False

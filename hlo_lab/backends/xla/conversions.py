@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+from hlo_lab.analysis.verifier import verify
 from hlo_lab.backends.xla import failures, headers, pool
 from hlo_lab.backends.xla.failures import detail_of, explain
 from hlo_lab.ir.cloning import legal_name
@@ -16,7 +17,6 @@ from hlo_lab.transforms import portable
 from hlo_lab.transforms.despecializer.pipeline import for_stablehlo
 from hlo_lab.transforms.devices import mesh_groups
 from hlo_lab.transforms.driver import rewrite
-from hlo_lab.transforms.runnable import judge_as_is
 from hlo_lab.transforms.upgrade import upgrade
 
 _SECONDS = 60
@@ -71,7 +71,7 @@ def _imported(method: str, data: bytes) -> str:
 def _current(module: Module) -> Module:
     """Upgrades a module. Refuses what XLA would fill in with made-up values, or crash on."""
     upgraded = upgrade(module).module
-    fatal = (error for error in judge_as_is(upgraded).errors if error.code.startswith(_FATAL))
+    fatal = (error for error in verify(upgraded).errors if error.code.startswith(_FATAL))
     if faults := errors(module.findings) or list(fatal):
         raise HloLabError(f"{module.name} cannot be exported.\n{report(faults)}")
     if elided := [module.label(owner, x.name) for owner, x in module.walk() if x.is_elided]:

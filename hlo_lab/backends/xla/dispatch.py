@@ -15,7 +15,7 @@ from hlo_lab.backends.xla.settings import Xla
 from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.module import Module
-from hlo_lab.transforms.trim import reachable
+from hlo_lab.ir.traversal import without_dead_computations
 from hlo_lab.values.dtypes import Value
 
 _T = TypeVar("_T")
@@ -101,7 +101,7 @@ class Dispatcher:
             raise error from None
 
     def _named(self, failure: BackendError, text: str) -> failures.Culprit | None:
-        return failures.named_in(detail_of(failure), reachable(self._module), text)
+        return failures.named_in(detail_of(failure), without_dead_computations(self._module), text)
 
     def _search(
         self, prepared: Prepared, program: Program, failure: BackendError

@@ -6,12 +6,13 @@ hands on unread.
 """
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
 
 from hlo_lab.ir.attributes import split_commas, unquote
 from hlo_lab.ir.module import Module
-from hlo_lab.ir.shapes import Shape, TupleShape
+from hlo_lab.ir.shapes import TupleShape
+from hlo_lab.ir.tuple_tree import indexed_leaves
 
 COUNTS = ("replica_count", "num_partitions")
 NOT_IN_PROTO = (
@@ -76,8 +77,10 @@ def stablehlo_header(module: Module) -> dict[str, object]:
     StableHLO flattens tuples, so a parameter or an output goes by the number of its leaf.
     """
     header, entry = module.attributes, module.entry
-    arguments = list(_paths(TupleShape(tuple(p.shape for p in entry.parameters))))
-    outputs = list(_paths(entry.root.shape))
+    arguments = [
+        index for index, _ in indexed_leaves(TupleShape(tuple(p.shape for p in entry.parameters)))
+    ]
+    outputs = [index for index, _ in indexed_leaves(entry.root.shape)]
     names = ("mhlo.num_replicas", "mhlo.num_partitions")
     attributes = {name: f"{n} : i32" for name, n in zip(names, counts_of(module), strict=True)}
 
@@ -100,14 +103,6 @@ def stablehlo_header(module: Module) -> dict[str, object]:
 
 def _frontend_attributes(module: Module) -> list[str]:
     return split_commas(module.attributes.get("frontend_attributes", "{}")[1:-1])
-
-
-def _paths(shape: Shape) -> Iterator[tuple[int, ...]]:
-    if isinstance(shape, TupleShape):
-        for index, element in enumerate(shape.elements):
-            yield from ((index, *path) for path in _paths(element))
-    else:
-        yield ()
 
 
 def _below(leaves: list[tuple[int, ...]], written: str) -> list[int]:

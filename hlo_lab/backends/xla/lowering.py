@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from hlo_lab.analysis.verifier import verify
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
@@ -10,7 +11,6 @@ from hlo_lab.transforms.dynamic_padder.boundary import static_boundary
 from hlo_lab.transforms.dynamic_padder.bounds import Bounding
 from hlo_lab.transforms.dynamic_padder.guard import Watch
 from hlo_lab.transforms.dynamic_padder.lowering import Lowering, Unlowerable
-from hlo_lab.transforms.runnable import judge_as_is
 
 _AT_BOUNDS = "Dynamic arrays cross PJRT at their bounds, and are cut to their real sizes."
 
@@ -47,7 +47,7 @@ def lower_dynamic(module: Module, strategy: LoweringStrategy) -> LoweredModule:
 
 def _lower_dynamic(module: Module, strategy: LoweringStrategy) -> LoweredModule:
     bordered, first_size = static_boundary(module), len(module.entry.parameters)
-    if not strategy.may_lower and judge_as_is(module).errors:
+    if not strategy.may_lower and verify(module).errors:
         return LoweredModule(bordered, strategy, (), (_AT_BOUNDS,))
     if not strategy.lowered_because:
         bounding = Bounding(bordered, first_size)

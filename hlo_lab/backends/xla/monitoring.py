@@ -99,7 +99,7 @@ def subscribe(callback: Callable[[Event], None]) -> Callable[[], None]:
 
 
 def device_memory() -> dict[str, int]:
-    """The bytes in use, their peak and their limit, where a device tells. Asking opens no backend."""
+    """The bytes in use, at peak and at most, where a device tells. Asking opens no backend."""
     import jax
 
     from hlo_lab.backends.xla.worker.pjrt import initialised_platforms

@@ -24,7 +24,7 @@ from hlo_lab.transforms.trim import fill_elided, strip_metadata
 from hlo_lab.values.dtypes import why_unholdable
 
 _PYTHON_CALLBACK = re.compile(r"xla_(?:ffi_)?(?:partitioned_|buffer_)?python_\w*callback")
-_HOST_TRANSFERS = traits.TRANSFERS - traits.ASYNC_DONES
+_HOST_TRANSFERS = traits.TRANSFERS - traits.ASYNC_UPDATES - traits.ASYNC_DONES
 _ON_CPU = Request()
 
 

@@ -14,6 +14,7 @@ from hlo_lab.backends.arguments import (
     devices_in,
     resolve_arguments,
 )
+from hlo_lab.backends.generate import QUICKLY_GENERATED
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.result import Run
 from hlo_lab.backends.xla.device_assignment import Request
@@ -29,7 +30,6 @@ from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.op import data_bytes
 from hlo_lab.values.dtypes import Value
-from hlo_lab.values.generate import QUICKLY_GENERATED
 from hlo_lab.values.literals import to_literal
 from hlo_lab.values.memory import require_memory
 
@@ -66,7 +66,7 @@ def run(module: Module, inputs: object, xla: Xla, options: RunOptions) -> Run:
         list(outputs[n * len(outputs) // assignment.rows]) for n in range(assignment.rows)
     ]
     notes = (*given.notes, *_notes(prepared, program))
-    several = f"{count(grid.devices, 'device')}, " if assignment.devices > 1 else ""
+    several = f"{count(assignment.devices, 'device')}, " if assignment.devices > 1 else ""
     backend = f"{xla.platform} ({several}{device})"
     return Run(per_device, given.inputs, program.outputs, notes, module.name, backend)
 
@@ -183,7 +183,7 @@ def _require_room(prepared: Prepared) -> None:
         return
     outputs = data_bytes(entry.root.shape) * assignment.for_pjrt[0]
     largest = sizes.index(max(sizes))
-    where = f" on {count(grid.devices, 'device')}" if assignment.devices > 1 else ""
+    where = f" on {count(assignment.devices, 'device')}" if assignment.devices > 1 else ""
     what = f"parameter {largest} ({entry.parameters[largest].name}) and the other values{where}"
     require_memory(2 * (sum(sizes) + outputs), what)
 

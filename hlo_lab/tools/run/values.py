@@ -11,6 +11,7 @@ import numpy as np
 
 from hlo_lab.backends.arguments import Constants
 from hlo_lab.backends.protocol import parse_on
+from hlo_lab.inputs.files import decode
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import listing, shorten
@@ -78,7 +79,7 @@ def _read(flag: str, argument: str) -> Any:
         if zipfile.is_zipfile(argument):
             with np.load(argument, allow_pickle=False) as archive:
                 return dict(archive)
-        return json.loads(Path(argument).read_bytes())
+        return json.loads(decode(Path(argument).read_bytes()))
     except OSError as error:
         raise HloLabError(
             f"{flag}: cannot read {shorten(argument, 80)}: {error.strerror}."

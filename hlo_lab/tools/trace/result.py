@@ -62,15 +62,9 @@ class Trace(TraceData, Result):
         The result is an ipywidget. Its trait `step` counts the instructions that have run, up to
         `.steps`; `.instruction` and `.value` are those of that step.
         """
-        from hlo_lab.viewer.stepper.walk import Walk
-        from hlo_lab.viewer.widgets.graph import has_widgets
+        from hlo_lab.viewer.stepper.walk import stepper
 
-        walk = Walk(self)
-        if not has_widgets():
-            return walk
-        from hlo_lab.viewer.stepper.widget import Stepper
-
-        return Stepper(walk)
+        return stepper(self)
 
     def _blocks(self) -> Iterable[Block]:
         ran = count(len(self), "instruction")

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import hlo_lab as hl
+from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.xla import inprocess, run
 from hlo_lab.backends.xla.samples import Plan
 from support import NEGATE
@@ -21,7 +22,7 @@ def modules_of_ops(xspace):
 @pytest.mark.parametrize("in_process", [False, True])
 def test_only_the_repeats_are_profiled(in_process):
     xla = hl.Xla(in_process=in_process)
-    sample = run.sample(hl.load(NEGATE), None, xla, Plan(warmup=2, repeats=3), timeout=None)
+    sample = run.sample(hl.load(NEGATE).ir, None, xla, Plan(warmup=2, repeats=3), RunOptions())
     assert modules_of_ops(sample.xspace) == ["flip"] * 3
     assert len(sample.run_seconds) == 3
 

@@ -105,7 +105,7 @@ class Service:
     def sample(
         self, inputs: Arrays, key: str, outputs: list[list[int] | None], **plan: int
     ) -> Arrays:
-        """Runs under the profiler. Returns the outputs, the profile and the seconds of each repeat."""
+        """Profiles a run. Returns the outputs, the profile and the seconds of each repeat."""
         executable, given = self._executables[key], wire.in_rows(inputs)
         returned, xspace, seconds = self.device.sample(
             executable, given, outputs, self._announce, **plan

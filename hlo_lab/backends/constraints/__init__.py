@@ -1,1 +1,0 @@
-"""Finds what a module asks of its inputs, so that generated ones can suit their use."""
