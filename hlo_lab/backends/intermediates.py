@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from hlo_lab.backends.result import Run
-from hlo_lab.ir.cloning import fresh_names
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
-from hlo_lab.ir.shapes import ArrayShape, TupleShape
+from hlo_lab.ir.shapes import ArrayShape
+from hlo_lab.ir.traversal import backward_slice
 from hlo_lab.ops import traits
-from hlo_lab.transforms.extractor import extract
+from hlo_lab.transforms.extractor import with_outputs
 from hlo_lab.transforms.runnable import runnable
 from hlo_lab.values.tolerance import are_identical
 
@@ -28,19 +28,13 @@ def with_values(
     assert original
     module = runnable(original, check=False).module
     entry = module.entry
-    cut = extract(module, f"{entry.name}/{entry.root_name}")
     if names is None:
-        live = cut.entry.instructions
+        live = backward_slice(entry, [entry.root_name])
         kept = [x for x in live if _is_computed_array(x) and x.name in original.entry.by_name]
     else:
         kept = [_chosen(original, entry, name) for name in names]
-    parts = [entry.root, *kept]
-    shape, operands = TupleShape(tuple(x.shape for x in parts)), tuple(x.name for x in parts)
-    root = Instruction(fresh_names(module)("values"), "tuple", shape, operands)
-    exposed = replace(entry, instructions=(*entry.instructions, root), root_name=root.name)
-    # The cut has the header for another result, but lacks effects such as a `send`.
-    module = replace(module.with_computation(exposed), attributes=cut.attributes)
-    again = runner(module, run.inputs).outputs
+    exposed = with_outputs(module, [entry.root_name, *(x.name for x in kept)])
+    again = runner(exposed, run.inputs).outputs
 
     pairs = zip(kept, again[len(run.outputs) :], strict=True)
     values = {original.label(entry, x.name): value for x, value in pairs if value is not None}

@@ -3,6 +3,7 @@ import random
 import zipfile
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -46,10 +47,10 @@ def test_the_sample_of_version_1_still_loads_and_compares():
 
 @pytest.mark.parametrize("kind", ELEMENT_TYPES)
 def test_every_element_type_keeps_its_bits(kind, path):
-    try:
-        dtype = dtype_of(kind)
-    except hl.HloLabError as error:
-        pytest.skip(str(error))
+    name = ELEMENT_TYPES[kind].numpy_name
+    if not (hasattr(np, name) or hasattr(ml_dtypes, name)):
+        pytest.skip(f"this ml_dtypes has no {name}")
+    dtype = dtype_of(kind)
     top = 2 if kind == "pred" else 2 ** min(8, ELEMENT_TYPES[kind].bits)
     data = (
         np.random.default_rng(0).integers(0, top, (2, 3 * dtype.itemsize), np.uint8).view(dtype).T

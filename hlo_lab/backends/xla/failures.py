@@ -10,7 +10,7 @@ from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.wording import shorten
 from hlo_lab.transforms.driver import users_own
-from hlo_lab.transforms.trim import entry_up_to
+from hlo_lab.transforms.extractor import entry_up_to
 
 Culprit = tuple[Computation, Instruction]
 

@@ -9,8 +9,8 @@ from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.wording import listing
 from hlo_lab.transforms.dynamic_padder.boundary import static_boundary
 from hlo_lab.transforms.dynamic_padder.bounds import Bounding
-from hlo_lab.transforms.dynamic_padder.guard import Watch
 from hlo_lab.transforms.dynamic_padder.lowering import Lowering, Unlowerable
+from hlo_lab.transforms.dynamic_padder.site import Watch
 
 _AT_BOUNDS = "Dynamic arrays cross PJRT at their bounds, and are cut to their real sizes."
 

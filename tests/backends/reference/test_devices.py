@@ -7,6 +7,8 @@ import pytest
 
 import hlo_lab as hl
 from hlo_lab.analysis.device_counts import device_counts
+from hlo_lab.backends import arguments
+from hlo_lab.backends.reference import settings
 from support import ENDLESS, SUM, entry
 
 X = "x = f32[4] parameter(0)"
@@ -51,7 +53,7 @@ def module(*lines, header=""):
     ],
 )
 def test_counts(line, header, wanted, counts, note):
-    replicas, partitions, notes = device_counts(module(line, header=header), wanted)
+    replicas, partitions, notes = device_counts(module(line, header=header).ir, wanted)
     assert (replicas, partitions) == counts
     assert len(notes) == bool(note)
     assert note in "".join(notes)
@@ -167,14 +169,14 @@ def test_many_devices():
 
 def test_what_cannot_fit_is_refused_before_inputs_are_generated(monkeypatch):
     monkeypatch.setattr("hlo_lab.values.memory.available_bytes", lambda: 2**29)
-    monkeypatch.setattr("hlo_lab.backends.arguments.generate", None)
+    monkeypatch.setattr(arguments, "generate", None)
     text = entry("ROOT x = f32[33554432] parameter(0)", header=", replica_count=8")
     with pytest.raises(hl.BackendError, match=r"outputs of 8 devices: it needs about 1\.1 GiB"):
         hl.trace(text)
 
 
 def test_many_small_values_do_not_exhaust_the_host(monkeypatch):
-    monkeypatch.setattr("hlo_lab.backends.reference.settings.available_bytes", lambda: 2**24)
+    monkeypatch.setattr(settings, "available_bytes", lambda: 2**24)
     lines = (f"v{n + 1} = f32[262144] negate(v{n})" for n in range(40))
     with pytest.raises(hl.BackendError, match=r"only 16\.0 MiB is free"):
         hl.run(entry("v0 = f32[262144] parameter(0)", *lines), on="reference")

@@ -21,7 +21,7 @@ def agree_everywhere(program, monkeypatch):
     agree(program, "cpu")
     force_lowering(monkeypatch)
     agree(program, "cpu")
-    text = lower(prepare(hl.load(program.texts()[0]), True, None), {}).text
+    text = lower(prepare(hl.load(program.texts()[0]).ir, True, None), {}).text
     assert "<=" not in text
     assert "dimension-size(" not in text
     assert not [finding for finding in hl.check(text) if finding.severity == "error"]

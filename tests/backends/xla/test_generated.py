@@ -110,3 +110,17 @@ def test_calls_that_multiply_do_not_take_for_ever():
     text = entry("x = f32[] parameter(0)", "y = f32[] call(x), to_apply=c60", before=callees)
     with pytest.raises(hl.BackendError, match="steps"):
         hl.run(text, on=hl.Reference(max_steps=100))
+
+
+@pytest.mark.parametrize(
+    "passage",
+    ["add-dependency(i, token[] after-all())", 'custom-call(i), custom_call_target="Sharding"'],
+)
+def test_an_index_is_constrained_through_an_identity(passage):
+    text = entry(
+        "i = s32[] parameter(0)",
+        f"j = s32[] {passage}",
+        "y = f32[3] dynamic-slice(f32[3] parameter(1), j), dynamic_slice_sizes={3}",
+    )
+    # A slice of the whole array can start only at 0.
+    assert [hl.run(text, on="reference", seed=n).inputs[0] for n in range(8)] == [0] * 8

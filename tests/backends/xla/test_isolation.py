@@ -133,7 +133,7 @@ def test_an_interrupt_stops_the_run(request):
 )
 def test_no_worker_outlives_its_parent(then):
     code = f"""import hlo_lab as hl
-from hlo_lab.runtime import pool
+from hlo_lab.backends.xla import pool
 hl.run({NEGATE!r})
 print(pool.worker("cpu")._process._process.pid, flush=True)
 {then}"""

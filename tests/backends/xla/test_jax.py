@@ -68,7 +68,7 @@ def test_stages():
     assert [x.name for x in compiled.instructions] == [
         x.name for x in hl.load(lowered.compile().as_text()).instructions
     ]
-    assert not any(instruction.is_elided for instruction in compiled.instructions)
+    assert not any(instruction.is_elided for instruction in compiled.ir.instructions)
 
 
 def test_abstract_arguments_leave_no_inputs():
@@ -123,7 +123,7 @@ LONE_FUNCTION = """func.func @twice(%x: tensor<2xf32>) -> tensor<2xf32> {
 
 def test_a_lone_function_with_an_elided_constant():
     m = hl.load("Look:\n" + LONE_FUNCTION)
-    (constant,) = (instruction for instruction in m.instructions if instruction.is_elided)
+    (constant,) = (instruction for instruction in m.ir.instructions if instruction.is_elided)
     assert (constant.line, m.entry.root.line) == (3, 4)
     assert hl.run(m, [[1, 2]], constants={constant.name: [3, 4]}).outputs[0].tolist() == [4, 6]
 
@@ -178,7 +178,7 @@ def test_an_op_that_a_library_made_has_the_line_that_called_the_library():
     for module in map(hl.load, (lowered, lowered.compile(), hl.load(lowered).to_proto())):
         sines = [instruction for instruction in module.instructions if instruction.opcode == "sine"]
         assert [str(sine.source) for sine in sines] == ["net.py:2", "net.py:3"]
-        assert str(sines[0].sources[0]) == "/env/lib/site-packages/layers.py:2"
+        assert str(sines[0].ir.sources[0]) == "/env/lib/site-packages/layers.py:2"
 
 
 GAIN = 2

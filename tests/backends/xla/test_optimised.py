@@ -5,14 +5,15 @@ import numpy as np
 import pytest
 
 import hlo_lab as hl
-from backends.reference.test_jax_programs import PROGRAMS
 from hlo_lab.ops.table import definition_of
+from hlo_lab.syntax.printer import to_text
 from hlo_lab.transforms.despecializer.pipeline import adapt
 from ops.test_examples import EXAMPLES, assert_gives, inputs_of
 from ops.test_library import OURS, SHAPES
 from ops.test_library_on_gpu import FOLDER, loaded
 from support import SUM, entry
 from support.agreement import agreed, assert_close
+from support.jax_programs import PROGRAMS
 from support.recordings.replay import unlisted
 
 SLOW = pytest.mark.acceptance
@@ -55,7 +56,7 @@ def test_a_program_compiled_for_cpu_gives_what_jax_does(name):
 
 
 def is_adapted(example):
-    module = hl.load(example.module_text())
+    module = hl.load(example.module_text()).ir
     adapted = adapt(module, "cpu")
     is_late = any(definition_of(x).__name__ == "AsyncUpdate" for x in module.instructions)
     return example.not_on_xla and adapted.notes and not is_late
@@ -242,9 +243,9 @@ def test_a_call_with_no_portable_form_says_why(text, message):
 
 
 def test_a_platform_keeps_the_calls_that_jax_makes_for_it():
-    module = hl.load(call("cusolver_geqrf_ffi", "(f32[2,2], f32[2])", "f32[2,2]"))
+    module = hl.load(call("cusolver_geqrf_ffi", "(f32[2,2], f32[2])", "f32[2,2]")).ir
     assert adapt(module, "cuda").module == module
-    assert "lapack_sgeqrf_ffi" in adapt(module, "cpu").module.to_text()
+    assert "lapack_sgeqrf_ffi" in to_text(adapt(module, "cpu").module)
 
 
 def test_a_name_that_is_also_a_type():
@@ -258,6 +259,6 @@ def test_any_operands_are_adapted_or_refused(target):
     for _ in range(300):
         leaves = ", ".join(random.choice(SHAPES, random.integers(1, 6)))
         result = f"({leaves})" if ", " in leaves else leaves
-        module = hl.load(call(target, result, *random.choice(SHAPES, random.integers(0, 5))))
+        module = hl.load(call(target, result, *random.choice(SHAPES, random.integers(0, 5)))).ir
         adapted = adapt(module, "cpu")
         assert not (adapted.refusals and adapted.notes)

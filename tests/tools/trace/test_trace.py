@@ -306,3 +306,25 @@ def test_the_clamp_in_a_module_of_2018():
     assert "from 5 to 4" in found.message
     assert found.message in repr(trace)
     assert set(trace) <= set(module.to_frame().instruction)
+
+
+def test_a_failed_run_has_a_public_trace(tmp_path):
+    with pytest.raises(hl.BackendError) as caught:
+        hl.trace(entry(X, "a = f32[4] log(x)", "b = f32[4] teleport(a)"), [[1, 1, 1, -1]])
+    trace = caught.value.trace
+    assert trace.findings.to_frame().code.tolist() == ["trace.nan"]
+    assert "<b>a</b>" in trace.save(tmp_path / "trace.html").read_text("utf-8")
+
+
+def test_an_asynchronous_call_is_not_said_to_apply_its_callee_to_elements():
+    before = (
+        "inner {\n p = f32[4] parameter(0)\n ROOT n = f32[4] negate(p)\n}\n"
+        "taken {\n ROOT t = f32[4] parameter(0)\n}\n"
+        "skipped {\n s = f32[4] parameter(0)\n"
+        " begun = ((f32[4]), f32[4], s32[]) call-start(s), to_apply=inner\n"
+        " ROOT ended = f32[4] call-done(begun)\n}\n"
+    )
+    choice = "y = f32[4] conditional(pred[] constant(true), x, x), "
+    text = entry(X, choice + "true_computation=taken, false_computation=skipped", before=before)
+    with pytest.raises(hl.HloLabError, match="inner did not run with these inputs"):
+        hl.trace(text)["n"]
