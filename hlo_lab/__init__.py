@@ -46,7 +46,7 @@ def load_ipython_extension(shell: _typing.Any) -> None:
     """Registers `%%hlo`. Importing hlo_lab in IPython does so too."""
     from hlo_lab.tools.magic.magic import register
 
-    register(shell, verbs=_sys.modules[__name__])
+    register(shell)
 
 
 if _shell := getattr(_sys.modules.get("IPython"), "get_ipython", lambda: None)():

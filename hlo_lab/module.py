@@ -179,7 +179,7 @@ class Computation:
         return repr(self.ir)
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@dataclass(frozen=True, repr=False)
 class Instruction:
     """An instruction of a module."""
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from hlo_lab.analysis import check as analysis
 from hlo_lab.analysis.padding import DynamicSize
 from hlo_lab.report.blocks import Block, Data
 from hlo_lab.report.result import Findings
 from hlo_lab.tools.load.api import Loadable, load
+from hlo_lab.transforms.runnable import check_module
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -32,4 +32,4 @@ def check(source: Loadable) -> Check:
         source: A module, or anything that `load` takes.
     """
     module = load(source).ir
-    return Check(module.name, *analysis.check(module), _sources=(module.document.path,))
+    return Check(module.name, *check_module(module), _sources=(module.document.path,))

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
-from hlo_lab.analysis.constants import Trips
 from hlo_lab.analysis.costs import Cost, Costs
+from hlo_lab.analysis.trip_counts import TripCounts
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.wording import printable_table
+from hlo_lab.ops import traits
 from hlo_lab.report.blocks import Block
 from hlo_lab.report.result import Result
 from hlo_lab.tools.cost import report
@@ -21,6 +22,7 @@ from hlo_lab.tools.cost import report
 if TYPE_CHECKING:
     import pandas as pd
 
+_RUNS_CALLEES = traits.CONTROL_FLOW | traits.ASYNC_CALLS
 _ONCE = "has an unknown trip count, so its body is counted once"
 _COSTLIEST = "runs a branch that is not known, so the costliest is counted"
 
@@ -93,7 +95,7 @@ class _Plan:
     """How often each instruction runs each computation."""
 
     def __init__(self, module: Module, given: Mapping[str, int]) -> None:
-        self._module, self._costs, self._finder = module, Costs(module), Trips(module)
+        self._module, self._costs, self._finder = module, Costs(module), TripCounts(module)
         self._given = dict(_checked(module, given))
         self.trips: dict[str, int | None] = {}
         self.uncertainties: dict[tuple[str, str], str] = {}
@@ -131,7 +133,7 @@ class _Plan:
                 uncertainties[callee] = uncertainties.get(callee) or own or uncertain_at
 
     def _of(self, owner: Computation, instruction: Instruction) -> list[tuple[str, int]]:
-        if instruction.opcode not in ("call", "while", "conditional", "async-start", "call-start"):
+        if instruction.opcode not in _RUNS_CALLEES:
             return []
         calls = [(key, name) for key, name in instruction.calls if name in self._weights]
         if len(calls) < len(instruction.calls):

@@ -7,13 +7,14 @@ from dataclasses import astuple, dataclass, fields
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from hlo_lab.ir.diagnostics import Change
 from hlo_lab.ir.wording import count, listing, shorten
 from hlo_lab.module import Module
 from hlo_lab.report.blocks import Block, Data, Heading, Table, Text
 from hlo_lab.report.result import Result
 from hlo_lab.tools.load.api import Loadable, load
 from hlo_lab.transforms import upgrade as rules
-from hlo_lab.transforms.driver import Change, Rewritten
+from hlo_lab.transforms.driver import Rewritten
 
 if TYPE_CHECKING:
     import pandas as pd
