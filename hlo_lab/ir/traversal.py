@@ -57,16 +57,17 @@ def dependencies(
 
     The operands of `stops` are not followed, and control predecessors never are.
     """
-    defined = computation.by_name.get
     found = set(names)
-    pending = list(found)
-    while pending:
-        if (name := pending.pop()) not in stops and (instruction := defined(name)):
-            for operand in instruction.operands:
-                if operand not in found:
-                    found.add(operand)
-                    pending.append(operand)
-    return found
+    # Where each instruction stands below its operands, as is usual, this quick sweep finds all.
+    skipped = {}
+    for instruction in reversed(computation.instructions):
+        if (name := instruction.name) not in stops:
+            if name in found:
+                found.update(instruction.operands)
+            else:
+                skipped[name] = instruction.operands
+    late = found.intersection(skipped)
+    return found.union(breadth_first(late, lambda name: skipped.get(name, ()))) if late else found
 
 
 def backward_slice(

@@ -34,8 +34,9 @@ def test_a_slice_follows_operands_and_keeps_the_order():
 
 
 def test_dependencies_survive_cycles_and_undefined_names():
-    main = hl.load(entry("a = f32[] add(b, gone)", "b = f32[] abs(a)")).ir.entry
-    assert traversal.dependencies(main, ["a"]) == {"a", "b", "gone"}
+    main = hl.load(entry("a = f32[] abs(b)", "b = f32[] abs(c)", "c = f32[] add(a, gone)")).ir.entry
+    assert traversal.dependencies(main, ["a"]) == {"a", "b", "c", "gone"}
+    assert traversal.dependencies(main, ["a"], stops={"b"}) == {"a", "b"}
 
 
 def test_the_orders_of_a_graph():
