@@ -20,7 +20,7 @@ Place = tuple[str, str]
 
 
 def bypassed(module: Module, stand_ins: Mapping[Place, str]) -> Module:
-    """Users of each instruction take its stand-in, which comes before it, in its place."""
+    """Makes the users of each instruction take its stand-in, which comes before it."""
 
     def edited(owner: Computation) -> Computation:
         names: dict[str, str] = {}
@@ -34,7 +34,7 @@ def bypassed(module: Module, stand_ins: Mapping[Place, str]) -> Module:
 
 
 def zeroed(module: Module, places: Collection[Place]) -> Module:
-    """Each of these arrays becomes zeros."""
+    """Replaces each of these arrays by zeros."""
 
     def edited(owner: Computation) -> Computation:
         out = Emitter(FreshNames(owner.by_name))
@@ -52,7 +52,7 @@ def zeroed(module: Module, places: Collection[Place]) -> Module:
 
 
 def without_state(module: Module, name: str, dropped: Collection[int]) -> Module | None:
-    """A loop of the entry loses these elements. None if its state is not taken apart."""
+    """Drops elements from the state of a loop of the entry. None if that is not taken apart."""
     loop = module.entry.by_name[name]
     condition, body = (module.computations[callee] for _, callee in loop.calls)
     if not (isinstance(loop.shape, TupleShape) and body.root.opcode == "tuple"):
@@ -84,7 +84,7 @@ def without_state(module: Module, name: str, dropped: Collection[int]) -> Module
 
 
 def without_idle_operands(module: Module) -> Module:
-    """The entry's calls and fusions lose the operands that their computations do not use."""
+    """Drops the operands of the entry's calls and fusions that their computations do not use."""
     callees, instructions = [], []
     for instruction in module.entry.instructions:
         if instruction.opcode in traits.CALLS:
@@ -100,7 +100,7 @@ def without_idle_operands(module: Module) -> Module:
 
 
 def resized(module: Module, old: int, new: int) -> Module:
-    """Every dimension of one size gets another. Attributes that depend on it are left wrong."""
+    """Gives every dimension of one size another. Attributes that depend on it are left wrong."""
 
     def resize(leaf: ArrayShape) -> ArrayShape:
         return replace(leaf, dimensions=tuple(new if n == old else n for n in leaf.dimensions))

@@ -144,7 +144,7 @@ class Search:
 
 
 def boundary(places: Sequence[int], shows: Callable[[int], bool | None]) -> tuple[int, int]:
-    """The last place that is clear and the first that is not, given that the two ends are so.
+    """Binary search: the last place that is clear and the first that is not. The two ends are so.
 
     Where `shows` gives None, a neighbour is tried. The result is then not always adjacent.
     """

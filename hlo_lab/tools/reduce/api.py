@@ -19,11 +19,10 @@ from hlo_lab.tools.compare.result import Comparison
 from hlo_lab.tools.load.api import Loadable
 from hlo_lab.tools.locate.cases import case_of
 from hlo_lab.tools.locate.pair import Pair, Step, disagreeing, is_absent
-from hlo_lab.tools.reduce import stand_ins
 from hlo_lab.tools.reduce.failures import Crash, Found, Mismatch, Predicate, Start
 from hlo_lab.tools.reduce.moves import shrink
 from hlo_lab.tools.reduce.result import Ending, Reduction
-from hlo_lab.tools.reduce.shrinker import Shrinker
+from hlo_lab.tools.reduce.shrinker import Shrinker, cheap_inputs
 from hlo_lab.tools.run.api import Inputs, load_to_run
 from hlo_lab.transforms.runnable import judge
 
@@ -173,9 +172,8 @@ def _start_of_predicate(module: Module, inputs: object, test: Callable[..., obje
 
 def _where_it_holds(module: Module, inputs: object, failure: Predicate) -> Found:
     options = RunOptions(check=not judge(module).errors, constants="random").bound_to(module)
-    shapes = {parameter.name: parameter.shape for parameter in module.entry.parameters}
-    is_quicker = inputs is None and module.inputs is None and stand_ins.are_large(shapes.values())
-    for made_up in [stand_ins.values_for(shapes), None] if is_quicker else [None]:
+    cheap = cheap_inputs(module, inputs)
+    for made_up in [cheap, None] if cheap else [None]:
         case = case_of(module, inputs, options, made_up)
         deadlines.check()
         if failure.ask(case.module, case.inputs):
@@ -199,11 +197,8 @@ def _start_of_crash(
         )
 
     def prepare() -> Found:
-        shapes = {parameter.name: parameter.shape for parameter in module.entry.parameters}
         # What fails before it runs does so on any inputs.
-        is_free = inputs is None and module.inputs is None and error.stage != "execute"
-        is_quicker = is_free and stand_ins.are_large(shapes.values())
-        made_up = stand_ins.values_for(shapes) if is_quicker else None
+        made_up = None if error.stage == "execute" else cheap_inputs(module, inputs)
         return Found(case_of(module, inputs, options, made_up), Crash(module, backend, error))
 
     return Start(module, inputs, str(error), prepare)

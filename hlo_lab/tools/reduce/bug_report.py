@@ -149,7 +149,7 @@ def _described(folder: _Folder, reproducer: Reproducer) -> dict[str, Any]:
 
 def _sizes_at(program: Program | None, output: int) -> list[int]:
     """The positions at which a dynamic module returns this output's real sizes."""
-    if not (program and program.carried):
+    if not (program and program.lowered):
         return []
     first = len(program.outputs) + sum(shape.rank for shape in program.outputs[:output])
     return list(range(first, first + program.outputs[output].rank))

@@ -87,7 +87,7 @@ def with_flags(backends: Sequence[Backend], flags: Sequence[Flag]) -> list[Backe
 
 
 def minimise(flags: Sequence[Flag], still_fails: Callable[[list[Flag]], bool]) -> None:
-    """Tries without all, then without halves, and so on, until each flag that is left is needed.
+    """Finds the flags that are needed, by trying without all, then without halves, and so on.
 
     The answer is the last list of which `still_fails` was true.
     """

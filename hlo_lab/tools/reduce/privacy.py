@@ -32,7 +32,10 @@ def is_private(text: str) -> bool:
 
 
 def without_paths(text: str, known: Iterable[str] = ()) -> str:
-    """`known` has paths that their form may not give away: relative ones, or ones with spaces."""
+    """The text with a placeholder for each path.
+
+    `known` has paths that their form may not give away: relative ones, or ones with spaces.
+    """
     folders = [os.path.expanduser("~")]  # noqa: PTH111 (never raises)
     with contextlib.suppress(OSError):
         folders.append(os.getcwd())  # noqa: PTH109
@@ -43,7 +46,7 @@ def without_paths(text: str, known: Iterable[str] = ()) -> str:
 
 
 def without_names(text: str) -> str:
-    """Without the user's login and the host's name, where they stand as words."""
+    """The text without the user's login and the host's name, where they stand as words."""
     names = [socket.gethostname()]
     with contextlib.suppress(KeyError, OSError):  # A container's user may have no name.
         names.append(getpass.getuser())

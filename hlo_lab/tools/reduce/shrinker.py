@@ -1,6 +1,14 @@
-"""Keeps the smallest case that fails, and judges the candidates for it."""
+"""Keeps the smallest case that fails, and judges the candidates for it.
+
+Where real values would cost too much, it makes some up. Those of a whole model would take minutes
+to draw, so they repeat one row.
+"""
 
 import contextlib
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
 
 from hlo_lab.analysis.verifier import verify
 from hlo_lab.backends.options import RunOptions
@@ -8,14 +16,19 @@ from hlo_lab.backends.protocol import ReferenceBackend
 from hlo_lab.backends.reference.settings import Reference
 from hlo_lab.ir import deadlines
 from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.shapes import ArrayShape, Shape
+from hlo_lab.ir.tuple_tree import unflatten
 from hlo_lab.ir.wording import count
 from hlo_lab.ops import traits
+from hlo_lab.ops.op import data_bytes
 from hlo_lab.syntax.printer import to_text
 from hlo_lab.tools.locate.cases import Case, Values
 from hlo_lab.tools.locate.pair import Step, run_case
-from hlo_lab.tools.reduce import stand_ins
 from hlo_lab.tools.reduce.failures import Failure, Found
 from hlo_lab.values.convert import leaves_of
+from hlo_lab.values.dtypes import Array, Value
+from hlo_lab.values.generate import QUICKLY_GENERATED, generate
 
 _CHEAP = traits.PLUMBING | {"broadcast"}
 _STEPS = (2**10, 2**13, 2**16, 2**19)
@@ -59,7 +72,7 @@ class Shrinker:
         if names and not _is_too_large(case):
             with contextlib.suppress(HloLabError):
                 return case.read(names, run_case(self._reference, case.cut(names)))
-        return stand_ins.values_for({name: case.by_name[name].shape for name in names})
+        return _made_up({name: case.by_name[name].shape for name in names})
 
     def _guess(self) -> None:
         with contextlib.suppress(HloLabError):
@@ -124,7 +137,7 @@ def _faults(case: Case) -> set[tuple[str, str]]:
 def _is_too_large(case: Case) -> bool:
     """Whether to spare the reference a huge case, whose values are made up anyway."""
     shapes = (parameter.shape for parameter in case.module.entry.parameters)
-    return stand_ins.are_large(shapes) and any(map(stand_ins.is_repeated, case.inputs))
+    return _are_large(shapes) and any(map(_is_repeated, case.inputs))
 
 
 def _has_loop(case: Case) -> bool:
@@ -133,6 +146,50 @@ def _has_loop(case: Case) -> bool:
 
 def _fingerprint(case: Case) -> int:
     leaves = (leaf for value in case.inputs for leaf in leaves_of(value) if leaf is not None)
-    return hash(
-        (to_text(case.module), *(hash(stand_ins.distinct(leaf).tobytes()) for leaf in leaves))
+    return hash((to_text(case.module), *(hash(_distinct(leaf).tobytes()) for leaf in leaves)))
+
+
+def cheap_inputs(module: Module, inputs: object) -> Values | None:
+    """Made-up values for the parameters, if none are given and proper ones are slow to draw."""
+    shapes = {parameter.name: parameter.shape for parameter in module.entry.parameters}
+    is_free = inputs is None and module.inputs is None
+    return _made_up(shapes) if is_free and _are_large(shapes.values()) else None
+
+
+def _are_large(shapes: Iterable[Shape]) -> bool:
+    """Whether values for them all would be slow to draw."""
+    return sum(map(data_bytes, shapes)) > QUICKLY_GENERATED
+
+
+def _made_up(shapes: Mapping[str, Shape]) -> Values:
+    """A value for each name. If they are large, each array is a view that repeats its first row."""
+    repeats = _are_large(shapes.values())
+    values = {}
+    for number, (name, shape) in enumerate(shapes.items()):
+        if repeats:
+            leaves = [_repeated(leaf, name, (number, n)) for n, leaf in enumerate(shape.leaves())]
+        else:
+            leaves = generate(shape, name, 0, (number,))
+        values[name] = unflatten(shape, leaves)
+    return values
+
+
+def _is_repeated(value: object) -> bool:
+    """Whether any array in it is such a view."""
+    arrays = (leaf for leaf in leaves_of(value) if isinstance(leaf, np.ndarray))
+    return any(_distinct(array).size < array.size for array in arrays)
+
+
+def _distinct(array: Array) -> Array:
+    """The part of an array that is in memory: one index of each axis along which it repeats."""
+    return array[*(slice(None) if stride else slice(1) for stride in array.strides), ...]
+
+
+def _repeated(shape: ArrayShape, name: str, stream: tuple[int, ...]) -> Value:
+    if shape.dynamic or shape.rank < 2:
+        return generate(shape, name, 0, stream)[0]
+    (row,) = generate(
+        replace(shape, dimensions=shape.dimensions[-1:], layout=None), name, 0, stream
     )
+    assert row is not None
+    return np.broadcast_to(row, shape.dimensions)

@@ -106,8 +106,10 @@ class Expansion(Writer):
 def expands(
     *definitions: type[Op], opcodes: Sequence[str] = ()
 ) -> Callable[[Callable[..., str | None]], Rule]:
-    """Makes a rule of a function of an op, an `Expansion` and the operands. It returns the name of
-    the result, or None to change nothing."""
+    """Makes a rule of a function of an op, an `Expansion` and the operands.
+
+    The function returns the name of the result, or None to change nothing.
+    """
 
     def make(function: Callable[..., str | None]) -> Rule:
         def apply(old: Instruction, scope: Scope) -> Instruction | None:

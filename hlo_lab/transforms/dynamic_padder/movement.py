@@ -4,7 +4,7 @@ Where the places are computed, as in a `scatter`, padding must neither be writte
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from hlo_lab.ir.attributes import braced
@@ -231,7 +231,7 @@ def scattered(
     return results[0] if len(results) == 1 else out.bundle(*results)
 
 
-RULES = {
+RULES: dict[str, Callable[[Site], str]] = {
     "set-dimension-size": _first_operand,
     "get-dimension-size": _get_dimension_size,
     "SliceToDynamic": _first_operand,

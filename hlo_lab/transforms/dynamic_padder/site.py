@@ -341,9 +341,9 @@ def across_devices(site: Site) -> Site:
 def _received(site: Site, result: Part) -> Part:
     """A device that is no target gets 0 in place of a size plus 1, and keeps its own."""
     out, sizes = site.out, list(result.sizes)
-    route = _attributes(site, "source_target_pairs", "channel_id")
+    addressing = _attributes(site, "source_target_pairs", "channel_id")
     for axis in result.dynamic:
-        got = out.add(site.op.opcode, S32, out.apply("add", sizes[axis], 1), **route)
+        got = out.add(site.op.opcode, S32, out.apply("add", sizes[axis], 1), **addressing)
         sent = out.apply("subtract", got, 1)
         sizes[axis] = out.select(out.compare(got, "EQ", 0), sizes[axis], sent)
     return replace(result, sizes=tuple(sizes))
