@@ -61,6 +61,3 @@ def runnable(original: Module, check: bool) -> Runnable:
 def _require_sound(module: Module, faults: list[Finding]) -> None:
     if faults:
         raise HloLabError(f"{module.name} cannot run.\n{report(faults)}")
-
-
-judge_as_is = verify

@@ -12,7 +12,6 @@ from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import ELEMENT_TYPES
 from hlo_lab.ir.traversal import without_dead_computations
 from hlo_lab.transforms.driver import map_instructions
-from hlo_lab.transforms.extractor import entry_up_to as entry_up_to
 
 _RESERVED = re.compile("|".join([*ELEMENT_TYPES, "token", "opaque", "__(?!xla_).*"]))
 reachable = without_dead_computations

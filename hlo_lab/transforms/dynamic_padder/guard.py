@@ -1,1 +1,0 @@
-from hlo_lab.transforms.dynamic_padder.site import Watch as Watch
