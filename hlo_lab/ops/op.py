@@ -143,7 +143,7 @@ class Op:
     is_pure: ClassVar[bool] = True
     """False if its value depends on more than its operands, or if it may have a side effect."""
     has_side_effect: ClassVar[bool] = False
-    """Whether XLA keeps every use of it, even one that nothing reads."""
+    """Whether XLA keeps it even if nothing reads it. For `rng`, only some versions do."""
     is_free: ClassVar[bool] = False
     """Whether it touches no data itself: it only names buffers, orders ops or runs others."""
     is_plumbing: ClassVar[bool] = False
