@@ -1,4 +1,4 @@
-"""How XLA's compiler passes between dynamic shapes and static ones with sizes."""
+"""The custom-calls of XLA's dynamic padder, between dynamic shapes and static ones with sizes."""
 
 from typing import Any
 
