@@ -96,13 +96,6 @@ def leaves_of(value: Any) -> Iterator[Any]:
         yield value
 
 
-def nest(shape: Shape, leaves: Iterator[Any]) -> Any:
-    """The inverse of `convert`: takes as many leaves as the shape has."""
-    if isinstance(shape, TupleShape):
-        return tuple(nest(element, leaves) for element in shape.elements)
-    return next(leaves)
-
-
 def _tuple(value: object, shape: TupleShape, what: str) -> list[Value]:
     size = len(shape.elements)
     if not isinstance(value, tuple | list):
