@@ -20,3 +20,9 @@ def test_a_constant_outside_the_entry_keeps_the_sign_of_a_nan():
 def test_a_composite_with_only_a_name():
     call = 'y = f32[] call(x, x), to_apply=sum, is_composite=true, frontend_attributes={composite.name="my.sum"}'
     assert hl.run(entry("x = f32[] parameter(0)", call, before=SUM), [2]).outputs == [4]
+
+
+def test_a_name_that_is_a_type_in_a_control_dependency():
+    lines = "x = f32[] parameter(0)", "s1 = f32[] negate(x)"
+    text = entry(*lines, "y = f32[] add(s1, s1), control-predecessors={s1}")
+    assert hl.run(text, [2]).outputs == [-4]
