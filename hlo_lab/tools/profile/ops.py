@@ -72,7 +72,8 @@ class _Index:
         # A fusion has the metadata of its root, though a product in it is what takes the time.
         heavy = [x for _, x in inside if x.opcode in PRODUCTS]
         makers = [*heavy, instruction, *(x for _, x in reversed(inside))]
-        if instruction.opcode in LAYOUT_CHANGES or async_phase(instruction.opcode) == "done":
+        phase = async_phase(instruction.opcode)
+        if phase == "done" or (phase is None and instruction.opcode in LAYOUT_CHANGES):
             operands = filter(None, map(owner.by_name.get, instruction.operands[:1]))
             makers += (x for x in operands if x.opcode != "parameter")
         maker = next((x for x in makers if x.source), None)

@@ -38,10 +38,10 @@ def blocks(profile: Profile) -> Iterator[Block]:
     yield Table(_HEADINGS, _rows(ops), right=range(3), only="plain")
     if profile.phases:
         yield Notes([", ".join(f"{name} {duration(x)}" for name, x in profile.phases.items())])
-    yield Notes(profile.notes, key="notes")
+    yield Notes(profile.notes)
     if not profile.events.empty:
         yield Dashboard(lambda: board(profile))
-    yield Data(lambda: _fields(profile, profile.ops))
+    yield Data(lambda: _fields(profile, profile))
 
 
 def changes_blocks(changes: ProfileChanges) -> Iterator[Block]:
@@ -51,9 +51,9 @@ def changes_blocks(changes: ProfileChanges) -> Iterator[Block]:
     rows = list(map(_change_row, changes._pairs[:_MOST_OPS]))
     yield Heading(f"{changes.name}: {times}")
     yield Table(_CHANGE_HEADINGS, rows, right=range(3), only="plain")
-    yield Notes(changes.notes, key="notes")
+    yield Notes(changes.notes)
     yield Dashboard(lambda: _changes_board(changes))
-    yield Data(lambda: _fields(changes.after, changes.ops))
+    yield Data(lambda: _fields(changes.after, changes))
 
 
 def json_rows(table: pd.DataFrame) -> object:
@@ -61,9 +61,9 @@ def json_rows(table: pd.DataFrame) -> object:
     return json.loads(table.to_json(orient="records", double_precision=15))
 
 
-def _fields(profile: Profile, table: pd.DataFrame) -> dict[str, object]:
+def _fields(profile: Profile, shown: Profile | ProfileChanges) -> dict[str, object]:
     fields = {name: getattr(profile, name) for name in ("name", "phases", "peaks")}
-    return {**fields, "rows": json_rows(table)}
+    return {**fields, "notes": shown.notes, "rows": json_rows(shown.ops)}
 
 
 def _heading(profile: Profile) -> str:
