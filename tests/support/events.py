@@ -19,7 +19,7 @@ def chrome_trace(path, events):
         pid, tid = (numbers.setdefault(key, len(numbers)) for key in ((plane,), (plane, lane)))
         written.append({"ph": "X", "pid": pid, "tid": tid, **fields})
     for key, number in numbers.items():
-        kind = "thread_name" if key[1:] else "process_name"
+        kind = "thread_name" if len(key) > 1 else "process_name"
         where = {"pid": numbers[key[:1]], "tid": number}
         written.append({"ph": "M", "name": kind, **where, "args": {"name": key[-1]}})
     path.write_text(json.dumps({"traceEvents": written}))

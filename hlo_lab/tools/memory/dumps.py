@@ -181,7 +181,7 @@ def of_compile(module: Module, xla: Xla, options: RunOptions) -> Memory:
     constants: Constants = (
         "random" if any(instruction.is_elided for instruction in module.instructions) else None
     )
-    with dumped(module, xla, timeout=options.timeout, constants=constants) as dump:
+    with dumped(module, xla, replace(options, constants=constants)) as dump:
         stems = [
             stem
             for stem in stems_in(dump.folder)

@@ -5,13 +5,13 @@ live ranges, a loop's condition and body, a call's and each branch stand once be
 """
 
 import re
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import Shape, ShapeIndex, TupleShape
 from hlo_lab.ir.tiling import bytes_of
-from hlo_lab.ir.tuple_tree import subshapes, unflatten
+from hlo_lab.ir.tuple_tree import flatten, subshapes, unflatten
 from hlo_lab.ops import traits
 from hlo_lab.ops.table import async_phase
 from hlo_lab.tools.memory.buffers import (
@@ -54,7 +54,7 @@ def simulate(module: Module, *, is_optimised: bool) -> BufferAssignment:
     simulator = _Simulator(module, is_optimised)
     parameters = module.entry.parameters
     arguments = [simulator.fresh(module.entry, parameter, ARGUMENT) for parameter in parameters]
-    outputs = dict.fromkeys(_leaves(simulator.run(module.entry, arguments)))
+    outputs = dict.fromkeys(flatten(simulator.run(module.entry, arguments)))
     found, given = simulator.found, donated(module)
     for buffer in found.buffers:
         if buffer in outputs and buffer.kind == TEMPORARY:
@@ -62,7 +62,7 @@ def simulate(module: Module, *, is_optimised: bool) -> BufferAssignment:
     donors = [
         leaf
         for parameter, value in zip(parameters, arguments, strict=True)
-        for leaf in _leaves(value)
+        for leaf in flatten(value)
         if (parameter.parameter_number, leaf.index) in given and leaf not in outputs
     ]
     replaced = _donate(donors, [output for output in outputs if output.kind == OUTPUT])
@@ -118,7 +118,7 @@ class _Simulator:
         return buffer
 
     def _use(self, value: _Value) -> None:
-        for buffer in _leaves(value):
+        for buffer in flatten(value):
             buffer.end = len(self.found.schedule)
 
     def _computation(self, owner: Computation, arguments: Sequence[_Value]) -> _Run:
@@ -165,7 +165,7 @@ class _Simulator:
         self._use(operands[:1])
         for number, callee in enumerate(callees, 1):
             result = yield callee, operands[number : number + 1]
-            for leaf in _leaves(result):
+            for leaf in flatten(result):
                 leaf.end = max(leaf.end, len(self.found.schedule) - 1)
         return self.fresh(owner, instruction)
 
@@ -212,16 +212,6 @@ class _Simulator:
             operands if n == held else self._part(name, part, (n,), TEMPORARY)
             for n, part in enumerate(instruction.shape.elements)
         )
-
-
-def _leaves(value: _Value) -> Iterator[Buffer]:
-    """No recursion: an unchecked module can nest its tuples deeper than their shapes say."""
-    pending = [value]
-    while pending:
-        if isinstance(part := pending.pop(), Buffer):
-            yield part
-        else:
-            pending += part[::-1]
 
 
 def _needs_no_buffer(owner: Computation, instruction: Instruction) -> bool:

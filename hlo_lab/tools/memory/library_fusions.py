@@ -16,6 +16,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import metadata
+from itertools import accumulate
 from typing import NamedTuple
 
 from hlo_lab.ir.instruction import Instruction
@@ -27,6 +28,9 @@ from hlo_lab.ops.traits import ELEMENTWISE, RESHAPES
 from hlo_lab.tools.memory import origins
 from hlo_lab.tools.memory.buffers import LIBRARY, Buffer, BufferAssignment
 
+_Release = tuple[int, ...]
+_KIND = re.compile(r"fusion_config\W{1,12}kind\W{1,12}__(\w{1,30})_fusion")
+_USUAL_NAME = re.compile(r"(?:ynn|xnn|onednn)_fusion")
 _SMALLEST = 2**20
 """A slice under this many bytes is left out, as a thread's stack is."""
 _ROW_STEP = 64
@@ -96,10 +100,6 @@ class _Use(NamedTuple):
     position: int
 
 
-_Release = tuple[int, ...]
-
-_KIND = re.compile(r"fusion_config\W{1,12}kind\W{1,12}__(\w{1,30})_fusion")
-_USUAL_NAME = re.compile(r"(?:ynn|xnn|onednn)_fusion")
 _YNNPACK: dict[_Release, _Policy] = {
     (0, 10): _Policy(isolates_dots=True, packs_rhs=True),
     (0, 11): _Policy(splits_long_contractions=True, stores_lhs=True),
@@ -213,11 +213,8 @@ def _held_at_once(body: Computation, policy: _Policy, threads: int) -> list[_Hel
     for array in held:
         changes[array.start] += array.size
         changes[array.end + 1] -= array.size
-    live = most = fullest = 0
-    for position, change in enumerate(changes):
-        live += change
-        if live > most:
-            most, fullest = live, position
+    live = list(accumulate(changes))
+    fullest = live.index(max(live))
     return [array for array in held if array.start <= fullest <= array.end]
 
 

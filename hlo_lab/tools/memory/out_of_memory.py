@@ -7,7 +7,7 @@ from pathlib import PurePath
 from hlo_lab import module as public
 from hlo_lab.inputs.contents import Contents
 from hlo_lab.inputs.logs.incidents import out_of_memory as reports
-from hlo_lab.inputs.logs.incidents.culprits import to_incidents
+from hlo_lab.inputs.logs.incidents.culprits import culprits_of
 from hlo_lab.inputs.logs.incidents.finder import find_reports
 from hlo_lab.inputs.logs.incidents.out_of_memory import SIZE, to_bytes
 from hlo_lab.inputs.logs.incidents.readers import quoted
@@ -73,7 +73,8 @@ def of_report(contents: Contents, index: int | None) -> Memory | None:
         notes.append(
             f"There are {len(found):,} different reports, and this is index={index % len(found)}."
         )
-    (incident,) = to_incidents([report], contents.candidates)
+    (culprit,) = culprits_of([report], contents.candidates)
+    module = culprit.module if culprit else None
     around = [
         row
         for log in contents.logs
@@ -85,7 +86,7 @@ def of_report(contents: Contents, index: int | None) -> Memory | None:
     place = f"{PurePath(report.file).name}:{report.line}"
     if report.raised_at:
         notes.append(f"The error surfaced at {report.raised_at}.")
-    return _of_rows(place, report.facts.rows, around, details, incident.module, notes)
+    return _of_rows(place, report.facts.rows, around, details, module, notes)
 
 
 def _headless(contents: Contents) -> Memory | None:

@@ -115,10 +115,12 @@ def _reasons(name: str, compiles: int, recompiles: list[Recompile]) -> Iterator[
     for reason, run in groupby(recompiles[-_MOST_REASONS:], key=lambda x: x.reason):
         *others, last = run
         where = f"{last.where} and {len(others)} before it" if others else last.where
-        yield Text(f"{where}: {reason}", indent=2)
-        if last.diff is not None and not last.diff.equal:
-            lines = [Code("\n".join(diff_report.lines(last.diff, _MOST_DIFF_LINES)))]
-            yield Section(lines, "The differences", only="html")
+        text = f"{where}: {reason}"
+        if last.diff is None or last.diff.equal:
+            yield Text(text, indent=2)
+        else:
+            lines = Code("\n".join(diff_report.lines(last.diff, _MOST_DIFF_LINES)), only="html")
+            yield Section([Text(text, indent=2, only="text"), lines], summary=text)
 
 
 def _hint(metrics: Metrics) -> str:

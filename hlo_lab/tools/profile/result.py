@@ -22,8 +22,8 @@ from hlo_lab.report.html import require
 from hlo_lab.report.result import Result
 from hlo_lab.tools.profile import report
 from hlo_lab.tools.profile.changes import ProfileChanges, compare_profiles
+from hlo_lab.tools.profile.chrome import to_chrome_json
 from hlo_lab.tools.profile.events import Events
-from hlo_lab.tools.profile.export import to_chrome_json
 from hlo_lab.tools.profile.modules import Origins, Programs
 from hlo_lab.tools.profile.ops import Ops, by_kernel, grouped, ops_of
 from hlo_lab.tools.profile.recording import (

@@ -46,6 +46,8 @@ def test_advice_is_a_finding_about_the_buffer_and_its_python_line():
         # The two padded buffers of the TPU paste, with the sizes that it gives.
         ("u32[16777216,1]{1,0:T(8,128)}", 8 * GIB, 64 * MIB, "dimension 1 from 1 to 128."),
         ("f32[1048576,8,4]{2,1,0:T(8,128)}", 4 * GIB, 128 * MIB, "dimension 2 from 4 to 128."),
+        # By XLA's "Tiled layout", the second tile is laid over the first, and so pairs its rows.
+        ("bf16[1,1048576]{1,0:T(1,128)(2,1)}", 4 * MIB, 2 * MIB, "dimension 0 from 1 to 2."),
     ],
 )
 def test_padding_is_explained_by_all_the_tiles(shape, size, data, padded):

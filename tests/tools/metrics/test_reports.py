@@ -170,7 +170,7 @@ def test_a_log_cut_anywhere_gives_no_wrong_number():
     assert "compile-every-step" in told(start + end[: end.index("Metric: CompileTime")])
 
 
-def test_hours_of_the_earliest_printer_are_in_doubt():
+def test_hours_of_the_earliest_printer_are_ambiguous():
     assert "hours" in told(metric("ExecuteTime", [3700e9], total="Counter"))
     assert "hours" not in told(metric("ExecuteTime", [3700e9]))
 
