@@ -10,14 +10,13 @@ from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.protocol import xla_of
 from hlo_lab.backends.xla.settings import Xla
 from hlo_lab.inputs import files, formats
-from hlo_lab.inputs.contents import Contents, load_module, of_document
+from hlo_lab.inputs.contents import load_module, of_document
 from hlo_lab.inputs.logs.incidents.out_of_memory import ASK_FOR_BUFFERS
 from hlo_lab.ir.deadlines import timed
-from hlo_lab.ir.diagnostics import Document
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import shorten
-from hlo_lab.tools.load.api import Loadable, load, open_source
+from hlo_lab.tools.load.api import Loadable, load, open_contents
 from hlo_lab.tools.memory import analysis, dumps
 from hlo_lab.tools.memory.out_of_memory import of_report
 from hlo_lab.tools.memory.result import Memory
@@ -88,14 +87,7 @@ def _read(source: Loadable, name: str | None, index: int | None) -> Memory | Mod
         content = files.decode(data)
     if isinstance(content, str) and (found := dumps.of_text(content, called, name, index)):
         return found
-    opened = open_source(source, None)
-    if isinstance(opened, Module):
-        return load(opened, name=name, index=index).ir
-    contents = of_document(opened) if isinstance(opened, Document) else opened
-    return _in_contents(contents, name, index)
-
-
-def _in_contents(contents: Contents, name: str | None, index: int | None) -> Memory | Module:
+    contents = open_contents(source)
     if not (name and contents.candidates) and (found := of_report(contents, index)):
         return found
     if not contents.candidates:
