@@ -53,7 +53,7 @@ def of_bytes(data: bytes, name: str) -> Contents:
         damage = Finding("load.compression", "warning", message, file=name)
         contents.findings.append(damage)
         contents.candidates = [
-            replace(each, read=partial(_with, each, damage)) for each in contents.candidates
+            replace(found, read=partial(_with, found, damage)) for found in contents.candidates
         ]
     return contents
 
@@ -89,7 +89,7 @@ def of_document(document: Document) -> Contents:
     else:
         message = "these instructions are outside every module, and were left out"
         contents.findings += (
-            Finding("load.left-out", "note", message, None, each.line, each.file) for each in loose
+            Finding("load.left-out", "note", message, None, run.line, run.file) for run in loose
         )
     return contents
 
@@ -145,7 +145,7 @@ def _why_none(contents: Contents) -> str:
     from hlo_lab.inputs.logs.incidents.finder import find_reports
 
     seems = contents.seems
-    if kinds := [each.kind.name for each in find_reports(contents.logs)]:
+    if kinds := [found.kind.name for found in find_reports(contents.logs)]:
         which = listing(list(dict.fromkeys(kinds)))
         seems = f"a log with {count(len(kinds), 'incident')} ({which}), which hl.scan explains"
     lines = [f"Found no HLO instruction in {contents.name}. It seems to be {seems}."]

@@ -42,6 +42,8 @@ _CLOSER = re.compile(r"\}\s*+\Z")
 
 
 class Region(NamedTuple):
+    """A span of text that holds HLO."""
+
     kind: Literal["module", "instructions", "header"]
     """A log may quote a few instructions, or a header, without holding a module."""
     name: str
@@ -50,6 +52,7 @@ class Region(NamedTuple):
 
 
 def find_regions(text: str) -> Iterator[Region]:
+    """Finds where the modules of a text start and end, without parsing them."""
     for start, end in _blocks(text):
         headers = [m for m in _HEADER.finditer(text, start, end) if _is_header(text, m)]
         yield from _headless(text, start, headers[0].start() if headers else end)
@@ -60,6 +63,7 @@ def find_regions(text: str) -> Iterator[Region]:
 
 
 def holds_computation(text: str, start: int, end: int) -> re.Match[str] | None:
+    """The first line of a computation in the span, if an instruction follows it."""
     found = COMPUTATION_LINE.search(text, start, end)
     return found if found and _TYPED.search(text, found.start(), end) else None
 
@@ -134,8 +138,10 @@ _CLEAN_END = re.compile(rf"{_GAP}\Z")
 
 
 def read_if_clean(document: Document) -> Module | None:
-    """The module, if the text is that and no more. Looking for wrappers would cost as much again
-    as parsing."""
+    """The module, if the text is that and no more.
+
+    Looking for wrappers would cost as much again as parsing.
+    """
     text = document.text
     if not _CLEAN_START.match(text) or "\x1b" in text or not _is_plain(text):
         return None

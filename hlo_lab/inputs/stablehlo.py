@@ -18,9 +18,6 @@ from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.wording import shorten
 
-# Changes to StableHLO text that XLA would refuse. None adds or removes a line.
-
-
 ELIDED_STAND_IN = "hlo_lab_elided"
 """XLA refuses a constant with no data, so a call to this stands in during the conversion."""
 
@@ -31,7 +28,7 @@ _ELIDED = re.compile(
     rf"[ ]:[ ]({_TENSOR})(?:\}}>?[ ]:[ ]\(\)[ ]->[ ]{_TENSOR})?"
 )
 _SYMBOL = r"@(?:[\w.$\-]++|\"[^\"\n]*+\")"
-_FUNCTION_STABLEHLO_REPAIRS = re.compile(rf"func\.func[ ](?:public[ ])?({_SYMBOL})")
+_DEFINED_FUNCTION = re.compile(rf"func\.func[ ](?:public[ ])?({_SYMBOL})")
 _CALL = re.compile(rf"call[ ]({_SYMBOL})")
 _OLD_FUNCTION = re.compile(
     r"^([ \t]*+)(?:builtin\.)?func[ ](?=(?:public |private )?@)", re.MULTILINE
@@ -42,37 +39,6 @@ _OLD_LIST = re.compile(
     r"|(?:base|window)_dilations|[lr]hs_dilation)"
     r"[ ]=[ ]dense<\[?([\d, \-]*+)\]?>[ ]:[ ]tensor<(\d\d?)xi64>"
 )
-
-
-class Repair(NamedTuple):
-    severity: Severity
-    message: str
-
-
-def repair(text: str) -> tuple[str, list[Repair]]:
-    repairs = []
-    current = _OLD_FUNCTION.sub(r"\1func.func ", text)
-    if "stablehlo." in text:
-        current = _OLD_LIST.sub(_as_array, current)
-    if current != text:
-        text = current
-        repairs.append(Repair("note", "read spellings of before 2024 as today's"))
-
-    called = set(_CALL.findall(text))
-    roots = [name for name in _FUNCTION_STABLEHLO_REPAIRS.findall(text) if name not in called]
-    if roots and not re.search(r"@main\(", text):
-        text = text.replace(f"{roots[0]}(", "@main(")
-        message = f"there is no @main, so {roots[0]} is the entry"
-        repairs.append(Repair("warning" if len(roots) > 1 else "note", message))
-    return _ELIDED.sub(rf"stablehlo.custom_call @{ELIDED_STAND_IN}() : () -> \1", text), repairs
-
-
-def _as_array(match: re.Match[str]) -> str:
-    key, values, size = match.groups()
-    items = values if "," in values else ", ".join([values] * int(size))
-    return f"{key} = array<i64: {items}>" if int(size) else f"{key} = array<i64>"
-
-
 _START = re.compile(
     r"(?<![\w.\-/])module(?:[ ]@([\w.$\-]++|\"[^\"\n]*+\"))?[ ](?:attributes[ ])?\{"
     r"|^[ \t]*+(?:func\.func[ ]|\"builtin\.module\"\(\))",
@@ -89,7 +55,41 @@ _DIALECTS = {"stablehlo", "mhlo", "chlo", "vhlo"}
 _DIAGNOSTIC = re.compile(r"-:(\d{1,9}):(\d{1,9}): error: (.*)")
 
 
+class Repair(NamedTuple):
+    """A change that was made to StableHLO text, for a finding."""
+
+    severity: Severity
+    message: str
+
+
+def repair(text: str) -> tuple[str, list[Repair]]:
+    """Changes StableHLO text that XLA would refuse. No change adds or removes a line."""
+    repairs = []
+    current = _OLD_FUNCTION.sub(r"\1func.func ", text)
+    if "stablehlo." in text:
+        current = _OLD_LIST.sub(_as_array, current)
+    if current != text:
+        text = current
+        repairs.append(Repair("note", "read spellings of before 2024 as today's"))
+
+    called = set(_CALL.findall(text))
+    roots = [name for name in _DEFINED_FUNCTION.findall(text) if name not in called]
+    if roots and not re.search(r"@main\(", text):
+        text = text.replace(f"{roots[0]}(", "@main(")
+        message = f"there is no @main, so {roots[0]} is the entry"
+        repairs.append(Repair("warning" if len(roots) > 1 else "note", message))
+    return _ELIDED.sub(rf"stablehlo.custom_call @{ELIDED_STAND_IN}() : () -> \1", text), repairs
+
+
+def _as_array(match: re.Match[str]) -> str:
+    key, values, size = match.groups()
+    items = values if "," in values else ", ".join([values] * int(size))
+    return f"{key} = array<i64: {items}>" if int(size) else f"{key} = array<i64>"
+
+
 def bytecode_candidate(data: bytes, name: str) -> Candidate:
+    """The module of StableHLO bytecode."""
+
     def read() -> Module:
         return read_printed(_convert(data, Document(name), 0), name)
 
@@ -123,15 +123,15 @@ def find_stablehlo(stream: Stream) -> Iterator[Candidate]:
 
 
 def _end(text: str, start: re.Match[str]) -> int:
-    """Past the closing brace, the functions beside a bare one, and the aliases of locations."""
-    depth, is_bare = 0, "func.func" in start[0]
+    """Past the closing brace, the functions after one with no module, and locations' aliases."""
+    depth, is_lone_function = 0, "func.func" in start[0]
     for token in _BRACES.finditer(text, start.start()):
         if token[0].lstrip()[:1] in "`~":
             return token.start()
         depth += {"{": 1, "}": -1}.get(token[0], 0)
         if token[0] == "}" and depth <= 0:
             more = _GOES_ON.match(text, token.end(), token.end() + 100_000)
-            if depth < 0 or not more or not (is_bare or more[0].endswith("{")):
+            if depth < 0 or not more or not (is_lone_function or more[0].endswith("{")):
                 trailer = _TRAILER.match(text, token.end())
                 return trailer.end() if trailer else token.end()
     return len(text)
@@ -142,18 +142,22 @@ def _read(stream: Stream, text: str, first: int) -> Module:
     last = first + text.count("\n")
     notes = stream.notes(first, last)
     text, repairs = repair(text)
-    notes += (document.finding("load.repaired", *each, line) for each in repairs)
+    notes += (document.finding("load.repaired", *change, line) for change in repairs)
     printed = _convert(text.encode(errors="replace"), document, first)
 
-    def move(_: Computation, each: Instruction) -> Instruction:
-        place, own_line = fields(each.attributes.get("metadata", "")), line
-        if each.source and each.source.file == "-":
-            own_line = document.numbers[min(last, first + max(1, each.source.line) - 1)]
+    def move(_: Computation, instruction: Instruction) -> Instruction:
+        place, own_line = fields(instruction.attributes.get("metadata", "")), line
+        if instruction.source and instruction.source.file == "-":
+            own_line = document.numbers[min(last, first + max(1, instruction.source.line) - 1)]
             if "op_name" not in place:
-                each = replace(each, attributes=each.attributes.without("metadata"))
-        if each.custom_call_target == ELIDED_STAND_IN:
-            each = replace(each, opcode="constant", literal="{...}", attributes=NO_ATTRIBUTES)
-        return replace(each, line=own_line)
+                instruction = replace(
+                    instruction, attributes=instruction.attributes.without("metadata")
+                )
+        if instruction.custom_call_target == ELIDED_STAND_IN:
+            instruction = replace(
+                instruction, opcode="constant", literal="{...}", attributes=NO_ATTRIBUTES
+            )
+        return replace(instruction, line=own_line)
 
     return with_findings(relocated(read_printed(printed, document.name), document, move), notes)
 
@@ -166,7 +170,7 @@ def _convert(code: bytes, document: Document, first: int) -> str:
     except BackendError as error:
         if error.stage == "start" or Deadline(None).is_over:
             raise
-        faults = [_fault(document, first, each) for each in _DIAGNOSTIC.finditer(str(error))]
+        faults = [_fault(document, first, match) for match in _DIAGNOSTIC.finditer(str(error))]
         reason = report(faults) if document.text and faults else shorten(str(error), 1000)
         is_cut = document.text and code.count(b"{") > code.count(b"}")
         what = "it seems to be cut short, and XLA needs all of it" if is_cut else "XLA refuses it"

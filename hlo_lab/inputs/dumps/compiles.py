@@ -11,9 +11,9 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from hlo_lab.inputs import files
-from hlo_lab.inputs.candidates import Candidate
+from hlo_lab.inputs.candidates import Candidate, require_index
 from hlo_lab.inputs.contents import Contents, module_in
-from hlo_lab.inputs.dumps.folders import _DUMPED, _SUFFIX
+from hlo_lab.inputs.dumps.folders import DUMPED_NAME, SUFFIX
 from hlo_lab.ir.diagnostics import errors
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
@@ -28,6 +28,8 @@ _HOW = "--xla_dump_to=FOLDER --xla_dump_hlo_pass_re=.+ in XLA_FLAGS"
 
 @dataclass(frozen=True)
 class Stage:
+    """A module at one point of a compile. Equal digests mean equal files."""
+
     name: str
     pipeline: str
     digest: bytes
@@ -45,6 +47,8 @@ class Stages(NamedTuple):
 
 @dataclass(frozen=True)
 class _File:
+    """A dumped module, with what its name says of the pass."""
+
     candidate: Candidate
     step: int | None
     pipeline: str
@@ -54,6 +58,8 @@ class _File:
 
 @dataclass
 class Compile:
+    """The dumped files of one module's compile."""
+
     name: str
     prefix: str
     """What its files' names start with: `module_0012`."""
@@ -63,21 +69,21 @@ class Compile:
         """The stages, and notes on what they lack. With `in_memory`, they outlive the folder."""
         stages, notes = [], list(self._gaps())
         kept: dict[bytes, Callable[[], Module]] = {}
-        for each in self._in_order():
-            data = files.read_file(each.candidate.file)
-            if _is_cut_short(each.candidate, data):
-                notes.append(f"{PurePath(each.candidate.file).name} is cut short, and is left out.")
+        for file in self._in_order():
+            data = files.read_file(file.candidate.file)
+            if _is_cut_short(file.candidate, data):
+                notes.append(f"{PurePath(file.candidate.file).name} is cut short, and is left out.")
                 continue
             digest = hashlib.sha256(data).digest()
             if in_memory and digest not in kept:
-                name = PurePath(each.candidate.file).name
+                name = PurePath(file.candidate.file).name
                 kept[digest] = partial(_unpacked, zlib.compress(data, 1), name)
-            read = kept.get(digest, each.candidate.read)
-            stages.append(Stage(each.name, each.pipeline, digest, read))
+            read = kept.get(digest, file.candidate.read)
+            stages.append(Stage(file.name, file.pipeline, digest, read))
         return stages, notes
 
     def _gaps(self) -> Iterator[str]:
-        steps = [each for each in self._in_order() if each.step is not None]
+        steps = [file for file in self._in_order() if file.step is not None]
         if not steps:
             yield f"This dump has no file for each pass. To get them, put {_HOW}."
         elif any(_skips(*pair) for pair in pairwise(steps)):
@@ -91,19 +97,20 @@ class Compile:
         if not steps:
             return self._files
         # Other named stages repeat a step, and their names do not say which.
-        named = [each for each in self._files if each.step is None]
-        first = [each for each in named if each.name.endswith(_FIRST)]
+        named = [file for file in self._files if file.step is None]
+        first = [file for file in named if file.name.endswith(_FIRST)]
         return [*first, *steps, *(x for x in named if any(map(x.name.__contains__, _LAST)))]
 
 
 def compiles_in(contents: Contents) -> list[Compile]:
+    """The compiles of a dump folder."""
     found: dict[tuple[PurePath, str], Compile] = {}
-    for each in contents.candidates:
-        path = PurePath(each.file)
-        dumped = _DUMPED.fullmatch(_SUFFIX.sub("", path.name))
-        if dumped and each.number is not None and each.stage != "one computation":
-            whole = found.setdefault((path.parent, dumped[1]), Compile(each.name, dumped[1]))
-            whole._files.append(_file(each, dumped[3].removeprefix(f"{each.name}.")))
+    for candidate in contents.candidates:
+        path = PurePath(candidate.file)
+        dumped = DUMPED_NAME.fullmatch(SUFFIX.sub("", path.name))
+        if dumped and candidate.number is not None and candidate.stage != "one computation":
+            whole = found.setdefault((path.parent, dumped[1]), Compile(candidate.name, dumped[1]))
+            whole._files.append(_file(candidate, dumped[3].removeprefix(f"{candidate.name}.")))
     return list(found.values())
 
 
@@ -116,7 +123,7 @@ def stages_in(folder: Contents, name: str | None, index: int | None) -> Stages:
 
 
 def choose_compile(contents: Contents, name: str | None, index: int | None) -> Compile:
-    """`name` is a module's, or the start of its files' names."""
+    """The compile that `name` and `index` pick. A name is a module's, or like `module_0012`."""
     found, where = list(enumerate(compiles_in(contents))), contents.name
     if not found:
         raise HloLabError(
@@ -124,12 +131,11 @@ def choose_compile(contents: Contents, name: str | None, index: int | None) -> C
             "or name a backend to compile a module of the folder."
         )
     if index is not None:
-        if not isinstance(index, int) or not -len(found) <= index < len(found):
-            raise HloLabError(f"index={index!r}, but {where} holds {count(len(found), 'compile')}.")
+        require_index(index, len(found), where, "compile")
         found = [found[index]]
     chosen = [pair for pair in found if name in (None, pair[1].name, pair[1].prefix)]
     if not chosen:
-        hint = did_you_mean(str(name), dict.fromkeys(each.name for _, each in found))
+        hint = did_you_mean(str(name), dict.fromkeys(compiled.name for _, compiled in found))
         raise HloLabError(f"{where} has no compile of {name!r}.{hint} It has:{_choices(found)}")
     if len(chosen) > 1:
         raise HloLabError(
@@ -141,8 +147,9 @@ def choose_compile(contents: Contents, name: str | None, index: int | None) -> C
 
 def _choices(numbered: Sequence[tuple[int, Compile]]) -> str:
     lines = [
-        f"\n  index={number}: {each.name} ({each.prefix}, {count(len(each._files), 'file')})"
-        for number, each in numbered
+        f"\n  index={number}: {compiled.name} "
+        f"({compiled.prefix}, {count(len(compiled._files), 'file')})"
+        for number, compiled in numbered
     ]
     return listing(lines, 20).replace(", \n", "\n")
 

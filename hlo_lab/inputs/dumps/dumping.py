@@ -22,6 +22,8 @@ _EVERY_PASS_UP_TO = 10_000
 
 
 class Dumped(NamedTuple):
+    """A compile in its temporary folder, with notes on what was adapted for it."""
+
     folder: Path
     compile: Compile
     notes: tuple[str, ...]
@@ -60,7 +62,7 @@ def dumped(
         notes = compile_module(module, dumping, options or RunOptions(**old))
         found = compiles_in(of_folder(Path(folder)))
         # A first try may have failed, and a GPU compiles small modules of its own to tune them.
-        ours = [each for each in found if each.name == found[0].name]
+        ours = [compiled for compiled in found if compiled.name == found[0].name]
         if not ours:
             raise HloLabError(f"XLA compiled {module.name} on {xla.platform} but dumped nothing.")
         yield Dumped(Path(folder), ours[-1], notes)

@@ -16,8 +16,8 @@ from hlo_lab.syntax.parser import MODULE_NAME
 
 _HEAD = 2**13
 _HEADER = re.compile(rf"\s*+HloModule[ ]%?({MODULE_NAME})")
-_DUMPED = re.compile(r"((?:\d++\.)?module_(\d{1,9}))\.(.+)", re.DOTALL)
-_SUFFIX = re.compile(r"(?:\.(?:txt|hlo|pb|pbtxt|txtpb|mlir|gz))++$")
+DUMPED_NAME = re.compile(r"((?:\d++\.)?module_(\d{1,9}))\.(.+)", re.DOTALL)
+SUFFIX = re.compile(r"(?:\.(?:txt|hlo|pb|pbtxt|txtpb|mlir|gz))++$")
 _PASS = re.compile(r"(?:^|\.)(\d{4,9})\.(.+?)\.after_(.+?)(?:\.before_|$)")
 _STAGE = re.compile(r"(?:sm_[\d.]++)?\w*(?:before|after)_\w++$|[^.]*$")
 _RANKS = (
@@ -32,6 +32,7 @@ _RANKS = (
 
 
 def of_folder(folder: Path) -> Contents:
+    """The contents of a folder: each dumped module at each stage, and its other files as logs."""
     contents = Contents(str(folder), is_folder=True)
     groups: dict[object, list[Path]] = {}
     paths, outside = files.list_folder(folder)
@@ -63,8 +64,8 @@ def of_folder(folder: Path) -> Contents:
 
 def _module_of(path: Path, folder: Path) -> tuple[Path, str] | None:
     """Some of a module's files are in a folder that is named after it."""
-    for part in takewhile(lambda each: each != folder, (path, *path.parents)):
-        if dumped := _DUMPED.fullmatch(part.name):
+    for part in takewhile(lambda parent: parent != folder, (path, *path.parents)):
+        if dumped := DUMPED_NAME.fullmatch(part.name):
             return part.parent, dumped[1]
     return None
 
@@ -74,10 +75,10 @@ def _add_dumped(contents: Contents, group: list[Path]) -> None:
     stages: dict[str, Candidate] = {}
     others = []
     # A stage that is there as text and as a proto is read as text, which needs no worker.
-    for path in sorted(group, key=lambda each: each.suffix != ".txt"):
-        stem = _SUFFIX.sub("", path.name)
+    for path in sorted(group, key=lambda file: file.suffix != ".txt"):
+        stem = SUFFIX.sub("", path.name)
         try:
-            found = _sniff(path) if stem not in stages and _DUMPED.match(path.name) else None
+            found = _sniff(path) if stem not in stages and DUMPED_NAME.match(path.name) else None
         except HloLabError as error:
             contents.findings.append(_unreadable(path, error))
             continue
@@ -109,7 +110,7 @@ def _add_other(contents: Contents, path: Path) -> None:
     except HloLabError as error:
         contents.findings.append(_unreadable(path, error))
         return
-    contents.candidates += (replace(each, is_in_folder=True) for each in inner.candidates)
+    contents.candidates += (replace(candidate, is_in_folder=True) for candidate in inner.candidates)
     contents.logs += inner.logs
     contents.findings += inner.findings
 
@@ -131,7 +132,7 @@ def _sniff(path: Path) -> Candidate | None:
 
 
 def _with_stage(candidate: Candidate, stem: str) -> Candidate:
-    dumped = _DUMPED.fullmatch(stem)
+    dumped = DUMPED_NAME.fullmatch(stem)
     if not dumped:
         return candidate
     rest, pass_name = dumped[3], ""

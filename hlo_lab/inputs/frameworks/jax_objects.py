@@ -12,11 +12,12 @@ from hlo_lab.ir.wording import listing, shorten
 
 
 def is_jax_object(source: object) -> bool:
-    """Asking does not import jax."""
+    """Whether this is a function or one of JAX's stages. Asking does not import jax."""
     return callable(source) or type(source).__module__.partition(".")[0] in ("jax", "jaxlib")
 
 
 def read_jax_object(source: object, args: object) -> Module:
+    """Lowers a function or a stage. The module keeps `args` as its inputs."""
     from hlo_lab.backends.xla import inprocess
 
     name = f"<{getattr(source, '__name__', type(source).__name__)}>"
@@ -31,7 +32,7 @@ def read_jax_object(source: object, args: object) -> Module:
         raise
     except Exception as error:
         lacks_arguments = args is None and callable(source)
-        hint = " Pass its arguments with hl.load(function, args=...)." * lacks_arguments
+        hint = " Pass its arguments with hl.load(function, args=...)." if lacks_arguments else ""
         reason = shorten(f"{type(error).__name__}: {error}", 1000)
         raise HloLabError(f"JAX could not lower {name}.{hint}\n{reason}") from error
 
@@ -56,7 +57,7 @@ def _inputs(module: Module, leaves: list[Any]) -> tuple[object, ...] | None:
 
     inputs: list[object] = []
     remaining = leaves[::-1]
-    for shape in (each.shape for each in module.entry.parameters):
+    for shape in (parameter.shape for parameter in module.entry.parameters):
         if isinstance(shape, ArrayShape) and shape.is_token:
             inputs.append(None)
         elif isinstance(shape, ArrayShape) and remaining:

@@ -31,6 +31,8 @@ _NUMBERED_WORKER = re.compile(rf"\b{_WORKER}[ =:#_\-]{{0,2}}+\d++", re.IGNORECAS
 
 @dataclass(frozen=True)
 class MetricsReport:
+    """One metrics report of PyTorch/XLA, and where it was printed."""
+
     file: str
     line: int
     text: str = field(repr=False)
@@ -53,6 +55,8 @@ class _Piece(NamedTuple):
 
 
 class _Entry(NamedTuple):
+    """The rows of one metric or counter."""
+
     head: _Piece
     rows: list[str]
     above: list[str]
@@ -60,6 +64,7 @@ class _Entry(NamedTuple):
 
 
 def find_metrics(logs: Iterable[Log]) -> list[MetricsReport]:
+    """The metrics reports of some logs, file by file."""
     files: dict[str, list[Log]] = {}
     for log in logs:
         files.setdefault(log.document.name, []).append(log)
@@ -70,14 +75,11 @@ def _in_file(name: str, processes: list[Log]) -> list[MetricsReport]:
     """A report's first row may be all that has a process's prefix, so they are read together."""
     if not any(key in x.document.text for x in processes for key in ("Metric:", "Counter:")):
         return []
-    pieces = [
-        piece
-        for each in processes
-        for piece in _pieces(
-            each.document, (each.tag.strip(": ") or "untagged") * bool(processes[1:])
-        )
-    ]
-    pieces.sort(key=lambda each: each.line)
+    pieces: list[_Piece] = []
+    for log in processes:
+        tag = log.tag.strip(": ") or "untagged"
+        pieces += _pieces(log.document, tag if len(processes) > 1 else "")
+    pieces.sort(key=lambda piece: piece.line)
     groups: dict[str, list[_Piece]] = {}
     for worker, piece in zip(_workers(pieces), pieces, strict=True):
         groups.setdefault(worker, []).append(piece)
@@ -88,12 +90,12 @@ def _in_file(name: str, processes: list[Log]) -> list[MetricsReport]:
             name,
             entries[0].head.line,
             "\n".join(row for entry in entries for row in entry.rows),
-            worker * are_several,
+            worker if are_several else "",
             _step(entries[0]),
         )
         for worker, entries in found
     )
-    return sorted(reports, key=lambda each: each.line)
+    return sorted(reports, key=lambda report: report.line)
 
 
 def _pieces(document: Document, process: str) -> Iterator[_Piece]:
@@ -117,19 +119,19 @@ def _workers(pieces: list[_Piece]) -> list[str]:
     """Only a prefix on a report's inner rows is a worker's. Other rows go with the next such."""
     words = {
         prefix: _CLOCK.sub(lambda match: match[1] or "", prefix).split()
-        for prefix in {each.prefix for each in pieces}
+        for prefix in {piece.prefix for piece in pieces}
     }
-    inner = [each for each in pieces if each.role == "detail"]
-    columns = zip_longest(*(words[each.prefix] for each in inner), fillvalue="")
+    inner = [piece for piece in pieces if piece.role == "detail"]
+    columns = zip_longest(*(words[piece.prefix] for piece in inner), fillvalue="")
     telling = [number for number, column in enumerate(columns) if _tells_workers_apart(column)]
     names = [
-        " ".join([each.process, *(w for n in telling for w in words[each.prefix][n : n + 1])])
-        for each in pieces
+        " ".join([piece.process, *(w for n in telling for w in words[piece.prefix][n : n + 1])])
+        for piece in pieces
     ]
-    known = {name for name, each in zip(names, pieces, strict=True) if each.role == "detail"}
+    known = {name for name, piece in zip(names, pieces, strict=True) if piece.role == "detail"}
     below, result = "", []
-    for name, each in zip(reversed(names), reversed(pieces), strict=True):
-        if each.role == "detail":
+    for name, piece in zip(reversed(names), reversed(pieces), strict=True):
+        if piece.role == "detail":
             below = name
         result.append((name if name in known else below).strip())
     return result[::-1]
@@ -146,7 +148,7 @@ def _tells_workers_apart(column: Sequence[str]) -> bool:
 def _signed(worker: str, pieces: list[_Piece]) -> list[tuple[str, list[_Entry]]]:
     """Reports that share their inner rows' prefix may each name a worker as they start."""
     reports = list(_reports(list(_entries(pieces))))
-    names = [_signature(each[0], worker) for each in reports]
+    names = [_signature(entries[0], worker) for entries in reports]
     return list(zip(names if all(names) else [worker] * len(names), reports, strict=True))
 
 
@@ -159,18 +161,18 @@ def _signature(first: _Entry, worker: str) -> str:
 
 def _entries(pieces: list[_Piece]) -> Iterator[_Entry]:
     entry, above, keys = None, list[str](), set[str]()
-    for each in pieces:
-        key = each.text.partition(":")[0]
-        if each.role == "head":
+    for piece in pieces:
+        key = piece.text.partition(":")[0]
+        if piece.role == "head":
             if entry and keys:
                 yield entry
-            entry, keys, above = _Entry(each, [each.text], above), set(), []
-        elif entry and each.role and key not in keys and _belongs(key, entry.rows[0], keys):
+            entry, keys, above = _Entry(piece, [piece.text], above), set(), []
+        elif entry and piece.role and key not in keys and _belongs(key, entry.rows[0], keys):
             keys.add(key)
-            entry.rows.append(f"  {each.text}")
+            entry.rows.append(f"  {piece.text}")
             above = []
         else:
-            above.append(each.prefix + each.text)
+            above.append(piece.prefix + piece.text)
     if entry and keys:
         yield entry
 
@@ -183,19 +185,19 @@ def _belongs(key: str, head: str, keys: set[str]) -> bool:
 
 def _reports(entries: list[_Entry]) -> Iterator[list[_Entry]]:
     """A name that comes again is in the next report, which began at the last break before it."""
-    start, gap, turn, seen = 0, 0, 0, dict[str, int]()
+    start, gap, restart, seen = 0, 0, 0, dict[str, int]()
     for position, entry in enumerate(entries):
         name = entry.rows[0]
         if entry.above:
             gap = position
         elif name.startswith("Metric") and entries[position - 1].rows[0].startswith("Counter"):
-            turn = turn if name.startswith(_LATER_SECTIONS) else position
+            restart = restart if name.startswith(_LATER_SECTIONS) else position
         earlier, end = seen.get(name, -1), start
         seen[name] = position
         if any(_HEADER in row for row in entry.above):
             end = position
         elif earlier >= start and not (gap <= earlier and _is_echo(entries[earlier], entry)):
-            end = next(each for each in (gap, turn, position) if each > earlier)
+            end = next(boundary for boundary in (gap, restart, position) if boundary > earlier)
         if end > start:
             yield entries[start:end]
             start = end

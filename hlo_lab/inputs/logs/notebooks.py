@@ -12,12 +12,14 @@ NOTEBOOK_START = r'\A\s*+\{\s*+"(?:cells|metadata|nbformat|nbformat_minor)"\s*+:
 
 
 class Notebook(NamedTuple):
+    """The texts of a notebook's outputs and of its cells."""
+
     outputs: list[Document]
     sources: list[Document]
 
 
 def read_notebook(document: Document) -> Notebook | None:
-    """None if this is no notebook. A damaged one is then read as any other text with escapes."""
+    """The texts of a notebook. None for anything else, a damaged notebook included."""
     if not re.match(NOTEBOOK_START, document.text):
         return None
     try:
@@ -56,9 +58,9 @@ def _outputs(cell: dict[str, Any]) -> Iterator[str]:
 
 
 def _dicts(value: object) -> list[dict[str, Any]]:
-    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def _joined(value: object, between: str = "") -> str:
     pieces = value if isinstance(value, list) else [value]
-    return between.join(each for each in pieces if isinstance(each, str))
+    return between.join(piece for piece in pieces if isinstance(piece, str))

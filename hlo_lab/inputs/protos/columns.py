@@ -28,6 +28,8 @@ _IS_KNOWN_FORM = np.isin(np.arange(8), (VARINT, FIXED_64, DELIMITED, FIXED_32))
 
 
 class _Fields(NamedTuple):
+    """Fields of many messages, as columns. `owners` has the row of each field's message."""
+
     owners: Integers
     keys: Integers
     values: Integers
@@ -45,6 +47,7 @@ class Buffer:
         self.fault: int | None = None
 
     def whole(self) -> Messages:
+        """All the bytes as one message."""
         return Messages(self, np.zeros(1, np.int64), np.full(1, len(self.data)))
 
     def varints(self, starts: Integers) -> tuple[Integers, Integers]:
@@ -62,7 +65,8 @@ class Buffer:
             longer = longer[byte > 127]
         return values, ends
 
-    def blame(self, positions: Integers) -> None:
+    def note_faults(self, positions: Integers) -> None:
+        """Records malformed places, of which the first is kept."""
         if positions.size:
             self.fault = min(
                 int(positions.min()), len(self.data) if self.fault is None else self.fault
@@ -70,7 +74,7 @@ class Buffer:
 
 
 class Messages:
-    """A message ends where it is cut short or malformed."""
+    """Many messages of one kind. Each ends where it is cut short or malformed."""
 
     def __init__(self, buffer: Buffer, starts: Integers, ends: Integers) -> None:
         self.buffer, self.starts, self.ends = buffer, starts, ends
@@ -96,7 +100,7 @@ class Messages:
         """False for each message that starts with this field and another value."""
         is_elsewhere = self.buffer.bytes.take(self.starts, mode="clip") != number << 3
         first = self.buffer.varints(self.starts + 1)[0]
-        return np.logical_or.reduce([is_elsewhere, *(first == each for each in values)])  # type: ignore[no-any-return]
+        return np.logical_or.reduce([is_elsewhere, *(first == value for value in values)])  # type: ignore[no-any-return]
 
     def doubles(self, number: int) -> NDArray[np.float64]:
         """One for each message; NaN where it is absent."""
@@ -115,7 +119,7 @@ class Messages:
     def repeated(self, number: int, keeps_cut: bool = False) -> tuple[Integers, Messages]:
         """Every occurrence, and the row that each is in. Those of one row keep their order."""
         parts = [_Fields(*np.zeros((4, 0), np.int64)), *self._with(number, DELIMITED)]
-        owners, sizes, starts = (np.concatenate([each[n] for each in parts]) for n in (0, 2, 3))
+        owners, sizes, starts = (np.concatenate([part[n] for part in parts]) for n in (0, 2, 3))
         room = self.ends[owners] - starts
         inner = Messages(self.buffer, starts, starts + np.minimum(sizes, room))
         if keeps_cut or (is_whole := sizes <= room).all():
@@ -130,11 +134,13 @@ class Messages:
         return found
 
     def payloads(self) -> list[bytes]:
+        """The bytes of each message."""
         data, spans = self.buffer.data, zip(self.starts.tolist(), self.ends.tolist(), strict=True)
         return [data[start:end] for start, end in spans]
 
     def texts(self) -> list[str]:
-        return [each.decode(errors="replace") for each in self.payloads()]
+        """Each message as a string."""
+        return [payload.decode(errors="replace") for payload in self.payloads()]
 
     def _with(self, number: int, form: int) -> Iterator[_Fields]:
         for fields in self._fields:
@@ -142,7 +148,7 @@ class Messages:
             if matches.all():
                 yield fields
             elif matches.any():
-                yield _Fields(*(each[matches] for each in fields))
+                yield _Fields(*(column[matches] for column in fields))
 
     @cached_property
     def _fields(self) -> list[_Fields]:
@@ -159,7 +165,7 @@ class Messages:
         if len(rows):
             spans = zip(positions.tolist(), ends.tolist(), strict=True)
             found = [_field_starts(self.buffer.data, start, end, tally) for start, end in spans]
-            rows = rows.repeat([len(each) for each in found])
+            rows = rows.repeat([len(starts) for starts in found])
             rounds.append(self._read(rows, np.concatenate(found), self.ends[rows])[0])
         return rounds
 
@@ -177,13 +183,13 @@ class Messages:
         fields = _Fields(rows, keys, values, starts)
         if is_whole.all():
             return fields, starts + sizes
-        self.buffer.blame(at[~is_whole])
+        self.buffer.note_faults(at[~is_whole])
         is_kept = is_whole | (is_legal & is_delimited)
         return _Fields(*(x[is_kept] for x in fields)), np.where(is_whole, starts + sizes, ends)
 
 
 class _Tally:
-    """A field of two bytes takes a hundred times that once it is read."""
+    """Counts fields against the limits: one of two bytes takes a hundred times that once read."""
 
     def __init__(self) -> None:
         self._total = 0

@@ -16,7 +16,7 @@ _TILED = ENUMS["ShardingType"]["OTHER"]
 
 
 def read_literal(literal: Message, shape: Shape | None = None) -> object:
-    """Raises ValueError if the data does not fit the shape."""
+    """The value of a `LiteralProto`. Raises ValueError if the data does not fit the shape."""
     shape = shape or read_shape(literal.message("shape"))
     if isinstance(shape, TupleShape):
         pairs = zip(literal.messages("tuple_literals"), shape.elements, strict=True)
@@ -84,7 +84,7 @@ def assemble(shards: list[object], sharding: Message, shape: Shape) -> object:
 
 def _nested(owners: object, shards: list[object]) -> list[Any]:
     assert isinstance(owners, list)
-    return [shards[each] if isinstance(each, int) else _nested(each, shards) for each in owners]
+    return [shards[owner] if isinstance(owner, int) else _nested(owner, shards) for owner in owners]
 
 
 def _varints(data: bytes) -> Array:

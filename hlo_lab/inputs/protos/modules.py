@@ -98,7 +98,7 @@ def _unpack(outer: Message) -> _Proto:
     if outer.kind == "HloSnapshot":
         return _Proto(outer.message("hlo").message("hlo_module"), (outer.messages("arguments"),))
     if outer.kind == "HloUnoptimizedSnapshot":
-        partitions = (each.messages("arguments") for each in outer.messages("partitions"))
+        partitions = (inputs.messages("arguments") for inputs in outer.messages("partitions"))
         return _Proto(outer.message("hlo_module"), tuple(partitions))
     return _Proto(outer)
 
@@ -194,8 +194,11 @@ def _converted(proto: Message, source: str) -> tuple[Module, list[tuple[str, str
 
 def _signature(computation: Message) -> bytes:
     root_id, parts = computation.integer("root_id"), []
-    for each in _parameters(computation):
-        parts += [("parameters", each.message("shape").data), ("parameter_names", memoryview(b"p"))]
+    for parameter in _parameters(computation):
+        parts += [
+            ("parameters", parameter.message("shape").data),
+            ("parameter_names", memoryview(b"p")),
+        ]
     roots = [x for x in computation.messages("instructions") if x.integer("id") == root_id]
     parts += [("result", root.message("shape").data) for root in roots[:1]]
     return b"".join(delimited(MESSAGES["ProgramShape"][name].number, data) for name, data in parts)
@@ -203,7 +206,7 @@ def _signature(computation: Message) -> bytes:
 
 def _parameters(computation: Message) -> list[Message]:
     found = (x for x in computation.messages("instructions") if x.text("opcode") == "parameter")
-    return sorted(found, key=lambda each: each.integer("parameter_number"))
+    return sorted(found, key=lambda parameter: parameter.integer("parameter_number"))
 
 
 def _inputs(proto: _Proto) -> tuple[tuple[object, ...], bool]:
@@ -217,15 +220,15 @@ def _inputs(proto: _Proto) -> tuple[tuple[object, ...], bool]:
         raise ValueError(f"there are {len(proto.partitions[0])} for {len(parameters)} parameters")
     for parameter, *raw in zip(parameters, *proto.partitions, strict=True):
         shards = [
-            literals.read_literal(each)
-            if isinstance(each, Message)
-            else literals.read_streamed(each)
-            for each in raw
+            literals.read_literal(shard)
+            if isinstance(shard, Message)
+            else literals.read_streamed(shard)
+            for shard in raw
         ]
         shape = read_shape(parameter.message("shape"))
         inputs.append(literals.assemble(shards, parameter.message("sharding"), shape))
-        first, *others = (each.data if isinstance(each, Message) else each for each in raw)
-        is_partial |= inputs[-1] is shards[0] and any(each != first for each in others)
+        first, *others = (shard.data if isinstance(shard, Message) else shard for shard in raw)
+        is_partial |= inputs[-1] is shards[0] and any(shard != first for shard in others)
     return tuple(inputs), is_partial
 
 

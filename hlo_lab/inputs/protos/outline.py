@@ -21,10 +21,11 @@ _CALL_KEYS = {
 
 
 def read_shape(proto: Message, depth: int = 0) -> Shape:
+    """The shape of a `ShapeProto`, with no details of its layout but the order."""
     element_type = _TYPES.get(proto.integer("element_type"), "unknown")
     if element_type == "tuple":
         elements = proto.messages("tuple_shapes") if depth < MAX_NESTING - 1 else []
-        return TupleShape(tuple(read_shape(each, depth + 1) for each in elements))
+        return TupleShape(tuple(read_shape(element, depth + 1) for element in elements))
     sizes = tuple(max(size, UNBOUNDED) for size in proto.integers("dimensions"))
     flags = proto.integers("is_dynamic_dimension")[: len(sizes)]
     order = tuple(proto.message("layout").integers("minor_to_major"))
@@ -33,6 +34,7 @@ def read_shape(proto: Message, depth: int = 0) -> Shape:
 
 
 def entry_of(module: Message) -> Message | None:
+    """The entry computation of a module's proto, by its name or else its id."""
     computations = module.messages("computations")
     by_name = [c for c in computations if c.text("name") == module.text("entry_computation_name")]
     by_id = [c for c in computations if c.integer("id") == module.integer("entry_computation_id")]
@@ -40,20 +42,21 @@ def entry_of(module: Message) -> Message | None:
 
 
 def outline(module: Message) -> Module | None:
+    """A module of the whole instructions in a proto, made without XLA. None if it has none."""
     computations = module.messages("computations")
-    callees = {each.integer("id"): _name(each) for each in computations if each.is_whole}
-    definitions = tuple(filter(None, (_computation(each, callees) for each in computations)))
+    callees = {proto.integer("id"): _name(proto) for proto in computations if proto.is_whole}
+    definitions = tuple(filter(None, (_computation(proto, callees) for proto in computations)))
     if not definitions:
         return None
-    entry, names = entry_of(module), [each.name for each in definitions]
+    entry, names = entry_of(module), [computation.name for computation in definitions]
     entry_name = _name(entry) if entry and _name(entry) in names else names[-1]
     return Module(_name(module), definitions, entry_name)
 
 
 def _computation(proto: Message, callees: dict[int, str]) -> Computation | None:
-    whole = [each for each in proto.messages("instructions") if each.is_whole]
-    names = {each.integer("id"): _name(each) for each in whole}
-    instructions = tuple(_instruction(each, names, callees) for each in whole)
+    whole = [message for message in proto.messages("instructions") if message.is_whole]
+    names = {message.integer("id"): _name(message) for message in whole}
+    instructions = tuple(_instruction(message, names, callees) for message in whole)
     if not instructions:
         return None
     root_name = names.get(proto.integer("root_id")) if proto.payloads("root_id") else None

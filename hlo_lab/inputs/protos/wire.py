@@ -12,6 +12,7 @@ _FIXED_SIZES = {FIXED_64: 8, FIXED_32: 4}
 
 
 def varint(value: int) -> bytes:
+    """An integer in protobuf's encoding of seven bits to a byte."""
     value &= 2**64 - 1
     groups = bytearray()
     while value > 127:
@@ -21,10 +22,12 @@ def varint(value: int) -> bytes:
 
 
 def tag(number: int, form: int) -> bytes:
+    """The key that starts a field."""
     return varint(number << 3 | form)
 
 
 def delimited(number: int, payload: bytes | bytearray | memoryview) -> bytes:
+    """A field that holds bytes or a message."""
     return b"".join([tag(number, DELIMITED), varint(len(payload)), payload])
 
 
@@ -66,7 +69,10 @@ def _field_at(data: memoryview, position: int) -> tuple[int, int, int]:
 
 
 class Message:
-    """Never raises: what is cut short or malformed ends the message, and sets `is_whole`."""
+    """A binary message of the schema's `kind`.
+
+    It never raises: what is cut short or malformed ends the message, and clears `is_whole`.
+    """
 
     def __init__(self, kind: str, data: bytes | memoryview, is_cut: bool = False) -> None:
         self.kind = kind
@@ -75,11 +81,12 @@ class Message:
 
     @property
     def is_whole(self) -> bool:
+        """Whether it is neither cut short nor malformed."""
         return not self._is_cut and self._split[1] is None
 
     @property
     def numbers(self) -> Collection[int]:
-        """Of the fields that it has."""
+        """The numbers of the fields that it has."""
         return self._split[0].keys()
 
     def payloads(self, name: str) -> list[memoryview]:
@@ -87,23 +94,30 @@ class Message:
         return self.numbered(MESSAGES[self.kind][name].number)
 
     def numbered(self, number: int) -> list[memoryview]:
+        """The bytes of each occurrence of a field, by its number."""
         return self._split[0].get(number, [])
 
     def messages(self, name: str) -> list[Message]:
+        """The messages of a repeated field."""
         kind = MESSAGES[self.kind][name].type
-        return [Message(kind, each, each is self._split[1]) for each in self.payloads(name)]
+        return [
+            Message(kind, payload, payload is self._split[1]) for payload in self.payloads(name)
+        ]
 
     def message(self, name: str) -> Message:
-        """An absent one is empty."""
+        """The message of a field. An absent one is empty."""
         return (self.messages(name) or [Message(MESSAGES[self.kind][name].type, b"")])[-1]
 
     def text(self, name: str) -> str:
+        """The string of a field."""
         return b"".join(self.payloads(name)[-1:]).decode(errors="replace")
 
     def integers(self, name: str) -> list[int]:
-        return [value for each in self.payloads(name) for value in signed_varints(each)]
+        """The integers of a repeated field, packed or not."""
+        return [value for payload in self.payloads(name) for value in signed_varints(payload)]
 
     def integer(self, name: str) -> int:
+        """The integer of a field. An absent one is 0."""
         return (self.integers(name) or [0])[-1]
 
     @cached_property
@@ -123,6 +137,7 @@ class Message:
 
 
 def signed_varints(data: memoryview) -> Iterator[int]:
+    """The values of a packed field, as int64."""
     position = 0
     while position < len(data):
         value, position = read_varint(data, position)

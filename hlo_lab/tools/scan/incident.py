@@ -12,7 +12,7 @@ from hlo_lab.inputs.logs.incidents.culprits import Culprit
 from hlo_lab.inputs.logs.incidents.finder import Report
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.module import Computation
-from hlo_lab.ir.traversal import breadth_first
+from hlo_lab.ir.traversal import post_order
 from hlo_lab.ir.wording import listing, shorten
 from hlo_lab.module import Module
 from hlo_lab.report import html, palette
@@ -142,15 +142,16 @@ def to_incident(report: Report, culprit: Culprit | None, has_modules: bool) -> I
 
 
 def _with_origin(computation: Computation, name: str) -> str:
-    """An operand's name, with the nearest parameters that it is computed from."""
+    """An operand's name, with the parameters that it is computed from."""
     by_name, followed = computation.by_name, itertools.count()
 
     def operands(user: str) -> tuple[str, ...]:
-        return by_name[user].operands if user in by_name and next(followed) < _MOST_TRACED else ()
+        is_followed = user in by_name and next(followed) < _MOST_TRACED
+        return by_name[user].operands[::-1] if is_followed else ()
 
     parameters = [
         other
-        for other in breadth_first([name], operands)[1:]
-        if other in by_name and by_name[other].opcode == "parameter"
+        for other in post_order([name], operands)
+        if other != name and other in by_name and by_name[other].opcode == "parameter"
     ]
     return f"{name} (from {listing(parameters, 3)})" if parameters else name

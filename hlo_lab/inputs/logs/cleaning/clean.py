@@ -4,10 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from hlo_lab.inputs.logs.cleaning import prefixes, reprs, wraps
-from hlo_lab.inputs.logs.cleaning import prefixes as margins
-from hlo_lab.inputs.logs.cleaning import reprs as records
-from hlo_lab.inputs.logs.cleaning import rows as characters
-from hlo_lab.inputs.logs.cleaning.rows import Row, Rows, text_of
+from hlo_lab.inputs.logs.cleaning.rows import CHARACTER_STEPS, Row, Rows, text_of
 from hlo_lab.inputs.logs.cleaning.streams import Log, Stream, by_process, by_writer
 from hlo_lab.ir.diagnostics import Document
 from hlo_lab.syntax.collector import collector_paused
@@ -15,13 +12,13 @@ from hlo_lab.syntax.collector import collector_paused
 _MOST_WRAPPERS = 12
 # A step returns None if it finds nothing. An earlier one must leave alone what a later one hides.
 _STEPS = {
-    "the JSON around each line": records.unpack,
+    "the JSON around each line": reprs.unpack,
     "the quotes around each line": reprs.expand_pieces,
     "a terminal's line breaks": wraps.rejoin,
-    "table rows": margins.strip_table,
+    "table rows": prefixes.strip_table,
     "a launcher's tags": prefixes.strip_tags,
     "log prefixes": prefixes.strip_loggers,
-    "the marks before each line": margins.strip_margin,
+    "the marks before each line": prefixes.strip_margin,
     "the escapes of a quoted string": reprs.expand,
     "log prefixes within lines": prefixes.split_at_loggers,
 }
@@ -29,6 +26,8 @@ _STEPS = {
 
 @dataclass(frozen=True)
 class Cleaned:
+    """The rows of a text without its wrappers."""
+
     name: str
     rows: Rows
     removed: list[str]
@@ -36,15 +35,18 @@ class Cleaned:
 
     @cached_property
     def streams(self) -> list[Stream]:
+        """The rows by writer, in which to look for modules."""
         return by_writer(self.name, self.rows, self.removed)
 
     @cached_property
     def processes(self) -> list[Log]:
+        """The rows by process, in which to look for incidents and metrics."""
         return by_process(self.name, self.rows)
 
 
 @collector_paused()
 def clean(document: Document) -> Cleaned:
+    """Takes every wrapper that it recognises off a text. Each row keeps its line."""
     removed: dict[str, None] = {}
     lines = _plain(document.text, removed).split("\n")
     rows = [Row(text, line) for text, line in zip(lines, document.numbers, strict=False)]
@@ -64,7 +66,7 @@ def clean(document: Document) -> Cleaned:
 
 
 def _plain(text: str, removed: dict[str, None]) -> str:
-    for what, step in characters.STEPS.items():
+    for what, step in CHARACTER_STEPS.items():
         if (plainer := step(text)) != text:
             text, removed[what] = plainer, None
     return text

@@ -1,7 +1,7 @@
-"""Prefixes that no table lists: comment marks, line numbers, and any launcher's tag.
+"""Takes off what stands before each row: loggers' prefixes, launchers' tags and other margins.
 
-They are learnt from what stands before the start of a module or of a known prefix,
-if the rows below have it too.
+A margin that no pattern here knows, such as a comment mark or a line number, is learnt from what
+stands before the start of a module or of a known prefix, if the rows below have it too.
 """
 
 import re
@@ -22,24 +22,21 @@ from hlo_lab.inputs.logs.cleaning.rows import (
 )
 from hlo_lab.syntax.cursor import COMPUTATION_START
 
-# The prefixes that well-known loggers and launchers put before a row.
-
-
 _TAG = (
     r"\((?:[\w.<>\-]++[ ]){0,3}+pid=\d++(?:,[ ]ip=[\d.]++)?\)"  # Ray
     r"|\[[a-z_]++[ :]?\d++\]:?"  # torchrun and torch_xla
     r"|\[\d++,\d++\]<std(?:out|err)>:"  # Open MPI
 )
-_TIME_PREFIXES = (
+_LOGGER_TIME = (
     # TensorFlow: `2020-11-06 08:01:31.967016: E 2217 xla_util.cc:76] `
     r"\d{4}-\d\d-\d\d[ ]\d\d:\d\d:\d\d\.\d++:[ ][IWEF][ ]"
     # absl and glog: `E1106 08:01:31.967016 2217 xla_util.cc:76] `
     r"|[IWEF](?:\d{4}){1,2}[ ]\d\d:\d\d:\d{2,12}\.\d++[ ]"
 )
-_LOGGER = rf"(?P<time>{_TIME_PREFIXES})[ ]*+(?P<site>(?:\d++[ ]++)?[\w./+\-]++:\d++)\][ ]?"
+_LOGGER = rf"(?P<time>{_LOGGER_TIME})[ ]*+(?P<site>(?:\d++[ ]++)?[\w./+\-]++:\d++)\][ ]?"
 
-KNOWN_START = re.compile(rf"[ \t]*+(?:{_TAG}|{_TIME_PREFIXES})")
-KNOWN_ANYWHERE = re.compile(rf"{_TAG}|{_TIME_PREFIXES}")
+KNOWN_START = re.compile(rf"[ \t]*+(?:{_TAG}|{_LOGGER_TIME})")
+KNOWN_ANYWHERE = re.compile(rf"{_TAG}|{_LOGGER_TIME}")
 # A log viewer may number the rows.
 _TAGGED = re.compile(rf"[ \t]*+(?:\d++(?=\())?({_TAG})")
 _LOGGED = re.compile(rf"[ \t]*+{_LOGGER}")
@@ -48,8 +45,27 @@ _SITE_SIGN = re.compile(r":\d++\]")
 _REPEATS = re.compile(r"[ ]\[repeated \d++x across cluster\].*+")
 _writer = lru_cache(maxsize=1024)(Writer)
 
+_LONGEST = 300
+_MOST_TRIES = 200
+_LOOKED_AT = 12
+_MARKS = re.compile(r"[ \t]*+(?:#++|>|//++|\*|;++|--|\+)(?=[ \t>%A-Za-z]|$)")
+_FILE_CHECK = re.compile(r"CHECK|^[ \t]*+(?://|#)[ ]*+[A-Z][A-Z0-9_\-]*+:(?!\w)")
+_LIVE = re.compile(rf"[ \t]*+(?:{OPENING.pattern}|{COMPUTATION_START}|\w++[ ]\{{$)")
+_MAY_BE_CODE = re.compile(rf"{CODE_SIGN.pattern}|^(?:{STARTS_CODE.pattern})|\w:[ ]\"|\w[ ]\{{$")
+_MARKED_INSTRUCTION = re.compile(rf"{_MARKS.pattern}[ \t#>]*+{TYPED_INSTRUCTION}")
+_OPENING_QUOTE = re.compile(r"""[(\[]?b?['"]""")
+_LOG_OPENING = re.compile(
+    r"\.(?:cc|h|py):\d++\]|pid=\d|Traceback \(most|Peak buffers|Largest program"
+)
+_TIME = r"\d++(?:[:.\-/,T]\d++)++"
+_NUMBER = re.compile(r"\d++")
+_WORD = re.compile(r"\S++")
+_PARTS = re.compile(rf"({_TIME})|(\d++)|(\s++)|.")
+_TABLE_ROW = re.compile(r"[ \t]*+\|(?:[ \t]*+\d*+[ \t]*+\|)?(.*)")
+
 
 def strip_tags(rows: Rows) -> Rows | None:
+    """Takes launchers' tags off the rows, and keeps them as the writers."""
     found = {n: match for n, row in enumerate(rows) if (match := _TAGGED.match(row.text))}
     # Some launchers put a space after their tag, and the width of a wrapped row depends on it.
     tight = {m[1] for m in found.values() if m.string[m.end() : m.end() + 1].strip()}
@@ -64,6 +80,7 @@ def strip_tags(rows: Rows) -> Rows | None:
 
 
 def strip_loggers(rows: Rows) -> Rows | None:
+    """Takes loggers' prefixes off the rows, and keeps their sites as the writers."""
     result, changed = [], False
     for row in rows:
         if match := _LOGGED.match(row.text):
@@ -105,26 +122,8 @@ def split_at_loggers(rows: Rows) -> Rows | None:
     return result if changed else None
 
 
-_LONGEST = 300
-_MOST_TRIES = 200
-_LOOKED_AT = 12
-_MARKS = re.compile(r"[ \t]*+(?:#++|>|//++|\*|;++|--|\+)(?=[ \t>%A-Za-z]|$)")
-_FILE_CHECK = re.compile(r"CHECK|^[ \t]*+(?://|#)[ ]*+[A-Z][A-Z0-9_\-]*+:(?!\w)")
-_LIVE = re.compile(rf"[ \t]*+(?:{OPENING.pattern}|{COMPUTATION_START}|\w++[ ]\{{$)")
-_MAY_BE_CODE = re.compile(rf"{CODE_SIGN.pattern}|^(?:{STARTS_CODE.pattern})|\w:[ ]\"|\w[ ]\{{$")
-_MARKED_INSTRUCTION = re.compile(rf"{_MARKS.pattern}[ \t#>]*+{TYPED_INSTRUCTION}")
-_OPENING_QUOTE = re.compile(r"""[(\[]?b?['"]""")
-_LOG_OPENING = re.compile(
-    r"\.(?:cc|h|py):\d++\]|pid=\d|Traceback \(most|Peak buffers|Largest program"
-)
-_TIME = r"\d++(?:[:.\-/,T]\d++)++"
-_NUMBER = re.compile(r"\d++")
-_WORD = re.compile(r"\S++")
-_PARTS = re.compile(rf"({_TIME})|(\d++)|(\s++)|.")
-_TABLE_ROW = re.compile(r"[ \t]*+\|(?:[ \t]*+\d*+[ \t]*+\|)?(.*)")
-
-
 def strip_table(rows: Rows) -> Rows | None:
+    """Takes code out of the cells of a Markdown table."""
     if not any(_TABLE_ROW.match(row.text) and OPENING.search(row.text) for row in rows):
         return None
     return [
@@ -136,6 +135,7 @@ def strip_table(rows: Rows) -> Rows | None:
 
 
 def strip_margin(rows: Rows) -> Rows | None:
+    """Takes off one margin that the rows of a module or a log share."""
     has_live_code = cache(lambda: any(_LIVE.match(row.text) for row in rows))
     for number, before in islice(_openings(rows), _MOST_TRIES):
         below = [row.text for row in rows[number + 1 : number + _LOOKED_AT] if row.text.strip()]
@@ -149,7 +149,7 @@ def strip_margin(rows: Rows) -> Rows | None:
             continue
         form = rf"[ \t]*+{_PARTS.sub(_general, margin.strip())}"
         matches = filter(None, map(re.compile(form).match, [rows[number].text, *below]))
-        rests = [rest for each in matches if (rest := each.string[each.end() :]).strip()]
+        rests = [rest for match in matches if (rest := match.string[match.end() :]).strip()]
         if any(map(_MAY_BE_CODE.search, rests[1:])) or (
             len(rests) > 2 and _LOG_OPENING.search(rests[0])
         ):
@@ -183,7 +183,7 @@ def _shared(before: str, below: list[str]) -> str:
     forms = [_form(text[:_LONGEST]) for text in below]
     marks = _MARKS.match(before)
     starts = [marks[0]] if marks else [before[: word.end()] for word in _WORD.finditer(before)]
-    votes = [sum(each.startswith(form) for each in forms) for form in map(_form, starts)]
+    votes = [sum(row_form.startswith(form) for row_form in forms) for form in map(_form, starts)]
     most, margin = max(zip(votes, starts, strict=True))
     return margin if most * 2 > len(below) else ""
 

@@ -23,10 +23,12 @@ _IN_CODE = re.compile(r"(?:backend_config|op_name|opaque|debug_options)[ ]?[=:]"
 _PIECE = re.compile(r"""[ (\[]*+b?(['"])((?:(?!\1)[^\\]|\\.)*+)\1[)\],]*+\s*+""")
 _QUOTE = re.compile(r"""b?['"]""")
 _ESCAPE = re.compile(r"""\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|[nrt'"\\/])""")
+_MESSAGE_KEYS = ("log", "message", "msg", "textPayload")
 _SIMPLE = {"n": "\n", "r": "", "t": "\t"}
 
 
 def expand(rows: Rows) -> Rows | None:
+    """Turns each row that is a quoted string into the rows of that string."""
     found = {n for n, row in enumerate(rows) if "\\n" in row.text and is_repr(row.text)}
     result: Rows = []
     for number, row in enumerate(rows) if found else ():
@@ -37,7 +39,7 @@ def expand(rows: Rows) -> Rows | None:
 
 
 def expand_pieces(rows: Rows) -> Rows | None:
-    """One text as strings on successive rows, as `pprint` and lists in JSON have it."""
+    """Joins a text that is quoted row by row, as `pprint` and lists in JSON have it."""
     result: Rows = []
     changed = False
     if not any(row.text.endswith(("\\n'", '\\n"', '\\n",', "\\n',")) for row in rows):
@@ -52,6 +54,7 @@ def expand_pieces(rows: Rows) -> Rows | None:
 
 
 def is_repr(text: str) -> bool:
+    """Whether a row is a module or a report as a quoted string."""
     first = max(0, text.find("\\n"))
     if not _SIGN.search(text) or _IS_CODE.match(text) or _IN_CODE.search(text, 0, first):
         return False
@@ -91,13 +94,8 @@ def _character(escape: re.Match[str]) -> str:
     return chr(min(int(code[1:], 16), sys.maxunicode))
 
 
-# Logs that have a JSON object on each line, as Docker and cloud loggers write them.
-
-
-_MESSAGE_KEYS = ("log", "message", "msg", "textPayload")
-
-
 def unpack(rows: Rows) -> Rows | None:
+    """Takes the message out of each row that is a JSON record, as in Docker's logs."""
     result: Rows = []
     changed = False
     for row in rows:
@@ -106,7 +104,7 @@ def unpack(rows: Rows) -> Rows | None:
             result.append(row)
         else:
             lines = message.removesuffix("\n").split("\n")
-            result += (row._replace(text=each.rstrip("\r")) for each in lines)
+            result += (row._replace(text=line.rstrip("\r")) for line in lines)
             changed = True
     return result if changed else None
 

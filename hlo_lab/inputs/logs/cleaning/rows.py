@@ -22,6 +22,8 @@ NOBODY = Writer()
 
 
 class Row(NamedTuple):
+    """A row of text, with its line in the user's file and its writer."""
+
     text: str
     line: int
     writer: Writer = NOBODY
@@ -45,34 +47,6 @@ STARTS_CODE = re.compile(
 )
 CODE_SIGN = re.compile(rf"\b{ELEMENT_TYPE}\[|HloModule[ ]|tensor<|[ ]\{{[ ]\w++:[ ]|op_name=")
 
-
-def may_open(text: str) -> bool:
-    """Rules out most rows of a log far sooner than a search for `OPENING` would."""
-    return "{" in text or "HloModule" in text or "ENTRY" in text or "func" in text or "e:" in text
-
-
-def has_code(text: str) -> bool:
-    is_possible = "[" in text or "{" in text or "<" in text or "HloM" in text or "op_name" in text
-    return is_possible and bool(CODE_SIGN.search(text))
-
-
-def row_before(match: re.Match[str], most: int = 400) -> str:
-    """What stands before a match on its row."""
-    return match.string[max(0, match.start() - most) : match.start()].rpartition("\n")[2]
-
-
-def text_of(rows: Iterable[Row]) -> str:
-    return "\n".join([row.text for row in rows])
-
-
-def openness(text: str) -> int:
-    """How many brackets the text leaves open."""
-    return sum(map(text.count, "([{")) - sum(map(text.count, ")]}"))
-
-
-# Colour codes, and the characters that web pages substitute.
-
-
 # Pastes lose the escape character, or spell it out.
 _ESCAPE = r"(?:\x1b|\\x1b|\\033|\\u001b|\\e|\^\[|#033|[\u241b\ufffd])"
 _COLOUR = re.compile(rf"\x1b\[[\d;?]*+[A-Za-z]|{_ESCAPE}?\[(?:\d{{1,3}}+;){{0,9}}+\d{{1,3}}+m")
@@ -85,21 +59,51 @@ _ENTITY_IN_CODE = re.compile(r"&(?:gt;(?<=-&gt;)|lt;=|quot;(?<==&quot;))")
 _ENTITY = re.compile(r"&(?:lt|gt|amp|quot|nbsp|#39|#x27|#34);")
 
 
+def may_open(text: str) -> bool:
+    """Rules out most rows of a log far sooner than a search for `OPENING` would."""
+    return "{" in text or "HloModule" in text or "ENTRY" in text or "func" in text or "e:" in text
+
+
+def has_code(text: str) -> bool:
+    """Whether a row has a sign of HLO, StableHLO or a text proto."""
+    is_possible = "[" in text or "{" in text or "<" in text or "HloM" in text or "op_name" in text
+    return is_possible and bool(CODE_SIGN.search(text))
+
+
+def row_before(match: re.Match[str], most: int = 400) -> str:
+    """What stands before a match on its row."""
+    return match.string[max(0, match.start() - most) : match.start()].rpartition("\n")[2]
+
+
+def text_of(rows: Iterable[Row]) -> str:
+    """The rows as one text."""
+    return "\n".join([row.text for row in rows])
+
+
+def openness(text: str) -> int:
+    """How many brackets the text leaves open."""
+    return sum(map(text.count, "([{")) - sum(map(text.count, ")]}"))
+
+
 def without_colour(text: str) -> str:
+    """The text without a terminal's colour codes."""
     return _COLOUR.sub("", text) if "\x1b" in text or _is_outside_strings(_RESET, text) else text
 
 
 def without_entities(text: str) -> str:
+    """The text with HTML entities undone, if its code has any."""
     if "&" not in text or not _is_outside_strings(_ENTITY_IN_CODE, text):
         return text
     return _ENTITY.sub(lambda match: html.unescape(match[0]), text)
 
 
 def without_curly_quotes(text: str) -> str:
+    """The text with straight quotes, if an attribute has curly ones."""
     return text.replace("“", '"').replace("”", '"') if "=“" in text else text
 
 
 def without_odd_spaces(text: str) -> str:
+    """The text with plain spaces for non-breaking ones, and no invisible characters."""
     if (text.isascii() and "\x00" not in text) or not _is_outside_strings(_ODD, text):
         return text
     return _INVISIBLE.sub("", _ODD_SPACES.sub(" ", text))
@@ -113,7 +117,7 @@ def _is_outside_strings(sign: re.Pattern[str], text: str) -> bool:
     return False
 
 
-STEPS = {
+CHARACTER_STEPS = {
     "colour codes": without_colour,
     "HTML entities": without_entities,
     "curly quotes": without_curly_quotes,

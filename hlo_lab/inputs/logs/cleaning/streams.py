@@ -95,12 +95,13 @@ class Log(NamedTuple):
 
 
 def by_writer(name: str, rows: Rows, removed: list[str]) -> list[Stream]:
+    """Groups rows by their writer, so that modules printed at once come apart."""
     groups = _grouped(_writers(rows))
     return [Stream(_document(name, rows, own), rows, own, removed) for own in groups]
 
 
 def by_process(name: str, rows: Rows) -> list[Log]:
-    """For reports that are spread over several messages."""
+    """Groups rows by their process, for reports that are spread over several messages."""
     groups = _grouped(row.writer.tag for row in rows)
     return [
         Log(_document(name, rows, own), [rows[n].writer.site for n in own], rows[own[0]].writer.tag)

@@ -19,6 +19,7 @@ _CONTENT = re.compile(r"[ ]=|[{}\"]|HloModule|FileNames")
 
 
 def rejoin(rows: Rows) -> Rows | None:
+    """Joins each writer's rows that were broken at one width."""
     groups: dict[Writer, Rows] = {}
     for row in rows:
         groups.setdefault(row.writer, []).append(row)
@@ -102,7 +103,7 @@ def _has_prefix(text: str, above: str) -> bool:
 
 def _starts_alike(first: str, second: str) -> bool:
     """Whether both seem to have the same prefix."""
-    a, b = (each[:24].lstrip().translate(_DIGITS) for each in (first, second))
+    a, b = (text[:24].lstrip().translate(_DIGITS) for text in (first, second))
     if not a or STARTS_CODE.match(first):
         return False
     if a[0] in "#>|*/;+" and first[:1] == second[:1]:
@@ -167,6 +168,6 @@ def _is_broken(rows: Rows, number: int) -> bool:
         return True
     if len(below) > 1 and _starts_alike(*below[:2]):
         return False
-    is_among_code = any(STARTS_CODE.match(each) or has_code(each) for each in below)
-    is_among_code |= any(each.rstrip().endswith("] }") for each in below)
+    is_among_code = any(STARTS_CODE.match(row) or has_code(row) for row in below)
+    is_among_code |= any(row.rstrip().endswith("] }") for row in below)
     return is_among_code and not _WORDS.match(below[0])

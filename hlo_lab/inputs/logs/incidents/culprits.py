@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from hlo_lab.inputs.candidates import Candidate
 from hlo_lab.inputs.logs.incidents.finder import Report
-from hlo_lab.inputs.logs.incidents.incident import Quote
+from hlo_lab.inputs.logs.incidents.readers import Quote
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
@@ -42,30 +42,30 @@ def to_incidents(reports: Sequence[Report], found: Sequence[Candidate]) -> list[
 def _holders(names: set[str], found: Sequence[Candidate]) -> dict[str, list[Candidate]]:
     """For each name, the modules whose text defines it. None is parsed for this."""
     holders: dict[str, list[Candidate]] = {name: [] for name in names}
-    for each in found if names else ():
+    for candidate in found if names else ():
         try:
-            for name in names.intersection(_DEFINED.findall(each.text())):
-                holders[name].append(each)
+            for name in names.intersection(_DEFINED.findall(candidate.text())):
+                holders[name].append(candidate)
         except HloLabError:
             continue
     return holders
 
 
 def _culprit(report: Report, quote: Quote, holders: dict[str, list[Candidate]]) -> Culprit | None:
-    def distance(each: Candidate) -> tuple[bool, bool, int]:
-        gap = report.line - (each.line or 0) if each.file == report.file else 0
-        return each.file != report.file, gap < 0, abs(gap)
+    def distance(candidate: Candidate) -> tuple[bool, bool, int]:
+        gap = report.line - (candidate.line or 0) if candidate.file == report.file else 0
+        return candidate.file != report.file, gap < 0, abs(gap)
 
     # Among the files of a dump, the latest stage is the one that failed.
     latest_first = holders[quote.name][::-1]
     nearest = sorted(latest_first, key=distance)
     is_elsewhere = bool(nearest) and nearest[0].file != report.file
-    if is_elsewhere and not quote.shape and len({each.name for each in nearest}) > 1:
+    if is_elsewhere and not quote.shape and len({candidate.name for candidate in nearest}) > 1:
         return None  # A name alone does not tell modules apart.
     first = None
-    for each in nearest[:_MOST_OPENED]:
+    for candidate in nearest[:_MOST_OPENED]:
         try:
-            module = each.module
+            module = candidate.module
         except HloLabError:
             continue
         for owner in reversed(module.definitions):

@@ -8,9 +8,8 @@ from functools import cache
 
 from hlo_lab.inputs.logs.cleaning.rows import TYPED_INSTRUCTION
 from hlo_lab.inputs.logs.cleaning.streams import Log
-from hlo_lab.inputs.logs.incidents.incident import Facts, Passage
 from hlo_lab.inputs.logs.incidents.kinds import FATAL, KINDS, Kind
-from hlo_lab.inputs.logs.incidents.readers import raised_at
+from hlo_lab.inputs.logs.incidents.readers import Facts, Passage, raised_at
 from hlo_lab.ir.frames import Source
 
 _SEARCHED = 4000
@@ -47,6 +46,7 @@ class Report:
     count: int = 1
 
     def absorb(self, repeat: "Report") -> None:
+        """Counts a repeat, and takes what more it says."""
         self.count += repeat.count
         self.raised_at = self.raised_at or repeat.raised_at
         if repeat.kind is self.kind:
@@ -54,10 +54,11 @@ class Report:
 
 
 def find_reports(logs: Iterable[Log]) -> list[Report]:
+    """The incidents of some logs in order, each once with its repeats."""
     found = [pair for log in logs for pair in _keyed_reports(log)]
-    files = {name: n for n, name in enumerate(dict.fromkeys(each.file for _, each in found))}
+    files = {name: n for n, name in enumerate(dict.fromkeys(report.file for _, report in found))}
     found.sort(key=lambda pair: (files[pair[1].file], pair[1].line))
-    definite = {each.kind.name for _, each in found if not each.kind.is_vague}
+    definite = {report.kind.name for _, report in found if not report.kind.is_vague}
 
     reports: dict[object, Report] = {}
     for keys, report in found:
@@ -103,15 +104,15 @@ def _keyed_reports(log: Log) -> Iterator[tuple[list[object], Report]]:
     document, rows = log.document, log.document.rows
     hits = list(_hits(log))
     numbers = [-1, *(number for number, _, _ in hits), len(rows) + _MOST_ROWS]
-    carried: Source | None = None
+    pending: Source | None = None
     report: Report | None = None
     for (number, kind, sign), above, below in zip(hits, numbers, numbers[2:], strict=False):
         own = list(_message(log, number, min(below, number + _MOST_ROWS, len(rows))))
         before = [row[:_SEARCHED] for row in rows[max(above + 1, number - _MOST_ROWS) : number]]
         passage = Passage(sign, own, before)
-        surfaced, carried = raised_at(passage) or carried, None
+        surfaced, pending = raised_at(passage) or pending, None
         if kind.is_vague and below - number <= _reach(own[0]):
-            carried = surfaced
+            pending = surfaced
             continue
         facts, line = kind.read(passage), document.numbers[number]
         if kind.is_aftermath and report and number - above <= _AFTERMATH_ROWS:

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 from hlo_lab.inputs.logs.incidents import readers
-from hlo_lab.inputs.logs.incidents.incident import Reader
 from hlo_lab.inputs.logs.incidents.out_of_memory import SIZE, read_out_of_memory
+from hlo_lab.inputs.logs.incidents.readers import Reader
 
 
 @dataclass(frozen=True)
 class Kind:
+    """An entry of the table: how an incident is recognised, what it means and what to try."""
+
     name: str
     signs: tuple[str, ...]
     """Patterns. Reports are repeats if they agree in a group named `key`, or else in their size,

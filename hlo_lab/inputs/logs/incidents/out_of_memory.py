@@ -4,8 +4,10 @@ import re
 from itertools import pairwise
 from typing import NamedTuple
 
-from hlo_lab.inputs.logs.incidents.incident import Facts, Passage, Quote
 from hlo_lab.inputs.logs.incidents.readers import (
+    Facts,
+    Passage,
+    Quote,
     add_node,
     exact_size,
     op_name_in,
@@ -40,6 +42,8 @@ FILL_THE_TILES = (
 
 
 class Buffer(NamedTuple):
+    """A buffer as an out-of-memory report lists it."""
+
     size: int
     unpadded: int
     shape: Shape | None
@@ -50,20 +54,20 @@ class Buffer(NamedTuple):
 
 
 def to_bytes(text: str) -> int:
-    """XLA's units are powers of 1,024, however they are spelt."""
+    """A size as XLA prints it, in bytes. Its units are powers of 1,024, however they are spelt."""
     number, unit = re.split(r"(?<=\d)(?![\d.])", text, maxsplit=1)
     scale: int = 1024 ** ("KMGT".find(unit.strip()[:1] or "B") + 1)
     return round(float(number) * scale) if "." in number else int(number) * scale
 
 
 def read_buffers(rows: list[str]) -> list[Buffer]:
-    """The largest first."""
+    """The buffers that a report lists, the largest first."""
     rows = _of_the_full_space(rows)
     starts = [(n, match) for n, row in enumerate(rows) if (match := _START.search(row))]
     buffers = []
     for (start, size), end in zip(starts, [*(n for n, _ in starts[1:]), len(rows)], strict=False):
         text = "\n".join(rows[start : min(end, start + 20)]).partition("=====")[0]
-        unpadded, shape, label = (each.search(text) for each in (_UNPADDED, _SHAPE, _LABEL))
+        unpadded, shape, label = (pattern.search(text) for pattern in (_UNPADDED, _SHAPE, _LABEL))
         buffers.append(
             Buffer(
                 to_bytes(size[1]),
@@ -75,7 +79,7 @@ def read_buffers(rows: list[str]) -> list[Buffer]:
                 use[1].strip() if (use := _USE.search(text)) else "",
             )
         )
-    return sorted(buffers, key=lambda each: -each.size)
+    return sorted(buffers, key=lambda buffer: -buffer.size)
 
 
 def _of_the_full_space(rows: list[str]) -> list[str]:
@@ -89,6 +93,7 @@ def _of_the_full_space(rows: list[str]) -> list[str]:
 
 
 def read_out_of_memory(passage: Passage) -> Facts:
+    """Reads an out-of-memory report: the sizes, the largest buffer and its padding."""
     named = passage.sign.groupdict()
     sizes = {key: to_bytes(named[key]) for key in ("size", "used", "capacity") if named.get(key)}
     facts = Facts(rows=passage.rows)
@@ -130,13 +135,13 @@ def read_out_of_memory(passage: Passage) -> Facts:
 
 
 def padding_in(rows: list[str]) -> int:
-    """Of the whole program if the report says, and otherwise of the buffers that it lists."""
+    """The bytes of padding: of the program if the report says, or else of the listed buffers."""
     text, whole = "\n".join(rows), 0
     if totals := _TOTALS.search(text):
         whole = to_bytes(totals[2]) - to_bytes(totals[1])
     elif share := _UTILISATION.search(text):  # Before 2020.
         whole = round(to_bytes(share[1]) * (1 - float(share[2]) / 100))
-    return max(whole, sum(each.size - each.unpadded for each in read_buffers(rows)))
+    return max(whole, sum(buffer.size - buffer.unpadded for buffer in read_buffers(rows)))
 
 
 def _about(buffer: Buffer, quote: Quote | None, total: int) -> str:

@@ -1,12 +1,15 @@
 """Gets the facts out of a message: the instruction, the Python line, the pass, the time."""
 
 import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import NamedTuple
 
 from hlo_lab.inputs.logs.cleaning.rows import ELEMENT_TYPE
-from hlo_lab.inputs.logs.incidents.incident import Facts, Passage, Quote
 from hlo_lab.ir.attributes import unquote
 from hlo_lab.ir.frames import LIBRARY, Source
+from hlo_lab.ir.shapes import Shape
 from hlo_lab.ir.wording import byte_size
 from hlo_lab.syntax.cursor import NAME, OPCODE
 from hlo_lab.syntax.shapes import shape_at
@@ -39,8 +42,58 @@ _SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _ARRAY = re.compile(rf"\b{ELEMENT_TYPE}\[[\d,<=]*+\]")
 
 
+class Quote(NamedTuple):
+    """An instruction as a message has it, often cut short."""
+
+    name: str
+    text: str = ""
+    shape: Shape | None = None
+
+
+class Passage(NamedTuple):
+    """The log from a sign to the next."""
+
+    sign: re.Match[str]
+    rows: list[str]
+    above: list[str]
+
+
+@dataclass
+class Facts:
+    """What a reader got out of one report."""
+
+    remarks: list[str] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)
+    quote: Quote | None = None
+    guess: Quote | None = None
+    """A word that counts as the instruction only if a module has it."""
+    source: Source | None = None
+    details: dict[str, object] = field(default_factory=dict)
+    has_suspect: bool = False
+    """Whether the remarks point at something, even if it is no instruction."""
+    rows: list[str] = field(default_factory=list)
+    """Of an out-of-memory report, which `hl.memory` reads in full."""
+
+    def absorb(self, other: "Facts") -> None:
+        """A repeat may say more than the first report did."""
+        if _fullness(other) > _fullness(self):
+            self.rows = other.rows
+        if len(other.details) > len(self.details):
+            self.remarks, self.advice = other.remarks, other.advice
+            self.has_suspect = other.has_suspect
+        self.details = {**other.details, **self.details}
+        self.quote, self.source = self.quote or other.quote, self.source or other.source
+
+
+def _fullness(facts: Facts) -> tuple[object, int]:
+    return facts.details.get("buffers", 0), len(facts.details)
+
+
+Reader = Callable[[Passage], Facts]
+
+
 def read_message(passage: Passage) -> Facts:
-    """For a message that may quote an instruction in its first rows."""
+    """Reads a message that may quote an instruction in its first rows."""
     rows = [passage.rows[0][passage.sign.start() :]]
     for row in passage.rows[1:_MESSAGE_ROWS]:
         if _END_OF_MESSAGE.search(row):
@@ -66,7 +119,7 @@ def read_message(passage: Passage) -> Facts:
 
 
 def add_node(passage: Passage, facts: Facts) -> None:
-    """TensorFlow names a node of its own graph, and may say which line made it."""
+    """Adds the node of its own graph that TensorFlow names, and the line that made it."""
     rows = passage.rows[:_MESSAGE_ROWS]
     node = _NODE.search("\n".join(rows))
     if node and not facts.quote and not node[1].startswith(("XRT", "cluster_", "TPU")):
@@ -77,11 +130,12 @@ def add_node(passage: Passage, facts: Facts) -> None:
 
 
 def read_nothing(passage: Passage) -> Facts:
-    """For a fault that has no instruction, whatever stands near it in the log."""
+    """Reads no facts, for a fault that has no instruction whatever stands near it."""
     return Facts()
 
 
 def read_kernel(passage: Passage) -> Facts:
+    """Reads a message that may name a GPU kernel in place of an instruction."""
     facts = read_message(passage)
     if not facts.quote and (kernel := _KERNEL.search(passage.rows[0])):
         # A kernel has the name of its instruction, with `_` for the dot.
@@ -90,16 +144,18 @@ def read_kernel(passage: Passage) -> Facts:
 
 
 def read_alarm(passage: Passage) -> Facts:
+    """Reads XLA's alarm about one slow instruction, with its size and the time taken."""
     facts = read_message(passage)
     if facts.quote and (arrays := _ARRAY.findall(facts.quote.text)[:100]):
         shapes = filter(None, map(shape_at, arrays))
-        size = max((leaf.byte_count for each in shapes for leaf in each.leaves()), default=0)
+        size = max((leaf.byte_count for shape in shapes for leaf in shape.leaves()), default=0)
         facts.details["bytes"] = size
         facts.remarks.append(f"Its largest array has {exact_size(size)}.")
     return _with_time(passage, facts)
 
 
 def read_slow_module(passage: Passage) -> Facts:
+    """Reads XLA's alarm about a slow compile, with the module's name and the time taken."""
     facts = Facts()
     if module := _MODULE.search("\n".join(passage.rows[:2])):
         facts = Facts([f"It is {module[1]}."], details={"module": module[1]}, has_suspect=True)
@@ -115,6 +171,7 @@ def _with_time(passage: Passage, facts: Facts) -> Facts:
 
 
 def read_node(passage: Passage) -> Facts:
+    """Reads the node of TensorFlow's graph that the sign matched as `key`."""
     node = passage.sign.groupdict().get("key")
     if not node:
         return Facts()
@@ -122,11 +179,12 @@ def read_node(passage: Passage) -> Facts:
 
 
 def read_crash(passage: Passage) -> Facts:
-    """Python's fault handler lists the innermost frame first."""
+    """Reads the user's line from Python's fault handler, which lists the innermost frame first."""
     return Facts(source=_users_frame(passage.rows))
 
 
 def quoted(row: str) -> Quote | None:
+    """The instruction whose definition a row quotes."""
     match = _DEFINITION.search(row)
     if not match:
         return None
@@ -135,16 +193,19 @@ def quoted(row: str) -> Quote | None:
 
 
 def source_in(text: str) -> Source | None:
+    """The Python line in the first metadata of a text."""
     match = _SOURCE.search(text)
     return Source(unquote(match[1]), int(match[2])) if match else None
 
 
 def op_name_in(text: str) -> str:
+    """The `op_name` in the first metadata of a text."""
     match = _OP_NAME.search(text)
     return unquote(match[1]) if match else ""
 
 
 def exact_size(size: int) -> str:
+    """A size in round units, and in bytes too where that says more."""
     return f"{byte_size(size)} ({size:,} bytes)" if 1024 <= size < 2**80 else byte_size(size)
 
 
