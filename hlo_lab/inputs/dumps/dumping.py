@@ -1,4 +1,4 @@
-"""Gets the snapshots of a compile: from a dump folder, or by compiling into a temporary one."""
+"""Compiles a module into a temporary dump folder, to read what XLA dumps."""
 
 import tempfile
 from collections.abc import Iterator
@@ -34,22 +34,20 @@ def passes_in(folder: Contents, name: str | None, index: int | None) -> Passes:
 
 
 def passes_of(module: Module, xla: Xla, **options: Any) -> Passes:
-    return of_stages(*stages_of(module, xla, **options))
+    return of_stages(*stages_of(module, xla, RunOptions(**options)))
 
 
-def stages_of(module: Module, xla: Xla, options: RunOptions | None = None, **old: Any) -> Stages:
+def stages_of(module: Module, xla: Xla, options: RunOptions) -> Stages:
     """Compiles a module, and gives its stage after each pass."""
     pattern = ".+" if len(module.instructions) <= _EVERY_PASS_UP_TO else ".*"
     xla = replace(xla, options={"xla_dump_hlo_pass_re": pattern, **xla.options})
-    with dumped(module, xla, options or RunOptions(**old)) as dump:
+    with dumped(module, xla, options) as dump:
         stages, gaps = dump.compile.stages(in_memory=True)
     return Stages(module.name, stages, [*dump.notes, *gaps])
 
 
 @contextmanager
-def dumped(
-    module: Module, xla: Xla, options: RunOptions | None = None, **old: Any
-) -> Iterator[Dumped]:
+def dumped(module: Module, xla: Xla, options: RunOptions) -> Iterator[Dumped]:
     """Compiles into a folder that lasts as long as the block."""
     if xla.executor is not None:
         raise HloLabError(
@@ -59,7 +57,7 @@ def dumped(
         flags = {"xla_dump_hlo_module_re": ".*", **xla.options}
         flags |= {"xla_dump_to": folder, "xla_dump_hlo_as_text": True}
         dumping = replace(xla, options=flags)
-        notes = compile_module(module, dumping, options or RunOptions(**old))
+        notes = compile_module(module, dumping, options)
         found = compiles_in(of_folder(Path(folder)))
         # A first try may have failed, and a GPU compiles small modules of its own to tune them.
         ours = [compiled for compiled in found if compiled.name == found[0].name]

@@ -151,6 +151,3 @@ def _with_stage(candidate: Candidate, stem: str) -> Candidate:
 def _in_compile_order(stem: str) -> tuple[int, str]:
     rank = next((rank for sign, rank in _RANKS if re.search(sign, stem)), 2)
     return rank, files.natural_key(stem)
-
-
-files_in, is_inside, text_of = files.files_in, files.is_inside, files.read_text

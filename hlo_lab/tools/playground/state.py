@@ -139,7 +139,7 @@ def result_of(module: IrModule, inputs: object, timeout: float) -> str:
 def optimised(module: IrModule, timeout: float) -> str:
     """The text of a module after XLA's CPU passes."""
     _require_small(module, with_ends=False)
-    last = stages_of(module, _NO_PASS, timeout=timeout, constants="random").stages[-1]
+    last = stages_of(module, _NO_PASS, RunOptions(timeout, constants="random")).stages[-1]
     return text_without_metadata(last.read())
 
 

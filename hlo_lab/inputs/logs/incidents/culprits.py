@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hlo_lab.inputs.candidates import Candidate
 from hlo_lab.inputs.logs.incidents.finder import Report
@@ -32,11 +32,6 @@ def culprits_of(reports: Sequence[Report], found: Sequence[Candidate]) -> list[C
     holders = _holders({quote.name for _, quote in named}, found)
     culprits = {index: _culprit(reports[index], quote, holders) for index, quote in named}
     return [culprits.get(index) for index in range(len(reports))]
-
-
-def to_incidents(reports: Sequence[Report], found: Sequence[Candidate]) -> list[Any]:
-    """Goes once nothing imports it."""
-    return [x or Culprit._make([None] * 3) for x in culprits_of(reports, found)]
 
 
 def _holders(names: set[str], found: Sequence[Candidate]) -> dict[str, list[Candidate]]:
