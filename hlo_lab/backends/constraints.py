@@ -410,9 +410,5 @@ def _counted(
             high = max(min(high, asked.high + (direction != "LE")), first)
         yield limit, InputConstraint(Use.LOOP, min(low, high), high)
     elif first is None and last is not None:
-        yield (
-            start,
-            InputConstraint(
-                Use.LOOP, *sorted(last - stride * n for n in (_FEWEST_ITERATIONS, most))
-            ),
-        )  # type: ignore[arg-type]
+        low, high = sorted(last - stride * n for n in (_FEWEST_ITERATIONS, most))
+        yield start, InputConstraint(Use.LOOP, low, high)

@@ -61,9 +61,7 @@ class XlaBackend:
 
     is_live: ClassVar[bool] = True
     xla: Xla
-    settings: RunOptions
-
-    options = property(lambda self: self.settings)  # OLD
+    options: RunOptions
 
     @property
     def name(self) -> str:
@@ -77,7 +75,7 @@ class XlaBackend:
 
     def with_options(self, options: RunOptions) -> Self:
         """The same backend with other options."""
-        return replace(self, settings=options)
+        return replace(self, options=options)
 
     def run(self, module: Module, inputs: object) -> Run:
         """Compiles the module and runs it."""
@@ -106,9 +104,7 @@ class ReferenceBackend:
 
     is_live: ClassVar[bool] = True
     reference: Reference
-    settings: RunOptions
-
-    options = property(lambda self: self.settings)  # OLD
+    options: RunOptions
 
     @property
     def name(self) -> str:
@@ -118,7 +114,7 @@ class ReferenceBackend:
 
     def with_options(self, options: RunOptions) -> Self:
         """The same backend with other options."""
-        return replace(self, settings=options)
+        return replace(self, options=options)
 
     def run(self, module: Module, inputs: object) -> Run:
         """Interprets the module."""

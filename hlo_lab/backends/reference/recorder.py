@@ -19,7 +19,7 @@ from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ir.wording import count, listing
 from hlo_lab.ops.collectives import Distributed
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions
-from hlo_lab.ops.numerics import native, traits
+from hlo_lab.ops.numerics import native, type_info
 from hlo_lab.ops.op import Op
 from hlo_lab.ops.opcodes.custom_call import CustomCall
 from hlo_lab.ops.pointwise import Pointwise
@@ -37,7 +37,7 @@ _KINDS: dict[str, tuple[str, _Test, _Test]] = {
 
 def _floats_in(value: Any) -> list[Array]:
     leaves = (leaf for leaf in leaves_of(plain(value)) if leaf is not None)
-    return [leaf for leaf in leaves if traits(leaf.dtype).kind in ("float", "complex")]
+    return [leaf for leaf in leaves if type_info(leaf.dtype).kind in ("float", "complex")]
 
 
 def _is_finite(x: Array) -> bool:

@@ -58,15 +58,13 @@ def interpret(
     original: Module,
     inputs: object,
     on: Reference,
-    options: RunOptions = None,
+    options: RunOptions,
     watchers: Callable[[int], Sequence[Watcher]] | None = None,
-    **old,
 ) -> Interpreted:
     """Runs a module on the interpreter.
 
     `watchers` makes one for each of a number of devices. Dead code is then computed too.
     """
-    options = options or RunOptions(**old)  # OLD
     deadline, devices = Deadline(options.timeout), list[Interpreter]()
     work = partial(_interpret, original, inputs, on, deadline, options, watchers, devices)
     try:

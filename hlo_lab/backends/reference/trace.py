@@ -42,7 +42,6 @@ class Trace(Mapping[str, Any]):
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__
-    module = property(lambda self: self.ir_module)  # OLD
 
     @property
     def name(self) -> str:

@@ -95,7 +95,6 @@ class Program:
     """None if the module is static."""
     assignment: DeviceAssignment
     grid = property(lambda self: self.assignment)  # OLD
-    carried = property(lambda self: self.lowered)  # OLD
 
     @property
     def dimensions(self) -> list[tuple[int, ...] | None]:

@@ -71,11 +71,8 @@ def run(module: Module, inputs: object, xla: Xla, options: RunOptions) -> Run:
     return Run(per_device, given.inputs, program.outputs, notes, module.name, backend)
 
 
-def sample(
-    module: Module, inputs: object, xla: Xla, plan: Plan, options: RunOptions = None, **old
-) -> Sample:
+def sample(module: Module, inputs: object, xla: Xla, plan: Plan, options: RunOptions) -> Sample:
     """Runs as `run` would, several times and under the profiler. The outputs are not kept."""
-    options = options or RunOptions(**old)  # OLD
     dispatcher = Dispatcher(module, xla, options.timeout)
     memo, program, given, rows = dispatcher.in_time(
         partial(_ready, module, inputs, xla, dispatcher, options)
@@ -88,9 +85,8 @@ def sample(
     return replace(taken, outputs=[], notes=(*given.notes, *_notes(memo.prepared, program)))
 
 
-def compile_module(module: Module, xla: Xla, options: RunOptions = None, **old) -> tuple[str, ...]:
+def compile_module(module: Module, xla: Xla, options: RunOptions) -> tuple[str, ...]:
     """Compiles as `run` would, each time that it is called, and runs nothing. Returns the notes."""
-    options = options or RunOptions(**old)  # OLD
     dispatcher = Dispatcher(module, xla, options.timeout)
 
     def ready() -> tuple[_Memo, Program]:
@@ -141,9 +137,6 @@ def _with_fallback(
         result = attempt(prepared, program)
         memo.fallbacks[key] = program
         return program, result
-
-
-Memo, by_some_route = _Memo, _with_fallback  # OLD
 
 
 def _ready(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -54,7 +54,7 @@ class Trace(TraceData, Result):
         """The public form of what the interpreter recorded."""
         paths = (trace.ir_module.document.path,)
         findings = Findings(trace.name, tuple(trace.findings), _sources=paths)
-        return cls(**vars(trace) | {"findings": findings})
+        return replace(cls(**vars(trace)), findings=findings)
 
     def stepper(self) -> Stepper | Walk:
         """Walks through the run, one instruction at a time, with the values on the graph.

@@ -8,13 +8,11 @@ import hlo_lab as hl
 from hlo_lab.ops.table import definition_of
 from hlo_lab.syntax.printer import to_text
 from hlo_lab.transforms.despecializer.pipeline import adapt
-from ops.test_examples import EXAMPLES, assert_gives, inputs_of
-from ops.test_library import OURS, SHAPES
-from ops.test_library_on_gpu import FOLDER, loaded
 from support import SUM, entry
 from support.agreement import agreed, assert_close
 from support.jax_programs import PROGRAMS
-from support.recordings.replay import unlisted
+from support.op_examples import EXAMPLES, OURS, SHAPES, assert_gives, inputs_of
+from support.recordings.replay import FOLDER, loaded, unlisted
 
 SLOW = pytest.mark.acceptance
 X = "x = f32[4] parameter(0)"

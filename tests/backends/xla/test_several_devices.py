@@ -5,9 +5,9 @@ import pytest
 
 import hlo_lab as hl
 from ir.test_shardings import PARTITIONERS, region
-from ops.test_examples import assert_gives, inputs_of
 from support import SUM, entry, host_devices, shared
 from support.agreement import agreed, assert_close
+from support.op_examples import assert_gives, inputs_of
 
 X = "x = f32[4] parameter(0)"
 TOTAL = entry(X, "ROOT y = f32[4] all-reduce(x), to_apply=sum", before=SUM)
