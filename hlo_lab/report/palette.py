@@ -7,9 +7,6 @@ Vermilion is kept for dynamic sizes, and no colour is the only sign of anything.
 from collections.abc import Mapping
 
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ops.op import Family
-from hlo_lab.ops.table import family_of
 
 Colours = Mapping[str, str]
 
@@ -28,17 +25,6 @@ KINDS = {
 CATEGORIES = ("algebra", "collective", "input", "reduction", "movement", "control", "size", "other")
 """The hues for an overlay of categories, in order."""
 
-_KIND_OF = {
-    Family.PARAMETER: "input",
-    Family.MOVEMENT: "movement",
-    Family.REDUCTION: "reduction",
-    Family.ALGEBRA: "algebra",
-    Family.CONTROL: "control",
-    Family.SIZE: "size",
-    Family.COLLECTIVE: "collective",
-    Family.TRANSFER: "collective",
-    Family.OTHER: "other",
-}
 _BASES = {
     "paper": ("#ffffff", "#16191e"),
     "panel": ("#f4f5f7", "#20242b"),
@@ -101,8 +87,3 @@ def variables() -> str:
         f".hl-viewer{which}{{{''.join(f'--hl-{name}:{value};' for name, value in theme.items())}}}"
         for which, theme in (("", LIGHT), ('[data-theme="dark"]', DARK))
     )
-
-
-def kind_of(instruction: Instruction) -> str:
-    """The key in `KINDS` by which an instruction is coloured."""
-    return _KIND_OF.get(family_of(instruction.opcode), "plain")

@@ -97,8 +97,8 @@ class Neighbourhood(View):
         from hlo_lab.report.palette import LIGHT
         from hlo_lab.viewer.graph import svg
         from hlo_lab.viewer.graph.layout import lay_out
-        from hlo_lab.viewer.graph.nodes import Place
         from hlo_lab.viewer.graph.scene import Scene
+        from hlo_lab.viewer.graph.views import Place
         from hlo_lab.viewer.outline.group_index import GroupIndex
 
         module, culprit = self.module, self.culprit

@@ -7,10 +7,10 @@ import pytest
 
 import hlo_lab as hl
 from hlo_lab.analysis.scopes import scopes_of
-from hlo_lab.viewer.graph import moves
+from hlo_lab.viewer.graph import views
 from hlo_lab.viewer.graph.layout import lay_out
-from hlo_lab.viewer.graph.nodes import NodeSet, call_key
 from hlo_lab.viewer.graph.scene import Scene
+from hlo_lab.viewer.graph.views import NodeSet, call_key
 from hlo_lab.viewer.outline.group_index import GroupIndex
 from hlo_lab.viewer.outline.groups import Group
 from support import entry, shared
@@ -34,7 +34,7 @@ def reach(group_index, label):
     """Clicks on whatever hides the instruction, until it shows. Returns the view."""
     module = group_index.module
     owner, instruction = module.find(label)
-    place = moves.opened(group_index, (group_index.callers(owner.name) or [(owner,)])[0][0].name)
+    place = views.opened(group_index, (group_index.callers(owner.name) or [(owner,)])[0][0].name)
     calls = group_index.callers(owner.name)
     callees = [outer.name for outer, _ in calls[1:]] + [owner.name]
     for (outer, wanted), callee in zip(
@@ -42,16 +42,16 @@ def reach(group_index, label):
     ):
         for _ in range(100):
             nodes = NodeSet(group_index, place).nodes
-            assert len(nodes) <= moves.MOST_NODES
+            assert len(nodes) <= views.MOST_NODES
             groups = [
                 x.item for x in nodes if isinstance(x.item, Group) and x.ground.computation is outer
             ]
             holders = [x for x in groups if wanted.name in {y.name for y in x.instructions}]
             if not holders:
                 break
-            place = moves.expanded(group_index, place, holders[0].entrance.key)
+            place = views.expanded(group_index, place, holders[0].entrance.key)
         if callee:
-            place = moves.expanded(
+            place = views.expanded(
                 group_index, place, call_key(module.label(outer, wanted.name), callee)
             )
     return place
@@ -138,7 +138,7 @@ def test_each_instruction_is_in_one_place(make):
 def wander(m, seed, steps):
     """The views of a random walk."""
     rng, group_index = random.Random(seed), GroupIndex(m)
-    place, labels = moves.opened(group_index, ""), [m.label(c, x.name) for c, x in m.walk()]
+    place, labels = views.opened(group_index, ""), [m.label(c, x.name) for c, x in m.walk()]
     for _ in range(steps):
         scene = Scene(group_index, place)
         yield scene
@@ -153,21 +153,21 @@ def wander(m, seed, steps):
         ]
         dice, label = rng.random(), rng.choice(labels)
         if keys and dice < 0.75:
-            place = moves.expanded(group_index, place, rng.choice(keys))
+            place = views.expanded(group_index, place, rng.choice(keys))
         elif scene.frames and dice < 0.82:
-            place = moves.collapsed(group_index, place, rng.choice(scene.frames).key)
+            place = views.collapsed(group_index, place, rng.choice(scene.frames).key)
         elif dice < 0.9:
-            place = moves.opened(
+            place = views.opened(
                 group_index, f"{rng.choice(['around', 'feeding', 'using'])} {label}"
             )
         else:
-            place = moves.revealed(group_index, place, label)
-            assert moves.shows(group_index, place, label)
+            place = views.revealed(group_index, place, label)
+            assert views.shows(group_index, place, label)
 
 
 def assert_sound(drawing):
     scene = drawing.scene
-    assert len(scene.nodes) <= moves.MOST_NODES + 1
+    assert len(scene.nodes) <= views.MOST_NODES + 1
     assert len(drawing.edges) == len(scene.edges)
     for key, node in scene.nodes.items():
         if not isinstance(node.item, Group):
@@ -238,4 +238,4 @@ def test_llama_opens_as_repeated_blocks_and_hides_nothing_for_good():
     sites = random.Random(0).sample(list(m.walk()), 100)
     places = [reach(group_index, m.label(owner, instruction.name)) for owner, instruction in sites]
     for (owner, instruction), place in zip(sites, places, strict=True):
-        assert moves.shows(group_index, place, m.label(owner, instruction.name))
+        assert views.shows(group_index, place, m.label(owner, instruction.name))

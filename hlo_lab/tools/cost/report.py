@@ -44,7 +44,7 @@ def _board(costs: CostAnalysis) -> Board:
     rows = frame(costs)
     flops = rows.set_index("instruction")["flops"]
     graphs = {costs.name: Linked(costs._module, flops[flops > 0])}
-    return Board("", charts(rows, costs.name), graphs)
+    return Board(charts(rows, costs.name), graphs)
 
 
 def frame(costs: CostAnalysis) -> pd.DataFrame:

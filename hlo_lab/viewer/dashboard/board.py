@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from hlo_lab.ir.module import Module
 from hlo_lab.report.blocks import View
-from hlo_lab.report.html import installed, trusted
+from hlo_lab.report.html import installed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,8 +32,7 @@ class Board:
     instruction selects that instruction. The first graph is the one shown at first.
     """
 
-    words: str = ""
-    charts: Mapping[str, Figure] = field(default_factory=dict)
+    charts: Mapping[str, Figure]
     """By the title of the tab."""
     graphs: Mapping[str, Linked] = field(default_factory=dict)
 
@@ -51,7 +50,7 @@ class Dashboard(View):
     def html(self) -> Markup:
         from hlo_lab.viewer.dashboard.page import board_html
 
-        return trusted(board_html(self.board()))
+        return board_html(self.board())
 
     def show(self) -> None:
         from IPython.display import display

@@ -3,6 +3,8 @@
 import base64
 from typing import Any
 
+from markupsafe import Markup
+
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.report import assets
 from hlo_lab.report.charts.style import gzipped_plotly, packed_tabs
@@ -13,7 +15,7 @@ from hlo_lab.viewer.explorer.page import saved_data
 from hlo_lab.viewer.explorer.payload import details_of, shown_in, view_of
 from hlo_lab.viewer.explorer.session import Session
 from hlo_lab.viewer.explorer.subject import Subject
-from hlo_lab.viewer.graph import moves
+from hlo_lab.viewer.graph import views
 from hlo_lab.viewer.graph.layout import lay_out
 from hlo_lab.viewer.graph.scene import Scene
 
@@ -47,7 +49,7 @@ def saved_graph(linked: Linked, most_nodes: int) -> dict[str, Any]:
             break
         if label and label not in homes:
             scene = Scene(
-                subject.group_index, moves.revealed(subject.group_index, session.place, label)
+                subject.group_index, views.revealed(subject.group_index, session.place, label)
             )
             for shown in shown_in(scene):
                 homes.setdefault(shown, len(data["views"]) + len(scenes))
@@ -66,10 +68,10 @@ def saved_graph(linked: Linked, most_nodes: int) -> dict[str, Any]:
     return {**data, "panes": PANES, "theme": "auto"}
 
 
-def board_html(board: Board) -> str:
+def board_html(board: Board) -> Markup:
     """The charts and graphs of a board as a fragment of HTML."""
     if not board.charts and not board.graphs:
-        return board.words
+        return Markup()
     data = {
         "plotly": base64.b64encode(gzipped_plotly()).decode() if board.charts else "",
         "tabs": packed_tabs(board.charts, _DETAIL_BYTES),
@@ -78,13 +80,12 @@ def board_html(board: Board) -> str:
             for number, (key, linked) in enumerate(board.graphs.items())
         ],
     }
-    page = render(
+    return render(
         "viewer/templates/dashboard.html",
         stylesheet=trusted(assets.stylesheet() + assets.read("board.css")),
         data=trusted(script_json(data)),
         script=trusted(assets.script("board_page.js")),
     )
-    return board.words + str(page)
 
 
 def _graph(linked: Linked, number: int) -> dict[str, str]:

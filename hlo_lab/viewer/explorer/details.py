@@ -12,7 +12,7 @@ from hlo_lab.ir.wording import count, printable, shorten
 from hlo_lab.viewer.explorer import facts
 from hlo_lab.viewer.explorer.facts import grids
 from hlo_lab.viewer.explorer.subject import Subject
-from hlo_lab.viewer.graph.nodes import call_key, roles
+from hlo_lab.viewer.graph.views import call_key, roles
 from hlo_lab.viewer.outline.groups import Group, commonest_sources, gist
 
 Link = dict[str, Any]

@@ -15,9 +15,9 @@ from hlo_lab.ops import traits
 from hlo_lab.report.palette import STEPS
 from hlo_lab.report.tables import SUM, Aggregation
 from hlo_lab.viewer.explorer.subject import Subject
-from hlo_lab.viewer.graph.nodes import Node
 from hlo_lab.viewer.graph.scene import Scene
 from hlo_lab.viewer.graph.svg import Paint
+from hlo_lab.viewer.graph.views import Node
 from hlo_lab.viewer.outline.groups import Group
 
 Table = dict[str, dict[str, float]]

@@ -17,7 +17,7 @@ from hlo_lab.viewer.explorer.details import findings_of
 from hlo_lab.viewer.explorer.listing import PAGE_ROWS
 from hlo_lab.viewer.explorer.payload import details_of, outset, shown_in, view_of
 from hlo_lab.viewer.explorer.session import Session
-from hlo_lab.viewer.graph import moves, svg
+from hlo_lab.viewer.graph import svg, views
 from hlo_lab.viewer.graph.layout import lay_out
 from hlo_lab.viewer.graph.scene import Scene
 from hlo_lab.viewer.outline.groups import Group
@@ -151,7 +151,7 @@ def _scenes(session: Session, room: int) -> list[Scene]:
         if room <= 0 or not pending:
             return scenes
         seen.add(focus := heapq.heappop(pending)[2])
-        scenes.append(Scene(group_index, moves.opened(group_index, focus)))
+        scenes.append(Scene(group_index, views.opened(group_index, focus)))
 
 
 def _onward(scene: Scene, entry: str) -> Iterator[tuple[int, str]]:

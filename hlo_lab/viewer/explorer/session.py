@@ -17,11 +17,11 @@ from hlo_lab.viewer.explorer.overlays import (
 )
 from hlo_lab.viewer.explorer.series import series_overlay
 from hlo_lab.viewer.explorer.subject import Subject
-from hlo_lab.viewer.graph import moves
+from hlo_lab.viewer.graph import views
 from hlo_lab.viewer.graph.layout import Drawing, lay_out
-from hlo_lab.viewer.graph.nodes import Place
 from hlo_lab.viewer.graph.scene import Scene
 from hlo_lab.viewer.graph.svg import Marks
+from hlo_lab.viewer.graph.views import Place
 from hlo_lab.viewer.outline.groups import Group
 
 PANES = ("text", "details", "findings")
@@ -52,7 +52,7 @@ class Session:
     @collector_paused()
     def __init__(self, subject: Subject, focus: str = "") -> None:
         self.subject = subject
-        self.place = moves.opened(subject.group_index, focus)
+        self.place = views.opened(subject.group_index, focus)
         self.selected = ""
         self.overlay = ""
         self._given: dict[str, Overlay] = {}
@@ -80,13 +80,13 @@ class Session:
         if name:
             owner, instruction = self.subject.module.find(name)
             name = self.subject.module.label(owner, instruction.name)
-            self.place = moves.revealed(self.subject.group_index, self.place, name)
+            self.place = views.revealed(self.subject.group_index, self.place, name)
         self.selected = name
 
     def go(self, place: Place) -> None:
         """Moves to a place. The selection ends, if the new view does not show it."""
         self.place = place
-        if self.selected and not moves.shows(self.subject.group_index, place, self.selected):
+        if self.selected and not views.shows(self.subject.group_index, place, self.selected):
             self.selected = ""
 
     @property
@@ -154,13 +154,13 @@ class Session:
         """Does what the browser asks: to open, expand, collapse, select, colour or check."""
         group_index = self.subject.group_index
         if "expanded" in request:
-            self.go(moves.restored(group_index, request["focus"], request["expanded"]))
+            self.go(views.restored(group_index, request["focus"], request["expanded"]))
         elif "focus" in request:
-            self.go(moves.opened(group_index, request["focus"]))
+            self.go(views.opened(group_index, request["focus"]))
         elif "expand" in request:
-            self.go(moves.expanded(group_index, self.place, request["expand"]))
+            self.go(views.expanded(group_index, self.place, request["expand"]))
         elif "collapse" in request:
-            self.go(moves.collapsed(group_index, self.place, request["collapse"]))
+            self.go(views.collapsed(group_index, self.place, request["collapse"]))
         if "select" in request:
             self.select(request["select"])
         if "overlay" in request:

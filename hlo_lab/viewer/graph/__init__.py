@@ -1,1 +1,1 @@
-"""Draws one computation: `scene` chooses, `boxes` measures, `layout` places, `svg` paints."""
+"""Draws one view: `views` and `scene` choose, `boxes` measures, `layout` places, `svg` paints."""

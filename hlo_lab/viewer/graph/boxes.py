@@ -13,8 +13,8 @@ from hlo_lab.ir.frames import file_label
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.shapes import Shape, TupleShape
 from hlo_lab.ir.wording import count, shorten
-from hlo_lab.viewer.graph.nodes import Node, roles
 from hlo_lab.viewer.graph.scene import Chip, Scene
+from hlo_lab.viewer.graph.views import Node, roles
 from hlo_lab.viewer.outline.groups import MOST_CHIPS, Group, commonest_sources, gist
 
 FONT_SIZE = 12

@@ -4,9 +4,9 @@ from hlo_lab.ir.wording import printable
 from hlo_lab.report.palette import Colours
 from hlo_lab.viewer.graph.boxes import Box, Seen, boxes
 from hlo_lab.viewer.graph.layout import frame_title, nested
-from hlo_lab.viewer.graph.nodes import Frame
 from hlo_lab.viewer.graph.scene import Scene
 from hlo_lab.viewer.graph.svg import Marks, edge_label, edge_width, fill_name, is_dynamic
+from hlo_lab.viewer.graph.views import Frame
 
 
 def to_dot(scene: Scene, colours: Colours, marks: Marks, seen: Seen | None) -> str:

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import shorten
 from hlo_lab.viewer.graph.boxes import BUTTON, Box, Seen, boxes, text_width
-from hlo_lab.viewer.graph.nodes import Frame
 from hlo_lab.viewer.graph.scene import Edge, Scene
+from hlo_lab.viewer.graph.views import Frame
 
 Point = tuple[float, float]
 

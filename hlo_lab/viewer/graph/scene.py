@@ -13,7 +13,7 @@ from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import count, printable
 from hlo_lab.ops import traits
-from hlo_lab.viewer.graph.nodes import Frame, Node, NodeSet, Place
+from hlo_lab.viewer.graph.views import Frame, Node, NodeSet, Place
 from hlo_lab.viewer.outline.group_index import GroupIndex
 from hlo_lab.viewer.outline.groups import PLAIN_UP_TO, Ground, Group
 

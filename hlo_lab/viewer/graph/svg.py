@@ -11,13 +11,15 @@ from typing import NamedTuple
 
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.wording import printable, shorten
+from hlo_lab.ops.op import Family
+from hlo_lab.ops.table import family_of
 from hlo_lab.report import palette
 from hlo_lab.report.palette import Colours
 from hlo_lab.syntax.printer import to_text
 from hlo_lab.viewer.graph.boxes import BUTTON, FONT_SIZE, INSET, ROW_HEIGHT, Box, Row, text_width
 from hlo_lab.viewer.graph.layout import Area, Drawing, Point, frame_title
-from hlo_lab.viewer.graph.nodes import Frame, Node, call_key
 from hlo_lab.viewer.graph.scene import Edge, Scene
+from hlo_lab.viewer.graph.views import Frame, Node, call_key
 from hlo_lab.viewer.outline.groups import Group
 
 _MOST_NUMBERED = 12
@@ -26,6 +28,17 @@ _FONT = "ui-monospace, SFMono-Regular, Menlo, Consolas, DejaVu Sans Mono, monosp
 _LINE_HEIGHT = 20
 _SHAPE_PARTS = re.compile(r"(<=\d+|\?|\d+ of ≤\d+)|(\{[^}]*\}?)|\d+|[^<?{\d]+|<")
 _INKS = {"call": "link", "chip": "muted", "quiet": "muted", "undefined": "error"}
+_KIND_OF = {
+    Family.PARAMETER: "input",
+    Family.MOVEMENT: "movement",
+    Family.REDUCTION: "reduction",
+    Family.ALGEBRA: "algebra",
+    Family.CONTROL: "control",
+    Family.SIZE: "size",
+    Family.COLLECTIVE: "collective",
+    Family.TRANSFER: "collective",
+    Family.OTHER: "other",
+}
 _ICONS = {
     "expand": ("Expand here", "M4 7.5h7M7.5 4v7"),
     "collapse": ("Collapse", "M4 7.5h7"),
@@ -146,7 +159,12 @@ def is_dynamic(node: Node) -> bool:
 
 def fill_name(node: Node) -> str:
     """The name in the palette of a node's background, where there is no overlay."""
-    return "panel" if isinstance(node.item, Group) else f"{palette.kind_of(node.item)}-tint"
+    return "panel" if isinstance(node.item, Group) else f"{_kind_of(node.item)}-tint"
+
+
+def _kind_of(instruction: Instruction) -> str:
+    """The key in `palette.KINDS` by which an instruction is coloured."""
+    return _KIND_OF.get(family_of(instruction.opcode), "plain")
 
 
 def _fill_svg(box: Box, corner: Point, colours: Colours, paints: Mapping[str, Paint] | None) -> str:
@@ -188,7 +206,7 @@ def _node_svg(scene: Scene, box: Box, corner: Point, colours: Colours, fault: st
         f'stroke="{colours[outline]}" stroke-width="{thickness}"/>',
         *(_row(scene, box, row, _top(n), colours) for n, row in enumerate(box.rows)),
     ]
-    if (kind := palette.kind_of(item.landmark if isinstance(item, Group) else item)) != "plain":
+    if (kind := _kind_of(item.landmark if isinstance(item, Group) else item)) != "plain":
         size = f'width="5" height="{box.height - 8}" rx="2"'
         parts.append(f'<rect x="3" y="4" {size} fill="{colours[kind]}"/>')
     if fault:

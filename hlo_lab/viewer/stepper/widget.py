@@ -13,10 +13,10 @@ from hlo_lab.viewer.explorer.facts import glance, grids, real_shapes
 from hlo_lab.viewer.explorer.payload import shown_in
 from hlo_lab.viewer.explorer.session import Session
 from hlo_lab.viewer.explorer.subject import Subject
-from hlo_lab.viewer.graph import moves
+from hlo_lab.viewer.graph import views
 from hlo_lab.viewer.graph.boxes import CHARACTER_WIDTH, INSET, Box, boxes
 from hlo_lab.viewer.graph.layout import Drawing, lay_out
-from hlo_lab.viewer.graph.nodes import Place, call_key
+from hlo_lab.viewer.graph.views import Place, call_key
 from hlo_lab.viewer.stepper.timeline import Timeline
 from hlo_lab.viewer.stepper.walk import Walk, describe_step
 from hlo_lab.viewer.widgets.explorer import Explorer
@@ -88,7 +88,7 @@ class StepSession(Session):
             ran = {timeline.owner(label) for label in timeline.labels}
             callers = [(name, *x) for name, x in module.callers.items() if name in ran]
             keys = [call_key(module.label(owner, x.name), name) for name, owner, x in callers]
-            self.place = moves.restored(self.subject.group_index, module.entry_name, keys)
+            self.place = views.restored(self.subject.group_index, module.entry_name, keys)
 
     def stand_at(self, step: int) -> None:
         timeline = self.subject.timeline
