@@ -75,7 +75,7 @@ class XlaBackend:
 
     def with_options(self, options: RunOptions) -> Self:
         """The same backend with other options."""
-        return replace(self, options=options)
+        return self if options is self.options else replace(self, options=options)
 
     def run(self, module: Module, inputs: object) -> Run:
         """Compiles the module and runs it."""
@@ -114,7 +114,7 @@ class ReferenceBackend:
 
     def with_options(self, options: RunOptions) -> Self:
         """The same backend with other options."""
-        return replace(self, options=options)
+        return self if options is self.options else replace(self, options=options)
 
     def run(self, module: Module, inputs: object) -> Run:
         """Interprets the module."""

@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 
-import hlo_lab as hl
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.report.blocks import Data, Text
 from hlo_lab.tools.commands import Add, Outcome, add_values, load_module
@@ -31,13 +30,13 @@ def register(add: Add) -> None:
 def run(arguments: Namespace) -> Outcome:
     """Run a module and print its outputs."""
     from hlo_lab.backends.protocol import parse_on
-    from hlo_lab.tools.run import values
+    from hlo_lab.tools.run import api, values
 
     module = load_module(arguments)
     options = values.run_options(arguments, module.ir)
     if arguments.values is not None and not arguments.save:
         raise HloLabError("--values chooses what to save: add --save FILE.")
-    result = hl.run(module, on=parse_on(arguments.on), check=not arguments.no_check, **options)
+    result = api.run(module, on=parse_on(arguments.on), check=not arguments.no_check, **options)
     blocks = list(result._blocks())
     if arguments.save:
         kept = arguments.values is not None and (arguments.values or True)
@@ -48,4 +47,6 @@ def run(arguments: Namespace) -> Outcome:
 
 def backends(arguments: Namespace) -> Outcome:
     """List the backends that are present."""
-    return Outcome(list(hl.backends()._blocks()))
+    from hlo_lab.tools.run import api
+
+    return Outcome(list(api.backends()._blocks()))

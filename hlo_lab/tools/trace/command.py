@@ -3,7 +3,6 @@
 from argparse import Namespace
 from typing import Any
 
-import hlo_lab as hl
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.report.blocks import Code, Data, Text
 from hlo_lab.tools.commands import Add, Outcome, add_values, load_module
@@ -23,6 +22,7 @@ def register(add: Add) -> None:
 def trace(arguments: Namespace) -> Outcome:
     """Interpret a module, and report NaNs, out-of-bounds indices and padding that is read."""
     from hlo_lab.tools.run.values import json_value, run_options
+    from hlo_lab.tools.trace import api
     from hlo_lab.tools.trace.result import history_text
 
     module, shown = load_module(arguments), arguments.show
@@ -34,7 +34,7 @@ def trace(arguments: Namespace) -> Outcome:
         raise HloLabError(
             f"--padding takes a number or random, not {arguments.padding!r}."
         ) from None
-    result = hl.trace(module, padding=padding, **run_options(arguments, module.ir))
+    result = api.trace(module, padding=padding, **run_options(arguments, module.ir))
     blocks = [
         *result._blocks(),
         *(Code(history_text(result, name), apart=True) for name in shown),

@@ -75,7 +75,7 @@ class Trace(TraceData, Result):
         yield Heading(f"Trace of {self.name}: {ran} ran; {tally(self.findings)}")
         yield Code("\n".join(output_lines(shapes, self.outputs)))
         yield Notes([note for note in self.notes if note not in headlines], prefix="  note: ")
-        yield FindingList(self.findings, key="findings", apart=True)
+        yield FindingList(self.findings, apart=True)
         yield Section(
             [_ValueTable(self)], f"Values ({shown})", is_open=len(self) <= _MOST_ROWS_UNFOLDED
         )
@@ -84,6 +84,7 @@ class Trace(TraceData, Result):
         return {
             "module": self.name,
             "outputs": json_value(self.outputs),
+            "findings": self.findings,
             "first_nan": self.first_nan and self.first_nan.instruction,
             "first_inf": self.first_inf and self.first_inf.instruction,
             "notes": self.notes,
