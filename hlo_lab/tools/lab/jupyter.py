@@ -51,7 +51,7 @@ def serve(notebook: Path, flags: Sequence[str]) -> None:
         from jupyterlab.labapp import main
 
         try:
-            main(words)
+            main(words)  # type: ignore[no-untyped-call]
         except SystemExit as ending:
             if ending.code:
                 raise HloLabError("JupyterLab stopped, for the reason above.") from None
