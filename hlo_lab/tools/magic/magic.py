@@ -35,7 +35,7 @@ def _parser() -> _Parser:
     return parser
 
 
-def register(shell: Any, **_: object) -> None:
+def register(shell: Any) -> None:
     """Gives an IPython shell the magic."""
 
     def hlo(line: str, cell: str) -> object:
