@@ -15,16 +15,14 @@ import numpy as np
 
 from hlo_lab.backends import cluster
 from hlo_lab.backends.arguments import resolve_arguments
-from hlo_lab.backends.intermediates import with_values
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.reference.run import interpret
 from hlo_lab.backends.reference.settings import Reference
-from hlo_lab.backends.result import Run
-from hlo_lab.backends.saved_runs import is_saved_run, read_run
+from hlo_lab.backends.result import Plan, Run, Sample
+from hlo_lab.backends.saved_runs import is_saved_run, read_run, with_values
 from hlo_lab.backends.xla import run as runtime
-from hlo_lab.backends.xla.samples import Plan, Sample
+from hlo_lab.backends.xla.dispatch import describe
 from hlo_lab.backends.xla.settings import PLATFORMS, Xla, xla_flags
-from hlo_lab.backends.xla.versions import describe
 from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module

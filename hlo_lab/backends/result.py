@@ -1,17 +1,14 @@
-"""`Run`: the outputs of one run, as plain data. `tools/run` has the form that users get."""
+"""What a backend returns, as plain data. `tools/run` has the form of a run that users get."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
+from hlo_lab.ir.module import Module
 from hlo_lab.ir.shapes import ArrayShape
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
-
-    from hlo_lab.ir.module import Module
-    from hlo_lab.values.dtypes import Array, Value
+from hlo_lab.values.dtypes import Array, Value
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -46,3 +43,24 @@ class Run:
         return self.per_device[0]
 
     module = property(lambda self: self.ir_module)  # OLD
+
+
+class Plan(NamedTuple):
+    """How many runs go before the profiler starts, and how many it records."""
+
+    warmup: int
+    repeats: int
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The profile and the timings of a module's runs."""
+
+    xspace: bytes
+    compile_seconds: float
+    """Of the compile that made the executable, which may have been in an earlier call."""
+    transfer_seconds: float
+    """The inputs to the device and the outputs back, once."""
+    run_seconds: list[float]
+    outputs: list[list[Value]]
+    notes: tuple[str, ...] = ()

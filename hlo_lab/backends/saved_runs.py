@@ -11,6 +11,7 @@ import reprlib
 import sys
 import zipfile
 import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -21,19 +22,30 @@ import numpy as np
 from hlo_lab.backends.result import Run
 from hlo_lab.ir.diagnostics import Document, errors
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.module import Module
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.saving import absolute, require_not_input, writing
 from hlo_lab.ir.shapes import ELEMENT_TYPES, ArrayShape
+from hlo_lab.ir.traversal import backward_slice
+from hlo_lab.ops import traits
 from hlo_lab.syntax.parser import parse
 from hlo_lab.syntax.printer import to_text
+from hlo_lab.transforms.extractor import with_outputs
+from hlo_lab.transforms.runnable import runnable
 from hlo_lab.values.convert import PerDevice, convert
 from hlo_lab.values.dtypes import Array, dtype_of, element_type_of
 from hlo_lab.values.memory import require_memory
+from hlo_lab.values.tolerance import are_identical
 
 FORMAT = "hlo-lab run"
 VERSION = 1
 MANIFEST = "run.json"
 MODULE = "module.hlo"
+DISTURBED = (
+    "The intermediate values are from a second run, whose outputs were not the same: "
+    "exposing a value can change what XLA fuses."
+)
+
 _ZIP = b"PK\x03\x04"
 _CHUNK = 2**24
 _BYTES_PER_CHARACTER = 30
@@ -270,3 +282,45 @@ def _write(run: Run, archive: zipfile.ZipFile) -> None:
     text = to_text(run.ir_module).encode(errors="replace")
     archive.writestr(MODULE, text, zipfile.ZIP_DEFLATED)
     archive.writestr(MANIFEST, json.dumps(manifest, indent=1), zipfile.ZIP_DEFLATED)
+
+
+def with_values(
+    runner: Callable[[Module, object], Run], run: Run, names: Sequence[str] | None
+) -> Run:
+    """Adds intermediate values to a run: those named, or all that the result depends on.
+
+    It runs the module again, with them as outputs too.
+    """
+    original = run.ir_module
+    assert original
+    module = runnable(original, check=False).module
+    entry = module.entry
+    if names is None:
+        live = backward_slice(entry, [entry.root_name])
+        kept = [x for x in live if _is_computed_array(x) and x.name in original.entry.by_name]
+    else:
+        kept = [_chosen(original, entry, name) for name in names]
+    exposed = with_outputs(module, [entry.root_name, *(x.name for x in kept)])
+    again = runner(exposed, run.inputs).outputs
+
+    pairs = zip(kept, again[len(run.outputs) :], strict=True)
+    values = {original.label(entry, x.name): value for x, value in pairs if value is not None}
+    is_same = are_identical(run.outputs, again[: len(run.outputs)])
+    return replace(run, values=values, notes=run.notes if is_same else (*run.notes, DISTURBED))
+
+
+def _is_computed_array(instruction: Instruction) -> bool:
+    if instruction.opcode in ("parameter", "constant") or instruction.opcode in traits.ASYNC_STARTS:
+        return False
+    return isinstance(instruction.shape, ArrayShape) and not instruction.shape.is_token
+
+
+def _chosen(original: Module, entry: Computation, name: str) -> Instruction:
+    owner, found = original.find(name)
+    chosen = entry.by_name.get(found.name) if owner.name == entry.name else None
+    if chosen is None or not isinstance(chosen.shape, ArrayShape):
+        raise HloLabError(
+            f"Only arrays of the entry computation can be saved, but {name} is "
+            f"{found.shape.text(layout=False)} in {owner.name}."
+        )
+    return chosen

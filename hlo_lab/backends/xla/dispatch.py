@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
+from hlo_lab.backends.result import Plan, Sample
 from hlo_lab.backends.xla import failures, inprocess, pool
 from hlo_lab.backends.xla.devices import jax_platform
 from hlo_lab.backends.xla.failures import detail_of, explain
 from hlo_lab.backends.xla.program import Prepared, Program, lower
-from hlo_lab.backends.xla.samples import Plan, Sample
 from hlo_lab.backends.xla.settings import Xla
 from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.errors import BackendError
@@ -137,3 +137,18 @@ class Dispatcher:
 
 def _bytes(text: str) -> bytes:
     return text.encode(errors="replace")
+
+
+def describe(xla: Xla) -> dict[str, str]:
+    """The device and the versions of the process that runs modules for `xla`.
+
+    The keys are `platform`, `device_kind`, `platform_version`, `jax`, `jaxlib` and `python`.
+    """
+    platform = jax_platform(xla)
+    if xla.in_process:
+        return inprocess.details(platform)
+    try:
+        return pool.worker(platform, xla.python).details()
+    except BackendError as failure:
+        message = f"XLA on {xla.platform} did not start: {detail_of(failure)}"
+        raise BackendError(message, **vars(failure)) from None

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from hlo_lab.backends.result import Plan, Sample
 from hlo_lab.backends.xla import activity
 from hlo_lab.backends.xla.activity import Stages
 from hlo_lab.backends.xla.device_assignment import DeviceAssignment
 from hlo_lab.backends.xla.program import Program
-from hlo_lab.backends.xla.samples import Plan, Sample
 from hlo_lab.backends.xla.settings import Xla, compile_options
 from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.values.dtypes import Value

@@ -11,11 +11,11 @@ from itertools import chain
 
 import numpy as np
 
+from hlo_lab.backends.result import Plan, Sample
 from hlo_lab.backends.xla import activity
 from hlo_lab.backends.xla.failures import BEHIND_ANOTHER
 from hlo_lab.backends.xla.process import WorkerProcess
 from hlo_lab.backends.xla.program import Program
-from hlo_lab.backends.xla.samples import Plan, Sample
 from hlo_lab.backends.xla.settings import Xla, compile_options, xla_flags
 from hlo_lab.backends.xla.worker.wire import from_rows, in_rows
 from hlo_lab.ir.deadlines import Deadline

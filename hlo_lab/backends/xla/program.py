@@ -1,9 +1,12 @@
-"""All the work on a module that does not depend on its inputs, done once."""
+"""Makes the program that XLA is given for a module, and fits values to its static signature."""
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
 
 from hlo_lab.backends.arguments import Elided, elided_in
 from hlo_lab.backends.xla.device_assignment import DeviceAssignment, Request, assign_devices
@@ -11,7 +14,7 @@ from hlo_lab.backends.xla.lowering import LoweredModule, LoweringStrategy, lower
 from hlo_lab.ir.diagnostics import Document, Finding, report
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.module import Module
-from hlo_lab.ir.shapes import ArrayShape, OmittedShape
+from hlo_lab.ir.shapes import ArrayShape, OmittedShape, compatible
 from hlo_lab.ops import traits
 from hlo_lab.syntax.parser import parse
 from hlo_lab.syntax.printer import to_text
@@ -21,7 +24,8 @@ from hlo_lab.transforms.devices import as_replicas, mesh_groups, unsharded
 from hlo_lab.transforms.driver import rewrite
 from hlo_lab.transforms.runnable import runnable
 from hlo_lab.transforms.trim import fill_elided, strip_metadata
-from hlo_lab.values.dtypes import why_unholdable
+from hlo_lab.values.dtypes import Value, element_type_of, why_unholdable
+from hlo_lab.values.memory import require_memory
 
 _PYTHON_CALLBACK = re.compile(r"xla_(?:ffi_)?(?:partitioned_|buffer_)?python_\w*callback")
 _HOST_TRANSFERS = traits.TRANSFERS - traits.ASYNC_UPDATES - traits.ASYNC_DONES
@@ -165,3 +169,48 @@ def _with_shapes_of(module: Module, printed: str) -> Module:
         )
         definitions.append(replace(computation, instructions=instructions))
     return replace(module, definitions=tuple(definitions))
+
+
+def pad_inputs(program: Program, inputs: Sequence[Value]) -> list[Value]:
+    """The inputs at their bounds, and then their real sizes."""
+    padded, sizes = list(inputs), []
+    for position, (value, shape) in enumerate(zip(inputs, program.inputs, strict=True)):
+        if value is not None and shape.dynamic:
+            require_memory(shape.byte_count, f"an input of {shape}")
+            padded[position] = full = np.zeros(shape.dimensions, value.dtype)
+            full[tuple(map(slice, value.shape))] = value
+            sizes += [np.array(value.shape[axis], np.int32) for axis in shape.dynamic]
+    return [*padded, *sizes]
+
+
+def trim_outputs(module: Module, program: Program, returned: list[Value]) -> list[Value]:
+    """What XLA returned, cut to the real sizes. Raises if the run met a wrong size."""
+    values = returned[: len(program.outputs)]
+    for position, (value, declared) in enumerate(zip(values, program.outputs, strict=True)):
+        found = declared if value is None else ArrayShape(element_type_of(value.dtype), value.shape)
+        if not compatible(found, declared):
+            message = f"Output {position} is declared {declared}, but XLA gave {found}."
+            raise BackendError(message, stage="execute")
+    if program.lowered is None:
+        return values
+    sizes = (int(size) for size in returned[len(values) :] if size is not None)
+    real = [tuple(islice(sizes, shape.rank)) for shape in program.outputs]
+    number, *wrong = [*sizes] or [0]
+    if number:
+        owner, instruction, message = program.lowered.watches[number - 1]
+        finding = module.finding(
+            owner, instruction, "run.size", f"{instruction.name} {message.format(*wrong)}"
+        )
+        raise BackendError(str(finding), stage="execute", instruction=finding.instruction)
+    outputs = []
+    for position, (value, shape) in enumerate(zip(values, real, strict=True)):
+        if value is not None and value.shape != shape:
+            if not all(0 <= size <= bound for size, bound in zip(shape, value.shape, strict=True)):
+                raise BackendError(
+                    f"Output {position} has the real size {shape}, outside {value.shape}.",
+                    stage="execute",
+                )
+            # A view would keep the padding within reach.
+            value = value[tuple(map(slice, shape))].copy()
+        outputs.append(value)
+    return outputs

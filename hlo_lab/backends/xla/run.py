@@ -16,13 +16,11 @@ from hlo_lab.backends.arguments import (
 )
 from hlo_lab.backends.generate import QUICKLY_GENERATED
 from hlo_lab.backends.options import RunOptions
-from hlo_lab.backends.result import Run
+from hlo_lab.backends.result import Plan, Run, Sample
 from hlo_lab.backends.xla.device_assignment import Request
 from hlo_lab.backends.xla.dispatch import Dispatcher
 from hlo_lab.backends.xla.lowering import next_strategy
-from hlo_lab.backends.xla.padding import pad_inputs, trim_outputs
-from hlo_lab.backends.xla.program import Prepared, Program, lower, prepare
-from hlo_lab.backends.xla.samples import Plan, Sample
+from hlo_lab.backends.xla.program import Prepared, Program, lower, pad_inputs, prepare, trim_outputs
 from hlo_lab.backends.xla.settings import Xla
 from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.errors import BackendError, HloLabError

@@ -6,8 +6,8 @@ import pytest
 
 import hlo_lab as hl
 from hlo_lab.backends.options import RunOptions
+from hlo_lab.backends.result import Plan
 from hlo_lab.backends.xla import inprocess, run
-from hlo_lab.backends.xla.samples import Plan
 from support import NEGATE
 
 pytestmark = pytest.mark.filterwarnings("ignore:builtin type:DeprecationWarning")
