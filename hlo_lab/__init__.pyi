@@ -12,7 +12,6 @@ from hlo_lab.tools.check.api import check as check
 from hlo_lab.tools.compare.api import compare as compare
 from hlo_lab.tools.cost.api import cost as cost
 from hlo_lab.tools.diff.api import diff as diff
-from hlo_lab.tools.diff.api import passes as passes
 from hlo_lab.tools.explain.api import explain as explain
 from hlo_lab.tools.extract.api import extract as extract
 from hlo_lab.tools.graph.api import explore as explore
@@ -21,6 +20,7 @@ from hlo_lab.tools.load.api import load as load
 from hlo_lab.tools.locate.api import locate as locate
 from hlo_lab.tools.memory.api import memory as memory
 from hlo_lab.tools.metrics.api import metrics as metrics
+from hlo_lab.tools.passes.api import passes as passes
 from hlo_lab.tools.playground.api import playground as playground
 from hlo_lab.tools.profile.api import load_profile as load_profile
 from hlo_lab.tools.profile.api import profile as profile

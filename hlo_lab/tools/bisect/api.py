@@ -140,8 +140,8 @@ def _touches(snapshot: Snapshot, labels: Sequence[str]) -> bool:
     """XLA renames instructions, and keeps the old name as `op_name`."""
     diff, names = snapshot.diff, {label.rpartition("/")[2] for label in labels}
     touched = [
-        *map(diff.before.__getitem__, diff.removed),
-        *map(diff.after.__getitem__, diff.edits),
+        *map(diff.ir_before.__getitem__, diff.removed),
+        *map(diff.ir_after.__getitem__, diff.edits),
     ]
     op_names = (fields(x.attributes.get("metadata", "")).get("op_name", "") for x in touched)
     return any(op_name.rpartition("/")[2] in names for op_name in op_names)

@@ -3,8 +3,8 @@
 from argparse import Namespace
 
 from hlo_lab.tools.commands import Add, Outcome
+from hlo_lab.tools.compare.command import add_sides
 from hlo_lab.tools.locate.command import follow_difference
-from hlo_lab.tools.run.sides import add_sides
 
 
 def register(add: Add) -> None:

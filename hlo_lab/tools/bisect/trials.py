@@ -7,14 +7,15 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.protocol import XlaBackend
 from hlo_lab.backends.result import Run
 from hlo_lab.inputs.dumps.compiles import START
-from hlo_lab.inputs.dumps.dumping import passes_of
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.tools.locate.cases import Case
 from hlo_lab.tools.locate.pair import Pair, patience, within
 from hlo_lab.tools.locate.symptom import Symptom
+from hlo_lab.tools.passes.api import passes_of
 from hlo_lab.tools.passes.result import Snapshot
 
 Outcome = Literal["gone", "stays", "failed"]
@@ -64,7 +65,7 @@ class Trials:
         """
         start, backend, case = time.monotonic(), self._backend, self._subject.case
         timeout, check = backend.options.timeout, backend.options.check
-        dumped = passes_of(case.module, backend.xla, timeout=timeout, check=check)
+        dumped = passes_of(case.module, backend.xla, RunOptions(timeout, check=check))
         self._pair.count(object())
         self._pair.run(backend, case)
         self._patience = patience(time.monotonic() - start)

@@ -1,12 +1,15 @@
-"""`compare` and `load_run`."""
+"""`hl.compare`: chooses the backends, and compares one module or a whole folder."""
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 from hlo_lab.backends.arguments import Constants
-from hlo_lab.backends.protocol import On, RunOptions, SavedBackend, backend_of
+from hlo_lab.backends.options import RunOptions
+from hlo_lab.backends.protocol import On, SavedBackend, backend_of
 from hlo_lab.backends.result import Run
 from hlo_lab.backends.saved_runs import is_saved_run, read_run
+from hlo_lab.inputs.files import folder_at
 from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
@@ -14,7 +17,7 @@ from hlo_lab.ir.wording import shorten
 from hlo_lab.tools.compare import result
 from hlo_lab.tools.compare.survey import Live, Survey, survey
 from hlo_lab.tools.load.api import Loadable
-from hlo_lab.tools.run.api import DEFAULT_TIMEOUT, Inputs, load_to_run, require_run_options
+from hlo_lab.tools.run.api import DEFAULT_TIMEOUT, Inputs, load_to_run
 from hlo_lab.tools.scan.api import scan
 from hlo_lab.tools.scan.result import Dump
 from hlo_lab.values.tolerance import Tolerance
@@ -50,36 +53,25 @@ def compare(
         HloLabError: The module or an input is wrong, or a saved run is of another module or inputs.
     """
     tolerance = Tolerance(rtol, atol)
-    require_run_options(timeout, seed)
-    settings = RunOptions(timeout, int(seed), check)
+    options = RunOptions(timeout, seed, check, constants)
     if isinstance(source, str | os.PathLike) and is_saved_run(source):
         source = read_run(source)
     chosen = _chosen(on, source if isinstance(source, Run) else None)
     if isinstance(source, Run):
-        assert source.module
-        source = source.module
+        assert source.ir_module
+        source = source.ir_module
     elif inputs is None and _holds_many(source):
-        return _survey(scan(source), chosen, tolerance, settings, constants)
+        return _survey(scan(source), chosen, tolerance, options)
 
     with Deadline(timeout).applied():
-        module, inputs = load_to_run(source, inputs, timeout, seed)
-    opened = [backend_of(each, settings) for each in chosen]
-    saved = [each for each in opened if isinstance(each, SavedBackend)]
-    settings = _as_saved(module, saved, settings, constants)
+        module, inputs = load_to_run(source, inputs, options)
+    opened = [backend_of(backend, options) for backend in chosen]
+    options = _bound(options, module, [x for x in opened if isinstance(x, SavedBackend)])
     backends = [
-        backend_of(x, settings) if y.is_live else y for x, y in zip(chosen, opened, strict=True)
+        backend_of(choice, options) if backend.is_live else backend
+        for choice, backend in zip(chosen, opened, strict=True)
     ]
-    return result.compare(module, inputs, backends, tolerance, settings)
-
-
-def load_run(path: str | os.PathLike[str]) -> Run:
-    """Reads what `Run.save` or `hlo-lab run --save` wrote.
-
-    The run also has `.module`, `.details` (device and versions) and `.values` (by instruction).
-    """
-    if not isinstance(path, str | os.PathLike):
-        raise HloLabError(f"Expected the path of a saved run, but got {type(path).__name__}.")
-    return read_run(path)
+    return result.compare(module, inputs, backends, tolerance, options)
 
 
 def _chosen(on: Sequence[On] | None, own: Run | None) -> list[On]:
@@ -90,45 +82,43 @@ def _chosen(on: Sequence[On] | None, own: Run | None) -> list[On]:
         raise HloLabError(
             f'on= takes two or more backends, as in ["reference", "cpu"], not {found}.'
         )
-    return [*on, own] if own and not any(each is own for each in on) else list(on)
+    return [*on, own] if own and not any(choice is own for choice in on) else list(on)
 
 
 def _holds_many(source: Loadable) -> bool:
     if isinstance(source, Dump):
         return source._contents.is_folder or len(source.modules) > 1
-    if not isinstance(source, str | os.PathLike):
-        return False
-    return os.path.isdir(os.path.expanduser(source))  # noqa: PTH111, PTH112 (these never raise)
+    return folder_at(source) is not None
 
 
-def _as_saved(
-    module: Module, saved: Sequence[SavedBackend], settings: RunOptions, constants: Constants
-) -> RunOptions:
-    """A saved run's constants hold for all, even where others were to be invented."""
+def _bound(options: RunOptions, module: Module, saved: Sequence[SavedBackend]) -> RunOptions:
+    """Binds the constants. A saved run's hold for all, even where others were to be invented."""
     if not saved:
-        return settings.with_constants(module, constants)
+        return options.bound_to(module)
     first = saved[0].run(module, None)
-    settings = RunOptions(settings.timeout, first.seed, settings.check)
-    is_given = constants is not None and not (isinstance(constants, str) and constants == "random")
-    settings = settings.with_constants(module, constants if is_given else first.constants)
-    for each in saved:
-        each.require_constants(settings.constants_in(module) or {})
-    return settings
+    constants = options.constants if _has_given_constants(options) else first.constants
+    options = replace(options, seed=first.seed, constants=constants).bound_to(module)
+    values = options.constants_in(module) or {}
+    assert not isinstance(values, str)
+    for backend in saved:
+        backend.require_constants(values)
+    return options
 
 
-def _survey(
-    dump: Dump, on: Sequence[On], tolerance: Tolerance, settings: RunOptions, constants: Constants
-) -> Survey:
-    live = [x for x in on if isinstance(x, Live) and backend_of(x, settings).is_live]
+def _has_given_constants(options: RunOptions) -> bool:
+    constants = options.constants
+    return constants is not None and not (isinstance(constants, str) and constants == "random")
+
+
+def _survey(dump: Dump, on: Sequence[On], tolerance: Tolerance, options: RunOptions) -> Survey:
+    live = [x for x in on if isinstance(x, Live) and backend_of(x, options).is_live]
     if len(live) < len(on):
         raise HloLabError(f"A saved run is of one module: choose it from {dump.name} with hl.load.")
-    if constants is not None and constants != "random":
+    if _has_given_constants(options):
         raise HloLabError(
             f"The elided constants in {dump.name} are invented: leave constants= out."
         )
     if not (candidates := dump._contents.candidates):
         raise HloLabError(f"Found no module in {dump.name}.")
-    notes = tuple(each.headline for each in dump.findings if each.severity != "note")
-    return Survey(
-        dump.name, candidates, tuple(survey(candidates, live, tolerance, settings)), notes
-    )
+    notes = tuple(finding.headline for finding in dump.findings if finding.severity != "note")
+    return Survey(dump.name, candidates, tuple(survey(candidates, live, tolerance, options)), notes)

@@ -11,83 +11,30 @@ from plotly.subplots import make_subplots
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import count, listing, shorten
 from hlo_lab.report.charts.style import finished, label
-from hlo_lab.tools.compare import heat_maps as heat
-from hlo_lab.tools.compare import heat_maps as planes
 from hlo_lab.tools.compare import report
+from hlo_lab.tools.compare.heat_maps import cut_planes, draw_planes
 from hlo_lab.tools.compare.result import Cell, Comparison, Side
 from hlo_lab.values.dtypes import Array
 from hlo_lab.values.tolerance import Tolerance, chunks, gaps, relative, ulps
 
-# How many elements have errors of each size.
-
-
+_MOST_ROWS = 500
+_ROW_HEIGHT = 46
+_GOOD, _BAD, _FAILED, _PLAIN = "#e3f4e5", "#fbdedb", "#ffeec2", "#f3f4f6"
 _TITLES = ("absolute error", "relative error", "error in ULPs")
 _EXACT, _NOT_FINITE = -1000, 1000
 """Bins beyond the decades that an f64 has."""
 
 
-def counted(pairs: Iterable[tuple[Array, Array]]) -> list[Counter[int]]:
-    """For each measure, the number of elements in each decade."""
-    counts: list[Counter[int]] = [Counter() for _ in _TITLES]
-    for _, a, b in (chunk for pair in pairs for chunk in chunks(*pair)):
-        absolute = gaps(a, b, Tolerance()).absolute
-        unlike = np.isfinite(absolute) & (absolute > 0)
-        a, b, apart = a[unlike], b[unlike], absolute[unlike]
-        ends = {_EXACT: int((absolute == 0).sum()), _NOT_FINITE: int(np.isinf(absolute).sum())}
-        for tally, errors in zip(counts, (apart, relative(a, b, apart), ulps(a, b)), strict=True):
-            decades = np.floor(np.log10(np.maximum(errors * 1.0, 5e-324))).astype(int)
-            found = (each.tolist() for each in np.unique(decades, return_counts=True))
-            tally.update(dict(zip(*found, strict=True)) | ends)
-    return [+each for each in counts]
-
-
-def draw(by_backend: Mapping[str, list[Counter[int]]], heading: str) -> go.Figure:
-    figure = make_subplots(1, len(_TITLES), shared_yaxes=True, subplot_titles=_TITLES)
-    for measure in range(len(_TITLES)):
-        used = {each for counts in by_backend.values() for each in counts[measure]}
-        decades = used - {_EXACT, _NOT_FINITE}
-        bins = sorted(used.union(range(min(decades, default=0), max(decades, default=0))))
-        for number, (name, counts) in enumerate(by_backend.items()):
-            bar = go.Bar(
-                x=list(map(_bin_name, bins)),
-                y=[counts[measure][each] or None for each in bins],
-                name=label(shorten(name, 60)),
-                legendgroup=str(number),
-                showlegend=not measure,
-                marker_color=qualitative.D3[number % len(qualitative.D3)],
-            )
-            figure.add_trace(bar, row=1, col=measure + 1)
-    tallies = [tally for counts in by_backend.values() for tally in counts]
-    most = max((n for tally in tallies for n in tally.values()), default=1)
-    figure.update_xaxes(type="category", tickangle=-60)
-    figure.update_yaxes(
-        type="log", range=[-0.3, np.log10(most) + 0.4], dtick=1 if most > 20 else "D2"
-    )
-    figure.update_yaxes(title="elements", col=1)
-    figure.update_layout(legend={"orientation": "h", "y": -0.3})
-    return finished(figure, label(heading), 330)
-
-
-def _bin_name(decade: int) -> str:
-    return {_EXACT: "0", _NOT_FINITE: "NaN, ∞", 0: "≥1"}.get(decade, f"≥1e{decade}")
-
-
-CONFIG = {"displaylogo": False, "responsive": True}
-_MOST_ROWS = 500
-_ROW_HEIGHT = 46
-_MOST_SAVED_MAPS = 4
-_GOOD, _BAD, _FAILED, _PLAIN = "#e3f4e5", "#fbdedb", "#ffeec2", "#f3f4f6"
-
-
 def table(comparison: Comparison) -> go.Figure:
+    """A table of outputs by backends, with those that differ first."""
     places = list(dict.fromkeys((x.device, x.output) for x in _differing_first(comparison)))
     shown = places[:_MOST_ROWS]
     cells = {(x.side.name, x.device, x.output): x for x in comparison.cells}
     columns = [
-        [(label(report.place(comparison, *each)), _PLAIN) for each in shown] or [("all", _PLAIN)]
+        [(label(report.place(comparison, *place)), _PLAIN) for place in shown] or [("all", _PLAIN)]
     ]
     for side in comparison.sides:
-        found = [cells.get((side.name, *each)) for each in shown] or [None]
+        found = [cells.get((side.name, *place)) for place in shown] or [None]
         columns.append([_entry(comparison, side, cell) for cell in found])
     drawn = go.Table(
         columnwidth=[
@@ -106,7 +53,7 @@ def table(comparison: Comparison) -> go.Figure:
             "height": _ROW_HEIGHT,
         },
     )
-    cut = f": the first {len(shown):,} of {len(places):,}" if places[_MOST_ROWS:] else ""
+    cut = f": the first {len(shown):,} of {len(places):,}" if len(places) > _MOST_ROWS else ""
     height = 115 + _ROW_HEIGHT * min(len(columns[0]), 8)
     return finished(go.Figure(drawn), f"Outputs by backends{cut}", height, top=40)
 
@@ -119,21 +66,23 @@ def heat_maps(
     axes: Sequence[int] | None = None,
     at: Sequence[int] | None = None,
 ) -> go.Figure:
+    """Heat maps of the worst output among those chosen, as `Comparison.heat_maps` describes."""
     cell = _drawable(comparison, output, backend, device)[0]
-    cut = planes.cut(*_arrays(comparison, cell), comparison.tolerance, axes, at)
+    cut = cut_planes(*_arrays(comparison, cell), comparison.tolerance, axes, at)
     heading = f"{report.place(comparison, cell.device, cell.output)}: {report.verdict(cell.error)}"
-    return heat.draw(cut, (comparison.baseline.name, cell.side.name), heading)
+    return draw_planes(cut, (comparison.baseline.name, cell.side.name), heading)
 
 
 def histogram(comparison: Comparison, output: int | None = None) -> go.Figure:
+    """The number of elements with errors of each decade, for each backend."""
     cells = _drawable(comparison, output)
     counts = {
-        side.name: counted(_arrays(comparison, x) for x in cells if x.side is side)
+        side.name: _counted(_arrays(comparison, x) for x in cells if x.side is side)
         for side in comparison.sides
         if any(x.side is side for x in cells)
     }
     which = "all outputs" if output is None else f"output {output}"
-    return draw(counts, f"Errors against {comparison.baseline.name}, in {which}")
+    return _draw_histogram(counts, f"Errors against {comparison.baseline.name}, in {which}")
 
 
 def overview(comparison: Comparison, most_maps: int) -> Iterator[go.Figure]:
@@ -145,18 +94,6 @@ def overview(comparison: Comparison, most_maps: int) -> Iterator[go.Figure]:
         yield heat_maps(comparison, cell.output, cell.side.name, cell.device)
     if inexact:
         yield histogram(comparison)
-
-
-def embedded(comparison: Comparison) -> str:
-    return "".join(
-        figure.to_html(
-            full_html=False,
-            include_plotlyjs=not number,
-            config=CONFIG,
-            default_height=figure.layout.height,
-        )
-        for number, figure in enumerate(overview(comparison, _MOST_SAVED_MAPS))
-    )
 
 
 def _differing_first(comparison: Comparison) -> list[Cell]:
@@ -179,14 +116,14 @@ def _drawable(
     backend: str | None = None,
     device: int | None = None,
 ) -> list[Cell]:
-    """The worst first."""
+    """The chosen cells that have elements, with the worst first."""
     cells = report.ranked(comparison)
     if not cells:
         raise HloLabError(f"There is nothing to draw: {report.heading(comparison)}.")
     for key, wanted in (("backend", backend), ("device", device), ("output", output)):
         found = [x.side.name if key == "backend" else getattr(x, key) for x in cells]
         if wanted is not None and wanted not in found:
-            choices = listing([repr(each) for each in sorted(set(found))])
+            choices = listing([repr(choice) for choice in sorted(set(found))])
             raise HloLabError(f"{key}= takes {choices}, not {wanted!r}.")
         cells = [x for x, own in zip(cells, found, strict=True) if wanted in (None, own)]
     if not (whole := [cell for cell in cells if cell.error.elements]):
@@ -201,3 +138,49 @@ def _arrays(comparison: Comparison, cell: Cell) -> tuple[Array, Array]:
     assert expected is not None
     assert actual is not None
     return expected, actual
+
+
+def _counted(pairs: Iterable[tuple[Array, Array]]) -> list[Counter[int]]:
+    """For each measure, the number of elements in each decade."""
+    counts: list[Counter[int]] = [Counter() for _ in _TITLES]
+    for _, a, b in (chunk for pair in pairs for chunk in chunks(*pair)):
+        absolute = gaps(a, b, Tolerance()).absolute
+        unlike = np.isfinite(absolute) & (absolute > 0)
+        a, b, apart = a[unlike], b[unlike], absolute[unlike]
+        ends = {_EXACT: int((absolute == 0).sum()), _NOT_FINITE: int(np.isinf(absolute).sum())}
+        for tally, errors in zip(counts, (apart, relative(a, b, apart), ulps(a, b)), strict=True):
+            decades = np.floor(np.log10(np.maximum(errors * 1.0, 5e-324))).astype(int)
+            found = (column.tolist() for column in np.unique(decades, return_counts=True))
+            tally.update(dict(zip(*found, strict=True)) | ends)
+    return [+tally for tally in counts]
+
+
+def _draw_histogram(by_backend: Mapping[str, list[Counter[int]]], heading: str) -> go.Figure:
+    figure = make_subplots(1, len(_TITLES), shared_yaxes=True, subplot_titles=_TITLES)
+    for measure in range(len(_TITLES)):
+        used = {decade for counts in by_backend.values() for decade in counts[measure]}
+        decades = used - {_EXACT, _NOT_FINITE}
+        bins = sorted(used.union(range(min(decades, default=0), max(decades, default=0))))
+        for number, (name, counts) in enumerate(by_backend.items()):
+            bar = go.Bar(
+                x=list(map(_bin_name, bins)),
+                y=[counts[measure][decade] or None for decade in bins],
+                name=label(shorten(name, 60)),
+                legendgroup=str(number),
+                showlegend=not measure,
+                marker_color=qualitative.D3[number % len(qualitative.D3)],
+            )
+            figure.add_trace(bar, row=1, col=measure + 1)
+    tallies = [tally for counts in by_backend.values() for tally in counts]
+    most = max((n for tally in tallies for n in tally.values()), default=1)
+    figure.update_xaxes(type="category", tickangle=-60)
+    figure.update_yaxes(
+        type="log", range=[-0.3, np.log10(most) + 0.4], dtick=1 if most > 20 else "D2"
+    )
+    figure.update_yaxes(title="elements", col=1)
+    figure.update_layout(legend={"orientation": "h", "y": -0.3})
+    return finished(figure, label(heading), 330)
+
+
+def _bin_name(decade: int) -> str:
+    return {_EXACT: "0", _NOT_FINITE: "NaN, ∞", 0: "≥1"}.get(decade, f"≥1e{decade}")

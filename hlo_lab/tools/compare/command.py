@@ -1,25 +1,25 @@
-"""The command `compare`."""
+"""The command `compare`, and the flags that `locate`, `bisect` and `reduce` share with it."""
 
 from __future__ import annotations
 
-import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from hlo_lab.backends.xla.settings import PLATFORMS, Xla
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.legacy.commands import Outcome
-from hlo_lab.tools.run.sides import add_sides, comparison_of, sides_of
+from hlo_lab.tools.commands import Add, Outcome, add_values, load_module, reported
 
 if TYPE_CHECKING:
-    from hlo_lab.legacy.display import Presented
+    from hlo_lab.tools.compare.result import Comparison
+    from hlo_lab.tools.compare.survey import Survey
 
 
-def register(add: Callable[..., ArgumentParser]) -> None:
+def register(add: Add) -> None:
+    """Declares the command and its flags."""
     parser = add(compare)
     add_sides(parser)
     parser.add_argument(
@@ -35,48 +35,71 @@ def register(add: Callable[..., ArgumentParser]) -> None:
 
 def compare(arguments: Namespace) -> Outcome:
     """Run a module, a saved run's module or a whole folder on several backends, and compare."""
+    from hlo_lab.inputs.files import folder_at
+
     is_one = arguments.name is not None or arguments.index is not None or arguments.inputs
-    if os.path.isdir(arguments.file) and not is_one:  # noqa: PTH112 (it never raises)
-        return _of_folder(arguments)
+    if folder_at(arguments.file) and not is_one:
+        survey = _survey_of(arguments)
+        return reported(survey, arguments, has_findings=not survey.equal)
     if arguments.scheduler:
         raise HloLabError("--scheduler is for a whole folder, without --name, --index or --inputs.")
-    return _of_module(arguments)
+    comparison = comparison_of(arguments)
+    if not any(side.run for side in comparison.sides):
+        raise HloLabError(repr(comparison))
+    if arguments.rounding:
+        _ = comparison.rounding  # Once it is known, the report has it.
+    return reported(comparison, arguments, has_findings=not comparison.equal)
 
 
-def _of_module(arguments: Namespace) -> Outcome:
-    from hlo_lab.tools.compare import report, rounding_report
-    from hlo_lab.tools.run.values import strict
-
-    found = comparison_of(arguments)
-    if not any(side.run for side in found.sides):
-        raise HloLabError(repr(found))
-    asked = found.rounding if arguments.rounding else None
-
-    def data() -> dict[str, Any]:
-        known = asked or report.known_rounding(found)
-        return {
-            "module": found.name,
-            "equal": found.equal,
-            "backends": [side.name for side in found.sides],
-            "rows": strict(list(report.rows(found))),
-            "rounding": known
-            and {
-                "verdict": known.verdict,
-                "nearest": known.nearest,
-                "rows": strict(rounding_report.rows(known)),
-                "notes": known.notes,
-            },
-            "notes": report.notes(found),
-        }
-
-    return _outcome(found, data, found.equal, arguments)
+def add_sides(parser: ArgumentParser) -> None:
+    """Adds the flags that choose backends, inputs and tolerances."""
+    add_values(parser)
+    parser.add_argument(
+        "--on",
+        action="append",
+        metavar="BACKEND",
+        help="once for each: reference, cpu, gpu, tpu or a saved run. Settings may follow a "
+        "platform: 'cpu disable_passes=fusion,algsimp python=PATH devices=2 xla_flag=VALUE'. "
+        "The default is reference and cpu, and one alone is compared with reference",
+    )
+    parser.add_argument(
+        "--rtol", type=float, help="relative tolerance; by element type if left out"
+    )
+    parser.add_argument(
+        "--atol", type=float, help="absolute tolerance; by element type if left out"
+    )
+    parser.add_argument(
+        "--no-check", action="store_true", help="run even what is known to crash or hang XLA"
+    )
 
 
-def _of_folder(arguments: Namespace) -> Outcome:
+def comparison_of(arguments: Namespace) -> Comparison:
+    """Compares the argument `file`, a module or a saved run, as the flags of `add_sides` say."""
+    from hlo_lab.backends.saved_runs import is_saved_run, read_run
+    from hlo_lab.tools.compare.api import compare
+    from hlo_lab.tools.run import values
+
+    saved = read_run(arguments.file) if is_saved_run(arguments.file) else None
+    module = saved.ir_module if saved and saved.ir_module else load_module(arguments).ir
+    options = sides_of(arguments, is_saved=bool(saved)) | values.run_options(arguments, module)
+    return cast("Comparison", compare(saved or module, **options))
+
+
+def sides_of(arguments: Namespace, is_saved: bool = False) -> dict[str, Any]:
+    """The keywords of `hl.compare` for the backends, the tolerance and the check."""
+    from hlo_lab.backends.protocol import parse_on
+
+    on = [parse_on(text) for text in arguments.on or ["cpu"]]
+    return {
+        "on": on if len(on) > 1 or is_saved else ["reference", *on],
+        "rtol": arguments.rtol,
+        "atol": arguments.atol,
+        "check": not arguments.no_check,
+    }
+
+
+def _survey_of(arguments: Namespace) -> Survey:
     from hlo_lab.tools.compare import api
-    from hlo_lab.tools.compare.survey import Survey
-    from hlo_lab.tools.compare.survey_report import rows
-    from hlo_lab.tools.run.values import strict
 
     if arguments.rounding:
         raise HloLabError("--rounding is for one module: choose it with --name or --index.")
@@ -84,24 +107,9 @@ def _of_folder(arguments: Namespace) -> Outcome:
     if arguments.timeout is not None:
         options["timeout"] = arguments.timeout
     with _client(arguments.scheduler) as client:
-        on = (Xla(each) if each in PLATFORMS else each for each in options["on"])
+        on = (Xla(choice) if choice in PLATFORMS else choice for choice in options["on"])
         options["on"] = [replace(x, executor=client) if isinstance(x, Xla) else x for x in on]
-        found = api.compare(Path(arguments.file), **options)
-    assert isinstance(found, Survey)
-    data = {
-        "name": found.name,
-        "equal": found.equal,
-        "rows": strict(rows(found)),
-        "notes": found.notes,
-    }
-    return _outcome(found, lambda: data, found.equal, arguments)
-
-
-def _outcome(
-    found: Presented, data: Callable[[], dict[str, Any]], is_equal: bool, arguments: Namespace
-) -> Outcome:
-    written = f"\nWrote {found.save(arguments.output)}" if arguments.output else ""
-    return Outcome(repr(found) + written, data, "", not is_equal)
+        return cast("Survey", api.compare(Path(arguments.file), **options))
 
 
 @contextmanager

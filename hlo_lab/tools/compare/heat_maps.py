@@ -15,16 +15,14 @@ from hlo_lab.report.charts.style import ALARM, finished, label
 from hlo_lab.values.dtypes import Array, widened
 from hlo_lab.values.tolerance import Tolerance, chunks, gaps
 
-# Cuts two arrays into planes that are small enough to draw, and keeps the worst elements.
-
-
 _MOST_ROWS, _MOST_COLUMNS = 64, 64
 _MOST_CELLS = 40_000
 _MOST_PLANES = 48
+_TRACES_FOR_EACH_PLANE = 4
 
 
 class Plane(NamedTuple):
-    """Each cell stands for a block of elements, and holds the worst of them."""
+    """A two-dimensional slice, in which each cell holds the worst element of a block."""
 
     at: tuple[int, ...]
     """The index in each dimension that is not drawn."""
@@ -37,6 +35,8 @@ class Plane(NamedTuple):
 
 
 class Cut(NamedTuple):
+    """The planes of two arrays that are drawn."""
+
     axes: tuple[int, ...]
     planes: list[Plane]
     total: int
@@ -44,19 +44,22 @@ class Cut(NamedTuple):
     block: tuple[int, int]
 
 
-def cut(
+def cut_planes(
     expected: Array,
     actual: Array,
     tolerance: Tolerance,
     axes: Sequence[int] | None = None,
     at: Sequence[int] | None = None,
 ) -> Cut:
-    """The plane at `at`, or else the worst ones, in order. The arrays are not empty."""
+    """Cuts two arrays, which are not empty, into planes that are small enough to draw.
+
+    It keeps the plane at `at`, or else the worst ones, in order.
+    """
     drawn = _axes(axes, expected.shape)
     severity = _severity(expected, actual, tolerance)
     order = [*(n for n in range(expected.ndim) if n not in drawn), *drawn]
     lead = (None,) * (2 - len(drawn))
-    stacks = [each.transpose(order)[lead] for each in (expected, actual, severity)]
+    stacks = [array.transpose(order)[lead] for array in (expected, actual, severity)]
     *others, height, width = stacks[0].shape
     block = -(-height // _MOST_ROWS), -(-width // (_MOST_COLUMNS * (8 if height == 1 else 1)))
     if at is None:
@@ -66,7 +69,7 @@ def cut(
         chosen = [tuple(map(int, np.unravel_index(n, others))) for n in sorted(kept)]
     else:
         chosen = [_indices("at", at, others)]
-    planes = [_plane(index, [each[index] for each in stacks], block) for index in chosen]
+    planes = [_plane(index, [array[index] for array in stacks], block) for index in chosen]
     return Cut(drawn, planes, math.prod(others), block)
 
 
@@ -89,7 +92,7 @@ def _plane(at: tuple[int, ...], arrays: Sequence[Array], block: tuple[int, int])
         part = severity[i * tall : (i + 1) * tall, j * wide : (j + 1) * wide]
         down, across = divmod(int(part.argmax()), part.shape[1])
         rows[i, j], columns[i, j] = i * tall + down, j * wide + across
-    return Plane(at, rows, columns, *(each[rows, columns] for each in arrays))
+    return Plane(at, rows, columns, *(array[rows, columns] for array in arrays))
 
 
 def _axes(axes: Sequence[int] | None, sizes: Sequence[int]) -> tuple[int, ...]:
@@ -117,10 +120,8 @@ def _indices(key: str, given: Sequence[int], limits: Sequence[int]) -> tuple[int
     return tuple(int(x) % limit for x, limit in zip(found, limits, strict=True))
 
 
-_TRACES_FOR_EACH_PLANE = 4
-
-
-def draw(cut: Cut, names: tuple[str, str], heading: str) -> go.Figure:
+def draw_planes(cut: Cut, names: tuple[str, str], heading: str) -> go.Figure:
+    """Draws both sides and their difference, with a slider over the planes."""
     titles = [*(label(shorten(name, 45)) for name in names), "absolute difference"]
     figure = make_subplots(1, 3, subplot_titles=titles, horizontal_spacing=0.08)
     first = max(range(len(cut.planes)), key=lambda n: cut.planes[n].severity.max())
@@ -131,10 +132,10 @@ def draw(cut: Cut, names: tuple[str, str], heading: str) -> go.Figure:
     height, width = cut.planes[0].rows.shape
     titled = [f"dimension {axis}" for axis in cut.axes]
     figure.update_xaxes(**_axis(width, cut.block[1]), title=titled[-1] if titled else None)
-    figure.update_yaxes(**_axis(height, cut.block[0], is_reversed=True), visible=bool(titled[1:]))
+    figure.update_yaxes(**_axis(height, cut.block[0], is_reversed=True), visible=len(titled) > 1)
     for column in (2, 3):
         figure.update_xaxes(matches="x", col=column).update_yaxes(matches="y", col=column)
-    figure.update_yaxes(title=titled[0] if titled[1:] else None, col=1)
+    figure.update_yaxes(title=titled[0] if len(titled) > 1 else None, col=1)
     figure.update_layout(
         coloraxis={
             "colorscale": "Viridis",
@@ -147,10 +148,10 @@ def draw(cut: Cut, names: tuple[str, str], heading: str) -> go.Figure:
             "colorbar": {"x": 1.0, "thickness": 10, "xpad": 4},
         },
         showlegend=False,
-        sliders=[_slider(cut, first)] if cut.planes[1:] else [],
+        sliders=[_slider(cut, first)] if len(cut.planes) > 1 else [],
     )
     figure.update_coloraxes(colorbar_exponentformat="e")
-    size = (230 if height == 1 else 420) + (80 if cut.planes[1:] else 0)
+    size = (230 if height == 1 else 420) + (80 if len(cut.planes) > 1 else 0)
     return finished(figure, f"{label(heading)}<br><sup>{_legend(cut)}</sup>", size, top=90)
 
 
@@ -180,7 +181,7 @@ def _traces(cut: Cut, plane: Plane) -> list[Any]:
 
 def _range(cut: Cut) -> dict[str, float]:
     """Plotly widens the range of a constant map by 1, which would hide a small difference."""
-    sides = [_drawable(x) for each in cut.planes for x in (each.expected, each.actual)]
+    sides = [_drawable(x) for plane in cut.planes for x in (plane.expected, plane.actual)]
     spans = [(np.nanmin(x), np.nanmax(x)) for x in sides if np.isfinite(x).any()]
     if all(low < high for low, high in spans):
         return {}

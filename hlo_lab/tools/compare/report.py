@@ -1,51 +1,108 @@
-"""A comparison in words and in rows."""
+"""The report of a comparison: its blocks and its table."""
 
 from __future__ import annotations
 
 import math
-import textwrap
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.shapes import ELEMENT_TYPES
 from hlo_lab.ir.wording import listing, shorten
-from hlo_lab.legacy.markup import code, escape, folded, table, title
 from hlo_lab.report.arrays import MOST_OUTPUTS, real_shape
-from hlo_lab.tools.compare import rounding_report
-from hlo_lab.tools.compare.result import Cell, Comparison
-from hlo_lab.tools.compare.rounding import Rounding
+from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Section, Text, and_more
+from hlo_lab.report.charts.style import Chart
+from hlo_lab.tools.run.values import strict
 from hlo_lab.values.dtypes import element_type_of
 from hlo_lab.values.tolerance import Element, Error
 
 if TYPE_CHECKING:
     import pandas as pd
+    from plotly.graph_objects import Figure
 
-_MEASURES = ("elements", "mismatches", "absolute", "relative", "ulps")
-_MEASURES_OF_ALL = (*_MEASURES, "nan_mismatches", "inf_mismatches")
-COLUMNS = (
-    *("backend", "baseline", "device", "output", "shape", "status", "equal", *_MEASURES_OF_ALL),
+    from hlo_lab.tools.compare.result import Cell, Comparison
+
+_MEASURES = (
+    *("elements", "mismatches", "absolute", "relative", "ulps"),
+    *("nan_mismatches", "inf_mismatches"),
+)
+_COLUMNS = (
+    *("backend", "baseline", "device", "output", "shape", "status", "equal", *_MEASURES),
     *("worst_position", "worst_expected", "worst_actual", "rtol", "atol", "reason"),
 )
 _MOST_DETAILED = 5
 _MOST_AGREEING = 6
+_MOST_MAPS_ON_A_PAGE = 4
+_ASK_FOR_ROUNDING = (
+    "Whether rounding explains it takes longer to find: ask for .rounding, or --rounding."
+)
+
+
+def blocks(comparison: Comparison) -> Iterator[Block]:
+    """The verdict, the failures, the outputs with the worst first, the rounding and the figures."""
+    yield Data(lambda: _fields(comparison))
+    yield Heading(heading(comparison))
+    for side in comparison.sides:
+        if side.failure:
+            yield Code(f"{side.name} failed: {shorten(str(side.failure), 1500)}", indent=2)
+    yield from _output_blocks(comparison)
+    if not all(cell.error.equal for cell in comparison.cells):
+        rounding = comparison._known_rounding()
+        yield from rounding._blocks_under("  ") if rounding else [Text(_ASK_FOR_ROUNDING, indent=2)]
+    yield Notes(_notes(comparison), prefix="  note: ", key="notes")
+    yield Chart(lambda: _figures(comparison, _MOST_MAPS_ON_A_PAGE), lambda: _figures(comparison, 1))
+
+
+def _output_blocks(comparison: Comparison) -> Iterator[Block]:
+    cells = ranked(comparison)
+    listed = min(MOST_OUTPUTS, sum(not cell.error.equal for cell in cells) + _MOST_AGREEING)
+    for number, cell in enumerate(cells[:listed]):
+        where = place(comparison, cell.device, cell.output)
+        outcome = "; ".join(filter(None, [verdict(cell.error), measures(cell.error)]))
+        yield Text(f"{cell.side.name}, {where}: {outcome}", indent=2, only="plain")
+        if number < _MOST_DETAILED and (lines := _worst(comparison, cell)):
+            summary = f"Worst on {cell.side.name}, in {where}"
+            yield Section([Code("\n".join(lines), indent=4)], summary, is_open=number == 0)
+    yield Text(and_more(len(cells), listed, ".to_frame()"), indent=2, only="plain")
+
+
+def _figures(comparison: Comparison, most_maps: int) -> Iterator[Figure]:
+    from hlo_lab.tools.compare.charts import overview
+
+    return overview(comparison, most_maps)
+
+
+def _fields(comparison: Comparison) -> dict[str, object]:
+    rounding = comparison._known_rounding()
+    return {
+        "module": comparison.name,
+        "equal": comparison.equal,
+        "backends": [side.name for side in comparison.sides],
+        "rows": strict(list(_rows(comparison))),
+        "rounding": rounding and rounding._fields(),
+    }
 
 
 def heading(comparison: Comparison) -> str:
+    """Says which backends differ from the baseline, which agree with it and which failed."""
     baseline = comparison.baseline
     failed = [side.name for side in comparison.sides if side.failure]
     ran = [side for side in comparison.sides if side.run and side is not baseline]
     same, other = ([x.name for x in ran if comparison.agrees(x) is yes] for yes in (True, False))
     parts = [
-        f"{listing(other)} differ{'' if other[1:] else 's'} from {baseline.name}" if other else "",
-        f"{listing(same)} agree{'' if same[1:] else 's'} with {baseline.name}" if same else "",
+        f"{listing(other)} differ{'s' if len(other) == 1 else ''} from {baseline.name}"
+        if other
+        else "",
+        f"{listing(same)} agree{'s' if len(same) == 1 else ''} with {baseline.name}"
+        if same
+        else "",
         f"{listing(failed)} failed" if failed else "",
     ]
     return f"{comparison.name}: {'; '.join(filter(None, parts))}"
 
 
 def ranked(comparison: Comparison) -> list[Cell]:
-    """The worst first."""
+    """The cells, with the worst first."""
 
     def badness(cell: Cell) -> tuple[bool, float]:
         error = cell.error
@@ -55,13 +112,15 @@ def ranked(comparison: Comparison) -> list[Cell]:
 
 
 def place(comparison: Comparison, device: int, output: int) -> str:
+    """Names an output, as in `device 1, output 0 f32[2]`."""
     run = comparison.baseline.run
     assert run
-    where = f"device {device}, " if run.per_device[1:] else ""
+    where = f"device {device}, " if len(run.per_device) > 1 else ""
     return f"{where}output {output} {_shape(comparison, device, output)}".rstrip()
 
 
 def verdict(error: Error) -> str:
+    """Says how an output compares, as in "3 of 8 differ"."""
     if error.incomparable:
         return f"differs: {error.incomparable}"
     if error.mismatches:
@@ -73,68 +132,14 @@ def verdict(error: Error) -> str:
 
 
 def measures(error: Error) -> str:
+    """The largest absolute, relative and ULP errors, in words. Empty if there is none."""
     if not error.absolute:
         return ""
     steps = f"{error.ulps:,}" if error.ulps < 10**4 else f"{error.ulps:.2g}"
     return f"abs {error.absolute:.3g}, rel {error.relative:.3g}, {steps} ULP"
 
 
-def text(comparison: Comparison) -> str:
-    lines = [heading(comparison)]
-    lines += (textwrap.indent(failure, "  ") for failure in _failures(comparison))
-    cells = ranked(comparison)
-    listed = min(MOST_OUTPUTS, sum(not cell.error.equal for cell in cells) + _MOST_AGREEING)
-    for number, cell in enumerate(cells[:listed]):
-        found = "; ".join(filter(None, [verdict(cell.error), measures(cell.error)]))
-        lines.append(f"  {cell.side.name}, {place(comparison, cell.device, cell.output)}: {found}")
-        if number < _MOST_DETAILED:
-            lines += (f"    {line}" for line in _worst(comparison, cell))
-    if cells[listed:]:
-        lines.append(f"  … and {len(cells) - listed:,} more in .to_frame()")
-    lines += (f"  {line}" for line in _rounding(comparison))
-    return "\n".join([*lines, *(f"  note: {note}" for note in notes(comparison))])
-
-
-def summary(comparison: Comparison, *, with_table: bool) -> str:
-    """HTML for all that the figures do not show."""
-    parts = [title(heading(comparison)), *map(code, _failures(comparison))]
-    cells = ranked(comparison)
-    if with_table and cells:
-        listed = (
-            [
-                x.side.name,
-                place(comparison, x.device, x.output),
-                verdict(x.error),
-                measures(x.error),
-            ]
-            for x in cells
-        )
-        parts.append(
-            table(
-                ["backend", "output", "result", "largest errors"],
-                (list(map(escape, row)) for row in listed),
-            )
-        )
-    for cell in cells[:_MOST_DETAILED]:
-        if lines := _worst(comparison, cell):
-            words = f"Worst on {cell.side.name}, in {place(comparison, cell.device, cell.output)}"
-            parts.append(folded(escape(words), code("\n".join(lines)), is_open=cell is cells[0]))
-    if found := known_rounding(comparison):
-        parts.append(rounding_report.html(found))
-    else:
-        parts += (f"<div>{escape(line)}</div>" for line in _rounding(comparison))
-    items = "".join(f"<li>{escape(note)}</li>" for note in notes(comparison))
-    return "".join(parts) + f'<ul style="opacity:.8;font-size:90%;margin:4px 0">{items}</ul>'
-
-
-def known_rounding(comparison: Comparison) -> Rounding | None:
-    """For values that differ: what was asked for, or else what can be had quickly."""
-    if all(cell.error.equal for cell in comparison.cells):
-        return None
-    return vars(comparison).get("rounding") or comparison._quick_rounding
-
-
-def notes(comparison: Comparison) -> list[str]:
+def _notes(comparison: Comparison) -> list[str]:
     found: dict[str, list[str]] = {}
     ran = [side for side in comparison.sides if side.run]
     for side in ran:
@@ -149,8 +154,8 @@ def notes(comparison: Comparison) -> list[str]:
     return [*_on_tolerance(comparison), *said]
 
 
-def rows(comparison: Comparison) -> Iterator[dict[str, Any]]:
-    empty = dict.fromkeys(COLUMNS) | {"baseline": comparison.baseline.name}
+def _rows(comparison: Comparison) -> Iterator[dict[str, Any]]:
+    empty = dict.fromkeys(_COLUMNS) | {"baseline": comparison.baseline.name}
     for side in comparison.sides:
         if side.failure:
             found = {"status": "failed", "equal": False, "reason": str(side.failure)}
@@ -164,9 +169,7 @@ def rows(comparison: Comparison) -> Iterator[dict[str, Any]]:
             "shape": _shape(comparison, cell.device, cell.output),
             "status": "equal" if error.equal else "different",
             "equal": error.equal,
-            **(
-                {} if error.incomparable else {key: getattr(error, key) for key in _MEASURES_OF_ALL}
-            ),
+            **({} if error.incomparable else {key: getattr(error, key) for key in _MEASURES}),
             **dict(zip(("worst_position", "worst_expected", "worst_actual"), worst, strict=False)),
             **dict(
                 zip(("rtol", "atol"), comparison.tolerance.of(_type(comparison, cell)), strict=True)
@@ -176,12 +179,13 @@ def rows(comparison: Comparison) -> Iterator[dict[str, Any]]:
 
 
 def frame(comparison: Comparison) -> pd.DataFrame:
+    """A row for each backend that failed, and for each output of each device of the rest."""
     import pandas as pd
 
     counts = ("device", "output", "elements", "mismatches", "nan_mismatches", "inf_mismatches")
     kinds = dict.fromkeys(counts, "Int64") | {"ulps": "UInt64", "equal": "bool"}
     kinds |= dict.fromkeys(("absolute", "relative", "rtol", "atol"), "float64")
-    return pd.DataFrame(list(rows(comparison)), columns=COLUMNS, dtype=object).astype(kinds)
+    return pd.DataFrame(list(_rows(comparison)), columns=_COLUMNS, dtype=object).astype(kinds)
 
 
 def _shape(comparison: Comparison, device: int, output: int) -> str:
@@ -197,44 +201,30 @@ def _type(comparison: Comparison, cell: Cell) -> str:
     return "token" if value is None else element_type_of(value.dtype)
 
 
-def _failures(comparison: Comparison) -> list[str]:
-    return [
-        f"{x.name} failed: {shorten(str(x.failure), 1500)}" for x in comparison.sides if x.failure
-    ]
-
-
 def _worst(comparison: Comparison, cell: Cell) -> list[str]:
     def number(value: complex) -> str:
         if not isinstance(value, float | complex):
             return str(value)
         return f"{value}" if _type(comparison, cell) in ("f64", "c128") else f"{value:.9g}"
 
-    def line(each: Element) -> str:
-        by = f", apart by {each.absolute:.3g}" if math.isfinite(each.absolute) else ""
+    def line(element: Element) -> str:
+        by = f", apart by {element.absolute:.3g}" if math.isfinite(element.absolute) else ""
         return (
-            f"at {list(each.position)}: {number(each.actual)} on {cell.side.name}, "
-            f"{number(each.expected)} on {comparison.baseline.name}{by}"
+            f"at {list(element.position)}: {number(element.actual)} on {cell.side.name}, "
+            f"{number(element.expected)} on {comparison.baseline.name}{by}"
         )
 
-    return [line(each) for each in cell.error.worst if not each.agrees]
+    return [line(element) for element in cell.error.worst if not element.agrees]
 
 
-def _rounding(comparison: Comparison) -> list[str]:
-    if found := known_rounding(comparison):
-        return rounding_report.lines(found)
-    if all(cell.error.equal for cell in comparison.cells):
-        return []
-    return ["Whether rounding explains it takes longer to find: ask for .rounding, or --rounding."]
-
-
-def _is_random(each: Instruction) -> bool:
-    """The other algorithms are defined to the bit."""
-    return each.opcode == "rng" or each.attributes.get("algorithm") == "rng_default"
+def _is_random(instruction: Instruction) -> bool:
+    """Whether backends may draw other numbers. The other algorithms are defined to the bit."""
+    return instruction.opcode == "rng" or instruction.attributes.get("algorithm") == "rng_default"
 
 
 def _on_tolerance(comparison: Comparison) -> Iterator[str]:
     inexact = [cell for cell in comparison.cells if cell.error.worst]
-    if inexact and (drawn := [x.name for x in comparison.module.instructions if _is_random(x)]):
+    if inexact and (drawn := [x.name for x in comparison.ir_module.instructions if _is_random(x)]):
         yield f"Backends need not agree on random numbers, which {listing(drawn, 3)} makes."
     for kind in dict.fromkeys(_type(comparison, cell) for cell in inexact):
         rtol, atol = comparison.tolerance.of(kind)

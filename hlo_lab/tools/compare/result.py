@@ -1,26 +1,32 @@
-"""One module on several backends, with the same inputs."""
+"""`Comparison`: the runs of one module on several backends, with the same inputs."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple
 
-from hlo_lab.backends.protocol import Backend, RunOptions, SavedBackend
+from hlo_lab.backends.options import RunOptions
+from hlo_lab.backends.protocol import Backend, SavedBackend
 from hlo_lab.backends.reference.settings import Reference
 from hlo_lab.backends.result import Run
 from hlo_lab.ir.errors import BackendError
-from hlo_lab.ir.module import Module
+from hlo_lab.ir.module import Module as IrModule
 from hlo_lab.ir.wording import count
-from hlo_lab.legacy.display import Presented
+from hlo_lab.module import Module
+from hlo_lab.report.blocks import Block
+from hlo_lab.report.html import require
 from hlo_lab.report.progress import progress
-from hlo_lab.tools.compare.rounding import Rounding, explain
+from hlo_lab.report.result import Result
+from hlo_lab.tools.compare import report
+from hlo_lab.tools.compare.rounding import Rounding, analyse_rounding
 from hlo_lab.values.convert import snapshot
 from hlo_lab.values.tolerance import Error, Tolerance, measure
 
 if TYPE_CHECKING:
+    import pandas as pd
     from plotly.graph_objects import Figure
 
 _QUICK = Reference(max_steps=50_000, max_bytes=2**28)
@@ -50,33 +56,40 @@ class Cell(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Comparison(Presented):
+class Comparison(Result):
     """The result of `hl.compare`."""
 
-    _shown_by = "comparison"
-    _is_interactive = True
-    module: Module
+    ir_module: IrModule
     inputs: list[object] | None
     """What every backend was given. None if they were to be generated and no backend ran."""
     sides: tuple[Side, ...]
     tolerance: Tolerance
-    settings: RunOptions
+    options: RunOptions
+    """With the elided constants bound."""
+
+    @cached_property
+    def module(self) -> Module:
+        """The module that was run."""
+        return Module(self.ir_module)
 
     @property
     def name(self) -> str:
-        return self.module.name
+        """The name of the module."""
+        return self.ir_module.name
 
     @property
     def backends(self) -> tuple[Backend, ...]:
+        """The backends, in the order given."""
         return tuple(side.backend for side in self.sides)
 
     @property
     def baseline(self) -> Side:
-        """What the others are measured against: the first backend that ran."""
+        """The side that the others are measured against: the first that ran."""
         return next((side for side in self.sides if side.run), self.sides[0])
 
     @cached_property
     def cells(self) -> tuple[Cell, ...]:
+        """The error of each output of each device, for each side that ran beside the baseline."""
         expected = self.baseline.run
         return tuple(
             Cell(side, *found)
@@ -91,32 +104,45 @@ class Comparison(Presented):
         return all(side.run for side in self.sides) and all(x.error.equal for x in self.cells)
 
     def agrees(self, side: Side) -> bool:
+        """Whether this side ran, and all its outputs are within the tolerance."""
         return bool(side.run) and all(x.error.equal for x in self.cells if x.side is side)
 
     @cached_property
     def rounding(self) -> Rounding:
         """Whether rounding explains the difference. It runs the reference up to four times."""
-        found = explain(self, Reference(), self.settings.timeout)
-        return replace(found, _sources=tuple(self._input_paths()))
+        return analyse_rounding(self, Reference(), self.options.timeout)
 
-    def _input_paths(self) -> list[str]:
-        modules = [self.module, *(side.run.module for side in self.sides if side.run)]
-        return [module.document.path for module in modules if module]
+    def _known_rounding(self) -> Rounding | None:
+        """`rounding` if it was asked for, or else a quick analysis of values that differ."""
+        return vars(self).get("rounding") or self._quick_rounding
 
     @cached_property
     def _quick_rounding(self) -> Rounding | None:
-        """What a display shows unasked."""
-        elements = sum(cell.error.elements for cell in self.cells if not cell.error.equal)
-        if len(self.module.instructions) > _QUICK_INSTRUCTIONS or elements > _QUICK_ELEMENTS:
+        sizes = [cell.error.elements for cell in self.cells if not cell.error.equal]
+        is_large = len(self.ir_module.instructions) > _QUICK_INSTRUCTIONS
+        if not sizes or is_large or sum(sizes) > _QUICK_ELEMENTS:
             return None
-        found = explain(self, _QUICK, min(self.settings.timeout or _QUICK_SECONDS, _QUICK_SECONDS))
-        return (
-            None if any("run.limit" in note or "timeout" in note for note in found.notes) else found
-        )
+        timeout = min(self.options.timeout or _QUICK_SECONDS, _QUICK_SECONDS)
+        rounding = analyse_rounding(self, _QUICK, timeout)
+        was_cut_short = any("run.limit" in note or "timeout" in note for note in rounding.notes)
+        return None if was_cut_short else rounding
+
+    def _blocks(self) -> Iterable[Block]:
+        return report.blocks(self)
+
+    def _table(self) -> pd.DataFrame:
+        return report.frame(self)
+
+    def _input_paths(self) -> list[str]:
+        modules = [self.ir_module, *(side.run.ir_module for side in self.sides if side.run)]
+        return [module.document.path for module in modules if module]
 
     def table(self) -> Figure:
         """Outputs by backends, in plotly."""
-        return cast("Figure", self._upward("views").figures().table(self))
+        require("plotly", "Figures")
+        from hlo_lab.tools.compare import charts
+
+        return charts.table(self)
 
     def heat_maps(
         self,
@@ -135,12 +161,17 @@ class Comparison(Presented):
             axes: The dimensions to draw as rows and columns. The last two by default.
             at: The slice, as an index for each other dimension. Left out, a slider has the worst.
         """
-        figures = self._upward("views").figures()
-        return cast("Figure", figures.heat_maps(self, output, backend, device, axes, at))
+        require("plotly", "Figures")
+        from hlo_lab.tools.compare import charts
+
+        return charts.heat_maps(self, output, backend, device, axes, at)
 
     def histogram(self, output: int | None = None) -> Figure:
         """The errors of one output, or of all, in plotly."""
-        return cast("Figure", self._upward("views").figures().histogram(self, output))
+        require("plotly", "Figures")
+        from hlo_lab.tools.compare import charts
+
+        return charts.histogram(self, output)
 
 
 def errors_between(
@@ -161,20 +192,21 @@ def errors_between(
 
 
 def compare(
-    module: Module,
+    module: IrModule,
     inputs: object,
     backends: Sequence[Backend],
     tolerance: Tolerance,
-    settings: RunOptions,
+    options: RunOptions,
 ) -> Comparison:
+    """Runs the module on each backend. Inputs that the first one generates serve the rest."""
     sides: list[Side] = []
     used: list[object] | None = None
     # A saved run decides the inputs, and one that does not fit is refused before any compile.
     saved = {}
-    for each in backends:
-        if isinstance(each, SavedBackend):
-            saved[id(each)] = each.run(module, inputs if used is None else used)
-            used = saved[id(each)].inputs
+    for backend in backends:
+        if isinstance(backend, SavedBackend):
+            saved[id(backend)] = backend.run(module, inputs if used is None else used)
+            used = saved[id(backend)].inputs
     with progress("compare", len(backends), "backend") as step:
         for name, backend in zip(unique_names(backends), backends, strict=True):
             try:
@@ -189,14 +221,14 @@ def compare(
             step()
     if used is None and isinstance(inputs, list | tuple):
         used = list(snapshot(inputs))
-    return Comparison(module, used, tuple(sides), tolerance, settings)
+    return Comparison(module, used, tuple(sides), tolerance, options)
 
 
 def unique_names(backends: Sequence[Backend]) -> list[str]:
-    """The name of each, with a number where it repeats."""
+    """The name of each backend, with a number where it repeats."""
     seen: Counter[str] = Counter()
     names = []
-    for name in (each.name for each in backends):
+    for name in (backend.name for backend in backends):
         seen[name] += 1
         names.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
     return names

@@ -1,31 +1,44 @@
-"""Every module of a dump folder, checked and compared."""
+"""`Survey`: every module of a dump folder, checked and compared."""
 
-from collections.abc import Iterator, Sequence
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
-from hlo_lab.analysis.check import check
 from hlo_lab.backends import cluster
-from hlo_lab.backends.protocol import RunOptions, backend_of
+from hlo_lab.backends.options import RunOptions
+from hlo_lab.backends.protocol import backend_of
 from hlo_lab.backends.reference.settings import Reference
 from hlo_lab.backends.xla.settings import Xla
 from hlo_lab.inputs.candidates import Candidate
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
-from hlo_lab.legacy.display import Presented
+from hlo_lab.ir.wording import count, shorten
+from hlo_lab.report.blocks import Block, Data, Heading, Notes, Table
 from hlo_lab.report.progress import progress
+from hlo_lab.report.result import Result
 from hlo_lab.tools.compare.result import Comparison, compare
+from hlo_lab.tools.run.values import strict
+from hlo_lab.transforms.runnable import check_module
 from hlo_lab.values.tolerance import Tolerance
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Status = Literal["equal", "different", "failed", "invalid"]
 Live = str | Xla | Reference
 
 _MOST_IN_FLIGHT = 128
+_MOST_LINES, _MOST_ROWS_ON_A_PAGE = 50, 2_000
 
 
 class Row(NamedTuple):
+    """The outcome for one module of a folder."""
+
     status: Status
     """Failed: a backend could not run it. Invalid: it cannot be read, or has errors."""
     reason: str = ""
@@ -39,10 +52,9 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Survey(Presented):
+class Survey(Result):
     """The result of `hl.compare` for a folder. Its table has a row for each module."""
 
-    _shown_by = "survey"
     name: str
     candidates: Sequence[Candidate]
     rows: tuple[Row, ...]
@@ -53,15 +65,61 @@ class Survey(Presented):
         """Whether every module ran on every backend, and agreed."""
         return all(row.status == "equal" for row in self.rows)
 
-    def _input_paths(self) -> list[str]:
+    def _blocks(self) -> Iterable[Block]:
+        yield Data(self._fields)
+        tally = Counter(row.status for row in self.rows)
+        counts = (f"{tally[status]:,} {status}" for status in get_args(Status) if tally[status])
+        yield Heading(f"{self.name}: {count(len(self.rows), 'module')}: {', '.join(counts)}")
+        listed = [
+            (str(index), self.candidates[index].label, row.status, _reason(row))
+            for index, row in sorted(enumerate(self.rows), key=lambda x: x[1].status == "equal")
+        ]
+        lines = [f"index={': '.join(filter(None, cells))}" for cells in listed]
+        yield Notes(lines, "  ", _MOST_LINES, ".to_frame()", only="text")
+        headings = ["index", "module", "status", "reason"]
+        yield Table(headings, listed, most=_MOST_ROWS_ON_A_PAGE, only="html")
+        notes = ["Inputs were generated, except for a module that came with its own."]
+        if invented := sum(bool(row.invented_constants) for row in self.rows):
+            notes.append(f"Elided constants were invented for {count(invented, 'module')}.")
+        yield Notes([*notes, *self.notes], prefix="  note: ")
+
+    def _fields(self) -> dict[str, object]:
+        rows = strict(self._records())
+        return {"name": self.name, "equal": self.equal, "rows": rows, "notes": self.notes}
+
+    def _records(self) -> list[dict[str, Any]]:
+        return [
+            {"module": x.name, "stage": x.when, "file": x.file, "equal": row.status == "equal"}
+            | row._asdict()
+            for x, row in zip(self.candidates, self.rows, strict=True)
+        ]
+
+    def _table(self) -> pd.DataFrame:
+        import pandas as pd
+
+        kinds = dict.fromkeys(("instructions", "errors", "warnings", "mismatches"), "Int64")
+        kinds |= dict.fromkeys(("absolute", "relative"), "float64")
+        return pd.DataFrame(self._records()).astype(kinds)
+
+    def _input_paths(self) -> Iterable[str]:
         return [self.name]
 
 
+def _reason(row: Row) -> str:
+    # Indented lines quote the module, or a backend's own output.
+    said = shorten(" ".join(x for x in row.reason.split("\n") if not x.startswith(" ")), 300)
+    largest = f"abs {row.absolute:.3g}, rel {row.relative:.3g}" if row.absolute else ""
+    return "; ".join(filter(None, [said, largest]))
+
+
 def survey(
-    candidates: Sequence[Candidate], on: Sequence[Live], tolerance: Tolerance, settings: RunOptions
+    candidates: Sequence[Candidate], on: Sequence[Live], tolerance: Tolerance, options: RunOptions
 ) -> Iterator[Row]:
-    clients = [each.executor for each in on if isinstance(each, Xla) and each.executor is not None]
-    work = partial(_row, on=on, tolerance=tolerance, settings=settings, client=_shared(on, clients))
+    """Checks and compares each module, here or on the backends' Dask cluster."""
+    clients = [x.executor for x in on if isinstance(x, Xla) and x.executor is not None]
+    work = partial(
+        _row, on=on, tolerance=tolerance, options=options, client=_shared_client(on, clients)
+    )
     # Twice as many as can run, so that no worker waits while the next module is read.
     width = min(_MOST_IN_FLIGHT, max(2, 2 * cluster.threads_of(clients[0]))) if clients else 1
     pool = ThreadPoolExecutor(width)
@@ -74,7 +132,7 @@ def survey(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _shared(on: Sequence[Live], clients: Sequence[Any]) -> Any:
+def _shared_client(on: Sequence[Live], clients: Sequence[Any]) -> Any:
     """The cluster that can take a module's whole work, since no XLA is to run anywhere else."""
     compiled = [x for x in on if not (isinstance(x, Reference) or x == "reference")]
     is_one = len(clients) == len(compiled) and len(set(map(id, clients))) == 1
@@ -85,7 +143,7 @@ def _row(
     candidate: Candidate,
     on: Sequence[Live],
     tolerance: Tolerance,
-    settings: RunOptions,
+    options: RunOptions,
     client: Any,
 ) -> Row:
     try:
@@ -94,28 +152,28 @@ def _row(
     except HloLabError as error:
         return Row("invalid", str(error))
     if client is None:
-        return _judged(module, on, tolerance, settings)
-    there = [replace(each, executor=None) if isinstance(each, Xla) else each for each in on]
+        return _compared(module, on, tolerance, options)
+    there = [replace(x, executor=None) if isinstance(x, Xla) else x for x in on]
     try:
-        work = partial(_judged, module, there, tolerance, settings)
-        return cluster.call(client, work, settings.timeout)
+        work = partial(_compared, module, there, tolerance, options)
+        return cluster.call(client, work, options.timeout)
     except HloLabError as error:
         return Row("failed", str(error), len(module.instructions))
 
 
-def _judged(module: Module, on: Sequence[Live], tolerance: Tolerance, settings: RunOptions) -> Row:
-    findings = check(module).findings
+def _compared(module: Module, on: Sequence[Live], tolerance: Tolerance, options: RunOptions) -> Row:
+    findings = check_module(module).findings
     errors, warnings = ([x for x in findings if x.severity == s] for s in ("error", "warning"))
     row = Row("invalid", "", len(module.instructions), len(errors), len(warnings))
-    if errors and settings.check:
+    if errors and options.check:
         return row._replace(reason=errors[0].headline)
     try:
-        settings = settings.with_constants(module, "random")
-        backends = [backend_of(each, settings) for each in on]
-        found = compare(module, None, backends, tolerance, settings)
+        options = replace(options, constants="random").bound_to(module)
+        backends = [backend_of(choice, options) for choice in on]
+        found = compare(module, None, backends, tolerance, options)
     except HloLabError as error:
         return row._replace(status="failed", reason=str(error))
-    return _with_outcome(row._replace(invented_constants=len(settings.constants)), found)
+    return _with_outcome(row._replace(invented_constants=len(options.bound_constants or {})), found)
 
 
 def _with_outcome(row: Row, comparison: Comparison) -> Row:

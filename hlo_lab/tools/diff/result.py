@@ -1,33 +1,38 @@
-"""What differs between two modules, apart from names, order and metadata."""
+"""`Diff`: what differs between two modules, apart from names, order and metadata."""
 
-from collections.abc import Iterator, Mapping
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import TYPE_CHECKING
 
 from hlo_lab.analysis.matching import edits
 from hlo_lab.analysis.matching.computations import Matching
 from hlo_lab.analysis.matching.edits import Edit
 from hlo_lab.analysis.matching.graphs import NOWHERE
 from hlo_lab.ir.diagnostics import errors
-from hlo_lab.ir.module import Module
+from hlo_lab.ir.module import Module as IrModule
 from hlo_lab.ir.wording import count
-from hlo_lab.legacy.display import Presented
+from hlo_lab.module import Module
+from hlo_lab.report.blocks import Block
+from hlo_lab.report.result import Result
 from hlo_lab.syntax.collector import collector_paused
+from hlo_lab.tools.diff import report
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _Partners = Mapping[int, tuple[int, list[int]]]
 """By place in the first module: each computation's partner, and those of its instructions."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Diff(Presented):
+class Diff(Result):
     """The result of `hl.diff`. Its table has a row for each difference."""
 
-    _shown_by: ClassVar[str] = "differences"
-    _is_interactive: ClassVar[bool] = True
-
-    before: Module
-    after: Module
+    ir_before: IrModule
+    ir_after: IrModule
     added: tuple[str, ...]
     """Names in `after`."""
     removed: tuple[str, ...]
@@ -38,19 +43,30 @@ class Diff(Presented):
     """What differs in the attributes of the module and of its computations."""
     _partners: _Partners
 
+    @cached_property
+    def before(self) -> Module:
+        """The first module."""
+        return Module(self.ir_before)
+
+    @cached_property
+    def after(self) -> Module:
+        """The second module."""
+        return Module(self.ir_after)
+
     @property
     def changed(self) -> tuple[str, ...]:
-        """Names in `after`."""
+        """The names in `after` of the instructions that were edited."""
         return tuple(self.edits)
 
     @property
     def equal(self) -> bool:
+        """Whether nothing differs."""
         return not (self.added or self.removed or self.edits or self.header)
 
     @cached_property
     def old_names(self) -> Mapping[str, str]:
         """For each instruction of `after` that was not added, its name in `before`."""
-        before, after, names = self.before, self.after, {}
+        before, after, names = self.ir_before, self.ir_after, {}
         for first, (second, partners) in self._partners.items():
             a, b = before.definitions[first], after.definitions[second]
             for old, y in zip(a.instructions, partners, strict=True):
@@ -72,34 +88,47 @@ class Diff(Presented):
 
     @property
     def name(self) -> str:
-        return " to ".join(dict.fromkeys(each.name for each in self._modules))
+        """The names of both modules, or the one that they share."""
+        return " to ".join(dict.fromkeys(module.name for module in self._modules))
 
     @property
-    def _modules(self) -> tuple[Module, Module]:
-        return self.before, self.after
+    def _modules(self) -> tuple[IrModule, IrModule]:
+        return self.ir_before, self.ir_after
+
+    def _blocks(self) -> Iterable[Block]:
+        return report.blocks(self)
+
+    def _table(self) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame(list(report.rows(self)), columns=list(report.COLUMNS))
+
+    def _input_paths(self) -> Iterable[str]:
+        return [module.document.path for module in self._modules]
 
 
 @collector_paused()
-def diff(before: Module, after: Module) -> Diff:
+def diff(before: IrModule, after: IrModule) -> Diff:
+    """Matches two modules, and collects what differs."""
     matching = Matching(before, after)
     partners = {x: (y, matching.instructions[x]) for x, y in matching.computations.items()}
     changed = {}
-    for first, (second, nodes) in sorted(partners.items(), key=lambda each: each[1][0]):
+    for first, (second, nodes) in sorted(partners.items(), key=lambda pair: pair[1][0]):
         owner = after.definitions[second]
-        for x, found in sorted(edits.edited(matching, first), key=lambda each: nodes[each[0]]):
+        for x, found in sorted(edits.edited(matching, first), key=lambda pair: nodes[pair[0]]):
             changed[after.label(owner, owner.instructions[nodes[x]].name)] = found
     new = {second: set(nodes) for second, nodes in partners.values()}
     old = {
         first: {x for x, y in enumerate(nodes) if y != NOWHERE}
         for first, (_, nodes) in partners.items()
     }
-    added, removed = tuple(_others(after, new)), tuple(_others(before, old))
+    added, removed = tuple(_unpaired(after, new)), tuple(_unpaired(before, old))
     return Diff(before, after, added, removed, changed, tuple(edits.of_headers(matching)), partners)
 
 
-def _others(module: Module, paired: Mapping[int, set[int]]) -> Iterator[str]:
+def _unpaired(module: IrModule, paired: Mapping[int, set[int]]) -> Iterator[str]:
     for place, owner in enumerate(module.definitions):
         taken = paired.get(place, ())
-        for node, each in enumerate(owner.instructions):
+        for node, instruction in enumerate(owner.instructions):
             if node not in taken:
-                yield module.label(owner, each.name)
+                yield module.label(owner, instruction.name)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from hlo_lab.report.blocks import Code, Data
 from hlo_lab.report.result import Result
 from hlo_lab.tools.commands import Add, Outcome, reported
-from hlo_lab.tools.run.sides import add_sides, comparison_of
+from hlo_lab.tools.compare.command import add_sides, comparison_of
 
 if TYPE_CHECKING:
     from hlo_lab.tools.compare.result import Comparison

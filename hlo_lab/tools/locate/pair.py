@@ -51,7 +51,7 @@ class Pair:
     """The baseline of a comparison, and the first other side that differs from it."""
 
     def __init__(self, comparison: Comparison, step: Step) -> None:
-        self.module, self.options = comparison.module, comparison.settings
+        self.module, self.options = comparison.ir_module, comparison.options
         self.tolerance = comparison.tolerance
         self.sides = disagreeing(comparison)
         first, second = (side.run for side in self.sides)
@@ -148,7 +148,7 @@ def is_absent(side: Side) -> bool:
 
 def disagreeing(comparison: Comparison) -> tuple[Side, Side]:
     """The baseline and the first side that differs from it. Raises if there is none."""
-    baseline, name = comparison.baseline, comparison.module.name
+    baseline, name = comparison.baseline, comparison.ir_module.name
     for side in comparison.sides:
         if not (baseline.run and side.run) or comparison.agrees(side):
             continue

@@ -154,7 +154,7 @@ def _compare(old: Candidate, new: Candidate) -> tuple[Finding, Diff]:
 
 def _reason(found: Diff) -> str:
     if found.equal:
-        is_elided = any(instruction.is_elided for instruction in found.after.instructions)
+        is_elided = any(instruction.is_elided for instruction in found.ir_after.instructions)
         hidden = ", unless a constant printed as {...} differs" if is_elided else ""
         return (
             f"the modules are the same{hidden}: the function was made anew, a cache was cleared "
@@ -163,8 +163,8 @@ def _reason(found: Diff) -> str:
     structure = [
         f"{count(len(names), 'instruction')} {word} ({listing(_commonest(module, names), 3)})"
         for word, module, names in (
-            ("added", found.after, found.added),
-            ("removed", found.before, found.removed),
+            ("added", found.ir_after, found.added),
+            ("removed", found.ir_before, found.removed),
         )
         if names
     ]
@@ -178,7 +178,7 @@ def _commonest(module: Module, names: Sequence[str]) -> list[str]:
 
 
 def _of_inputs(found: Diff) -> Iterator[tuple[str, str]]:
-    module = found.after
+    module = found.ir_after
     for parameter in module.entry.parameters:
         for edit in found.edits.get(module.label(module.entry, parameter.name), ()):
             if edit.part != "number":

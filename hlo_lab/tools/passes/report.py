@@ -1,64 +1,179 @@
-"""The snapshots of a compile as text, and as a table."""
+"""The report of a compile's passes: those that changed something, as a list or on a slider."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from hlo_lab.inputs.dumps.compiles import START
 from hlo_lab.ir.wording import count
-from hlo_lab.tools.diff.report import tally
-from hlo_lab.tools.passes.result import Passes, Snapshot
+from hlo_lab.report import html
+from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, View
+from hlo_lab.report.charts.style import OURS, Chart, label
+from hlo_lab.report.palette import LIGHT
+from hlo_lab.report.progress import progress
+from hlo_lab.tools.diff import report as diffs
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from markupsafe import Markup
+    from plotly.graph_objects import Figure
+
+    from hlo_lab.tools.passes.result import Passes, Snapshot
 
 COLUMNS = (
-    "name",
-    "pipeline",
-    "instructions",
-    "computations",
-    "changed",
-    "added",
-    "removed",
-    "edited",
+    *("name", "pipeline", "instructions", "computations"),
+    *("changed", "added", "removed", "edited"),
 )
+_MOST_LINES = 500
+_NODES_FOR_EACH_PASS = 200
 
 
-def heading(passes: Passes) -> str:
-    return f"{passes.name}: {count(len(passes), 'snapshot')}, {len(passes.changed):,} with changes"
+def blocks(passes: Passes) -> Iterator[Block]:
+    """The counts, the passes that changed something, and the notes."""
+    yield Data(lambda: _fields(passes))
+    snapshots = count(len(passes), "snapshot")
+    yield Heading(f"{passes.name}: {snapshots}, {len(passes.changed):,} with changes")
+    yield Code(_listing(passes), only="plain")
+    yield Notes(passes.notes, key="notes")
+    yield Slider(passes)
 
 
-def caption(snapshot: Snapshot) -> str:
+def rows(passes: Passes) -> list[tuple[object, ...]]:
+    """The values of `COLUMNS` for each snapshot."""
+    _ = passes.changed  # It shows the progress.
+    return [(snapshot.name, snapshot.pipeline, *snapshot.tally) for snapshot in passes]
+
+
+@dataclass(frozen=True)
+class Slider(View):
+    """A chart of the module's size, over a slider that shows each pass's diff and graph."""
+
+    needs = ("plotly",)
+    is_live = True
+
+    passes: Passes
+
+    def html(self) -> Markup:
+        stops, panels = _stops(self.passes), []
+        with progress("Drawing passes", len(stops), "pass") as step:
+            for snapshot in stops:
+                graph = diffs.graph(snapshot.diff, _NODES_FOR_EACH_PASS)
+                panels.append(html.to_html([*_snapshot_blocks(snapshot), graph]))
+                step(snapshot.name)
+        chart = Chart(lambda: [_size_chart(self.passes)], has_toolbar=False).html()
+        return html.render(
+            "tools/passes/slider.html", chart=chart, panels=panels, first=self._first
+        )
+
+    def show(self) -> None:
+        from IPython.display import display
+
+        display(_size_chart(self.passes))
+        if html.installed("anywidget"):
+            display(self.widget())
+        else:
+            html.show([Code(_listing(self.passes))])
+
+    def widget(self) -> Any:
+        """An ipywidgets box of the slider, the diff and the graph."""
+        import ipywidgets
+
+        slider = ipywidgets.SelectionSlider(
+            options=[(f"{stop.index}. {stop.name}", stop.index) for stop in _stops(self.passes)],
+            index=self._first,
+            continuous_update=False,
+            readout=False,
+            description="pass",
+            layout={"width": "98%"},
+        )
+        words = ipywidgets.HTML()
+        box = ipywidgets.VBox([slider, words]).add_class(html.KEY_SCOPE)
+
+        def follow(_: object = None) -> None:
+            snapshot, old_graphs = self.passes[slider.value], box.children[2:]
+            words.value = str(html.to_html(_snapshot_blocks(snapshot)))
+            box.children = (slider, words, diffs.graph(snapshot.diff).widget())
+            for graph in old_graphs:
+                graph.close()
+
+        slider.observe(follow, "value")
+        follow()
+        return box
+
+    @property
+    def _first(self) -> int:
+        """The stop that it opens at."""
+        return 1 if self.passes.changed else 0
+
+
+def _fields(passes: Passes) -> dict[str, object]:
+    snapshots = [dict(zip(COLUMNS, row, strict=True)) for row in rows(passes)]
+    return {"name": passes.name, "snapshots": snapshots}
+
+
+def _listing(passes: Passes) -> str:
+    lines = (
+        f"{stop.index:5}  {stop.tally.instructions:12,}  {_caption(stop)}: {_outcome(stop)}"
+        for stop in _stops(passes)
+    )
+    return "\n".join(["index  instructions  pass", *lines])
+
+
+def _snapshot_blocks(snapshot: Snapshot) -> list[Block]:
+    title = f"{snapshot.index}. {_caption(snapshot)}"
+    if not snapshot.index:
+        return [Heading(title)]
+    diff = snapshot.diff
+    heading = Heading(f"{title}: {diffs.verdict(diff)}")
+    return [heading, diffs.ColouredLines(diff, _MOST_LINES), Notes(diff.notes)]
+
+
+def _caption(snapshot: Snapshot) -> str:
     if snapshot.name == START:
         return f"before {snapshot.pipeline}"
     return f"{snapshot.name} in {snapshot.pipeline}" if snapshot.pipeline else snapshot.name
 
 
-def stops(passes: Passes) -> tuple[Snapshot, ...]:
+def _stops(passes: Passes) -> tuple[Snapshot, ...]:
     """The first snapshot, and each that changed something."""
     return passes[0], *passes.changed
 
 
-def outcome(snapshot: Snapshot) -> str:
+def _outcome(snapshot: Snapshot) -> str:
     if not snapshot.changed:
         return "no change" if snapshot.index else "the start"
-    return tally(snapshot.tally.added, snapshot.tally.removed, snapshot.tally.edited)
+    return diffs.tally(snapshot.tally.added, snapshot.tally.removed, snapshot.tally.edited)
 
 
-def text(passes: Passes) -> str:
-    lines = [
-        f"{each.index:5}  {each.tally.instructions:12,}  {caption(each)}: {outcome(each)}"
-        for each in stops(passes)
-    ]
-    return "\n".join([heading(passes), "index  instructions  pass", *lines, *passes.notes])
+def _size_chart(passes: Passes) -> Figure:
+    """The module's size over the pipeline. The second trace has a point for each stop."""
+    import plotly.graph_objects as go
 
-
-def rows(passes: Passes) -> list[tuple[object, ...]]:
-    _ = passes.changed  # It shows the progress.
-    return [(each.name, each.pipeline, *each.tally) for each in passes]
-
-
-def frame(passes: Passes) -> pd.DataFrame:
-    import pandas as pd
-
-    return pd.DataFrame(rows(passes), columns=list(COLUMNS))
+    marked, colour = _stops(passes), LIGHT["algebra"]
+    steps = go.Scatter(
+        y=[snapshot.tally.instructions for snapshot in passes],
+        mode="lines",
+        line={"shape": "hv", "color": colour},
+        hoverinfo="skip",
+    )
+    points = go.Scatter(
+        x=[stop.index for stop in marked],
+        y=[stop.tally.instructions for stop in marked],
+        text=[f"{label(_caption(x))}<br>{_outcome(x)}" for x in marked],
+        mode="markers",
+        marker={"color": colour, "size": 7},
+        selected={"marker": {"color": LIGHT["size"], "size": 12}},
+        unselected={"marker": {"opacity": 1}},
+        hovertemplate="%{x}: %{text}<br>%{y:,} instructions<extra></extra>",
+    )
+    layout = go.Layout(
+        template="simple_white",
+        meta=OURS,
+        height=240,
+        margin={"l": 60, "r": 20, "t": 20, "b": 40},
+        showlegend=False,
+        xaxis={"title": "snapshot"},
+        yaxis={"title": "instructions", "rangemode": "tozero"},
+    )
+    return go.Figure([steps, points], layout)

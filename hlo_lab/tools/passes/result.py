@@ -1,24 +1,32 @@
-"""A module as each compiler pass left it."""
+"""`Passes` and `Snapshot`: a module as each compiler pass left it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import ClassVar, NamedTuple, overload
+from typing import TYPE_CHECKING, NamedTuple, overload
 
 from hlo_lab.inputs.dumps.compiles import START, Stage
 from hlo_lab.ir.errors import HloLabError, UnknownNameError
-from hlo_lab.ir.module import Module
+from hlo_lab.ir.module import Module as IrModule
 from hlo_lab.ir.wording import did_you_mean, printable
-from hlo_lab.legacy.display import Presented
+from hlo_lab.module import Module
+from hlo_lab.report.blocks import Block
 from hlo_lab.report.progress import progress
+from hlo_lab.report.result import Result
 from hlo_lab.tools.diff.result import Diff, diff
+from hlo_lab.tools.passes import report
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _KEPT = 4
 
 
 class Tally(NamedTuple):
+    """The size of a snapshot, and the counts of its diff."""
+
     instructions: int
     computations: int
     changed: bool = False
@@ -27,12 +35,12 @@ class Tally(NamedTuple):
     edited: int = 0
 
 
-class _Shelf:
+class _Cache:
     """Parses each distinct text on demand. Only the last few are kept, since each can be large."""
 
     def __init__(self, stages: Sequence[Stage]) -> None:
-        readers = {each.digest: each.read for each in reversed(stages)}
-        self.module: Callable[[bytes], Module] = lru_cache(_KEPT)(lambda key: readers[key]())
+        readers = {stage.digest: stage.read for stage in reversed(stages)}
+        self.module: Callable[[bytes], IrModule] = lru_cache(_KEPT)(lambda key: readers[key]())
         self.diff: Callable[[bytes, bytes], Diff] = lru_cache(_KEPT)(
             lambda old, new: diff(self.module(old), self.module(new))
         )
@@ -40,35 +48,41 @@ class _Shelf:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Snapshot:
+    """A module as one pass left it."""
+
     index: int
     name: str
     """Of the pass that has just run, or of a stage such as `before_optimizations`."""
     pipeline: str
     _digest: bytes
     _previous: Snapshot | None
-    _shelf: _Shelf
+    _cache: _Cache
 
     @property
     def module(self) -> Module:
-        return self._shelf.module(self._digest)
+        """The module, which is parsed when asked for."""
+        return Module(self._cache.module(self._digest))
 
     @property
     def diff(self) -> Diff:
-        """From the snapshot before this one. The first is compared with itself."""
-        return self._shelf.diff((self._previous or self)._digest, self._digest)
+        """The diff from the snapshot before this one. The first is compared with itself."""
+        return self._cache.diff((self._previous or self)._digest, self._digest)
 
     @property
     def changed(self) -> bool:
+        """Whether `diff` has anything in it."""
         return self._is_new_text and self.tally.changed
 
     @cached_property
     def tally(self) -> Tally:
+        """Its size, and the counts of its diff. A text that repeats is not parsed again."""
         last = self
         while not last._is_new_text and last._previous:
             last = last._previous
         if last is not self:
             return Tally(*last.tally[:2])
-        sizes = len(self.module.instructions), len(self.module.definitions)
+        module = self.module.ir
+        sizes = len(module.instructions), len(module.definitions)
         if not self._previous:
             return Tally(*sizes)
         found = self.diff
@@ -84,25 +98,23 @@ class Snapshot:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Passes(Presented, Sequence[Snapshot]):
+class Passes(Result, Sequence[Snapshot]):
     """The result of `hl.passes`. Its table has a row for each snapshot."""
-
-    _shown_by: ClassVar[str] = "pipelines"
-    _is_interactive: ClassVar[bool] = True
 
     name: str
     notes: tuple[str, ...]
     _snapshots: tuple[Snapshot, ...]
-    _sources: tuple[str, ...] = ()
+    _source: str
 
     @cached_property
     def changed(self) -> tuple[Snapshot, ...]:
         """The snapshots that differ from the one before."""
         found = []
         with progress("Comparing snapshots", len(self), "pass") as step:
-            for each in self:
-                found += [each] * each.changed
-                step(each.name)
+            for snapshot in self:
+                if snapshot.changed:
+                    found.append(snapshot)
+                step(snapshot.name)
         return tuple(found)
 
     @overload
@@ -113,25 +125,37 @@ class Passes(Presented, Sequence[Snapshot]):
         """A name gives the first run of that pass that changed something, or else its first."""
         if not isinstance(key, str):
             return self._snapshots[key]
-        if runs := [each for each in self._snapshots if each.name == key]:
-            return next((each for each in runs if each.changed), runs[0])
-        hint = did_you_mean(key, dict.fromkeys(each.name for each in self._snapshots))
+        if runs := [snapshot for snapshot in self._snapshots if snapshot.name == key]:
+            return next((snapshot for snapshot in runs if snapshot.changed), runs[0])
+        hint = did_you_mean(key, dict.fromkeys(snapshot.name for snapshot in self._snapshots))
         raise UnknownNameError(f"{self.name} has no snapshot after a pass named {key!r}.{hint}")
 
     def __len__(self) -> int:
         return len(self._snapshots)
 
+    def _blocks(self) -> Iterable[Block]:
+        return report.blocks(self)
 
-def of_stages(name: str, stages: Sequence[Stage], notes: Sequence[str]) -> Passes:
+    def _table(self) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame(report.rows(self), columns=list(report.COLUMNS))
+
+    def _input_paths(self) -> Iterable[str]:
+        return [self._source]
+
+
+def of_stages(name: str, stages: Sequence[Stage], notes: Sequence[str], source: str = "") -> Passes:
+    """Makes snapshots of a compile's stages. `source` is the path that they came from."""
     if not stages:
         raise HloLabError(f"XLA dumped no snapshot of {name}.")
-    shelf = _Shelf(stages)
+    cache = _Cache(stages)
     snapshots: list[Snapshot] = []
-    for each in stages:
+    for stage in stages:
         previous = snapshots[-1] if snapshots else None
         # The start of a pipeline is no pass, but XLA also edits a module between pipelines.
-        if each.name != START or not previous or previous._digest != each.digest:
+        if stage.name != START or not previous or previous._digest != stage.digest:
             snapshots.append(
-                Snapshot(len(snapshots), each.name, each.pipeline, each.digest, previous, shelf)
+                Snapshot(len(snapshots), stage.name, stage.pipeline, stage.digest, previous, cache)
             )
-    return Passes(name, tuple(notes), tuple(snapshots))
+    return Passes(name, tuple(notes), tuple(snapshots), source)

@@ -137,10 +137,10 @@ def _shrinker(start: Start, step: Step) -> Shrinker:
 
 def _start_of_comparison(comparison: Comparison, step: Step) -> Start:
     """A crash goes before a mismatch."""
-    module, inputs = comparison.module, comparison.inputs
+    module, inputs = comparison.ir_module, comparison.inputs
     for side in sorted(comparison.sides, key=is_absent):
         if side.failure and not (is_absent(side) and _has_mismatch(comparison)):
-            return _start_of_crash(module, inputs, side.backend, side.failure, comparison.settings)
+            return _start_of_crash(module, inputs, side.backend, side.failure, comparison.options)
 
     def prepare() -> Found:
         if saved := next((x for x in disagreeing(comparison) if not x.backend.is_live), None):

@@ -5,8 +5,8 @@ from argparse import Namespace
 
 from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.tools.commands import Add, Outcome, check_file
+from hlo_lab.tools.compare.command import add_sides
 from hlo_lab.tools.locate.command import follow_difference
-from hlo_lab.tools.run.sides import add_sides
 
 
 def register(add: Add) -> None:

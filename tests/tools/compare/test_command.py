@@ -3,8 +3,8 @@ import json
 import pytest
 
 import hlo_lab as hl
+from hlo_lab.backends.protocol import parse_on
 from hlo_lab.cli import main
-from hlo_lab.tools.run.values import backend_named
 from support.disagreements import LARGER, UNKNOWN_CALL
 
 INPUTS = ("--inputs", "[[1, NaN], [NaN, 1]]")
@@ -45,9 +45,7 @@ def test_a_folder_gives_a_row_for_each_module(capsys):
 
 
 def test_settings_follow_a_platform():
-    found = backend_named(
-        "cpu disable_passes=a,b python='my env/python' devices=2 x=1 y=False z=word"
-    )
+    found = parse_on("cpu disable_passes=a,b python='my env/python' devices=2 x=1 y=False z=word")
     options = {"x": 1, "y": False, "z": "word"}
     assert found == hl.Xla(
         options=options, disable_passes=["a", "b"], python="my env/python", devices=2

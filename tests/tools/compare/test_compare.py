@@ -169,7 +169,7 @@ def test_a_wrong_call_is_an_error_and_no_row(options, message):
 def test_comparing_and_saving_need_no_notebook_packages(tmp_path):
     code = f"""
 import sys
-sys.modules.update(dict.fromkeys("plotly IPython ipywidgets anywidget markupsafe tqdm dask distributed graphviz pygraphviz".split()))
+sys.modules.update(dict.fromkeys("plotly IPython ipywidgets anywidget tqdm dask distributed graphviz pygraphviz".split()))
 import hlo_lab as hl
 from hlo_lab.cli import main
 hl.run({NEGATE!r}, on="reference").save("r.hlorun")
@@ -177,7 +177,8 @@ sys.exit(main(["compare", "r.hlorun", "--on", "reference", "-o", "c.html"]))"""
     assert "identical" in python(
         code, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(CHECKOUT)}
     )
-    assert "<td" in (tmp_path / "c.html").read_text()
+    assert "<div" in (page := (tmp_path / "c.html").read_text())
+    assert "output 0 f32[2]: identical" in page
 
 
 def test_a_fused_multiply_and_add():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import hlo_lab as hl
-from hlo_lab.tools.compare.rounding import in_float64, widened_value
+from hlo_lab.tools.compare.precisions import in_float64, widened_value
 from support import entry
 from support.disagreements import ELIDED, giving, product, to_bf16, to_tf32
 
@@ -14,7 +14,7 @@ def against(text, compute, **options):
 
 def wide(text, *inputs):
     inputs = hl.run(text, inputs, on="reference").inputs
-    return hl.run(in_float64(hl.load(text)), widened_value(inputs), on="reference").outputs
+    return hl.run(in_float64(hl.load(text).ir), widened_value(inputs), on="reference").outputs
 
 
 @pytest.mark.parametrize(("name", "rounded"), [("bf16", to_bf16), ("TF32", to_tf32)])

@@ -8,6 +8,7 @@ import time
 import pytest
 
 import hlo_lab as hl
+from hlo_lab.backends.xla import run as xla_run
 from hlo_lab.cli import main
 from support import ENDLESS, NEGATE, entry
 from support.disagreements import ELIDED, LARGER, UNKNOWN_CALL
@@ -70,7 +71,7 @@ def test_what_a_folder_cannot_take(folder, tmp_path_factory):
 
 
 def test_a_run_happens_on_the_cluster(client, monkeypatch, tmp_path):
-    monkeypatch.setattr("hlo_lab.backends.xla.run.run", None)
+    monkeypatch.setattr(xla_run, "run", None)
     there = hl.Xla(executor=client)
     run = hl.run(NEGATE, [[1, 2]], on=there)
     assert hl.load_run(run.save(tmp_path / "r", values=True)).values["y"].tolist() == [-1, -2]
@@ -83,7 +84,7 @@ def test_a_run_happens_on_the_cluster(client, monkeypatch, tmp_path):
 
 
 def test_the_command_takes_a_scheduler(client, folder, capsys, monkeypatch):
-    monkeypatch.setattr("hlo_lab.backends.xla.run.run", None)
+    monkeypatch.setattr(xla_run, "run", None)
     assert main(["compare", str(folder), "--scheduler", client.scheduler.address]) == 1
     assert "4 equal, 1 failed, 1 invalid" in capsys.readouterr().out
 

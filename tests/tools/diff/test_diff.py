@@ -37,8 +37,9 @@ def test_names_and_order_are_no_change(source):
     found = hl.diff(module, copy.to_text())
     assert found.equal
     assert names(found) == ((), (), ())
-    assert found.old_names[found.after.label(found.after.entry, found.after.entry.root_name)] == (
-        module.entry.root_name
+    after = found.after.ir
+    assert found.old_names[after.label(after.entry, after.entry.root_name)] == (
+        module.entry.root.name
     )
     assert len(found.old_names) == len(new)
     assert "no change" in repr(found)
@@ -150,7 +151,7 @@ def chain(length):
 
 @pytest.mark.parametrize("length", [5_000, pytest.param(100_000, marks=pytest.mark.acceptance)])
 def test_a_deep_chain(length):
-    module = chain(length)
+    module = chain(length).ir
     assert hl.diff(module, disguised(module)[0]).equal
     edited = list(module.instructions)
     for place in range(100, length, 100):

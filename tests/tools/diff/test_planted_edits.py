@@ -1,4 +1,4 @@
-"""Random modules of identical layers, with twins and dead code, diffed with edited disguises."""
+"""Random modules of identical layers, with duplicates and dead code, diffed with edited disguises."""
 
 import random
 from dataclasses import replace
@@ -32,7 +32,7 @@ def layered(seed, dead=8):
         }.get(kind, f"{kind}({x}, {y})")
         lines.append(f"x{len(lines)} = f32[2,2] {call}")
     lines[-dead - 1] = "ROOT " + lines[-dead - 1]
-    return hl.load(entry(*lines, before=SUM + LARGEST))
+    return hl.load(entry(*lines, before=SUM + LARGEST)).ir
 
 
 def with_attribute(each, **values):
@@ -91,7 +91,7 @@ def test_one_edit_is_reported_at_one_instruction(part):
         edited, where = planted(module, [part], random.Random(seed))
         copy, names = disguised(edited, seed, swaps_names=seed % 2)
         found = hl.diff(module, copy)
-        # Two twins that nothing else uses can be swapped to no effect.
+        # Two duplicates that nothing else uses can be swapped to no effect.
         if where and not (part == "operands" and found.equal):
             assert (found.added, found.removed, len(found.changed)) == ((), (), 1), seed
             assert [each.part for each in found.edits[found.changed[0]]] == [part], seed

@@ -144,9 +144,9 @@ def test_refusals(tmp_path, compiled):
 
 def test_the_slider_skips_what_changed_nothing(compiled):
     pytest.importorskip("anywidget")
-    from hlo_lab.tools.passes.notebook import stepper
+    from hlo_lab.tools.passes.report import Slider
 
-    box = stepper(compiled)
+    box = Slider(compiled).widget()
     slider = box.children[0]
     assert [index for _, index in slider.options] == [0, *(x.index for x in compiled.changed)]
     slider.value = compiled["fusion"].index
