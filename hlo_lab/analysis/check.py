@@ -31,13 +31,6 @@ class Checked(NamedTuple):
     sizes: tuple[DynamicSize, ...]
 
 
-def check(module: Module) -> Checked:
-    """Runs the verifier and the lints."""
-    from hlo_lab.transforms.runnable import check_module
-
-    return check_module(module)
-
-
 def run_checks(module: Module, verdict: Verdict) -> Checked:
     """Adds the lints and the further rules of XLA's verifier to a verdict on the module."""
     with collector_paused():

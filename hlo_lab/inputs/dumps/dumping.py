@@ -5,17 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.xla.run import compile_module
 from hlo_lab.backends.xla.settings import Xla
-from hlo_lab.inputs.contents import Contents
-from hlo_lab.inputs.dumps.compiles import Compile, Stages, compiles_in, stages_in
+from hlo_lab.inputs.dumps.compiles import Compile, Stages, compiles_in
 from hlo_lab.inputs.dumps.folders import of_folder
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
-from hlo_lab.tools.passes.result import Passes, of_stages
 
 _EVERY_PASS_UP_TO = 10_000
 """Some 250 copies of a larger module would fill a disk."""
@@ -27,14 +25,6 @@ class Dumped(NamedTuple):
     folder: Path
     compile: Compile
     notes: tuple[str, ...]
-
-
-def passes_in(folder: Contents, name: str | None, index: int | None) -> Passes:
-    return of_stages(*stages_in(folder, name, index))
-
-
-def passes_of(module: Module, xla: Xla, **options: Any) -> Passes:
-    return of_stages(*stages_of(module, xla, RunOptions(**options)))
 
 
 def stages_of(module: Module, xla: Xla, options: RunOptions) -> Stages:

@@ -151,7 +151,7 @@ def test_the_slider_skips_what_changed_nothing(compiled):
     assert [index for _, index in slider.options] == [0, *(x.index for x in compiled.changed)]
     slider.value = compiled["fusion"].index
     assert "fusion in" in box.children[1].value
-    assert "fusion" in [each.opcode for each in box.children[2].module.instructions]
+    assert "fusion" in [x.opcode for x in box.children[2]._session.subject.module.instructions]
 
 
 def test_the_command(tmp_path, capsys):
