@@ -1,8 +1,6 @@
 """Binds one instruction to its op, as far as the text around it allows."""
 
-from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from hlo_lab.analysis.uses import Use, holds_loosely, is_known
 from hlo_lab.ir.instruction import Instruction
@@ -14,38 +12,13 @@ from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.op import Op
 from hlo_lab.ops.rules import PRED, one_or_tuple, shown
 from hlo_lab.ops.table import bind
-from hlo_lab.transforms import upgrade
-from hlo_lab.transforms.driver import rewrite
 
-# One of these leaves the meaning as it is, and the other would put a `convert` in the op's place.
-_RULES = [x for x in upgrade.RULES if x not in (upgrade.retired_metadata, upgrade.unsigned_size)]
 _LONGEST_TUPLE = 64
 _FOLDING = ("reduce", "reduce-window", "scatter", "select-and-scatter", "reduce-scatter")
 
 
 class Obstacle(Exception):
     """Why an instruction cannot be described, as a sentence."""
-
-
-@dataclass(frozen=True)
-class Current:
-    """An instruction in today's HLO, in a computation with little more than its operands."""
-
-    owner: Computation
-    computations: Mapping[str, Computation]
-    reasons: tuple[str, ...]
-    """Why it is no longer written as it was."""
-
-
-def current(instruction: Instruction, owner: Computation, module: Module) -> Current:
-    names = (name for name in dict.fromkeys(instruction.operands) if name != instruction.name)
-    part = Computation(
-        "", (*filter(None, map(owner.by_name.get, names)), instruction), instruction.name
-    )
-    done = rewrite(Module("", (part,), part.name), _RULES)
-    reasons = tuple(x.reason for x in done.changes if x.instruction == instruction.name)
-    computations = ChainMap(dict(done.module.computations), dict(module.computations))
-    return Current(done.module.entry, computations, reasons)
 
 
 def checked_op(

@@ -1,4 +1,4 @@
-"""`explain`."""
+"""`hl.explain`: tells what kind of thing its subject is, and has that explained."""
 
 import re
 from collections.abc import Sequence
@@ -100,9 +100,9 @@ def _of_lines(text: str) -> Explanation:
     """`load` finds HLO in a log, and so passes over a lone line with no known type in it."""
     before, equals, rest = text.partition(" = ")
     is_lone = equals and "\n" not in text and "{" not in before
-    bare = f"{before.split()[-1]} = {rest}" if is_lone else text  # A log puts words before it.
-    module, faults, end, _ = parse(Document("<text>", f"{bare}\n"))
-    if module is None or _unread(faults) or bare[end:]:
+    code = f"{before.split()[-1]} = {rest}" if is_lone else text  # A log puts words before it.
+    module, faults, end, _ = parse(Document("<text>", f"{code}\n"))
+    if module is None or _unread(faults) or end < len(code):
         module = load(f"{text}\n").ir
     if unread := _unread(module.findings):
         raise HloLabError(f"Cannot read the instruction.\n{report(unread)}")
@@ -111,7 +111,7 @@ def _of_lines(text: str) -> Explanation:
 
 def _unread(findings: Sequence[Finding]) -> list[Finding]:
     """An operand or a callee that a pasted line lacks is no reason to refuse it."""
-    return [each for each in findings if each.code == "syntax.instruction"]
+    return [finding for finding in findings if finding.code == "syntax.instruction"]
 
 
 def _shape(given: object) -> Shape:

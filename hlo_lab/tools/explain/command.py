@@ -1,14 +1,15 @@
 """The command `explain`."""
 
-from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
-from typing import Any, cast
+from argparse import Namespace
+from typing import cast
 
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.legacy.commands import Outcome, load_module, source_of
+from hlo_lab.report.blocks import Data
+from hlo_lab.tools.commands import Add, Outcome, load_module, reported, source_of
 
 
-def register(add: Callable[..., ArgumentParser]) -> None:
+def register(add: Add) -> None:
+    """Declares the command and its flags."""
     parser = add(explain, reads=False)
     parser.add_argument(
         "file",
@@ -26,6 +27,7 @@ def register(add: Callable[..., ArgumentParser]) -> None:
 
 def explain(arguments: Namespace) -> Outcome:
     """Say in plain words what an opcode, an instruction, a shape or a sharding means."""
+    from hlo_lab.inputs.files import decode
     from hlo_lab.tools.explain import api
 
     subject = arguments.file
@@ -34,12 +36,6 @@ def explain(arguments: Namespace) -> Outcome:
     elif arguments.name or arguments.index is not None:
         raise HloLabError("--name and --index choose a module: give a file and an instruction.")
     elif subject == "-":
-        subject = cast("bytes", source_of(arguments)).decode(errors="replace")
+        subject = decode(cast("bytes", source_of(arguments)))
     found = api.explain(subject, arguments.instruction, shape=arguments.shape)
-
-    def data() -> dict[str, Any]:
-        rows = [dict(zip(found._table.columns, row, strict=True)) for row in found._table.rows()]
-        return {"name": found.name, "text": repr(found), "rows": rows, "output": arguments.output}
-
-    written = f"\nWrote {found.save(arguments.output)}" if arguments.output else ""
-    return Outcome(repr(found) + written, data)
+    return reported(found, arguments, [Data(lambda: {"output": arguments.output})])

@@ -1,4 +1,8 @@
-"""The picture of an instruction: which elements of its operands make each one of its result."""
+"""The picture of an instruction: which elements of its operands make each one of its result.
+
+That is found by experiment: all data is 1, one element at a time becomes 2, and the op's own kernel
+shows what changes.
+"""
 
 import math
 from collections import Counter
@@ -14,11 +18,10 @@ from hlo_lab.backends.reference.interpreter import Interpreter, Setting
 from hlo_lab.backends.reference.plan import Planner
 from hlo_lab.backends.reference.settings import Limits
 from hlo_lab.ir.shapes import ELEMENT_TYPES, UNBOUNDED, ArrayShape
-from hlo_lab.ir.tiling import has_sound_layout, stored_count, tile_steps
+from hlo_lab.ir.tiling import has_sound_layout, has_sound_tiles, stored_count, tile_steps
 from hlo_lab.ir.wording import listing, shorten
 from hlo_lab.ops.op import Op, signature_of
 from hlo_lab.ops.windows import Span, windows
-from hlo_lab.tools.explain.layouts import has_sound_tiles
 from hlo_lab.tools.explain.pictures import (
     Cell,
     Grid,
@@ -28,42 +31,45 @@ from hlo_lab.tools.explain.pictures import (
     grid,
     is_comfortable,
 )
-from hlo_lab.tools.explain.scaled_down import Specimen, drawable, scalar_computations, specimen_of
+from hlo_lab.tools.explain.scaled_down import (
+    DrawnExample,
+    drawable,
+    scalar_computations,
+    simplified,
+)
 from hlo_lab.values.convert import leaves_of
 from hlo_lab.values.dtypes import Array, widened
 
-# Which elements of its operands make each element of a result.
-#
-# It is found by experiment: all data is 1, one element at a time becomes 2, and the op's own kernel
-# shows what changes.
+COLUMNS = ("result", "operand", "element", "scaled")
+_MOST_DIMENSIONS = 12
 
 
-def arguments(each: Specimen, known: Mapping[int, Array]) -> list[Array]:
+def _arguments(example: DrawnExample, known: Mapping[int, Array]) -> list[Array]:
     """Ones for the data, and for what steers it, the known values or samples."""
-    arrays: list[Array] = [np.ones(x.dimensions, np.float32) for x in each.operands]
+    arrays: list[Array] = [np.ones(x.dimensions, np.float32) for x in example.operands]
     random = np.random.default_rng(0)
-    if each.opcode == "select-and-scatter":
+    if example.opcode == "select-and-scatter":
         sample = random.permutation(arrays[0].size).reshape(arrays[0].shape)
         return [np.asarray(known.get(0, sample), np.float32), *arrays[1:]]
-    for number in each.steering:
+    for number in example.steering:
         arrays[number] = np.zeros(arrays[number].shape, np.int64)
     # The rarest index that the op takes to be in range, and on a tie, not 0.
     uses = Counter({0: 1})
-    for number in (n for n in each.steering if n not in known):
+    for number in (n for n in example.steering if n not in known):
         for place in np.ndindex(arrays[number].shape):
-            choices = random.permutation(max(each.operands[0].dimensions)).tolist()
+            choices = random.permutation(max(example.operands[0].dimensions)).tolist()
             for index in sorted(choices, key=uses.__getitem__):
                 arrays[number][place] = index
-                if not each.op.out_of_bounds(*arrays):
+                if not example.op.out_of_bounds(*arrays):
                     uses[index] += 2
                     break
     return [known.get(number, x) for number, x in enumerate(arrays)]
 
 
-def dependence(each: Specimen, arrays: Sequence[Array]) -> list[Array]:
+def _probe(example: DrawnExample, arrays: Sequence[Array]) -> list[Array]:
     """For each operand, a table of truths: a row for each of its elements, in row-major order,
     and a column for each of the result's."""
-    op, arrays = each.op, [np.array(x) for x in arrays]
+    op, arrays = example.op, [np.array(x) for x in arrays]
     setting = Setting(Planner(scalar_computations(), keeps_dead=False), Limits())
     machine = [Interpreter(setting)] if signature_of(type(op)).needs_machine else []
 
@@ -80,25 +86,29 @@ def dependence(each: Specimen, arrays: Sequence[Array]) -> list[Array]:
     tables = {
         number: np.array([changed_by(x, place) for place in np.ndindex(x.shape)])
         for number, x in enumerate(arrays)
-        if number not in each.steering
+        if number not in example.steering
     }
-    for number in each.steering:
-        tables[number] = _steered(each, number, tables)
+    for number in example.steering:
+        tables[number] = _steered(example, number, tables)
     return [tables[number] for number in range(len(arrays))]
 
 
-def _steered(each: Specimen, number: int, tables: Mapping[int, Array]) -> Array:
+def _steered(example: DrawnExample, number: int, tables: Mapping[int, Array]) -> Array:
     """An index counts for the elements that it finds or places."""
-    op, shape = each.op, each.operands[number]
+    op, shape = example.op, example.operands[number]
     marks = np.eye(shape.element_count, dtype=bool).reshape(-1, *shape.dimensions)
-    flow = op.dynamic_dimensions(*op.operands)
-    placed = {"scatter": 2, "dynamic-update-slice": 1, "select-and-scatter": 1}.get(each.opcode)
-    target = each.result if placed is None else each.operands[placed]
-    own = flow.operand(number, shape.rank)
-    axes = flow.result(0, target.rank) if placed is None else flow.operand(placed, target.rank)
+    dimensions = op.dynamic_dimensions(*op.operands)
+    placed = {"scatter": 2, "dynamic-update-slice": 1, "select-and-scatter": 1}.get(example.opcode)
+    target = example.result if placed is None else example.operands[placed]
+    own = dimensions.operand(number, shape.rank)
+    axes = (
+        dimensions.result(0, target.rank)
+        if placed is None
+        else dimensions.operand(placed, target.rank)
+    )
 
     def reached(mark: Array) -> Array:
-        if each.opcode == "select-and-scatter":
+        if example.opcode == "select-and-scatter":
             seen = windows(mark, op.window.spans, False).reshape(target.element_count, -1)
             return np.asarray(seen.any(1))
         return np.broadcast_to(projected(mark, own, axes), target.dimensions).ravel()
@@ -107,53 +117,56 @@ def _steered(each: Specimen, number: int, tables: Mapping[int, Array]) -> Array:
     return table if placed is None else np.asarray(table @ tables[placed])
 
 
-COLUMNS = ("result", "operand", "element", "scaled")
-_MOST_DIMENSIONS = 12
-
-
 @dataclass(frozen=True)
-class Elements:
-    specimen: Specimen
+class Dependence:
+    """Which elements of its operands make each element of an example's result."""
+
+    example: DrawnExample
     is_scaled: bool
     tables: Sequence[Array]
-    """As `dependence` gives them."""
+    """As `_probe` gives them."""
     steering: dict[int, Array]
     notes: tuple[str, ...]
 
     def rows(self) -> Iterator[tuple[object, ...]]:
-        each = self.specimen
-        for column, place in enumerate(np.ndindex(each.result.dimensions)):
-            for name, x, table in zip(each.names, each.operands, self.tables, strict=True):
+        """The values of `COLUMNS`, for each pair of a result's element and one of its sources."""
+        example = self.example
+        for column, place in enumerate(np.ndindex(example.result.dimensions)):
+            for name, x, table in zip(example.names, example.operands, self.tables, strict=True):
                 for index in np.argwhere(table[:, column].reshape(x.dimensions)).tolist():
                     yield place, name, tuple(index), self.is_scaled
 
 
-def elements(op: Op, names: Sequence[str], value_of: Callable[[str], Array | None]) -> Elements:
-    """Raises `Obstacle`."""
+def dependence_of(
+    op: Op, names: Sequence[str], value_of: Callable[[str], Array | None]
+) -> Dependence:
+    """Finds the dependence for an op, scaled down if need be. Raises `Obstacle` if it cannot."""
     _require_drawable(op)
-    real, kept = specimen_of(op, names)
+    real, kept = simplified(op, names)
     if op.opcode == "bitcast" and (why := _odd_bitcast(real.operands[0], real.result)):
         raise Obstacle(f"It is not drawn, since {why}.")
-    if (each := drawable(real)) is None:
+    if (example := drawable(real)) is None:
         raise Obstacle("It is not drawn: it has too many dimensions, even with each cut to 2.")
     notes = []
-    if each is not real:
-        notes.append(f"It is too large to draw. This is exact for a scaled-down twin, `{each}`.")
+    if example is not real:
+        notes.append(
+            f"It is too large to draw. This is exact for a scaled-down example, `{example}`."
+        )
     if len(kept) < len(names):
         notes.append("The first array is drawn, and the others are folded along with it.")
     if any(x.is_dynamic for x in (op.shape, *op.operands)):
         notes.append("Dynamic dimensions are drawn as if they were full.")
-    found = {n: value_of(each.names[n]) for n in each.steering if each is real}
+    found = {n: value_of(example.names[n]) for n in example.steering if example is real}
     known = {n: widened(value) for n, value in found.items() if value is not None}
-    arrays = arguments(each, known)
-    if made_up := list(dict.fromkeys(each.names[n] for n in each.steering if n not in known)):
+    arrays = _arguments(example, known)
+    if made_up := list(dict.fromkeys(example.names[n] for n in example.steering if n not in known)):
         notes.append(f"Where elements go depends on {listing(made_up)}: its values are samples.")
-    if each.opcode == "select-and-scatter":
+    if example.opcode == "select-and-scatter":
         notes.append("It is drawn with a `select` that picks the first of the largest.")
-    if stray := each.op.out_of_bounds(*arrays):
-        notes.append(f"Here it {stray[1].replace('f32', each.result.element_type)}.")
-    steering = {number: arrays[number] for number in each.steering}
-    return Elements(each, each is not real, dependence(each, arrays), steering, tuple(notes))
+    if out_of_bounds := example.op.out_of_bounds(*arrays):
+        notes.append(f"Here it {out_of_bounds[1].replace('f32', example.result.element_type)}.")
+    steering = {number: arrays[number] for number in example.steering}
+    return Dependence(example, example is not real, _probe(example, arrays), steering, tuple(notes))
 
 
 def _require_drawable(op: Op) -> None:
@@ -167,7 +180,7 @@ def _require_drawable(op: Op) -> None:
     elif max(x.rank for x in shapes) > _MOST_DIMENSIONS:
         why = "it has too many dimensions"
     elif op.opcode in ("dot", "convolution") and (
-        op.operands[2:] or "sparsity_config" in op.attributes
+        len(op.operands) > 2 or "sparsity_config" in op.attributes
     ):
         why = "its operands are sparse or scaled"
     elif op.opcode == "bitcast" and not all(
@@ -185,20 +198,20 @@ def _odd_bitcast(x: ArrayShape, result: ArrayShape) -> str:
         return "its two buffers differ in size"
     is_small = is_comfortable(x.dimensions) and is_comfortable(result.dimensions)
     if any(any(tile_steps(y)) for y in (x, result)) and not (is_small and stored_count(x) < 2**16):
-        return "a smaller twin would not have the same tiles"
+        return "a scaled-down example would not have the same tiles"
     return ""
 
 
-def picture(found: Elements, name: str, values: Sequence[Array] = ()) -> Picture:
-    """`values` has those of the operands and the result. Without it, elements get numbers."""
-    each = found.specimen
-    shapes, names = (*each.operands, each.result), (*each.names, name)
+def picture(found: Dependence, name: str, values: Sequence[Array] = ()) -> Picture:
+    """Draws a dependence. Without the `values` of operands and result, elements get numbers."""
+    example = found.example
+    shapes, names = (*example.operands, example.result), (*example.names, name)
     starts = [0, *accumulate(x.element_count for x in shapes)]
     table, first = np.concatenate(found.tables), starts[-2]
     owners = np.repeat(range(len(shapes)), [x.element_count for x in shapes])
-    is_data = ~np.isin(owners[:first], each.steering)
+    is_data = ~np.isin(owners[:first], example.steering)
     only = [np.flatnonzero(column & is_data) for column in table.T]
-    is_copy = all(len(sources) == 1 for sources in only) and each.opcode != "select-and-scatter"
+    is_copy = all(len(sources) == 1 for sources in only) and example.opcode != "select-and-scatter"
     if values:
         texts = [text for x in values for text in _texts(x)]
     else:
@@ -219,14 +232,14 @@ def picture(found: Elements, name: str, values: Sequence[Array] = ()) -> Picture
 
     def drawn(number: int) -> Grid:
         title = f"{shorten(names[number], 30)}: {shapes[number]}"
-        flat = _spatial(each, number)
+        flat = _spatial(example, number)
         return grid(title, shapes[number].dimensions, lambda index: cell(number, index), flat)
 
     arrays = np.array([shapes[number].rank > 0 for number in owners[:first]])
     weights = table[arrays].sum(0)
     richest = np.flatnonzero(weights == weights.max())
-    places = np.argwhere(weights.reshape(each.result.dimensions) == weights.max())
-    off_centre = np.abs(places - np.array(each.result.dimensions) // 2).sum(1)
+    places = np.argwhere(weights.reshape(example.result.dimensions) == weights.max())
+    off_centre = np.abs(places - np.array(example.result.dimensions) // 2).sum(1)
     chosen = first + int(richest[off_centre.argmin()])
     return Picture(tuple(map(drawn, range(len(shapes)))), chosen, found.notes)
 
@@ -235,23 +248,23 @@ def _texts(x: Array) -> list[str]:
     return [f"{number:g}" for number in np.ravel(x).tolist()]
 
 
-def _numbered(found: Elements) -> list[str]:
+def _numbered(found: Dependence) -> list[str]:
     """The elements that are copied, counted through all operands. A lone scalar is a dot."""
     texts: list[str] = []
-    for x in found.specimen.operands:
+    for x in found.example.operands:
         texts += [str(len(texts) + n) for n in range(x.element_count)] if x.rank else ["•"]
     return texts
 
 
-def _spatial(each: Specimen, number: int) -> Sequence[int]:
+def _spatial(example: DrawnExample, number: int) -> Sequence[int]:
     """The axes along which a window slides."""
-    if each.opcode == "convolution":
-        labels = each.op.dim_labels
+    if example.opcode == "convolution":
+        labels = example.op.dim_labels
         _, feature, *space = (labels.input, labels.kernel, labels.output)[number]
-        return space if space[1:] else [feature, *space] if space else ()
-    if hasattr(each.op, "window") and (*each.operands, each.result)[number].rank > 2:
-        moving = [axis for axis, span in enumerate(each.op.window.spans) if span != Span()]
-        return moving if moving[1:] else ()
+        return space if len(space) > 1 else [feature, *space] if space else ()
+    if hasattr(example.op, "window") and (*example.operands, example.result)[number].rank > 2:
+        moving = [axis for axis, span in enumerate(example.op.window.spans) if span != Span()]
+        return moving if len(moving) > 1 else ()
     return ()
 
 
@@ -259,9 +272,9 @@ def _element(name: str, index: Sequence[object]) -> str:
     return shorten(name, 30) + (bracketed(index) if index else "")
 
 
-def _sources(found: Elements, column: int) -> str:
-    each, parts = found.specimen, []
-    for name, x, table in zip(each.names, each.operands, found.tables, strict=True):
+def _sources(found: Dependence, column: int) -> str:
+    example, parts = found.example, []
+    for name, x, table in zip(example.names, example.operands, found.tables, strict=True):
         places = np.argwhere(table[:, column].reshape(x.dimensions))
         along = [np.unique(entries).tolist() for entries in places.T]
         runs = [_run(entries) for entries in along if entries]
@@ -278,4 +291,4 @@ def _run(entries: list[int]) -> str:
         return str(entries[0])
     start, stop, step = entries[0], entries[-1] + 1, entries[1] - entries[0]
     is_even = entries == list(range(start, stop, step))
-    return f"{start}:{stop}{f':{step}' * (step > 1)}" if is_even else ""
+    return f"{start}:{stop}{f':{step}' if step > 1 else ''}" if is_even else ""

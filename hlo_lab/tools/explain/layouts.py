@@ -1,13 +1,20 @@
 """The picture of a shape: its elements, and where each is in memory."""
 
 import math
-import re
 from dataclasses import replace
 
 import numpy as np
 
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Layout
-from hlo_lab.ir.tiling import has_sound_layout, major_to_minor, stored_count, tile_steps, to_memory
+from hlo_lab.ir.tiling import (
+    first_tile,
+    has_sound_layout,
+    has_sound_tiles,
+    major_to_minor,
+    stored_count,
+    tile_steps,
+    to_memory,
+)
 from hlo_lab.tools.explain.pictures import (
     MOST_CELLS,
     Cell,
@@ -25,36 +32,24 @@ _MOST_DIMENSIONS = 12
 _WIDEST_ROW = 16
 
 
-def has_sound_tiles(x: ArrayShape) -> bool:
-    """Each has to end in a size, since a `*` joins its dimension to the next."""
-    return not (x.layout and re.search(r"[(*,]\)", x.layout.details))
-
-
-def _first_tile(x: ArrayShape) -> dict[int, int]:
-    """Its size along each axis that it covers. Empty if it joins dimensions with a `*`."""
-    _, tile = next(tile_steps(x), ((), []))
-    if x.layout and re.search(r"[(,]\*", x.layout.details):
-        return {}
-    return dict(zip(reversed(major_to_minor(x)), reversed(tile), strict=False))
-
-
-def rounded_sizes(x: ArrayShape) -> list[int]:
-    """The sizes, up to whole tiles."""
-    tile = _first_tile(x)
+def _in_whole_tiles(x: ArrayShape) -> list[int]:
+    """The sizes, up to whole outer tiles. What inner tiles add has no place in the array's grid."""
+    tile = first_tile(x)
     return [size + -size % tile.get(axis, 1) for axis, size in enumerate(x.dimensions)]
 
 
 def layout_picture(real: ArrayShape) -> Picture | None:
+    """Draws an array beside its buffer. None if the layout is not valid or cannot be drawn."""
     is_sized = 0 < real.rank <= _MOST_DIMENSIONS and not {0, UNBOUNDED} & set(real.dimensions)
     if (
         not (is_sized and has_sound_layout(real) and has_sound_tiles(real))
         or (x := _drawable(real)) is None
     ):
         return None
-    sizes, notes = rounded_sizes(x), []
-    used = [n - max(n // 3, 1) * (axis in x.dynamic) for axis, n in enumerate(x.dimensions)]
+    sizes, notes = _in_whole_tiles(x), []
+    used = [n - max(n // 3, 1) if axis in x.dynamic else n for axis, n in enumerate(x.dimensions)]
     if x is not real:
-        notes.append(f"It is too large to draw. This is exact for a scaled-down twin, `{x}`.")
+        notes.append(f"It is too large to draw. This is exact for a scaled-down example, `{x}`.")
     if x.dynamic:
         notes.append(f"As a sample, its real size is {' × '.join(map(str, used))}.")
     places, tile = list(np.ndindex(*sizes)), next(tile_steps(x), ((), []))[1]
@@ -90,20 +85,20 @@ def layout_picture(real: ArrayShape) -> Picture | None:
 
 
 def _drawable(real: ArrayShape) -> ArrayShape | None:
-    for x in (real, *(_twin(real, most) for most in (6, 5, 4, 3, 2))):
-        if is_comfortable(rounded_sizes(x)) and stored_count(x) <= 128:
+    for x in (real, *(_scaled_down(real, most) for most in (6, 5, 4, 3, 2))):
+        if is_comfortable(_in_whole_tiles(x)) and stored_count(x) <= 128:
             return x
     return x if stored_count(x) <= MOST_CELLS else None
 
 
-def _twin(real: ArrayShape, most: int) -> ArrayShape:
-    """A dimension that ends in a part of a tile still does, and one that does not, does not."""
+def _scaled_down(real: ArrayShape, most: int) -> ArrayShape:
+    """A smaller shape, in which just the same dimensions end in a part of a tile."""
     tiles = [tile for _, tile in tile_steps(real)]
-    if tiles and not _first_tile(real):
+    tile = first_tile(real)
+    if tiles and not tile:
         return real
     rising = sorted({size for tile in tiles for size in tile} - {1})
     scale = {1: 1} | {x: min(x, 2 << (n + (len(rising) == 1)), 8) for n, x in enumerate(rising)}
-    tile = _first_tile(real)
     small = small_sizes((n for axis, n in enumerate(real.dimensions) if axis not in tile), most)
     sizes = []
     for axis, size in enumerate(real.dimensions):

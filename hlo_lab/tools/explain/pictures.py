@@ -1,6 +1,7 @@
 """A picture: arrays as grids of cells, in which pointing at one cell lights others."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -14,6 +15,8 @@ MOST_CELLS = 512
 
 @dataclass(frozen=True)
 class Cell:
+    """One element of a drawn array, or one piece or device of a sharding."""
+
     key: int
     """Its number within the picture."""
     text: str = ""
@@ -29,19 +32,23 @@ class Cell:
 
 @dataclass(frozen=True)
 class Plane:
+    """A two-dimensional slice of a drawn array."""
+
     label: str
     rows: tuple[tuple[Cell, ...], ...]
 
 
 @dataclass(frozen=True)
 class Grid:
+    """One drawn array."""
+
     title: str
     planes: tuple[Plane, ...]
 
 
 @dataclass(frozen=True)
 class Picture:
-    """The last grid follows from the others."""
+    """Arrays side by side, of which the last follows from the others."""
 
     grids: tuple[Grid, ...]
     chosen: int
@@ -50,9 +57,18 @@ class Picture:
 
     @property
     def cells(self) -> list[Cell]:
+        """The cells of all its grids."""
         return [
             x for grid in self.grids for plane in grid.planes for row in plane.rows for x in row
         ]
+
+    def lit_by(self) -> dict[int, list[int]]:
+        """For each cell's key, the keys of the cells that light it, its own among them."""
+        sources = defaultdict(list)
+        for cell in self.cells:
+            for key in (cell.key, *cell.lights):
+                sources[key].append(cell.key)
+        return sources
 
 
 def is_comfortable(sizes: Sequence[int], most: int = 128) -> bool:
@@ -64,7 +80,7 @@ def is_comfortable(sizes: Sequence[int], most: int = 128) -> bool:
 def grid(
     title: str, sizes: Sequence[int], cell: Callable[[Index], Cell], flat: Sequence[int] = ()
 ) -> Grid:
-    """`flat` has the axes to draw as rows and columns, if not the last two."""
+    """Draws an array. `flat` has the axes to draw as rows and columns, if not the last two."""
     axes = range(len(sizes))
     long = [axis for axis in axes if sizes[axis] > 1 or len(sizes) <= 2]
     flat = list(flat or long)[-2:]
@@ -75,13 +91,15 @@ def grid(
             index = dict(enumerate(corner)) | dict(zip(flat, within, strict=True))
             cells.append(cell(tuple(index.values())))
         label = bracketed(":" if axis in flat else corner[axis] for axis in axes)
-        planes.append(plane(label if sizes[2:] else "", cells, sizes[flat[-1]] if flat else 1))
+        planes.append(plane(label if len(sizes) > 2 else "", cells, sizes[flat[-1]] if flat else 1))
     return Grid(title, tuple(planes))
 
 
 def plane(label: str, cells: Sequence[Cell], width: int) -> Plane:
+    """Breaks cells into rows of `width`."""
     return Plane(label, tuple(tuple(cells[n : n + width]) for n in range(0, len(cells), width)))
 
 
 def bracketed(entries: Iterable[object]) -> str:
+    """Writes an index, as in `[0, 2:4]`."""
     return f"[{', '.join(map(str, entries))}]"

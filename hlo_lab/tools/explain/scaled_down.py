@@ -1,7 +1,7 @@
 """Scales an instruction down until it can be drawn.
 
-A twin has the same opcode, ranks and dimension numbers, and passes the same shape rule. A size of 1
-stays 1, and any other stays above 1, except for a convolution's batch.
+A scaled-down example has the same opcode, ranks and dimension numbers, and passes the same shape
+rule. A size of 1 stays 1, and any other stays above 1, except for a convolution's batch.
 """
 
 import math
@@ -22,14 +22,12 @@ from hlo_lab.ops.windows import Edge, Span
 from hlo_lab.syntax.parser import parse
 from hlo_lab.tools.explain.pictures import MOST_CELLS, is_comfortable
 
-# An instruction that moves or gathers up elements, reduced to what decides where they go.
-
-
 DRAWN = (
     *("broadcast", "reshape", "bitcast", "transpose", "reverse", "shuffle", "concatenate", "pad"),
     *("slice", "dynamic-slice", "dynamic-update-slice", "gather", "scatter"),
     *("reduce", "reduce-window", "select-and-scatter", "dot", "convolution"),
 )
+_MOST_OPERANDS = 6
 _CALLEES = {"to_apply": "sum", "scatter": "sum", "select": "larger"}
 _SCALARS = """HloModule scalars
 larger { a = f32[] parameter(0) b = f32[] parameter(1) ROOT c = pred[] compare(a, b), direction=GE }
@@ -38,14 +36,18 @@ sum { a = f32[] parameter(0) b = f32[] parameter(1) ROOT c = f32[] add(a, b) }""
 
 @cache
 def scalar_computations() -> Module:
+    """The reducer and the `select` that every drawn example calls."""
     module = parse(Document("<scalars>", _SCALARS)).module
     assert module is not None
     return module
 
 
 @dataclass(frozen=True)
-class Specimen:
-    """It is static, has one result, and folds by adding."""
+class DrawnExample:
+    """An instruction that moves or folds elements, reduced to what decides where they go.
+
+    It is static, has one result, and folds by adding.
+    """
 
     opcode: str
     names: tuple[str, ...]
@@ -62,7 +64,7 @@ class Specimen:
 
     @cached_property
     def op(self) -> Any:
-        """Its data is f32."""
+        """The bound op, with f32 for its data."""
         indices = () if self.opcode == "select-and-scatter" else self.steering
         operands = [
             x if number in indices else replace(x, element_type="f32")
@@ -71,15 +73,15 @@ class Specimen:
         definition = OPCODES[self.opcode]
         callees = {key: name for key, name in _CALLEES.items() if key in attributes_of(definition)}
         shape, attributes = replace(self.result, element_type="f32"), self.attributes
-        each = Instruction("", self.opcode, shape, self.names, attributes.updated(**callees))
-        return definition(each, operands, scalar_computations().computations)
+        instruction = Instruction("", self.opcode, shape, self.names, attributes.updated(**callees))
+        return definition(instruction, operands, scalar_computations().computations)
 
     def changed(
         self, operands: Sequence[Sequence[int]], result: Sequence[int] = (), **attributes: str
-    ) -> "Specimen":
-        """With operands of these sizes. `result` is for an op whose operands leave that open."""
+    ) -> "DrawnExample":
+        """A copy with operands of these sizes. `result` is for an op that leaves its own open."""
         pairs = zip(self.operands, operands, strict=False)
-        new = Specimen(
+        new = DrawnExample(
             self.opcode,
             self.names[: len(operands)],
             tuple(replace(x, dimensions=tuple(sizes)) for x, sizes in pairs),
@@ -94,8 +96,11 @@ class Specimen:
         return ", ".join(filter(None, [call, self.attributes.text]))
 
 
-def specimen_of(op: Op, names: Sequence[str]) -> tuple[Specimen, Sequence[int]]:
-    """Also returns which operands it has: of arrays that are folded together, the first."""
+def simplified(op: Op, names: Sequence[str]) -> tuple[DrawnExample, Sequence[int]]:
+    """An op as an example of its real size, and the numbers of the operands that it keeps.
+
+    Of arrays that are folded together, it keeps the first.
+    """
     kept: Sequence[int] = range(len(names))
     half = len(names) // 2
     if op.opcode in ("reduce", "reduce-window"):
@@ -110,14 +115,14 @@ def specimen_of(op: Op, names: Sequence[str]) -> tuple[Specimen, Sequence[int]]:
         return replace(x, dynamic=(), layout=layout)
 
     read = [key for key in attributes_of(type(op)) if key not in _CALLEES]
-    specimen = Specimen(
+    example = DrawnExample(
         op.opcode,
         tuple(names[n] for n in kept),
         tuple(plain(op.operands[n]) for n in kept),
         plain(next(op.shape.leaves())),
         Attributes.of({key: value for key, value in op.attributes.items() if key in read}),
     )
-    return specimen, kept
+    return example, kept
 
 
 def _tiles_cancel(x: ArrayShape, y: ArrayShape) -> bool:
@@ -127,37 +132,34 @@ def _tiles_cancel(x: ArrayShape, y: ArrayShape) -> bool:
         return False
     if not steps[0] or not (tile := steps[0][0][1]):
         return not steps[0]
-    (a, *inner), (b, *others) = (each[0][0][-len(tile) :] for each in steps)
+    (a, *inner), (b, *others) = (side[0][0][-len(tile) :] for side in steps)
     is_nested = all(len(later) <= len(tile) for _, later in steps[0])
     return is_nested and inner == others and (a == b or a % tile[0] == b % tile[0] == 0)
 
 
-_MOST_OPERANDS = 6
-
-
-def drawable(real: Specimen) -> Specimen | None:
-    """The instruction itself if it is small. None if even its smallest twin is too large."""
+def drawable(real: DrawnExample) -> DrawnExample | None:
+    """The example if it is small, or else a scaled-down one. None if even that is too large."""
     if _fits(real, is_comfortable):
         return real
     for most in (6, 5, 4, 3, 2):
-        twin = _SCALINGS.get(real.opcode, _by_size)(real, most)
-        if _fits(twin, is_comfortable):
-            return twin
-    return twin if _fits(twin, lambda sizes: math.prod(sizes) <= MOST_CELLS) else None
+        example = _SCALINGS.get(real.opcode, _by_size)(real, most)
+        if _fits(example, is_comfortable):
+            return example
+    return example if _fits(example, lambda sizes: math.prod(sizes) <= MOST_CELLS) else None
 
 
-def _fits(each: Specimen, test: Callable[[Sequence[int]], bool]) -> bool:
-    is_few = each.opcode != "concatenate" or len(each.operands) <= _MOST_OPERANDS
-    return is_few and all(test(x.dimensions) for x in (*each.operands, each.result))
+def _fits(example: DrawnExample, test: Callable[[Sequence[int]], bool]) -> bool:
+    is_few = example.opcode != "concatenate" or len(example.operands) <= _MOST_OPERANDS
+    return is_few and all(test(x.dimensions) for x in (*example.operands, example.result))
 
 
 def small_sizes(sizes: Iterable[int], most: int) -> dict[int, int]:
-    """Equal sizes stay equal and in order, and as far as there is room, others stay apart."""
+    """Maps sizes to small ones. They keep their order, and stay apart as far as there is room."""
     falling = sorted(set(sizes), reverse=True)
     return {size: min(size, max(most - place, 2)) for place, size in enumerate(falling)}
 
 
-def _by_size(real: Specimen, most: int) -> Specimen:
+def _by_size(real: DrawnExample, most: int) -> DrawnExample:
     op, shapes = real.op, real.operands
     shapes = shapes[:_MOST_OPERANDS] if real.opcode == "concatenate" else shapes
     boxes = {x: getattr(op, x) for x in ("slice_sizes", "dynamic_slice_sizes") if hasattr(op, x)}
@@ -172,7 +174,7 @@ def _by_size(real: Specimen, most: int) -> Specimen:
     return real.changed(operands, [small[size] for size in result], **attributes)
 
 
-def _reshape(real: Specimen, most: int) -> Specimen:
+def _reshape(real: DrawnExample, most: int) -> DrawnExample:
     """Scales the factors that the dimensions before and after have in common."""
     shapes = real.operands[0], real.result
     before, after = (list(x.dimensions) for x in shapes)
@@ -189,7 +191,7 @@ def _reshape(real: Specimen, most: int) -> Specimen:
     return real.changed([before], after)
 
 
-def _slice(real: Specimen, most: int) -> Specimen:
+def _slice(real: DrawnExample, most: int) -> DrawnExample:
     small, margin = small_sizes(real.result.dimensions, most), most // 2
     sizes, ranges = [], []
     rows = zip(
@@ -199,17 +201,17 @@ def _slice(real: Specimen, most: int) -> Specimen:
         first, step = min(start, margin), min(stride, margin + 1)
         end = first + (small[taken] - 1) * step + 1
         sizes.append(end + min(size - limit, margin))
-        ranges.append(f"[{first}:{end}{f':{step}' * (step > 1)}]")
+        ranges.append(f"[{first}:{end}{f':{step}' if step > 1 else ''}]")
     return real.changed([sizes], slice=f"{{{', '.join(ranges)}}}")
 
 
-def _pad(real: Specimen, most: int) -> Specimen:
+def _pad(real: DrawnExample, most: int) -> DrawnExample:
     small, margin = small_sizes(real.operands[0].dimensions, most), most // 2
     sizes, edges = [], []
     for edge, size in zip(real.op.padding.edges, real.operands[0].dimensions, strict=True):
         low, high, interior = (_within(amount, margin) for amount in edge)
         sizes.append(small[size] - min(low, 0) - min(high, 0))
-        edges.append(f"{low}_{high}{f'_{interior}' * bool(interior)}")
+        edges.append(f"{low}_{high}_{interior}" if interior else f"{low}_{high}")
     return real.changed([sizes, ()], padding="x".join(edges))
 
 
@@ -259,13 +261,13 @@ def _window_text(spans: Sequence[Span]) -> str:
     return f"{{{' '.join(parts)}}}"
 
 
-def _pooling(real: Specimen, most: int) -> Specimen:
+def _pooling(real: DrawnExample, most: int) -> DrawnExample:
     spans, sizes = _window(real.op.window.spans, real.operands[0].dimensions, most)
     source = [list(map(Span.count, spans, sizes))] * (len(real.operands) - 2)
     return real.changed([sizes, *source, ()], window=_window_text(spans))
 
 
-def _convolution(real: Specimen, most: int) -> Specimen:
+def _convolution(real: DrawnExample, most: int) -> DrawnExample:
     op, (x, kernel) = real.op, real.operands
     batch, _, *space = (x.dimensions[axis] for axis in op.dim_labels.input)
     outputs, inputs, *_ = (kernel.dimensions[axis] for axis in op.dim_labels.kernel)

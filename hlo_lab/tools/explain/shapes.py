@@ -1,6 +1,5 @@
 """A shape in words: its elements, bounds, layout, tiles and memory space."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,18 +9,21 @@ from hlo_lab.ir.attributes import braced
 from hlo_lab.ir.shapes import ELEMENT_TYPES, UNBOUNDED, ArrayShape, BufferShape, Shape, TupleShape
 from hlo_lab.ir.tiling import (
     has_sound_layout,
+    has_sound_tiles,
+    layout_details,
     major_to_minor,
+    padded_dimensions,
     stored_bytes,
     stored_count,
     tile_steps,
 )
+from hlo_lab.ir.tuple_tree import indexed_leaves
 from hlo_lab.ir.wording import byte_size, count, did_you_mean, listing, shorten
-from hlo_lab.tools.explain.layouts import has_sound_tiles, layout_picture, rounded_sizes
+from hlo_lab.tools.explain.layouts import layout_picture
 from hlo_lab.tools.explain.result import Explanation, Section, Table
 
 MOST_LEAVES = 8
 _COLUMNS = ("position", "shape", "elements", "bytes", "stored_bytes")
-_DETAIL = re.compile(r"([A-Z]+|[#*])((?:\((?:[^()]|\([^()]*+\))*+\))++)")
 _SPACES = {
     "0": "the device's main memory",
     "1": "on a TPU, the small and fast memory on the chip (VMEM)",
@@ -40,28 +42,24 @@ _DETAILS = {
 
 
 def explain_shape(shape: Shape) -> Explanation:
+    """Explains a shape, and for a tuple its first leaves."""
+
     def rows() -> Iterator[tuple[object, ...]]:
-        for position, x in positions(shape):
-            elements = None if UNBOUNDED in x.dimensions else x.element_count * (not x.is_token)
+        for position, x in indexed_leaves(shape):
+            elements = 0 if x.is_token else None if UNBOUNDED in x.dimensions else x.element_count
             yield position, str(x), elements, *(_bytes(x) or (None, None))
 
     sections = [replace(shape_section(shape), code="")]
     if isinstance(shape, TupleShape):
         sections += [
             replace(shape_section(x), heading=f"Element {braced(position)}", is_aside=number > 0)
-            for number, (position, x) in enumerate(positions(shape)[:MOST_LEAVES])
+            for number, (position, x) in enumerate(indexed_leaves(shape)[:MOST_LEAVES])
         ]
     return Explanation(shorten(str(shape), 200), tuple(sections), Table(_COLUMNS, rows))
 
 
-def positions(shape: Shape, at: tuple[int, ...] = ()) -> list[tuple[tuple[int, ...], ArrayShape]]:
-    """Each leaf, after the indices that lead to it."""
-    if isinstance(shape, TupleShape):
-        return [x for n, each in enumerate(shape.elements) for x in positions(each, (*at, n))]
-    return [(at, leaf) for leaf in shape.leaves()]
-
-
 def shape_section(shape: Shape) -> Section:
+    """A shape in words, with a picture if it is an array."""
     code = shorten(str(shape), 400)
     if isinstance(shape, BufferShape):
         inner = shape_section(shape.array)
@@ -77,7 +75,7 @@ def shape_section(shape: Shape) -> Section:
 
 
 def _bytes(x: ArrayShape) -> tuple[int, int] | None:
-    """Those of the elements, and those of the buffer."""
+    """The bytes of the elements, and those of the buffer."""
     is_sound = has_sound_layout(x) and has_sound_tiles(x)
     if x.element_type not in ELEMENT_TYPES or UNBOUNDED in x.dimensions or not is_sound:
         return None
@@ -90,22 +88,26 @@ def _tuple_words(shape: Shape) -> str:
     sizes = [_bytes(x) for x in leaves if not x.is_token]
     words = f"A tuple of {count(len(parts), 'element')}, which `get-tuple-element` takes out."
     if sizes and all(sizes):
-        total = "at most " * shape.is_dynamic + byte_size(sum(x[1] for x in sizes if x))
+        total = _at_most(shape) + byte_size(sum(x[1] for x in sizes if x))
         words += f" It points to {count(len(sizes), 'array')}, of {total} in all."
-    return words + f" `.to_frame()` of this shape lists all {len(leaves):,}." * (
-        len(leaves) > MOST_LEAVES
-    )
+    if len(leaves) > MOST_LEAVES:
+        words += f" `.to_frame()` of this shape lists all {len(leaves):,}."
+    return words
+
+
+def _at_most(shape: Shape) -> str:
+    return "at most " if shape.is_dynamic else ""
 
 
 def _contents(x: ArrayShape) -> str:
     sizes = " × ".join(
-        "?" if size == UNBOUNDED else "≤" * (axis in x.dynamic) + f"{size:,}"
+        "?" if size == UNBOUNDED else f"≤{size:,}" if axis in x.dynamic else f"{size:,}"
         for axis, size in enumerate(x.dimensions)
     )
     what = ["A scalar", f"A vector of size {sizes}", f"An array of {sizes}"][min(x.rank, 2)]
     if found := _bytes(x):
-        elements = f"{count(x.element_count, 'element')} in " * (x.rank > 1)
-        what += f": {'at most ' * x.is_dynamic}{elements}{byte_size(found[0])}"
+        elements = f"{count(x.element_count, 'element')} in " if x.rank > 1 else ""
+        what += f": {_at_most(x)}{elements}{byte_size(found[0])}"
     return f"{what}. {_type_words(x.element_type)}"
 
 
@@ -157,7 +159,7 @@ def _order(x: ArrayShape) -> Iterator[str]:
 
 
 def _details(x: ArrayShape) -> Iterator[str]:
-    for letter, brackets in _DETAIL.findall(x.layout.details if x.layout else ""):
+    for letter, brackets in layout_details(x):
         inner, written = brackets[1:-1], f"`{shorten(letter + brackets, 100)}`"
         if letter == "T":
             yield f"{written} {_tile_words(x)}"
@@ -183,7 +185,7 @@ def _tile_words(x: ArrayShape) -> str:
         return f"{words} They fit exactly."
     grown = [
         f"dimension {axis} from {old:,} to {new:,}"
-        for axis, (old, new) in enumerate(zip(x.dimensions, rounded_sizes(x), strict=True))
+        for axis, (old, new) in enumerate(zip(x.dimensions, padded_dimensions(x), strict=True))
         if old != new
     ]
     pads = f"pad {' and '.join(grown)}" if grown else "need padding"

@@ -12,14 +12,16 @@ from hlo_lab.ir.attributes import COMMENT, braced, split_commas
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape
 from hlo_lab.ir.shardings import Sharding, leaf_shardings, sharding_fault, shardings
+from hlo_lab.ir.tuple_tree import indexed_leaves
 from hlo_lab.ir.wording import byte_size, count, listing, shorten
 from hlo_lab.tools.explain.pictures import Cell, Grid, Index, Picture, bracketed, grid, plane
 from hlo_lab.tools.explain.result import Explanation, Section, Table
-from hlo_lab.tools.explain.shapes import MOST_LEAVES, positions
+from hlo_lab.tools.explain.shapes import MOST_LEAVES
 from hlo_lab.values.dtypes import Array
 
 _COLUMNS = ("position", "device", "piece", "start", "stop")
 _MOST_DEVICES = 2**20
+_MOST_DIMENSIONS = 30
 _MOST_DRAWN = 128
 _UNCUT = {
     "replicated": "Every device holds the whole array.",
@@ -37,7 +39,7 @@ _SUBGROUPS = {
 
 
 @dataclass(frozen=True)
-class _Spread:
+class _Placement:
     """One array on its devices."""
 
     position: tuple[int, ...]
@@ -47,16 +49,21 @@ class _Spread:
 
     @cached_property
     def tiles(self) -> tuple[int, ...]:
-        is_cut = math.prod(self.sharding.tiles) > 1
-        return self.sharding.tiles if is_cut or not self.shape else (1,) * self.shape.rank
+        if self.sharding.is_split or not self.shape:
+            return self.sharding.tiles
+        return (1,) * self.shape.rank
 
     @cached_property
     def holders(self) -> Array | None:
         """For each piece, its devices along a last axis."""
         devices = self.sharding.devices
-        if only := re.search(r"maximal.*?device(?:=|_id=)(\d{1,9})", self.text):
-            return np.full((*self.tiles, 1), int(only[1]))
-        if devices is None or not 0 < devices.count <= _MOST_DEVICES or self.tiles[30:]:
+        if self.sharding.device is not None:
+            return np.full((*self.tiles, 1), self.sharding.device)
+        if (
+            devices is None
+            or not 0 < devices.count <= _MOST_DEVICES
+            or len(self.tiles) > _MOST_DIMENSIONS
+        ):
             return None
         return devices.listed().reshape(*self.tiles, -1)
 
@@ -66,7 +73,7 @@ class _Spread:
         sizes = self.shape.dimensions if self.shape else self.tiles
         return [-(-size // pieces) for size, pieces in zip(sizes, self.tiles, strict=True)]
 
-    def as_whole(self) -> "_Spread":
+    def as_whole(self) -> "_Placement":
         if self.shape is None:
             return self
         sizes = tuple(map(math.prod, zip(self.shape.dimensions, self.tiles, strict=True)))
@@ -86,11 +93,13 @@ class _Spread:
 
 
 def explain_sharding(text: str, shape: Shape | None) -> Explanation:
+    """Explains a sharding, for the whole array of this shape if one is given."""
+
     def rows() -> Iterator[tuple[object, ...]]:
-        for each in _spreads(text, shape):
-            for piece in np.ndindex(each.tiles) if each.holders is not None else ():
-                box = each.corner(piece), each.corner(piece, 1)
-                yield from ((each.position, n, piece, *box) for n in _devices(each, piece))
+        for placed in _placements(text, shape):
+            for piece in np.ndindex(placed.tiles) if placed.holders is not None else ():
+                box = placed.corner(piece), placed.corner(piece, 1)
+                yield from ((placed.position, n, piece, *box) for n in _devices(placed, piece))
 
     return Explanation(
         shorten(text, 200), (*sharding_sections(text, shape),), Table(_COLUMNS, rows)
@@ -98,20 +107,24 @@ def explain_sharding(text: str, shape: Shape | None) -> Explanation:
 
 
 def sharding_sections(text: str, shape: Shape | None, *, is_local: bool = False) -> list[Section]:
-    """`is_local` if the shape is that of one piece, as it is once XLA has partitioned a module."""
-    spreads = [x.as_whole() if is_local else x for x in _spreads(text, shape)]
-    if len(spreads) == 1 and not spreads[0].position:
-        return [_section(spreads[0])]
-    words = f"It is for a tuple of {count(len(spreads), 'array')}."
-    words += f" The first {MOST_LEAVES} follow." * (len(spreads) > MOST_LEAVES)
+    """A section for a sharding, or for each of the first leaves of a tuple's.
+
+    `is_local` says that the shape is of one piece, as it is once XLA has partitioned a module.
+    """
+    placements = [x.as_whole() if is_local else x for x in _placements(text, shape)]
+    if len(placements) == 1 and not placements[0].position:
+        return [_section(placements[0])]
+    words = f"It is for a tuple of {count(len(placements), 'array')}."
+    if len(placements) > MOST_LEAVES:
+        words += f" The first {MOST_LEAVES} follow."
     parts = (
         replace(_section(x), heading=f"Element {braced(x.position)}", code=x.text, is_aside=n > 0)
-        for n, x in enumerate(spreads[:MOST_LEAVES])
+        for n, x in enumerate(placements[:MOST_LEAVES])
     )
     return [Section(words=(words,)), *parts]
 
 
-def _spreads(text: str, shape: Shape | None) -> list[_Spread]:
+def _placements(text: str, shape: Shape | None) -> list[_Placement]:
     if (found := shardings(text)) is None:
         raise HloLabError(
             f"Cannot read the sharding {shorten(text, 100)}. "
@@ -123,11 +136,11 @@ def _spreads(text: str, shape: Shape | None) -> list[_Spread]:
         texts = split_commas(re.sub(COMMENT, "", text).strip()[1:-1])
     places: list[tuple[tuple[int, ...], ArrayShape | None]]
     if shape is None:
-        places = [((n,) * (not isinstance(found, Sharding)), None) for n in range(len(leaves))]
+        places = [(() if isinstance(found, Sharding) else (n,), None) for n in range(len(leaves))]
         pairs = zip(texts, leaves, strict=True)
         faults = (sharding_fault(x, ArrayShape("f32", y.tiles)) for x, y in pairs)
     else:
-        places, faults = [*positions(shape)], (x for x in [sharding_fault(text, shape)])
+        places, faults = [*indexed_leaves(shape)], (x for x in [sharding_fault(text, shape)])
     if fault := next(filter(None, faults), None):
         raise HloLabError(f"This is not valid: the value {fault}.")
     if isinstance(found, Sharding):
@@ -135,83 +148,84 @@ def _spreads(text: str, shape: Shape | None) -> list[_Spread]:
     if len(leaves) != len(places):  # An empty tuple had a sharding of its own.
         places = [((n,), None) for n in range(len(leaves))]
     return [
-        _Spread(at, own, each, None if not x or x.is_token or UNBOUNDED in x.dimensions else x)
-        for own, each, (at, x) in zip(texts, leaves, places, strict=True)
+        _Placement(
+            at, own, sharding, None if not x or x.is_token or UNBOUNDED in x.dimensions else x
+        )
+        for own, sharding, (at, x) in zip(texts, leaves, places, strict=True)
     ]
 
 
-def _devices(each: _Spread, piece: Index) -> list[int]:
-    return [] if each.holders is None else each.holders[piece].tolist()
+def _devices(placed: _Placement, piece: Index) -> list[int]:
+    return [] if placed.holders is None else placed.holders[piece].tolist()
 
 
-def _section(each: _Spread) -> Section:
-    if each.sharding.devices is None:
-        written = each.text.partition("metadata=")[0]
-        kind = next((x for x in _UNCUT if re.search(rf"\b{x}\b(?!=)", written)), "replicated")
-        only = _devices(each, (0,) * len(each.tiles))
-        return Section(words=(f"Device {only[0]} alone holds it." if only else _UNCUT[kind],))
-    words = [" ".join(_cuts(each))]
-    if each.holders is None:
+def _section(placed: _Placement) -> Section:
+    if placed.sharding.device is not None:
+        return Section(words=(f"Device {placed.sharding.device} alone holds it.",))
+    if placed.sharding.devices is None:
+        return Section(words=(_UNCUT.get(placed.sharding.kind, _UNCUT["replicated"]),))
+    words = [" ".join(_cuts(placed))]
+    if placed.holders is None:
         return Section(words=(*words, "There are too many devices to list."))
-    pieces = [piece for piece, _ in zip(np.ndindex(each.tiles), range(4), strict=False)]
-    more = math.prod(each.tiles) > len(pieces)
-    words.append(f"{'. '.join(_holding(each, x) for x in pieces)}{', and so on' * more}.")
-    return Section(words=tuple(words), picture=_picture(each))
+    pieces = [piece for piece, _ in zip(np.ndindex(placed.tiles), range(4), strict=False)]
+    more = ", and so on" if math.prod(placed.tiles) > len(pieces) else ""
+    words.append(f"{'. '.join(_holding(placed, x) for x in pieces)}{more}.")
+    return Section(words=tuple(words), picture=_picture(placed))
 
 
-def _cuts(each: _Spread) -> Iterator[str]:
-    shape, devices = each.shape, each.sharding.devices
-    cuts = [f"dimension {axis} into {n:,}" for axis, n in enumerate(each.tiles) if n > 1]
+def _cuts(placed: _Placement) -> Iterator[str]:
+    shape, devices = placed.shape, placed.sharding.devices
+    cuts = [f"dimension {axis} into {n:,}" for axis, n in enumerate(placed.tiles) if n > 1]
     array = f"`{shape.text(layout=False)}`" if shape else "the array"
     how = f"cutting {' and '.join(cuts)}" if cuts else "without cutting it"
     yield f"It spreads {array} over {count(devices.count if devices else 1, 'device')}, {how}."
-    for kind, size in each.sharding.subgroups:
+    for kind, size in placed.sharding.subgroups:
         if size > 1:
             yield _SUBGROUPS.get(kind, "Each piece is on {} devices.").format(f"{size:,}")
     if shape:
-        piece = ArrayShape(shape.element_type, tuple(each.steps))
+        piece = ArrayShape(shape.element_type, tuple(placed.steps))
         yield f"Each device holds `{piece}`, which is {byte_size(piece.byte_count)}."
-        for axis, (size, pieces) in enumerate(zip(shape.dimensions, each.tiles, strict=True)):
+        for axis, (size, pieces) in enumerate(zip(shape.dimensions, placed.tiles, strict=True)):
             if size % pieces:
                 padded = f"{size:,} to {size + -size % pieces:,}"
                 yield f"Dimension {axis} does not divide evenly, and is padded from {padded}."
 
 
-def _holding(each: _Spread, piece: Index) -> str:
-    devices = _devices(each, piece)
-    who = f"Devices {listing([*map(str, devices[:8])])}" if devices[1:] else f"Device {devices[0]}"
-    more = f" and {len(devices) - 8:,} more" * (len(devices) > 8)
-    return f"{who}{more} hold{'s' * (not devices[1:])} {each.part(piece)}"
+def _holding(placed: _Placement, piece: Index) -> str:
+    devices = _devices(placed, piece)
+    if len(devices) == 1:
+        return f"Device {devices[0]} holds {placed.part(piece)}"
+    more = f" and {len(devices) - 8:,} more" if len(devices) > 8 else ""
+    return f"Devices {listing([*map(str, devices[:8])])}{more} hold {placed.part(piece)}"
 
 
-def _picture(each: _Spread) -> Picture:
-    shown = [min(pieces, 16) for pieces in each.tiles]
+def _picture(placed: _Placement) -> Picture:
+    shown = [min(pieces, 16) for pieces in placed.tiles]
     while math.prod(shown) > _MOST_DRAWN:
         shown[shown.index(max(shown))] //= 2
     numbers = {piece: n for n, piece in enumerate(np.ndindex(*shown))}
-    held = sorted((device, piece) for piece in numbers for device in _devices(each, piece))
+    held = sorted((device, piece) for piece in numbers for device in _devices(placed, piece))
     keys = {device: len(numbers) + n for n, (device, _) in enumerate(held[:_MOST_DRAWN])}
 
     is_roomy = len(numbers) <= 32 and max(shown, default=1) <= 8
 
     def cell(piece: Index) -> Cell:
-        devices, number = _devices(each, piece), numbers[piece]
+        devices, number = _devices(placed, piece), numbers[piece]
         text = ",".join(map(str, devices)) if len(devices) <= 4 else f"{devices[0]},{devices[1]},…"
         lights = tuple(keys[device] for device in devices if device in keys)
-        part, says = each.part(piece), _holding(each, piece)
-        return Cell(number, text, part, number, lights, says, detail=part * is_roomy)
+        part, says = placed.part(piece), _holding(placed, piece)
+        return Cell(number, text, part, number, lights, says, detail=part if is_roomy else "")
 
     devices = [
-        Cell(keys[device], str(device), each.part(piece), numbers[piece], (numbers[piece],))
+        Cell(keys[device], str(device), placed.part(piece), numbers[piece], (numbers[piece],))
         for device, piece in held[:_MOST_DRAWN]
     ]
     notes = []
-    if tuple(shown) != each.tiles:
+    if tuple(shown) != placed.tiles:
         notes.append(f"This is a corner: the first {' × '.join(map(str, shown))} pieces.")
     if len(held) > len(devices):
         notes.append(f"The first {len(devices)} of their devices are drawn.")
-    title = (
-        f"{each.shape.text(layout=False) if each.shape else 'the array'}: the devices of each piece"
-    )
-    grids = grid(title, shown, cell), Grid("devices", (plane("", devices, 8 << (len(held) > 32)),))
+    array = placed.shape.text(layout=False) if placed.shape else "the array"
+    title, width = f"{array}: the devices of each piece", 16 if len(held) > 32 else 8
+    grids = grid(title, shown, cell), Grid("devices", (plane("", devices, width),))
     return Picture(grids, 0, tuple(notes))

@@ -217,7 +217,7 @@ def test_the_log_of_an_exponential_differs_between_versions_of_jax():
     is_old = [version.startswith("0.10.") for version in jax_of(found)]
     if sum(is_old) != 1:
         pytest.skip(f"it takes jax 0.10 and a later one, but these are {jax_of(found)}")
-    assert [each[0] for each in outputs(found)] == [100 if old else np.inf for old in is_old]
+    assert [x[0] for x in outputs(found)] == [100 if old else np.inf for old in is_old]
     assert found.to_frame()["inf_mismatches"][0] == 1
 
 

@@ -122,4 +122,4 @@ def test_names_stay_text_and_the_page_is_whole(tmp_path):
     assert found.table().data[0].header.values[2] == "<b>saved &lt;a href=x&gt;&#36;</b>"
     page = found.save(tmp_path / "c.html").read_text()
     assert page.count("Plotly.newPlot(") >= 3
-    assert not any(each in page for each in ("<a href=x", "<img src=x", "<script src"))
+    assert not any(x in page for x in ("<a href=x", "<img src=x", "<script src"))

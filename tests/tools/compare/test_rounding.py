@@ -27,6 +27,18 @@ def test_rounded_matmul_inputs_are_recognised_and_called_an_emulation(name, roun
     assert found.rounding.to_frame()[f"{name} matmul inputs (emulation)"][1] < 1e-5
 
 
+def test_the_factors_of_a_scaled_product_may_be_rounded_too():
+    text = entry(
+        "a = f32[8,32] parameter(0)",
+        "b = f32[32,8] parameter(1)",
+        "one = f32[] constant(1)",
+        "p = f32[8,1] broadcast(one), dimensions={}",
+        "q = f32[1,8] broadcast(one), dimensions={}",
+        "ROOT c = f32[8,8] scaled-dot(a, b, p, q), lhs_contracting_dims={1}, rhs_contracting_dims={0}",
+    )
+    assert against(text, lambda a, b: to_bf16(a) @ to_bf16(b)).rounding.verdict == "yes"
+
+
 def test_a_product_of_the_highest_precision_is_not_excused():
     text = product(", operand_precision={highest,highest}")
     assert against(text, lambda a, b: to_bf16(a) @ to_bf16(b)).rounding.verdict == "no"
@@ -79,7 +91,7 @@ def test_float64_leaves_bits_and_quantisation_alone():
         "ROOT t = (u32[], f32[], f8e5m2[], bf16[]) tuple(bits, back, q, h)",
     )
     x = np.float32(1.1)
-    assert [float(each) for each in wide(text, x)] == [x.view(np.uint32), x, 1, x]
+    assert [float(x) for x in wide(text, x)] == [x.view(np.uint32), x, 1, x]
 
 
 def test_invented_constants_are_widened_too():

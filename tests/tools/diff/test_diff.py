@@ -27,7 +27,7 @@ def names(found):
 
 
 def parts(found):
-    return {name: [each.part for each in edits] for name, edits in found.edits.items()}
+    return {name: [edit.part for edit in edits] for name, edits in found.edits.items()}
 
 
 @pytest.mark.parametrize("source", [EXAMPLE_LOG, OPTIMISED, ENDLESS])
@@ -73,7 +73,7 @@ def test_metadata_is_no_change_but_a_string_that_looks_like_it_is():
 def test_an_edit_in_a_reducer_stays_there():
     found = hl.diff(REDUCE, disguised(hl.load(REDUCE.replace("add(", "maximum(")))[0])
     assert (found.added, found.removed) == ((), ())
-    assert [found.old_names[each] for each in found.changed] == ["c"]
+    assert [found.old_names[x] for x in found.changed] == ["c"]
 
 
 def test_a_copy_of_a_callee_is_added_but_its_caller_is_unchanged():
@@ -115,7 +115,7 @@ def test_the_root_control_edges_and_the_header_count():
     assert parts(hl.diff(old, ordered)) == {"b": ["control-predecessors"]}
     assert hl.diff(ordered, disguised(hl.load(ordered))[0]).equal
     found = hl.diff(old, entry(*lines, header=", is_scheduled=true"))
-    assert (found.equal, [each.part for each in found.header]) == (False, ["is_scheduled"])
+    assert (found.equal, [x.part for x in found.header]) == (False, ["is_scheduled"])
 
 
 BROKEN = {
@@ -182,7 +182,7 @@ def test_the_graph_has_what_was_removed():
     assert changes == {"gone.removed": "removed", "b": "changed", "gone": "added"}
     assert module["gone.removed"].operands == ("a",)
     module, changes = merged(hl.diff(REDUCE, NEGATE))
-    assert {changes[each] for each in ("r", "a", "b", "c")} == {"removed"}
+    assert {changes[x] for x in ("r", "a", "b", "c")} == {"removed"}
     assert module["r"].calls == (("to_apply", "sum"),)
 
 
@@ -204,3 +204,16 @@ def test_a_diff_and_its_text_import_nothing_heavy():
 repr(hl.diff({SHORT!r}, {OTHER!r}))
 print(sorted({{"jax", "pandas", "plotly", "IPython"}} & set(sys.modules)))"""
     assert python(code) == "[]"
+
+
+def test_its_modules_are_handles():
+    found = hl.diff(SHORT, OTHER)
+    assert (found.before, found.after) == (hl.load(SHORT), hl.load(OTHER))
+    assert found.before[found.removed[0]].to_text() == "%gone = f32[4] abs(%a)"
+
+
+def test_a_users_text_stays_text():
+    text = entry('ROOT c = f32[] custom-call(), custom_call_target="<img src=x>"')
+    page = hl.diff(NEGATE, text)._repr_mimebundle_()["text/html"]
+    assert "<img src=x" not in page
+    assert "&lt;img src=x" in page

@@ -23,7 +23,7 @@ def layered(seed, dead=8):
     steps += [(rng.choice(kinds), rng.randint(1, 20), rng.randint(1, 20)) for _ in range(dead)]
     lines = ["x0 = f32[2,2] parameter(0)", "x1 = f32[2,2] parameter(1)"]
     for kind, *back in steps:
-        x, y = (f"x{max(len(lines) - each, 0)}" for each in back)
+        x, y = (f"x{max(len(lines) - steps_back, 0)}" for steps_back in back)
         call = {
             "constant": f"constant({{{{{back[0] % 2},0}},{{0,0}}}})",
             "negate": f"negate({x})",
@@ -35,12 +35,14 @@ def layered(seed, dead=8):
     return hl.load(entry(*lines, before=SUM + LARGEST)).ir
 
 
-def with_attribute(each, **values):
-    return replace(each, attributes=each.attributes.updated(**values))
+def with_attribute(instruction, **values):
+    return replace(instruction, attributes=instruction.attributes.updated(**values))
 
 
-def other_reducer(each):
-    return with_attribute(each, to_apply="sum" if "largest" in each.attributes.text else "largest")
+def other_reducer(instruction):
+    return with_attribute(
+        instruction, to_apply="sum" if "largest" in instruction.attributes.text else "largest"
+    )
 
 
 EDITS = {
@@ -60,10 +62,10 @@ def planted(module, parts, rng):
         opcodes, edit = EDITS[part]
         choices = [
             n
-            for n, each in enumerate(instructions)
-            if each.name not in found
-            and each.opcode in (opcodes or [each.opcode])
-            and edit(each) != each
+            for n, instruction in enumerate(instructions)
+            if instruction.name not in found
+            and instruction.opcode in (opcodes or [instruction.opcode])
+            and edit(instruction) != instruction
         ]
         if choices:
             place = rng.choice(choices)
@@ -94,7 +96,7 @@ def test_one_edit_is_reported_at_one_instruction(part):
         # Two duplicates that nothing else uses can be swapped to no effect.
         if where and not (part == "operands" and found.equal):
             assert (found.added, found.removed, len(found.changed)) == ((), (), 1), seed
-            assert [each.part for each in found.edits[found.changed[0]]] == [part], seed
+            assert [x.part for x in found.edits[found.changed[0]]] == [part], seed
             assert copy[found.changed[0]].name == names["e", next(iter(where))], seed
             tried += 1
     assert tried > len(SEEDS) / 2
@@ -113,7 +115,7 @@ def test_an_instruction_put_in_or_taken_out_touches_one_user():
     for seed in SEEDS:
         rng, module = random.Random(seed), layered(seed)
         instructions = list(module.entry.instructions)
-        place = rng.choice([n for n, each in enumerate(instructions) if each.operands])
+        place = rng.choice([n for n, x in enumerate(instructions) if x.operands])
         user = instructions[place]
         opcode = rng.choice(["negate", "sine"])
         new = replace(

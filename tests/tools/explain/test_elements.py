@@ -44,10 +44,12 @@ def picture_of(explanation):
 
 
 def drawn_module(line):
-    """The instruction that is drawn, which is the line itself or its twin."""
-    twin = re.search(r"twin, `(.*?)`", " ".join(picture_of(hl.explain(line)).notes))
+    """The instruction that is drawn, which is the line itself or a scaled-down example."""
+    example = re.search(r"example, `(.*?)`", " ".join(picture_of(hl.explain(line)).notes))
     text = (
-        twin[1] + "".join(re.findall(r", (?:to_apply|select|scatter)=\w+", line)) if twin else line
+        example[1] + "".join(re.findall(r", (?:to_apply|select|scatter)=\w+", line))
+        if example
+        else line
     )
     operands = re.findall(r"(\w+\[[\d,]*\]) (\w+)[,)]", text)
     parameters = (f"{name} = {shape} parameter({n})" for n, (shape, name) in enumerate(operands))
@@ -57,8 +59,8 @@ def drawn_module(line):
 def shown_values(picture, parameter):
     cells = (x for x in picture.cells if x.tip.partition("[")[0] == parameter.name)
     values = np.zeros(parameter.shape.dimensions)
-    for each in cells:
-        values[tuple(map(int, re.findall(r"\d+", each.tip)))] = int(each.text)
+    for cell in cells:
+        values[tuple(map(int, re.findall(r"\d+", cell.tip)))] = int(cell.text)
     return values.astype(np.int32 if parameter.shape.element_type == "s32" else np.float32)
 
 
@@ -107,14 +109,14 @@ def test_a_scattered_element_names_the_indices_that_sent_its_updates():
     }
 
 
-def test_samples_and_twins_are_said_to_be_so():
+def test_samples_and_scaled_down_examples_are_said_to_be_so():
     small = hl.explain(f"f32[3,2] gather(f32[4,2] x, s32[3] i), {ROWS}, slice_sizes={{1,2}}")
     assert "samples" in " ".join(picture_of(small).notes)
     assert not small.to_frame().scaled.any()
     assert hl.explain(LINES[2]).to_frame().scaled.all()
 
 
-def test_a_twin_keeps_what_makes_a_window_what_it_is():
+def test_a_scaled_down_example_keeps_what_makes_a_window_what_it_is():
     running = next(line for line in LINES if "1023_0" in line)
     length = drawn_module(running).entry.root.shape.dimensions[1]
     for end in range(length):

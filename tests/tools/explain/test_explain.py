@@ -65,14 +65,18 @@ def test_an_instruction_reaches_its_operands_however_it_was_come_by():
     assert words(f"ROOT %d = f32[20,30] {DOT.replace('a, b', 'f32[20,317] %a, f32[317,30] %b')}") == expected  # fmt: skip
 
 
-def test_an_instruction_outlives_its_module_and_does_not_keep_it():
+def test_an_instruction_outlives_its_module_however_it_was_come_by():
     m = hl.load(TEXT)
-    expected, kept, bare, module = words(m, "r"), m["r"], m.entry.instructions[2], weakref.ref(m)
+    expected, kept = [words(m, "r"), words(m, "d")], [m["r"], m.entry.instructions[2]]
+    module = weakref.ref(m)
     del m
     gc.collect()
     assert module() is None
-    assert words(kept) == expected
-    assert "takes the shape of a, b" in words(bare)
+    assert list(map(words, kept)) == expected
+
+
+def test_a_line_without_the_shapes_of_its_operands_asks_for_them():
+    assert "takes the shape of a, b" in words(f"d = f32[20,30] {DOT}")
 
 
 def test_two_modules_with_the_same_names_stay_apart():
@@ -141,7 +145,7 @@ def test_a_users_text_stays_text():
 
 
 def test_the_explorer_says_what_this_one_does():
-    subject = Subject(hl.load(TEXT.replace("f32[20] reduce", "f32[21] reduce")))
+    subject = Subject(hl.load(TEXT.replace("f32[20] reduce", "f32[21] reduce")).ir)
     assert "317" in instruction_details(subject, "d")["about"]
     assert instruction_details(subject, "r")["about"].startswith("Folds away")
 
@@ -165,8 +169,8 @@ def test_the_words_need_neither_jax_nor_a_notebook():
 @pytest.mark.acceptance
 @pytest.mark.parametrize("path", shared_files("corpus/**/*optimizations.txt"))
 def test_real_instructions_are_called_invalid_only_if_the_check_agrees(path):
-    m = hl.load(path)
-    faulty = {each.instruction for each in hl.check(m) if each.severity == "error"}
-    for owner, each in {each.opcode: (owner, each) for owner, each in m.walk()}.values():
-        label = m.label(owner, each.name)
+    m = hl.load(path).ir
+    faulty = {x.instruction for x in hl.check(m) if x.severity == "error"}
+    for owner, instruction in {x.opcode: (owner, x) for owner, x in m.walk()}.values():
+        label = m.label(owner, instruction.name)
         assert "is not valid" not in words(m, label) or label in faulty

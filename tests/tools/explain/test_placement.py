@@ -64,6 +64,12 @@ def test_an_uneven_sharding_pads_the_last_pieces():
     [
         ("{replicated}", None, "Every device holds the whole"),
         ("{maximal device=3}", "f32[2]", "Device 3 alone"),
+        ("{maximal_mesh[device_id=3]}", "f32[2]", "Device 3 alone"),
+        (
+            '{replicated metadata={op_name="maximal device=3"}}',
+            "f32[2]",
+            "Every device holds the whole",
+        ),
         ("{manual}", "f32[2]", "of its own"),
         ("{devices=[2,2]<=[4] last_tile_dims={manual}}", "f32[6]", "divides the work 2 ways"),
         ("{mesh['x'=2,'y'=2], [{'y'}, {}]}", "f32[4,3]", "Devices 1, 3 hold [2:4, 0:3]"),
@@ -106,7 +112,7 @@ def test_what_lies_past_a_real_size_is_padding():
 
 
 @pytest.mark.parametrize(("sizes", "has_padding"), [("4096,1024", False), ("4096,1000", True)])
-def test_a_twin_has_padding_if_the_shape_does(sizes, has_padding):
+def test_a_scaled_down_example_has_padding_if_the_shape_does(sizes, has_padding):
     assert (None in memory(f"bf16[{sizes}]{{1,0:T(8,128)(2,1)}}")) == has_padding
 
 
@@ -117,6 +123,8 @@ def test_a_twin_has_padding_if_the_shape_does(sizes, has_padding):
             "bf16[512,1]{1,0:T(8,128)(2,1)}",
             r"dimension 1 from 1 to 128, so it takes 128\.0 KiB, 128",
         ),
+        # The inner tile pairs up rows, and an outer one has only one.
+        ("bf16[1,128]{1,0:T(1,128)(2,1)}", "dimension 0 from 1 to 2, so it takes 512 B"),
         ("f32[2,3]{0,1:S(5)}", "column-major.*the host's memory"),
         ("s4[16]{0:E(4)}", "8 B.*from -8 to 7"),
         ("f16", "5 for the exponent and 10 for the fraction.*65504"),

@@ -41,25 +41,25 @@ def test_a_compile_has_every_pass(compiled):
     assert len(compiled) > 50 > len(compiled.changed)
     assert compiled[0].name == "before_optimizations"
     found = compiled["algsimp"].diff
-    assert "divide" in [each.opcode for each in found.before.instructions]
-    assert "divide" not in [each.opcode for each in found.after.instructions]
-    assert "fusion" in [each.opcode for each in compiled[-1].module.instructions]
+    assert "divide" in [x.opcode for x in found.before.instructions]
+    assert "divide" not in [x.opcode for x in found.after.instructions]
+    assert "fusion" in [x.opcode for x in compiled[-1].module.instructions]
 
 
 def test_the_table_adds_up(compiled):
     pytest.importorskip("pandas")
     frame = compiled.to_frame()
-    assert list(frame.index[frame.changed]) == [each.index for each in compiled.changed]
+    assert list(frame.index[frame.changed]) == [x.index for x in compiled.changed]
     assert list(frame.instructions.diff()[1:]) == list((frame.added - frame.removed)[1:])
 
 
 def test_a_disabled_pass_is_absent_and_no_folder_is_left(compiled, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     found = hl.passes(QUARTER, on=hl.Xla(disable_passes=["algsimp"]))
-    assert "algsimp" not in [each.name for each in found.changed]
+    assert "algsimp" not in [x.name for x in found.changed]
     with pytest.raises(hl.BackendError):
         hl.passes(QUARTER, on=hl.Xla(options={"xla_no_such_flag": True}))
-    assert [each for each in tmp_path.iterdir() if each.is_dir()] == []
+    assert [x for x in tmp_path.iterdir() if x.is_dir()] == []
     assert found[-1].module.instructions
 
 
@@ -68,7 +68,7 @@ def test_a_disabled_pass_is_absent_and_no_folder_is_left(compiled, tmp_path, mon
 )
 def test_a_folder(tmp_path, prefix):
     found = hl.passes(dump(tmp_path, prefix))
-    assert [(each.name, each.pipeline, each.changed) for each in found] == [
+    assert [(snapshot.name, snapshot.pipeline, snapshot.changed) for snapshot in found] == [
         ("before_optimizations", "", False),
         ("cse", "tidy", False),
         ("dce", "tidy", False),
@@ -77,6 +77,7 @@ def test_a_folder(tmp_path, prefix):
         ("after_optimizations", "", False),
     ]
     assert found["algsimp"].diff.changed == ("y",)
+    assert found["algsimp"].module == hl.load(EDITED)
     assert found.notes == ()
     assert len(hl.passes(hl.scan(tmp_path))) == len(found)
 
@@ -87,7 +88,7 @@ def test_a_folder_of_protos_from_2018(tmp_path):
         ("0001.tidy.after_cse", EDITED),
     ):
         (tmp_path / f"module_0007.{stage}.pb").write_bytes(hl.load(text).to_proto())
-    assert [each.name for each in hl.passes(tmp_path).changed] == ["cse"]
+    assert [x.name for x in hl.passes(tmp_path).changed] == ["cse"]
 
 
 def test_compressed_files_and_missing_passes(tmp_path):
@@ -97,7 +98,7 @@ def test_compressed_files_and_missing_passes(tmp_path):
                 gzip.compress(text.encode())
             )
     found = hl.passes(tmp_path)
-    assert [each.name for each in found.changed] == ["algsimp"]
+    assert [x.name for x in found.changed] == ["algsimp"]
     assert "leaves out some passes" in found.notes[0]
 
 
@@ -107,13 +108,13 @@ def test_a_file_that_a_crash_cut_short(tmp_path):
         "0004.tidy.after_fusion.before_dce": "HloModule flip\nENT",
     }
     found = hl.passes(dump(tmp_path, steps=steps))
-    assert [each.name for each in found.changed] == ["algsimp"]
+    assert [x.name for x in found.changed] == ["algsimp"]
     assert "after_fusion" in repr(found)
 
 
 def test_a_real_dump_with_only_its_two_ends():
     found = hl.passes(shared("corpus/vllm_a100/dump_debug"))
-    assert [each.name for each in found] == [
+    assert [x.name for x in found] == [
         "before_optimizations",
         "sm_8.0_gpu_after_optimizations",
     ]
@@ -158,7 +159,7 @@ def test_the_command(tmp_path, capsys):
     folder = str(dump(tmp_path))
     assert main(["passes", folder, "--json"]) == 0
     rows = json.loads(capsys.readouterr().out)["snapshots"]
-    assert [each["name"] for each in rows if each["changed"]] == ["algsimp"]
+    assert [x["name"] for x in rows if x["changed"]] == ["algsimp"]
     for key in ("algsimp", "3"):
         assert main(["passes", folder, "--show", key]) == 0
         assert "opcode: negate → abs" in capsys.readouterr().out
