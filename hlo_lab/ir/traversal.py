@@ -92,13 +92,6 @@ def callee_names(module: Module, computation: Computation) -> list[str]:
     return [name for name in dict.fromkeys(called) if name in module.computations]
 
 
-def reachable_computations(module: Module, names: Iterable[str]) -> list[Computation]:
-    """The named computations and all that they call, each after its callees."""
-    computations = module.computations
-    order = post_order(names, lambda name: callee_names(module, computations[name]))
-    return [computations[name] for name in order]
-
-
 def callees_first(module: Module) -> list[Computation]:
     """All computations, each after its callees. Raises `HloLabError` if calls form a cycle."""
     computations = module.computations

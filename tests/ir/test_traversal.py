@@ -53,7 +53,7 @@ def test_a_chain_longer_than_the_stack():
 def test_callees_come_first():
     text = calling("outer", "inner", "gone") + calling("inner") + calling("dead")
     module = hl.load(f"HloModule m\n{text}ENTRY {calling('e', 'outer', 'outer')}").ir
-    assert names(traversal.reachable_computations(module, ["e"])) == ["inner", "outer", "e"]
+    assert traversal.callee_names(module, module.computations["outer"]) == ["inner"]
     order = names(traversal.callees_first(module))
     assert order.index("inner") < order.index("outer") < order.index("e")
     assert list(traversal.without_dead_computations(module).computations) == ["outer", "inner", "e"]
