@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 from hlo_lab.backends.arguments import Constants
 from hlo_lab.backends.options import RunOptions
+from hlo_lab.backends.xla.dispatch import describe
 from hlo_lab.backends.xla.settings import Xla
-from hlo_lab.backends.xla.versions import describe
 from hlo_lab.inputs import contents, files
+from hlo_lab.inputs.candidates import require_index
 from hlo_lab.inputs.dumps.dumping import dumped
 from hlo_lab.inputs.formats import assignments_in
 from hlo_lab.ir.errors import HloLabError
@@ -118,9 +119,7 @@ def of_stems(stems: list[Path], source: str, name: str | None, index: int | None
 def _at(found: list[_Choice], index: int | None, source: str) -> dict[int, _Choice]:
     if index is None:
         return dict(enumerate(found))
-    if not isinstance(index, int) or not -len(found) <= index < len(found):
-        held = count(len(found), "buffer assignment")
-        raise HloLabError(f"index={index!r}, but {source} holds {held}.")
+    require_index(index, len(found), source, "buffer assignment")
     return {index % len(found): found[index]}
 
 

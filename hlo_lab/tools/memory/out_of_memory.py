@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from hlo_lab import module as public
+from hlo_lab.inputs.candidates import require_index
 from hlo_lab.inputs.contents import Contents
 from hlo_lab.inputs.logs.incidents import out_of_memory as reports
 from hlo_lab.inputs.logs.incidents.culprits import culprits_of
@@ -12,7 +13,6 @@ from hlo_lab.inputs.logs.incidents.finder import find_reports
 from hlo_lab.inputs.logs.incidents.out_of_memory import SIZE, to_bytes
 from hlo_lab.inputs.logs.incidents.readers import quoted
 from hlo_lab.ir.diagnostics import Finding
-from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import byte_size, count
 from hlo_lab.tools.memory import origins
@@ -65,9 +65,7 @@ def of_report(contents: Contents, index: int | None) -> Memory | None:
         return _headless(contents)
     if index is None:
         index = max(range(len(found)), key=lambda n: "buffers" in found[n].facts.details)
-    elif not isinstance(index, int) or not -len(found) <= index < len(found):
-        held = count(len(found), "out-of-memory report")
-        raise HloLabError(f"index={index!r}, but {contents.name} holds {held}.")
+    require_index(index, len(found), contents.name, "out-of-memory report")
     report, notes = found[index], []
     if len(found) > 1:
         notes.append(

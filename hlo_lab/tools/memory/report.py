@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from hlo_lab.ir.wording import byte_size, file_and_line, shorten
 from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Section, Table, Text, View
-from hlo_lab.report.html import render
+from hlo_lab.report.html import installed, render
 from hlo_lab.report.text import aligned
 from hlo_lab.tools.memory.buffers import ESTIMATE, LIBRARY, OTHER, XLA, Buffer
 from hlo_lab.viewer.dashboard.board import Board, Dashboard, Linked
@@ -153,7 +153,7 @@ def _largest(memory: Memory) -> Section:
     caption = f"{memory._caption} ({whose(memory, 'buffers')}){more}"
     table = Table(headings, cells, right=[headings.index("size")])
     # With a schedule, the charts and the graph need the room.
-    is_open = not memory._timeline.live
+    is_open = not (memory._timeline.live and installed("plotly"))
     return Section([Text(f"{caption}:", only="text"), table], caption, is_open)
 
 

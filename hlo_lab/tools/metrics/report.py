@@ -9,8 +9,8 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from hlo_lab.ir.wording import byte_size, count, duration, listing, shorten
-from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Section, Table, Text, and_more
-from hlo_lab.tools.diff import report as diff_report
+from hlo_lab.report.blocks import Block, Data, Heading, Notes, Section, Table, Text, and_more
+from hlo_lab.tools.diff.report import ColouredLines
 from hlo_lab.tools.metrics.diagnosis import COMPILES, EXECUTIONS, READS
 from hlo_lab.tools.metrics.recompiles import HOW_TO_DUMP, Recompile
 from hlo_lab.tools.metrics.series import PERCENTILES, Reading, Report, Unit, by_worker, whole
@@ -119,7 +119,7 @@ def _reasons(name: str, compiles: int, recompiles: list[Recompile]) -> Iterator[
         if last.diff is None or last.diff.equal:
             yield Text(text, indent=2)
         else:
-            lines = Code("\n".join(diff_report.lines(last.diff, _MOST_DIFF_LINES)), only="html")
+            lines = ColouredLines(last.diff, _MOST_DIFF_LINES)
             yield Section([Text(text, indent=2, only="text"), lines], summary=text)
 
 

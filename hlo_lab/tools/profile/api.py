@@ -7,7 +7,7 @@ from typing import overload
 from hlo_lab.backends.arguments import Constants
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.protocol import xla_of
-from hlo_lab.backends.xla.samples import Plan
+from hlo_lab.backends.result import Plan
 from hlo_lab.backends.xla.settings import Xla
 from hlo_lab.inputs.files import require_size
 from hlo_lab.inputs.formats import CHROME_TRACE, XPLANE

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.protocol import XlaBackend
-from hlo_lab.backends.xla.samples import Plan
+from hlo_lab.backends.result import Plan
 from hlo_lab.backends.xla.settings import Xla
 from hlo_lab.inputs.candidates import read_printed
 from hlo_lab.ir.errors import HloLabError

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,7 +12,8 @@ import pandas as pd
 
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import count, duration, file_and_line, shorten
-from hlo_lab.report.blocks import Block, Data, Heading, Notes, Table
+from hlo_lab.report.blocks import Block, Data, Heading, Notes, Section, Table
+from hlo_lab.report.html import installed
 from hlo_lab.tools.profile.events import Events
 from hlo_lab.tools.profile.ops import merged_ops
 from hlo_lab.tools.profile.recording import Recording
@@ -35,7 +36,7 @@ def blocks(profile: Profile) -> Iterator[Block]:
     """The report of a profile: its slowest ops, its notes and its charts."""
     ops = merged_ops(profile.ops)
     yield Heading(_heading(profile))
-    yield Table(_HEADINGS, _rows(ops), right=range(3), only="plain")
+    yield from _top_ops(_HEADINGS, _rows(ops))
     if profile.phases:
         yield Notes([", ".join(f"{name} {duration(x)}" for name, x in profile.phases.items())])
     yield Notes(profile.notes)
@@ -50,10 +51,17 @@ def changes_blocks(changes: ProfileChanges) -> Iterator[Block]:
     times = f"from {duration(before)} to {duration(after)}, {change_text(before, after)}"
     rows = list(map(_change_row, changes._pairs[:_MOST_OPS]))
     yield Heading(f"{changes.name}: {times}")
-    yield Table(_CHANGE_HEADINGS, rows, right=range(3), only="plain")
+    yield from _top_ops(_CHANGE_HEADINGS, rows)
     yield Notes(changes.notes)
     yield Dashboard(lambda: _changes_board(changes))
     yield Data(lambda: _fields(changes.after, changes))
+
+
+def _top_ops(headings: Sequence[str], rows: list[list[str]]) -> Iterator[Block]:
+    """Above a chart of the same, the table is folded."""
+    if rows:
+        table = Table(headings, rows, right=range(3))
+        yield Section([table], "The top ops, as a table", is_open=not installed("plotly"))
 
 
 def json_rows(table: pd.DataFrame) -> object:

@@ -193,7 +193,7 @@ p.timeline()
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
     )
-    assert ">dot.1</td>" in done.stdout
+    assert "<details open>" in done.stdout
     assert "4 ms  80.0%      2  dot.1" in done.stdout
     assert "pip install plotly" in done.stderr
 
