@@ -5,10 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from hlo_lab.ir.attributes import Attributes, braced
-from hlo_lab.ir.cloning import FreshNames
-from hlo_lab.ir.cloning import fresh_names as fresh_names
-from hlo_lab.ir.diagnostics import Change as Change
-from hlo_lab.ir.diagnostics import Finding
+from hlo_lab.ir.cloning import FreshNames, fresh_names
+from hlo_lab.ir.diagnostics import Change, Finding
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module

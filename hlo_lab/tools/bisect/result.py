@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from hlo_lab.ir.wording import count, listing
 from hlo_lab.module import Module
-from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Section, Table, Text, and_more
+from hlo_lab.report.blocks import Block, Data, Heading, Notes, Section, Table, Text, and_more
 from hlo_lab.report.result import Result
 from hlo_lab.report.text import to_json
 from hlo_lab.tools.bisect.trials import Try
@@ -20,7 +20,7 @@ from hlo_lab.tools.passes.result import Snapshot
 if TYPE_CHECKING:
     import pandas as pd
 
-_MOST_CHANGES, _MOST_LINES = 4, 20
+_MOST_CHANGES, _MOST_LINES, _MOST_LINES_ON_A_PAGE = 4, 20, 2_000
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -54,7 +54,9 @@ class Bisection(Result):
             yield Text(
                 f"{change.name} in {change.pipeline}: {diffs.verdict(change.diff)}", indent=2
             )
-            yield Code("\n".join(diffs.lines(change.diff, _MOST_LINES)), indent=4)
+            yield Code("\n".join(diffs.lines(change.diff, _MOST_LINES)), indent=4, only="text")
+            yield diffs.ColouredLines(change.diff, _MOST_LINES_ON_A_PAGE)
+            yield Notes(change.diff.notes, only="html")
         rows = [
             [backend, ", ".join(disabled), f"{instructions:,}", outcome]
             for backend, disabled, instructions, outcome in self.tries

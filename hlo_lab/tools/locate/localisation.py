@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from hlo_lab.backends.intermediates import DISTURBED
+from hlo_lab.backends.saved_runs import DISTURBED
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import count, listing
 from hlo_lab.ops import traits

@@ -15,8 +15,7 @@ from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.protocol import XlaBackend
 from hlo_lab.backends.result import Run
 from hlo_lab.backends.xla.device_assignment import DeviceAssignment
-from hlo_lab.backends.xla.padding import pad_inputs
-from hlo_lab.backends.xla.program import Program
+from hlo_lab.backends.xla.program import Program, pad_inputs
 from hlo_lab.backends.xla.run import program_of
 from hlo_lab.backends.xla.settings import Xla, compile_options, using_xla_flags
 from hlo_lab.ir.errors import HloLabError
@@ -116,8 +115,8 @@ def _described(folder: _Folder, reproducer: Reproducer) -> dict[str, Any]:
     )
     options = RunOptions(_SECONDS, check=live.options.check if live else True)
     program = program_of(module, inputs, live.xla if live else Xla(), options)
-    grid = program.grid if program else DeviceAssignment()
-    replicas, partitions, has_shardy = grid.for_pjrt
+    assignment = program.assignment if program else DeviceAssignment()
+    replicas, partitions, has_shardy = assignment.for_pjrt
     rows = resolve_arguments(module, module, inputs, [], None, 0, devices_in(inputs) or 1).leaves
     source, data = (
         folder.add_text("module.hlo", to_text(module)),

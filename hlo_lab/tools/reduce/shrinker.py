@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from hlo_lab.analysis.verifier import verify
+from hlo_lab.backends.generate import QUICKLY_GENERATED, generate
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.protocol import ReferenceBackend
 from hlo_lab.backends.reference.settings import Reference
@@ -28,7 +29,6 @@ from hlo_lab.tools.locate.pair import Step, run_case
 from hlo_lab.tools.reduce.failures import Failure, Found
 from hlo_lab.values.convert import leaves_of
 from hlo_lab.values.dtypes import Array, Value
-from hlo_lab.values.generate import QUICKLY_GENERATED, generate
 
 _CHEAP = traits.PLUMBING | {"broadcast"}
 _STEPS = (2**10, 2**13, 2**16, 2**19)

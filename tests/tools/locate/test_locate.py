@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import hlo_lab as hl
-from hlo_lab.backends.intermediates import with_values
+from hlo_lab.backends.saved_runs import with_values
 from hlo_lab.tools.locate import cuts
 from hlo_lab.tools.locate.cuts import boundary
 from hlo_lab.tools.run.result import Run
