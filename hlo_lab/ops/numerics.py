@@ -15,9 +15,6 @@ def type_info(dtype: np.dtype[Any]) -> ElementType:
     return ELEMENT_TYPES[element_type_of(dtype)]
 
 
-traits = type_info
-
-
 @cache
 def _native_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     kind, bits, _ = type_info(dtype)

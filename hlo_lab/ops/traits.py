@@ -63,7 +63,6 @@ CONDITIONAL_EFFECTS = _with_starts(
 )
 """An attribute says whether they have a side effect: ask `has_side_effect`."""
 
-FREE = _where(lambda op: op.is_free)
 PLUMBING = _where(lambda op: op.is_plumbing)
 TUPLE_PLUMBING = PLUMBING & _in_family(Family.TUPLE)
 IDENTITIES = _where(lambda op: op.is_identity)

@@ -2,13 +2,15 @@
 
 import pytest
 
+import hlo_lab as hl
 from hlo_lab.ir.attributes import Attributes
-from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.instruction import CALLS_ONE, Instruction
 from hlo_lab.ir.shapes import OmittedShape
 from hlo_lab.ops import traits
 from hlo_lab.ops.custom_calls.registered import register
-from hlo_lab.ops.op import OPCODES, TARGETS, Family
+from hlo_lab.ops.op import OPCODES, TARGETS, Family, attributes_of
 from hlo_lab.ops.table import async_phase, family_of, plain_opcode
+from support import entry
 
 SETS = {name: value for name, value in vars(traits).items() if isinstance(value, frozenset)}
 
@@ -125,3 +127,18 @@ def test_a_custom_call_has_the_traits_of_its_target():
         assert not traits.is_annotation(marker)
     finally:
         register("Sharding", None)
+
+
+@pytest.mark.parametrize(
+    ("opcode", "key"),
+    [
+        (opcode, key)
+        for opcode, definition in OPCODES.items()
+        for key in attributes_of(definition)
+        if key in CALLS_ONE
+    ],
+)
+def test_the_parser_knows_each_op_that_calls(opcode, key):
+    """It cannot import the table, so it has a list of its own."""
+    module = hl.load(entry("x = f32[] parameter(0)", f"ROOT y = f32[] {opcode}(x), {key}=absent"))
+    assert any("absent" in finding.message for finding in module.findings)
