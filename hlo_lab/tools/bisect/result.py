@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from hlo_lab.ir.wording import count, listing
 from hlo_lab.module import Module
-from hlo_lab.report.blocks import Block, Data, Heading, Notes, Section, Table, Text, and_more
+from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Section, Table, Text, and_more
 from hlo_lab.report.result import Result
 from hlo_lab.report.text import to_json
 from hlo_lab.tools.bisect.trials import Try
