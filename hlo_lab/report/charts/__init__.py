@@ -1,14 +1,1 @@
-"""What the plotly figures share. This file alone can be imported without plotly."""
-
-import importlib.util
-
-from hlo_lab.ir.errors import HloLabError
-
-
-def has_plotly() -> bool:
-    return importlib.util.find_spec("plotly") is not None
-
-
-def require_plotly() -> None:
-    if not has_plotly():
-        raise HloLabError("Figures need plotly, which is not installed: pip install plotly.")
+"""What the plotly figures of all verbs share: their look, their block, and two kinds of chart."""

@@ -73,14 +73,6 @@ def data_url(picture: str) -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(picture.encode()).decode()}"
 
 
-def framed(page: str, name: str) -> str:
-    return str(to_frame(page, name))
-
-
-def embedded(page: str, picture: str, classes: str = "") -> str:
-    return str(to_frame(page, picture=picture, classes=classes))
-
-
 @collector_paused()
 def saved_data(session: Session, most_nodes: int) -> dict[str, Any]:
     """Chooses what a file holds, since with no kernel nothing more can be laid out."""

@@ -144,7 +144,3 @@ def plain_graph(session: Session, is_static: bool = False) -> Graph:
     """The graph alone, unless there are errors to read."""
     panes = ("findings",) if errors(session.subject.findings) else ()
     return Graph(session, "picture" if is_static else "widget", panes)
-
-
-def has_widgets() -> bool:
-    return installed("anywidget")
