@@ -70,10 +70,6 @@ class RunOptions:
     def constants_in(self, module: Module) -> Constants:
         """`constants=` for the bound module, or for one made from it by cutting and inlining."""
         bound = self.bound_constants
-        if isinstance(self.constants, dict) and any(
-            isinstance(k, tuple) for k in self.constants
-        ):  # OLD
-            bound = self.constants  # OLD
         if bound is None:
             return self.constants
         if not bound:
@@ -86,9 +82,3 @@ class RunOptions:
             for owner, constant in module.walk()
             if constant.is_elided and constant.name in by_name
         }
-
-    def with_constants(self, module, constants):  # OLD
-        new = replace(self, constants=constants, bound_constants=None).bound_to(module)
-        return replace(
-            new, constants=new.bound_constants or {}, bound_constants=new.bound_constants or {}
-        )

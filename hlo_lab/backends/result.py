@@ -42,8 +42,6 @@ class Run:
         """The leaves of device 0's result, depth first, at their real sizes. A token is None."""
         return self.per_device[0]
 
-    module = property(lambda self: self.ir_module)  # OLD
-
 
 class Plan(NamedTuple):
     """How many runs go before the profiler starts, and how many it records."""

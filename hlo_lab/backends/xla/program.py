@@ -98,7 +98,6 @@ class Program:
     lowered: LoweredModule | None
     """None if the module is static."""
     assignment: DeviceAssignment
-    grid = property(lambda self: self.assignment)  # OLD
 
     @property
     def dimensions(self) -> list[tuple[int, ...] | None]:

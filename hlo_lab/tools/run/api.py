@@ -78,11 +78,8 @@ def load_run(path: str | os.PathLike[str]) -> Run:
     return Run.of(read_run(path))
 
 
-def load_to_run(
-    source: Loadable, inputs: Inputs, options: RunOptions, *old
-) -> tuple[Module, Inputs]:
+def load_to_run(source: Loadable, inputs: Inputs, options: RunOptions) -> tuple[Module, Inputs]:
     """Loads a source within the timeout. A function's inputs are the arguments that trace it."""
-    options = RunOptions(options, *old) if old else options  # OLD
     if callable(source) and not hasattr(source, "as_text") and not isinstance(inputs, PerDevice):
         module = load(source, args=inputs).ir
         if any(finding.code == "load.inputs" for finding in module.findings):
@@ -95,10 +92,6 @@ def load_to_run(
         loading = partial(load, source)
         return Deadline(options.timeout).prepare(loading, "loading the module").ir, inputs
     return load(source).ir, inputs
-
-
-def require_run_options(timeout, seed):  # OLD
-    RunOptions(timeout, seed)
 
 
 def backends() -> Backends:

@@ -11,6 +11,7 @@ from hlo_lab.backends.saved_runs import write_run
 from hlo_lab.ir.errors import HloLabError, UnknownNameError
 from hlo_lab.ir.saving import PathLike, require_writable
 from hlo_lab.ir.wording import count
+from hlo_lab.module import Module
 from hlo_lab.report.arrays import output_lines, real_shape
 from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Text
 from hlo_lab.report.result import Result
@@ -29,6 +30,12 @@ class Run(RunData, Result):
     def of(cls, run: RunData) -> Run:
         """The public form of what a backend returned."""
         return run if isinstance(run, Run) else cls(**vars(run))
+
+    @property
+    def module(self) -> Module:
+        """The module that was run."""
+        assert self.ir_module
+        return Module(self.ir_module)
 
     def save(self, path: PathLike, *, values: bool | Sequence[str] = False) -> Path:
         """Writes one file, which `hl.load_run` reads and `hl.compare` takes as a backend.

@@ -1,4 +1,4 @@
-"""Values on the command line: JSON and .npz in, JSON out."""
+"""Reads the values that a command is given, as JSON or .npz, and writes values as JSON."""
 
 import json
 import math
@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from hlo_lab.backends.arguments import Constants
-from hlo_lab.backends.protocol import parse_on
 from hlo_lab.inputs.files import decode
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
@@ -26,9 +25,6 @@ def run_options(arguments: Namespace, module: Module) -> dict[str, Any]:
         "seed": arguments.seed,
         **({} if arguments.timeout is None else {"timeout": arguments.timeout}),
     }
-
-
-backend_named = parse_on  # OLD
 
 
 def _read_inputs(argument: str | None, module: Module) -> list[object] | None:
