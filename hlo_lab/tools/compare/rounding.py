@@ -15,7 +15,7 @@ from hlo_lab.backends.result import Run
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import shorten
 from hlo_lab.ops.numerics import converted
-from hlo_lab.report.blocks import Block, Data, Heading, Notes, Text
+from hlo_lab.report.blocks import Block, Data, Heading, Notes, Table, Text
 from hlo_lab.report.progress import progress
 from hlo_lab.report.result import Result
 from hlo_lab.tools.compare.precisions import (
@@ -89,10 +89,14 @@ class Rounding(Result):
         """Its blocks, for its own report or a comparison's. `margin` starts each line of text."""
         nearest = f" {self.nearest} is nearest to {FLOAT64}." if self.nearest else ""
         yield Heading(f"{margin}{title}{_VERDICTS[self.verdict]}{nearest}")
-        for account in self.accounts:
-            distances = ", ".join(f"{x:.3g} from {label}" for label, x in account.distances.items())
-            yield Text(f"{account.backend} {account.reason}", indent=len(margin) + 2)
-            yield Text(f"at most {distances}", indent=len(margin) + 4, muted=True)
+        headings, rows = ["backend", ""], []
+        for backend, distances, _, reason in self.accounts:
+            headings[2:] = [f"from {label}" for label in distances]
+            sizes = [f"{distance:.3g}" for distance in distances.values()]
+            rows.append([backend, reason, *sizes])
+            limits = ", ".join(map(" ".join, zip(sizes, headings[2:], strict=True)))
+            yield Text(f"{backend} {reason}\n  at most {limits}", len(margin) + 2, only="text")
+        yield Table(headings, rows, right=range(2, len(headings)), only="html")
         is_emulated = any("emulation" in label for x in self.accounts for label in x.distances)
         yield Notes([_EMULATION, *self.notes] if is_emulated else self.notes, prefix=f"{margin}  ")
 

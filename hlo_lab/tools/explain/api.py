@@ -3,14 +3,13 @@
 import re
 from collections.abc import Sequence
 
-from hlo_lab import module as handles
 from hlo_lab.builder.value import Value
+from hlo_lab.ir import module as ir
 from hlo_lab.ir.diagnostics import Document, Finding, report
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import ELEMENT_TYPES, ArrayShape, OmittedShape, Shape
 from hlo_lab.ir.wording import shorten
+from hlo_lab.module import Instruction, Module
 from hlo_lab.syntax.cursor import Cursor, ParseFault
 from hlo_lab.syntax.parser import parse
 from hlo_lab.syntax.shapes import SHAPE_START, read_shape
@@ -58,11 +57,11 @@ def explain(
     if shape is not None:
         raise HloLabError("shape= goes with a sharding, such as {devices=[2,1]<=[2]}.")
     if instruction is not None:
-        if isinstance(subject, handles.Instruction | Value | Shape):
+        if isinstance(subject, Instruction | Value | Shape):
             raise HloLabError(f"Only a module has an instruction to look up as {instruction!r}.")
         module = load(subject).ir
         return explain_instruction(module, *module.find(instruction))
-    if isinstance(subject, handles.Instruction):
+    if isinstance(subject, Instruction):
         return explain_instruction(subject.ir_module, subject.ir_computation, subject.ir)
     if isinstance(subject, Value):
         return _of_value(subject)
@@ -70,7 +69,7 @@ def explain(
         return explain_shape(_shape(subject))
     if isinstance(subject, str):
         return _of_text(text)
-    if isinstance(subject, Module | handles.Module):
+    if isinstance(subject, Module | ir.Module):
         name = subject.entry.root.name
         raise HloLabError(f'Say which instruction to explain: hl.explain(module, "{name}").')
     raise HloLabError(
@@ -80,9 +79,9 @@ def explain(
 
 
 def _of_value(value: Value) -> Explanation:
-    owner = Computation(value._frame.name, tuple(value._frame.instructions), value.name)
+    owner = ir.Computation(value._frame.name, tuple(value._frame.instructions), value.name)
     callees = value._builder._tape.computations.values()
-    module = Module(value._builder.name, (owner, *callees), owner.name)
+    module = ir.Module(value._builder.name, (owner, *callees), owner.name)
     return explain_instruction(module, owner, value._instruction)
 
 

@@ -145,7 +145,7 @@ class Passes(Result, Sequence[Snapshot]):
         return [self._source]
 
 
-def of_stages(name: str, stages: Sequence[Stage], notes: Sequence[str], source: str = "") -> Passes:
+def of_stages(name: str, stages: Sequence[Stage], notes: Sequence[str], source: str) -> Passes:
     """Makes snapshots of a compile's stages. `source` is the path that they came from."""
     if not stages:
         raise HloLabError(f"XLA dumped no snapshot of {name}.")
