@@ -52,11 +52,6 @@ def blocks(diff: Diff, most: int | None = _MOST_LINES) -> Iterator[Block]:
         yield graph(diff)
 
 
-def line_blocks(diff: Diff, most: int, indent: int = 0) -> list[Block]:
-    """The first `most` lines of a diff, for another tool's report."""
-    return [Code("\n".join(lines(diff, most)), indent, only="text"), ColouredLines(diff, most)]
-
-
 def graph(diff: Diff, most_nodes: int = GraphView.most_nodes) -> GraphView:
     """The graph of the second module, with what was removed beside it."""
 
