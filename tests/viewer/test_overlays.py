@@ -198,7 +198,7 @@ def test_a_group_has_the_most_bytes_that_are_live_in_it():
 
 def test_a_caller_has_the_largest_error_inside_it():
     found = hl.locate(against_faulty(*planted(20, "alone", housing="loop")))
-    module, frame = found.module, found.to_frame().set_index("instruction")
+    module, frame = found.module.ir, found.to_frame().set_index("instruction")
     (loop,) = (x for x in module.entry.instructions if x.opcode == "while")
     inside = [loop.name, *(name for name in frame.index if name not in module.entry.by_name)]
     rows = frame[frame.index.isin(inside)]
