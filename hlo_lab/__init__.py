@@ -44,7 +44,7 @@ _sys.modules[__name__].__class__ = _Package
 
 def load_ipython_extension(shell: _typing.Any) -> None:
     """Registers `%%hlo`. Importing hlo_lab in IPython does so too."""
-    from hlo_lab.tools.magic.magic import register
+    from hlo_lab.tools.magic import register
 
     register(shell)
 

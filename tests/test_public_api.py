@@ -15,7 +15,7 @@ import pytest
 
 import hlo_lab as hl
 from hlo_lab.cli import build_parser
-from hlo_lab.tools.magic.magic import _parser as magic_parser
+from hlo_lab.tools.magic import _parser as magic_parser
 from support import CHECKOUT, EXAMPLE_LOG, NEGATE, entry
 from support.disagreements import FAST_MAX, LARGER, UNKNOWN_CALL, WITH_NANS
 

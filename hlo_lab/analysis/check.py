@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from hlo_lab.analysis import lints
-from hlo_lab.analysis.dynamic_dimensions import SizeFlow
+from hlo_lab.analysis.dynamic_dimensions import DynamicDimensionInference
 from hlo_lab.analysis.liveness import Liveness
 from hlo_lab.analysis.padding import DynamicSize, dynamic_sizes, padding_warnings
 from hlo_lab.analysis.uses import Uses
@@ -78,7 +78,7 @@ def _of_sizes(uses: Uses, live: dict[str, set[str]], sizes: list[DynamicSize]) -
     if not any(x.shape.is_dynamic or x.opcode == "set-dimension-size" for x in samples):
         return
     try:
-        inference = SizeFlow(uses)
+        inference = DynamicDimensionInference(uses)
     except RecursionError:
         message = "sizes were not followed, since calls are nested too deeply"
         yield uses.module.document.finding("dynamic.skipped", "warning", message, None)

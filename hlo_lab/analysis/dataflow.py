@@ -1,14 +1,23 @@
-"""Follows a value back to its definition, through tuples, calls, fusions and loops."""
+"""Follows a value back to its definition, through tuples, calls and loops; folds small constants."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from hlo_lab.analysis.uses import is_known
+from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
-from hlo_lab.ir.shapes import ArrayShape, TupleShape
+from hlo_lab.ir.shapes import ArrayShape, TupleShape, compatible
 from hlo_lab.ops import traits
+from hlo_lab.ops.faults import Invalid, Unsupported
+from hlo_lab.ops.numerics import converted_to
+from hlo_lab.ops.op import signature_of
+from hlo_lab.ops.table import bind
+from hlo_lab.values.dtypes import Array, why_unholdable
 
 RESHAPES = (*sorted(traits.RESHAPES), "convert", "transpose")
 """The opcodes whose result has the same numbers as their operand, in another shape or type."""
@@ -178,3 +187,38 @@ def known(place: Place) -> float | None:
     """The one number that all elements have, if `known_range` shows that."""
     found = known_range(place)
     return found[0] if found and found[0] == found[1] else None
+
+
+_MOST_ELEMENTS = 4096
+
+
+def small_constant(owner: Computation, name: str, depth: int = 5) -> Array | None:
+    """Constant folding: the value of a small array that is at most `depth` steps from constants."""
+    if (instruction := owner.by_name.get(name)) is None:
+        return None
+    shape = instruction.shape
+    if not depth or not isinstance(shape, ArrayShape) or shape.dynamic or shape.is_token:
+        return None
+    if not is_known(shape) or why_unholdable(shape):
+        return None
+    if (
+        shape.element_count > _MOST_ELEMENTS
+        or instruction.is_elided
+        or len(instruction.operands) > 4
+    ):
+        return None
+    operands: list[Any] = []
+    for operand in instruction.operands:
+        if (value := small_constant(owner, operand, depth - 1)) is None:
+            return None
+        operands.append(value)
+    try:
+        op = bind(instruction, [owner.by_name[name].shape for name in instruction.operands], {})
+        if op is None or not op.is_pure or signature_of(type(op)).needs_machine:
+            return None
+        if not compatible(op.checked(), shape):
+            return None
+        with np.errstate(all="ignore"):
+            return converted_to(op.evaluate(*operands), shape.element_type)
+    except (Invalid, Unsupported, HloLabError):
+        return None

@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
-from hlo_lab.analysis.constants import small_constant
+from hlo_lab.analysis.dataflow import small_constant
 from hlo_lab.analysis.uses import Uses
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation
@@ -36,7 +36,7 @@ Sources = Mapping[int, frozenset[Origin]]
 """For each dynamic axis of an array, the origins that its size is computed from."""
 
 
-class SizeFlow:
+class DynamicDimensionInference:
     """Infers the dynamic dimensions of every value of a module that has passed the check.
 
     A dimension that is set to its bound by a constant has no padding, and counts as static. With
@@ -106,12 +106,12 @@ class SizeFlow:
                 state = after
             self._call(op.condition, state)
             return state
-        if op and (leaves := handed_on(op, values)) is not None:
+        if op and (leaves := forwarded_leaves(op, values)) is not None:
             return nested(instruction.shape, iter(leaves))
         if op and not values and instruction.opcode != "custom-call":
             # No operand gives it a size, so a `<=` here has none behind it.
             return nested(instruction.shape, iter(()))
-        if op and has_flow(op):
+        if op and has_dynamic_dimension_rule(op):
             return self._propagated(owner, instruction, op, values)
         return _declared(owner, instruction)
 
@@ -171,7 +171,7 @@ def makes_static(owner: Computation, instruction: Instruction) -> bool:
     return bool(small_constant(owner, instruction.operands[1]) == shape.dimensions[axis])
 
 
-def has_flow(op: Op) -> bool:
+def has_dynamic_dimension_rule(op: Op) -> bool:
     """Whether an op has a rule for the dynamic dimensions of its result, and can apply it."""
     takes_arrays = all(isinstance(shape, ArrayShape) for shape in op.operands)
     return (
@@ -181,7 +181,7 @@ def has_flow(op: Op) -> bool:
     )
 
 
-def handed_on(op: Op, values: list[Any]) -> list[Any] | None:
+def forwarded_leaves(op: Op, values: list[Any]) -> list[Any] | None:
     """The leaves that an op such as `tuple` forwards. None if it does more than that.
 
     `values` has a stand-in for each leaf of each operand, and the op is evaluated on those.

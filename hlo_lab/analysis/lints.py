@@ -5,7 +5,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from hlo_lab.analysis.constants import small_constant
+from hlo_lab.analysis.dataflow import small_constant
 from hlo_lab.analysis.uses import Use, Uses
 from hlo_lab.ir.attributes import braced
 from hlo_lab.ir.diagnostics import Finding

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from hlo_lab.analysis.constants import small_constant
-from hlo_lab.analysis.dynamic_dimensions import Origin, SizeFlow
+from hlo_lab.analysis.dataflow import small_constant
+from hlo_lab.analysis.dynamic_dimensions import DynamicDimensionInference, Origin
 from hlo_lab.analysis.uses import Uses
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.instruction import Instruction
@@ -31,7 +31,9 @@ class DynamicSize:
     outputs: tuple[int, ...]
 
 
-def dynamic_sizes(module: Module, inference: SizeFlow) -> Iterator[tuple[DynamicSize, Finding]]:
+def dynamic_sizes(
+    module: Module, inference: DynamicDimensionInference
+) -> Iterator[tuple[DynamicSize, Finding]]:
     """Each real size of the module, with a note that says where it is set and what it reaches."""
     reaches: dict[Origin, dict[tuple[str, int], None]] = {}
     for owner in reversed(inference.computations):
@@ -79,7 +81,7 @@ def _story(instruction: Instruction, size: DynamicSize, leaf: str) -> str:
 
 
 def padding_warnings(
-    uses: Uses, inference: SizeFlow, live: Mapping[str, set[str]]
+    uses: Uses, inference: DynamicDimensionInference, live: Mapping[str, set[str]]
 ) -> Iterator[Finding]:
     """Warns of live instructions that take the padding of a dynamic dimension for data."""
     module = uses.module
@@ -104,7 +106,7 @@ def padding_warnings(
 
 
 def _lost(
-    owner: Computation, instruction: Instruction, inference: SizeFlow
+    owner: Computation, instruction: Instruction, inference: DynamicDimensionInference
 ) -> tuple[ArrayShape, int] | None:
     """A leaf, and an axis of it that has a size and no `<=`."""
     pairs = zip(
@@ -113,7 +115,9 @@ def _lost(
     return next(((leaf, n) for leaf, x in pairs for n in sorted(x) if n not in leaf.dynamic), None)
 
 
-def _mixed_sort(owner: Computation, sort: Instruction, inference: SizeFlow) -> str | None:
+def _mixed_sort(
+    owner: Computation, sort: Instruction, inference: DynamicDimensionInference
+) -> str | None:
     axis = sort.attributes.integer("dimensions")
     results = zip(sort.operands, inference.sources(owner, sort.name), strict=True)
     static = [name for name, sources in results if axis not in sources]
@@ -127,7 +131,10 @@ def _mixed_sort(owner: Computation, sort: Instruction, inference: SizeFlow) -> s
 
 
 def _dropped_bound(
-    owner: Computation, instruction: Instruction, inference: SizeFlow, lost: tuple[ArrayShape, int]
+    owner: Computation,
+    instruction: Instruction,
+    inference: DynamicDimensionInference,
+    lost: tuple[ArrayShape, int],
 ) -> tuple[str, str]:
     leaf, axis = lost
     shapes = {name: inference.shape(owner, name) for name in instruction.operands}
@@ -148,7 +155,7 @@ def _dropped_bound(
 
 
 def _read_at_bound(
-    owner: Computation, instruction: Instruction, op: Op, inference: SizeFlow
+    owner: Computation, instruction: Instruction, op: Op, inference: DynamicDimensionInference
 ) -> str | None:
     # A gather reads padding only if an index says so, and a custom-call may know of sizes.
     if op.is_opaque or instruction.opcode in ("gather", "custom-call"):

@@ -4,7 +4,6 @@ import operator
 import re
 from collections import Counter
 
-from hlo_lab.analysis.constants import small_constant
 from hlo_lab.analysis.dataflow import (
     MIRRORED,
     Budget,
@@ -13,6 +12,7 @@ from hlo_lab.analysis.dataflow import (
     Place,
     is_unchanged,
     next_state,
+    small_constant,
     stepped,
 )
 from hlo_lab.ir.instruction import Instruction

@@ -10,11 +10,9 @@ from hlo_lab.ir.cloning import clone_module, fresh_names, legal_name
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import ELEMENT_TYPES
-from hlo_lab.ir.traversal import without_dead_computations
 from hlo_lab.transforms.driver import map_instructions
 
 _RESERVED = re.compile("|".join([*ELEMENT_TYPES, "token", "opaque", "__(?!xla_).*"]))
-reachable = without_dead_computations
 
 
 def anonymous(module: Module) -> Module:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import hlo_lab as hl
-from hlo_lab.transforms.trim import reachable
+from hlo_lab.ir.traversal import without_dead_computations
 from hlo_lab.values import memory
 from support import shared
 from support.agreement import agreed, assert_close
@@ -49,7 +49,7 @@ def test_each_module_runs_or_says_why():
 
 
 @pytest.mark.parametrize("folder", ["vllm_a100/dump_debug", "vllm_a100/dump_rms", "alpa_v100"])
-def test_an_optimised_module_agrees_with_its_twin(folder):
+def test_an_optimised_module_agrees_with_its_unoptimised_form(folder):
     befores = sorted(shared(f"corpus/{folder}").glob("*.before_optimizations.txt"))
     assert befores
     for before in befores:
@@ -62,9 +62,9 @@ def test_an_optimised_module_agrees_with_its_twin(folder):
 
 
 def test_the_fusions_of_a_tpu_agree_with_the_reference():
-    module, done = hl.load(shared("corpus/maxtext/reference_hlo_deepseek3.txt")), 0
+    module, done = hl.load(shared("corpus/maxtext/reference_hlo_deepseek3.txt")).ir, 0
     for computation in module.definitions:
-        part = reachable(replace(module, entry_name=computation.name, findings=()))
+        part = without_dead_computations(replace(module, entry_name=computation.name, findings=()))
         largest = max(x.element_count for each in part.instructions for x in each.shape.leaves())
         if computation.name.startswith("fused") and largest < 3e6:
             agreed(part, tolerance=0.02)

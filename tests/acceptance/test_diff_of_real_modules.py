@@ -13,7 +13,9 @@ pytestmark = pytest.mark.acceptance
 @pytest.fixture(scope="module")
 def modules():
     return [
-        each for folder in ("corpus", "cases", "pastes") for each in hl.scan(shared(folder)).modules
+        module.ir
+        for folder in ("corpus", "cases", "pastes")
+        for module in hl.scan(shared(folder)).modules
     ]
 
 

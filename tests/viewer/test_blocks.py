@@ -8,7 +8,7 @@ import pytest
 
 import hlo_lab as hl
 from hlo_lab.report.blocks import Text
-from hlo_lab.report.charts.style import Chart
+from hlo_lab.report.charts.figures import Chart
 from hlo_lab.report.html import to_html
 from hlo_lab.viewer.blocks import GraphPicture, GraphView, Neighbourhood
 from hlo_lab.viewer.graph import layout

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hlo_lab.analysis.dynamic_dimensions import SizeFlow, makes_static
+from hlo_lab.analysis.dynamic_dimensions import DynamicDimensionInference, makes_static
 from hlo_lab.analysis.liveness import Liveness
 from hlo_lab.analysis.uses import Uses
 from hlo_lab.ir.instruction import Instruction
@@ -92,8 +92,8 @@ class Planner:
         return list(map(set, self._size_flow.sources(step.owner, step.instruction.name)))
 
     @cached_property
-    def _size_flow(self) -> SizeFlow:
-        return SizeFlow(Uses(self.module), keeps_full=True)
+    def _size_flow(self) -> DynamicDimensionInference:
+        return DynamicDimensionInference(Uses(self.module), keeps_full=True)
 
     def _made(self, computation: Computation) -> Plan:
         needed, steps = {computation.root_name}, []

@@ -52,7 +52,7 @@ def _lower_dynamic(module: Module, strategy: LoweringStrategy) -> LoweredModule:
     if not strategy.lowered_because:
         bounding = Bounding(bordered, first_size)
         kept = bounding.rewritten()
-        risks = [f"{module.label(x, y.name)} {why}" for x, y, why in bounding.doubts[:1]]
+        risks = [f"{module.label(x, y.name)} {why}" for x, y, why in bounding.illegal[:1]]
         if not (risks and strategy.may_lower):
             notes = [*_adapted(module, bounding.adapted), _AT_BOUNDS]
             notes += [f"XLA may get this wrong, and check=False keeps it: {x}." for x in risks]

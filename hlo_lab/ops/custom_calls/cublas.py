@@ -10,7 +10,7 @@ from hlo_lab.ir.attributes import Ints, braced
 from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ir.tiling import major_to_minor
 from hlo_lab.ir.wording import count
-from hlo_lab.ops.custom_calls.routine import ACTIVATIONS, ON_GPU, LibraryCall
+from hlo_lab.ops.custom_calls.library_call import ACTIVATIONS, ON_GPU, LibraryCall
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.numerics import type_info, wide

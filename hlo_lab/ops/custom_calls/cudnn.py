@@ -11,7 +11,7 @@ import numpy as np
 
 from hlo_lab.ir.shapes import kind_of
 from hlo_lab.ir.wording import count
-from hlo_lab.ops.custom_calls.routine import ACTIVATIONS, ON_GPU, LibraryCall
+from hlo_lab.ops.custom_calls.library_call import ACTIVATIONS, ON_GPU, LibraryCall
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.numerics import converted_to
 from hlo_lab.ops.op import Machine, Work, target

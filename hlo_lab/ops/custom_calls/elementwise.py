@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hlo_lab.ir.shapes import ArrayShape
-from hlo_lab.ops.custom_calls.routine import LibraryCall
+from hlo_lab.ops.custom_calls.library_call import LibraryCall
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, labels
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.numerics import wide

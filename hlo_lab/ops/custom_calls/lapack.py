@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hlo_lab.ops.custom_calls.routine import LibraryCall
+from hlo_lab.ops.custom_calls.library_call import LibraryCall
 from hlo_lab.ops.numerics import native
 from hlo_lab.ops.op import Machine
 from hlo_lab.ops.rules import shown

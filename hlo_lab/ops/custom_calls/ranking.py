@@ -3,7 +3,7 @@
 import numpy as np
 
 from hlo_lab.ir.attributes import split_commas
-from hlo_lab.ops.custom_calls.routine import ON_GPU, LibraryCall
+from hlo_lab.ops.custom_calls.library_call import ON_GPU, LibraryCall
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.numerics import native, total_order
 from hlo_lab.ops.op import Machine, target

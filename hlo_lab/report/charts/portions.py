@@ -7,7 +7,7 @@ from typing import NamedTuple
 import plotly.graph_objects as go
 
 from hlo_lab.ir.wording import shorten
-from hlo_lab.report.charts.style import finished, label
+from hlo_lab.report.charts.figures import finished, label
 from hlo_lab.report.palette import LIGHT
 
 MOST_TILES = 600

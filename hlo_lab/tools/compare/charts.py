@@ -10,7 +10,7 @@ from plotly.subplots import make_subplots
 
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import count, listing, shorten
-from hlo_lab.report.charts.style import finished, label
+from hlo_lab.report.charts.figures import finished, label
 from hlo_lab.tools.compare import report
 from hlo_lab.tools.compare.heat_maps import cut_planes, draw_planes
 from hlo_lab.tools.compare.result import Cell, Comparison, Side

@@ -11,7 +11,7 @@ from plotly.subplots import make_subplots
 
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import shorten
-from hlo_lab.report.charts.style import ALARM, finished, label
+from hlo_lab.report.charts.figures import ALARM, finished, label
 from hlo_lab.values.dtypes import Array, widened
 from hlo_lab.values.tolerance import Tolerance, chunks, gaps
 

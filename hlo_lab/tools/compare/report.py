@@ -11,7 +11,7 @@ from hlo_lab.ir.shapes import ELEMENT_TYPES
 from hlo_lab.ir.wording import listing, shorten
 from hlo_lab.report.arrays import MOST_OUTPUTS, real_shape
 from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Section, Text, and_more
-from hlo_lab.report.charts.style import Chart
+from hlo_lab.report.charts.figures import Chart
 from hlo_lab.tools.run.values import strict
 from hlo_lab.values.dtypes import element_type_of
 from hlo_lab.values.tolerance import Element, Error

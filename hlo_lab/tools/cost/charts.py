@@ -8,8 +8,8 @@ import plotly.graph_objects as go
 
 from hlo_lab.analysis.scopes import split_scope
 from hlo_lab.ir.wording import byte_size, count, file_and_line, quantity, shorten
+from hlo_lab.report.charts.figures import label
 from hlo_lab.report.charts.portions import Portion, bars, tiles
-from hlo_lab.report.charts.style import label
 
 _MOST_BARS = 15
 _MEASURES: dict[str, tuple[str, str, Callable[[float], str]]] = {

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from hlo_lab.analysis.binding import Obstacle, checked_op
-from hlo_lab.analysis.constants import small_constant
+from hlo_lab.analysis.dataflow import small_constant
 from hlo_lab.analysis.device_counts import is_partitioned
 from hlo_lab.analysis.uses import with_inferred_shapes
 from hlo_lab.ir.errors import HloLabError

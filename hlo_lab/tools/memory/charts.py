@@ -6,7 +6,7 @@ from typing import NamedTuple
 import plotly.graph_objects as go
 
 from hlo_lab.ir.wording import byte_size, count, shorten
-from hlo_lab.report.charts.style import ALARM, finished, label
+from hlo_lab.report.charts.figures import ALARM, finished, label
 from hlo_lab.tools.memory.buffers import (
     ARGUMENT,
     CONSTANT,

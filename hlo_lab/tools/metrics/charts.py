@@ -9,7 +9,7 @@ from plotly.colors import qualitative
 from plotly.subplots import make_subplots
 
 from hlo_lab.ir.wording import count, shorten
-from hlo_lab.report.charts.style import ALARM, finished, label
+from hlo_lab.report.charts.figures import ALARM, finished, label
 from hlo_lab.tools.metrics.diagnosis import COMPILES
 from hlo_lab.tools.metrics.report import amount, divided, shown_reports
 from hlo_lab.tools.metrics.result import Metrics

@@ -10,7 +10,7 @@ from hlo_lab.inputs.dumps.compiles import START
 from hlo_lab.ir.wording import count
 from hlo_lab.report import html
 from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, View
-from hlo_lab.report.charts.style import OURS, Chart, label
+from hlo_lab.report.charts.figures import OURS, Chart, label
 from hlo_lab.report.palette import LIGHT
 from hlo_lab.report.progress import progress
 from hlo_lab.tools.diff import report as diffs

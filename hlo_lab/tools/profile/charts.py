@@ -14,8 +14,8 @@ import plotly.graph_objects as go
 from hlo_lab.analysis.scopes import split_scope
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import count, duration, file_and_line, quantity, shorten
+from hlo_lab.report.charts.figures import finished, label
 from hlo_lab.report.charts.portions import HOVER, Portion, bars, tiles
-from hlo_lab.report.charts.style import finished, label
 from hlo_lab.report.palette import LIGHT
 from hlo_lab.tools.profile.changes import Pair, names_of
 from hlo_lab.tools.profile.ops import merged_ops

@@ -16,8 +16,8 @@ import plotly.graph_objects as go
 
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import count, shorten
+from hlo_lab.report.charts.figures import finished, label
 from hlo_lab.report.charts.spans import Integers, Kind, Spans, is_merged, zoomable
-from hlo_lab.report.charts.style import finished, label
 from hlo_lab.tools.profile import intervals
 from hlo_lab.viewer.dashboard.board import Board, show_live
 

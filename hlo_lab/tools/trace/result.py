@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from markupsafe import Markup
 
-    from hlo_lab.viewer.stepper.walk import Walk
+    from hlo_lab.viewer.stepper.state import StepperState
     from hlo_lab.viewer.stepper.widget import Stepper
 
 _COLUMNS = (
@@ -56,13 +56,13 @@ class Trace(TraceData, Result):
         findings = Findings(trace.name, tuple(trace.findings), _sources=paths)
         return replace(cls(**vars(trace)), findings=findings)
 
-    def stepper(self) -> Stepper | Walk:
+    def stepper(self) -> Stepper | StepperState:
         """Walks through the run, one instruction at a time, with the values on the graph.
 
         The result is an ipywidget. Its trait `step` counts the instructions that have run, up to
         `.steps`; `.instruction` and `.value` are those of that step.
         """
-        from hlo_lab.viewer.stepper.walk import stepper
+        from hlo_lab.viewer.stepper.state import stepper
 
         return stepper(self)
 

@@ -9,7 +9,7 @@ from hlo_lab.ir.attributes import braced
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, compatible, kind_of
 from hlo_lab.ir.wording import count
-from hlo_lab.ops.custom_calls.routine import LibraryCall
+from hlo_lab.ops.custom_calls.library_call import LibraryCall
 from hlo_lab.ops.faults import Invalid, Unsupported
 from hlo_lab.ops.op import Op
 from hlo_lab.ops.rules import shown

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from hlo_lab.ir.attributes import braced
 from hlo_lab.ir.shapes import ArrayShape, TupleShape, kind_of
+from hlo_lab.ops.custom_calls.dynamic_shapes import DynamicReduceWindow, DynamicWindow
 from hlo_lab.ops.custom_calls.elementwise import Function, Threefry
 from hlo_lab.ops.custom_calls.ranking import ApproxTopK, RadixSort, TopKCall
-from hlo_lab.ops.custom_calls.same_padding import DynamicReduceWindow, DynamicWindow
 from hlo_lab.ops.opcodes import randomness
 from hlo_lab.ops.rules import one_or_tuple
 from hlo_lab.ops.windows import Span

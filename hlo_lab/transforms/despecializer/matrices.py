@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hlo_lab.analysis.constants import small_constant
+from hlo_lab.analysis.dataflow import small_constant
 from hlo_lab.ir.attributes import braced
 from hlo_lab.ir.shapes import ArrayShape, Layout
 from hlo_lab.ops.custom_calls import factors, spectra

@@ -8,8 +8,7 @@ from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, compatible, kind_of
 from hlo_lab.ir.tuple_tree import map_leaves
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.op import Op
-from hlo_lab.ops.opcodes.dots import Contraction
-from hlo_lab.ops.opcodes.products import RaggedDot, ScaledDot
+from hlo_lab.ops.opcodes.dots import Contraction, RaggedDot, ScaledDot
 from hlo_lab.ops.rules import INTEGER
 from hlo_lab.ops.table import bind
 from hlo_lab.transforms.despecializer.expansion import Expansion, expands

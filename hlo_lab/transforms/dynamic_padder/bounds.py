@@ -13,7 +13,7 @@ from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import Shape, TupleShape
 from hlo_lab.transforms.driver import S32
-from hlo_lab.transforms.dynamic_padder.legality import doubt_about
+from hlo_lab.transforms.dynamic_padder.legality import why_illegal
 from hlo_lab.transforms.dynamic_padder.site import Extent, Guard, Site, Value, bounded
 from hlo_lab.transforms.dynamic_padder.walk import Walk
 from hlo_lab.transforms.writer import Term, Writer
@@ -24,7 +24,7 @@ class Bounding(Walk):
 
     def __init__(self, module: Module, first_size: int) -> None:
         super().__init__(module, first_size)
-        self.doubts: list[tuple[Computation, Instruction, str]] = []
+        self.illegal: list[tuple[Computation, Instruction, str]] = []
         """Each with the rest of a sentence that starts with the instruction's name."""
         self.adapted: list[tuple[Computation, Instruction]] = []
 
@@ -50,8 +50,8 @@ class Bounding(Walk):
 
     def apply(self, site: Site) -> str:
         out, instruction = site.out, site.out.origin
-        if reason := doubt_about(site):
-            self.doubts.append((site.guard.owner, instruction, reason))
+        if reason := why_illegal(site):
+            self.illegal.append((site.guard.owner, instruction, reason))
         extents = (Extent({n: x.sizes[n] for n in x.dynamic}) for x in site.results)
         shape = bounded(instruction.shape, extents)
         if instruction.opcode == "set-dimension-size":
@@ -67,7 +67,7 @@ class Bounding(Walk):
     def resizes(self, guard: Guard) -> None:
         # StableHLO folds a size that equals its bound, and XLA then takes it for static for good.
         reason = f"({guard.out.origin.opcode}) changes a real size"
-        self.doubts.append((guard.owner, guard.out.origin, reason))
+        self.illegal.append((guard.owner, guard.out.origin, reason))
 
 
 def _fitted(site: Site, number: int) -> str:

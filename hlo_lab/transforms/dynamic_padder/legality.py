@@ -15,7 +15,7 @@ _LEGAL_ABOVE_ONE = (
 )
 
 
-def doubt_about(site: Site) -> str | None:
+def why_illegal(site: Site) -> str | None:
     """Why the op is not legal, as the rest of a sentence that starts with its name, or None."""
     instruction, parts = site.out.origin, (*site.operands, *site.results)
     if instruction.custom_call_target in SIZE_TARGETS:

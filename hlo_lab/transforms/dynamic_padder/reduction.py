@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from hlo_lab.analysis.constants import small_constant
+from hlo_lab.analysis.dataflow import small_constant
 from hlo_lab.ir.attributes import braced
 from hlo_lab.ir.shapes import ArrayShape, TupleShape, kind_of
 from hlo_lab.ops.decoding import Callee

@@ -9,8 +9,13 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Literal
 
-from hlo_lab.analysis.constants import small_constant
-from hlo_lab.analysis.dynamic_dimensions import SizeFlow, handed_on, has_flow, nested
+from hlo_lab.analysis.dataflow import small_constant
+from hlo_lab.analysis.dynamic_dimensions import (
+    DynamicDimensionInference,
+    forwarded_leaves,
+    has_dynamic_dimension_rule,
+    nested,
+)
 from hlo_lab.analysis.uses import Uses
 from hlo_lab.ir.cloning import fresh_names
 from hlo_lab.ir.instruction import Instruction
@@ -61,7 +66,7 @@ class Walk:
     def __init__(self, module: Module, first_size: int) -> None:
         self.watches: list[Watch] = []
         self._uses = Uses(module)
-        self._flow = SizeFlow(self._uses, keeps_full=True)
+        self._flow = DynamicDimensionInference(self._uses, keeps_full=True)
         self._given = {parameter.name for parameter in module.entry.parameters[first_size:]}
         self._callees: dict[object, _Callee] = {}
         self._defined: list[Computation] = []
@@ -117,7 +122,7 @@ class Walk:
         is_control = isinstance(op, Call | Fusion | While | Conditional)
         if is_control and (has_sizes or any(name in self._sized for _, name in instruction.calls)):
             return self._control(guard, op, operands)
-        if op and (has_sizes or _is_sized(instruction)) and has_flow(op):
+        if op and (has_sizes or _is_sized(instruction)) and has_dynamic_dimension_rule(op):
             return self._flowed(guard, op, operands)
         extents: Sequence[Extent] | None = [Extent() for _ in instruction.shape.leaves()]
         if has_sizes:
@@ -274,7 +279,7 @@ def _extent(leaf: ArrayShape, scalars: Iterator[str]) -> Extent:
 def _handed_on(op: Op, operands: Sequence[Value]) -> list[Extent] | None:
     """An opaque op hands extents on as it would values."""
     pairs = zip(op.operands, operands, strict=True)
-    return handed_on(op, [nested(shape, iter(x.extents)) for shape, x in pairs])
+    return forwarded_leaves(op, [nested(shape, iter(x.extents)) for shape, x in pairs])
 
 
 def _number(owner: Computation, name: str) -> int | None:

@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.report import assets
-from hlo_lab.report.charts.style import gzipped_plotly, packed_tabs
+from hlo_lab.report.charts.figures import gzipped_plotly, packed_tabs
 from hlo_lab.report.html import render, script_json, trusted
 from hlo_lab.viewer.dashboard.board import Board, Linked
 from hlo_lab.viewer.explorer.listing import PAGE_ROWS

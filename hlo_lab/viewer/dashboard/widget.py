@@ -13,7 +13,7 @@ from IPython.display import DisplayHandle, display
 
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.report import assets, palette
-from hlo_lab.report.charts.style import gzipped_plotly, packed_tabs
+from hlo_lab.report.charts.figures import gzipped_plotly, packed_tabs
 from hlo_lab.report.html import KEY_SCOPE, guarded, render
 from hlo_lab.viewer.dashboard.board import Board
 from hlo_lab.viewer.dashboard.page import PANES, session_of

@@ -17,8 +17,8 @@ from hlo_lab.viewer.graph import views
 from hlo_lab.viewer.graph.boxes import CHARACTER_WIDTH, INSET, Box, boxes
 from hlo_lab.viewer.graph.layout import Drawing, lay_out
 from hlo_lab.viewer.graph.views import Place, call_key
+from hlo_lab.viewer.stepper.state import StepperState, describe_step
 from hlo_lab.viewer.stepper.timeline import Timeline
-from hlo_lab.viewer.stepper.walk import Walk, describe_step
 from hlo_lab.viewer.widgets.explorer import Explorer
 from hlo_lab.viewer.widgets.panel import Companion, Panel, reply_to
 
@@ -190,11 +190,11 @@ class _Controls(Companion):
 class Stepper(Panel):
     """The result of `Trace.stepper`."""
 
-    _shows: Walk
+    _shows: StepperState
     step: Any = traitlets.TraitType[Any, Any](0)
     """How many instructions have run. -1 sets it to the last."""
 
-    def __init__(self, walk: Walk) -> None:
+    def __init__(self, walk: StepperState) -> None:
         self._session = StepSession(walk._timeline)
         self._session.stand_at(walk.step)
         self._explorer = Explorer(self._session, ["details"], "auto")

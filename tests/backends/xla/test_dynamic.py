@@ -106,7 +106,7 @@ def test_what_stablehlo_cannot_carry_is_lowered_and_named(body, expected):
 
 @pytest.fixture
 def all_legal(monkeypatch):
-    monkeypatch.setattr(bounds, "doubt_about", lambda site: None)
+    monkeypatch.setattr(bounds, "why_illegal", lambda site: None)
 
 
 REJECTED = "n = f32[@5,@4] negate(q); r = pred[@5,@4] convert(n); s = pred[@5,@4] not(r)"

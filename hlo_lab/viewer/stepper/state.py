@@ -33,16 +33,16 @@ _LISTED = 50
 _WIDEST = 240
 
 
-def stepper(trace: Trace) -> Stepper | Walk:
+def stepper(trace: Trace) -> Stepper | StepperState:
     """The stepper's widget for a trace, or its state alone if the widget packages are missing."""
     if not installed("anywidget"):
-        return Walk(trace)
+        return StepperState(trace)
     from hlo_lab.viewer.stepper.widget import Stepper
 
-    return Stepper(Walk(trace))
+    return Stepper(StepperState(trace))
 
 
-class Walk(Displayable):
+class StepperState(Displayable):
     """The state of a stepper. It stands in for the widget where the widget packages are missing."""
 
     def __init__(self, trace: Trace) -> None:

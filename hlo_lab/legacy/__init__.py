@@ -1,1 +1,0 @@
-"""Scaffolding for the results that do not yet describe themselves as blocks."""

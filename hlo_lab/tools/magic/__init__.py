@@ -1,1 +1,0 @@
-"""The `%%hlo` cell magic."""
