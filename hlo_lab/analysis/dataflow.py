@@ -1,4 +1,4 @@
-"""Follows a value back to its definition, through tuples, calls and loops; folds small constants."""
+"""Follows a value to its definition, through tuples, calls and loops, and folds constants."""
 
 from __future__ import annotations
 

@@ -5,7 +5,7 @@ import math
 import pytest
 
 import hlo_lab as hl
-from support.planting import planted
+from support.planting import needs_xla_with, planted
 
 pytestmark = [pytest.mark.acceptance, pytest.mark.timeout(900)]
 
@@ -21,10 +21,9 @@ pytestmark = [pytest.mark.acceptance, pytest.mark.timeout(900)]
     ],
 )
 def test_locate_bisect_and_reduce(fault, housing, surroundings, at, responsible):
+    needs_xla_with({"fused": "fma", "rounding": "reassociation", "nan": "fast-max"}[fault])
     module, inputs = planted(1000, fault, at=at, housing=housing, surroundings=surroundings)
     comparison = hl.compare(module, inputs)
-    if comparison.equal:
-        pytest.skip("this jaxlib, on this processor, does not have the difference")
     found, small = hl.bisect(comparison), hl.reduce(comparison)
     print(len(module.instructions), found.location.compiles, found.compiles, small.tries)
     assert (found.location.instruction, found.passes) == ("culprit", [responsible])

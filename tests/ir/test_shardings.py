@@ -7,9 +7,9 @@ import hlo_lab as hl
 from hlo_lab.ir.shardings import shardings, shardings_differ
 from hlo_lab.transforms.runnable import judge
 from support import entry, host_devices
+from support.host_devices import PARTITIONERS, region
 
 PROGRAMS = pytest.mark.parametrize("name", host_devices.PROGRAMS)
-PARTITIONERS = pytest.mark.parametrize("has_shardy", [True, False], ids=["shardy", "gspmd"])
 
 
 def assert_close(found, wanted):
@@ -137,18 +137,6 @@ def test_tiles_and_devices_are_those_of_xla(text):
     subgroups = [size for _, size in ours.subgroups if size > 1]
     assert [*ours.tiles, *subgroups] == list(theirs.tile_assignment_dimensions())
     assert ours.devices.listed().tolist() == list(theirs.tile_assignment_devices())
-
-
-def region(sharding, shard):
-    return entry(
-        "x = f32[5] parameter(0)",
-        f'whole = f32[5] custom-call(x), custom_call_target="Sharding", sharding={sharding}',
-        f'part = {shard} custom-call(whole), custom_call_target="SPMDFullToShardShape", '
-        "sharding={manual}",
-        f'back = f32[5] custom-call(part), custom_call_target="SPMDShardToFullShape", '
-        f"sharding={sharding}",
-        f"ROOT both = ({shard}, f32[5]) tuple(part, back)",
-    )
 
 
 @pytest.mark.parametrize(

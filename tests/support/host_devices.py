@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import hlo_lab as hl
 from hlo_lab.ops.table import OPCODES, TARGETS
@@ -202,3 +203,18 @@ def _programs():
     }
     programs = {name: jax.jit(f, in_shardings=on("a", "b")) for name, f in functions.items()}
     return programs | {"mapped": jax.pmap(lambda x: x / lax.psum(x * x, "i"), "i")}
+
+
+PARTITIONERS = pytest.mark.parametrize("has_shardy", [True, False], ids=["shardy", "gspmd"])
+
+
+def region(sharding, shard):
+    return entry(
+        "x = f32[5] parameter(0)",
+        f'whole = f32[5] custom-call(x), custom_call_target="Sharding", sharding={sharding}',
+        f'part = {shard} custom-call(whole), custom_call_target="SPMDFullToShardShape", '
+        "sharding={manual}",
+        f'back = f32[5] custom-call(part), custom_call_target="SPMDShardToFullShape", '
+        f"sharding={sharding}",
+        f"ROOT both = ({shard}, f32[5]) tuple(part, back)",
+    )

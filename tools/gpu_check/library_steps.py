@@ -1,6 +1,6 @@
 """What the device computes with its libraries, against the reference on the optimised module.
 
-The programs are those of tests/ops/test_library_on_gpu.py.
+The programs are those of tests/ops/custom_calls/test_on_gpu.py.
 """
 
 import sys

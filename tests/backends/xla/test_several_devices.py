@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import hlo_lab as hl
-from ir.test_shardings import PARTITIONERS, region
 from support import SUM, entry, host_devices, shared
 from support.agreement import agreed, assert_close
+from support.host_devices import PARTITIONERS, region
 from support.op_examples import assert_gives, inputs_of
 
 X = "x = f32[4] parameter(0)"

@@ -18,6 +18,7 @@ from support import (
     shared,
 )
 from support.disagreements import ELIDED, FAST_MAX, LARGER, UNKNOWN_CALL, WITH_NANS, between, giving
+from support.planting import needs_xla_with
 
 NO_FUSION, NO_ALGSIMP = hl.Xla(disable_passes=["fusion"]), hl.Xla(disable_passes=["algsimp"])
 
@@ -28,12 +29,6 @@ def outputs(comparison):
 
 def jax_of(comparison):
     return [side.run.details["jax"] for side in comparison.sides]
-
-
-def require_fma():
-    cpu = Path("/proc/cpuinfo")
-    if not (cpu.exists() and {"fma", "asimd"} & set(cpu.read_text().split())):
-        pytest.skip("this CPU is not known to fuse a multiply and an add")
 
 
 def test_the_reference_and_the_cpu_agree_on_the_example():
@@ -182,7 +177,7 @@ sys.exit(main(["compare", "r.hlorun", "--on", "reference", "-o", "c.html"]))"""
 
 
 def test_a_fused_multiply_and_add():
-    require_fma()
+    needs_xla_with("fma")
     x = np.float32([0.1, 1.1, 3.3, 1000.1])
     found = hl.compare(shared("numerics/fused_multiply_add.hlo"), [x, x * x], on=[NO_FUSION, "cpu"])
     ((worst,),) = [[x for x in cell.error.worst if not x.agrees] for cell in found.cells]
@@ -191,16 +186,15 @@ def test_a_fused_multiply_and_add():
 
 
 def test_rounding_by_adding():
+    needs_xla_with("reassociation")
     x = np.float32([0.3, 1.5, 2.7, -4.2])
     found = hl.compare(shared("numerics/round_by_adding.hlo"), [x], on=[NO_ALGSIMP, "cpu"])
-    if not jax_of(found)[0].startswith(("0.10.", "0.11.")):
-        pytest.skip("XLA has stopped simplifying it")
     assert outputs(found) == [[0, 2, 3, -4], x.tolist()]
     assert found.to_frame()["mismatches"][0] == 4
 
 
 def test_the_pasted_mismatch():
-    require_fma()
+    needs_xla_with("fma")
     inputs = [[1.000244140625, 2], [1.00048828125, 1], [2.98023224e-08, 0]]
     found = hl.compare(shared("pastes/backend_mismatch.md"), inputs)
     assert not found.equal
