@@ -64,8 +64,9 @@ def test_each_module_class_and_public_function_says_what_it_is():
     for path in CHECKOUT.glob("hlo_lab/**/*.py"):
         tree = ast.parse(path.read_text("utf-8"))
         classes = [node for node in tree.body if isinstance(node, ast.ClassDef)]
-        functions = [x for x in tree.body if isinstance(x, ast.FunctionDef) and x.name[0] != "_"]
-        for node in (tree, *classes, *functions):
+        # Of a function with overloads, the last definition counts.
+        functions = {x.name: x for x in tree.body if isinstance(x, ast.FunctionDef)}
+        for node in (tree, *classes, *(x for name, x in functions.items() if name[0] != "_")):
             if not ast.get_docstring(node):
                 silent.append(f"{path.relative_to(CHECKOUT)} {getattr(node, 'name', '')}")
     assert silent == []
