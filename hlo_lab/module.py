@@ -53,6 +53,11 @@ class Module:
         """One value for each parameter, if the module came with them."""
         return self.ir.inputs
 
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether the size of any value can be below its bound."""
+        return self.ir.is_dynamic
+
     @cached_property
     def computations(self) -> ByName[Computation]:
         """The computations, by name."""

@@ -131,7 +131,7 @@ def test_one_long_kernel_of_the_reference(verb, request):
 
 def test_a_script_ends_after_the_kernel_that_it_left_and_a_command_before(tmp_path):
     (tmp_path / "m.hlo").write_text(entry('y = f32[] custom-call(), custom_call_target="slow"'))
-    start = """import contextlib, sys, time, hlo_lab as hl, hlo_lab.tools.run.values
+    start = """import contextlib, sys, time, hlo_lab as hl, hlo_lab.cli, hlo_lab.tools.run.values
 hl.register_custom_call("slow", lambda: time.sleep(3) or print("kernel ended", flush=True))
 """
     script = """with contextlib.suppress(hl.BackendError): hl.run("m.hlo", on="reference", timeout=1)

@@ -109,7 +109,11 @@ def guarded(body: Markup) -> str:
 
 
 def show(blocks: Iterable[Block]) -> None:
-    """Displays the blocks in IPython: the live views as themselves, and the rest as HTML."""
+    """Displays the blocks in IPython: the live views as themselves, and the rest as HTML.
+
+    Raises:
+        NotImplementedError: No view is live. IPython then shows the result's MIME bundle.
+    """
     from IPython.display import display
 
     blocks = list(blocks)
@@ -119,8 +123,7 @@ def show(blocks: Iterable[Block]) -> None:
         return
     drawn = _drawable(blocks)
     if not any(map(_is_live, drawn)):
-        display(text | to_output(blocks), raw=True)
-        return
+        raise NotImplementedError
     for is_live, run in groupby(drawn, _is_live):
         if is_live:
             for view in run:

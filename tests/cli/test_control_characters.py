@@ -144,7 +144,7 @@ def test_printed_hlo_means_the_same_to_xla(attribute):
     assert not controls_in(module.to_text())
     assert xla_text(module.to_text()) == xla_text(text)
     assert hl.load(module.to_text()) == module
-    assert module["y"].custom_call_target == f"t{CODES}".replace("\r", "")
+    assert module["y"].ir.custom_call_target == f"t{CODES}".replace("\r", "")
 
 
 def test_the_table_of_files_is_escaped():

@@ -69,11 +69,8 @@ def test_it_is_saved_as_html_and_csv(run_python):
 def test_it_shows_itself_in_a_notebook(run_python):
     code = """import json
 from IPython.core.interactiveshell import InteractiveShell
-from IPython.utils.capture import capture_output
-shell = InteractiveShell.instance()
-with capture_output() as captured:
-    shell.run_cell("import hlo_lab as hl; hl.census('m.hlo')").raise_error()
-print(json.dumps([output.data for output in captured.outputs]))"""
-    (bundle,) = json.loads(run_python("-c", code))
+import hlo_lab as hl
+print(json.dumps(InteractiveShell.instance().display_formatter.format(hl.census("m.hlo"))[0]))"""
+    bundle = json.loads(run_python("-c", code))
     assert bundle["text/plain"] + "\n" == TEXT
     assert re.findall(r"<th[^>]*>(\w+)</th>", bundle["text/html"]) == ["opcode", "count"]
