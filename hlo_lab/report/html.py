@@ -13,7 +13,7 @@ from functools import cache
 from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.saving import GENERATOR
@@ -117,22 +117,21 @@ def show(blocks: Iterable[Block]) -> None:
     from IPython.display import display
 
     blocks = list(blocks)
-    text = {"text/plain": to_text(blocks)}
     if not (shows_html() and installed("jinja2")):
-        display(text, raw=True)
+        display({"text/plain": to_text(blocks)}, raw=True)
         return
     drawn = _drawable(blocks)
     if not any(map(_is_live, drawn)):
         raise NotImplementedError
+    text = to_text(blocks)
     for is_live, run in groupby(drawn, _is_live):
         if is_live:
             for view in run:
-                assert isinstance(view, View)
-                view.show()
+                cast("View", view).show()
         else:
             body = render("report/templates/blocks.html", blocks=list(run))
-            display({**text, "text/html": guarded(body)}, raw=True)
-            text = {"text/plain": ""}
+            display({"text/plain": text, "text/html": guarded(body)}, raw=True)
+            text = ""
 
 
 def shows_html() -> bool:
