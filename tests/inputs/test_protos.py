@@ -132,6 +132,21 @@ def test_a_fault_in_a_text_proto_has_a_caret():
     assert row[carets.index("^") :] == "three"
 
 
+@pytest.mark.parametrize("values", ["f32s: [0.5,\n  half]", "f32s: 0.5\n  f32s: half"])
+def test_a_fault_among_many_values_has_its_own_place(values):
+    fault = hl.load(TEXT_PROTO.replace("f32s: [0.5, -inf]", values)).findings[0]
+    assert (fault.line, fault.message) == (7, "f32s cannot have this value")
+    row, carets = fault.excerpt.split("\n")
+    assert row[carets.index("^") :].startswith("half")
+
+
+def test_messages_in_a_list():
+    listed = TEXT_PROTO.replace("instructions {", "instructions: [{", 1)
+    listed = listed.replace("\n  instructions {", ",\n  {").replace("id: 2 }", "id: 2 }]")
+    m = hl.load(listed)
+    assert (m, m.findings, m["c"].line) == (hl.load(TEXT_PROTO), (), 6)
+
+
 def test_other_output_inside_a_text_proto():
     text = TEXT_PROTO.replace("  instructions <", "Epoch 1/9 done\n  instructions <")
     assert findings_of(text)[0] == ("syntax.proto", 7)

@@ -1,47 +1,42 @@
 """Turns a text proto into the binary form, which is all that jaxlib reads.
 
-`protobuf` parses it. What is here finds the end of a message in a log, and goes on after a fault.
+`protobuf` reads the values. The braces are followed here, since it cannot tell where a message
+ends in a log, on which line an instruction is, or which fields it passed over.
 """
 
 import re
 import warnings
-from collections.abc import Iterator
-from functools import cache
-from itertools import pairwise
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
 from hlo_lab.inputs.protos.schema import ENUMS, MESSAGES, RENAMED, UNUSED
+from hlo_lab.inputs.protos.wire import delimited
 from hlo_lab.syntax.cursor import MAX_NESTING, Cursor
 
-_UNKNOWN = "Unknown"
-"""A message with no fields, which stands for one that is passed over."""
+_GAP = r"(?:[\s,;]++|#.*+)*+"
+_SCALAR = r"""(?:\s*+(?:"(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+'))++|[\w.+\-]++"""
+_REPEATS = r"(?:\n[ ]*+(?P=name):[ ][\w.+\-]++){0,1000}+"
+"""A literal has a row for each element, and these are read in batches."""
+# The end of a message, and maybe the start of the next in its list; a message's start; or a value.
+_TOKEN = re.compile(
+    rf"{_GAP}(?:(?P<close>[}}>])(?:\s*+\]|\s*+,\s*+(?P<next>[{{<]))?"
+    r"|(?P<name>\w++|\[[\w./]++\])\s*+(?::?+\s*+(?:\[\s*+)?(?P<open>[{<])"
+    rf"|:\s*+(?P<value>{_SCALAR}|\[(?:{_GAP}(?:{_SCALAR}))*+{_GAP}\]){_REPEATS}))"
+)
+_SKIP = re.compile(_GAP)
+_GOES_ON = re.compile(r"\s*+(?:[}#]|[a-z_]\w*+[ ]*+[:{<])")
 _ONLY_ONCE = ("hlo", "hlo_module", "name")
 
-# Where a field starts or a message ends. The other alternatives only hide what is in them.
-_BOUNDARY = re.compile(
-    r"(?P<boundary>(?P<close>[}>])|(?P<name>\w++)(?=(?:\s++|#.*+)*+[:{<])(?:[\s:\[]++|#.*+)*+"
-    r"(?P<open>[{<])?|(?P<item>[{<]))"
-    r"""|"(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?|#.*+|\w++"""
-)
-_SEPARATOR = re.compile(r"[\s,;]*+")
-_REST_OF_VALUE = re.compile(r""".*+(?:\s++["'].*+)*+""")
-_REST_OF_LIST = re.compile(r".*\]", re.DOTALL)
-_GOES_ON = re.compile(r"\s*+(?:[}#]|[a-z_]\w*+[ ]*+[:{<])")
 
+def encode(cursor: Cursor, kind: str) -> tuple[bytes, list[int]]:
+    """A message in binary form, and the line of each of its instructions.
 
-class Encoded(NamedTuple):
-    """A message in binary form."""
-
-    data: bytes
-    lines: list[int]
-    """The line of each instruction, in order."""
-
-
-def encode(cursor: Cursor, kind: str) -> Encoded:
-    """Reads one message, and leaves the cursor after it, with the findings."""
-    return _Reader(cursor, kind).read()
+    The cursor is left after the message, and has the findings.
+    """
+    with warnings.catch_warnings(action="ignore"):  # Of an invalid escape in a string.
+        return _Encoder(cursor, kind).run()
 
 
 @cache
@@ -56,7 +51,7 @@ def _classes() -> dict[str, Any]:
         enum = file.message_type.add(name=name).enum_type.add(name="Value")
         for value, number in values.items():
             enum.value.add(name=value, number=number)
-    for name, fields in {**MESSAGES, _UNKNOWN: {}}.items():
+    for name, fields in MESSAGES.items():
         message = file.message_type.add(name=name)
         for key, (number, kind) in fields.items():
             field = message.field.add(name=key, number=number, label="LABEL_REPEATED")
@@ -70,203 +65,138 @@ def _classes() -> dict[str, Any]:
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return {
-        name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
-        for name in [*MESSAGES, _UNKNOWN]
+        name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in MESSAGES
     }
 
 
-def _opens(boundary: re.Match[str]) -> bool:
-    return bool(boundary["open"] or boundary["item"])
+def _encode_field(kind: str, text: str) -> bytes:
+    # As bytes, since `protobuf` cannot take a lone surrogate.
+    message = text_format.Merge(text.encode(errors="replace"), _classes()[kind]())
+    return bytes(message.SerializeToString())
 
 
-def _covers(field: re.Match[str], position: int) -> bool:
-    """Whether a position is in a field's name or value, and not in other text after them."""
-    if not field["name"] or field["open"]:
-        return bool(field["name"]) and position < field.end()
-    is_in_list = "[" in field[0] and "]" not in field.string[field.end() : position]
-    return position <= field.end() or is_in_list
+def _place_of(error: Exception, token: re.Match[str]) -> int:
+    """Where in the text a field is at fault. An enum's number that is too large has no place."""
+    if not isinstance(error, text_format.ParseError):
+        return token.start("value")
+    rows = token.string[token.start("name") : token.end()].split("\n")
+    above = rows[: (error.GetLine() or 1) - 1]
+    return token.start("name") + sum(len(row) + 1 for row in above) + (error.GetColumn() or 1) - 1
 
 
-class _Reader:
-    """Merges text into the innermost open message, and after each fault starts again.
+class _Open(NamedTuple):
+    """A message whose end has not been read. One that is passed over has no kind."""
 
-    `protobuf` is handed each field as a line, so the line of its error tells the field at fault.
-    """
+    kind: str
+    number: int
+    position: int
+    data: bytearray
+
+
+class _Encoder:
+    """Reads a message field by field, and goes on after a fault."""
 
     def __init__(self, cursor: Cursor, kind: str) -> None:
-        self._cursor, self._root = cursor, _classes()[kind]()
-        self._open: list[tuple[str, Any]] = [("", self._root)]
-        """The messages whose end has not been read, each after the name of its field."""
+        self._cursor = cursor
+        self._stack = [_Open(kind, 0, cursor.position, bytearray())]
         self._lines: list[int] = []
-        self._reported: set[tuple[str, str]] = set()
-        self._fed: list[re.Match[str]] = []
-        self._stop: re.Match[str] | None = None
-        """The boundary at which the feeding stopped, if not at the end of the text."""
+        self._seen: set[tuple[str, str]] = set()
+        """The unknown fields that were reported, and those of `_ONLY_ONCE` that were read."""
+        # Most fields of a module are repeats, and `protobuf` parses text slowly.
+        self._encode_field = lru_cache(maxsize=4096)(_encode_field)
 
-    @property
-    def _kind(self) -> str:
-        return str(self._open[-1][1].DESCRIPTOR.name)
-
-    def read(self) -> Encoded:
-        cursor = self._cursor
-        with warnings.catch_warnings(action="ignore"):  # Of an invalid escape in a string.
-            while self._merge():
-                cursor.position = self._past(_SEPARATOR, cursor.position)
-        for (_, owner), (name, unfinished) in pairwise(self._open):
-            if unfinished.DESCRIPTOR.name in ("HloInstruction", "Literal"):
-                del getattr(owner, name)[-1]
+    def run(self) -> tuple[bytes, list[int]]:
+        cursor, stack = self._cursor, self._stack
+        while True:
+            token = _TOKEN.match(cursor.text, cursor.position, cursor.end)
+            if len(stack) == 1 and (not token or self._is_past_the_end(token)):
                 break
-        while cursor.text[cursor.position - 1].isspace():
-            cursor.position -= 1
-        return Encoded(self._root.SerializeToString(), self._lines)
+            if token and token["open"] and len(stack) > MAX_NESTING:
+                message = f"nested more than {MAX_NESTING} levels deep"
+                cursor.report("syntax.proto", message, token.start("open"))
+                break
+            if token:
+                self._take(token)
+                cursor.position = token.end()
+            elif not self._skip_row():
+                break
+        while len(stack) > 1:
+            if stack[-1].kind in ("HloInstruction", "Literal"):
+                stack.pop()  # A part of one would have another meaning.
+            else:
+                self._close()
+        return bytes(stack[0].data), self._lines
 
-    def _merge(self) -> bool:
-        """Reads to the end of the innermost message or to a fault. False if no more follows."""
-        cursor, start, is_skipped = self._cursor, self._cursor.position, self._kind == _UNKNOWN
-        self._fed, self._stop = [], None
-        try:
-            # As bytes, since `protobuf` cannot take a lone surrogate.
-            lines = (line.encode(errors="replace") for line in self._feed())
-            text_format.MergeLines(lines, self._open[-1][1], allow_unknown_field=is_skipped)
-        except text_format.ParseError as error:
-            if not re.search(r'Expected "[}>]"\.$', str(error)):
-                starts = [start, *(boundary.start() for boundary in self._fed)]
-                # An error in a value that is passed over has no place.
-                position = starts[(error.GetLine() or 0) - 1] + (error.GetColumn() or 1) - 1
-                return self._recover(min(position, cursor.end), str(error))
-        except ValueError:  # An enum's number is out of range. One more field was fed.
-            return self._skip_row(self._fed[-2:][0].start())
-        stop = self._stop
-        cursor.position = stop.start() if stop else cursor.end
-        self._follow(cursor.position)
-        if len(self._open) == 1:
-            return False
-        if not stop:
-            return self._cut_short(cursor.end)
-        if not stop["close"]:
-            cursor.report(
-                "syntax.proto", f"nested more than {MAX_NESTING} levels deep", stop.end() - 1
-            )
-            return False
-        self._open.pop()
-        cursor.position = stop.end()
-        return True
-
-    def _boundaries(self, start: int) -> Iterator[re.Match[str]]:
-        matches = _BOUNDARY.finditer(self._cursor.text, start, self._cursor.end)
-        return (match for match in matches if match["boundary"])
-
-    def _feed(self) -> Iterator[str]:
-        """The text up to the end of the innermost message, cut at each boundary."""
-        text, start, name = self._cursor.text, self._cursor.position, ""
-        depth = outer = len(self._open)
-        for boundary in self._boundaries(start):
-            yield (name + text[start : boundary.start()]) or " "
-            is_end = depth == outer and (boundary["close"] or self._is_other_text(boundary))
-            depth += _opens(boundary) - bool(boundary["close"])
-            if is_end or depth > MAX_NESTING + 1:
-                self._stop = boundary
-                return
-            name = boundary["name"] or ""
-            start = boundary.start() + len(name)
-            if not self._fed:
-                name = RENAMED.get((self._kind, name), name)
-            self._fed.append(boundary)
-        yield name + text[start : self._cursor.end]
-
-    def _is_other_text(self, boundary: re.Match[str]) -> bool:
+    def _is_past_the_end(self, token: re.Match[str]) -> bool:
         """The outermost message has no braces, so prose or another message ends it."""
-        name = boundary["name"]
-        if len(self._open) > 1 or not name:
-            return False
-        if name in MESSAGES[self._kind]:
-            return name in _ONLY_ONCE and bool(getattr(self._root, name))
-        return not (name in UNUSED or boundary["open"] or ("_" in name and name.islower()))
-
-    def _follow(self, end: int) -> None:
-        """Notes the messages that `protobuf` entered before `end`, and their instructions."""
-        names: list[str] = []
-        closed, is_skipped = "", self._kind == _UNKNOWN
-        for boundary in self._fed:
-            if boundary.end() > end:
-                break
-            if boundary["close"]:
-                closed = names.pop()
-            elif _opens(boundary):
-                names.append(boundary["name"] or closed)  # The items of a list have one name.
-                if names[-1] == "instructions" and not is_skipped:
-                    self._lines.append(self._cursor.line_at(boundary.start()))
-        for name in names:
-            key = RENAMED.get((self._kind, name), name)
-            entered = getattr(self._open[-1][1], key) if self._holds_messages(key) else ()
-            self._open.append((key, entered[-1] if entered else _classes()[_UNKNOWN]()))
-
-    def _holds_messages(self, name: str) -> bool:
-        field = MESSAGES.get(self._kind, {}).get(name)
-        return bool(field and field.type in MESSAGES)
-
-    def _recover(self, position: int, error: str) -> bool:
-        """Reports a fault and moves past it. False if no more follows."""
-        cursor = self._cursor
-        field = next((x for x in reversed(self._fed) if x.start() <= position), None)
-        if not field or self._kind == _UNKNOWN or not _covers(field, position):
-            return self._skip_row(position)
-        self._follow(field.start())
-        is_unknown = field.start() == position and "no field named" in error
-        name, following = field["name"], next(self._boundaries(field.end()), None)
-        if not following and len(self._open) > 1:
-            cursor.position = field.start()
-            return self._cut_short(position)
-        if is_unknown and (self._kind, name) in RENAMED:  # `_feed` renames its first field.
-            cursor.position = field.start()
+        kind, name = self._stack[0].kind, token["name"]
+        if not name:
             return True
-        if not is_unknown:
-            wanted = "takes a value" if field["open"] else "cannot have this value"
-            wanted = "takes fields in braces" if self._holds_messages(name) else wanted
-            cursor.report("syntax.proto", f"{name} {wanted}", position)
-        elif not (field["open"] and following and following["close"]):
-            self._report_unknown(name, position)
-        if field["open"]:
-            self._open.append(("", _classes()[_UNKNOWN]()))
-            cursor.position = field.end()
-        else:
-            rest = _REST_OF_LIST if "[" in field[0] else _REST_OF_VALUE
-            cursor.position = self._past(rest, field.end(), following)
-        return True
+        if name in _ONLY_ONCE:
+            if (kind, name) in self._seen:
+                return True
+            self._seen.add((kind, name))
+        is_known = name in MESSAGES[kind] or name in UNUSED
+        return not (is_known or token["open"] or ("_" in name and name.islower()))
 
-    def _report_unknown(self, name: str, position: int) -> None:
-        if (self._kind, name) in self._reported:
-            return
-        self._reported.add((self._kind, name))
-        if name in UNUSED:
-            message = f"left out {name}, which does not affect what the module computes"
-            self._cursor.report("proto.unused-field", message, position, severity="note")
-        else:
-            message = f"{self._kind} has no known field {name}, so it was left out"
-            self._cursor.report("proto.unknown-field", message, position, severity="warning")
-
-    def _skip_row(self, position: int) -> bool:
+    def _skip_row(self) -> bool:
         """Reports text that is no field, and goes to the next row if fields follow there."""
         cursor = self._cursor
-        self._follow(position)
-        if len(self._open) == 1:
-            cursor.position = position
-            return False
-        cursor.position = cursor.line_end(position)
-        if not _GOES_ON.match(cursor.text, cursor.position, cursor.end):
-            return self._cut_short(position)
-        cursor.report("syntax.proto", "expected a field, such as `id: 3`", position)
-        return True
-
-    def _cut_short(self, position: int) -> bool:
+        gap = _SKIP.match(cursor.text, cursor.position, cursor.end)
+        assert gap
+        cursor.position = cursor.line_end(gap.end())
+        if _GOES_ON.match(cursor.text, cursor.position, cursor.end):
+            cursor.report("syntax.proto", "expected a field, such as `id: 3`", gap.end())
+            return True
         message = "the proto is not closed: the text seems to be cut short"
-        self._cursor.report("syntax.cut-short", message, min(position, self._cursor.end - 1))
+        cursor.report("syntax.cut-short", message, min(gap.end(), cursor.end - 1))
         return False
 
-    def _past(
-        self, pattern: re.Pattern[str], start: int, limit: re.Match[str] | None = None
-    ) -> int:
-        match = pattern.match(
-            self._cursor.text, start, limit.start() if limit else self._cursor.end
-        )
-        return match.end() if match else start
+    def _take(self, token: re.Match[str]) -> None:
+        owner, position = self._stack[-1], token.start("name")
+        if token["close"]:
+            self._close()
+            if token["next"]:
+                self._stack.append(_Open(owner.kind, owner.number, token.end(), bytearray()))
+            return
+        name = RENAMED.get((owner.kind, token["name"]), token["name"])
+        field = MESSAGES[owner.kind].get(name) if owner.kind else None
+        kind, number = "", 0
+        if not field:
+            self._report_unknown(token)
+        elif token["value"]:
+            try:
+                text = token.string[position : token.end()]
+                owner.data.extend(self._encode_field(owner.kind, text))
+            except (text_format.ParseError, ValueError) as error:
+                is_message = field.type in MESSAGES
+                fault = "takes fields in braces" if is_message else "cannot have this value"
+                self._cursor.report("syntax.proto", f"{name} {fault}", _place_of(error, token))
+        elif field.type in MESSAGES:
+            number, kind = field
+        else:
+            self._cursor.report("syntax.proto", f"{name} takes a value", position)
+        if token["open"]:
+            self._stack.append(_Open(kind, number, position, bytearray()))
+
+    def _report_unknown(self, token: re.Match[str]) -> None:
+        """Reports a field once for each kind of message, unless it is empty."""
+        cursor, kind, name = self._cursor, self._stack[-1].kind, token["name"]
+        following = _TOKEN.match(cursor.text, token.end(), cursor.end)
+        is_empty = token["open"] and following and following["close"]
+        if not kind or is_empty or (kind, name) in self._seen:
+            return
+        self._seen.add((kind, name))
+        if name in UNUSED:
+            message = f"left out {name}, which does not affect what the module computes"
+            cursor.report("proto.unused-field", message, token.start("name"), severity="note")
+        else:
+            message = f"{kind} has no known field {name}, so it was left out"
+            cursor.report("proto.unknown-field", message, token.start("name"), severity="warning")
+
+    def _close(self) -> None:
+        done = self._stack.pop()
+        if done.kind:
+            self._stack[-1].data.extend(delimited(done.number, done.data))
+        if done.kind == "HloInstruction":
+            self._lines.append(self._cursor.line_at(done.position))
