@@ -137,7 +137,7 @@ FORMATS: tuple[Format | Framework, ...] = (
         _starts(rb"ML\xefR"),
         read=stablehlo.bytecode_candidate,
     ),
-    Format(
+    PROTO := Format(
         "proto",
         "a module's proto, or a snapshot",
         lambda sample: protos.binary_candidate(sample.data, ""),
@@ -190,7 +190,8 @@ FORMATS: tuple[Format | Framework, ...] = (
     BUFFER_ASSIGNMENT := Format(
         "buffer assignment",
         "a report on a module's memory",
-        lambda sample: assignments_in(sample.text),
+        # A dump to standard output prints the module first, however long that is.
+        lambda sample: assignments_in(files.decode(sample.data)),
         verb="memory",
         file_names=r"buffer-assignment|-memory-usage-report",
     ),

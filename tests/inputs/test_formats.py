@@ -48,6 +48,11 @@ def test_a_name_counts_only_for_what_nothing_reads():
     assert formats.identify(b"", "step.xplane.pb") is formats.XPLANE
 
 
+def test_a_buffer_assignment_after_a_long_module():
+    text = NEGATE + "// a comment\n" * 100_000 + ASSIGNMENT
+    assert formats.verbs_for(text.encode()) == {"memory"}
+
+
 def test_the_verbs_for_a_folder(tmp_path):
     (tmp_path / "run").mkdir()
     (tmp_path / "run/host.trace.json.gz").write_bytes(gzip.compress(TRACE.encode()))
