@@ -27,20 +27,16 @@ _EXACT, _NOT_FINITE = -1000, 1000
 
 def table(comparison: Comparison) -> go.Figure:
     """A table of outputs by backends, with those that differ first."""
-    places = list(dict.fromkeys((x.device, x.output) for x in _differing_first(comparison)))
-    shown = places[:_MOST_ROWS]
-    cells = {(x.side.name, x.device, x.output): x for x in comparison.cells}
-    columns = [
-        [(label(report.place(comparison, *place)), _PLAIN) for place in shown] or [("all", _PLAIN)]
-    ]
+    differing_first = sorted(comparison.cells, key=lambda x: (x.error.equal, x.device, x.output))
+    places = list(dict.fromkeys(cell.place for cell in differing_first))
+    shown = places[:_MOST_ROWS] or ["all"]
+    cells = {(cell.side.name, cell.place): cell for cell in comparison.cells}
+    columns, widths = [[(label(place), _PLAIN) for place in shown]], [4]
     for side in comparison.sides:
-        found = [cells.get((side.name, *place)) for place in shown] or [None]
-        columns.append([_entry(comparison, side, cell) for cell in found])
+        columns.append([_entry(comparison, side, cells.get((side.name, place))) for place in shown])
+        widths.append(5 if side.run and side is not comparison.baseline else 3)
     drawn = go.Table(
-        columnwidth=[
-            4,
-            *(5 if x.run and x is not comparison.baseline else 3 for x in comparison.sides),
-        ],
+        columnwidth=widths,
         header={
             "values": ["", *(f"<b>{label(side.name)}</b>" for side in comparison.sides)],
             "align": "left",
@@ -54,7 +50,7 @@ def table(comparison: Comparison) -> go.Figure:
         },
     )
     cut = f": the first {len(shown):,} of {len(places):,}" if len(places) > _MOST_ROWS else ""
-    height = 115 + _ROW_HEIGHT * min(len(columns[0]), 8)
+    height = 115 + _ROW_HEIGHT * min(len(shown), 8)
     return finished(go.Figure(drawn), f"Outputs by backends{cut}", height, top=40)
 
 
@@ -68,8 +64,8 @@ def heat_maps(
 ) -> go.Figure:
     """Heat maps of the worst output among those chosen, as `Comparison.heat_maps` describes."""
     cell = _drawable(comparison, output, backend, device)[0]
-    cut = cut_planes(*_arrays(comparison, cell), comparison.tolerance, axes, at)
-    heading = f"{report.place(comparison, cell.device, cell.output)}: {report.verdict(cell.error)}"
+    cut = cut_planes(*cell.arrays, comparison.tolerance, axes, at)
+    heading = f"{cell.place}: {report.verdict(cell.error)}"
     return draw_planes(cut, (comparison.baseline.name, cell.side.name), heading)
 
 
@@ -77,9 +73,9 @@ def histogram(comparison: Comparison, output: int | None = None) -> go.Figure:
     """The number of elements with errors of each decade, for each backend."""
     cells = _drawable(comparison, output)
     counts = {
-        side.name: _counted(_arrays(comparison, x) for x in cells if x.side is side)
+        side.name: _counted(pairs)
         for side in comparison.sides
-        if any(x.side is side for x in cells)
+        if (pairs := [cell.arrays for cell in cells if cell.side is side])
     }
     which = "all outputs" if output is None else f"output {output}"
     return _draw_histogram(counts, f"Errors against {comparison.baseline.name}, in {which}")
@@ -94,10 +90,6 @@ def overview(comparison: Comparison, most_maps: int) -> Iterator[go.Figure]:
         yield heat_maps(comparison, cell.output, cell.side.name, cell.device)
     if inexact:
         yield histogram(comparison)
-
-
-def _differing_first(comparison: Comparison) -> list[Cell]:
-    return sorted(comparison.cells, key=lambda x: (x.error.equal, x.device, x.output))
 
 
 def _entry(comparison: Comparison, side: Side, cell: Cell | None) -> tuple[str, str]:
@@ -130,14 +122,6 @@ def _drawable(
         why = cells[0].error.incomparable or count(0, "element")
         raise HloLabError(f"There is nothing to draw for output {cells[0].output}: {why}.")
     return whole
-
-
-def _arrays(comparison: Comparison, cell: Cell) -> tuple[Array, Array]:
-    runs = comparison.baseline.run, cell.side.run
-    expected, actual = (run.per_device[cell.device][cell.output] if run else None for run in runs)
-    assert expected is not None
-    assert actual is not None
-    return expected, actual
 
 
 def _counted(pairs: Iterable[tuple[Array, Array]]) -> list[Counter[int]]:

@@ -33,6 +33,11 @@ class Plane(NamedTuple):
     actual: Array
     severity: Array
 
+    @property
+    def absolute(self) -> Array:
+        """The absolute differences, infinite where only one side has a NaN or an infinity."""
+        return gaps(self.expected, self.actual, Tolerance()).absolute
+
 
 class Cut(NamedTuple):
     """The planes of two arrays that are drawn."""
@@ -137,20 +142,13 @@ def draw_planes(cut: Cut, names: tuple[str, str], heading: str) -> go.Figure:
         figure.update_xaxes(matches="x", col=column).update_yaxes(matches="y", col=column)
     figure.update_yaxes(title=titled[0] if len(titled) > 1 else None, col=1)
     figure.update_layout(
-        coloraxis={
-            "colorscale": "Viridis",
-            "colorbar": {"x": 0.64, "thickness": 10, "xpad": 4},
-            **_range(cut),
-        },
-        coloraxis2={
-            "colorscale": "Reds",
-            "cmin": 0,
-            "colorbar": {"x": 1.0, "thickness": 10, "xpad": 4},
-        },
+        coloraxis={"colorscale": "Viridis", "colorbar_x": 0.64, **_range(cut)},
+        coloraxis2={"colorscale": "Reds", "colorbar_x": 1.0, "cmin": 0},
+        coloraxis2_cmax=_darkest(cut.planes[first]),
         showlegend=False,
         sliders=[_slider(cut, first)] if len(cut.planes) > 1 else [],
     )
-    figure.update_coloraxes(colorbar_exponentformat="e")
+    figure.update_coloraxes(colorbar={"thickness": 10, "xpad": 4, "exponentformat": "e"})
     size = (230 if height == 1 else 420) + (80 if len(cut.planes) > 1 else 0)
     return finished(figure, f"{label(heading)}<br><sup>{_legend(cut)}</sup>", size, top=90)
 
@@ -159,7 +157,6 @@ def _traces(cut: Cut, plane: Plane) -> list[Any]:
     (tall, wide), (height, width) = cut.block, plane.rows.shape
     # Each cell is drawn over the indices that it stands for.
     x, y = np.arange(width + 1) * wide - 0.5, np.arange(height + 1) * tall - 0.5
-    absolute = gaps(plane.expected, plane.actual, Tolerance()).absolute
     where = _position(cut, plane, "%{customdata[0]}", "%{customdata[1]}")
     common = {"x": x, "y": y, "customdata": np.dstack([plane.rows, plane.columns])}
     maps = [
@@ -173,10 +170,10 @@ def _traces(cut: Cut, plane: Plane) -> list[Any]:
         for values, scale in (
             (plane.expected, "coloraxis"),
             (plane.actual, "coloraxis"),
-            (absolute, "coloraxis2"),
+            (plane.absolute, "coloraxis2"),
         )
     ]
-    return [*maps, _marks(cut, plane, absolute)]
+    return [*maps, _marks(cut, plane)]
 
 
 def _range(cut: Cut) -> dict[str, float]:
@@ -189,11 +186,16 @@ def _range(cut: Cut) -> dict[str, float]:
     return {"cmin": low, "cmax": high} if low < high else {}
 
 
-def _marks(cut: Cut, plane: Plane, absolute: Array) -> go.Scatter:
+def _darkest(plane: Plane) -> float:
+    """The top of the scale of differences. Left to plotly, a map of zeros would be mid-red."""
+    return float(plane.absolute.max(initial=0, where=np.isfinite(plane.absolute))) or 1.0
+
+
+def _marks(cut: Cut, plane: Plane) -> go.Scatter:
     """A ring on the worst element, and a cross wherever only one side has a NaN or an infinity."""
-    crosses = np.isinf(absolute)
+    crosses = np.isinf(plane.absolute)
     marked = crosses.copy()
-    marked.flat[plane.severity.argmax()] = absolute.any()
+    marked.flat[plane.severity.argmax()] = plane.absolute.any()
     rows, columns = plane.rows[marked], plane.columns[marked]
     found = zip(
         rows, columns, widened(plane.expected[marked]), widened(plane.actual[marked]), strict=True
@@ -220,7 +222,8 @@ def _drawable(values: Array) -> Array:
     return np.where(np.isfinite(real), real, np.nan)
 
 
-def _position(cut: Cut, plane: Plane, row: object, column: object) -> str:
+def _position(cut: Cut, plane: Plane, row: object = ":", column: object = ":") -> str:
+    """The index in the whole array of an element of a plane, or by default of the plane."""
     drawn = dict(zip(reversed(cut.axes), (column, row), strict=False))
     others, rank = iter(plane.at), len(plane.at) + len(cut.axes)
     return f"[{', '.join(str(drawn[n] if n in drawn else next(others)) for n in range(rank))}]"
@@ -239,14 +242,11 @@ def _axis(cells: int, block: int, is_reversed: bool = False) -> dict[str, Any]:
 
 def _slider(cut: Cut, active: int) -> dict[str, Any]:
     traces = range(len(cut.planes) * _TRACES_FOR_EACH_PLANE)
-    steps = [
-        {
-            "label": _position(cut, plane, ":", ":"),
-            "method": "restyle",
-            "args": [{"visible": [n // _TRACES_FOR_EACH_PLANE == number for n in traces]}],
-        }
-        for number, plane in enumerate(cut.planes)
-    ]
+    steps = []
+    for number, plane in enumerate(cut.planes):
+        visible = [trace // _TRACES_FOR_EACH_PLANE == number for trace in traces]
+        changes = [{"visible": visible}, {"coloraxis2.cmax": _darkest(plane)}]
+        steps.append({"label": _position(cut, plane), "method": "update", "args": changes})
     return {
         "steps": steps,
         "active": active,
@@ -262,7 +262,7 @@ def _legend(cut: Cut) -> str:
     if cut.planes[0].expected.dtype.kind == "c":
         parts.append("Magnitudes are drawn.")
     if len(cut.planes) == 1 < cut.total:
-        parts.append(f"Slice {_position(cut, cut.planes[0], ':', ':')}.")
+        parts.append(f"Slice {_position(cut, cut.planes[0])}.")
     elif len(cut.planes) < cut.total:
         parts.append(f"The worst {len(cut.planes)} of {cut.total:,} slices; at= chooses any.")
     return " ".join(parts)

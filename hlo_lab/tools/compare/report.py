@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.shapes import ELEMENT_TYPES
 from hlo_lab.ir.wording import listing, shorten
-from hlo_lab.report.arrays import MOST_OUTPUTS, real_shape
-from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Section, Text, and_more
+from hlo_lab.report.arrays import MOST_OUTPUTS
+from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Section, Table, Text, and_more
 from hlo_lab.report.charts.figures import Chart
 from hlo_lab.tools.run.values import strict
-from hlo_lab.values.dtypes import element_type_of
 from hlo_lab.values.tolerance import Element, Error
 
 if TYPE_CHECKING:
@@ -49,21 +48,24 @@ def blocks(comparison: Comparison) -> Iterator[Block]:
     if not all(cell.error.equal for cell in comparison.cells):
         rounding = comparison._known_rounding()
         yield from rounding._blocks_under("  ") if rounding else [Text(_ASK_FOR_ROUNDING, indent=2)]
-    yield Notes(_notes(comparison), prefix="  note: ", key="notes")
+    notes = [*_notes_on_tolerance(comparison), *_notes_of_runs(comparison)]
+    yield Notes(notes, prefix="  note: ", key="notes")
     yield Chart(lambda: _figures(comparison, _MOST_MAPS_ON_A_PAGE), lambda: _figures(comparison, 1))
 
 
 def _output_blocks(comparison: Comparison) -> Iterator[Block]:
+    """The text lists the first outputs. A page has them all, in a figure or else in a table."""
     cells = ranked(comparison)
+    rows = [(x.side.name, x.place, verdict(x.error), measures(x.error)) for x in cells]
+    table = Table(("backend", "output", "result", "largest errors"), rows, only="html")
+    yield Section([table], only="plain")
     listed = min(MOST_OUTPUTS, sum(not cell.error.equal for cell in cells) + _MOST_AGREEING)
-    for number, cell in enumerate(cells[:listed]):
-        where = place(comparison, cell.device, cell.output)
-        outcome = "; ".join(filter(None, [verdict(cell.error), measures(cell.error)]))
-        yield Text(f"{cell.side.name}, {where}: {outcome}", indent=2, only="plain")
-        if number < _MOST_DETAILED and (lines := _worst(comparison, cell)):
-            summary = f"Worst on {cell.side.name}, in {where}"
+    for number, (name, place, *outcome) in enumerate(rows[:listed]):
+        yield Text(f"{name}, {place}: {'; '.join(filter(None, outcome))}", indent=2, only="text")
+        if number < _MOST_DETAILED and (lines := _worst(cells[number], comparison.baseline.name)):
+            summary = f"Worst on {name}, in {place}"
             yield Section([Code("\n".join(lines), indent=4)], summary, is_open=number == 0)
-    yield Text(and_more(len(cells), listed, ".to_frame()"), indent=2, only="plain")
+    yield Text(and_more(len(cells), listed, ".to_frame()"), indent=2, only="text")
 
 
 def _figures(comparison: Comparison, most_maps: int) -> Iterator[Figure]:
@@ -86,19 +88,15 @@ def _fields(comparison: Comparison) -> dict[str, object]:
 def heading(comparison: Comparison) -> str:
     """Says which backends differ from the baseline, which agree with it and which failed."""
     baseline = comparison.baseline
-    failed = [side.name for side in comparison.sides if side.failure]
     ran = [side for side in comparison.sides if side.run and side is not baseline]
-    same, other = ([x.name for x in ran if comparison.agrees(x) is yes] for yes in (True, False))
-    parts = [
-        f"{listing(other)} differ{'s' if len(other) == 1 else ''} from {baseline.name}"
-        if other
-        else "",
-        f"{listing(same)} agree{'s' if len(same) == 1 else ''} with {baseline.name}"
-        if same
-        else "",
-        f"{listing(failed)} failed" if failed else "",
-    ]
-    return f"{comparison.name}: {'; '.join(filter(None, parts))}"
+    parts = []
+    for agrees, verb, preposition in ((False, "differ", "from"), (True, "agree", "with")):
+        if names := [side.name for side in ran if comparison.agrees(side) is agrees]:
+            ending = "s" if len(names) == 1 else ""
+            parts.append(f"{listing(names)} {verb}{ending} {preposition} {baseline.name}")
+    if failed := [side.name for side in comparison.sides if side.failure]:
+        parts.append(f"{listing(failed)} failed")
+    return f"{comparison.name}: {'; '.join(parts)}"
 
 
 def ranked(comparison: Comparison) -> list[Cell]:
@@ -109,14 +107,6 @@ def ranked(comparison: Comparison) -> list[Cell]:
         return not error.equal, error.worst[0].absolute if error.worst else 0.0
 
     return sorted(comparison.cells, key=badness, reverse=True)
-
-
-def place(comparison: Comparison, device: int, output: int) -> str:
-    """Names an output, as in `device 1, output 0 f32[2]`."""
-    run = comparison.baseline.run
-    assert run
-    where = f"device {device}, " if len(run.per_device) > 1 else ""
-    return f"{where}output {output} {_shape(comparison, device, output)}".rstrip()
 
 
 def verdict(error: Error) -> str:
@@ -139,43 +129,32 @@ def measures(error: Error) -> str:
     return f"abs {error.absolute:.3g}, rel {error.relative:.3g}, {steps} ULP"
 
 
-def _notes(comparison: Comparison) -> list[str]:
-    found: dict[str, list[str]] = {}
-    ran = [side for side in comparison.sides if side.run]
-    for side in ran:
-        for note in dict.fromkeys(side.run.notes if side.run else ()):
-            found.setdefault(note, []).append(side.name)
-    said = [
-        note
-        if len(names) == len(ran) or note.startswith("No inputs")
-        else f"{listing(names)}: {note}"
-        for note, names in found.items()
-    ]
-    return [*_on_tolerance(comparison), *said]
+def _notes_of_runs(comparison: Comparison) -> Iterator[str]:
+    """Each note once, with the names of its backends unless all of them gave it."""
+    runs = {side.name: side.run for side in comparison.sides if side.run}
+    for note in dict.fromkeys(note for run in runs.values() for note in run.notes):
+        names = [name for name, run in runs.items() if note in run.notes]
+        is_common = len(names) == len(runs) or note.startswith("No inputs")
+        yield note if is_common else f"{listing(names)}: {note}"
 
 
 def _rows(comparison: Comparison) -> Iterator[dict[str, Any]]:
-    empty = dict.fromkeys(_COLUMNS) | {"baseline": comparison.baseline.name}
+    empty: dict[str, Any] = dict.fromkeys(_COLUMNS) | {"baseline": comparison.baseline.name}
     for side in comparison.sides:
         if side.failure:
             found = {"status": "failed", "equal": False, "reason": str(side.failure)}
             yield empty | {"backend": side.name} | found
     for cell in comparison.cells:
-        error, worst = cell.error, cell.error.worst[0] if cell.error.worst else (None,) * 3
-        yield empty | {
-            "backend": cell.side.name,
-            "device": cell.device,
-            "output": cell.output,
-            "shape": _shape(comparison, cell.device, cell.output),
-            "status": "equal" if error.equal else "different",
-            "equal": error.equal,
-            **({} if error.incomparable else {key: getattr(error, key) for key in _MEASURES}),
-            **dict(zip(("worst_position", "worst_expected", "worst_actual"), worst, strict=False)),
-            **dict(
-                zip(("rtol", "atol"), comparison.tolerance.of(_type(comparison, cell)), strict=True)
-            ),
-            "reason": error.incomparable,
-        }
+        error = cell.error
+        row = empty | {"backend": cell.side.name, "device": cell.device, "output": cell.output}
+        row |= {"shape": cell.shape, "equal": error.equal, "reason": error.incomparable}
+        row["status"] = "equal" if error.equal else "different"
+        row["rtol"], row["atol"] = comparison.tolerance.of(cell.element_type)
+        if not error.incomparable:
+            row |= {key: getattr(error, key) for key in _MEASURES}
+        if error.worst:
+            row["worst_position"], row["worst_expected"], row["worst_actual"], *_ = error.worst[0]
+        yield row
 
 
 def frame(comparison: Comparison) -> pd.DataFrame:
@@ -188,30 +167,17 @@ def frame(comparison: Comparison) -> pd.DataFrame:
     return pd.DataFrame(list(_rows(comparison)), columns=_COLUMNS, dtype=object).astype(kinds)
 
 
-def _shape(comparison: Comparison, device: int, output: int) -> str:
-    run = comparison.baseline.run
-    return (
-        real_shape(run.shapes[output], run.per_device[device][output]) if run and run.shapes else ""
-    )
-
-
-def _type(comparison: Comparison, cell: Cell) -> str:
-    run = comparison.baseline.run
-    value = run.per_device[cell.device][cell.output] if run and run.shapes else None
-    return "token" if value is None else element_type_of(value.dtype)
-
-
-def _worst(comparison: Comparison, cell: Cell) -> list[str]:
+def _worst(cell: Cell, baseline: str) -> list[str]:
     def number(value: complex) -> str:
         if not isinstance(value, float | complex):
             return str(value)
-        return f"{value}" if _type(comparison, cell) in ("f64", "c128") else f"{value:.9g}"
+        return f"{value}" if cell.element_type in ("f64", "c128") else f"{value:.9g}"
 
     def line(element: Element) -> str:
         by = f", apart by {element.absolute:.3g}" if math.isfinite(element.absolute) else ""
         return (
             f"at {list(element.position)}: {number(element.actual)} on {cell.side.name}, "
-            f"{number(element.expected)} on {comparison.baseline.name}{by}"
+            f"{number(element.expected)} on {baseline}{by}"
         )
 
     return [line(element) for element in cell.error.worst if not element.agrees]
@@ -222,23 +188,18 @@ def _is_random(instruction: Instruction) -> bool:
     return instruction.opcode == "rng" or instruction.attributes.get("algorithm") == "rng_default"
 
 
-def _on_tolerance(comparison: Comparison) -> Iterator[str]:
+def _notes_on_tolerance(comparison: Comparison) -> Iterator[str]:
     inexact = [cell for cell in comparison.cells if cell.error.worst]
     if inexact and (drawn := [x.name for x in comparison.ir_module.instructions if _is_random(x)]):
         yield f"Backends need not agree on random numbers, which {listing(drawn, 3)} makes."
-    for kind in dict.fromkeys(_type(comparison, cell) for cell in inexact):
+    for kind in dict.fromkeys(cell.element_type for cell in inexact):
         rtol, atol = comparison.tolerance.of(kind)
         if kind in ELEMENT_TYPES and (rtol or atol):
             yield f"The tolerance for {kind} is rtol={rtol:g}, atol={atol:g}."
-    hidden = [
-        cell
-        for cell in inexact
-        if cell.error.equal
-        and cell.error.absolute > cell.error.largest / 10
-        and comparison.tolerance.atol is None
-    ]
-    if hidden:
-        outputs = listing(list(dict.fromkeys(str(cell.output) for cell in hidden)))
+    errors = ((cell.output, cell.error) for cell in inexact if cell.error.equal)
+    hidden = [str(output) for output, error in errors if error.absolute > error.largest / 10]
+    if hidden and comparison.tolerance.atol is None:
+        outputs = listing(list(dict.fromkeys(hidden)))
         yield (
             f"The values of output {outputs} are so small that atol passes errors of their own "
             "size. Set atol=0 to judge them by rtol alone."

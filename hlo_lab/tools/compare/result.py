@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.protocol import Backend, SavedBackend
@@ -16,6 +16,7 @@ from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.module import Module as IrModule
 from hlo_lab.ir.wording import count
 from hlo_lab.module import Module
+from hlo_lab.report.arrays import real_shape
 from hlo_lab.report.blocks import Block
 from hlo_lab.report.html import require
 from hlo_lab.report.progress import progress
@@ -23,6 +24,7 @@ from hlo_lab.report.result import Result
 from hlo_lab.tools.compare import report
 from hlo_lab.tools.compare.rounding import Rounding, analyse_rounding
 from hlo_lab.values.convert import snapshot
+from hlo_lab.values.dtypes import Array, Value, element_type_of
 from hlo_lab.values.tolerance import Error, Tolerance, measure
 
 if TYPE_CHECKING:
@@ -50,9 +52,38 @@ class Cell(NamedTuple):
     """One output of one device, against the baseline's."""
 
     side: Side
+    baseline: Run
     device: int
     output: int
     error: Error
+
+    @property
+    def arrays(self) -> tuple[Array, Array]:
+        """The baseline's value and the side's, for a cell in which elements were compared."""
+        assert self.side.run
+        actual = self.side.run.per_device[self.device][self.output]
+        return cast("tuple[Array, Array]", (self._expected, actual))
+
+    @property
+    def shape(self) -> str:
+        """The baseline's shape, with its real sizes. Empty if it has no output."""
+        shapes = self.baseline.shapes
+        return real_shape(shapes[self.output], self._expected) if shapes else ""
+
+    @property
+    def element_type(self) -> str:
+        """That of the baseline's value."""
+        return "token" if self._expected is None else element_type_of(self._expected.dtype)
+
+    @property
+    def place(self) -> str:
+        """Names the output, as in `device 1, output 0 f32[2]`."""
+        device = f"device {self.device}, " if len(self.baseline.per_device) > 1 else ""
+        return f"{device}output {self.output} {self.shape}".rstrip()
+
+    @property
+    def _expected(self) -> Value:
+        return self.baseline.per_device[self.device][self.output] if self.baseline.shapes else None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -78,11 +109,6 @@ class Comparison(Result):
         return self.ir_module.name
 
     @property
-    def backends(self) -> tuple[Backend, ...]:
-        """The backends, in the order given."""
-        return tuple(side.backend for side in self.sides)
-
-    @property
     def baseline(self) -> Side:
         """The side that the others are measured against: the first that ran."""
         return next((side for side in self.sides if side.run), self.sides[0])
@@ -92,7 +118,7 @@ class Comparison(Result):
         """The error of each output of each device, for each side that ran beside the baseline."""
         expected = self.baseline.run
         return tuple(
-            Cell(side, *found)
+            Cell(side, expected, *found)
             for side in self.sides
             if expected and side.run and side is not self.baseline
             for found in errors_between(expected, side.run, self.tolerance)
@@ -101,7 +127,7 @@ class Comparison(Result):
     @property
     def equal(self) -> bool:
         """Whether every backend ran, and all their outputs are within the tolerance."""
-        return all(side.run for side in self.sides) and all(x.error.equal for x in self.cells)
+        return all(map(self.agrees, self.sides))
 
     def agrees(self, side: Side) -> bool:
         """Whether this side ran, and all its outputs are within the tolerance."""

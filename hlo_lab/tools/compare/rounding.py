@@ -3,30 +3,34 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
 from hlo_lab.backends.protocol import ReferenceBackend
 from hlo_lab.backends.reference.settings import Reference
 from hlo_lab.backends.result import Run
+from hlo_lab.ir.cloning import fresh_names
 from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.shapes import ArrayShape, Shape
+from hlo_lab.ir.tuple_tree import map_leaves
 from hlo_lab.ir.wording import shorten
+from hlo_lab.ops import traits
 from hlo_lab.ops.numerics import converted
 from hlo_lab.report.blocks import Block, Data, Heading, Notes, Table, Text
 from hlo_lab.report.progress import progress
 from hlo_lab.report.result import Result
-from hlo_lab.tools.compare.precisions import (
-    MANTISSA_BITS,
-    in_float64,
-    widened_value,
-    with_rounded_products,
-)
 from hlo_lab.tools.run.values import strict
+from hlo_lab.transforms.driver import Emitter, Scope, rewrite, rule
 from hlo_lab.transforms.runnable import runnable
-from hlo_lab.values.dtypes import Array, element_type_of, widened
+from hlo_lab.values.convert import leaves_of, map_inputs
+from hlo_lab.values.dtypes import Array, Value, dtype_of, element_type_of, widened
+from hlo_lab.values.literals import from_literal, to_literal
 from hlo_lab.values.tolerance import Tolerance, chunks, gaps, measure
 
 if TYPE_CHECKING:
@@ -36,6 +40,8 @@ if TYPE_CHECKING:
 
 
 Verdict = Literal["yes", "possibly", "no", "unknown"]
+_Models = dict[str, Run]
+"""The reference's runs, by the name of their precision."""
 
 FLOAT64 = "float64"
 DECLARED = "the declared types"
@@ -51,6 +57,11 @@ _VERDICTS = {
     "unknown": "Whether rounding explains it is not known.",
 }
 _EMULATION = "An emulation is the reference with rounded factors, and not a run on a TPU or a GPU."
+_MANTISSA_BITS = {"bf16": 7, "TF32": 10}
+# A float of 8 bits or fewer is quantisation that the program asks for, so it stays.
+_WIDER = {"f16": "f64", "bf16": "f64", "f32": "f64", "c64": "c128"}
+_LIBRARY_PRODUCTS = ("__cublas$gemm", "__cublas$lt$matmul", "__cudnn$conv")
+_FULL_PRECISION = re.compile(r"highest|dot_f32_f32_f32|_x[369]\b", re.IGNORECASE)
 
 
 class Account(NamedTuple):
@@ -133,10 +144,27 @@ class _Mismatch(NamedTuple):
     """Flat positions. None where the real sizes differ."""
 
     def of(self, run: Run) -> Array | None:
+        """A run's values at these elements. None if its real sizes are not the baseline's."""
         value = run.per_device[self.device][self.output]
         if value is None or self.places is None:
             return value
         return value.reshape(-1)[self.places] if value.shape == self.like.shape else None
+
+    def distance(self, first: Run, second: Run) -> float:
+        """The largest absolute difference between two runs."""
+        ours, theirs = self.of(first), self.of(second)
+        if ours is None or theirs is None or ours.shape != theirs.shape:
+            return math.inf
+        pairs = ((widened(a), widened(b)) for _, a, b in chunks(ours, theirs))
+        return max((float(gaps(a, b, Tolerance()).absolute.max()) for a, b in pairs), default=0.0)
+
+    def agrees(self, model: Run, run: Run, tolerance: Tolerance) -> bool:
+        """Whether a run is within the tolerance of a model, in the run's own type."""
+        expected, actual = self.of(model), self.of(run)
+        if expected is None or actual is None:
+            return False
+        with np.errstate(all="ignore"):
+            return measure(converted(expected, actual.dtype), actual, tolerance).equal
 
 
 def analyse_rounding(
@@ -156,19 +184,13 @@ def analyse_rounding(
 
 
 def _mismatches(comparison: Comparison) -> Iterator[_Mismatch]:
-    expected = comparison.baseline.run
-    for side, device, output, error in comparison.cells:
-        assert expected
+    for side, expected, device, output, error in comparison.cells:
         assert side.run
         if error.equal or _counts(expected) != _counts(side.run):
             continue
         ours, theirs = (run.per_device[device][output] for run in (expected, side.run))
         if ours is not None and theirs is not None:
-            places = (
-                None
-                if error.incomparable
-                else _positions_beyond(ours, theirs, comparison.tolerance)
-            )
+            places = None if error.incomparable else _beyond(ours, theirs, comparison.tolerance)
             yield _Mismatch(device, output, ours, places)
 
 
@@ -176,33 +198,26 @@ def _counts(run: Run) -> tuple[int, int]:
     return len(run.per_device), len(run.outputs)
 
 
-def _positions_beyond(expected: Array, actual: Array, tolerance: Tolerance) -> Array:
-    return np.concatenate(
-        [
-            start + np.flatnonzero(gaps(a, b, tolerance).beyond)
-            for start, a, b in chunks(expected, actual)
-        ]
-    )
+def _beyond(expected: Array, actual: Array, tolerance: Tolerance) -> Array:
+    """The flat positions at which two arrays differ by more than the tolerance."""
+    parts = chunks(expected, actual)
+    found = [start + np.flatnonzero(gaps(a, b, tolerance).beyond) for start, a, b in parts]
+    return np.concatenate(found)
 
 
 def _models(
     comparison: Comparison, reference: Reference, timeout: float | None
-) -> tuple[dict[str, Run], list[str]]:
+) -> tuple[_Models, list[str]]:
+    """Runs the reference at each precision. The notes say where it could not."""
     options, inputs = replace(comparison.options, timeout=timeout), comparison.inputs
     expected = comparison.baseline.run
     assert expected
     module = runnable(comparison.ir_module, check=False).module
-    wide = {key: widened_value(x) for key, x in (options.bound_constants or {}).items()}
-    jobs = {
-        FLOAT64: (
-            in_float64(module),
-            widened_value(inputs),
-            replace(options, bound_constants=wide),
-        ),
-        DECLARED: (module, inputs, options),
-    }
-    for to in MANTISSA_BITS:
-        if rounded := with_rounded_products(module, to):
+    constants = {key: widened_value(x) for key, x in (options.bound_constants or {}).items()}
+    wide = in_float64(module), widened_value(inputs), replace(options, bound_constants=constants)
+    jobs = {FLOAT64: wide, DECLARED: (module, inputs, options)}
+    for to in _MANTISSA_BITS:
+        if rounded := _with_rounded_products(module, to):
             jobs[f"{to} matmul inputs (emulation)"] = rounded, inputs, options
     known = [x.run for x in comparison.sides if x.run and isinstance(x.backend, ReferenceBackend)]
     if len(expected.per_device) > 1:
@@ -212,10 +227,10 @@ def _models(
     with progress("rounding", len(jobs)) as step:
         for label, (variant, values, own) in jobs.items():
             try:
-                is_known = label == DECLARED and known
-                run = (
-                    known[0] if is_known else ReferenceBackend(reference, own).run(variant, values)
-                )
+                if label == DECLARED and known:
+                    run = known[0]
+                else:
+                    run = ReferenceBackend(reference, own).run(variant, values)
             except HloLabError as error:
                 said = shorten(" ".join(str(error).split("\n")[:2]), 300)
                 notes.append(f"The reference could not run with {label}: {said}")
@@ -229,22 +244,20 @@ def _models(
 
 
 def _account(
-    side: Side, models: Mapping[str, Run], mismatches: Sequence[_Mismatch], tolerance: Tolerance
+    side: Side, models: _Models, mismatches: Sequence[_Mismatch], tolerance: Tolerance
 ) -> Account:
     run = side.run
     assert run
-    distances = {
-        label: max(_distance(x.of(model), x.of(run)) for x in mismatches)
-        for label, model in models.items()
-    }
+    distances = _distances(run, models, mismatches)
     if run is models.get(DECLARED):
         return Account(side.name, distances, "yes", f"rounds each result to {DECLARED}")
     for label, model in models.items():
-        if all(_agrees(x.of(model), x.of(run), tolerance) for x in mismatches):
+        if all(x.agrees(model, run, tolerance) for x in mismatches):
             return Account(side.name, distances, "yes", f"agrees with {label}")
-    if math.isfinite(error := distances[FLOAT64]):
+    truth, error = models[FLOAT64], distances[FLOAT64]
+    if math.isfinite(error):
         for label, model in models.items():
-            if all(_is_near(x, run, model, models[FLOAT64]) for x in mismatches):
+            if all(x.distance(model, run) <= _NEAR * x.distance(truth, run) for x in mismatches):
                 return Account(side.name, distances, "yes", f"is mostly accounted for by {label}")
         if reason := _likeness(run, error, models, mismatches):
             return Account(side.name, distances, "possibly", reason)
@@ -252,15 +265,14 @@ def _account(
     return Account(side.name, distances, "no", f"{reason}, which no rounding tried accounts for")
 
 
-def _likeness(
-    run: Run, error: float, models: Mapping[str, Run], mismatches: Sequence[_Mismatch]
-) -> str:
+def _distances(run: Run, models: _Models, mismatches: Sequence[_Mismatch]) -> dict[str, float]:
+    return {name: max(x.distance(model, run) for x in mismatches) for name, model in models.items()}
+
+
+def _likeness(run: Run, error: float, models: _Models, mismatches: Sequence[_Mismatch]) -> str:
     """Names the most precise model whose own error is large enough."""
     truth = models[FLOAT64]
-    errors = {
-        label: max(_distance(x.of(truth), x.of(model)) for x in mismatches)
-        for label, model in models.items()
-    }
+    errors = _distances(truth, models, mismatches)
     for label in sorted(models, key=errors.__getitem__):
         if all(_is_alike(x, run, models[label], truth) for x in mismatches):
             if label in (FLOAT64, DECLARED):
@@ -270,39 +282,102 @@ def _likeness(
     return ""
 
 
-def _agrees(model: Array | None, actual: Array | None, tolerance: Tolerance) -> bool:
-    if model is None or actual is None:
-        return False
-    with np.errstate(all="ignore"):
-        return measure(converted(model, actual.dtype), actual, tolerance).equal
-
-
-def _is_near(mismatch: _Mismatch, run: Run, model: Run, truth: Run) -> bool:
-    actual = mismatch.of(run)
-    return _distance(mismatch.of(model), actual) <= _NEAR * _distance(mismatch.of(truth), actual)
-
-
 def _is_alike(mismatch: _Mismatch, run: Run, model: Run, truth: Run) -> bool:
     """Whether the run errs no more than the model, or than the order of a long sum can.
 
     The reference sums in 64 bits, so it does not show what that order does. The element type's
     tolerance, at the output's usual magnitude, stands for that.
     """
-    exact = mismatch.of(truth)
-    own = _distance(exact, mismatch.of(model))
+    own = mismatch.distance(truth, model)
     rtol, _ = Tolerance().of(element_type_of(mismatch.like.dtype))
     sample = widened(mismatch.like.reshape(-1)[:: 1 + mismatch.like.size // _SAMPLE])
     sizes = np.abs(sample[np.isfinite(sample)])
     allowed = rtol * float(np.median(sizes)) if rtol and sizes.size else 0.0
     if math.isfinite(own):
         allowed = max(allowed, _ALIKE * own)
-    return _distance(exact, mismatch.of(run)) <= allowed
+    return mismatch.distance(truth, run) <= allowed
 
 
-def _distance(first: Array | None, second: Array | None) -> float:
-    if first is None or second is None or first.shape != second.shape:
-        return math.inf
-    found = (
-        gaps(widened(a), widened(b), Tolerance()).absolute for _, a, b in chunks(first, second)
-    )
-    return max((float(errors.max()) for errors in found), default=0.0)
+def in_float64(module: Module) -> Module:
+    """The module with every float as an f64. Constants keep the values of their own types."""
+    fresh, definitions = fresh_names(module), []
+    for computation in module.definitions:
+        emitter = Emitter(fresh)
+        for instruction in computation.instructions:
+            emitter.instructions.append(_widened_instruction(instruction, computation, emitter))
+        definitions.append(replace(computation, instructions=tuple(emitter.instructions)))
+    header = module.attributes.without("entry_computation_layout")
+    return replace(module, definitions=tuple(definitions), attributes=header, inputs=None)
+
+
+def widened_value(value: Any) -> Any:
+    """Widens an input or a constant for the module that `in_float64` gives."""
+    return map_inputs(value, _widened_leaf)
+
+
+def _widened_leaf(value: Value) -> Value:
+    if value is None or (wider := _WIDER.get(element_type_of(value.dtype))) is None:
+        return value
+    with np.errstate(invalid="ignore"):
+        return value.astype(dtype_of(wider))
+
+
+def _with_rounded_products(module: Module, to: str) -> Module | None:
+    """The module with each product's f32 factors rounded to bf16 or TF32. None if it has none."""
+
+    @rule(*traits.PRODUCTS, "custom-call")
+    def round_factors(product: Instruction, scope: Scope) -> Instruction | None:
+        if not _may_round(product):
+            return None
+        bits = {"exponent_bits": 8, "mantissa_bits": _MANTISSA_BITS[to]}
+        factors = tuple(
+            scope.emit(product, "reduce-precision", shape, name, literal="", **bits)
+            if shape.element_type == "f32"
+            else name
+            for name, shape in zip(product.operands[:2], scope.arrays(product), strict=False)
+        )
+        if not factors or factors == product.operands[:2]:
+            return None
+        return replace(product, operands=factors + product.operands[2:])
+
+    done = rewrite(module, [round_factors])
+    return done.module if done.changes else None
+
+
+def _may_round(product: Instruction) -> bool:
+    is_call = product.opcode == "custom-call"
+    if is_call and not product.custom_call_target.startswith(_LIBRARY_PRODUCTS):
+        return False
+    return not _FULL_PRECISION.search(product.attributes.without("metadata").text)
+
+
+def _widened_instruction(
+    instruction: Instruction, owner: Computation, emitter: Emitter
+) -> Instruction:
+    wide = _wide(instruction.shape)
+    reads_bits = instruction.opcode in traits.READS_BITS
+    operands = [owner.by_name[name] for name in instruction.operands] if reads_bits else []
+    types = {leaf.element_type for x in (instruction, *operands) for leaf in x.shape.leaves()}
+    if operands and len(types) > 1:
+        narrow = tuple(
+            x.name
+            if _wide(x.shape) == x.shape
+            else emitter.emit(instruction, "convert", x.shape, x.name)
+            for x in operands
+        )
+        result = emitter.emit(instruction, instruction.opcode, instruction.shape, *narrow)
+        return Instruction(instruction.name, "convert", wide, (result,), line=instruction.line)
+    if wide == instruction.shape:
+        return instruction
+    if instruction.opcode == "constant" and not instruction.is_elided:
+        leaves = leaves_of(from_literal(instruction.shape, instruction.literal))
+        return replace(instruction, shape=wide, literal=to_literal(wide, iter(leaves)))
+    return replace(instruction, shape=wide)
+
+
+def _wide(shape: Shape) -> Shape:
+    def wider(leaf: ArrayShape) -> Shape:
+        element_type = _WIDER.get(leaf.element_type)
+        return replace(leaf, element_type=element_type) if element_type else leaf
+
+    return map_leaves(shape, wider)

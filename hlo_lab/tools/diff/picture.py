@@ -6,8 +6,7 @@ from itertools import chain
 
 from hlo_lab.ir.cloning import FreshNames, clone_instruction
 from hlo_lab.ir.module import Computation, Module
-from hlo_lab.tools.diff.alignment import Aligned, align
-from hlo_lab.tools.diff.result import Diff
+from hlo_lab.tools.diff.result import Aligned, Diff
 from hlo_lab.viewer.explorer.overlays import Overlay, table_of
 from hlo_lab.viewer.explorer.session import Session
 from hlo_lab.viewer.explorer.subject import Subject
@@ -44,7 +43,7 @@ class DiffSession(Session):
 
 def merged(diff: Diff) -> tuple[Module, Mapping[str, str]]:
     """Both modules as one, and the kind of change of each instruction that has one."""
-    found, after = align(diff), diff.ir_after
+    found, after = diff._align(), diff.ir_after
     new_names = _Names({instruction.name for instruction in after.instructions})
     new_callees = _Names(after.computations)
     callees = {x.old.name: x.new.name if x.new else new_callees(x.old.name) for x in found if x.old}

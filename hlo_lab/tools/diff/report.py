@@ -13,13 +13,12 @@ from hlo_lab.ir.wording import count, shorten
 from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, View
 from hlo_lab.report.html import render
 from hlo_lab.syntax.printer import to_text
-from hlo_lab.tools.diff.alignment import Aligned, Line, align
 from hlo_lab.viewer.blocks import GraphView
 
 if TYPE_CHECKING:
     from markupsafe import Markup
 
-    from hlo_lab.tools.diff.result import Diff
+    from hlo_lab.tools.diff.result import Aligned, Diff, Line
     from hlo_lab.viewer.explorer.session import Session
 
 COLUMNS = (
@@ -96,28 +95,30 @@ def rows(diff: Diff) -> Iterator[tuple[str | None, ...]]:
     """The values of `COLUMNS` for each added or removed instruction, and for each edit."""
     for edit in diff.header:
         yield "header", None, None, None, None, *astuple(edit)
-    for pair in _aligned(diff):
-        for line in (x for x in pair.lines if x.change):
-            old_name = (
-                diff.ir_before.label(pair.old, line.old.name) if pair.old and line.old else None
-            )
+    for pair, changed in _changed_lines(diff):
+        for line in changed:
+            old_name = None
+            if pair.old and line.old:
+                old_name = diff.ir_before.label(pair.old, line.old.name)
             start = line.change, pair.computation.name, line.label, old_name
             edits = diff.edits[line.label] if line.change == "changed" else [_whole(line)]
             yield from ((*start, line.instruction.opcode, *astuple(edit)) for edit in edits)
 
 
-def _aligned(diff: Diff) -> list[Aligned]:
-    return align(diff) if diff.added or diff.removed or diff.edits else []
+def _changed_lines(diff: Diff) -> Iterator[tuple[Aligned, list[Line]]]:
+    if diff.added or diff.removed or diff.edits:
+        for pair in diff._align():
+            if changed := [line for line in pair.lines if line.change]:
+                yield pair, changed
 
 
 def _every_line(diff: Diff) -> Iterator[str]:
     if diff.header:
         yield "@ header"
         yield from (f"~ {_edit(edit)}" for edit in diff.header)
-    for pair in _aligned(diff):
-        if shown := [line for line in pair.lines if line.change]:
-            yield f"@ {_heading(pair)}"
-        for line in shown:
+    for pair, changed in _changed_lines(diff):
+        yield f"@ {_heading(pair)}"
+        for line in changed:
             sign = {"added": "+", "removed": "-"}.get(line.change, "~")
             yield f"{sign} {shorten(_written(line.instruction), _WIDTH)}"
             if line.old and line.new:
@@ -134,9 +135,8 @@ def _heading(pair: Aligned) -> str:
 
 
 def _written(instruction: Instruction) -> str:
-    return to_text(
-        replace(instruction, attributes=instruction.attributes.without("metadata"))
-    ).replace("\n", " ")
+    attributes = instruction.attributes.without("metadata")
+    return to_text(replace(instruction, attributes=attributes)).replace("\n", " ")
 
 
 def _whole(line: Line) -> Edit:

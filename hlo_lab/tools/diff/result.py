@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from hlo_lab.analysis.matching import edits
 from hlo_lab.analysis.matching.computations import Matching
 from hlo_lab.analysis.matching.edits import Edit
 from hlo_lab.analysis.matching.graphs import NOWHERE
 from hlo_lab.ir.diagnostics import errors
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Computation
 from hlo_lab.ir.module import Module as IrModule
 from hlo_lab.ir.wording import count
 from hlo_lab.module import Module
@@ -23,8 +25,42 @@ from hlo_lab.tools.diff import report
 if TYPE_CHECKING:
     import pandas as pd
 
+
+Change = Literal["added", "removed", "changed", ""]
 _Partners = Mapping[int, tuple[int, list[int]]]
 """By place in the first module: each computation's partner, and those of its instructions."""
+
+
+class Line(NamedTuple):
+    """An instruction of either module, with its partner if it has one."""
+
+    change: Change
+    label: str
+    """In the first module if it was removed, and otherwise in the second."""
+    old: Instruction | None
+    new: Instruction | None
+
+    @property
+    def instruction(self) -> Instruction:
+        """The new instruction, or else the old one."""
+        found = self.new or self.old
+        assert found
+        return found
+
+
+class Aligned(NamedTuple):
+    """A computation of either module, with its partner if it has one, and the lines of both."""
+
+    old: Computation | None
+    new: Computation | None
+    lines: list[Line]
+
+    @property
+    def computation(self) -> Computation:
+        """The new computation, or else the old one."""
+        found = self.new or self.old
+        assert found
+        return found
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -95,6 +131,24 @@ class Diff(Result):
     def _modules(self) -> tuple[IrModule, IrModule]:
         return self.ir_before, self.ir_after
 
+    def _align(self) -> list[Aligned]:
+        """Pairs up the computations. The entry comes first, and then those that both modules have.
+
+        The lines are in the second module's order, with the removed ones put back.
+        """
+        before, after = self.ir_before, self.ir_after
+        firsts = {second: first for first, (second, _) in self._partners.items()}
+        found = []
+        for place, new in enumerate(after.definitions):
+            first = firsts.get(place)
+            old = None if first is None else before.definitions[first]
+            partners = [] if first is None else self._partners[first][1]
+            found.append(Aligned(old, new, list(_lines(self, old, new, partners))))
+        for place, old in enumerate(before.definitions):
+            if place not in self._partners:
+                found.append(Aligned(old, None, [_removed(self, old, x) for x in old.instructions]))
+        return sorted(found, key=lambda x: (x.new is not after.entry, not (x.old and x.new)))
+
     def _blocks(self) -> Iterable[Block]:
         return report.blocks(self)
 
@@ -132,3 +186,28 @@ def _unpaired(module: IrModule, paired: Mapping[int, set[int]]) -> Iterator[str]
         for node, instruction in enumerate(owner.instructions):
             if node not in taken:
                 yield module.label(owner, instruction.name)
+
+
+def _lines(
+    diff: Diff, old: Computation | None, new: Computation, partners: list[int]
+) -> Iterator[Line]:
+    kept: dict[int, Instruction] = {}
+    gone: dict[int, list[Line]] = {}
+    places, last = dict[str, int](), NOWHERE
+    for instruction, partner in zip(old.instructions if old else (), partners, strict=True):
+        if partner != NOWHERE:
+            kept[partner], last = instruction, partner
+        elif old:
+            last = max([last, *(places.get(name, last) for name in instruction.operands)])
+            gone.setdefault(last, []).append(_removed(diff, old, instruction))
+        places[instruction.name] = last
+    yield from gone.get(NOWHERE, ())
+    for place, instruction in enumerate(new.instructions):
+        label = diff.ir_after.label(new, instruction.name)
+        change: Change = "changed" if label in diff.edits else ""
+        yield Line(change if place in kept else "added", label, kept.get(place), instruction)
+        yield from gone.get(place, ())
+
+
+def _removed(diff: Diff, owner: Computation, instruction: Instruction) -> Line:
+    return Line("removed", diff.ir_before.label(owner, instruction.name), instruction, None)

@@ -13,8 +13,7 @@ from hlo_lab.module import Instruction, Module
 from hlo_lab.syntax.cursor import Cursor, ParseFault
 from hlo_lab.syntax.parser import parse
 from hlo_lab.syntax.shapes import SHAPE_START, read_shape
-from hlo_lab.tools.explain.instructions import explain_instruction
-from hlo_lab.tools.explain.opcodes import explain_opcode
+from hlo_lab.tools.explain.opcodes import explain_instruction, explain_opcode
 from hlo_lab.tools.explain.result import Explanation
 from hlo_lab.tools.explain.shapes import explain_shape
 from hlo_lab.tools.explain.shardings import explain_sharding

@@ -45,7 +45,7 @@ _MOST_DIMENSIONS = 12
 
 
 def _arguments(example: DrawnExample, known: Mapping[int, Array]) -> list[Array]:
-    """Ones for the data, and for what steers it, the known values or samples."""
+    """Ones for the data operands, and the known values or else samples for the indices."""
     arrays: list[Array] = [np.ones(x.dimensions, np.float32) for x in example.operands]
     random = np.random.default_rng(0)
     if example.opcode == "select-and-scatter":
@@ -67,8 +67,10 @@ def _arguments(example: DrawnExample, known: Mapping[int, Array]) -> list[Array]
 
 
 def _probe(example: DrawnExample, arrays: Sequence[Array]) -> list[Array]:
-    """For each operand, a table of truths: a row for each of its elements, in row-major order,
-    and a column for each of the result's."""
+    """For each operand, a Boolean matrix that says what depends on its elements.
+
+    It has a row for each of them, in row-major order, and a column for each of the result's.
+    """
     op, arrays = example.op, [np.array(x) for x in arrays]
     setting = Setting(Planner(scalar_computations(), keeps_dead=False), Limits())
     machine = [Interpreter(setting)] if signature_of(type(op)).needs_machine else []
@@ -94,18 +96,17 @@ def _probe(example: DrawnExample, arrays: Sequence[Array]) -> list[Array]:
 
 
 def _steered(example: DrawnExample, number: int, tables: Mapping[int, Array]) -> Array:
-    """An index counts for the elements that it finds or places."""
+    """The matrix of an index operand: the elements that an index finds or places depend on it."""
     op, shape = example.op, example.operands[number]
     marks = np.eye(shape.element_count, dtype=bool).reshape(-1, *shape.dimensions)
     dimensions = op.dynamic_dimensions(*op.operands)
     placed = {"scatter": 2, "dynamic-update-slice": 1, "select-and-scatter": 1}.get(example.opcode)
-    target = example.result if placed is None else example.operands[placed]
+    if placed is None:
+        target, axes = example.result, dimensions.result(0, example.result.rank)
+    else:
+        target = example.operands[placed]
+        axes = dimensions.operand(placed, target.rank)
     own = dimensions.operand(number, shape.rank)
-    axes = (
-        dimensions.result(0, target.rank)
-        if placed is None
-        else dimensions.operand(placed, target.rank)
-    )
 
     def reached(mark: Array) -> Array:
         if example.opcode == "select-and-scatter":

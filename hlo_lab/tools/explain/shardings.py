@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -67,6 +68,9 @@ class _Placement:
             return None
         return devices.listed().reshape(*self.tiles, -1)
 
+    def devices(self, piece: Index) -> list[int]:
+        return [] if self.holders is None else self.holders[piece].tolist()
+
     @property
     def steps(self) -> list[int]:
         """The size of a piece. The last may be partly padding."""
@@ -99,11 +103,10 @@ def explain_sharding(text: str, shape: Shape | None) -> Explanation:
         for placed in _placements(text, shape):
             for piece in np.ndindex(placed.tiles) if placed.holders is not None else ():
                 box = placed.corner(piece), placed.corner(piece, 1)
-                yield from ((placed.position, n, piece, *box) for n in _devices(placed, piece))
+                yield from ((placed.position, n, piece, *box) for n in placed.devices(piece))
 
-    return Explanation(
-        shorten(text, 200), (*sharding_sections(text, shape),), Table(_COLUMNS, rows)
-    )
+    sections = sharding_sections(text, shape)
+    return Explanation(shorten(text, 200), tuple(sections), Table(_COLUMNS, rows))
 
 
 def sharding_sections(text: str, shape: Shape | None, *, is_local: bool = False) -> list[Section]:
@@ -155,10 +158,6 @@ def _placements(text: str, shape: Shape | None) -> list[_Placement]:
     ]
 
 
-def _devices(placed: _Placement, piece: Index) -> list[int]:
-    return [] if placed.holders is None else placed.holders[piece].tolist()
-
-
 def _section(placed: _Placement) -> Section:
     if placed.sharding.device is not None:
         return Section(words=(f"Device {placed.sharding.device} alone holds it.",))
@@ -167,7 +166,7 @@ def _section(placed: _Placement) -> Section:
     words = [" ".join(_cuts(placed))]
     if placed.holders is None:
         return Section(words=(*words, "There are too many devices to list."))
-    pieces = [piece for piece, _ in zip(np.ndindex(placed.tiles), range(4), strict=False)]
+    pieces = list(islice(np.ndindex(placed.tiles), 4))
     more = ", and so on" if math.prod(placed.tiles) > len(pieces) else ""
     words.append(f"{'. '.join(_holding(placed, x) for x in pieces)}{more}.")
     return Section(words=tuple(words), picture=_picture(placed))
@@ -192,7 +191,7 @@ def _cuts(placed: _Placement) -> Iterator[str]:
 
 
 def _holding(placed: _Placement, piece: Index) -> str:
-    devices = _devices(placed, piece)
+    devices = placed.devices(piece)
     if len(devices) == 1:
         return f"Device {devices[0]} holds {placed.part(piece)}"
     more = f" and {len(devices) - 8:,} more" if len(devices) > 8 else ""
@@ -204,13 +203,13 @@ def _picture(placed: _Placement) -> Picture:
     while math.prod(shown) > _MOST_DRAWN:
         shown[shown.index(max(shown))] //= 2
     numbers = {piece: n for n, piece in enumerate(np.ndindex(*shown))}
-    held = sorted((device, piece) for piece in numbers for device in _devices(placed, piece))
+    held = sorted((device, piece) for piece in numbers for device in placed.devices(piece))
     keys = {device: len(numbers) + n for n, (device, _) in enumerate(held[:_MOST_DRAWN])}
 
     is_roomy = len(numbers) <= 32 and max(shown, default=1) <= 8
 
     def cell(piece: Index) -> Cell:
-        devices, number = _devices(placed, piece), numbers[piece]
+        devices, number = placed.devices(piece), numbers[piece]
         text = ",".join(map(str, devices)) if len(devices) <= 4 else f"{devices[0]},{devices[1]},…"
         lights = tuple(keys[device] for device in devices if device in keys)
         part, says = placed.part(piece), _holding(placed, piece)

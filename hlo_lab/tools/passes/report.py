@@ -21,40 +21,40 @@ if TYPE_CHECKING:
 
     from hlo_lab.tools.passes.result import Passes, Snapshot
 
-COLUMNS = (
-    *("name", "pipeline", "instructions", "computations"),
-    *("changed", "added", "removed", "edited"),
-)
 _MOST_LINES = 500
 _NODES_FOR_EACH_PASS = 200
 
 
 def blocks(passes: Passes) -> Iterator[Block]:
     """The counts, the passes that changed something, and the notes."""
-    yield Data(lambda: _fields(passes))
+    yield Data(lambda: {"name": passes.name, "snapshots": rows(passes)})
     snapshots = count(len(passes), "snapshot")
     yield Heading(f"{passes.name}: {snapshots}, {len(passes.changed):,} with changes")
-    yield Code(_listing(passes), only="plain")
+    yield Code(_listing(passes), only="text")
     yield Notes(passes.notes, key="notes")
     yield Slider(passes)
 
 
-def rows(passes: Passes) -> list[tuple[object, ...]]:
-    """The values of `COLUMNS` for each snapshot."""
+def rows(passes: Passes) -> list[dict[str, object]]:
+    """The name, the pipeline and the tally of each snapshot."""
     _ = passes.changed  # It shows the progress.
-    return [(snapshot.name, snapshot.pipeline, *snapshot.tally) for snapshot in passes]
+    return [{"name": x.name, "pipeline": x.pipeline, **x.tally._asdict()} for x in passes]
 
 
 @dataclass(frozen=True)
 class Slider(View):
-    """A chart of the module's size, over a slider that shows each pass's diff and graph."""
+    """A chart of the module's size, over a slider that shows each pass's diff and graph.
 
-    needs = ("plotly",)
+    A page needs plotly for both. In a notebook, the slider needs only the widgets.
+    """
+
     is_live = True
 
     passes: Passes
 
     def html(self) -> Markup:
+        if not html.installed("plotly"):
+            return html.to_html([Code(_listing(self.passes))])
         stops, panels = _stops(self.passes), []
         with progress("Drawing passes", len(stops), "pass") as step:
             for snapshot in stops:
@@ -69,11 +69,12 @@ class Slider(View):
     def show(self) -> None:
         from IPython.display import display
 
-        display(_size_chart(self.passes))
+        if html.installed("plotly"):
+            display(_size_chart(self.passes))
         if html.installed("anywidget"):
             display(self.widget())
         else:
-            html.show([Code(_listing(self.passes))])
+            display({"text/plain": _listing(self.passes)}, raw=True)
 
     def widget(self) -> Any:
         """An ipywidgets box of the slider, the diff and the graph."""
@@ -105,11 +106,6 @@ class Slider(View):
     def _first(self) -> int:
         """The stop that it opens at."""
         return 1 if self.passes.changed else 0
-
-
-def _fields(passes: Passes) -> dict[str, object]:
-    snapshots = [dict(zip(COLUMNS, row, strict=True)) for row in rows(passes)]
-    return {"name": passes.name, "snapshots": snapshots}
 
 
 def _listing(passes: Passes) -> str:

@@ -81,7 +81,7 @@ class Snapshot:
             last = last._previous
         if last is not self:
             return Tally(*last.tally[:2])
-        module = self.module.ir
+        module = self._cache.module(self._digest)
         sizes = len(module.instructions), len(module.definitions)
         if not self._previous:
             return Tally(*sizes)
@@ -139,7 +139,7 @@ class Passes(Result, Sequence[Snapshot]):
     def _table(self) -> pd.DataFrame:
         import pandas as pd
 
-        return pd.DataFrame(report.rows(self), columns=list(report.COLUMNS))
+        return pd.DataFrame(report.rows(self))
 
     def _input_paths(self) -> Iterable[str]:
         return [self._source]

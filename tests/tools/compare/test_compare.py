@@ -1,5 +1,7 @@
 import os
+import re
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -173,7 +175,15 @@ sys.exit(main(["compare", "r.hlorun", "--on", "reference", "-o", "c.html"]))"""
         code, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(CHECKOUT)}
     )
     assert "<div" in (page := (tmp_path / "c.html").read_text())
-    assert "output 0 f32[2]: identical" in page
+    assert re.search(r">output 0 f32\[2\]</td><td[^>]*>identical<", page)
+
+
+def test_without_plotly_a_page_lists_every_output(monkeypatch):
+    monkeypatch.setitem(sys.modules, "plotly", None)
+    root = f"ROOT t = ({', '.join(['f32[]'] * 30)}) tuple({', '.join(['x'] * 30)})"
+    found = hl.compare(entry("x = f32[] parameter(0)", root), on=["reference", "reference"])
+    assert found._repr_mimebundle_()["text/html"].count(">identical<") == 30
+    assert repr(found).count("identical") == 6
 
 
 def test_a_fused_multiply_and_add():

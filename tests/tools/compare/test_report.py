@@ -55,6 +55,16 @@ def test_a_nan_is_marked():
     assert (list(mark.x), list(mark.y), mark.marker.symbol) == ([100], [200], ("x-thin-open",))
 
 
+@pytest.mark.parametrize(("error", "darkest"), [(0, 1), (np.nan, 1), (0.25, 0.25)])
+def test_no_difference_is_the_palest_colour(error, darkest):
+    a = np.ones((2, 3, 3), np.float32)
+    b = a.copy()
+    b[0, 1, 1] += error
+    layout = between(a, b).heat_maps().layout
+    assert (layout.coloraxis2.cmin, layout.coloraxis2.cmax) == (0, darkest)
+    assert [step.args[1]["coloraxis2.cmax"] for step in layout.sliders[0].steps] == [darkest, 1]
+
+
 def test_slices_are_chosen_by_a_slider_or_by_index():
     a, b = planted((3, 4, 5), (1, 2, 3), 1)
     found = between(a, b)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import hlo_lab as hl
-from hlo_lab.tools.compare.precisions import in_float64, widened_value
+from hlo_lab.tools.compare.rounding import in_float64, widened_value
 from support import entry
 from support.disagreements import ELIDED, giving, product, to_bf16, to_tf32
 

@@ -1,4 +1,5 @@
 import gc
+import io
 import json
 import pickle
 import weakref
@@ -159,6 +160,13 @@ def test_the_command(capsys, tmp_path):
     rows = json.loads(capsys.readouterr().out)["rows"]
     assert [(x["device"], x["start"], x["stop"]) for x in rows] == [(1, [0], [3]), (0, [3], [6])]
     assert main(["explain", "gahter"]) == 2
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_the_command_decodes_standard_input(encoding, monkeypatch, capsys):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO("f32[3,5]\r\n".encode(encoding))))
+    assert main(["explain", "-"]) == 0
+    assert "An array of 3 × 5" in capsys.readouterr().out
 
 
 def test_the_words_need_neither_jax_nor_a_notebook():

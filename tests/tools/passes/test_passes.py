@@ -155,6 +155,16 @@ def test_the_slider_skips_what_changed_nothing(compiled):
     assert "fusion" in [x.opcode for x in box.children[2]._session.subject.module.instructions]
 
 
+@pytest.mark.parametrize(("absent", "shown"), [("plotly", "VBox"), ("anywidget", "algsimp in")])
+def test_a_notebook_shows_the_passes_without_a_package(absent, shown, tmp_path, monkeypatch):
+    pytest.importorskip("anywidget")
+    displayed = []
+    monkeypatch.setattr("IPython.display.display", lambda what, **_: displayed.append(what))
+    monkeypatch.setattr("hlo_lab.report.html.installed", lambda *names: absent not in names)
+    hl.passes(dump(tmp_path))._ipython_display_()
+    assert shown in repr(displayed[-1])
+
+
 def test_the_command(tmp_path, capsys):
     folder = str(dump(tmp_path))
     assert main(["passes", folder, "--json"]) == 0
