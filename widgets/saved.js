@@ -1,7 +1,7 @@
 import { own } from "./dom.js";
 
 /**
- * What `hlo_lab/viewer/explorer/page.py` puts in a file.
+ * What `hlo_lab/viewer/explorer/payload.py` puts in a file.
  * @typedef {object} Saved
  * @property {import("./types.js").Outset} outset
  * @property {import("./types.js").View[]} views

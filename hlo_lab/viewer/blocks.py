@@ -11,6 +11,7 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.report.blocks import Notes, View
 from hlo_lab.report.html import render, to_html, trusted
+from hlo_lab.report.palette import LIGHT
 
 if TYPE_CHECKING:
     from markupsafe import Markup
@@ -36,15 +37,15 @@ class GraphView(View):
     """Whether a picture lies under the frame, for a front end that removes frames."""
 
     def html(self) -> Markup:
-        from hlo_lab.viewer.explorer import page
+        from hlo_lab.viewer.explorer import payload
 
         try:
             session = self.session()
-            picture = page.checked_svg(session) if self.with_picture else ""
-            whole = page.to_page(session, self.panes, "auto", self.most_nodes, is_packed=True)
+            picture = payload.checked_svg(session) if self.with_picture else ""
+            whole = payload.to_page(session, self.panes, "auto", self.most_nodes, is_packed=True)
         except (HloLabError, ImportError) as error:
             return _apology(error)
-        return page.to_frame(whole, self.title, picture)
+        return payload.to_iframe(whole, self.title, picture)
 
     def show(self) -> None:
         from IPython.display import display
@@ -76,10 +77,10 @@ class GraphPicture(View):
 
     @cached_property
     def _html(self) -> Markup:
-        from hlo_lab.viewer.explorer import page
+        from hlo_lab.viewer.explorer import payload
 
         try:
-            address = page.data_url(page.checked_svg(self.session()))
+            address = payload.data_url(payload.checked_svg(self.session()))
         except HloLabError as error:
             return _apology(error)
         return render("viewer/templates/picture.html", address=address)
@@ -94,12 +95,11 @@ class Neighbourhood(View):
     """The instruction in the middle, marked as an error. With none, the root is, unmarked."""
 
     def html(self) -> Markup:
-        from hlo_lab.report.palette import LIGHT
-        from hlo_lab.viewer.graph import svg
         from hlo_lab.viewer.graph.layout import lay_out
+        from hlo_lab.viewer.graph.painting import Marks, to_svg
         from hlo_lab.viewer.graph.scene import Scene
         from hlo_lab.viewer.graph.views import Place
-        from hlo_lab.viewer.outline.group_index import GroupIndex
+        from hlo_lab.viewer.outline.groups import GroupIndex
 
         module, culprit = self.module, self.culprit
         try:
@@ -108,7 +108,7 @@ class Neighbourhood(View):
             (drawing,) = lay_out([Scene(GroupIndex(module, _NEIGHBOURS), Place(f"around {label}"))])
         except (HloLabError, ImportError) as error:
             return to_html([Notes([f"The graph could not be drawn. {error}"])])
-        picture = svg.to_svg(drawing, LIGHT, svg.Marks({label: "error"} if culprit else {}))
+        picture = to_svg(drawing, LIGHT, Marks({label: "error"} if culprit else {}))
         fitted = picture.replace("<svg ", '<svg style="max-width:100%;height:auto" ', 1)
         return render("viewer/templates/picture.html", svg=trusted(fitted))
 

@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 import hlo_lab as hl
-from hlo_lab.viewer.explorer import page as pages
+from hlo_lab.viewer.explorer import payload as pages
 from support import EXAMPLE_INPUTS, EXAMPLE_LOG, entry
 from support.large import layers
 from support.looping import LOGS, LOGS_INPUTS

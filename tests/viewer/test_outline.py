@@ -11,8 +11,7 @@ from hlo_lab.viewer.graph import views
 from hlo_lab.viewer.graph.layout import lay_out
 from hlo_lab.viewer.graph.scene import Scene
 from hlo_lab.viewer.graph.views import NodeSet, call_key
-from hlo_lab.viewer.outline.group_index import GroupIndex
-from hlo_lab.viewer.outline.groups import Group
+from hlo_lab.viewer.outline.groups import Group, GroupIndex
 from support import entry, shared
 from support.large import layers, tangle
 
@@ -44,7 +43,9 @@ def reach(group_index, label):
             nodes = NodeSet(group_index, place).nodes
             assert len(nodes) <= views.MOST_NODES
             groups = [
-                x.item for x in nodes if isinstance(x.item, Group) and x.ground.computation is outer
+                x.item
+                for x in nodes
+                if isinstance(x.item, Group) and x.outline.computation is outer
             ]
             holders = [x for x in groups if wanted.name in {y.name for y in x.instructions}]
             if not holders:
@@ -130,7 +131,7 @@ def test_each_instruction_is_in_one_place(make):
     m = make().ir
     whole = GroupIndex(m).whole(m.entry_name)
     nodes = list(drawn(whole))
-    found = Counter(x.name for x in (*nodes, *whole.ground.folding.held_by(nodes)))
+    found = Counter(x.name for x in (*nodes, *whole.outline.held_by(nodes)))
     assert found == Counter(instruction.name for instruction in m.entry.instructions)
     assert 1 < len(hl.graph(m)._session.scene.nodes) <= 200
 
@@ -175,7 +176,7 @@ def assert_sound(drawing):
                 x
                 for x in scene.edges
                 if node.item.name in x.values.values()
-                and scene.nodes[x.source].ground is node.ground
+                and scene.nodes[x.source].outline is node.outline
             ]
             positions = [n for x in into if x.target == key or x.is_call for n in x.positions]
             positions += [chip.position for chip in scene.inward[key]]

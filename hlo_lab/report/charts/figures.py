@@ -1,19 +1,16 @@
-"""Plotly figures: their common look, their block in a report, and their way to the browser.
+"""Plotly figures: their common look, and their block in a report.
 
 This file can be imported without plotly.
 """
 
 from __future__ import annotations
 
-import gzip
 import html
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache
 from typing import TYPE_CHECKING
 
 from hlo_lab.ir.wording import printable
-from hlo_lab.report import assets
 from hlo_lab.report.blocks import View
 from hlo_lab.report.html import trusted
 
@@ -87,31 +84,3 @@ def finished(figure: Figure, heading: str, height: int, top: int = 70) -> Figure
         margin={"l": 50, "r": 20, "t": top, "b": 20},
         font={"size": 12},
     ).update_annotations(font={"size": 12})
-
-
-@cache
-def gzipped_plotly() -> bytes:
-    """plotly.js, compressed for the way to the browser."""
-    from plotly.offline import get_plotlyjs
-
-    return gzip.compress(get_plotlyjs().encode(), 4, mtime=0)
-
-
-def packed_tabs(charts: Mapping[str, Figure], detail_bytes: int = 0) -> str:
-    """The figures as a packed list of `Tab` in `widgets/chart.js`.
-
-    With no kernel to ask, `detail_bytes` of a timeline's finer levels travel with it.
-    """
-    if not charts:
-        return assets.packed("[]")
-    from plotly.io.json import to_json_plotly
-
-    from hlo_lab.report.charts.spans import Zoomable, zoom_of
-
-    tabs = []
-    for title, figure in charts.items():
-        tabs.append({"title": title, **figure.to_dict()})
-        if isinstance(figure, Zoomable) and (spans := figure._spans):
-            levels = spans.levels(detail_bytes) if detail_bytes else []
-            tabs[-1]["zoom"] = {**zoom_of(figure, spans), "levels": levels}
-    return assets.packed(to_json_plotly(tabs))

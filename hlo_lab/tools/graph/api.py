@@ -1,4 +1,4 @@
-"""`graph` and `explore`."""
+"""`hl.graph` draws a module, and `hl.explore` links that graph to its text and findings."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`playground`."""
+"""`hl.playground` opens an editor on some HLO, with the edit that its cell kept."""
 
 from __future__ import annotations
 

@@ -1,9 +1,9 @@
-"""The state of a playground, and how it reads with no kernel."""
+"""The state of a playground: its text, read, checked and run, and its form with no kernel."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,7 +18,6 @@ from hlo_lab.inputs.contents import load_module
 from hlo_lab.inputs.dumps.dumping import stages_of
 from hlo_lab.ir.diagnostics import Document
 from hlo_lab.ir.errors import BackendError, HloLabError
-from hlo_lab.ir.module import Computation
 from hlo_lab.ir.module import Module as IrModule
 from hlo_lab.ir.wording import byte_size, printable, shorten
 from hlo_lab.module import Module
@@ -29,8 +28,10 @@ from hlo_lab.report.html import render, to_html
 from hlo_lab.report.result import Displayable, Findings
 from hlo_lab.report.text import tally
 from hlo_lab.syntax.printer import to_text
+from hlo_lab.transforms.trim import anonymous
 from hlo_lab.values.convert import leaves_of
 from hlo_lab.viewer.blocks import GraphPicture
+from hlo_lab.viewer.explorer.payload import finding_fields
 from hlo_lab.viewer.explorer.session import Session
 from hlo_lab.viewer.explorer.subject import Subject
 
@@ -145,12 +146,11 @@ def optimised(module: IrModule, timeout: float) -> str:
 
 def text_without_metadata(module: IrModule) -> str:
     """The module's computations as text, with no source lines and no fields in the header."""
-    definitions = tuple(map(_without_metadata, module.definitions))
-    return to_text(IrModule(module.name, definitions, module.entry_name))
+    return to_text(IrModule(module.name, anonymous(module).definitions, module.entry_name))
 
 
 def _require_small(module: IrModule, *, with_ends: bool) -> None:
-    """One digit too many would have the kernel itself make these arrays."""
+    """Raises if the arrays that the kernel itself would make are huge, as after a typo."""
     made = [instruction for instruction in module.instructions if instruction.is_elided]
     made += [*module.entry.parameters, module.entry.root] if with_ends else []
     if (size := sum(data_bytes(instruction.shape) for instruction in made)) > _MOST_BYTES:
@@ -158,11 +158,6 @@ def _require_small(module: IrModule, *, with_ends: bool) -> None:
             f"Its values take {byte_size(size)}, which is too much for each edit. "
             "hl.run and hl.passes take the playground's .module."
         )
-
-
-def _without_metadata(owner: Computation) -> Computation:
-    kept = (replace(x, attributes=x.attributes.without("metadata")) for x in owner.instructions)
-    return replace(owner, instructions=tuple(kept))
 
 
 def _input_lines(module: IrModule, run: Run) -> Iterator[str]:
@@ -233,10 +228,8 @@ class PlaygroundState(Displayable):
     def _computing(self) -> Iterator[None]:
         """Fills the panes one by one. It may run in another thread, and ends at a newer module."""
         good, panes = self._good, self._panes
-        makers = {
-            "result": partial(result_of, inputs=self._inputs),
-            "optimised": partial(optimised),
-        }
+        makers: dict[str, Callable[..., str]]
+        makers = {"result": partial(result_of, inputs=self._inputs), "optimised": optimised}
         for name, make in makers.items():
             if good and good is self._good and name not in panes:
                 panes[name] = pane_of(partial(make, good.module, timeout=self._timeout))
@@ -250,20 +243,11 @@ class PlaygroundState(Displayable):
 
     def _shown(self) -> dict[str, Any]:
         """What the browser gets."""
-        findings = [
-            {
-                "severity": finding.severity,
-                "code": finding.code,
-                "message": printable(shorten(finding.message, 400)),
-                "line": finding.line,
-            }
-            for finding in self.findings[:_MOST_FINDINGS]
-        ]
         return {
             "status": self._status(),
             "isSound": self._draft.is_sound,
             "hasModule": self._good is not None,
-            "findings": findings,
+            "findings": list(map(finding_fields, self.findings[:_MOST_FINDINGS])),
             "panes": {name: list(pane) for name, pane in dict(self._panes).items()},
         }
 

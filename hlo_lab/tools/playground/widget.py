@@ -18,8 +18,7 @@ from hlo_lab.report import assets
 from hlo_lab.report.result import Findings
 from hlo_lab.tools.playground.state import PlaygroundState
 from hlo_lab.viewer.explorer.session import Session
-from hlo_lab.viewer.widgets.explorer import Explorer
-from hlo_lab.viewer.widgets.panel import Companion, Panel, reply_to
+from hlo_lab.viewer.widgets.explorer import Companion, Explorer, Panel, reply_to
 
 _METADATA_KEY = "hlo_lab_edits"
 
@@ -90,7 +89,7 @@ def _chosen(edits: list[Edit], key: str, slot: int) -> Edit | None:
 
 
 def _is_edit(value: Any) -> TypeGuard[Edit]:
-    """Metadata is anyone's to change."""
+    """Whether a value has the fields of an `Edit`. Anyone can change a cell's metadata."""
     fields = get_type_hints(Edit).items()
     return isinstance(value, dict) and all(type(value.get(name)) is kind for name, kind in fields)
 

@@ -1,18 +1,23 @@
-"""A dashboard as HTML that needs no kernel."""
+"""A dashboard's charts and graphs as the browser gets them, and its HTML that needs no kernel."""
 
 import base64
+import gzip
+from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from markupsafe import Markup
+from plotly.graph_objects import Figure
+from plotly.io.json import to_json_plotly
+from plotly.offline import get_plotlyjs
 
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.report import assets
-from hlo_lab.report.charts.figures import gzipped_plotly, packed_tabs
+from hlo_lab.report.charts.spans import Zoomable, zoom_of
 from hlo_lab.report.html import render, script_json, trusted
 from hlo_lab.viewer.dashboard.board import Board, Linked
 from hlo_lab.viewer.explorer.listing import PAGE_ROWS
-from hlo_lab.viewer.explorer.page import saved_data
-from hlo_lab.viewer.explorer.payload import details_of, shown_in, view_of
+from hlo_lab.viewer.explorer.payload import details_of, saved_data, shown_in, view_of
 from hlo_lab.viewer.explorer.session import Session
 from hlo_lab.viewer.explorer.subject import Subject
 from hlo_lab.viewer.graph import views
@@ -26,6 +31,26 @@ _MOST_WORK = 4_000_000
 _DETAIL_BYTES = 2_200_000
 _NODES = (2_000, 1_000, *[300] * 10)
 """How much is drawn of the first graph, of the second, and so on."""
+
+
+@cache
+def gzipped_plotly() -> bytes:
+    """plotly.js, compressed for the way to the browser."""
+    return gzip.compress(get_plotlyjs().encode(), 4, mtime=0)
+
+
+def packed_tabs(charts: Mapping[str, Figure], detail_bytes: int = 0) -> str:
+    """The figures as a packed list of `Tab` in `widgets/chart.js`.
+
+    With no kernel to ask, `detail_bytes` of a timeline's finer levels travel with it.
+    """
+    tabs = []
+    for title, figure in charts.items():
+        tabs.append({"title": title, **figure.to_dict()})
+        if isinstance(figure, Zoomable) and (spans := figure._spans):
+            levels = spans.levels(detail_bytes) if detail_bytes else []
+            tabs[-1]["zoom"] = {**zoom_of(figure, spans), "levels": levels}
+    return assets.packed(to_json_plotly(tabs))
 
 
 def session_of(linked: Linked) -> Session:
@@ -48,9 +73,8 @@ def saved_graph(linked: Linked, most_nodes: int) -> dict[str, Any]:
         if room <= 0 or len(scenes) * len(linked.module.instructions) > _MOST_WORK:
             break
         if label and label not in homes:
-            scene = Scene(
-                subject.group_index, views.revealed(subject.group_index, session.place, label)
-            )
+            place = views.revealed(subject.group_index, session.place, label)
+            scene = Scene(subject.group_index, place)
             for shown in shown_in(scene):
                 homes.setdefault(shown, len(data["views"]) + len(scenes))
             scenes.append(scene)

@@ -13,13 +13,11 @@ from IPython.display import DisplayHandle, display
 
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.report import assets, palette
-from hlo_lab.report.charts.figures import gzipped_plotly, packed_tabs
 from hlo_lab.report.html import KEY_SCOPE, guarded, render
 from hlo_lab.viewer.dashboard.board import Board
-from hlo_lab.viewer.dashboard.page import PANES, session_of
-from hlo_lab.viewer.explorer.page import data_url
-from hlo_lab.viewer.widgets.explorer import Explorer
-from hlo_lab.viewer.widgets.panel import reply_to
+from hlo_lab.viewer.dashboard.page import PANES, gzipped_plotly, packed_tabs, session_of
+from hlo_lab.viewer.explorer.payload import data_url
+from hlo_lab.viewer.widgets.explorer import Explorer, reply_to
 
 _DRAWN_AT_ONCE = 20_000
 """A module of more instructions waits for a click."""
@@ -64,7 +62,7 @@ class Charts(anywidget.AnyWidget):
         self.on_msg(self._answer)
 
     def show(self) -> None:
-        """The widget hides the second output, which so shows only where the widget does not."""
+        """Displays the widgets, and a still copy that they hide wherever they run."""
         words = f"<Charts: {', '.join(self._board.charts)}>"
         display({**self._box._repr_mimebundle_(), "text/plain": words}, raw=True)
         for key, linked in list(self._board.graphs.items())[:1]:
@@ -82,9 +80,6 @@ class Charts(anywidget.AnyWidget):
         self._box.children, self._graph = (*self._box.children[:2], self._explorers[key]), key
         if instruction:
             self._explorers[key].selected = instruction
-
-    def _detail(self, tab: int, start: float, end: float) -> object:
-        return list(self._board.charts.values())[tab]._spans.bars(start, end)
 
     def _keep_picture(self, address: str, theme: str) -> None:
         if not self._chart_picture and address.startswith("data:image/png;base64,"):
@@ -105,7 +100,8 @@ class Charts(anywidget.AnyWidget):
     def _answer(self, _: object, message: dict[str, Any], __: object) -> None:
         def answer() -> object:
             if "detail" in message:
-                return self._detail(*message["detail"])
+                tab, start, end = message["detail"]
+                return list(self._board.charts.values())[tab]._spans.bars(start, end)
             if "select" in message:
                 self._select(*message["select"])
             else:

@@ -10,7 +10,6 @@ from hlo_lab.analysis.scopes import op_name
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.wording import count, printable, shorten
 from hlo_lab.viewer.explorer import facts
-from hlo_lab.viewer.explorer.facts import grids
 from hlo_lab.viewer.explorer.subject import Subject
 from hlo_lab.viewer.graph.views import call_key, roles
 from hlo_lab.viewer.outline.groups import Group, commonest_sources, gist
@@ -33,7 +32,7 @@ def instruction_details(subject: Subject, label: str, most: int = MOST_LINKS) ->
     """The pane for one instruction, with at most `most` links in each list."""
     module, trace = subject.module, subject.trace
     owner, instruction = module.find(label)
-    told = ("sharding", "metadata", *dict(instruction.calls))
+    shown_elsewhere = ("sharding", "metadata", *dict(instruction.calls))
     runs = trace.runs(label) if trace is not None else 0
     known = {
         "shape": facts.brief(instruction.shape, _WIDEST_FACT),
@@ -47,7 +46,7 @@ def instruction_details(subject: Subject, label: str, most: int = MOST_LINKS) ->
         "line": str(instruction.line or ""),
         "runs": "" if trace is None else _RUNS.get(runs, f"{runs:,}; the last is shown"),
     }
-    attributes = [pair for pair in instruction.attributes.items() if pair[0] not in told]
+    attributes = [pair for pair in instruction.attributes.items() if pair[0] not in shown_elsewhere]
     calls = (_link(role + x, {"focus": call_key(label, x)}) for role, x in roles(instruction))
     about = description(instruction, owner, module).replace("`", "") or facts.meaning(instruction)
     return {
@@ -57,7 +56,7 @@ def instruction_details(subject: Subject, label: str, most: int = MOST_LINKS) ->
         "row": subject.listing.row_of(owner, instruction.name),
         "findings": findings_of(subject, label),
         "facts": _facts([*known.items(), *attributes]),
-        "grids": grids(instruction.shape, trace[label]) if trace is not None and runs else [],
+        "grids": facts.grids(instruction.shape, trace[label]) if trace is not None and runs else [],
         "lists": [
             _list("Real sizes", _size_links(subject, label), 2 * most),
             _list("Calls", calls, most, len(instruction.calls)),
@@ -76,7 +75,7 @@ def findings_of(subject: Subject, label: str) -> list[list[str]]:
 
 def group_details(subject: Subject, group: Group, most: int = MOST_LINKS) -> dict[str, Any]:
     """The pane for a group, with at most `most` links in each list."""
-    module, owner = subject.module, group.ground.computation
+    module, owner = subject.module, group.outline.computation
     inside = {member.name for member in group.instructions}
     taken = {x: None for member in group.members for x in member.operands if x not in inside}
     given = [x.name for x in group.members if not inside.issuperset(owner.users[x.name])]
@@ -109,14 +108,17 @@ def overview(subject: Subject, focus: Group, most: int = MOST_LINKS) -> dict[str
     """What stands in the pane while nothing is selected."""
     if focus.parent:
         return group_details(subject, focus, most)
-    module, owner = subject.module, focus.ground.computation
+    module, owner = subject.module, focus.outline.computation
     known = {"holds": gist(focus.opcodes, 160), "module": module.name}
+    others = []
     if owner is module.entry:
+        # In a text that was cut short, the entry leads to few of them.
+        others = [other for other in module.computations.values() if other is not owner]
+        others.sort(key=lambda other: -len(other.instructions))
         known["from"] = PurePath(module.document.name).name
         sizes = len(module.instructions), len(module.definitions)
         known["in all"] = f"{count(sizes[0], 'instruction')} in {count(sizes[1], 'computation')}"
     parameters = [parameter.name for parameter in owner.parameters]
-    others = _by_size(module) if owner is module.entry else []
     links = (
         _link(x.name, {"focus": x.name}, count(len(x.instructions), "instruction")) for x in others
     )
@@ -134,16 +136,6 @@ def overview(subject: Subject, focus: Group, most: int = MOST_LINKS) -> dict[str
             _neighbours("Parameters", module, owner, parameters, most) | {"isNumbered": True},
         ],
     }
-
-
-def _by_size(module: Module) -> list[Computation]:
-    """In a text that was cut short, the entry leads to few of them."""
-    others = (
-        computation
-        for computation in module.computations.values()
-        if computation is not module.entry
-    )
-    return sorted(others, key=lambda computation: -len(computation.instructions))
 
 
 def _facts(pairs: Iterable[tuple[str, str]]) -> list[list[str]]:

@@ -130,7 +130,7 @@ def grids(shape: Shape, value: Any) -> list[dict[str, Any]]:
 
 
 def _fits(shape: Shape, value: Any) -> TypeGuard[ArrayShape]:
-    """An old module is traced in today's form, in which a shape can differ."""
+    """Whether a value is an array of this rank. An old module runs upgraded, so it may not be."""
     if not isinstance(shape, ArrayShape) or isinstance(value, tuple):
         return False
     return value is None or len(value.shape) == shape.rank

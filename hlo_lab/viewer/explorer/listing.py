@@ -23,7 +23,7 @@ _MOST_ATTRIBUTES = 24
 _WIDEST_PIECE = 200
 _QUIET = ("metadata", "backend_config", "frontend_attributes")
 _BOUND = re.compile(r"(<=\d+)")
-_AROUND_EACH = 3
+_EXTRA_ROWS = 3
 """A computation's rows besides its instructions: a blank one, its head and its brace."""
 
 
@@ -32,7 +32,7 @@ class Listing:
 
     def __init__(self, module: Module) -> None:
         self._module = module
-        sizes = (len(computation.instructions) + _AROUND_EACH for computation in module.definitions)
+        sizes = (len(computation.instructions) + _EXTRA_ROWS for computation in module.definitions)
         *self._starts, self.length = accumulate(sizes, initial=1)
         self._numbers = {id(computation): n for n, computation in enumerate(module.definitions)}
         self._places: dict[int, dict[str, int]] = {}
@@ -56,20 +56,20 @@ class Listing:
         module = self._module
         if row == 0:
             rest = f", {module.attributes.text}" if module.attributes.text else ""
-            return _made([["HloModule ", "word"], [module.name, "name"], [rest, "quiet"]])
+            return _shown_row([["HloModule ", "word"], [module.name, "name"], [rest, "quiet"]])
         number = bisect_right(self._starts, row) - 1
         owner, place = module.definitions[number], row - self._starts[number] - 2
         if place == -1:
             entry = "ENTRY " if owner.name == module.entry_name else ""
             head = [[entry, "word"], [f"%{owner.name}", "callee", owner.name], [" {", ""]]
-            return _made(head, owner.line)
+            return _shown_row(head, owner.line)
         if not 0 <= place < len(owner.instructions):
-            return _made([["}" if place > 0 else "", ""]])
+            return _shown_row([["}" if place > 0 else "", ""]])
         instruction = owner.instructions[place]
         if module.computations[owner.name] is not owner:  # An earlier one has its name.
-            return _made([[f"  {to_text(instruction)}", "quiet"]], instruction.line)
+            return _shown_row([[f"  {to_text(instruction)}", "quiet"]], instruction.line)
         return {
-            **_made(self._pieces(owner, instruction), instruction.line),
+            **_shown_row(self._pieces(owner, instruction), instruction.line),
             "name": module.label(owner, instruction.name),
         }
 
@@ -84,9 +84,8 @@ class Listing:
             [f"({instruction.literal[: _WIDEST_PIECE + 1]}", ""],
         ]
         for position, name in enumerate(instruction.operands[:_MOST_OPERANDS]):
-            link = (
-                ["operand", module.label(owner, name)] if name in owner.by_name else ["undefined"]
-            )
+            is_defined = name in owner.by_name
+            link = ["operand", module.label(owner, name)] if is_defined else ["undefined"]
             pieces += [[", " if position else "", ""], [f"%{name}", *link]]
         more = len(instruction.operands) - _MOST_OPERANDS
         pieces.append([f", … {more:,} more)" if more > 0 else ")", ""])
@@ -105,7 +104,7 @@ class Listing:
         return pieces
 
 
-def _made(pieces: list[Piece], line: int | None = None) -> dict[str, Any]:
+def _shown_row(pieces: list[Piece], line: int | None = None) -> dict[str, Any]:
     shown = [
         [printable(shorten(text, _WIDEST_PIECE)).replace("\n", " "), *rest]
         for text, *rest in pieces

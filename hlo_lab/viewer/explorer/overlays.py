@@ -1,22 +1,30 @@
-"""Overlays: values by instruction, how they combine over groups and calls, and their colours."""
+"""Overlays: values by instruction, how they combine over groups and calls, and their colours.
+
+Two are built in. Any other is read from a pandas Series.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
+import pandas as pd
+
+from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.tiling import bytes_of
-from hlo_lab.ir.wording import byte_size, count
+from hlo_lab.ir.wording import byte_size, count, duration, listing, printable, quantity, shorten
 from hlo_lab.ops import traits
-from hlo_lab.report.palette import STEPS
-from hlo_lab.report.tables import SUM, Aggregation
+from hlo_lab.report.palette import CATEGORIES, STEPS
+from hlo_lab.report.tables import SUM, Aggregation, origin_of
 from hlo_lab.viewer.explorer.subject import Subject
+from hlo_lab.viewer.graph.painting import Paint
 from hlo_lab.viewer.graph.scene import Scene
-from hlo_lab.viewer.graph.svg import Paint
 from hlo_lab.viewer.graph.views import Node
 from hlo_lab.viewer.outline.groups import Group
 
@@ -31,9 +39,12 @@ _ROUNDING = 1e-14
 """A variance that is less than this part of the mean square is what a subtraction left of 0."""
 _LINEAR_UP_TO = 100
 _LOG_RANGE = 1000
+_NAMING_COLUMNS = ("instruction", "before", "after")
+_OPPOSITE: dict[str, Literal["max", "min"]] = {"max": "min", "min": "max"}
+_WORDS = {"max": "greatest", "min": "least", "mean": "weighted mean", "std": "pooled"}
 
 
-def plain_number(value: float) -> str:
+def _plain_number(value: float) -> str:
     """A number with no unit, in a few digits."""
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.3g}"
 
@@ -49,14 +60,14 @@ class Overlay:
     beside "weights" and "squares". Otherwise one of counts for each category."""
     colours: tuple[str, ...] = ()
     """For each category."""
-    written: Callable[[float], str] = plain_number
+    written: Callable[[float], str] = _plain_number
     note: str = ""
     includes_callees: bool = True
     aggregation: Aggregation = SUM
 
     def of_node(self, node: Node) -> dict[str, float]:
         """What `of` gives for all that a node holds."""
-        item, name = node.item, node.ground.computation.name
+        item, name = node.item, node.outline.computation.name
         if not any(name in table for table in self._totals.values()):
             return {}
         held = item.instructions if isinstance(item, Group) else [item]
@@ -81,7 +92,7 @@ class Overlay:
         return {"": math.sqrt(variance) if variance > _ROUNDING * square else 0.0}
 
     def _combine(self, values: Iterable[float]) -> float:
-        return _combiner(self.aggregation)(values)
+        return _EXTREMES.get(self.aggregation.how, sum)(values)
 
     @cached_property
     def _totals(self) -> dict[str, Table]:
@@ -108,24 +119,17 @@ class Overlay:
                 if name in totals:
                     hand_up(sum(totals[name].values()), owner.name, caller.name)
             return totals
-        callers: dict[str, list[tuple[str, str]]] = {}
-        for owner, caller in self.subject.module.walk():
-            for _, name in caller.calls:
-                callers.setdefault(name, []).append((owner.name, caller.name))
+        call_sites = self.subject.group_index.call_sites
         changed = set(totals)
         while changed:
             insides = {name: self._combine(totals[name].values()) for name in changed}
             changed = {
-                site[0]
+                owner.name
                 for name, inside in insides.items()
-                for site in callers.get(name, ())
-                if hand_up(inside, *site)
+                for owner, caller in call_sites.get(name, ())
+                if hand_up(inside, owner.name, caller.name)
             }
         return totals
-
-
-def _combiner(aggregation: Aggregation) -> Callable[[Iterable[float]], float]:
-    return _EXTREMES.get(aggregation.how, sum)
 
 
 def table_of(
@@ -133,7 +137,7 @@ def table_of(
 ) -> Table:
     """A table of values by label. Those of one instruction are combined."""
     table: Table = {}
-    combine = _combiner(aggregation)
+    combine = _EXTREMES.get(aggregation.how, sum)
     for label, value in values:
         owner, instruction = subject.module.find(label)
         inner, name = table.setdefault(owner.name, {}), instruction.name
@@ -143,9 +147,7 @@ def table_of(
 
 def bytes_overlay(subject: Subject) -> Overlay:
     """The built-in overlay of the size of each new result."""
-    shapes = {
-        id(instruction.shape): instruction.shape for instruction in subject.module.instructions
-    }
+    shapes = {id(x.shape): x.shape for x in subject.module.instructions}
     sizes = {key: float(min(bytes_of(shape), 2**100)) for key, shape in shapes.items()}
     table = {
         name: {x.name: sizes[id(x.shape)] for x in owner.instructions if x.opcode not in _ALIASES}
@@ -179,7 +181,7 @@ def shade(overlay: Overlay, scene: Scene) -> Shading:
     """Colours the nodes of a view, on a scale that spans the values in it."""
     sums = {key: found for key, node in scene.nodes.items() if (found := overlay.of_node(node))}
     for key, chips in scene.inward.items():
-        owner = scene.nodes[key].ground.computation
+        owner = scene.nodes[key].outline.computation
         for name in (chip.name for chip in chips if chip.why == "folded"):
             if found := overlay.of(owner.name, [owner.by_name[name]]):
                 sums[scene.module.label(owner, name)] = found
@@ -190,7 +192,7 @@ def shade(overlay: Overlay, scene: Scene) -> Shading:
     finite = [value for value in values.values() if math.isfinite(value)]
     if not values:
         return Shading({}, f"{title}: no value in this view", [])
-    low, high, share, scale = _scale(finite or [0.0])
+    low, high, share, scale = _colour_scale(finite or [0.0])
     paints = {}
     for key, value in values.items():
         part = share(value) if math.isfinite(value) else float(not value < 0)
@@ -201,8 +203,8 @@ def shade(overlay: Overlay, scene: Scene) -> Shading:
     return Shading(paints, f"{title}: {least}", swatches)
 
 
-def _scale(values: list[float]) -> tuple[float, float, Callable[[float], float], str]:
-    """From the least to the greatest in the view; by logarithms where they are far apart."""
+def _colour_scale(values: list[float]) -> tuple[float, float, Callable[[float], float], str]:
+    """A scale's ends, each value's share of it, and its note. Far-apart values get a log scale."""
     low, high = min(values), max(values)
     least = max(min((x for x in values if x > 0), default=0), high / _LOG_RANGE)
     if low >= 0 and high > _LINEAR_UP_TO * least:
@@ -228,3 +230,189 @@ def _of_categories(overlay: Overlay, sums: dict[str, dict[str, float]], title: s
 
     paints = {key: paint(found) for key, found in sums.items()}
     return Shading(paints, f"{title}:", [(colour, word) for word, colour in colours.items()])
+
+
+class Column(NamedTuple):
+    """The column that a Series was taken from."""
+
+    aggregation: Aggregation
+    rows: pd.DataFrame
+    """The table's row for each value of the Series."""
+    scale: float
+    """What the column was multiplied by."""
+
+
+def column_of(series: pd.Series, names: Sequence[object]) -> Column | None:
+    """Recognises a column of one of our tables in a Series, after pandas has selected from it.
+
+    It gives None for a Series that is to be added up.
+
+    A name is not enough: pandas keeps the name and the origin when a user overwrites a column. The
+    values may have lost their signs. If the name is kept they may be in another unit, and an
+    extreme may be any rising or falling function of ours, such as its rounding or its logarithm.
+    """
+    origin = origin_of(series)
+    if origin is None or series.dtype.kind not in "iuf":
+        return None
+    table, known = origin.table, origin.aggregations
+    is_renamed = series.name not in known
+    if is_renamed:
+        columns = sorted(known, key=lambda name: (known[name] != SUM, known[name].how != "max"))
+    else:
+        columns = [] if known[str(series.name)] == SUM else [str(series.name)]
+    values = _magnitudes(series)
+    namings = [(names, table[key].tolist()) for key in _NAMING_COLUMNS if key in table]
+    for column in (name for name in columns if table[name].dtype.kind in "iuf"):
+        own = _magnitudes(table[column])
+        for wanted, held in namings or [([""] * len(values), [""] * len(own))]:
+            scales = [1.0] if is_renamed else [1.0, _unit_ratio(wanted, values, held, own)]
+            for scale in scales:
+                rows = _matching_rows(wanted, values / scale, held, own, is_renamed)
+                if rows is not None:
+                    found = table.iloc[rows]
+                    return Column(_reoriented(known[column], found[column], series), found, scale)
+            if not is_renamed and known[column].how in _OPPOSITE:
+                found = table.iloc[_rows_in_order(wanted, held)]
+                if len(found) and _trend(found[column], series):
+                    return Column(_reoriented(known[column], found[column], series), found, 1.0)
+    return None
+
+
+def _reoriented(aggregation: Aggregation, own: pd.Series, given: pd.Series) -> Aggregation:
+    """The least of some numbers is the greatest of their negatives, and so is of their sizes."""
+    if aggregation.how not in _OPPOSITE:
+        return aggregation
+    if (own < 0).any() and (given >= 0).all() and _trend(own.abs(), given) > 0:
+        return aggregation._replace(how="max")
+    is_falling = _trend(own, given) < 0
+    return aggregation._replace(how=_OPPOSITE[aggregation.how]) if is_falling else aggregation
+
+
+def _trend(own: pd.Series, given: pd.Series) -> int:
+    """1 if `given` is a rising function of `own`, -1 if it is a falling one, and otherwise 0."""
+    pairs = np.column_stack([x.to_numpy(float, na_value=np.nan) for x in (own, given)])
+    x, y = np.unique(pairs[~np.isnan(pairs).any(axis=1)], axis=0).T
+    rises, falls = (y[1:] > y[:-1]).any(), (y[1:] < y[:-1]).any()
+    return 0 if (x[1:] == x[:-1]).any() else int(rises) - int(falls)
+
+
+def _rows_in_order(wanted: Sequence[object], held: Sequence[object]) -> list[int]:
+    """A row for each name, in the table's order where one repeats. Empty if a name has none."""
+    return _matching_rows(wanted, np.zeros(len(wanted)), held, np.zeros(len(held)), True) or []
+
+
+def _magnitudes(series: pd.Series) -> np.ndarray:
+    magnitudes: np.ndarray = np.abs(series.to_numpy(float, na_value=np.nan))
+    return magnitudes
+
+
+def _unit_ratio(
+    wanted: Sequence[object], values: np.ndarray, held: Sequence[object], own: np.ndarray
+) -> float:
+    """The ratio of the greatest values, among the instructions that the Series has."""
+    present = set(wanted)
+    own = own[np.array([name in present for name in held], bool)]
+    ours, theirs = (float(part[np.isfinite(part)].max(initial=0)) for part in (own, values))
+    return theirs / ours if ours and theirs else 1.0
+
+
+def _matching_rows(
+    wanted: Sequence[object],
+    values: np.ndarray,
+    held: Sequence[object],
+    own: np.ndarray,
+    is_strict: bool,
+) -> list[int] | None:
+    """For each name and value, a row that has them; None if one has no row.
+
+    Unless `is_strict`, a row with no value matches any, since `fillna` may have given it one.
+    """
+    with np.errstate(over="ignore"):
+        rounded, own_rounded = (part.astype(np.float32).tolist() for part in (values, own))
+    rows_with: dict[tuple[object, float | None], list[int]] = {}
+    for row, (name, value) in enumerate(zip(held, own_rounded, strict=True)):
+        rows_with.setdefault((name, value if value == value else None), []).append(row)
+    rows, taken = [], Counter[object]()
+    for name, value in zip(wanted, rounded, strict=True):
+        key = (name, value if is_strict or (name, value) in rows_with else None)
+        if not (alike := rows_with.get(key)):
+            return None
+        rows.append(alike[taken[key] % len(alike)])
+        taken[key] += 1
+    return rows
+
+
+def series_overlay(subject: Subject, given: Any) -> Overlay:
+    """The overlay for a Series or a mapping that is indexed by instruction."""
+    series = pd.Series(dict(given)) if isinstance(given, Mapping) else given
+    if not isinstance(series, pd.Series):
+        hint = ' Take one column: frame.set_index("instruction")["column"].'
+        hint = hint if isinstance(given, pd.DataFrame) else ""
+        raise HloLabError(
+            'An overlay is "bytes", "findings", None, or a pandas Series indexed by instruction, '
+            f"not a {type(given).__name__}.{hint}"
+        )
+    name = printable(shorten(str("values" if series.name in (None, "") else series.name), 40))
+    if name in BUILT_IN:
+        name += " (given)"
+    series = series.dropna().infer_objects()
+    index = series.index
+    names = index.get_level_values("instruction") if "instruction" in index.names else index
+    labels = [subject.label_of(key) for key in names]
+    unknown = [shorten(str(x), 40) for x, label in zip(names, labels, strict=True) if not label]
+    if unknown and len(unknown) == len(labels):
+        raise HloLabError(
+            f"The overlay's index names no instruction of {subject.module.name}. It has "
+            f'{listing(unknown, 3)}. Use .set_index("instruction"), and computation/name for a '
+            "name that repeats."
+        )
+    note = f"{count(len(unknown), 'row')} left out: {listing(unknown, 2)}" if unknown else ""
+    written: Callable[[float], str] = _plain_number if "bytes" not in name else _bytes
+    if series.dtype.kind == "m":
+        series, written = series.dt.total_seconds(), duration
+    elif name.endswith("seconds"):
+        written = duration
+    elif name.endswith("flops"):
+        written = partial(quantity, unit="FLOP")
+    if series.dtype.kind not in "biufc":
+        rows = [(label, value) for label, value in zip(labels, series, strict=True) if label]
+        return _categories(subject, name, rows, printable(note))
+    column, origin = column_of(series, names.tolist()), origin_of(series)
+    aggregation = column.aggregation if column else SUM
+    way = _WORDS.get(aggregation.how, "")
+    if not column and origin and origin.aggregations.get(str(series.name), SUM) != SUM:
+        way = "summed"  # Its name would suggest otherwise.
+    values = (series.abs() if series.dtype.kind == "c" else series).to_numpy(float)
+    tables = {}
+    for key, part in _parts(values, column).items():
+        pairs = zip(labels, part.tolist(), strict=True)
+        tables[key] = table_of(subject, (pair for pair in pairs if pair[0]), aggregation)
+    note = printable("; ".join(filter(None, [way, note])))
+    return Overlay(subject, name, tables, (), written, note, aggregation=aggregation)
+
+
+def _parts(values: np.ndarray, column: Column | None) -> dict[str, np.ndarray]:
+    """The numbers to combine: the values, or the terms whose sums give a mean or a deviation."""
+    if column is None or not column.aggregation.weight:
+        return {"": values}
+    weights = column.rows[column.aggregation.weight].to_numpy(float)
+    if not column.aggregation.centre:
+        return {"": weights * values, "weights": weights}
+    means = column.rows[column.aggregation.centre].fillna(0).to_numpy(float) * column.scale
+    return {"": weights * means, "weights": weights, "squares": weights * (values**2 + means**2)}
+
+
+def _categories(subject: Subject, name: str, rows: list[tuple[str, Any]], note: str) -> Overlay:
+    """The overlay for values that are not numbers. The rarest share the last colour."""
+    words = [(label, printable(shorten(str(value), 30)) or '""') for label, value in rows]
+    ranked = [word for word, _ in Counter(word for _, word in words).most_common()]
+    kept = ranked if len(ranked) <= len(CATEGORIES) else ranked[: len(CATEGORIES) - 1]
+    members: dict[str, list[tuple[str, float]]] = {word: [] for word in kept}
+    for label, word in words:
+        members.setdefault(word if word in kept else "others", []).append((label, 1))
+    tables = {word: table_of(subject, pairs) for word, pairs in members.items()}
+    return Overlay(subject, name, tables, CATEGORIES[: len(tables)], note=note)
+
+
+def _bytes(value: float) -> str:
+    return f"-{byte_size(-value)}" if value < 0 else byte_size(value)

@@ -1,25 +1,42 @@
-"""What the browser gets: one view, and what stays the same from view to view."""
+"""What the browser gets: the data of a live view, or a page that needs no kernel."""
 
+from __future__ import annotations
+
+import base64
+import heapq
 import json
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count as counter
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from hlo_lab.ir.wording import printable, shorten
-from hlo_lab.report import palette
+from hlo_lab.ir.diagnostics import Finding
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.wording import count, printable, shorten
+from hlo_lab.report import assets, palette
+from hlo_lab.report.html import render, script_json, trusted
 from hlo_lab.syntax.collector import collector_paused
-from hlo_lab.viewer.explorer.details import group_details, instruction_details, overview
-from hlo_lab.viewer.explorer.listing import PAGE_ROWS
+from hlo_lab.viewer.explorer.details import (
+    findings_of,
+    group_details,
+    instruction_details,
+    overview,
+)
+from hlo_lab.viewer.explorer.listing import MOST_HITS, PAGE_ROWS, saved_index
 from hlo_lab.viewer.explorer.overlays import shade
 from hlo_lab.viewer.explorer.session import Session
 from hlo_lab.viewer.explorer.subject import Subject
-from hlo_lab.viewer.graph import svg
-from hlo_lab.viewer.graph.layout import Drawing
+from hlo_lab.viewer.graph import views
+from hlo_lab.viewer.graph.layout import Drawing, lay_out
+from hlo_lab.viewer.graph.painting import Marks, fills, is_dynamic, to_svg
 from hlo_lab.viewer.graph.scene import Scene
-from hlo_lab.viewer.graph.svg import is_dynamic
 from hlo_lab.viewer.outline.groups import Group
+
+if TYPE_CHECKING:
+    from markupsafe import Markup
+
 
 _MOST_FINDINGS = 150
 _MOST_OF_A_KIND = {"error": 150, "warning": 50, "note": 10}
@@ -28,21 +45,22 @@ _LARGEST_AT_FIRST = 40_000
 _DETAILS_BYTES = 250_000
 _TEXT_BYTES = 120_000
 _VIEW_BYTES = 750_000
+FILE_NODES = 10_000
+_ROWS_FOR_EACH_NODE = 5
+_HIDDEN_FOR_EACH_NODE = 100
+_LEAST_COST = 4
+_MOST_LINKS = 200
+_TRIVIAL = 4
+_NEAR, _LATER_BLOCK, _SCALAR, _UNCALLED = range(4)
+_PLAIN_UP_TO = 2_000_000
 
 
 def outset(session: Session) -> dict[str, Any]:
     """What stays the same from view to view: the findings, the legend and the text's length."""
-    subject, seen = session.subject, Counter[str]()
-    listed = (x for x in subject.findings if _tick(seen, x.code) <= _MOST_OF_A_KIND[x.severity])
+    subject = session.subject
     findings = [
-        {
-            "severity": finding.severity,
-            "code": finding.code,
-            "message": printable(shorten(finding.message, 400)),
-            "name": subject.label_of(finding.instruction),
-            "line": finding.line,
-        }
-        for finding in islice(listed, _MOST_FINDINGS)
+        {**finding_fields(finding), "name": subject.label_of(finding.instruction)}
+        for finding in islice(_listed(subject.findings), _MOST_FINDINGS)
     ]
     return {
         "rows": subject.listing.length,
@@ -53,6 +71,16 @@ def outset(session: Session) -> dict[str, Any]:
         "findingCount": len(subject.findings),
         "tally": subject.tally,
         "isChecked": subject.is_checked,
+    }
+
+
+def finding_fields(finding: Finding) -> dict[str, Any]:
+    """A finding as every widget gets it."""
+    return {
+        "severity": finding.severity,
+        "code": finding.code,
+        "message": printable(shorten(finding.message, 400)),
+        "line": finding.line,
     }
 
 
@@ -78,20 +106,20 @@ def live_view(session: Session) -> dict[str, Any]:
 def view_of(session: Session, drawing: Drawing, overlays: Sequence[str]) -> dict[str, Any]:
     """One view, as `View` in `widgets/types.js`, with a layer for each of `overlays`."""
     subject, scene = session.subject, drawing.scene
-    owner, first = scene.focus.ground.computation, scene.focus.members[0].name
+    owner, first = scene.focus.outline.computation, scene.focus.members[0].name
     is_whole = scene.focus.key == owner.name
     layers = {}
     for name in overlays:
         shading = shade(session.overlay_named(name), scene)
-        fills = svg.fills(drawing, palette.LIVE, shading.paints)
-        layers[name] = {"svg": fills, "title": shading.title, "swatches": shading.swatches}
+        svg = fills(drawing, palette.LIVE, shading.paints)
+        layers[name] = {"svg": svg, "title": shading.title, "swatches": shading.swatches}
     return {
         "focus": scene.place.focus,
         "expanded": list(scene.place.expanded),
         "crumbs": list(_crumbs(subject, scene.focus)),
         "pager": _pager(scene.focus),
         "caption": scene.caption,
-        "svg": svg.to_svg(drawing, palette.LIVE, svg.Marks(session.faults(scene))),
+        "svg": to_svg(drawing, palette.LIVE, Marks(session.faults(scene))),
         "height": drawing.height,
         "row": subject.listing.row_of(owner, None if is_whole else first),
         "shown": shown_in(scene),
@@ -109,7 +137,7 @@ def details_of(
     The groups of a computation larger than `largest` are left out.
     """
     for key, node in scene.nodes.items():
-        if isinstance(node.item, Group) and len(node.ground.computation.by_name) <= largest:
+        if isinstance(node.item, Group) and len(node.outline.computation.by_name) <= largest:
             yield key, group_details(subject, node.item, most)
     for label in shown_in(scene):
         yield label, instruction_details(subject, label, most)
@@ -120,16 +148,20 @@ def shown_in(scene: Scene) -> list[str]:
     drawn = [node for node in scene.nodes.values() if not isinstance(node.item, Group)]
     labels = [node.key for node in drawn]
     for node in drawn:
-        owner = node.ground.computation
+        owner = node.outline.computation
         folded = [chip.name for chip in scene.inward[node.key] if chip.why == "folded"]
-        behind = [x.name for x in node.ground.folding.held_by(node.members)]
+        behind = [x.name for x in node.outline.held_by(node.members)]
         labels += [scene.module.label(owner, name) for name in folded[:_LINKS_AT_FIRST] + behind]
     return list(dict.fromkeys(labels))
 
 
-def _tick(seen: Counter[str], code: str) -> int:
-    seen[code] += 1
-    return seen[code]
+def _listed(findings: Iterable[Finding]) -> Iterator[Finding]:
+    """The first few findings of each code."""
+    seen = Counter[str]()
+    for finding in findings:
+        seen[finding.code] += 1
+        if seen[finding.code] <= _MOST_OF_A_KIND[finding.severity]:
+            yield finding
 
 
 def _within(pairs: Iterator[tuple[str, Any]], room: int) -> dict[str, Any]:
@@ -142,7 +174,7 @@ def _within(pairs: Iterator[tuple[str, Any]], room: int) -> dict[str, Any]:
 
 
 def _crumbs(subject: Subject, focus: Group) -> Iterator[dict[str, Any]]:
-    module, owner = subject.module, focus.ground.computation
+    module, owner = subject.module, focus.outline.computation
     callers = subject.group_index.callers(owner.name)
     if owner is not module.entry and not callers:
         yield {"text": module.entry_name, "request": {"focus": module.entry_name}}
@@ -172,12 +204,9 @@ def _sizes(subject: Subject, scene: Scene) -> dict[str, Any]:
         sources.setdefault(edge.target, []).append(edge.source)
     found = {}
     for key, node in scene.nodes.items():
-        labels = [
-            scene.module.label(node.ground.computation, member.name) for member in node.members
-        ]
-        sizes = {
-            number for label in labels for number, _ in subject.dynamic_dimensions.get(label, ())
-        }
+        owner = node.outline.computation
+        labels = [scene.module.label(owner, member.name) for member in node.members]
+        sizes = {size for label in labels for size, _ in subject.dynamic_dimensions.get(label, ())}
         given = {number for label in labels for number in givers.get(label, ())}
         if not subject.sizes and is_dynamic(node):
             sizes = {-1}  # The check could not follow the sizes, so they count as one.
@@ -185,3 +214,129 @@ def _sizes(subject: Subject, scene: Scene) -> dict[str, Any]:
             ends = {"carries": sorted(sizes)[:50], "gives": sorted(given)[:50]}
             found[key] = {**ends, "sources": sources.get(key, [])}
     return found
+
+
+def to_page(
+    session: Session, panes: Sequence[str], theme: str, most_nodes: int, *, is_packed: bool = False
+) -> str:
+    """The explorer as one HTML file, which holds views of about `most_nodes` nodes in all."""
+    data = script_json({**saved_data(session, most_nodes), "panes": list(panes), "theme": theme})
+    data_type = "application/json"
+    if is_packed or len(data) > _PLAIN_UP_TO:
+        data_type, data = "application/gzip", assets.packed(data)
+    page = render(
+        "viewer/templates/explorer.html",
+        name=session.subject.module.name,
+        stylesheet=trusted(assets.stylesheet()),
+        script=trusted(assets.script("page.js")),
+        data_type=data_type,
+        data=trusted(data),
+    )
+    return str(page)
+
+
+def to_iframe(page: str, title: str = "HLO graph", picture: str = "", classes: str = "") -> Markup:
+    """The page in a sandboxed frame, which lies over `picture` if that SVG is given."""
+    address = data_url(picture) if picture else ""
+    values = {"page": page, "title": title, "picture": address, "classes": classes}
+    return render("viewer/templates/frame.html", **values)
+
+
+def checked_svg(session: Session, colours: palette.Colours = palette.LIGHT) -> str:
+    """A picture to keep, which has the marks of findings however large the module is."""
+    session.subject.check()
+    return to_svg(session.drawing, colours, session.marks)
+
+
+def data_url(picture: str) -> str:
+    """The address of an image that is this SVG."""
+    return f"data:image/svg+xml;base64,{base64.b64encode(picture.encode()).decode()}"
+
+
+@collector_paused()
+def saved_data(session: Session, most_nodes: int) -> dict[str, Any]:
+    """Chooses what a file holds, since with no kernel nothing more can be laid out."""
+    subject = session.subject
+    subject.check()
+    module, listing = subject.module, subject.listing
+    # A view of groups takes time for all that they hide, which a small copy should not cost.
+    is_huge = len(module.instructions) > _HIDDEN_FOR_EACH_NODE * most_nodes
+    scenes = [session.scene] if is_huge else _scenes(session, most_nodes)
+    overlays = [x for x in session.overlays if x == session.overlay or not is_huge]
+    drawings = [session.drawing, *(lay_out(scenes[1:], subject.seen) if len(scenes) > 1 else [])]
+    details, homes = dict[str, Any](), dict[str, int]()
+    for number, scene in enumerate(scenes):
+        details.update(details_of(subject, scene, _MOST_LINKS))
+        for label in shown_in(scene):
+            homes.setdefault(label, number)
+    wanted = [pane["row"] // PAGE_ROWS for pane in details.values()]
+    numbers = list(dict.fromkeys([*wanted, *range(-(-listing.length // PAGE_ROWS))]))
+    pages = {n: listing.page(n) for n in numbers[: most_nodes * _ROWS_FOR_EACH_NODE // PAGE_ROWS]}
+    rows = {
+        row["name"]: number * PAGE_ROWS + place
+        for number in sorted(pages)
+        for place, row in enumerate(pages[number])
+        if "name" in row
+    }
+    findings = {
+        label: findings_of(subject, label) for label in subject.findings_at if label not in details
+    }
+    return {
+        "outset": {**outset(session), "overlays": overlays},
+        "views": [view_of(session, drawing, overlays) for drawing in drawings],
+        "details": details,
+        "homes": homes,
+        "pages": pages,
+        "rows": rows,
+        "findings": findings,
+        "index": saved_index(session.index),
+        "mostHits": MOST_HITS,
+        "selected": session.selected,
+        "overlay": session.overlay,
+        "leftOut": _left_out(module, len(homes), len(rows)),
+    }
+
+
+def _left_out(module: Module, drawn: int, listed: int) -> str:
+    total = sum(len(owner.by_name) for owner in module.computations.values())
+    if drawn >= total and listed >= total:
+        return ""
+    text = "all" if listed >= total else f"{listed:,}"
+    return (
+        f"This copy draws {drawn:,} of the module's {count(total, 'instruction')}, and has "
+        f"the text of {text}. Search and findings cover the whole module."
+    )
+
+
+def _scenes(session: Session, room: int) -> list[Scene]:
+    """The view on show, and then those that it leads to, the most telling first."""
+    group_index, order = session.subject.group_index, counter()
+    scenes, seen = [session.scene], {session.place.focus}
+    pending = [(_UNCALLED, next(order), name) for name in group_index.module.computations]
+    while True:
+        room -= max(len(scenes[-1].nodes), _LEAST_COST)
+        for rank, focus in _onward(scenes[-1], group_index.module.entry_name):
+            heapq.heappush(pending, (rank, next(order), focus))
+        while pending and pending[0][2] in seen:
+            heapq.heappop(pending)
+        if room <= 0 or not pending:
+            return scenes
+        seen.add(focus := heapq.heappop(pending)[2])
+        scenes.append(Scene(group_index, views.opened(group_index, focus)))
+
+
+def _onward(scene: Scene, entry: str) -> Iterator[tuple[int, str]]:
+    computations = scene.module.computations
+    yield from ((_NEAR, name) for name in (entry, scene.focus.outline.computation.name))
+    groups = [*scene.focus.ancestry(), *(frame.group for frame in scene.frames)]
+    groups += [node.item for node in scene.nodes.values() if isinstance(node.item, Group)]
+    for group in [x.entrance for x in groups]:
+        blocks = [x for x in group.ancestry() if x.parent and x.parent.kind == "repeat"]
+        yield _LATER_BLOCK if any(block.number for block in blocks) else _NEAR, group.key
+        if group in blocks and group.parent:
+            following = group.parent.subgroups[group.number + 1 : group.number + 2]
+            yield from ((_LATER_BLOCK, group.key) for group in following)
+    for node in scene.nodes.values():
+        for _, name in () if isinstance(node.item, Group) else node.item.calls:
+            if callee := computations.get(name):
+                yield _SCALAR if len(callee.instructions) <= _TRIVIAL else _NEAR, name

@@ -13,14 +13,14 @@ from hlo_lab.viewer.explorer.overlays import (
     Overlay,
     bytes_overlay,
     findings_overlay,
+    series_overlay,
     shade,
 )
-from hlo_lab.viewer.explorer.series import series_overlay
 from hlo_lab.viewer.explorer.subject import Subject
 from hlo_lab.viewer.graph import views
 from hlo_lab.viewer.graph.layout import Drawing, lay_out
+from hlo_lab.viewer.graph.painting import Marks
 from hlo_lab.viewer.graph.scene import Scene
-from hlo_lab.viewer.graph.svg import Marks
 from hlo_lab.viewer.graph.views import Place
 from hlo_lab.viewer.outline.groups import Group
 
@@ -96,42 +96,46 @@ class Session:
 
     def colour_by(self, overlay: object) -> None:
         """Chooses an overlay: by its name, as a Series or an `Overlay`, or none."""
-        if isinstance(overlay, str | None):
-            if overlay and overlay not in self.overlays:
-                raise HloLabError(
-                    f"There is no overlay named {overlay!r}: use {', '.join(self.overlays)}, or a "
-                    f"pandas Series.{did_you_mean(overlay, self.overlays)}"
-                )
-            if overlay == "findings":
-                self.subject.check()
-            self.overlay = overlay or ""
-        else:
-            made = (
-                overlay if isinstance(overlay, Overlay) else series_overlay(self.subject, overlay)
+        if not isinstance(overlay, str | None):
+            if not isinstance(overlay, Overlay):
+                overlay = series_overlay(self.subject, overlay)
+            self._given[overlay.name], self.overlay = overlay, overlay.name
+            return
+        if overlay and overlay not in self.overlays:
+            raise HloLabError(
+                f"There is no overlay named {overlay!r}: use {', '.join(self.overlays)}, or a "
+                f"pandas Series.{did_you_mean(overlay, self.overlays)}"
             )
-            self._given[made.name], self.overlay = made, made.name
+        if overlay == "findings":
+            self.subject.check()
+        self.overlay = overlay or ""
 
     def overlay_named(self, name: str) -> Overlay:
-        """One of `overlays`."""
-        return self._given.get(name) or self._built_in(name)
+        """One of `overlays`. A built-in one is made anew once the module is checked."""
+        if name in self._given:
+            return self._given[name]
+        key = name, self.subject.is_checked
+        if key not in self._built:
+            build = bytes_overlay if name == "bytes" else findings_overlay
+            self._built[key] = build(self.subject)
+        return self._built[key]
 
     def faults(self, scene: Scene) -> dict[str, str]:
         """The worst finding in each node, leaving notes aside."""
-        overlay = self._built_in("findings")
+        overlay = self.overlay_named("findings")
         worst = ((key, next(iter(overlay.of_node(x)), "note")) for key, x in scene.nodes.items())
         return {key: severity for key, severity in worst if severity != "note"}
 
     @property
     def marks(self) -> Marks:
         """The faults, the overlay and its legend, for a picture that stands alone."""
+        faults = self.faults(self.scene)
         if not self.overlay:
-            return Marks(self.faults(self.scene))
+            return Marks(faults)
         shading = shade(self.overlay_named(self.overlay), self.scene)
         ends = [word for _, word in shading.swatches if word]
         joint = " " if shading.title.endswith(":") else " to " if ends else ""
-        return Marks(
-            self.faults(self.scene), shading.paints, shading.title + joint + ", ".join(ends)
-        )
+        return Marks(faults, shading.paints, shading.title + joint + ", ".join(ends))
 
     def set(self, trait: str, value: Any) -> None:
         """Sets one of the explorer's traits, from a value as a user gives it."""
@@ -181,13 +185,6 @@ class Session:
         if node and isinstance(node.item, Group):
             return group_details(self.subject, node.item)
         return instruction_details(self.subject, request["details"])
-
-    def _built_in(self, name: str) -> Overlay:
-        key = name, self.subject.is_checked
-        if key not in self._built:
-            build = bytes_overlay if name == "bytes" else findings_overlay
-            self._built[key] = build(self.subject)
-        return self._built[key]
 
     @cached_property
     def index(self) -> list[listing.SearchEntry]:

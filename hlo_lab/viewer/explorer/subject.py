@@ -11,7 +11,7 @@ from hlo_lab.report.text import tally
 from hlo_lab.transforms.runnable import check_module
 from hlo_lab.viewer.explorer.facts import glance, real_shapes
 from hlo_lab.viewer.explorer.listing import Listing
-from hlo_lab.viewer.outline.group_index import GroupIndex
+from hlo_lab.viewer.outline.groups import GroupIndex
 
 _CHECKED_AT_ONCE = 10_000
 """A larger module is drawn first."""
@@ -28,10 +28,7 @@ class Subject:
         self.dynamic_dimensions: dict[str, list[tuple[int, int]]] = {}
         """For each instruction with dynamic dimensions: the place in `sizes`, and the axis."""
         self._keep(module.findings)
-        if (
-            sum(len(computation.instructions) for computation in module.definitions)
-            <= _CHECKED_AT_ONCE
-        ):
+        if len(module.instructions) <= _CHECKED_AT_ONCE:
             self.check()
 
     def check(self) -> None:

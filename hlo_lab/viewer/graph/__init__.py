@@ -1,1 +1,1 @@
-"""Draws one view: `views` and `scene` choose, `boxes` measures, `layout` places, `svg` paints."""
+"""Draws one view: `views` and `scene` choose it, then come `boxes`, `layout` and `painting`."""

@@ -3,8 +3,6 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import PureWindowsPath
 from typing import Literal, NamedTuple
 
@@ -22,7 +20,7 @@ ROW_HEIGHT = 17
 INSET = 13
 BUTTON = 19
 # Wide enough for the common monospaced fonts, whose characters take 0.6 of their size.
-CHARACTER_WIDTH = 7.3
+_CHARACTER_WIDTH = 7.3
 _MOST_CHARACTERS = 52
 _GIST_CHARACTERS = 36
 _MOST_GROUP_CHIPS = 2
@@ -58,28 +56,19 @@ class Row(NamedTuple):
         return text_width(self.line) + (buttons + 4 if buttons else 0)
 
 
-@dataclass(frozen=True)
-class Box:
-    """A node with the rows that it shows."""
+class Box(NamedTuple):
+    """A node with the rows that it shows, and its size in pixels."""
 
     node: Node
-    rows: tuple[Row, ...]
-
-    @cached_property
-    def width(self) -> int:
-        """Its width in pixels."""
-        return round(max(row.width for row in self.rows)) + INSET + 9
-
-    @property
-    def height(self) -> int:
-        """Its height in pixels."""
-        return len(self.rows) * ROW_HEIGHT + 9
+    rows: list[Row]
+    width: int
+    height: int
 
 
 def text_width(text: str) -> float:
     """The width of a text in pixels, in the graph's font."""
     wide = 0 if text.isascii() else sum(unicodedata.east_asian_width(x) in "WF" for x in text)
-    return (len(text) + wide) * CHARACTER_WIDTH
+    return (len(text) + wide) * _CHARACTER_WIDTH
 
 
 def boxes(scene: Scene, seen: Seen | None = None) -> list[Box]:
@@ -92,9 +81,20 @@ def boxes(scene: Scene, seen: Seen | None = None) -> list[Box]:
         )
         if outward := scene.outward[node.key]:
             rows.append(_far_end(scene, node, "↓ ", outward))
-        cut = (row._replace(text=shorten(row.text, _MOST_CHARACTERS)) for row in rows)
-        found.append(Box(node, tuple(cut)))
+        rows = _shortened(rows, _MOST_CHARACTERS)
+        width = round(max(row.width for row in rows)) + INSET + 9
+        found.append(Box(node, rows, width, len(rows) * ROW_HEIGHT + 9))
     return found
+
+
+def refilled(box: Box, rows: list[Row]) -> Box:
+    """The box with other rows, which are cut so that it keeps its size."""
+    most = int((box.width - INSET - 8) / _CHARACTER_WIDTH)
+    return box._replace(rows=_shortened(rows[: len(box.rows)], most))
+
+
+def _shortened(rows: list[Row], most: int) -> list[Row]:
+    return [row._replace(text=shorten(row.text, most)) for row in rows]
 
 
 def _group(scene: Scene, node: Node, group: Group) -> list[Row]:
@@ -112,7 +112,7 @@ def _group(scene: Scene, node: Node, group: Group) -> list[Row]:
 
 
 def _op(scene: Scene, node: Node, instruction: Instruction, seen: Seen | None) -> list[Row]:
-    root = "ROOT " if instruction.name == node.ground.computation.root_name else ""
+    root = "ROOT " if instruction.name == node.outline.computation.root_name else ""
     real, glance, runs = (seen and seen(node.key)) or ([], "", 0)
     value = Row("value", glance, f"last of {runs:,}" if runs > 1 else "")
     shapes = [Row("shape", line) for line in _shape_lines(instruction.shape, real)]
@@ -133,14 +133,11 @@ def _file_name(path: str) -> str:
 
 
 def _operation(instruction: Instruction) -> str:
-    """Without the opcode, where the name has it already."""
+    """The opcode, unless the name has it already, with the literal or the key attribute."""
     opcode = "" if instruction.name.partition(".")[0] == instruction.opcode else instruction.opcode
     if instruction.literal:
-        return (
-            f"{opcode}({_literal(instruction)})"
-            if opcode or instruction.opcode != "constant"
-            else _literal(instruction)
-        )
+        is_named_constant = not opcode and instruction.opcode == "constant"
+        return _literal(instruction) if is_named_constant else f"{opcode}({_literal(instruction)})"
     for key in _KEY_ATTRIBUTES:
         if (value := instruction.attributes.get(key, "{}")) != "{}":
             value = " ".join(unquote(value[:200]).split())
@@ -163,7 +160,7 @@ def _shape_lines(shape: Shape, real: list[str]) -> list[str]:
 
 
 def _operand(scene: Scene, node: Node, chip: Chip) -> Row:
-    owner = node.ground.computation
+    owner = node.outline.computation
     if chip.why == "undefined":
         return Row("undefined", f"{chip.position}: {chip.name} is undefined")
     other, label = owner.by_name[chip.name], scene.module.label(owner, chip.name)
@@ -179,7 +176,7 @@ def _operand(scene: Scene, node: Node, chip: Chip) -> Row:
 
 def _far_end(scene: Scene, node: Node, arrow: str, chips: Sequence[Chip]) -> Row:
     """One chip for several edges. It leads to the first."""
-    first, owner = chips[0], node.ground.computation
+    first, owner = chips[0], node.outline.computation
     other = scene.nodes[first.node].item if first.node else None
     more = f"+{len(chips) - 1:,}" if len(chips) > 1 else ""
     if isinstance(other, Group):
@@ -198,7 +195,7 @@ def _call(scene: Scene, caller: Instruction, role: str, name: str) -> Row:
 
 
 def _capped(rows: list[Row], what: str) -> list[Row]:
-    """Those that carry a dynamic size are the last to go."""
+    """The rows, cut to a few. Those that carry a dynamic size are the last to go."""
     if len(rows) <= MOST_CHIPS:
         return rows
     kept = sorted(sorted(range(len(rows)), key=lambda n: not rows[n].is_dynamic)[: MOST_CHIPS - 2])

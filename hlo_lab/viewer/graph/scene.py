@@ -1,4 +1,4 @@
-"""Joins the nodes of a view.
+"""Connects the nodes of a view with edges.
 
 The cost of a layout follows the summed length of its edges. So long edges are cut, and reappear as
 chips at both ends, as do the edges to what is folded or outside the view.
@@ -14,8 +14,7 @@ from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import count, printable
 from hlo_lab.ops import traits
 from hlo_lab.viewer.graph.views import Frame, Node, NodeSet, Place
-from hlo_lab.viewer.outline.group_index import GroupIndex
-from hlo_lab.viewer.outline.groups import PLAIN_UP_TO, Ground, Group
+from hlo_lab.viewer.outline.groups import PLAIN_UP_TO, Group, GroupIndex, Outline
 
 _LONGEST_EDGE = 6
 _LONGEST_BETWEEN_GROUPS = 3
@@ -29,7 +28,7 @@ def ranks_of(nodes: Sequence[str], links: Sequence[tuple[str, str]]) -> dict[str
     Each node is just above its first user, so it keeps that edge. Groups can form a cycle, which is
     broken at the one that comes first in `nodes`.
     """
-    order = _sorted(nodes, links)
+    order = _topological_order(nodes, links)
     places = {key: place for place, key in enumerate(order)}
     sources: dict[str, list[str]] = {key: [] for key in nodes}
     for link in links:
@@ -47,7 +46,7 @@ def ranks_of(nodes: Sequence[str], links: Sequence[tuple[str, str]]) -> dict[str
     return ranks
 
 
-def _sorted(nodes: Sequence[str], links: Sequence[tuple[str, str]]) -> list[str]:
+def _topological_order(nodes: Sequence[str], links: Sequence[tuple[str, str]]) -> list[str]:
     numbers = {key: number for number, key in enumerate(nodes)}
     waits_for = [0] * len(nodes)
     targets: list[list[int]] = [[] for _ in nodes]
@@ -108,32 +107,32 @@ class Scene:
         self.cut: list[Edge] = []
         self.inward: dict[str, list[Chip]] = {key: [] for key in self.nodes}
         self.outward: dict[str, list[Chip]] = {key: [] for key in self.nodes}
-        self._holders: dict[Ground, dict[str, str]] = {}
+        self._holders: dict[Outline, dict[str, str]] = {}
         for node in node_set.nodes:
-            holders = self._holders.setdefault(node.ground, {})
+            holders = self._holders.setdefault(node.outline, {})
             holders.update(dict.fromkeys([member.name for member in node.members], node.key))
-        self._sort(list(self._links()))
+        self._draw_or_cut(list(self._links()))
         if self.focus.parent or self.focus.key not in self.module.computations:
             self._add_hidden_users()
 
-    def holder(self, ground: Ground, name: str) -> str | None:
+    def _holder(self, outline: Outline, name: str) -> str | None:
         """The node that is this instruction, or the group that holds it."""
-        return self._holders.get(ground, {}).get(name)
+        return self._holders.get(outline, {}).get(name)
 
     @property
     def caption(self) -> str:
         """Says what is not drawn as a node or an edge."""
-        total = len(self.focus.ground.computation.by_name)
+        total = len(self.focus.outline.computation.by_name)
         shown = len({instruction.name for instruction in self.focus.instructions})
         parts = [("" if shown == total else f"{shown:,} of ") + count(total, "instruction")]
-        if called := [x.group.ground.computation.by_name for x in self.frames if x.caller]:
+        if called := [x.group.outline.computation.by_name for x in self.frames if x.caller]:
             parts[0] += f", and {sum(map(len, called)):,} in {count(len(called), 'call')}"
         groups = [node.item for node in self.nodes.values() if isinstance(node.item, Group)]
         if groups:
             hidden = sum(len(group.instructions) for group in groups)
             parts.append(f"{hidden:,} hidden in {count(len(groups), 'group')}")
         folded = {
-            (self.nodes[key].ground, chip.name)
+            (self.nodes[key].outline, chip.name)
             for key, chips in self.inward.items()
             for chip in chips
             if chip.why == "folded"
@@ -147,7 +146,7 @@ class Scene:
     def heading(self) -> str:
         """The way from the computation down to the focus."""
         titles = [group.title for group in self.focus.ancestry()]
-        owner = self.focus.ground.computation.name
+        owner = self.focus.outline.computation.name
         return printable(" › ".join(titles if titles[0] == owner else [owner, *titles]))
 
     def _links(self) -> Iterator[Edge]:
@@ -157,13 +156,13 @@ class Scene:
             else:
                 yield from self._into_instruction(node, node.item)
         for frame in self.frames:
-            root = frame.group.ground.computation.root
-            if frame.caller and (source := self.holder(frame.group.ground, root.name)):
+            root = frame.group.outline.computation.root
+            if frame.caller and (source := self._holder(frame.group.outline, root.name)):
                 yield Edge(source, frame.caller, {}, [], root.shape.is_dynamic, is_call=True)
 
     def _into_group(self, node: Node) -> Iterator[Edge]:
-        holders, by_name = self._holders[node.ground], node.ground.computation.by_name
-        key, folded = node.key, node.ground.folding.homes
+        holders, by_name = self._holders[node.outline], node.outline.computation.by_name
+        key, folded = node.key, node.outline.folded_into
         taken = {
             name: member.name
             for member in reversed(node.members)
@@ -183,7 +182,7 @@ class Scene:
             yield edge
 
     def _into_instruction(self, node: Node, instruction: Instruction) -> Iterator[Edge]:
-        holders, by_name = self._holders[node.ground], node.ground.computation.by_name
+        holders, by_name = self._holders[node.outline], node.outline.computation.by_name
         wires, chips = self._wires(node, instruction), self.inward[node.key]
         edges: dict[tuple[str, str], Edge] = {}
         for position, name in enumerate(instruction.operands):
@@ -194,7 +193,7 @@ class Scene:
                 edge.positions.append(position)
                 value = instruction if instruction.opcode == "get-tuple-element" else by_name[name]
                 edge.is_dynamic |= value.shape.is_dynamic
-            elif name in node.ground.folding.homes:
+            elif name in node.outline.folded_into:
                 chips.append(Chip("folded", name, position))
             else:
                 chips.append(Chip("hidden" if name in by_name else "undefined", name, position))
@@ -205,17 +204,17 @@ class Scene:
         wires = {}
         for frame in self.frames:
             if frame.caller == node.key:
-                callee = frame.group.ground.computation
+                callee = frame.group.outline.computation
                 first = _first_argument(caller, callee.name)
                 for number, parameter in enumerate(callee.parameters if first is not None else ()):
-                    if target := self.holder(frame.group.ground, parameter.name):
+                    if target := self._holder(frame.group.outline, parameter.name):
                         wires[(first or 0) + number] = target
         return wires
 
-    def _sort(self, links: list[Edge]) -> None:
-        """Draws the short ones, and cuts the rest."""
+    def _draw_or_cut(self, links: list[Edge]) -> None:
+        """Keeps the short links as edges, and cuts the rest."""
         ranks = ranks_of(self._in_order(), [(link.source, link.target) for link in links])
-        is_plain = not self.frames and len(self.focus.ground.computation.by_name) <= PLAIN_UP_TO
+        is_plain = not self.frames and len(self.focus.outline.computation.by_name) <= PLAIN_UP_TO
         drawn_into = dict.fromkeys(self.nodes, 0)
         room = _MOST_EDGES_FOR_EACH_NODE * max(len(self.nodes), PLAIN_UP_TO)
         for link in sorted(links, key=lambda x: abs(ranks[x.target] - ranks[x.source])):
@@ -237,10 +236,10 @@ class Scene:
             chips.sort(key=lambda chip: chip.position or 0)
 
     def _in_order(self) -> list[str]:
-        """A group stands where its middle member does."""
+        """The nodes in the order of the text. A group stands where its middle member does."""
         if len(self._holders) > 1 or all(x.key == x.members[0].name for x in self.nodes.values()):
             return list(self.nodes)
-        places = self.focus.ground.places
+        places = self.focus.outline.places
         middles = {key: x.members[len(x.members) // 2].name for key, x in self.nodes.items()}
         return sorted(self.nodes, key=lambda key: places[middles[key]])
 
@@ -248,7 +247,9 @@ class Scene:
         self.cut.append(link)
         name, user = next(iter(link.values.items()))
         # The way to a parameter of an expanded call is shown on the call.
-        taker = self._holders[self.nodes[link.source].ground][user] if link.is_call else link.target
+        taker = (
+            self._holders[self.nodes[link.source].outline][user] if link.is_call else link.target
+        )
         self.outward[link.source].append(Chip("distant", user, None, taker))
         target = self.nodes[taker].item
         if isinstance(target, Instruction):
@@ -258,12 +259,12 @@ class Scene:
             self.inward[taker].append(Chip("distant", name, None, link.source))
 
     def _add_hidden_users(self) -> None:
-        ground = self.focus.ground
-        users, holders = ground.computation.users, self._holders[ground]
+        outline = self.focus.outline
+        users, holders = outline.computation.users, self._holders[outline]
         for node in self.nodes.values():
-            if node.ground is ground:
+            if node.outline is outline:
                 names = (name for member in node.members for name in users[member.name])
-                outside = (x for x in names if x not in holders and x not in ground.folding.homes)
+                outside = (x for x in names if x not in holders and x not in outline.folded_into)
                 self.outward[node.key] += [Chip("hidden", x) for x in dict.fromkeys(outside)]
 
 

@@ -4,13 +4,11 @@ A view is a group's children, with some of them expanded in place.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.viewer.outline.division import LEFT_OVER
-from hlo_lab.viewer.outline.group_index import GroupIndex
-from hlo_lab.viewer.outline.groups import Ground, Group
+from hlo_lab.viewer.outline.groups import Group, GroupIndex, Outline
 
 MOST_NODES = 300
 _FEWEST_AT_FIRST = 12
@@ -32,7 +30,7 @@ class Node(NamedTuple):
 
     key: str
     item: Instruction | Group
-    ground: Ground
+    outline: Outline
     frame: str
     """The key of the frame around it, if there is one."""
 
@@ -56,19 +54,16 @@ def call_key(caller: str, callee: str) -> str:
     return f"{caller}>{callee}"
 
 
-@dataclass
 class NodeSet:
     """The nodes and frames of a place, with no edges yet."""
 
-    group_index: GroupIndex
-    place: Place
-    nodes: list[Node] = field(default_factory=list)
-    frames: list[Frame] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.focus = self.group_index.group(self.place.focus)
+    def __init__(self, group_index: GroupIndex, place: Place) -> None:
+        self.group_index, self.place = group_index, place
+        self.nodes: list[Node] = []
+        self.frames: list[Frame] = []
+        self.focus = group_index.group(place.focus)
         # A computation is drawn once at most, which keeps keys unique and ends any recursion.
-        self._drawn = {self.focus.ground.computation.name}
+        self._drawn = {self.focus.outline.computation.name}
         self._add_children(self.focus, "")
 
     def _add_children(self, group: Group, frame: str) -> None:
@@ -77,7 +72,7 @@ class NodeSet:
             return
         for child in group.children:
             if isinstance(child, Instruction):
-                self._add_instruction(child, group.ground, frame)
+                self._add_instruction(child, group.outline, frame)
             elif child.kind == "repeat":
                 self._add_repeat(child, frame)
             else:
@@ -88,7 +83,7 @@ class NodeSet:
             self.frames.append(Frame(group.key, group.title, group, frame))
             self._add_children(group, group.key)
         else:
-            self.nodes.append(Node(group.key, group, group.ground, frame))
+            self.nodes.append(Node(group.key, group, group.outline, frame))
 
     def _add_repeat(self, repeat: Group, frame: str) -> None:
         """One block is expanded at most. Those before it are one node, and those after another."""
@@ -96,27 +91,25 @@ class NodeSet:
         blocks = repeat.numbered
         shown = next((blocks[n] for key, _, n in keys if key == repeat.key and n in blocks), None)
         if shown is None:
-            self.nodes.append(Node(repeat.key, repeat, repeat.ground, frame))
+            self.nodes.append(Node(repeat.key, repeat, repeat.outline, frame))
             return
         self._add_others(repeat, repeat.subgroups[: shown.number], frame)
         self._add_group(shown, frame)
         self._add_others(repeat, repeat.subgroups[shown.number + 1 :], frame)
 
     def _add_others(self, repeat: Group, blocks: list[Group], frame: str) -> None:
-        if len(blocks) == 1:
-            self.nodes.append(Node(blocks[0].key, blocks[0], repeat.ground, frame))
-        elif blocks:
-            others = Group.of_blocks(blocks)
-            self.nodes.append(Node(others.key, others, repeat.ground, frame))
+        if blocks:
+            others = blocks[0] if len(blocks) == 1 else Group.of_blocks(blocks)
+            self.nodes.append(Node(others.key, others, repeat.outline, frame))
 
-    def _add_instruction(self, instruction: Instruction, ground: Ground, frame: str) -> None:
-        module, owner = self.group_index.module, ground.computation
+    def _add_instruction(self, instruction: Instruction, outline: Outline, frame: str) -> None:
+        module, owner = self.group_index.module, outline.computation
         label = module.label(owner, instruction.name)
         if self.place.pinned in module:
             holder, pinned = module.find(self.place.pinned)
-            is_here = holder is owner and ground.folding.homes.get(pinned.name) == instruction.name
+            is_here = holder is owner and outline.folded_into.get(pinned.name) == instruction.name
             if is_here and pinned not in self.focus.members:
-                self.nodes.append(Node(self.place.pinned, pinned, ground, frame))
+                self.nodes.append(Node(self.place.pinned, pinned, outline, frame))
         for role, callee in roles(instruction):
             key = call_key(label, callee)
             is_new = callee in module.computations and callee not in self._drawn
@@ -125,7 +118,7 @@ class NodeSet:
                 group = self.group_index.whole(callee)
                 self.frames.append(Frame(key, role + callee, group, frame, label))
                 self._add_children(group, key)
-        self.nodes.append(Node(label, instruction, ground, frame))
+        self.nodes.append(Node(label, instruction, outline, frame))
 
 
 def roles(caller: Instruction) -> list[tuple[str, str]]:
@@ -199,18 +192,17 @@ def restored(group_index: GroupIndex, focus: str, keys: list[str]) -> Place:
 
 def revealed(group_index: GroupIndex, place: Place, label: str) -> Place:
     """A view that shows an instruction: this one if it does."""
-    if place.focus.startswith("around ") and not shows(group_index, place, label):
+    if shows(group_index, place, label):
+        return place
+    if place.focus.startswith("around "):
         return Place(f"around {label}")
-    if not shows(group_index, place, label):
-        owner, instruction = group_index.module.find(label)
-        root = next(group_index.group(place.focus).ancestry())
-        is_inside = root.ground.computation is owner and any(
-            x is instruction for x in root.instructions
-        )
-        place = opened(
-            group_index,
-            (root.innermost(instruction.name) if is_inside else group_index.home(label)).key,
-        )
+    owner, instruction = group_index.module.find(label)
+    root = next(group_index.group(place.focus).ancestry())
+    if root.outline.computation is not owner or all(
+        x is not instruction for x in root.instructions
+    ):
+        root = group_index.whole(owner.name)
+    place = opened(group_index, root.innermost(instruction.name).key)
     return place if shows(group_index, place, label) else place._replace(pinned=label)
 
 
@@ -218,9 +210,9 @@ def shows(group_index: GroupIndex, place: Place, label: str) -> bool:
     """Whether a view shows an instruction, as a node or as the chip of a folded operand."""
     owner, instruction = group_index.module.find(label)
     return any(
-        node.item is instruction or instruction.name in node.ground.folding.chips_on(node.item)
+        node.item is instruction or instruction.name in node.outline.chips_on(node.item)
         for node in NodeSet(group_index, place).nodes
-        if node.ground.computation is owner and not isinstance(node.item, Group)
+        if node.outline.computation is owner and not isinstance(node.item, Group)
     )
 
 
@@ -233,6 +225,6 @@ def _inside(group_index: GroupIndex, key: str) -> Group:
 
 
 def _tidied(node_set: NodeSet) -> Place:
-    """Without the keys that have no effect."""
+    """The place of these nodes, without the expanded keys that have no effect."""
     drawn = {frame.key for frame in node_set.frames}
     return node_set.place._replace(expanded=tuple(x for x in node_set.place.expanded if x in drawn))

@@ -1,6 +1,6 @@
 """The stepper's widget: controls above an explorer."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -14,13 +14,11 @@ from hlo_lab.viewer.explorer.payload import shown_in
 from hlo_lab.viewer.explorer.session import Session
 from hlo_lab.viewer.explorer.subject import Subject
 from hlo_lab.viewer.graph import views
-from hlo_lab.viewer.graph.boxes import CHARACTER_WIDTH, INSET, Box, boxes
+from hlo_lab.viewer.graph.boxes import boxes, refilled
 from hlo_lab.viewer.graph.layout import Drawing, lay_out
 from hlo_lab.viewer.graph.views import Place, call_key
-from hlo_lab.viewer.stepper.state import StepperState, describe_step
-from hlo_lab.viewer.stepper.timeline import Timeline
-from hlo_lab.viewer.widgets.explorer import Explorer
-from hlo_lab.viewer.widgets.panel import Companion, Panel, reply_to
+from hlo_lab.viewer.stepper.state import StepperState, Timeline, describe_step
+from hlo_lab.viewer.widgets.explorer import Companion, Explorer, Panel, reply_to
 
 _ALL_IN_VIEW_UP_TO = 48
 _SAMPLED_RUNS = 12
@@ -39,7 +37,7 @@ class _SubjectAtStep(Subject):
         self.timeline = timeline
 
     def seen(self, label: str) -> tuple[list[str], str, int] | None:
-        """A blank keeps the row of a value that is to come."""
+        """An instruction's value at this step. A blank keeps the row of one that is to come."""
         whole = self.timeline.trace
         if not whole.runs(label):
             return None
@@ -58,21 +56,6 @@ class _SubjectAtStep(Subject):
         return real, max((glance(shape, values[n]) for n in chosen), key=len), 0
 
 
-@dataclass(frozen=True)
-class _Refilled(Box):
-    """A box with new rows, which keeps the size that it was laid out with."""
-
-    room: Box
-
-    @property
-    def width(self) -> int:
-        return self.room.width
-
-    @property
-    def height(self) -> int:
-        return self.room.height
-
-
 class StepSession(Session):
     """An explorer's session at one step. The boxes stay in place while the values change."""
 
@@ -85,7 +68,7 @@ class StepSession(Session):
         self._filled: tuple[object, Drawing] | None = None
         module = self.subject.module
         if len(module.instructions) <= _ALL_IN_VIEW_UP_TO:
-            ran = {timeline.owner(label) for label in timeline.labels}
+            ran = set(timeline.owners.values())
             callers = [(name, *x) for name, x in module.callers.items() if name in ran]
             keys = [call_key(module.label(owner, x.name), name) for name, owner, x in callers]
             self.place = views.restored(self.subject.group_index, module.entry_name, keys)
@@ -102,7 +85,7 @@ class StepSession(Session):
                 (self._layouts[self.place],) = lay_out([self.scene], self.subject.widest)
             layout = self._layouts[self.place]
             pairs = zip(boxes(self.scene, self.subject.seen), layout.boxes, strict=True)
-            filled = [(_refilled(box, room), corner) for box, (room, corner) in pairs]
+            filled = [(refilled(box, new.rows), corner) for new, (box, corner) in pairs]
             self._filled = (self.place, self.subject.trace), replace(layout, boxes=filled)
         return self._filled[1]
 
@@ -132,12 +115,6 @@ class StepSession(Session):
         if not self.subject.timeline.is_kept(label, run):
             return [{"caption": f"{name}: {_NOT_KEPT}, to stay within budget=", "rows": []}]
         return [{**x, "caption": f"{name}: {x['caption']}"} for x in grids(shape, trace[label])]
-
-
-def _refilled(box: Box, room: Box) -> Box:
-    most = int((room.width - INSET - 8) / CHARACTER_WIDTH)
-    rows = tuple(row._replace(text=shorten(row.text, most)) for row in box.rows[: len(room.rows)])
-    return _Refilled(box.node, rows, room)
 
 
 def stops(timeline: Timeline) -> list[dict[str, Any]]:
@@ -194,14 +171,14 @@ class Stepper(Panel):
     step: Any = traitlets.TraitType[Any, Any](0)
     """How many instructions have run. -1 sets it to the last."""
 
-    def __init__(self, walk: StepperState) -> None:
-        self._session = StepSession(walk._timeline)
-        self._session.stand_at(walk.step)
+    def __init__(self, state: StepperState) -> None:
+        self._session = StepSession(state._timeline)
+        self._session.stand_at(state.step)
         self._explorer = Explorer(self._session, ["details"], "auto")
-        self._controls = _Controls(stops=stops(walk._timeline))
-        super().__init__(walk, self._controls, "hl-stepper")
+        self._controls = _Controls(stops=stops(state._timeline))
+        super().__init__(state, self._controls, "hl-stepper")
         self.children = self._controls, self._explorer
-        self.step = walk.step
+        self.step = state.step
         self._tell()
         traitlets.dlink((self._explorer, "theme"), (self._controls, "theme"))
         self._explorer.observe(self._tell, "_shown")
@@ -224,12 +201,12 @@ class Stepper(Panel):
     @traitlets.validate("step")
     def _go(self, proposal: Any) -> int:
         """Moves here, so that a step that cannot be drawn raises and leaves all as it was."""
-        walk, session, before = self._shows, self._session, self._shows.step
-        walk.step = proposal.value
+        state, session, before = self._shows, self._session, self._shows.step
+        state.step = proposal.value
         try:
-            self._explorer._move(lambda: session.stand_at(walk.step))
+            self._explorer._move(lambda: session.stand_at(state.step))
         except BaseException:
-            walk.step, session.subject.trace = before, walk._timeline.as_of(before)
+            state.step, session.subject.trace = before, state._timeline.as_of(before)
             raise
         self._explorer._mirror()
         self._tell()

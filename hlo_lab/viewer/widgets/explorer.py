@@ -1,24 +1,46 @@
-"""The explorer's widget. A session holds the state, and the traits mirror it."""
+"""The explorer's widget, and the panel that puts other widgets around one."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import anywidget
+import ipywidgets
 import traitlets
-from IPython.display import display
+from IPython.display import DisplayHandle, display
 
+from hlo_lab.ir.errors import HloLabError
 from hlo_lab.report import assets
+from hlo_lab.report.html import KEY_SCOPE, guarded, render, shows_html, to_html
+from hlo_lab.report.result import Displayable
 from hlo_lab.viewer.explorer.payload import live_view, outset
 from hlo_lab.viewer.explorer.session import Session, as_panes, as_theme
 from hlo_lab.viewer.widgets.graph import Exports
-from hlo_lab.viewer.widgets.panel import reference, reply_to
 
+_WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 # Unlike `Any`, it hands None to the validators too.
 _Value = traitlets.TraitType[Any, Any]
 
 
+def reference(widget: Any) -> dict[str, Any]:
+    """The MIME bundle that shows a widget."""
+    model = {"model_id": widget.model_id, "version_major": 2, "version_minor": 1}
+    return {_WIDGET_VIEW: model, "text/plain": repr(widget)}
+
+
+def reply_to(message: dict[str, Any], answer: Callable[[], object]) -> dict[str, Any]:
+    """The reply to a request of `widgets/requests.js`. An error is in it, as no cell shows it."""
+    try:
+        return {"id": message["id"], "result": answer()}
+    except Exception as error:
+        words = str(error) if isinstance(error, HloLabError) else repr(error)
+        return {"id": message["id"], "error": words}
+
+
 class Explorer(Exports, anywidget.AnyWidget):
-    """The result of `hl.explore`: an ipywidget, whose traits can be read, set and observed."""
+    """The result of `hl.explore`: an ipywidget, whose traits can be read, set and observed.
+
+    A session holds the state, and the traits mirror it.
+    """
 
     _esm = assets.script("widget.js")
     _css = assets.stylesheet()
@@ -108,13 +130,59 @@ class Explorer(Exports, anywidget.AnyWidget):
     def _look(self) -> tuple[Sequence[str], str]:
         return self.panes, self.theme
 
-    def __repr__(self) -> str:
-        return f"<Explorer of {self._session.scene.heading}: {self._session.scene.caption}>"
-
     def _repr_mimebundle_(self, **_: Any) -> Any:
         return {**reference(self), "image/svg+xml": self._checked_svg()}
 
     def _ipython_display_(self) -> None:
-        """The widget hides the second output, which so shows only where the widget does not."""
+        """Displays the widget, and a still copy that it hides wherever it runs."""
         display(reference(self), raw=True)
         display(self._still(self._still_class), raw=True)
+
+
+class Companion(anywidget.AnyWidget):
+    """The kernel's half of `widgets/panel.js`."""
+
+    shown: Any = traitlets.Dict().tag(sync=True)
+    theme: Any = traitlets.Unicode("auto").tag(sync=True)
+    _still_class: Any = traitlets.Unicode().tag(sync=True)
+
+
+class Panel(ipywidgets.Box):  # type: ignore[misc]
+    """A box of widgets around an explorer, which leaves a copy for where no widget runs."""
+
+    def __init__(self, shows: Displayable, companion: Companion, style: str) -> None:
+        self._shows, self._companion = shows, companion
+        self._copy: DisplayHandle | None = None
+        super().__init__([companion])
+        companion._still_class = f"hl-for-{self.model_id}"
+        self.add_class(style).add_class(KEY_SCOPE).add_class(f"{companion._still_class}-live")
+
+    def __repr__(self) -> str:
+        return repr(self._shows)
+
+    def _repr_mimebundle_(self, **_: Any) -> Any:
+        return {**reference(self), **self._shows._repr_mimebundle_()}
+
+    def _ipython_display_(self) -> None:
+        """Displays the widget, and a still copy that its style hides wherever it runs."""
+        if not shows_html():
+            display({"text/plain": repr(self)}, raw=True)
+            return
+        display(reference(self), raw=True)
+        self._copy = self._copy or DisplayHandle()
+        self._copy.display(self._copy_bundle(), raw=True)
+
+    def _update_copy(self) -> None:
+        """Brings what a saved notebook shows up to date, wherever this was displayed."""
+        if self._copy:
+            self._copy.update(self._copy_bundle(), raw=True)
+
+    def _copy_bundle(self) -> dict[str, str]:
+        body, classes = to_html(self._shows._blocks()), self._companion._still_class
+        copy = render("viewer/templates/copy.html", body=body, classes=classes)
+        return {"text/html": guarded(copy)}
+
+    def close(self) -> None:
+        for child in self.children:
+            child.close()
+        super().close()

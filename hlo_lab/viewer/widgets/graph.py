@@ -13,9 +13,10 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.saving import PathLike, require_not_input, suffix_of, write_bytes, write_text
 from hlo_lab.report import palette
 from hlo_lab.report.html import installed
-from hlo_lab.viewer.explorer import page
+from hlo_lab.viewer.explorer import payload
 from hlo_lab.viewer.explorer.session import Session
-from hlo_lab.viewer.graph import dot, layout, svg
+from hlo_lab.viewer.graph import layout
+from hlo_lab.viewer.graph.painting import to_dot, to_svg
 
 if TYPE_CHECKING:
     import graphviz
@@ -32,14 +33,18 @@ class Exports:
 
     _session: Session
 
+    def __repr__(self) -> str:
+        scene = self._session.scene
+        return f"<{type(self).__name__} of {scene.heading}: {scene.caption}>"
+
     def to_svg(self, *, theme: str | None = None) -> str:
         """The current view as SVG."""
-        return svg.to_svg(self._session.drawing, self._colours(theme), self._session.marks)
+        return to_svg(self._session.drawing, self._colours(theme), self._session.marks)
 
     def to_dot(self, *, theme: str | None = None) -> str:
         """The current view in Graphviz's DOT language."""
         session = self._session
-        return dot.to_dot(session.scene, self._colours(theme), session.marks, session.subject.seen)
+        return to_dot(session.scene, self._colours(theme), session.marks, session.subject.seen)
 
     def to_png(self, *, theme: str | None = None) -> bytes:
         """The current view as PNG."""
@@ -51,7 +56,7 @@ class Exports:
 
         return graphviz.Source(self.to_dot())
 
-    def save(self, path: str | PathLike, *, theme: str | None = None) -> Path:
+    def save(self, path: PathLike, *, theme: str | None = None) -> Path:
         """Writes .html (interactive, and whole in itself), .svg, .png or .dot, by the suffix."""
         require_not_input([path], [self._session.subject.module.document.path])
         texts: dict[str, Callable[..., str]] = {".html": self._to_page, ".svg": self.to_svg}
@@ -74,18 +79,18 @@ class Exports:
 
     def _checked_svg(self) -> str:
         """A picture to keep, which has the marks of findings however large the module is."""
-        return page.checked_svg(self._session, self._colours(None))
+        return payload.checked_svg(self._session, self._colours(None))
 
     def _to_page(self, *, theme: str | None = None) -> str:
         self._colours(theme)
         panes, own = self._look()
-        return page.to_page(self._session, panes, theme or own, page.FILE_NODES)
+        return payload.to_page(self._session, panes, theme or own, payload.FILE_NODES)
 
     def _still(self, classes: str = "") -> dict[str, Any]:
         """An output that needs no kernel and no widgets. With `classes`, it stands in for one."""
-        most, picture = _NOTEBOOK_NODES if classes else page.FILE_NODES, self._checked_svg()
-        whole = page.to_page(self._session, *self._look(), most, is_packed=True)
-        frame = page.to_frame(whole, picture=picture, classes=classes)
+        most, picture = _NOTEBOOK_NODES if classes else payload.FILE_NODES, self._checked_svg()
+        whole = payload.to_page(self._session, *self._look(), most, is_packed=True)
+        frame = payload.to_iframe(whole, picture=picture, classes=classes)
         return {"text/html": str(frame), "image/svg+xml": picture}
 
 
@@ -107,9 +112,6 @@ class Graph(Exports):
 
     def _look(self) -> tuple[Sequence[str], str]:
         return self.widget._look() if "widget" in vars(self) else (self._panes, self._theme)
-
-    def __repr__(self) -> str:
-        return f"<Graph of {self._session.scene.heading}: {self._session.scene.caption}>"
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, Any]:
         try:

@@ -1,6 +1,7 @@
-"""Paints a drawing as SVG, the same for the widget, the saved notebook and the HTML file.
+"""Paints a view: as SVG, or as DOT for the user's own Graphviz and for PNG.
 
-Styles are attributes and there are no ids, so several can share a page and any viewer shows them.
+The SVG is the same for the widget, the saved notebook and the HTML file. Its styles are attributes
+and it has no ids, so several can share a page and any viewer shows them.
 """
 
 import html
@@ -16,8 +17,18 @@ from hlo_lab.ops.table import family_of
 from hlo_lab.report import palette
 from hlo_lab.report.palette import Colours
 from hlo_lab.syntax.printer import to_text
-from hlo_lab.viewer.graph.boxes import BUTTON, FONT_SIZE, INSET, ROW_HEIGHT, Box, Row, text_width
-from hlo_lab.viewer.graph.layout import Area, Drawing, Point, frame_title
+from hlo_lab.viewer.graph.boxes import (
+    BUTTON,
+    FONT_SIZE,
+    INSET,
+    ROW_HEIGHT,
+    Box,
+    Row,
+    Seen,
+    boxes,
+    text_width,
+)
+from hlo_lab.viewer.graph.layout import Area, Drawing, Point, frame_title, nested
 from hlo_lab.viewer.graph.scene import Edge, Scene
 from hlo_lab.viewer.graph.views import Frame, Node, call_key
 from hlo_lab.viewer.outline.groups import Group
@@ -117,7 +128,7 @@ def _edge_svg(scene: Scene, edge: Edge, points: list[Point], colours: Colours) -
     x, y = spline[-1]
     angle = math.atan2(tip_y - y, tip_x - x)
     label = ""
-    if text := edge_label(scene, edge):
+    if text := _edge_label(scene, edge):
         # On the line itself, so that it cannot be taken for that of a neighbour.
         place = f'x="{x - 5 * math.cos(angle):.1f}" y="{y - 5 * math.sin(angle) + 3:.1f}"'
         label = (
@@ -130,18 +141,18 @@ def _edge_svg(scene: Scene, edge: Edge, points: list[Point], colours: Colours) -
         f'data-target="{escape(edge.target)}" '
         f'color="{colours["dynamic" if edge.is_dynamic else "line"]}">'
         f'<path d="M{start}C{" ".join(rest)}" fill="none" stroke="currentColor" '
-        f'stroke-width="{edge_width(edge):.2g}"{dashes}/><path d="M0 -3.2L7 0L0 3.2Z" '
+        f'stroke-width="{_edge_width(edge):.2g}"{dashes}/><path d="M0 -3.2L7 0L0 3.2Z" '
         f'fill="currentColor" transform="translate({x:.1f} {y:.1f}) '
         f'rotate({math.degrees(angle):.0f})"/>{label}</g>'
     )
 
 
-def edge_width(edge: Edge) -> float:
+def _edge_width(edge: Edge) -> float:
     """An edge is thicker for a dynamic size, and for many values."""
     return min(1 + 0.8 * edge.is_dynamic + math.log10(max(len(edge.values), 1)), 3)
 
 
-def edge_label(scene: Scene, edge: Edge) -> str:
+def _edge_label(scene: Scene, edge: Edge) -> str:
     """Which operand an edge is or, where it stands for many values, how many."""
     target = scene.nodes[edge.target].item
     if len(edge.values) > 1:
@@ -157,8 +168,10 @@ def is_dynamic(node: Node) -> bool:
     return any(shape.is_dynamic for shape in shapes.values())
 
 
-def fill_name(node: Node) -> str:
-    """The name in the palette of a node's background, where there is no overlay."""
+def _fill_name(node: Node, paints: Mapping[str, Paint] | None) -> str:
+    """The name in the palette of a node's background. `paints` are an overlay's, if one is on."""
+    if paints is not None:
+        return paints[node.key].colour if node.key in paints else "paper"
     return "panel" if isinstance(node.item, Group) else f"{_kind_of(node.item)}-tint"
 
 
@@ -170,8 +183,7 @@ def _kind_of(instruction: Instruction) -> str:
 def _fill_svg(box: Box, corner: Point, colours: Colours, paints: Mapping[str, Paint] | None) -> str:
     (x, y), item = corner, box.node.item
     size = f'width="{box.width}" height="{box.height}" rx="5"'
-    paint = paints and paints.get(box.node.key)
-    fill = colours[paint.colour if paint else fill_name(box.node) if paints is None else "paper"]
+    fill = colours[_fill_name(box.node, paints)]
     layers = (8, 4) if isinstance(item, Group) and item.kind == "repeat" else ()
     parts = [
         f'<rect x="{x + n:.1f}" y="{y + n:.1f}" {size} fill="{fill}" stroke="{colours["line"]}"/>'
@@ -181,7 +193,7 @@ def _fill_svg(box: Box, corner: Point, colours: Colours, paints: Mapping[str, Pa
     for number, row in enumerate(box.rows):
         if own := row.is_folded and paints and paints.get(row.target):
             parts.append(_pill(box, x, y + _top(number), f'fill="{colours[own.colour]}"'))
-    if paint:
+    if paint := paints and paints.get(box.node.key):
         parts.append(
             f'<text class="hl-badge" x="{x + box.width - 2:.1f}" y="{y - 4:.1f}" text-anchor="end" '
             f'font-size="11" font-weight="bold" stroke="{colours["paper"]}" stroke-width="3" '
@@ -305,3 +317,53 @@ def _shape(text: str, colours: Colours) -> str:
         return escape(part[0])
 
     return _SHAPE_PARTS.sub(paint, text)
+
+
+def to_dot(scene: Scene, colours: Colours, marks: Marks, seen: Seen | None) -> str:
+    """The scene in the DOT language, with its text and its colours."""
+    by_key = {box.node.key: box for box in boxes(scene, seen)}
+    caption_lines = f"{scene.heading}: {scene.caption}", marks.legend
+    caption = "\\n".join(_escape_dot(line) for line in caption_lines if line)
+    font = f'fontname=monospace, fontcolor="{colours["ink"]}"'
+
+    def head(frame: Frame) -> str:
+        style = f'style="rounded,dashed", color="{colours["line"]}"'
+        return f'graph [label="{_escape_dot(frame_title(frame))}", labeljust=l, {style}]'
+
+    lines = [
+        f'graph [label="{caption}", labelloc=t, {font}, fontsize=11, bgcolor="{colours["paper"]}"]',
+        "graph [ranksep=0.36, nslimit=8, newrank=true]",
+        f'node [shape=box, style="rounded,filled", {font}, fontsize=11]',
+        f"edge [{font}, fontsize=9, arrowsize=0.7]",
+        *nested(scene, lambda key: _node_dot(by_key[key], colours, marks), head),
+    ]
+    for edge in scene.edges:
+        colour = colours["dynamic" if edge.is_dynamic else "line"]
+        style = f'color="{colour}", penwidth={_edge_width(edge):.2g}'
+        if edge.is_call:
+            style += ", style=dashed"
+        if label := _edge_label(scene, edge):
+            style += f', headlabel="{label}", labeldistance=1.4'
+        lines.append(f'"{_escape_dot(edge.source)}" -> "{_escape_dot(edge.target)}" [{style}]')
+    return (
+        f'digraph "{_escape_dot(scene.heading)}" {{\n' + "".join(f"  {x}\n" for x in lines) + "}\n"
+    )
+
+
+def _node_dot(box: Box, colours: Colours, marks: Marks) -> str:
+    node = box.node
+    rows = [row.line for row in box.rows]
+    fill = _fill_name(node, marks.paints)
+    if paint := marks.paints and marks.paints.get(node.key):
+        rows.append(paint.text)
+    outline, width = ("dynamic", 1.8) if is_dynamic(node) else ("line", 1)
+    if node.key in marks.faults:
+        outline, width = marks.faults[node.key], 3
+    label = "".join(f"{_escape_dot(row)}\\l" for row in rows)
+    style = f'fillcolor="{colours[fill]}", color="{colours[outline]}", penwidth={width}'
+    return f'"{_escape_dot(node.key)}" [label="{label}", {style}]'
+
+
+def _escape_dot(text: str) -> str:
+    # Graphviz expands entities and backslash escapes even inside quotes.
+    return printable(text).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
