@@ -76,13 +76,8 @@ def _read(source: Contents, dump: Contents | None) -> Metrics:
         message = "there is no metrics report here, so only the dump was read"
         findings.append(Finding("metrics.no-report", "note", message, file=source.name))
     reports = tuple(in_series(printed or [_counted(compiles, source.name)], may_restart=True))
-    skipped = [
-        finding
-        for contents in (source, dump)
-        if contents
-        for finding in contents.findings
-        if finding.severity != "note"
-    ]
+    passed_over = source.findings + (dump.findings if dump else [])
+    skipped = [finding for finding in passed_over if finding.severity != "note"]
     return Metrics(
         source.name,
         Findings(source.name, (*diagnose(reports), *findings, *unread, *skipped)),

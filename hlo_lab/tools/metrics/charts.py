@@ -11,8 +11,7 @@ from plotly.subplots import make_subplots
 from hlo_lab.ir.wording import count, shorten
 from hlo_lab.report.charts.figures import ALARM, finished, label
 from hlo_lab.tools.metrics.diagnosis import COMPILES
-from hlo_lab.tools.metrics.report import amount, divided, shown_reports
-from hlo_lab.tools.metrics.result import Metrics
+from hlo_lab.tools.metrics.result import Metrics, amount, divided, shown_reports
 from hlo_lab.tools.metrics.series import Reading, Report, by_worker, steps_before
 
 _HEIGHT = 380
@@ -34,8 +33,8 @@ def charts(metrics: Metrics) -> dict[str, go.Figure]:
     reports = shown_reports(metrics)
     figures = _over_time(reports) if len(reports) > 1 else {"Totals": _totals(reports[0])}
     figures["Percentiles"] = _percentiles(reports[-1])
-    if len(by_worker(metrics._reports)) > 1:
-        figures["Workers"] = _workers([own[-1] for own in by_worker(metrics._reports).values()])
+    if len(workers := by_worker(metrics._reports)) > 1:
+        figures["Workers"] = _workers([own[-1] for own in workers.values()])
     if len(metrics.compiles) > 1:
         figures["Compiles"] = _compiles(metrics.compiles)
     return {title: figure for title, figure in figures.items() if figure.data}
@@ -67,7 +66,7 @@ def _over_time(reports: list[Report]) -> dict[str, go.Figure]:
 
 
 def _lines(reports: list[Report], heading: str, panels: Mapping[str, _Measure]) -> go.Figure:
-    """A long series shows evenly spaced reports, and the last."""
+    """A panel of lines for each measure. A long series is thinned, but keeps its last report."""
     stride = math.ceil(len(reports) / _MOST_POINTS)
     places = sorted({*range(0, len(reports), stride), len(reports) - 1})
     steps = [report.step or report.count("MarkStep") for report in reports]
@@ -120,7 +119,7 @@ def _colours(reports: Sequence[Report]) -> dict[str, str]:
 
 
 def _times(report: Report) -> list[Reading]:
-    """The longest last, which is at the top of a chart."""
+    """The readings that are times, with the longest last, which is at the top of a chart."""
     times = [
         reading
         for reading in report.readings.values()
@@ -135,17 +134,17 @@ def _totals(report: Report) -> go.Figure:
         f"{amount(reading.value, 'seconds')}, {count(int(reading.count), 'sample')}"
         for reading in times
     ]
-    bars = _bars({reading.name: reading.value for reading in times}, words, "seconds")
-    return finished(bars, f"Total time{_whose(report)}", _height(len(times)), top=50)
+    values = {reading.name: reading.value for reading in times}
+    return _bars(values, words, "seconds", f"Total time{_whose(report)}")
 
 
 def _compiles(compiles: Mapping[str, int]) -> go.Figure:
     most = dict(sorted(compiles.items(), key=lambda pair: -pair[1])[:_MOST_NAMES][::-1])
-    bars = _bars(most, [f"{number:,}" for number in most.values()], "compiles")
-    return finished(bars, "What was compiled most often", _height(len(most)), top=50)
+    words = [f"{number:,}" for number in most.values()]
+    return _bars(most, words, "compiles", "What was compiled most often")
 
 
-def _bars(values: Mapping[str, float], words: list[str], axis: str) -> go.Figure:
+def _bars(values: Mapping[str, float], words: list[str], axis: str, heading: str) -> go.Figure:
     bar = go.Bar(
         x=list(values.values()),
         y=list(range(len(values))),
@@ -154,7 +153,8 @@ def _bars(values: Mapping[str, float], words: list[str], axis: str) -> go.Figure
         marker_color=[ALARM if name == COMPILES[0] else _PALETTE[0] for name in values],
         hoverinfo="text",
     )
-    return _named_rows(go.Figure([bar] if values else []), list(values)).update_xaxes(title=axis)
+    figure = go.Figure([bar] if values else []).update_xaxes(title=axis)
+    return _with_rows(figure, list(values), heading)
 
 
 def _percentiles(report: Report) -> go.Figure:
@@ -174,8 +174,7 @@ def _percentiles(report: Report) -> go.Figure:
         )
     figure.update_xaxes(type="log", dtick=1, exponentformat="SI", minexponent=0, ticksuffix="s")
     heading = f"Percentiles of one sample's time{_whose(report)}; the large dot is the median"
-    _named_rows(figure, [reading.name for reading in times])
-    return finished(figure, heading, _height(len(times)), top=50)
+    return _with_rows(figure, [reading.name for reading in times], heading)
 
 
 def _workers(lasts: list[Report]) -> go.Figure:
@@ -192,16 +191,13 @@ def _workers(lasts: list[Report]) -> go.Figure:
     return finished(figure, "Total time in each worker's last report", _HEIGHT, top=50)
 
 
-def _named_rows(figure: go.Figure, names: list[str]) -> go.Figure:
+def _with_rows(figure: go.Figure, names: list[str], heading: str) -> go.Figure:
     ticks = [label(shorten(name, 50)) for name in names]
     rows = list(range(len(names)))
-    return figure.update_yaxes(
-        tickvals=rows, ticktext=ticks, range=[-0.6, len(names) - 0.4], zeroline=False
+    figure.update_yaxes(
+        tickvals=rows, ticktext=ticks, range=[-0.6, len(rows) - 0.4], zeroline=False
     )
-
-
-def _height(rows: int) -> int:
-    return 120 + 26 * rows
+    return finished(figure, heading, 120 + 26 * len(rows), top=50)
 
 
 def _whose(report: Report) -> str:

@@ -12,7 +12,7 @@ from hlo_lab.backends.xla.monitoring import Argument, Call
 from hlo_lab.inputs.candidates import Candidate
 from hlo_lab.inputs.contents import Contents
 from hlo_lab.inputs.dumps.compiles import compiles_in
-from hlo_lab.ir.diagnostics import Finding
+from hlo_lab.ir.diagnostics import Finding, errors
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.frames import Source
 from hlo_lab.ir.module import Module
@@ -21,7 +21,7 @@ from hlo_lab.tools.diff.result import Diff, diff
 
 HOW_TO_DUMP = "XLA_FLAGS=--xla_dump_to=FOLDER"
 
-_CODE = "metrics.recompile"
+_CODE, _SKIPPED = "metrics.recompile", "metrics.not-compared"
 _MOST_COMPARED = 50
 _SERIAL = re.compile(r"(?:__\d++)?(?:\.\d++)++$")
 _SHARED_NAMES = ("SyncTensorsGraph", "IrToHlo", "ReplicateShardedData")
@@ -83,14 +83,14 @@ def recompiles_in_dump(contents: Contents) -> tuple[dict[str, int], list[Recompi
         # Each folder is another process's, which has to compile everything for itself.
         key = _SERIAL.sub("", candidate.name), PurePath(candidate.file).parent
         families.setdefault(key, []).append(candidate)
-    ranked, findings, counts = [], list[Finding](), dict[str, int]()
+    ranked, findings, counts = [], list[Finding](), Counter[str]()
     for (name, _), family in families.items():
-        counts[name] = counts.get(name, 0) + len(family)
+        counts[name] += len(family)
         if len(family) > 1 and (readable := list(_readable(name, family, findings))):
             size = max(len(candidate.module.instructions) for candidate in readable)
             ranked.append((size, list(_paired(name, readable))))
     ranked.sort(key=lambda pair: -pair[0])
-    return counts, [recompile for _, own in ranked for recompile in own], findings
+    return dict(counts), [recompile for _, own in ranked for recompile in own], findings
 
 
 def _inputs_of_compiles(contents: Contents) -> list[Candidate]:
@@ -105,19 +105,17 @@ def _readable(name: str, family: list[Candidate], findings: list[Finding]) -> It
         message = (
             f"of the {len(family):,} modules of {name}, the last {_MOST_COMPARED} are compared"
         )
-        findings.append(Finding("metrics.not-compared", "note", message, file=family[0].file))
+        findings.append(Finding(_SKIPPED, "note", message, file=family[0].file))
     for candidate in family[-_MOST_COMPARED:]:
         try:
-            if not any(fault.severity == "error" for fault in candidate.module.findings):
+            if not errors(candidate.module.findings):
                 yield candidate
                 continue
             fault = "it is cut short or damaged"
         except HloLabError as error:
             fault = str(error)
         message = f"{candidate.label} is not compared: {fault}"
-        findings.append(
-            Finding("metrics.not-compared", "note", message, None, candidate.line, candidate.file)
-        )
+        findings.append(Finding(_SKIPPED, "note", message, None, candidate.line, candidate.file))
 
 
 def _paired(name: str, family: Sequence[Candidate]) -> Iterator[Recompile]:

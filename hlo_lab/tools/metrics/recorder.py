@@ -1,4 +1,4 @@
-"""The live recorder."""
+"""The live recorder, which counts what JAX and hlo-lab compile, run and transfer."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import math
 import time
 import weakref
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
@@ -56,11 +57,10 @@ class Recorder(Result):
         self._marks: list[_Mark] = []
         self._result: Metrics | None = None
         # The listeners hold only the list, so that a recorder that is dropped also stops.
-        ends = [
-            monitoring.subscribe(partial(_add_jax, self._samples)),
-            activity.subscribe(partial(_add_own, self._samples)),
-        ]
-        self._unsubscribe = weakref.finalize(self, _call_each, ends)
+        subscriptions = ExitStack()
+        subscriptions.callback(monitoring.subscribe(partial(_add_jax, self._samples)))
+        subscriptions.callback(activity.subscribe(partial(_add_own, self._samples)))
+        self._unsubscribe = weakref.finalize(self, subscriptions.close)
         self._start = time.perf_counter()
 
     def __enter__(self) -> Self:
@@ -133,11 +133,6 @@ class Recorder(Result):
             reports,
             "live",
         )
-
-
-def _call_each(functions: list[Callable[[], None]]) -> None:
-    for function in functions:
-        function()
 
 
 def _add_jax(samples: list[_Sample], event: monitoring.Event) -> None:

@@ -33,6 +33,10 @@ def read_reports(found: Sequence[MetricsReport]) -> tuple[list[Report], list[Fin
     if len(set(names.values())) < len(files):
         names = {path: path for path in files}
     reports, findings = [], []
+
+    def note(code: str, message: str, report: Report) -> None:
+        findings.append(Finding(code, "note", message, line=report.line, file=report.file))
+
     for printed in found:
         readings, unread = {}, list[str]()
         for entry in _ENTRY_START.split(printed.text):
@@ -43,23 +47,19 @@ def read_reports(found: Sequence[MetricsReport]) -> tuple[list[Report], list[Fin
         reports.append(Report(readings, printed.file, printed.line, worker, printed.step))
         if unread:
             message = f"this report is cut short or damaged, and lacks {listing(unread, 4)}"
-            findings.append(
-                Finding("metrics.unread", "note", message, None, printed.line, printed.file)
-            )
+            note("metrics.unread", message, reports[-1])
         if _AMBIGUOUS_HOURS.search(printed.text):
             message = (
                 "an hour in this report was read as 60 minutes, but the earliest versions of "
                 "PyTorch/XLA took 24 minutes for one"
             )
-            findings.append(
-                Finding("metrics.hours", "note", message, None, printed.line, printed.file)
-            )
+            note("metrics.hours", message, reports[-1])
     for own in by_worker(reports).values():
         if len(own) > 1 and (cut := _if_cut(*own[-2:])):
             reports[reports.index(own[-1])] = cut
             lost = [name for name in own[-2].readings if name not in cut.readings]
             message = f"the log seems to end within this report, which lacks {listing(lost, 4)}"
-            findings.append(Finding("metrics.unread", "note", message, None, cut.line, cut.file))
+            note("metrics.unread", message, cut)
     return reports, findings
 
 
@@ -101,7 +101,10 @@ def _reading(entry: str, unread: list[str]) -> Reading | None:
 
 
 def _if_cut(before: Report, last: Report) -> Report | None:
-    """A cut can fall within a number, which then goes down while no other does."""
+    """The last report marked as cut, if it holds only the start of the one before. Else None.
+
+    A cut can fall within a number, which then goes down while no other does.
+    """
     old, new = before.readings, dict(last.readings)
     fallen = [name for name, reading in new.items() if has_restarted(old.get(name), reading)]
     if fallen:

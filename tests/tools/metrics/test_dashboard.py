@@ -6,7 +6,7 @@ import pytest
 import hlo_lab as hl
 from hlo_lab.cli import main
 from hlo_lab.report.html import to_html
-from hlo_lab.tools.metrics.report import board
+from hlo_lab.tools.metrics.result import board
 from hlo_lab.viewer.dashboard.board import Dashboard
 from support import CHECKOUT, python
 from support.metrics_printer import counter, metric, report
@@ -65,3 +65,10 @@ metrics = hl.metrics({str(EXAMPLE)!r})
 print(metrics, metrics.save({str(tmp_path / "m.html")!r}).read_text())
 """)
     assert printed.count("a compile at every step") == 2
+
+
+def test_a_page_gives_each_finding_its_code():
+    found = hl.metrics(EXAMPLE)
+    page = to_html(x for x in found._blocks() if not isinstance(x, Dashboard))
+    assert "<b>metrics.compile-every-step</b>" in page
+    assert "warning: a compile at every step" in repr(found)

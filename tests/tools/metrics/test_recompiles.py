@@ -1,8 +1,12 @@
+import html
+
 import jax
 import numpy as np
 import pytest
 
 import hlo_lab as hl
+from hlo_lab.report.html import to_html
+from hlo_lab.viewer.dashboard.board import Dashboard
 from support import entry
 from support.metrics_printer import report
 
@@ -36,6 +40,18 @@ def test_each_graph_is_set_against_its_own_kind(tmp_path):
         ("module_0002 to module_0003", "constant.2: value from 0.1 to 0.09"),
     ]
     assert metrics.recompiles[1].diff.changed == ("constant.2",)
+
+
+def test_a_page_folds_the_whole_diff_under_its_reason(tmp_path):
+    metrics = hl.metrics(dumped(tmp_path, step(32, "{...}"), step(48, "{...}")))
+    (recompile,) = metrics.recompiles
+    page = to_html(x for x in metrics._blocks() if not isinstance(x, Dashboard))
+    folded = page.partition(f"{recompile.reason}</summary>")[2].partition("</details>")[0]
+    assert recompile.diff.notes
+    for words in ("3 changed", "f32[48,8] parameter(0)", *recompile.diff.notes):
+        assert words in html.unescape(folded)
+    assert repr(metrics).count(recompile.reason) == 1
+    assert "3 changed" not in repr(metrics)
 
 
 def test_other_reasons(tmp_path):
