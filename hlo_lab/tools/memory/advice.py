@@ -8,7 +8,7 @@ from hlo_lab.inputs.logs.incidents.out_of_memory import FILL_THE_TILES, why_padd
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ir.wording import byte_size, count, shorten
-from hlo_lab.tools.memory.buffers import ARGUMENT, LIBRARY, OUTPUT, TEMPORARY, Buffer
+from hlo_lab.tools.memory.buffers import Buffer, total_size
 from hlo_lab.tools.memory.result import Memory
 
 _WORTH_SAVING = 2**20
@@ -24,7 +24,7 @@ def finding(code: str, message: str, advice: str = "", buffer: Buffer | None = N
 def advised(memory: Memory) -> Memory:
     """The result with advice added, if its buffers are large enough to deserve any."""
     peak = memory._highest or memory
-    whole = max(peak.peak_bytes or memory.total_bytes or 0, sum(x.size for x in peak._listed))
+    whole = max(peak.peak_bytes or memory.total_bytes or 0, total_size(peak._listed))
     if whole < _WORTH_SAVING:
         return memory
     truest = replace(memory, padding_bytes=peak.padding_bytes, _listed=peak._listed)
@@ -47,18 +47,14 @@ def _padding(memory: Memory, whole: int) -> Iterator[Finding]:
 
 def _holders(memory: Memory, whole: int) -> Iterator[Finding]:
     """Names the line or the shape that holds the most, unless that is padding."""
-    made = [
-        buffer
-        for buffer in memory._listed
-        if not _is_given(memory, buffer) and buffer.padding < buffer.size / 2
-    ]
     groups: dict[object, list[Buffer]] = {}
-    for buffer in made:
-        groups.setdefault(buffer.source or buffer.shape or buffer, []).append(buffer)
-    group = max(groups.values(), key=lambda some: sum(x.size for x in some), default=[])
-    size = sum(buffer.size for buffer in group)
+    for buffer in memory._listed:
+        if not _is_given(memory, buffer) and buffer.padding < buffer.size / 2:
+            groups.setdefault(buffer.source or buffer.shape or buffer, []).append(buffer)
+    group = max(groups.values(), key=total_size, default=[])
+    size = total_size(group)
     if size < whole / 5:
-        is_temporary = memory.totals.get(TEMPORARY, 0) > whole / 2
+        is_temporary = memory.totals.get("temporary", 0) > whole / 2
         if is_temporary and memory._listed and not memory.padding_bytes:
             yield finding(
                 "many-temporaries",
@@ -67,7 +63,7 @@ def _holders(memory: Memory, whole: int) -> Iterator[Finding]:
             )
         return
     first, share = group[0], f"{byte_size(size)} ({size / whole:.0%})"
-    if first.kind == LIBRARY:
+    if first.kind == "library":
         share = f"{byte_size(memory._library_bytes)} ({memory._library_bytes / whole:.0%})"
         message = f"{_named(first)} is inside a library fusion, which holds an estimated {share}."
         advice = "Compute it in chunks, as jax.lax.map does with batch_size=."
@@ -92,7 +88,7 @@ def _arguments(memory: Memory, whole: int) -> Iterator[Finding]:
             (_shape(buffer), buffer.size) for buffer in kept if isinstance(buffer.shape, ArrayShape)
         )
 
-    matching = shapes(ARGUMENT) & shapes(OUTPUT)
+    matching = shapes("argument") & shapes("output")
     donatable = sum(size * times for (_, size), times in matching.items())
     if donatable > whole / 10:
         yield finding(
@@ -101,7 +97,7 @@ def _arguments(memory: Memory, whole: int) -> Iterator[Finding]:
             "If they replace them, donate those arguments (donate_argnums in jax.jit) so that "
             "they share memory.",
         )
-    size = memory.totals.get(ARGUMENT, 0)
+    size = memory.totals.get("argument", 0)
     if memory._ran_out and size > (memory.capacity_bytes or whole) / 2:
         yield finding(
             "large-arguments",
@@ -112,13 +108,16 @@ def _arguments(memory: Memory, whole: int) -> Iterator[Finding]:
 
 def _is_given(memory: Memory, buffer: Buffer) -> bool:
     """Whether the program's signature demands it."""
-    return buffer.kind == ARGUMENT or (buffer.kind == OUTPUT and _stays(memory, buffer))
+    return buffer.kind == "argument" or (buffer.kind == "output" and _stays(memory, buffer))
 
 
 def _stays(memory: Memory, buffer: Buffer) -> bool:
-    """Earlier values may borrow an output's bytes, and an output takes a donated argument's."""
+    """Whether a buffer is the argument or the output itself, and not a borrower of its bytes.
+
+    Earlier values may borrow an output's bytes, and an output takes a donated argument's.
+    """
     is_last = buffer.end >= len(memory._timeline.schedule) - 1
-    return is_last and (buffer.kind == OUTPUT or not buffer.start)
+    return is_last and (buffer.kind == "output" or not buffer.start)
 
 
 def _named(buffer: Buffer) -> str:

@@ -10,18 +10,21 @@ from hlo_lab.ir.module import Module
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, OmittedShape
 from hlo_lab.ir.tiling import is_tiled, memory_space
 from hlo_lab.ir.wording import byte_size, count, listing
-from hlo_lab.tools.memory import heap_simulation, library_fusions, origins
+from hlo_lab.tools.memory import heap_simulation, library_fusions
 from hlo_lab.tools.memory.advice import advised
 from hlo_lab.tools.memory.buffers import (
     ESTIMATE,
     KINDS,
-    LIBRARY,
     XLA,
     Buffer,
     BufferAssignment,
+    add_metadata,
     holding_at,
     largest_first,
     live_bytes,
+    measure_padding,
+    total_size,
+    trace_back,
 )
 from hlo_lab.tools.memory.result import Memory, Timeline
 
@@ -51,7 +54,7 @@ def of_assignment(
     """
     timing = XLA
     if module:
-        origins.describe(found.buffers, module)
+        add_metadata(found.buffers, module)
         if errors(module.findings):
             found.notes.append("Its module is not all readable, so Python lines may be missing.")
         elif not found.schedule and any(buffer.name for buffer in found.buffers):
@@ -62,16 +65,15 @@ def of_assignment(
     else:
         library_fusions.note_unseen(found)
     if original:
-        origins.trace_back(found.buffers, original)
-    origins.measure_padding(found.buffers)
+        trace_back(found.buffers, original)
+    measure_padding(found.buffers)
     total = found.stated_total or sum(found.totals.values()) or None
-    result = (
-        _of_schedule(found, name, basis, timing)
-        if found.schedule
-        else _of_slots(found, name, basis)
-    )
+    if found.schedule:
+        result = _of_schedule(found, name, basis, timing)
+    else:
+        result = _of_slots(found, name, basis)
     known = {"total_bytes": XLA, "totals": XLA} if total is not None else {}
-    totals = {kind: found.totals[kind] for kind in KINDS if kind in found.totals}
+    totals: dict[str, int] = {kind: found.totals[kind] for kind in KINDS if kind in found.totals}
     return advised(
         replace(
             result,
@@ -94,9 +96,9 @@ def of_estimate(module: Module, why: str = "") -> Memory:
             f"Left out: {count(len(away), 'buffer')} in other memories, such as VMEM."
         )
         found.buffers = [buffer for buffer in found.buffers if not _is_elsewhere(buffer)]
-    origins.describe(found.buffers, module)
+    add_metadata(found.buffers, module)
     library_fusions.add_buffers(found, module, None)
-    origins.measure_padding(found.buffers)
+    measure_padding(found.buffers)
     result = _of_schedule(found, module.name, "our estimate, without compiling", ESTIMATE)
     totals = {kind: sizes[result.peak_step or 0] for kind, sizes in result._timeline.live.items()}
     return advised(
@@ -120,7 +122,7 @@ def _of_schedule(found: BufferAssignment, name: str, basis: str, origin: str) ->
     whose = known | ({"live": origin} if live else {})
     notes = tuple(found.notes)
     base = Memory(name=name, origins=whose, notes=notes, _basis=basis, _timeline=timeline)
-    if LIBRARY in live:
+    if "library" in live:
         base = _with_estimate_in(base, "live")
     sums = timeline.sums() or [0]
     step = sums.index(max(sums))
@@ -143,12 +145,12 @@ def _of_schedule(found: BufferAssignment, name: str, basis: str, origin: str) ->
 
 
 def _listing(base: Memory, step: int, buffers: Sequence[Buffer], when: str) -> Memory:
-    if any(buffer.kind == LIBRARY for buffer in buffers):
+    if any(buffer.kind == "library" for buffer in buffers):
         base = _with_estimate_in(base, "peak_bytes", "buffers")
     return replace(
         base,
         peak_step=step,
-        peak_bytes=sum(buffer.size for buffer in buffers),
+        peak_bytes=total_size(buffers),
         padding_bytes=sum(buffer.padding for buffer in buffers),
         _caption=f"{count(len(buffers), 'buffer')} {when}",
         _listed=largest_first(buffers),
@@ -163,14 +165,17 @@ def _with_estimate_in(memory: Memory, *keys: str) -> Memory:
 
 
 def _as_listed(found: BufferAssignment, buffer: Buffer) -> Buffer:
-    """Older releases list an element of a tuple by the tuple's name and size. None lists tiles."""
+    """A buffer with the size that XLA's list of the peak gives it, unless tiles pad it.
+
+    Older releases list an element of a tuple by the tuple's name and size. None lists tiles.
+    """
     sizes = found.listed_sizes
     size = sizes.get(buffer.position, sizes.get((buffer.name, ()), buffer.size))
     return buffer if buffer.padding else replace(buffer, size=size)
 
 
 def _of_slots(found: BufferAssignment, name: str, basis: str) -> Memory:
-    """With no schedule, nothing says which buffers are live together."""
+    """The result with no schedule, where nothing says which buffers are live together."""
     largest = {buffer.slot: buffer for buffer in reversed(largest_first(found.buffers))}
     note = (
         "With no live ranges, the peak is not known. Keep the dump's *after_optimizations.txt, "
@@ -182,12 +187,12 @@ def _of_slots(found: BufferAssignment, name: str, basis: str) -> Memory:
         notes=(*found.notes, note),
         _basis=basis,
         _caption=f"{count(len(largest), 'buffer')}, the largest at each offset",
-        _listed=largest_first(list(largest.values())),
+        _listed=largest_first(largest.values()),
     )
 
 
 def _estimate_ranges(found: BufferAssignment, module: Module) -> None:
-    """XLA's sizes and offsets stay. Only when each buffer lives is ours."""
+    """Gives the buffers live ranges from our simulation. XLA's sizes and offsets stay."""
     ours = heap_simulation.simulate(module, is_optimised=True)
     theirs = {(buffer.label, buffer.index): buffer for buffer in found.buffers}
     for estimated in ours.buffers:

@@ -80,13 +80,14 @@ def _read(source: Loadable, name: str | None, index: int | None) -> Memory | Mod
         return dumps.of_stems([stem], str(file), name, index)
     content = files.read_file(file) if file else source
     called = str(file) if file else "<bytes>" if isinstance(content, bytes) else "<text>"
-    if isinstance(content, bytes):
-        data, _ = files.decompress(content, called)
-        if found := dumps.of_proto(data, called):
+    if isinstance(content, str | bytes):
+        data = content if isinstance(content, bytes) else content.encode(errors="replace")
+        data, _ = files.decompress(data, called)
+        form = formats.identify(data)
+        if form is formats.BUFFER_ASSIGNMENT:
+            return dumps.of_text(files.decode(data), called, name, index)
+        if form is formats.PROTO and (found := dumps.of_proto(data, called)):
             return found
-        content = files.decode(data)
-    if isinstance(content, str) and (found := dumps.of_text(content, called, name, index)):
-        return found
     contents = open_contents(source)
     if not (name and contents.candidates) and (found := of_report(contents, index)):
         return found

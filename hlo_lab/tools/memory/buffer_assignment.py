@@ -1,6 +1,6 @@
 """Reads XLA's buffer assignment: as text, with live ranges or as a usage report, and as a proto.
 
-No pattern minds what a logger put before a row.
+The patterns allow for any prefix that a logger put before a row.
 """
 
 import re
@@ -13,14 +13,7 @@ from hlo_lab.ir.attributes import split_commas
 from hlo_lab.ir.wording import byte_size
 from hlo_lab.ops.op import data_bytes
 from hlo_lab.syntax.shapes import shape_at
-from hlo_lab.tools.memory.buffers import (
-    OTHER,
-    TEMPORARY,
-    Buffer,
-    BufferAssignment,
-    Position,
-    kind_of,
-)
+from hlo_lab.tools.memory.buffers import Buffer, BufferAssignment, Kind, Position
 
 _N, _NAME = r"\d{1,20}+", r"[\w.\-]++"
 _KEY = rf"({_NAME})(?:\{{([\d,]{{0,200}}+)\}})?"
@@ -44,8 +37,19 @@ _IN_HLO_PROTO = 3
 _LOGICAL_BUFFERS, _ALLOCATIONS = 1, 3
 _ID, _DEFINED_AT = 1, 3
 _INSTRUCTION_NAME, _SHAPE_INDEX, _INSTRUCTION_ID = 2, 3, 4
-_SIZE, _THREAD_LOCAL, _PARAMETER, _LIVE_OUT, _ASSIGNED, _CONSTANT = 2, 3, 5, 7, 9, 12
+_SIZE, _ASSIGNED = 2, 9
 _OFFSET, _ASSIGNED_SIZE = 2, 3
+
+_FLAGS: dict[Kind, tuple[str, int]] = {
+    "argument": (", parameter ", 5),
+    "constant": (", constant", 12),
+    "output": ("maybe-live-out", 7),
+    "thread-local": ("thread-local", 3),
+}
+"""An allocation's flags, as words of the text and as fields of the proto.
+
+The first that is set gives the kind, so a donated argument's allocation stays an argument.
+"""
 
 
 def allocated_in(text: str) -> int:
@@ -86,7 +90,8 @@ def _sections(rows: Iterable[str]) -> dict[str, list[str]]:
 
 def _read_allocations(found: BufferAssignment, rows: list[str]) -> None:
     seen: set[str] = set()
-    elsewhere, number, kind, is_report = 0, "", OTHER, False
+    kind: Kind = "other"
+    elsewhere, number, is_report = 0, "", False
     for row in rows:
         if match := _VALUE.search(row):
             _add(found, _key(match), int(match[3]), match[5], kind, (number, int(match[4])))
@@ -98,14 +103,14 @@ def _read_allocations(found: BufferAssignment, rows: list[str]) -> None:
             found.allocate(kind, size)
             if any(map(int, _COLOUR.findall(match[3]))):
                 elsewhere += size
-            if not match[2].isdecimal() and kind != TEMPORARY:
+            if not match[2].isdecimal() and kind != "temporary":
                 _add(found, ("", ()), size, match[3].partition("|")[2], kind, (number, 0))
         elif match := _VALUE_OF_2018.search(row):
             _add(found, _key(match), int(match[4]), match[5], kind, (number, int(match[3])))
         elif match := _OFFSET_ROW.search(row):
             shapes = (re.sub(r"^\d++\W(?=[\w(])", "", text) for text in split_commas(match[3]))
             size = to_bytes(match[1])
-            shape = max(shapes, key=_bulk, default="")
+            shape = max(shapes, key=_data_bytes, default="")
             _add(found, ("", ()), size, shape, kind, (number, int(match[2])))
         elif "cumulative_size;" in row:
             is_report = True
@@ -146,13 +151,13 @@ def _read_ranges(found: BufferAssignment, rows: list[str]) -> None:
             key = _key(match)
             found.listed_sizes[key] = size = int(match[3])
             if key in unplaced:  # It has no allocation, or the file with those is not here.
-                found.buffers.append(Buffer(*key, size, None, OTHER, None, *unplaced.pop(key)))
+                found.buffers.append(Buffer(*key, size, None, "other", None, *unplaced.pop(key)))
     if found.schedule and found.peak_step is None:
         found.notes.append("The live ranges end before the list of the peak: some may be missing.")
 
 
 def _add(
-    found: BufferAssignment, key: Position, size: int, shape: str, kind: str, slot: object
+    found: BufferAssignment, key: Position, size: int, shape: str, kind: Kind, slot: object
 ) -> None:
     found.buffers.append(Buffer(*key, size, shape_at(shape) if shape else None, kind, slot))
 
@@ -161,24 +166,17 @@ def _key(match: re.Match[str]) -> Position:
     return match[1], tuple(int(number) for number in (match[2] or "").split(",") if number)
 
 
-def _kind(words: str) -> str:
-    return kind_of(
-        parameter=", parameter " in words,
-        constant=", constant" in words,
-        output="maybe-live-out" in words,
-        thread_local="thread-local" in words,
-    )
+def _kind(words: str) -> Kind:
+    return next((kind for kind, (flag, _) in _FLAGS.items() if flag in words), "temporary")
 
 
-def _bulk(text: str) -> int:
+def _data_bytes(text: str) -> int:
     shape = shape_at(text)
     return data_bytes(shape) if shape else -1
 
 
 def read_hlo_proto(hlo_proto: bytes) -> BufferAssignment | None:
     """Reads the buffer assignment in a dump's `.hlo.pb`, if the data is one."""
-    if b"\x12" not in hlo_proto[:4096]:  # Text, which could be long to split.
-        return None
     outer = Message("HloProto", hlo_proto)
     inner = outer.numbered(_IN_HLO_PROTO)
     if len(inner) != 1 or not outer.is_whole:
@@ -194,7 +192,11 @@ def read_proto(
 
     It names instructions by their ids in `module`, an `HloModuleProto`.
     """
-    names = _names(Message("HloModule", module))
+    names = {
+        instruction.integer("id"): instruction.text("name")
+        for computation in Message("HloModule", module).messages("computations")
+        for instruction in computation.messages("instructions")
+    }
     whole, found = Message("", assignment), BufferAssignment()
     keys: dict[int, Position] = {}
     for entry in _parts(whole, _LOGICAL_BUFFERS):
@@ -203,25 +205,13 @@ def read_proto(
             name = name or names.get(_number(place, _INSTRUCTION_ID), "")
             keys[_number(entry, _ID)] = name, _numbers(place, _SHAPE_INDEX)
     for number, allocation in enumerate(_parts(whole, _ALLOCATIONS)):
-        kind = kind_of(
-            parameter=bool(_number(allocation, _PARAMETER)),
-            constant=bool(_number(allocation, _CONSTANT)),
-            output=bool(_number(allocation, _LIVE_OUT)),
-            thread_local=bool(_number(allocation, _THREAD_LOCAL)),
-        )
+        flagged = (kind for kind, (_, field) in _FLAGS.items() if _number(allocation, field))
+        kind: Kind = next(flagged, "temporary")
         found.allocate(kind, _number(allocation, _SIZE))
         for entry in _parts(allocation, _ASSIGNED):
             key, slot = keys.get(_number(entry, _ID), ("", ())), (number, _number(entry, _OFFSET))
             found.buffers.append(Buffer(*key, _number(entry, _ASSIGNED_SIZE), None, kind, slot))
     return found if found.totals else None
-
-
-def _names(module: Message) -> dict[int, str]:
-    names = {}
-    for computation in module.messages("computations"):
-        for instruction in computation.messages("instructions"):
-            names[instruction.integer("id")] = instruction.text("name")
-    return names
 
 
 def _parts(message: Message, field: int) -> list[Message]:

@@ -1,21 +1,30 @@
-"""Buffers, their assignment to allocations, and their live ranges."""
+"""Buffers: their allocations, their live ranges, and the instructions that they come from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import accumulate, pairwise
+from typing import Literal, get_args
 
+from hlo_lab.analysis.scopes import op_name
 from hlo_lab.ir.frames import Source
-from hlo_lab.ir.shapes import Shape
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.shapes import ArrayShape, Shape, ShapeIndex
+from hlo_lab.ir.tiling import bytes_of
+from hlo_lab.ir.tuple_tree import subshape
+from hlo_lab.ops.traits import LAYOUT_CHANGES
 
-ARGUMENT, OUTPUT, TEMPORARY, CONSTANT = "argument", "output", "temporary", "constant"
-THREAD_LOCAL, OTHER = "thread-local", "other"
-LIBRARY = "library"
-"""Allocated by a library inside a fusion. XLA does not know of it, so it is always our estimate."""
-KINDS = (ARGUMENT, CONSTANT, OUTPUT, TEMPORARY, THREAD_LOCAL, OTHER, LIBRARY)
+Kind = Literal["argument", "constant", "output", "temporary", "thread-local", "other", "library"]
+"""XLA does not know what a "library" allocates inside a fusion, so that is always our estimate."""
+KINDS: tuple[Kind, ...] = get_args(Kind)
 XLA, ESTIMATE = "XLA", "estimate"
+_MOST_HOPS = 12
 
-Position = tuple[str, tuple[int, ...]]
+Position = tuple[str, ShapeIndex]
 """XLA's `HloPosition`: an instruction's name, and a shape index into its result."""
+_Place = tuple[Computation, Instruction]
+_Element = tuple[Computation, Instruction, ShapeIndex]
 
 
 @dataclass(eq=False, slots=True)
@@ -23,10 +32,10 @@ class Buffer:
     """One array in memory. It is live from the step `start` to the step `end`."""
 
     name: str
-    index: tuple[int, ...]
+    index: ShapeIndex
     size: int
     shape: Shape | None
-    kind: str
+    kind: Kind
     slot: object = None
     """Equal for buffers that reuse one slice of an allocation. None for a slice of its own."""
     start: int | None = None
@@ -74,15 +83,14 @@ class BufferAssignment:
     """As XLA lists them there."""
     notes: list[str] = field(default_factory=list)
 
-    def allocate(self, kind: str, size: int) -> None:
+    def allocate(self, kind: Kind, size: int) -> None:
         """Adds an allocation to the totals."""
         self.totals[kind] = self.totals.get(kind, 0) + size
 
 
-def kind_of(*, parameter: bool, constant: bool, output: bool, thread_local: bool) -> str:
-    """The kind of an allocation, from its flags. A donated argument's stays an argument."""
-    flags = {ARGUMENT: parameter, CONSTANT: constant, OUTPUT: output, THREAD_LOCAL: thread_local}
-    return next((kind for kind, is_set in flags.items() if is_set), TEMPORARY)
+def total_size(buffers: Iterable[Buffer]) -> int:
+    """The bytes of these buffers together."""
+    return sum(buffer.size for buffer in buffers)
 
 
 def _live_ranges(buffers: Sequence[Buffer]) -> list[tuple[Buffer, int, int]]:
@@ -90,9 +98,8 @@ def _live_ranges(buffers: Sequence[Buffer]) -> list[tuple[Buffer, int, int]]:
     slots: dict[object, list[tuple[Buffer, int]]] = {}
     for buffer in buffers:
         if buffer.start is not None:
-            slots.setdefault(buffer if buffer.slot is None else buffer.slot, []).append(
-                (buffer, buffer.start)
-            )
+            slot = buffer if buffer.slot is None else buffer.slot
+            slots.setdefault(slot, []).append((buffer, buffer.start))
     found = []
     for sharers in slots.values():
         sharers.sort(key=lambda pair: (pair[1], pair[0].end))
@@ -120,6 +127,98 @@ def holding_at(buffers: Sequence[Buffer], step: int) -> list[Buffer]:
     return [buffer for buffer, start, end in _live_ranges(buffers) if start <= step <= end]
 
 
-def largest_first(buffers: Sequence[Buffer]) -> tuple[Buffer, ...]:
+def largest_first(buffers: Iterable[Buffer]) -> tuple[Buffer, ...]:
     """The buffers sorted by size."""
     return tuple(sorted(buffers, key=lambda buffer: -buffer.size))
+
+
+def add_metadata(buffers: Iterable[Buffer], module: Module) -> None:
+    """Gives each buffer the opcode, scope and Python line that its module has for it."""
+    known = _places(module)
+    for buffer in buffers:
+        if place := known.get(buffer.name):
+            owner, instruction = place
+            maker = _maker(module, (owner, instruction, buffer.index))
+            buffer.opcode = instruction.opcode
+            buffer.instruction = module.label(owner, instruction.name)
+            buffer.shape = buffer.shape or subshape(instruction.shape, buffer.index)
+            buffer.op_name = op_name(maker) or buffer.op_name
+            buffer.source = maker.source or buffer.source
+
+
+def trace_back(buffers: Iterable[Buffer], original: Module) -> None:
+    """Renames the buffers of a module that we compiled to the user's own instructions.
+
+    Our compile has each old name as `op_name`, after those of the calls that were inlined.
+    """
+    known = _places(original)
+    for buffer in buffers:
+        parts = buffer.op_name.partition(";")[0].split("/")
+        buffer.instruction = buffer.op_name = ""
+        if place := known.get("/".join(parts[-2:])) or known.get(parts[-1]):
+            owner, instruction = place
+            buffer.instruction = original.label(owner, instruction.name)
+            buffer.op_name, buffer.source = op_name(instruction), instruction.source
+
+
+def measure_padding(buffers: Iterable[Buffer]) -> None:
+    """Gives each buffer the bytes that its layout's tiles add."""
+
+    @cache
+    def padding(shape: ArrayShape) -> int:
+        return max(0, bytes_of(shape) - bytes_of(shape, tiled=False))
+
+    for buffer in buffers:
+        shape = buffer.shape
+        if isinstance(shape, ArrayShape) and shape.layout and shape.layout.details:
+            buffer.padding = min(padding(shape), buffer.size)
+
+
+def _places(module: Module) -> dict[str, _Place]:
+    """Instructions by label. A name that repeats stands for its last use, outside any fusion."""
+    places = list(module.walk())
+    by_name = {place[1].name: place for place in places}
+    return by_name | {module.label(place[0], place[1].name): place for place in places}
+
+
+def _maker(module: Module, start: _Element) -> Instruction:
+    """The nearest instruction with metadata. A loop's state stands for what the body puts in it."""
+    element: _Element | None = start
+    found = start[1]
+    for _ in range(_MOST_HOPS):
+        if element is None:
+            break
+        _, instruction, index = element
+        if "metadata" in instruction.attributes and instruction.opcode != "get-tuple-element":
+            found = instruction
+            if not (index and instruction.opcode == "while"):
+                break
+        element = _behind(module, *element)
+    return found
+
+
+def _behind(
+    module: Module, owner: Computation, instruction: Instruction, index: ShapeIndex
+) -> _Element | None:
+    """The element that this one takes its value from, if it only hands that on."""
+
+    def operand(number: int, within: ShapeIndex) -> _Element | None:
+        found = owner.by_name.get("".join(instruction.operands[number : number + 1]))
+        return (owner, found, within) if found else None
+
+    callee = module.computations.get(instruction.calls[-1][1]) if instruction.calls else None
+    match instruction.opcode:
+        case "parameter" if index and owner.name in module.callers:
+            return (*module.callers[owner.name], index)
+        case "while" if callee:
+            return callee, callee.root, index
+        case "fusion" if callee:
+            inner = (
+                fused for fused in reversed(callee.instructions) if "metadata" in fused.attributes
+            )
+            return next(((callee, x, ()) for x in inner), None)
+        case "tuple" if index:
+            return operand(index[0], index[1:])
+        case "get-tuple-element" if (number := instruction.attributes.integer("index")) is not None:
+            return operand(0, (number, *index))
+    return operand(0, ()) if instruction.opcode in LAYOUT_CHANGES else None

@@ -1,45 +1,26 @@
 """The figures: live bytes over the schedule, the largest buffers, and who made them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import plotly.graph_objects as go
 
 from hlo_lab.ir.wording import byte_size, count, shorten
 from hlo_lab.report.charts.figures import ALARM, finished, label
-from hlo_lab.tools.memory.buffers import (
-    ARGUMENT,
-    CONSTANT,
-    LIBRARY,
-    OTHER,
-    OUTPUT,
-    TEMPORARY,
-    THREAD_LOCAL,
-    XLA,
-    Buffer,
-)
-from hlo_lab.tools.memory.report import kind_text, place, shape_text, whose
-from hlo_lab.tools.memory.result import Memory
+from hlo_lab.tools.memory.buffers import XLA, Buffer, total_size
+from hlo_lab.tools.memory.result import Memory, kind_text, place, shape_text, whose
 
 _COLOURS = {
-    ARGUMENT: "#8a9bb0",
-    CONSTANT: "#a98bc9",
-    OUTPUT: "#4aa883",
-    TEMPORARY: "#3f7fd0",
-    THREAD_LOCAL: "#b5b5b5",
-    OTHER: "#3f7fd0",
-    LIBRARY: "#c9709a",
+    "argument": "#8a9bb0",
+    "constant": "#a98bc9",
+    "output": "#4aa883",
+    "temporary": "#3f7fd0",
+    "thread-local": "#b5b5b5",
+    "other": "#3f7fd0",
+    "library": "#c9709a",
 }
 _PADDING = "#eb9a3c"
 _MOST_POINTS, _MOST_BARS = 2000, 20
 _LEGEND = {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom"}
-
-
-class _Unit(NamedTuple):
-    """The unit of an axis, such as MiB."""
-
-    name: str
-    size: int
 
 
 def charts(memory: Memory) -> dict[str, go.Figure]:
@@ -63,13 +44,13 @@ def _live(memory: Memory) -> go.Figure:
     stride, peak = -(-len(sums) // _MOST_POINTS), memory.peak_step or 0
     stretches = (range(n, min(n + stride, len(sums))) for n in range(0, len(sums), stride))
     steps = sorted({peak, *(max(stretch, key=sums.__getitem__) for stretch in stretches)})
-    unit, figure = _unit(max(sums)), go.Figure()
+    (unit, scale), figure = _unit(max(sums)), go.Figure()
     named = {buffer.label: buffer.instruction for buffer in timeline.buffers}
     links = [_link(memory, named.get(timeline.schedule[n], "")) for n in steps]
     for kind, sizes in timeline.live.items():
         figure.add_scatter(
             x=steps,
-            y=[sizes[n] / unit.size for n in steps],
+            y=[sizes[n] / scale for n in steps],
             name=kind_text(kind),
             stackgroup="live",
             line={"width": 0, "shape": "hvh", "color": _COLOURS[kind]},
@@ -78,7 +59,7 @@ def _live(memory: Memory) -> go.Figure:
         )
     figure.add_scatter(
         x=steps,
-        y=[sums[n] / unit.size for n in steps],
+        y=[sums[n] / scale for n in steps],
         mode="lines",
         line={"width": 1, "shape": "hvh", "color": "#24466f"},
         customdata=links,
@@ -90,7 +71,7 @@ def _live(memory: Memory) -> go.Figure:
     )
     figure.add_scatter(
         x=[peak],
-        y=[sums[peak] / unit.size],
+        y=[sums[peak] / scale],
         mode="markers",
         marker={"color": ALARM, "size": 9},
         name="peak",
@@ -101,7 +82,7 @@ def _live(memory: Memory) -> go.Figure:
     is_xlas = memory.origins["live"] == XLA
     ranges = "from XLA's live ranges" if is_xlas else whose(memory, "live")
     figure.update_layout(hovermode="x", legend=_LEGEND)
-    figure.update_xaxes(title="step of the schedule").update_yaxes(title=unit.name)
+    figure.update_xaxes(title="step of the schedule").update_yaxes(title=unit)
     return finished(figure, f"Live bytes ({ranges}){thinned}", 360)
 
 
@@ -116,9 +97,9 @@ def _buffers(memory: Memory) -> go.Figure:
 def _lines(memory: Memory) -> go.Figure:
     lines: dict[object, list[Buffer]] = {}
     for buffer in memory._listed:
-        is_estimated = buffer.kind == LIBRARY
+        is_estimated = buffer.kind == "library"
         lines.setdefault((buffer.source or buffer.kind, is_estimated), []).append(buffer)
-    ordered = sorted(lines.values(), key=lambda some: -sum(x.size for x in some))
+    ordered = sorted(lines.values(), key=total_size, reverse=True)
     groups = [
         (place(group[0]) if group[0].source else f"no line: {group[0].kind}", group)
         for group in ordered
@@ -128,9 +109,9 @@ def _lines(memory: Memory) -> go.Figure:
 
 def _bars(memory: Memory, groups: Sequence[tuple[str, list[Buffer]]], heading: str) -> go.Figure:
     shown = groups[:_MOST_BARS]
-    sizes = [sum(x.size for x in some) for _, some in shown]
+    sizes = [total_size(some) for _, some in shown]
     padding = [sum(x.padding for x in some) for _, some in shown]
-    unit, figure = _unit(max(sizes)), go.Figure()
+    (unit, scale), figure = _unit(max(sizes)), go.Figure()
     common = {
         "y": list(range(len(shown))),
         "orientation": "h",
@@ -138,17 +119,17 @@ def _bars(memory: Memory, groups: Sequence[tuple[str, list[Buffer]]], heading: s
         "hovertext": [_about(some) for _, some in shown],
         "hoverinfo": "text",
     }
-    data = [(size - lost) / unit.size for size, lost in zip(sizes, padding, strict=True)]
+    data = [(size - lost) / scale for size, lost in zip(sizes, padding, strict=True)]
     colours = [_COLOURS[some[0].kind] for _, some in shown]
     figure.add_bar(x=data, marker_color=colours, showlegend=False, **common)
-    if any(some[0].kind == LIBRARY for _, some in shown):
-        colour = _COLOURS[LIBRARY]
-        figure.add_bar(x=[None], orientation="h", marker_color=colour, name=kind_text(LIBRARY))
+    if any(some[0].kind == "library" for _, some in shown):
+        colour = _COLOURS["library"]
+        figure.add_bar(x=[None], orientation="h", marker_color=colour, name=kind_text("library"))
     if any(padding):
-        lost = [size / unit.size for size in padding]
+        lost = [size / scale for size in padding]
         figure.add_bar(x=lost, marker_color=_PADDING, name="lost to tiling", **common)
     figure.update_layout(barmode="stack", legend=_LEGEND, showlegend=True)
-    figure.update_xaxes(title=unit.name)
+    figure.update_xaxes(title=unit)
     more = f"; the {_MOST_BARS} largest" if len(groups) > _MOST_BARS else ""
     return _with_rows(figure, [name for name, _ in shown], heading + more)
 
@@ -184,7 +165,7 @@ def _with_rows(figure: go.Figure, names: list[str], heading: str) -> go.Figure:
 
 
 def _about(buffers: Sequence[Buffer]) -> str:
-    first, size = buffers[0], byte_size(sum(x.size for x in buffers))
+    first, size = buffers[0], byte_size(total_size(buffers))
     lost = sum(x.padding for x in buffers)
     rows = [
         f"{size} in {count(len(buffers), 'buffer')}; the largest:" if len(buffers) > 1 else size,
@@ -200,6 +181,7 @@ def _link(memory: Memory, instruction: str) -> list[str]:
     return [memory.name, instruction] if instruction else ["", ""]
 
 
-def _unit(size: int) -> _Unit:
+def _unit(size: int) -> tuple[str, int]:
+    """The name and the bytes of the unit for an axis that reaches this size."""
     power = min(max(size.bit_length() - 1, 0) // 10, 4)
-    return _Unit(("bytes", "KiB", "MiB", "GiB", "TiB")[power], 1024**power)
+    return ("bytes", "KiB", "MiB", "GiB", "TiB")[power], 1024**power

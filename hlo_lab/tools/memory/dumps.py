@@ -21,7 +21,7 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import byte_size, count, listing
 from hlo_lab.tools.memory import analysis, buffer_assignment, heap_simulation, library_fusions
-from hlo_lab.tools.memory.buffers import ARGUMENT, OUTPUT, TEMPORARY, XLA
+from hlo_lab.tools.memory.buffers import XLA
 from hlo_lab.tools.memory.result import Memory
 
 _ASSIGNMENT, _REPORT = "-buffer-assignment", "-memory-usage-report"
@@ -67,30 +67,24 @@ def of_stem(
     return analysis.of_assignment(found, name, basis, module, original, jaxlib)
 
 
-def of_text(text: str, source: str, name: str | None, index: int | None) -> Memory | None:
-    """The result for a text that has buffer assignments, and None for any other."""
-    if not (texts := assignments_in(text)):
-        return None
+def of_text(text: str, source: str, name: str | None, index: int | None) -> Memory:
+    """The result for a text that has one buffer assignment or more."""
     if name is not None:
         raise HloLabError(f"A buffer assignment has no name in {source}. Choose with index=.")
     called = Path(source).name
+
+    def read(assignment: str) -> Memory:
+        return analysis.of_assignment(buffer_assignment.read_text(assignment), called, _BASIS, None)
+
     found = [
-        _Choice(
-            called,
-            partial(buffer_assignment.allocated_in, assignment),
-            partial(_of_one_text, assignment, called),
-        )
-        for assignment in texts
+        _Choice(called, partial(buffer_assignment.allocated_in, part), partial(read, part))
+        for part in assignments_in(text)
     ]
     return _largest(_at(found, index, source))
 
 
-def _of_one_text(text: str, name: str) -> Memory:
-    return analysis.of_assignment(buffer_assignment.read_text(text), name, _BASIS, None)
-
-
 def of_proto(data: bytes, name: str) -> Memory | None:
-    """The result for a dump's `.hlo.pb`, and None for any other data."""
+    """The result for a dump's `.hlo.pb`, and None for a proto with no buffer assignment."""
     if not (found := buffer_assignment.read_hlo_proto(data)):
         return None
     module = contents.module_in(data, name)
@@ -155,12 +149,8 @@ def _total(stem: Path) -> int:
     total = buffer_assignment.allocated_in(files.read_text(path)) if path else 0
     with suppress(HloLabError):  # If this compile is chosen, its result says what went wrong.
         optimised = _file(stem, "")
-        if (
-            optimised
-            and library_fusions.mentioned_in(files.read_text(optimised))
-            and (module := module_at(stem))
-        ):
-            total += library_fusions.most_held(module)
+        if optimised and library_fusions.mentioned_in(files.read_text(optimised)):
+            total += library_fusions.most_held(contents.module_at(optimised))
     return total
 
 
@@ -175,17 +165,14 @@ def _is_named(stem: Path, name: str) -> bool:
 
 
 def of_compile(module: Module, xla: Xla, options: RunOptions) -> Memory:
-    # No size depends on the data that a dump left out.
     """Compiles a module, and reads the buffer assignment that XLA dumps."""
+    # No size depends on the data that a dump left out.
     constants: Constants = (
         "random" if any(instruction.is_elided for instruction in module.instructions) else None
     )
     with dumped(module, xla, replace(options, constants=constants)) as dump:
-        stems = [
-            stem
-            for stem in stems_in(dump.folder)
-            if stem.name.startswith(dump.compile.prefix + ".")
-        ]
+        prefix = f"{dump.compile.prefix}."
+        stems = [stem for stem in stems_in(dump.folder) if stem.name.startswith(prefix)]
         if not stems:
             raise HloLabError(
                 f"XLA compiled {module.name} on {xla.platform}, but dumped no buffer assignment. "
@@ -216,9 +203,9 @@ def of_compiled(compiled: Any, module: Module) -> Memory:
     if stats is None:
         return result
     totals = {
-        ARGUMENT: stats.argument_size_in_bytes,
-        OUTPUT: stats.output_size_in_bytes - stats.alias_size_in_bytes,
-        TEMPORARY: stats.temp_size_in_bytes,
+        "argument": stats.argument_size_in_bytes,
+        "output": stats.output_size_in_bytes - stats.alias_size_in_bytes,
+        "temporary": stats.temp_size_in_bytes,
     }
     return replace(
         result,

@@ -14,14 +14,7 @@ from hlo_lab.ir.tiling import bytes_of
 from hlo_lab.ir.tuple_tree import flatten, subshapes, unflatten
 from hlo_lab.ops import traits
 from hlo_lab.ops.table import async_phase
-from hlo_lab.tools.memory.buffers import (
-    ARGUMENT,
-    CONSTANT,
-    OUTPUT,
-    TEMPORARY,
-    Buffer,
-    BufferAssignment,
-)
+from hlo_lab.tools.memory.buffers import Buffer, BufferAssignment, Kind
 
 _MOST_STEPS = 1_000_000
 """Calls within calls can multiply a small module without end."""
@@ -53,21 +46,21 @@ def simulate(module: Module, *, is_optimised: bool) -> BufferAssignment:
     """
     simulator = _Simulator(module, is_optimised)
     parameters = module.entry.parameters
-    arguments = [simulator.fresh(module.entry, parameter, ARGUMENT) for parameter in parameters]
+    arguments = [simulator.fresh(module.entry, parameter, "argument") for parameter in parameters]
     outputs = dict.fromkeys(flatten(simulator.run(module.entry, arguments)))
     found, given = simulator.found, donated(module)
     for buffer in found.buffers:
-        if buffer in outputs and buffer.kind == TEMPORARY:
-            buffer.kind = OUTPUT
+        if buffer in outputs and buffer.kind == "temporary":
+            buffer.kind = "output"
     donors = [
         leaf
         for parameter, value in zip(parameters, arguments, strict=True)
         for leaf in flatten(value)
         if (parameter.parameter_number, leaf.index) in given and leaf not in outputs
     ]
-    replaced = _donate(donors, [output for output in outputs if output.kind == OUTPUT])
+    replaced = _donate(donors, [output for output in outputs if output.kind == "output"])
     for buffer in found.buffers:
-        if buffer.kind != TEMPORARY and buffer not in replaced:
+        if buffer.kind != "temporary" and buffer not in replaced:
             buffer.end = len(found.schedule) - 1
     _overwrite(simulator.overwrites)
     if len(found.schedule) > _MOST_STEPS:
@@ -101,10 +94,12 @@ class _Simulator:
                 returned = None
         return returned or ()
 
-    def fresh(self, owner: Computation, instruction: Instruction, kind: str = TEMPORARY) -> _Value:
+    def fresh(
+        self, owner: Computation, instruction: Instruction, kind: Kind = "temporary"
+    ) -> _Value:
         return self._part(self._module.label(owner, instruction.name), instruction.shape, (), kind)
 
-    def _part(self, name: str, shape: Shape, index: ShapeIndex, kind: str) -> _Value:
+    def _part(self, name: str, shape: Shape, index: ShapeIndex, kind: Kind) -> _Value:
         """New buffers for the part of a result that has this shape index."""
         if isinstance(shape, TupleShape):
             parts = (x for x in subshapes(shape, index) if not isinstance(x[1], TupleShape))
@@ -112,7 +107,7 @@ class _Simulator:
             return buffers
         if shape not in self._sizes:
             self._sizes[shape] = bytes_of(shape)
-        start = len(self.found.schedule) if kind == TEMPORARY else 0
+        start = len(self.found.schedule) if kind == "temporary" else 0
         buffer = Buffer(name, index, self._sizes[shape], shape, kind, None, start, start)
         self.found.buffers.append(buffer)
         return buffer
@@ -123,9 +118,8 @@ class _Simulator:
 
     def _computation(self, owner: Computation, arguments: Sequence[_Value]) -> _Run:
         self._active.add(owner.name)
-        values = dict(
-            zip((parameter.name for parameter in owner.parameters), arguments, strict=False)
-        )
+        names = (parameter.name for parameter in owner.parameters)
+        values = dict(zip(names, arguments, strict=False))
         for instruction in owner.instructions:
             operands = tuple(values.get(name, ()) for name in instruction.operands)
             if callees := self._callees(instruction):
@@ -139,14 +133,13 @@ class _Simulator:
         return values.get(owner.root_name, ())
 
     def _callees(self, instruction: Instruction) -> list[Computation]:
-        if instruction.opcode not in traits.CONTROL_FLOW:
+        """The computations to step through: none if one is undefined, or is running already."""
+        if instruction.opcode not in traits.CONTROL_FLOW or len(self.found.schedule) >= _MOST_STEPS:
             return []
-        names = [name for _, name in instruction.calls]
-        found = [self._module.computations.get(name) for name in names if name not in self._active]
-        is_whole = len(found) == len(names) and all(found)
-        return (
-            list(filter(None, found)) if is_whole and len(self.found.schedule) < _MOST_STEPS else []
-        )
+        names, computations = [name for _, name in instruction.calls], self._module.computations
+        if any(name in self._active or name not in computations for name in names):
+            return []
+        return [computations[name] for name in names]
 
     def _call(
         self,
@@ -178,12 +171,12 @@ class _Simulator:
             return operands
         if opcode == "constant":
             if id(instruction) not in self._constants:
-                self._constants[id(instruction)] = self.fresh(owner, instruction, CONSTANT)
+                self._constants[id(instruction)] = self.fresh(owner, instruction, "constant")
             return self._constants[id(instruction)]
         if opcode == "get-tuple-element":
-            index = instruction.attributes.get("index", "")[:9]
-            if isinstance(first, tuple) and index.isdecimal() and int(index) < len(first):
-                return first[int(index)]
+            index = instruction.attributes.integer("index")
+            if isinstance(first, tuple) and index is not None and 0 <= index < len(first):
+                return first[index]
         elif opcode in traits.FORWARDING:
             self._use(first if phase == "done" else ())
             return first
@@ -204,12 +197,10 @@ class _Simulator:
         """The result of an asynchronous start holds its operands, beside its outputs."""
         if not isinstance(instruction.shape, TupleShape):
             return self.fresh(owner, instruction)
-        name, held = (
-            self._module.label(owner, instruction.name),
-            int(instruction.opcode == "copy-start"),
-        )
+        name = self._module.label(owner, instruction.name)
+        held = 1 if instruction.opcode == "copy-start" else 0
         return tuple(
-            operands if n == held else self._part(name, part, (n,), TEMPORARY)
+            operands if n == held else self._part(name, part, (n,), "temporary")
             for n, part in enumerate(instruction.shape.elements)
         )
 
@@ -240,8 +231,12 @@ def _overwritable(
 def _overwrite(candidates: Iterable[tuple[Buffer, list[Buffer]]]) -> None:
     """Each result takes the slot of an operand of its size that dies as it is made."""
     for result, operands in candidates:
-        for operand in operands if result.kind in (TEMPORARY, OUTPUT) else ():
-            if (operand.kind, operand.end, operand.size) == (TEMPORARY, result.start, result.size):
+        for operand in operands if result.kind in ("temporary", "output") else ():
+            if (operand.kind, operand.end, operand.size) == (
+                "temporary",
+                result.start,
+                result.size,
+            ):
                 _share(operand, result)
                 break
 
@@ -257,7 +252,7 @@ def _donate(donors: list[Buffer], outputs: list[Buffer]) -> set[Buffer]:
             output = waiting[donor.size].pop()
             replaced.add(donor)
             if donor.end <= (output.start or 0):
-                donor.end, output.kind = output.start or 0, ARGUMENT
+                donor.end, output.kind = output.start or 0, "argument"
                 _share(donor, output)
     return replaced
 

@@ -14,7 +14,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import metadata
 from itertools import accumulate
 from typing import NamedTuple
@@ -24,9 +24,9 @@ from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ir.tiling import bytes_of
 from hlo_lab.ir.wording import byte_size
+from hlo_lab.ops.rules import others
 from hlo_lab.ops.traits import ELEMENTWISE, RESHAPES
-from hlo_lab.tools.memory import origins
-from hlo_lab.tools.memory.buffers import LIBRARY, Buffer, BufferAssignment
+from hlo_lab.tools.memory.buffers import Buffer, BufferAssignment, add_metadata, total_size
 
 _Release = tuple[int, ...]
 _KIND = re.compile(r"fusion_config\W{1,12}kind\W{1,12}__(\w{1,30})_fusion")
@@ -129,17 +129,17 @@ def add_buffers(found: BufferAssignment, module: Module, jaxlib: str | None) -> 
     release = _release(jaxlib)
     inside = _buffers_by_fusion(module, release)
     added = [
-        Buffer(buffer.name, (), buffer.size, buffer.shape, LIBRARY, start=step, end=step)
+        replace(buffer, start=step, end=step)
         for step, name in enumerate(found.schedule)
         for buffer in inside.get(name, ())
     ]
-    origins.describe(added, module)
+    add_metadata(added, module)
     found.buffers += added
     most = _most(inside)
     if added:
         found.notes.append(
-            f"XLA's own figures leave out what a library fusion allocates inside. We estimate up "
-            f"to {byte_size(most)}, and list those arrays with the kind {LIBRARY}."
+            "XLA's own figures leave out what a library fusion allocates inside. We estimate up "
+            f"to {byte_size(most)}, and list those arrays with the kind library."
         )
     if jaxlib is None:
         worst, other = max((_most(_buffers_by_fusion(module, x)), x) for x in _YNNPACK)
@@ -166,7 +166,7 @@ def _buffers_by_fusion(module: Module, release: _Release) -> dict[str, list[Buff
             policy = _YNNPACK[release] if library == "ynn" else _OP_BY_OP
             found[module.label(owner, fusion.name)] = [
                 Buffer(
-                    module.label(body, held.instruction.name), (), held.size, held.shape, LIBRARY
+                    module.label(body, held.instruction.name), (), held.size, held.shape, "library"
                 )
                 for held in _held_at_once(body, policy, _threads())
             ]
@@ -191,7 +191,7 @@ def _body(module: Module, fusion: Instruction) -> Computation | None:
 
 
 def _most(inside: dict[str, list[Buffer]]) -> int:
-    return max((sum(x.size for x in buffers) for buffers in inside.values()), default=0)
+    return max(map(total_size, inside.values()), default=0)
 
 
 def _release(jaxlib: str | None) -> _Release:
@@ -356,25 +356,19 @@ def _dot(instruction: Instruction, operands: list[ArrayShape]) -> _Dot | None:
     if instruction.opcode != "dot" or len(operands) != 2:
         return None
 
-    def listed(side: str, role: str) -> tuple[int, ...]:
-        return instruction.attributes.integers(f"{side}_{role}_dims") or ()
-
-    def free(side: str, operand: ArrayShape) -> tuple[int, ...]:
-        taken = listed(side, "batch") + listed(side, "contracting")
-        return tuple(axis for axis in range(len(operand.dimensions)) if axis not in taken)
+    def listed(key: str) -> tuple[int, ...]:
+        return instruction.attributes.integers(key) or ()
 
     def extent(operand: ArrayShape, axes: tuple[int, ...]) -> int:
         return math.prod(size for axis, size in enumerate(operand.dimensions) if axis in axes)
 
     lhs, rhs = operands
-    return _Dot(
-        batch=(listed("lhs", "batch"), listed("rhs", "batch")),
-        contracted=(listed("lhs", "contracting"), listed("rhs", "contracting")),
-        free=(free("lhs", lhs), free("rhs", rhs)),
-        rows=extent(lhs, free("lhs", lhs)),
-        columns=extent(rhs, free("rhs", rhs)),
-        contraction=extent(lhs, listed("lhs", "contracting")),
-    )
+    batch = listed("lhs_batch_dims"), listed("rhs_batch_dims")
+    contracted = listed("lhs_contracting_dims"), listed("rhs_contracting_dims")
+    rows = tuple(others(len(lhs.dimensions), batch[0], contracted[0]))
+    columns = tuple(others(len(rhs.dimensions), batch[1], contracted[1]))
+    sizes = extent(lhs, rows), extent(rhs, columns), extent(lhs, contracted[0])
+    return _Dot(batch, contracted, (rows, columns), *sizes)
 
 
 def _can_join(dot: _Dot, nest: _Nest) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from pathlib import PurePath
+from typing import Any
 
 from hlo_lab import module as public
 from hlo_lab.inputs.candidates import require_index
@@ -15,26 +16,15 @@ from hlo_lab.inputs.logs.incidents.readers import quoted
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import byte_size, count
-from hlo_lab.tools.memory import origins
 from hlo_lab.tools.memory.advice import advised, finding
-from hlo_lab.tools.memory.buffers import (
-    ARGUMENT,
-    CONSTANT,
-    ESTIMATE,
-    KINDS,
-    OTHER,
-    OUTPUT,
-    TEMPORARY,
-    XLA,
-    Buffer,
-)
+from hlo_lab.tools.memory.buffers import ESTIMATE, XLA, Buffer, Kind, add_metadata, measure_padding
 from hlo_lab.tools.memory.result import Memory
 
 _PARTS = {
-    ARGUMENT: rf"(?:parameter allocation:|^\s*+arguments)[ ]++({SIZE})",
-    CONSTANT: rf"(?:constant allocation:|^\s*+global)[ ]++({SIZE})",
-    OUTPUT: rf"maybe_live_out allocation:[ ]++({SIZE})",
-    TEMPORARY: rf"(?:preallocated temp allocation:|^\s*+HLO temp)[ ]++({SIZE})",
+    "argument": rf"(?:parameter allocation:|^\s*+arguments)[ ]++({SIZE})",
+    "constant": rf"(?:constant allocation:|^\s*+global)[ ]++({SIZE})",
+    "output": rf"maybe_live_out allocation:[ ]++({SIZE})",
+    "temporary": rf"(?:preallocated temp allocation:|^\s*+HLO temp)[ ]++({SIZE})",
 }
 _TOTAL = rf"total allocation:[ ]++({SIZE})|Program \w++ requirement ({SIZE})"
 _FRAGMENTATION = rf"total fragmentation:[ ]++({SIZE})"
@@ -57,9 +47,7 @@ def of_report(contents: Contents, index: int | None) -> Memory | None:
     Unless `index` chooses, it is the first report that lists buffers.
     """
     found = [
-        candidate
-        for candidate in find_reports(contents.logs)
-        if candidate.kind.name == "out-of-memory"
+        report for report in find_reports(contents.logs) if report.kind.name == "out-of-memory"
     ]
     if not found:
         return _headless(contents)
@@ -88,13 +76,11 @@ def of_report(contents: Contents, index: int | None) -> Memory | None:
 
 
 def _headless(contents: Contents) -> Memory | None:
-    """People often paste the list without the message above it."""
+    """The result for a list of buffers alone. People often paste it without its message."""
     for log in contents.logs:
         if _LIST.search(log.document.text):
             note = "The first line of the report, which says what was asked for, is missing."
-            return _of_rows(
-                PurePath(contents.name).name, [*log.document.rows], [], {}, None, [note]
-            )
+            return _of_rows(PurePath(contents.name).name, log.document.rows, [], {}, None, [note])
     return None
 
 
@@ -109,10 +95,10 @@ def _of_rows(
     text, nearby = "\n".join(rows), "\n".join([*rows, *reversed(above)])
     listed = [_buffer(entry) for entry in reports.read_buffers(rows)]
     if module:
-        origins.describe(listed, module)
+        add_metadata(listed, module)
     used = details.get("used_bytes") or _size(_SCOPED, text)
     total, gaps = used or _size(_TOTAL, text), _size(_FRAGMENTATION, text)
-    figures = {
+    figures: dict[str, Any] = {
         "total_bytes": total,
         "peak_bytes": total - gaps if total and gaps else total or _size(_REMATERIALISED, nearby),
         "requested_bytes": details.get("requested_bytes") or used or _size(_REFUSED, nearby),
@@ -123,23 +109,19 @@ def _of_rows(
     }
     known = {key: XLA for key, size in figures.items() if size is not None}
     if figures["padding_bytes"] is None and listed:
-        origins.measure_padding(listed)
+        measure_padding(listed)
         figures["padding_bytes"] = sum(buffer.padding for buffer in listed)
         known["padding_bytes"] = ESTIMATE
     totals = _totals(text, total)
+    known |= {key: XLA for key, figure in (("totals", totals), ("buffers", listed)) if figure}
     if listed or total:
         notes.append("The report rounds its sizes, and lists only the largest buffers.")
     return advised(
         Memory(
             name=name,
-            total_bytes=total,
-            peak_bytes=figures["peak_bytes"],
-            requested_bytes=figures["requested_bytes"],
-            capacity_bytes=figures["capacity_bytes"],
-            padding_bytes=figures["padding_bytes"],
+            **figures,
             totals=totals,
-            origins=known
-            | {key: XLA for key, figure in (("totals", totals), ("buffers", listed)) if figure},
+            origins=known,
             _findings=tuple(_advice(text, nearby, figures, bool(listed))),
             notes=tuple(notes),
             module=public.Module(module) if module else None,
@@ -157,7 +139,7 @@ def _buffer(listed: reports.Buffer) -> Buffer:
     opcode = _OPCODE.search(listed.label.partition(" = ")[2] if quote else listed.label)
     use = listed.allocation_type
     is_argument = listed.label == "parameter" or "argument" in use
-    kind = ARGUMENT if is_argument else TEMPORARY if "temp" in use else OTHER
+    kind: Kind = "argument" if is_argument else "temporary" if "temp" in use else "other"
     return Buffer(
         quote.name if quote else listed.label.partition(" = ")[0].lstrip("%"),
         (),
@@ -172,8 +154,8 @@ def _buffer(listed: reports.Buffer) -> Buffer:
 
 
 def _totals(text: str, total: int | None) -> dict[str, int]:
-    """A TPU's report may go on to the parts of another memory than the one that ran out."""
-    sizes = {kind: _size(_PARTS[kind], text) for kind in KINDS if kind in _PARTS}
+    """The sizes by kind, unless a TPU's report has those of another memory than the full one."""
+    sizes = {kind: _size(pattern, text) for kind, pattern in _PARTS.items()}
     found = {kind: size for kind, size in sizes.items() if size}
     return {} if total and max(found.values(), default=0) > 1.01 * total else found
 

@@ -1,24 +1,47 @@
-"""What `hl.memory` returns."""
+"""The result of `hl.memory`, and its report: the figures, the largest buffers and the advice."""
 
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.wording import printable_table
+from hlo_lab.ir.wording import byte_size, file_and_line, printable_table, shorten
 from hlo_lab.module import Module
-from hlo_lab.report.blocks import Block
+from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Section, Table, Text, View
+from hlo_lab.report.html import installed, render
 from hlo_lab.report.result import Result
 from hlo_lab.report.tables import MAX, with_origin
-from hlo_lab.tools.memory import report
-from hlo_lab.tools.memory.buffers import LIBRARY, Buffer, holding_at, largest_first
+from hlo_lab.report.text import aligned
+from hlo_lab.tools.memory.buffers import (
+    ESTIMATE,
+    XLA,
+    Buffer,
+    holding_at,
+    largest_first,
+    total_size,
+)
+from hlo_lab.viewer.dashboard.board import Board, Dashboard, Linked
 
 if TYPE_CHECKING:
     import pandas as pd
+    from markupsafe import Markup
+
+_SHOWN = 10
+_HEADINGS = ("", "size", "padding", "shape", "instruction", "kind", "from")
+_COLUMNS = (
+    *("bytes", "shape", "instruction", "source", "padding_bytes", "kind", "opcode", "op_name"),
+    *("buffer", "first_step", "last_step", "origin"),
+)
+_FIELDS = (
+    *("name", "total_bytes", "peak_bytes", "requested_bytes", "capacity_bytes", "padding_bytes"),
+    *("totals", "origins", "peak_step", "advice", "notes"),
+)
 
 
 @dataclass(frozen=True)
@@ -77,7 +100,7 @@ class Memory(Result):
     @property
     def _library_bytes(self) -> int:
         """How much of the peak is inside a library fusion."""
-        return sum(buffer.size for buffer in self._listed if buffer.kind == LIBRARY)
+        return total_size(buffer for buffer in self._listed if buffer.kind == "library")
 
     @property
     def advice(self) -> tuple[str, ...]:
@@ -109,14 +132,160 @@ class Memory(Result):
         if not isinstance(step, numbers.Integral) or not 0 <= int(step) < steps:
             raise HloLabError(f"The steps of {self.name} are 0 to {steps - 1}, not {step!r}.")
         held = largest_first(holding_at(self._timeline.buffers, int(step)))
-        return printable_table(with_origin(report.frame(self, held)))
+        return printable_table(with_origin(_frame(self, held)))
 
-    def _blocks(self) -> Iterable[Block]:
-        return report.blocks(self)
+    def _blocks(self) -> Iterator[Block]:
+        figures = _figures(self)
+        yield Heading(f"{self.name}: memory, from {self._basis}")
+        yield Code("\n".join(aligned(figures, right=[1])), only="text")
+        yield _Figures(figures)
+        for listing in (self, self._highest):
+            if listing and listing._listed:
+                yield _largest(listing)
+        yield from (Text(f"Advice: {advice}") for advice in self.advice)
+        yield Notes(self.notes, prefix="Note: ")
+        if self._timeline.live or self._listed:
+            yield Dashboard(lambda: board(self))
+        yield Data(lambda: _fields(self))
 
     def _table(self) -> pd.DataFrame:
-        return report.frame(self, self._listed)
+        return _frame(self, self._listed)
 
     def _input_paths(self) -> Iterable[str]:
         """A report or an assignment is named after its file."""
         return [self.name, self.module.ir.document.path] if self.module else [self.name]
+
+
+@dataclass(frozen=True)
+class _Figures(View):
+    """The main figures, in large type."""
+
+    figures: Sequence[Sequence[str]]
+
+    def html(self) -> Markup:
+        return render("tools/memory/figures.html", figures=self.figures)
+
+
+def board(memory: Memory) -> Board:
+    """The charts, over the graph of the module if that is at hand."""
+    import pandas as pd
+
+    from hlo_lab.tools.memory.charts import charts
+
+    if memory.module is None:
+        return Board(charts=charts(memory))
+    sizes = Counter[str]()
+    for buffer in memory._listed:
+        if buffer.instruction:
+            sizes[buffer.instruction] += buffer.size
+    overlay = pd.Series(sizes, dtype=float, name="bytes at the peak")
+    return Board(charts=charts(memory), graphs={memory.name: Linked(memory.module.ir, overlay)})
+
+
+def _frame(memory: Memory, buffers: Sequence[Buffer]) -> pd.DataFrame:
+    """A table with a row for each of these buffers."""
+    import pandas as pd
+
+    return pd.DataFrame([_record(memory, buffer) for buffer in buffers], columns=list(_COLUMNS))
+
+
+def _fields(memory: Memory) -> dict[str, object]:
+    buffers = [dict(zip(_COLUMNS, _record(memory, x), strict=True)) for x in memory._listed]
+    fields = {name: getattr(memory, name) for name in _FIELDS}
+    return {**fields, "buffers": buffers, "live_bytes": memory._timeline.sums()}
+
+
+def _record(memory: Memory, buffer: Buffer) -> tuple[object, ...]:
+    """A buffer's values of `_COLUMNS`."""
+    origin = XLA if "buffers" in memory._mixed else memory.origins.get("buffers")
+    return (
+        buffer.size,
+        buffer.shape and str(buffer.shape),
+        (buffer.instruction if memory._is_renamed else buffer.label) or None,
+        buffer.source and str(buffer.source),
+        buffer.padding,
+        buffer.kind,
+        buffer.opcode or None,
+        buffer.op_name or None,
+        buffer.position_text or None,
+        buffer.start,
+        None if buffer.start is None else buffer.end,
+        ESTIMATE if buffer.kind == "library" else origin,
+    )
+
+
+def _figures(memory: Memory) -> list[tuple[str, str, str, str]]:
+    """The main figures: what each is, its size, whose it is, and a remark."""
+    total = memory.total_bytes or 0
+    parts = [f"{kind} {byte_size(n)}" for kind, n in memory.totals.items() if n > total / 1000]
+    step, schedule, when = memory.peak_step, memory._timeline.schedule, ""
+    if schedule and step is not None:
+        when = f"at step {step:,} of {len(schedule):,}, {shorten(schedule[step], 60)}"
+    if inside := memory._library_bytes:
+        rest = byte_size((memory.peak_bytes or 0) - inside)
+        whose_rest = "XLA's" if "peak_bytes" in memory._mixed else "in XLA's buffers"
+        when += f": {rest} {whose_rest}, {byte_size(inside)} estimated inside the library"
+    if "library" in memory._timeline.live and memory.origins.get("total_bytes") != ESTIMATE:
+        parts.append("without what libraries hold")
+    found = [
+        ("requested", "requested_bytes", "", memory.requested_bytes != total),
+        ("total", "total_bytes", ", ".join(parts), True),
+        ("peak", "peak_bytes", when, when or memory.peak_bytes != total),
+        ("capacity", "capacity_bytes", "", True),
+        ("lost to tiling", "padding_bytes", "", memory.padding_bytes),
+    ]
+    return [
+        (what, byte_size(size, 2), whose(memory, key), remark)
+        for what, key, remark, is_telling in found
+        if is_telling and (size := getattr(memory, key)) is not None
+    ]
+
+
+def whose(memory: Memory, key: str) -> str:
+    """Says whether a figure is XLA's, our estimate, or both."""
+    if key in memory._mixed:
+        return "XLA's + our estimate"
+    return "our estimate" if memory.origins[key] == ESTIMATE else "XLA's"
+
+
+def _largest(memory: Memory) -> Section:
+    """The table of the largest buffers. Equal rows are counted, and empty columns left out."""
+    alike = Counter(map(_row, memory._listed)).items()
+    rows = [[f"{times:,} ×" if times > 1 else "", *row] for row, times in islice(alike, _SHOWN)]
+    kept = [n for n in range(len(_HEADINGS)) if any(row[n] for row in rows)]
+    headings, *cells = ([row[n] for n in kept] for row in (_HEADINGS, *rows))
+    more = "; the largest" if len(alike) > _SHOWN else ""
+    caption = f"{memory._caption} ({whose(memory, 'buffers')}){more}"
+    table = Table(headings, cells, right=[headings.index("size")])
+    # With a schedule, the charts and the graph need the room.
+    is_open = not (memory._timeline.live and installed("plotly"))
+    return Section([Text(f"{caption}:", only="text"), table], caption, is_open)
+
+
+def _row(buffer: Buffer) -> tuple[str, ...]:
+    return (
+        byte_size(buffer.size),
+        byte_size(buffer.padding) if buffer.padding else "",
+        shape_text(buffer),
+        shorten(buffer.label, 40),
+        "" if buffer.kind == "other" else kind_text(buffer.kind),
+        place(buffer),
+    )
+
+
+def kind_text(kind: str) -> str:
+    """A kind of buffer, marked if XLA never states its size."""
+    return f"{kind}, estimated" if kind == "library" else kind
+
+
+def shape_text(buffer: Buffer) -> str:
+    """A buffer's shape, with its layout only if that pads it."""
+    return shorten(buffer.shape.text(layout=bool(buffer.padding)), 50) if buffer.shape else ""
+
+
+def place(buffer: Buffer) -> str:
+    """The Python line, or else the end of the scope."""
+    if buffer.source:
+        return file_and_line(buffer.source)
+    scope = " ".join(buffer.op_name.split())
+    return scope if len(scope) <= 50 else f"…{scope[-49:]}"

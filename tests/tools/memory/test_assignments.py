@@ -154,6 +154,11 @@ def test_several_in_one_text():
         hl.memory(text, index=2)
 
 
+def test_an_assignment_far_down_a_log_is_found():
+    log = "Step done, and all is well so far.\n" * 40_000 + MODULE + WHOLE
+    assert hl.memory(log).total_bytes == 10240
+
+
 def test_damage_is_never_a_crash():
     chance = random.Random(7)
     for _ in range(150):

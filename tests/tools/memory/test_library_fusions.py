@@ -13,7 +13,7 @@ import hlo_lab as hl
 from hlo_lab.cli import main
 from hlo_lab.report.html import to_html
 from hlo_lab.tools.memory import library_fusions
-from hlo_lab.tools.memory.report import board
+from hlo_lab.tools.memory.result import board
 from hlo_lab.viewer.dashboard.board import Dashboard
 from support import SUM, entry
 

@@ -4,7 +4,7 @@ import json
 import hlo_lab as hl
 from hlo_lab.cli import main
 from hlo_lab.report.html import to_html
-from hlo_lab.tools.memory.report import board
+from hlo_lab.tools.memory.result import board
 from hlo_lab.viewer.dashboard.board import Dashboard
 from support import CHECKOUT, entry, python
 
