@@ -15,8 +15,7 @@ from hlo_lab.ir.deadlines import timed
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.saving import absolute
 from hlo_lab.tools.load.api import Loadable
-from hlo_lab.tools.profile.files import read_traces
-from hlo_lab.tools.profile.recording import Recording, record
+from hlo_lab.tools.profile.recording import read_recording, record
 from hlo_lab.tools.profile.result import LiveProfile, Profile
 from hlo_lab.tools.run.api import DEFAULT_TIMEOUT, Inputs, load_to_run
 
@@ -67,11 +66,8 @@ def profile(
     """
     if source is None:
         given = (on, Plan(warmup, repeats), timeout, seed, check)
-        if (
-            inputs is None
-            and constants is None
-            and given == ("cpu", _PLAN, DEFAULT_TIMEOUT, 0, True)
-        ):
+        defaults = ("cpu", _PLAN, DEFAULT_TIMEOUT, 0, True)
+        if inputs is None and constants is None and given == defaults:
             return LiveProfile()
         raise HloLabError(
             "`with hl.profile()` takes no options, since the block runs as it is written. "
@@ -113,4 +109,4 @@ def load_profile(source: str | os.PathLike[str] | bytes, *, run: str | None = No
     elif isinstance(source, str) and source.lstrip().startswith(('{"', "{\n", "[{", "[\n")):
         source = source.encode(errors="replace")
     paths = () if isinstance(source, bytes) else (absolute(source),)
-    return Profile(Recording(*read_traces(source, run)), _sources=paths)
+    return Profile(read_recording(source, run), _sources=paths)

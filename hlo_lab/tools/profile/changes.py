@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import pandas as pd
 
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.wording import count, listing, shorten
-from hlo_lab.report.blocks import Block
+from hlo_lab.ir.wording import count, duration, file_and_line, listing, shorten
+from hlo_lab.report.blocks import Block, Data, Heading, Notes
 from hlo_lab.report.html import require
 from hlo_lab.report.result import Result
-from hlo_lab.tools.profile.report import changes_blocks
+from hlo_lab.tools.profile.report import MOST_OPS, json_fields, top_table
 from hlo_lab.tools.profile.trace import Program
+from hlo_lab.viewer.dashboard.board import Board, Dashboard, Linked
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -39,6 +40,7 @@ _ALIKE = (
     ("stem", ("stem",)),
 )
 """What two ops must share, the strictest first. A compile numbers its fusions anew."""
+_HEADINGS = ("change", "before", "after", "instruction", "opcode", "source")
 _COLUMNS = (
     *("module", "before", "after", "before_seconds", "after_seconds", "change_seconds", "ratio"),
     *("matched_by", "opcode", "scope", "source"),
@@ -121,7 +123,13 @@ class ProfileChanges(Result):
         return changes_chart(self._pairs)
 
     def _blocks(self) -> Iterable[Block]:
-        return changes_blocks(self)
+        before, after = self.before_seconds, self.after_seconds
+        times = f"from {duration(before)} to {duration(after)}, {change_text(before, after)}"
+        yield Heading(f"{self.name}: {times}")
+        yield from top_table(_HEADINGS, list(map(_cells, self._pairs[:MOST_OPS])))
+        yield Notes(self.notes)
+        yield Dashboard(lambda: _board(self))
+        yield Data(lambda: json_fields(self.after, self.notes, self.ops))
 
     def _table(self) -> pd.DataFrame:
         return pd.DataFrame(map(_row, self._pairs), columns=list(_COLUMNS))
@@ -207,3 +215,30 @@ def _row(pair: Pair) -> tuple[object, ...]:
     times = before, after, after - before, after / before if before else float("nan")
     words = (word or None for word in (pair.matched_by, op.opcode, op.scope, op.source))
     return op.module, *names, *times, *words
+
+
+def _cells(pair: Pair) -> list[str]:
+    (before, after), op = pair.seconds, (pair.after or pair.before)[0]
+    times = duration(before) if pair.before else "new", duration(after) if pair.after else "gone"
+    return [change_text(before, after), *times, pair.title, op.opcode, file_and_line(op.source)]
+
+
+def change_text(before: float, after: float) -> str:
+    """The change between two times, as in "+2 ms (+50%)"."""
+    sign = "+" if after > before else ""
+    share = f" ({after / before - 1:+.0%})" if before and after else ""
+    return sign + duration(after - before) + share
+
+
+def _board(changes: ProfileChanges) -> Board:
+    times: dict[tuple[str, str], dict[str, float]] = {}
+    for pair in changes._pairs:
+        for side, ops in (("after", pair.after), ("before", pair.before)):
+            for op in ops:
+                times.setdefault((side, op.module), {})[op.instruction] = op.seconds
+    graphs = {}
+    for (side, name), seconds in times.items():
+        with contextlib.suppress(HloLabError):
+            module = getattr(changes, side).modules[name].ir
+            graphs[f"{side}: {name}"] = Linked(module, pd.Series(seconds, name="self_seconds"))
+    return Board(charts={"Changes": changes.chart()}, graphs=graphs)

@@ -1,9 +1,13 @@
-"""The charts of a profile: top ops, scopes and the roofline; and the changes between two."""
+"""The charts of a profile: roofline, top ops, scopes and timeline; and of two compared."""
 
 from __future__ import annotations
 
 import math
+import re
+import zlib
 from collections.abc import Hashable, Mapping, Sequence
+from functools import cache
+from itertools import accumulate
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
@@ -16,10 +20,12 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import count, duration, file_and_line, quantity, shorten
 from hlo_lab.report.charts.figures import finished, label
 from hlo_lab.report.charts.portions import HOVER, Portion, bars, tiles
+from hlo_lab.report.charts.spans import Integers, Kind, Spans, is_merged, zoomable
 from hlo_lab.report.palette import LIGHT
-from hlo_lab.tools.profile.changes import Pair, names_of
+from hlo_lab.tools.profile import intervals
+from hlo_lab.tools.profile.changes import Pair, change_text, names_of
 from hlo_lab.tools.profile.ops import merged_ops
-from hlo_lab.tools.profile.report import change_text
+from hlo_lab.viewer.dashboard.board import Board, show_live
 
 if TYPE_CHECKING:
     from hlo_lab.tools.profile.result import Profile
@@ -29,6 +35,13 @@ _MOST_POINTS, _MOST_CHANGES = 1_000, 12
 _MARGIN = 3
 _NO_OPS = "This profile has no events of XLA's ops."
 _SIDES = {"after": LIGHT["movement"], "before": LIGHT["line"]}
+_OP_COLOURS = (
+    *("#7cb9e8", "#f2b84b", "#62c9a7", "#e09cc3", "#e6dc63", "#f0935c", "#b5a1f5", "#9fd37a"),
+)
+_OTHER_COLOURS = ("#b4bcc7", "#c3cad3", "#a6b0bd")
+_THREAD_ID = re.compile(r"-?\d{6,}(?=\d{4}$)")
+_ROW_PIXELS, _TALLEST = 18, 6_000
+_FULL_ROWS, _THIN_ROW, _LANE_GAP = 5, 0.25, 0.4
 
 _Row = Mapping[Hashable, Any]
 """A row of `merged_ops`."""
@@ -154,17 +167,17 @@ def _point(op: _Row, *more: str) -> list[str]:
     kind = f"{op['opcode']} {op['shape']}".strip()
     lines = [kind, op["fused"] and f"of {op['fused']}", time, *more, op["scope"], op["source"]]
     name = f"<b>{label(shorten(op['instruction'], 60))}</b> {label(shorten(op['module'], 40))}"
-    words = "<br>".join([name, *(label(_end_of(line)) for line in lines if line)])
+    words = "<br>".join([name, *(label(_elided(line)) for line in lines if line)])
     return [op["module"], op["instruction"], words]
+
+
+def _elided(words: str) -> str:
+    return words if len(words) <= 90 else f"{words[:25]}…{words[-64:]}"
 
 
 def _blank(words: str) -> go.Figure:
     hidden = {"visible": False}
     return finished(go.Figure(layout={"xaxis": hidden, "yaxis": hidden}), words, 120)
-
-
-def _end_of(words: str) -> str:
-    return words if len(words) <= 90 else f"{words[:25]}…{words[-64:]}"
 
 
 def changes_chart(pairs: Sequence[Pair]) -> go.Figure:
@@ -195,3 +208,109 @@ def _side(pair: Pair, side: str) -> Portion:
     hover = "<br>".join(label(shorten(line, 90)) for line in lines if line)
     point = [f"{side}: {op.module}", op.instruction, hover]
     return Portion(pair.title, seconds, (), caption, point)
+
+
+def timeline_chart(
+    events: pd.DataFrame, start: float | None = None, end: float | None = None
+) -> go.Figure:
+    """The events between two times in seconds, as bars that gain detail with a zoom."""
+    spans, lanes = _spans(events)
+    figure = zoomable(spans, *_window(spans, start, end))
+    figure._show_live = lambda shown: show_live(Board(charts={"Timeline": shown}))
+    edges = [0.0, *accumulate(height for _, height in lanes)]
+    figure.update_yaxes(
+        range=[edges[-1] or 1, 0],
+        tickvals=[top + _LANE_GAP / 2 + 0.5 for top in edges[:-1]],
+        ticktext=[name for name, _ in lanes],
+        tickfont={"size": 11},
+        ticklabelstandoff=6,
+        fixedrange=True,
+        showgrid=False,
+        minor={"tickvals": edges, "showgrid": True, "gridcolor": "rgba(128,128,128,.2)"},
+        zeroline=False,
+        automargin=True,
+    )
+    heading = f"{count(len(events), 'event')} in {count(len(lanes), 'lane')}"
+    if is_merged(figure):
+        heading += "; a faint bar stands for several"
+    return finished(figure, heading, 90 + min(max(round(edges[-1] * _ROW_PIXELS), 50), _TALLEST))
+
+
+def _window(spans: Spans, start: float | None, end: float | None) -> tuple[float, float]:
+    first, last = spans.range
+    window = first if start is None else start, last if end is None else end
+    if not all(isinstance(x, Real) and math.isfinite(x) for x in window) or window[0] >= window[1]:
+        raise HloLabError(
+            f"start= and end= are seconds, the first before the second; not {window[0]!r} and "
+            f"{window[1]!r}. The events run from {first:g} to {last:g}."
+        )
+    return float(window[0]), float(window[1])
+
+
+def _spans(events: pd.DataFrame) -> tuple[Spans, list[tuple[str, float]]]:
+    """The events as spans, and each lane's label and height. A row is one depth of one lane."""
+    names, lanes = _lanes(events)
+    starts = _nanoseconds(events["start_seconds"])
+    ends = _nanoseconds(events["start_seconds"] + events["seconds"])
+    depths = events["depth"].to_numpy(int)
+    rows = lanes * (depths.max(initial=0) + 1) + depths
+    order = np.lexsort((ends, starts, rows))
+    levels = _levels(rows[order], starts[order], ends[order])
+    rows = rows[order] * (levels.max(initial=0) + 1) + levels
+    again = np.argsort(rows, kind="stable")
+    order, is_first = order[again], np.diff(rows[again], prepend=-1) != 0
+
+    middles, heights, drawn, top = [], [], [], 0.0
+    has_several = len({device for device, _ in names}) > 1
+    for (device, lane), many in zip(names, np.bincount(lanes[order][is_first]), strict=True):
+        own = [1.0 if row < _FULL_ROWS else _THIN_ROW for row in range(many)]
+        bottoms = accumulate(own)
+        middles += [top + _LANE_GAP / 2 + y - h / 2 for y, h in zip(bottoms, own, strict=True)]
+        heights += [0.92 * height for height in own]
+        name = label(shorten(_THREAD_ID.sub("…", lane), 32))
+        if has_several:
+            name = f"<b>{label(shorten(device, 24))}</b> {name}"
+        drawn.append((name, sum(own) + _LANE_GAP))
+        top += drawn[-1][1]
+
+    named = events[["module", "instruction", "name"]]
+    kinds = named.groupby(list(named), sort=False, observed=True, dropna=False).ngroup()
+    examples = named.iloc[np.unique(kinds, return_index=True)[1]].to_numpy(object, na_value="")
+    describe = cache(lambda kind: _kind(*map(str, examples[kind])))
+    numbers = np.cumsum(is_first) - 1
+    columns = starts[order], ends[order], np.asarray(kinds, np.int64)[order]
+    return Spans(numbers, *columns, describe, middles, heights), drawn
+
+
+def _kind(module: str, instruction: str, name: str) -> Kind:
+    """An event's name and colour. A GPU names it after its kernel, so its op is put first."""
+    if instruction not in ("", name):
+        name = f"{instruction}: {name}"
+    colours = _OP_COLOURS if instruction else _OTHER_COLOURS
+    colour = colours[zlib.crc32((instruction or name).encode(errors="replace")) % len(colours)]
+    return Kind(module, instruction, label(shorten(name, 90)), colour)
+
+
+def _lanes(events: pd.DataFrame) -> tuple[list[tuple[str, str]], Integers]:
+    """Each lane's device and name, and each event's lane. Those that ran ops come first."""
+    groups = events.groupby(["device", "lane"], sort=False, observed=True, dropna=False)
+    with_ops = groups["instruction"].count()
+    found = [(str(device), str(lane)) for device, lane in with_ops.index]
+    busy_first = sorted(range(len(found)), key=lambda n: not with_ops.iloc[n])
+    devices = list(dict.fromkeys(found[n][0] for n in busy_first))
+    order = sorted(busy_first, key=lambda n: devices.index(found[n][0]))
+    return [found[n] for n in order], np.argsort(order)[groups.ngroup().to_numpy(int)]
+
+
+def _levels(rows: Integers, starts: Integers, ends: Integers) -> Integers:
+    """For events ordered by row and start: the lowest level of its row that is free for each."""
+    levels = np.zeros(len(rows), int)
+    # Rounding alone can make an overlap of one nanosecond.
+    for row in np.unique(rows[1:][(rows[1:] == rows[:-1]) & (starts[1:] < ends[:-1] - 1)]):
+        first, last = np.searchsorted(rows, [row, row + 1])
+        levels[first:last] = intervals.stacked(starts[first:last], ends[first:last] - 1)
+    return levels
+
+
+def _nanoseconds(seconds: pd.Series[float]) -> Integers:
+    return np.asarray(np.rint(seconds * 1e9), np.int64)

@@ -137,16 +137,11 @@ class _Collector:
         self._left_out["malformed"] += int((~is_sane).sum())
         self._left_out["unpaired"] += sum(map(len, self._open.values()))
         notes += [f"Left out {count(n, f'{why} event')}." for why, n in self._left_out.items() if n]
-        lanes = [
-            Lane(
-                self._names.get((process,), words(f"process {process}")),
-                "Async"
-                if is_async
-                else self._names.get((process, thread), words(f"thread {thread}")),
-                is_async,
-            )
-            for process, thread, is_async in self._lanes
-        ]
+        lanes = []
+        for process, thread, is_async in self._lanes:
+            plane = self._names.get((process,), words(f"process {process}"))
+            name = self._names.get((process, thread), words(f"thread {thread}"))
+            lanes.append(Lane(plane, "Async" if is_async else name, is_async))
         times = (np.rint(times * 1e6) for times in (starts[is_sane] - origin, durations[is_sane]))
         columns = np.array(self._lane)[is_sane], np.array(self._label)[is_sane], *times
         lane, label, start, duration = (column.astype(np.int64) for column in columns)
@@ -172,10 +167,8 @@ def to_chrome_json(profile: Profile) -> bytes:
             if lane.is_async:
                 for label, start, end in events:
                     same = f'"pid":{process},"cat":"async","id":{len(lines)},{members[label]}}}'
-                    lines += [
-                        f'{{"ph":"{phase}","ts":{t / 1e3},{same}'
-                        for phase, t in (("b", start), ("e", end))
-                    ]
+                    lines.append(f'{{"ph":"b","ts":{start / 1e3},{same}')
+                    lines.append(f'{{"ph":"e","ts":{end / 1e3},{same}')
                 continue
             for track, label, start, end in _nested(events):
                 if track not in tracks:
@@ -208,8 +201,10 @@ def _by_lane(trace: Trace, shift: int) -> Iterator[tuple[int, list[list[int]]]]:
 
 
 def _nested(events: list[list[int]]) -> Iterator[tuple[int, int, int, int]]:
-    """Perfetto takes no partial overlap in a thread, so each event gets the first track that it
-    fits in. An overlap of one nanosecond comes of rounding, and is cut off."""
+    """Puts each event in the first track that it fits in: Perfetto takes no partial overlap.
+
+    An overlap of one nanosecond comes of rounding, and is cut off.
+    """
     tracks: list[list[int]] = []
     for label, start, end in events:
         for track, around in enumerate((*tracks, [])):
@@ -230,9 +225,8 @@ def _facts(profile: Profile) -> dict[int, dict[str, Any]]:
     found = {}
     for kind in (kind for kind in profile._events.kinds if kind.op):
         if op := by_name.get((profile._programs.name_of(kind.program), kind.op)):
-            per_run = {
-                key: op[key] / (op["runs"] or math.nan) for key in ("flops", "bytes_accessed")
-            }
+            runs = op["runs"] or math.nan
+            per_run = {key: op[key] / runs for key in ("flops", "bytes_accessed")}
             words = {"source": op["source"], "name": op["scope"], "shape": op["shape"]}
             found[id(kind.label)] = {**words, **per_run}
     return found
@@ -240,9 +234,7 @@ def _facts(profile: Profile) -> dict[int, dict[str, Any]]:
 
 def _members(label: Label, facts: dict[str, Any]) -> str:
     """An event's name and arguments, as members of a JSON object."""
-    name, is_text, _ = (
-        label.name.partition(" = ") if label.name[:1] == "%" else (label.name, "", "")
-    )
+    is_text = label.name.startswith("%") and " = " in label.name
     given = {**facts, **label.stats, "long_name": label.name if is_text else None}
     arguments = {
         # JavaScript would round an id of 64 bits.
@@ -250,7 +242,7 @@ def _members(label: Label, facts: dict[str, Any]) -> str:
         for key, value in given.items()
         if isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
     }
-    name = name.removeprefix("%") if is_text else name
+    name = label.name.partition(" = ")[0].removeprefix("%") if is_text else label.name
     return json.dumps({"name": printable(name), "args": arguments}, separators=(",", ":"))[1:-1]
 
 

@@ -20,7 +20,6 @@ from hlo_lab.tools.profile.trace import (
     Trace,
     device_of,
     op_of,
-    program_of,
     roles_of,
 )
 
@@ -157,6 +156,7 @@ def _modules(
 def _kinds(
     trace: Trace, roles: list[Role], lane: Integers, label: Integers, module: Integers
 ) -> tuple[Integers, list[Kind]]:
+    """The number of each event's kind, and the kinds."""
     places: dict[tuple[Role, str], int] = {}
     place_of = [
         places.setdefault((role, device_of(lane)), len(places))
@@ -167,13 +167,14 @@ def _kinds(
     examples = np.zeros(kind.max(initial=-1) + 1, np.int64)
     examples[kind] = np.arange(len(kind))
     kinds, listed = [], list(places)
-    for where, own, around in zip(
-        *(x[examples].tolist() for x in (place, label, module)), strict=True
-    ):
+    columns = (column[examples].tolist() for column in (place, label, module))
+    for where, own, around in zip(*columns, strict=True):
         (role, device), named = listed[where], trace.labels[own]
-        op, program = op_of(named, role), program_of(named)
+        op = op_of(named, role)
         if around >= 0 or role == Role.MODULES:
             program = Program.of(trace.labels[own if around < 0 else around].name)
+        else:
+            program = Program.of(named.text("hlo_module"), named.stats.get("program_id"))
         if op and role == Role.HOST:
             device = f"CPU:{named.text('device_ordinal') or 0}"
         kinds.append(Kind(named, role, device, op, program))
@@ -181,7 +182,7 @@ def _kinds(
 
 
 def _firsts(kinds: list[Kind], kind: Integers, lane: Integers, is_kernel: Mask) -> Mask:
-    """In a row of kernels of one op, it runs anew each time that the first of them comes again."""
+    """Which events begin a run of their op: of several kernels, each return of the first."""
     is_first, kernels = np.ones(len(kind), bool), np.flatnonzero(is_kernel)
     numbers: dict[tuple[str, Program], int] = {}
     op = np.array([numbers.setdefault((x.op, x.program), len(numbers)) for x in kinds], int)

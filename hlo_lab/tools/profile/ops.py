@@ -115,15 +115,10 @@ def _completed(known: _Facts, label: Label) -> _Facts:
     """Adds an event's own stats. Its figures are the compiler's, so they win; its text does not."""
     text = _TEXT.match(label.name)
     opcode = known.opcode or (text[2] if text else label.text("hlo_category")) or None
-    figures = {
-        "flops": _figure(label.stats.get("model_flops", label.stats.get("flops"))),
-        "bytes_accessed": _figure(label.stats.get("bytes_accessed")),
-    }
-    # The profiler counts what a loop's body does for the loop too.
-    flops, moved = (
-        0.0 if opcode in CONTROL_FLOW else getattr(known, key) if math.isnan(stated) else stated
-        for key, stated in figures.items()
-    )
+    flops = _figure(label.stats.get("model_flops", label.stats.get("flops")), known.flops)
+    moved = _figure(label.stats.get("bytes_accessed"), known.bytes_accessed)
+    if opcode in CONTROL_FLOW:  # The profiler counts what a loop's body does for the loop too.
+        flops = moved = 0.0
     framework_op = label.text("tf_op").rpartition(":")[0]
     scope = "" if "XlaModule" in framework_op else framework_op
     if "/" in label.text("name"):
@@ -139,13 +134,13 @@ def _completed(known: _Facts, label: Label) -> _Facts:
     )
 
 
-def _figure(value: object) -> float:
-    """Chrome traces have numbers as strings. XLA gives -1 for what it cannot count."""
+def _figure(value: object, default: float = math.nan) -> float:
+    """A count as a float. Chrome traces have strings, and XLA gives -1 if it cannot count."""
     try:
         number = float(value)  # type: ignore[arg-type]
     except (TypeError, ValueError, OverflowError):
-        return math.nan
-    return number if 0 <= number < math.inf else math.nan
+        return default
+    return number if 0 <= number < math.inf else default
 
 
 class Ops(NamedTuple):
@@ -170,9 +165,8 @@ def ops_of(events: Events, programs: Programs, origins: Origins | None) -> Ops:
     frame = pd.DataFrame(known, columns=["module", "device", *_Facts._fields])
     frame = frame.assign(**_times(events, row_of[events.kind], len(rows)))
     # XLA on CPU makes one kernel of a small loop, whose body then has no events.
-    is_opaque = frame["opcode"].isin(CONTROL_FLOW) & frame["self_seconds"].eq(
-        frame["total_seconds"]
-    )
+    has_no_inner = frame["self_seconds"].eq(frame["total_seconds"])
+    is_opaque = frame["opcode"].isin(CONTROL_FLOW) & has_no_inner
     for column in ("flops", "bytes_accessed"):
         frame[column] = frame[column].astype(float).mask(is_opaque) * frame["runs"]
     frame = _slowest_first(frame[list(_COLUMNS)]).reset_index(drop=True)
@@ -243,10 +237,7 @@ def grouped(ops: pd.DataFrame, keys: Sequence[str], depth: int | None) -> pd.Dat
             choices = ", ".join((*_GROUPS, "or kernel by itself"))
             raise HloLabError(f"Cannot group by {key!r}.{hint} The choices are {choices}.")
     if depth is not None:
-        paths = [
-            scope if pd.isna(scope) else "/".join(scope.split("/")[:depth])
-            for scope in ops["scope"]
-        ]
+        paths = ops["scope"].map(lambda x: "/".join(x.split("/")[:depth]), na_action="ignore")
         ops = ops.assign(scope=paths)
     groups = ops.groupby(list(dict.fromkeys(keys)), dropna=False, sort=False)
     return _with_shares(groups[_SUMMED].sum(min_count=1))
@@ -258,9 +249,8 @@ def by_kernel(events: Events) -> pd.DataFrame:
     if not is_kernel.any():
         raise HloLabError("Only a GPU's profile has kernels. Group by opcode, scope or source.")
     names = np.array([kind.label.name for kind in events.kinds], object)[events.kind[is_kernel]]
-    groups = pd.DataFrame({"kernel": names, "own": events.self_time[is_kernel] / 1e9}).groupby(
-        "kernel"
-    )
+    kernels = pd.DataFrame({"kernel": names, "own": events.self_time[is_kernel] / 1e9})
+    groups = kernels.groupby("kernel")
     return _with_shares(groups.agg(count=("own", "size"), self_seconds=("own", "sum")))
 
 

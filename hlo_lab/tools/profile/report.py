@@ -1,4 +1,4 @@
-"""The reports of a profile and of two compared, and the notes on what a profile lacks."""
+"""The report of a profile, and the notes on what it lacks."""
 
 from __future__ import annotations
 
@@ -21,12 +21,10 @@ from hlo_lab.tools.profile.trace import Role
 from hlo_lab.viewer.dashboard.board import Board, Dashboard, Linked
 
 if TYPE_CHECKING:
-    from hlo_lab.tools.profile.changes import Pair, ProfileChanges
     from hlo_lab.tools.profile.result import Profile
 
 _HEADINGS = ("self time", "share", "count", "instruction", "opcode", "source")
-_CHANGE_HEADINGS = ("change", "before", "after", "instruction", "opcode", "source")
-_MOST_OPS = 10
+MOST_OPS = 10
 _WORTH_A_NOTE = 0.01
 _JSON_LIMITS = (1_000_000, 5_000_000)
 """XLA's export to JSON keeps this many events, by its version."""
@@ -36,29 +34,17 @@ def blocks(profile: Profile) -> Iterator[Block]:
     """The report of a profile: its slowest ops, its notes and its charts."""
     ops = merged_ops(profile.ops)
     yield Heading(_heading(profile))
-    yield from _top_ops(_HEADINGS, _rows(ops))
+    yield from top_table(_HEADINGS, _rows(ops))
     if profile.phases:
         yield Notes([", ".join(f"{name} {duration(x)}" for name, x in profile.phases.items())])
     yield Notes(profile.notes)
     if not profile.events.empty:
         yield Dashboard(lambda: board(profile))
-    yield Data(lambda: _fields(profile, profile))
+    yield Data(lambda: json_fields(profile, profile.notes, profile.ops))
 
 
-def changes_blocks(changes: ProfileChanges) -> Iterator[Block]:
-    """The report of two profiles compared: the largest changes in self time."""
-    before, after = changes.before_seconds, changes.after_seconds
-    times = f"from {duration(before)} to {duration(after)}, {change_text(before, after)}"
-    rows = list(map(_change_row, changes._pairs[:_MOST_OPS]))
-    yield Heading(f"{changes.name}: {times}")
-    yield from _top_ops(_CHANGE_HEADINGS, rows)
-    yield Notes(changes.notes)
-    yield Dashboard(lambda: _changes_board(changes))
-    yield Data(lambda: _fields(changes.after, changes))
-
-
-def _top_ops(headings: Sequence[str], rows: list[list[str]]) -> Iterator[Block]:
-    """Above a chart of the same, the table is folded."""
+def top_table(headings: Sequence[str], rows: list[list[str]]) -> Iterator[Block]:
+    """The table of the top ops. Above a chart of the same, it is folded."""
     if rows:
         table = Table(headings, rows, right=range(3))
         yield Section([table], "The top ops, as a table", is_open=not installed("plotly"))
@@ -69,9 +55,10 @@ def json_rows(table: pd.DataFrame) -> object:
     return json.loads(table.to_json(orient="records", double_precision=15))
 
 
-def _fields(profile: Profile, shown: Profile | ProfileChanges) -> dict[str, object]:
+def json_fields(profile: Profile, notes: Sequence[str], ops: pd.DataFrame) -> dict[str, object]:
+    """The JSON form of a profile, or of the changes that led to it."""
     fields = {name: getattr(profile, name) for name in ("name", "phases", "peaks")}
-    return {**fields, "notes": shown.notes, "rows": json_rows(shown.ops)}
+    return {**fields, "notes": notes, "rows": json_rows(ops)}
 
 
 def _heading(profile: Profile) -> str:
@@ -88,26 +75,13 @@ def _heading(profile: Profile) -> str:
 
 def _rows(ops: pd.DataFrame) -> list[list[str]]:
     has_several, rows = ops["module"].nunique() > 1, []
-    for op in ops.head(_MOST_OPS).to_dict("records"):
+    for op in ops.head(MOST_OPS).to_dict("records"):
         name = shorten(op["instruction"], 50)
         if has_several:
             name += f" in {shorten(op['module'], 30)}"
         figures = duration(op["self_seconds"]), f"{op['share']:.1%}", f"{op['count']:,}"
         rows.append([*figures, name, op["opcode"], file_and_line(op["source"])])
     return rows
-
-
-def _change_row(pair: Pair) -> list[str]:
-    (before, after), op = pair.seconds, (pair.after or pair.before)[0]
-    times = duration(before) if pair.before else "new", duration(after) if pair.after else "gone"
-    return [change_text(before, after), *times, pair.title, op.opcode, file_and_line(op.source)]
-
-
-def change_text(before: float, after: float) -> str:
-    """The change between two times, as in "+2 ms (+50%)"."""
-    sign = "+" if after > before else ""
-    share = f" ({after / before - 1:+.0%})" if before and after else ""
-    return sign + duration(after - before) + share
 
 
 def board(profile: Profile) -> Board:
@@ -127,20 +101,6 @@ def board(profile: Profile) -> Board:
             times = ops.set_index("instruction")["self_seconds"]
             graphs[str(name)] = Linked(profile.modules[str(name)].ir, times)
     return Board(charts=charts, graphs=graphs)
-
-
-def _changes_board(changes: ProfileChanges) -> Board:
-    times: dict[tuple[str, str], dict[str, float]] = {}
-    for pair in changes._pairs:
-        for side, ops in (("after", pair.after), ("before", pair.before)):
-            for op in ops:
-                times.setdefault((side, op.module), {})[op.instruction] = op.seconds
-    graphs = {}
-    for (side, name), seconds in times.items():
-        with contextlib.suppress(HloLabError):
-            module = getattr(changes, side).modules[name].ir
-            graphs[f"{side}: {name}"] = Linked(module, pd.Series(seconds, name="self_seconds"))
-    return Board(charts={"Changes": changes.chart()}, graphs=graphs)
 
 
 def notes_on(recording: Recording, events: Events) -> Iterator[str]:

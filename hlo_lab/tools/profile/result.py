@@ -5,12 +5,12 @@ from __future__ import annotations
 import gzip
 import numbers
 from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from types import MappingProxyType, TracebackType
-from typing import TYPE_CHECKING, Self
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Self
 
 from hlo_lab.backends.xla import inprocess
 from hlo_lab.ir.errors import HloLabError
@@ -107,7 +107,7 @@ class Profile(Result):
     def timeline(self, *, start: float | None = None, end: float | None = None) -> Figure:
         """A lane for each device, stream or thread, between two times in seconds."""
         require("plotly", "Figures")
-        from hlo_lab.tools.profile.timeline import timeline_chart
+        from hlo_lab.tools.profile.charts import timeline_chart
 
         return timeline_chart(self.events, start, end)
 
@@ -198,9 +198,8 @@ class Profile(Result):
 
     @cached_property
     def _programs(self) -> Programs:
-        protos = {
-            key: proto for trace in self._recording.traces for key, proto in trace.protos.items()
-        }
+        traces = self._recording.traces
+        protos = {key: proto for trace in traces for key, proto in trace.protos.items()}
         ran = (kind.program for kind in self._events.kinds if kind.is_in_program)
         return Programs(protos, ran, self._recording.machine is not None, self._origins)
 
@@ -217,23 +216,16 @@ class LiveProfile(Profile):
     """
 
     _xspaces: list[bytes] = field(default_factory=list)
-    _sessions: list[AbstractContextManager[None]] = field(default_factory=list)
+    _session: ExitStack = field(default_factory=ExitStack)
 
     def __enter__(self) -> Self:
         if self._xspaces:
             raise HloLabError("This profile is recorded already. Call hl.profile() for a new one.")
-        session = inprocess.profiling(self._xspaces.append)
-        session.__enter__()
-        self._sessions.append(session)
+        self._session.enter_context(inprocess.profiling(self._xspaces.append))
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        self._sessions.pop().__exit__(kind, error, traceback)
+    def __exit__(self, *error: Any) -> None:
+        self._session.__exit__(*error)
 
     def _blocks(self) -> Iterable[Block]:
         return super()._blocks() if self._xspaces else [Text(f"<Profile: {_NOT_YET}>")]

@@ -92,7 +92,7 @@ class Program(NamedTuple):
 
     @classmethod
     def of(cls, name: str, number: object = None) -> "Program":
-        """The name may be `jit_f(12)`, and the number may have been read as signed."""
+        """Reads a name, which may be `jit_f(12)`, and an id, which may have been read as signed."""
         if match := _NUMBERED.fullmatch(name):
             name, number = match.groups()
         is_number = re.fullmatch(r"-?\d{1,20}", str(number))
@@ -114,8 +114,8 @@ class Kind(NamedTuple):
 
 
 def roles_of(lanes: list[Lane]) -> list[Role]:
-    # XProf derives lines of ops from a GPU's streams, which would count their time again.
     """The role of each lane."""
+    # XProf derives lines of ops from a GPU's streams, which would count their time again.
     with_streams = {lane.plane for lane in lanes if lane.name.startswith("Stream")}
     return [_role(lane, lane.plane in with_streams) for lane in lanes]
 
@@ -148,8 +148,3 @@ def op_of(label: Label, role: Role) -> str:
     op = label.text("hlo_op")
     # On a host, the call that launches a kernel carries its op too, under a name of its own.
     return op if role == Role.STREAM or (role == Role.HOST and op == label.name) else ""
-
-
-def program_of(label: Label) -> Program:
-    """The program that an event's stats name."""
-    return Program.of(label.text("hlo_module"), label.stats.get("program_id"))

@@ -58,10 +58,9 @@ def read_xplane(data: bytes, name: str) -> Trace:
         )
     if not is_sane.all():
         notes.append(f"Left out {count(int((~is_sane).sum()), 'event')} with impossible times.")
-    said = [
-        text for number in (_ERRORS, _WARNINGS) for text in space.repeated(number)[1][:5].texts()
-    ]
-    notes += [f"The profiler reported: {shorten(message, 400)}" for message in said]
+    for field in (_ERRORS, _WARNINGS):
+        said = space.repeated(field)[1][:5].texts()
+        notes += [f"The profiler reported: {shorten(message, 400)}" for message in said]
     stats = {plane.name: plane.stats for plane in planes}
     began = stats.get("Task Environment", {}).get("profile_start_time")
     return Trace(
@@ -89,7 +88,7 @@ def mangled(name: str, how: str) -> HloLabError:
 
 
 def _is_text(data: bytes) -> bool:
-    """The numbers in a proto do not make valid UTF-8 by chance."""
+    """Whether it is valid UTF-8, which the numbers in a proto do not make by chance."""
     try:
         return len(data) - len(codecs.utf_8_decode(data)[0]) > _LEAST_MANGLED
     except UnicodeDecodeError:
