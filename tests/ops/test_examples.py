@@ -22,6 +22,8 @@ SPELLINGS = {
     "sin": "sine",
     "top-k": "topk",
 }
+# jaxlib 0.10 knows these opcodes, but cannot compile them for CPU.
+NOT_COMPILED_BY_0_10 = {"mulhi", "asin", "acos", "sinh", "cosh", "asinh", "acosh", "atanh"}
 
 
 def jaxlib_opcodes():
@@ -31,10 +33,6 @@ def jaxlib_opcodes():
     names = (name[1:] for name in dir(_hlo.HloOpcode) if name.startswith("k"))
     dashed = (re.sub(r"(?<!^)(?=[A-Z])", "-", name).lower() for name in names)
     return {SPELLINGS.get(name, name) for name in dashed}
-
-
-def is_oldest_jaxlib():
-    return metadata.version("jaxlib").startswith("0.10.")
 
 
 def test_every_opcode_of_jaxlib_is_defined():
@@ -75,13 +73,9 @@ def test_on_the_reference(example):
 )
 def test_on_xla(example):
     module = hl.load(example.module_text())
-    if newer := {instruction.opcode for instruction in module.instructions} - jaxlib_opcodes():
+    opcodes = {instruction.opcode for instruction in module.instructions}
+    if newer := opcodes - jaxlib_opcodes():
         pytest.skip(f"this jaxlib lacks {', '.join(newer)}")
-    try:
-        outputs = hl.run(module, inputs_of(example)).outputs
-    except hl.BackendError as error:
-        lacks = (f"UNIMPLEMENTED: {module.entry.root.opcode}", "operation 'mhlo.unknown'")
-        if is_oldest_jaxlib() and any(lack in str(error) for lack in lacks):
-            pytest.skip(f"this jaxlib cannot compile {module.entry.root.opcode} for CPU")
-        raise
-    assert_gives(outputs, example.gives)
+    if metadata.version("jaxlib").startswith("0.10.") and opcodes & NOT_COMPILED_BY_0_10:
+        pytest.skip(f"jaxlib 0.10 cannot compile {module.entry.root.opcode} for CPU")
+    assert_gives(hl.run(module, inputs_of(example)).outputs, example.gives)
