@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -113,7 +113,7 @@ class Builder:
         `evaluate` gives the value, or names what prevents it.
         """
         with self._tape.step("is_constant", keeps=False):
-            return self._dependencies(operand(self._tape, value)).obstacle() is None
+            return _Dependencies(self._tape, operand(self._tape, value)).obstacle() is None
 
     def evaluate(self, value: Any) -> Any:
         """A constant's value, from the reference interpreter: an array, or a tuple of them.
@@ -123,12 +123,12 @@ class Builder:
         """
         tape = self._tape
         with tape.step("evaluate", keeps=False):
-            needed = self._dependencies(root := operand(tape, value))
+            needed = _Dependencies(tape, root := operand(tape, value))
             if obstacle := needed.obstacle():
                 raise Invalid(f"needs a constant, but {root.name} depends on {obstacle}")
             module = module_of(self._name, needed.entry, tape.computations)
         done = interpret(module, [], Reference(), RunOptions(timeout=_EVALUATION_SECONDS))
-        return unflatten(root.shape, iter(done.run.outputs))
+        return unflatten(root.shape, done.run.outputs)
 
     @contextmanager
     def scope(
@@ -189,25 +189,20 @@ class Builder:
         name = (tape.last() if root is None else operand(tape, given)).name
         return computation_of(tape.entry.name, tape.entry.instructions, name, tape.computations)
 
-    def _dependencies(self, value: Value) -> _Dependencies:
-        return _Dependencies(self._tape.frame.instructions, value.name, self._tape.computations)
-
 
 class _Dependencies:
     """The instructions that a value depends on, seen through tuples and past data to sizes."""
 
-    def __init__(
-        self, instructions: Sequence[Instruction], root: str, callees: Mapping[str, Computation]
-    ) -> None:
-        self._callees = callees
+    def __init__(self, tape: Tape, value: Value) -> None:
+        self._callees = tape.computations
         self._by_name: dict[str, Instruction] = {}
-        """For instruction name, the simplest instruction of the same value."""
-        for instruction in instructions:
+        """For each instruction's name, the simplest instruction of the same value."""
+        for instruction in tape.frame.instructions:
             operands = tuple(self._by_name[name].name for name in instruction.operands)
             self._by_name[instruction.name] = self._simplest(
                 replace(instruction, operands=operands)
             )
-        root = self._by_name[root].name
+        root = self._by_name[value.name].name
         # Two names can have one simplest instruction.
         distinct = {simplest.name: simplest for simplest in self._by_name.values()}
         whole = Computation("main", tuple(distinct.values()), root)

@@ -83,14 +83,14 @@ def _whole(given: slice) -> slice:
 
 
 def _rank(entry: Any) -> int | None:
-    """None for an entry that is no index: a slice, a new axis or an ellipsis."""
+    """The rank of an index, or None for a slice, a new axis or an ellipsis."""
     if isinstance(entry, Value):
         return require_array(entry).rank
     return None if entry is None or entry is ... or isinstance(entry, slice) else np.ndim(entry)
 
 
 def _filled(entries: list[Any], shape: ArrayShape) -> list[Any]:
-    """With whole slices for the ellipsis, or at the end."""
+    """The entries, with whole slices in place of the ellipsis, or else at the end."""
     gaps = [n for n, entry in enumerate(entries) if entry is ...]
     used = sum(entry is not None for entry in entries) - len(gaps)
     if used > shape.rank:

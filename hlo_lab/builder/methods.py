@@ -57,12 +57,12 @@ _UNREAD: dict[str, Sequence[str]] = {
 # Their rules take mixed types, which the builder passes on only if the result's is declared.
 _MAY_WIDEN = ("dot", "ragged-dot", "convolution", "reduce", "reduce-window", "scatter")
 # XLA needs these written out.
-DEFAULTS = {"fusion": {"kind": "kLoop"}, "triangular-solve": {"transpose_a": "NO_TRANSPOSE"}}
+_DEFAULTS = {"fusion": {"kind": "kLoop"}, "triangular-solve": {"transpose_a": "NO_TRANSPOSE"}}
 Recipe = Callable[..., Value]
 """It takes the tape, then the user's arguments."""
 
 _R = TypeVar("_R", bound=Recipe)
-_BY_HAND: dict[str, Recipe] = {}
+_RECIPES: dict[str, Recipe] = {}
 _COMMON = ("name", *ANNOTATION_KEYWORDS)
 _SYNONYMS = {
     "axis": "dimensions",
@@ -92,7 +92,7 @@ def apply(
     shapes = [operand.shape for operand in operands]
     if opcode in _MAY_WIDEN and shape is None and element_type is None:
         require_unmixed(opcode, operands)
-    pairs = {**DEFAULTS.get(opcode, {}), **attributes}
+    pairs = {**_DEFAULTS.get(opcode, {}), **attributes}
     texts = {key: _text(tape, opcode, key, pairs, shapes) for key in pairs}
     if shape is None and element_type is not None:
         hint = array(type_from(element_type), require_array(operands[0]).dimensions)
@@ -157,7 +157,7 @@ def recipe(*opcodes: str) -> Callable[[_R], _R]:
     """Enters a function as the method of these opcodes. Its docstring follows the op's."""
 
     def enter(function: _R) -> _R:
-        _BY_HAND.update(dict.fromkeys(opcodes, function))
+        _RECIPES.update(dict.fromkeys(opcodes, function))
         return function
 
     return enter
@@ -166,7 +166,7 @@ def recipe(*opcodes: str) -> Callable[[_R], _R]:
 def method_for(opcode: str) -> Callable[..., Value]:
     """Makes the `Builder` method of an opcode."""
     name = f"{opcode}_" if keyword.iskeyword(opcode) else opcode.replace("-", "_")
-    function = _BY_HAND.get(opcode) or _derived(opcode)
+    function = _RECIPES.get(opcode) or _derived(opcode)
     about = (inspect.cleandoc(source.__doc__ or "") for source in (OPCODES[opcode], function))
     return as_method(name, function, "\n\n".join(filter(None, about)))
 
@@ -230,7 +230,7 @@ def _derived(opcode: str) -> Recipe:
 
 def _signature(opcode: str) -> Signature:
     """After a fixed number of operands, the required attributes may go by position too."""
-    definition, defaults = OPCODES[opcode], DEFAULTS.get(opcode, {})
+    definition, defaults = OPCODES[opcode], _DEFAULTS.get(opcode, {})
     takes = signature_of(definition)
     hints = attributes_of(definition)
     is_fixed = takes.least == takes.most

@@ -201,7 +201,7 @@ def _dynamic_reshape(tape: Tape, x: Any, sizes: Any, shape: Any) -> Value:
 
 
 def _scalars(*arguments: Any) -> list[Any]:
-    """From a list, a vector, or the scalars themselves."""
+    """Reads scalars from a list, a vector, or the arguments themselves."""
     if len(arguments) != 1:
         return list(arguments)
     (given,) = arguments
@@ -214,7 +214,7 @@ def _scalars(*arguments: Any) -> list[Any]:
 # Ops that call computations.
 
 
-def folded_operands(tape: Tape, operands: Any, initial: Any) -> list[Value]:
+def _folded_operands(tape: Tape, operands: Any, initial: Any) -> list[Value]:
     """The operands of a reduction: the arrays, and then an initial value for each."""
     arrays = listed(operands)
     is_many = holds_values(operands) and not isinstance(operands, Value)
@@ -236,7 +236,7 @@ def _reduce(
 ) -> Value:
     """`b.reduce(x, 0, "add", [1])`; with no `dimensions`, all go. For several arrays, pass two
     lists: the computation gets all the totals so far, and then all the next elements."""
-    values = folded_operands(tape, operands, initial)
+    values = _folded_operands(tape, operands, initial)
     dimensions = range(require_array(values[0]).rank) if dimensions is None else dimensions
     own = {"dimensions": dimensions, "to_apply": to_apply}
     return apply(tape, "reduce", values, own | attributes)
@@ -452,7 +452,7 @@ def _reduce_window(
     **attributes: Any,
 ) -> Value:
     """`b.reduce_window(x, 0, "add", [2, 2], [2, 2], "VALID")`, or with `window="{size=2x2}"`."""
-    values = folded_operands(tape, operands, initial)
+    values = _folded_operands(tape, operands, initial)
     parts = {"stride": stride, "pad": pad, "lhs_dilate": lhs_dilate, "rhs_dilate": rhs_dilate}
     window = _window(window, require_array(values[0]).dimensions, size=size, **parts)
     return apply(
@@ -483,7 +483,7 @@ def _select_and_scatter(
 
 
 def _window(whole: Any, space: Sequence[int], **parts: Any) -> Any:
-    """From the whole attribute or from its parts, in which one number serves every dimension."""
+    """Reads a window, whole or from its parts. In a part, one number serves every dimension."""
     parts = {key: part for key, part in parts.items() if part is not None}
     if whole is not None:
         if parts:
@@ -504,7 +504,7 @@ def _window(whole: Any, space: Sequence[int], **parts: Any) -> Any:
 
 
 def _same_padding(parts: dict[str, Any], space: Sequence[int]) -> list[tuple[int, int]]:
-    """What gives one window for each stride. An odd element goes at the end."""
+    """The padding that gives one window for each stride. An odd element goes at the end."""
     window: Window = decode("window", encode("window", parts, Window), Window, {})
     window.counts(space)
     pads = []

@@ -246,7 +246,7 @@ class Tape:
 
 
 def _as_declared(declared: Shape, found: Shape) -> Shape:
-    """With the layouts of the first, and the `<=` of both."""
+    """The declared shape, with the `<=` of both. Raises `Invalid` if they disagree."""
     if not compatible(declared, found):
         raise Invalid(f"is declared {shown(declared)}, but its operands give {shown(found)}")
     pairs = zip(declared.leaves(), found.leaves(), strict=True)
@@ -265,9 +265,8 @@ class ProgramShape:
     def of(cls, entry: Computation) -> Self:
         """The signature of a computation."""
         shapes = tuple(parameter.shape for parameter in entry.parameters)
-        return cls(
-            shapes, entry.root.shape, tuple(parameter.name for parameter in entry.parameters)
-        )
+        names = tuple(parameter.name for parameter in entry.parameters)
+        return cls(shapes, entry.root.shape, names)
 
     def __repr__(self) -> str:
         pairs = zip(self.names, self.parameters, strict=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from hlo_lab.builder.arguments import array_shape, wrong
@@ -138,15 +139,8 @@ class Value:
     def __repr__(self) -> str:
         instruction = self._instruction
         attributes = instruction.attributes.without("metadata")
-        abridged = Instruction(
-            instruction.name,
-            instruction.opcode,
-            instruction.shape,
-            instruction.operands,
-            attributes,
-            shorten(instruction.literal, 60),
-        )
-        return to_text(abridged)
+        literal = shorten(instruction.literal, 60)
+        return to_text(replace(instruction, attributes=attributes, literal=literal))
 
     @property
     def _right_shift(self) -> str:

@@ -37,10 +37,8 @@ class Callee:
     @property
     def binary_opcode(self) -> str | None:
         """The opcode, if all that this does is to apply one op to its two parameters."""
-        root, names = (
-            self.computation.root,
-            [parameter.name for parameter in self.computation.parameters],
-        )
+        root = self.computation.root
+        names = [parameter.name for parameter in self.computation.parameters]
         return root.opcode if len(names) == 2 and sorted(root.operands) == sorted(names) else None
 
 

@@ -31,7 +31,7 @@ class Size:
     """A label, the value of a scalar operand, or arithmetic on those."""
 
     kind: str
-    """ "label", "value", or a key of `ARITHMETIC`."""
+    """Either "label", "value", or a key of `ARITHMETIC`."""
     terms: tuple[Any, ...]
 
     def __add__(self, other: Size | int) -> Size:

@@ -52,10 +52,8 @@ class Example:
         )
         body = "\n  ".join([*parameters, *helpers, f"ROOT result = {root}"])
         shorthands = dict.fromkeys(_SHORTHAND.findall(self.text + self.uses))
-        callees = [
-            *(_scalar_computation(*shorthand) for shorthand in shorthands),
-            self.uses.strip(),
-        ]
+        callees = [_scalar_computation(*shorthand) for shorthand in shorthands]
+        callees.append(self.uses.strip())
         header = f", replica_count={self.devices}" if self.devices > 1 else ""
         blocks = [f"HloModule example{header}", *callees, f"ENTRY main {{\n  {body}\n}}\n"]
         return "\n\n".join(filter(None, blocks))

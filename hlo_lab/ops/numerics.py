@@ -111,10 +111,8 @@ def quotient(x: Array, y: Array) -> Array:
 
     is_lost = np.isnan(result.real) & np.isnan(result.imag)
     up, down = heading(x) * y.conj(), x * heading(y).conj()
-    infinite, zero = (
-        joined(up.real * np.inf, up.imag * np.inf),
-        joined(down.real * 0, down.imag * 0),
-    )
+    infinite = joined(up.real * np.inf, up.imag * np.inf)
+    zero = joined(down.real * 0, down.imag * 0)
     sign = np.copysign(np.inf, y.real)
     result = np.where(y == 0, joined(x.real * sign, x.imag * sign), result)
     result = np.where(is_lost & np.isinf(x) & np.isfinite(y), infinite, result)

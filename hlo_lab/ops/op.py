@@ -167,6 +167,8 @@ class Op:
     """How many leading operands it only copies elements from; -1 for all."""
     is_reshape: ClassVar[bool] = False
     """Whether it only gives all of its one operand other dimensions, repeating it if need be."""
+    is_slice: ClassVar[bool] = False
+    """Whether it reads no more of its first operand than it returns."""
     changes_layout: ClassVar[bool] = False
     """Whether XLA inserts it to give a value another layout or memory space."""
     reads_bits: ClassVar[bool] = False
@@ -244,12 +246,8 @@ class Op:
         """The bytes that one run touches, at the bounds."""
         if self.is_free:
             return Traffic()
-        return Traffic([*map(data_bytes, self.operands)], data_bytes(self.shape))
-
-    def cut_traffic(self) -> Traffic:
-        """The traffic of an op that reads no more of its first operand than it returns."""
-        size = data_bytes(self.shape)
-        return Traffic([size, *map(data_bytes, self.operands[1:])], size)
+        reads, writes = [*map(data_bytes, self.operands)], data_bytes(self.shape)
+        return Traffic([writes, *reads[1:]] if self.is_slice else reads, writes)
 
     def describe(self, *names: Any, **_: Any) -> str:
         """What this use does, with its own numbers. Gets the operands' names; `checked` passed."""

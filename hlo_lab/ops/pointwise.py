@@ -1,4 +1,4 @@
-"""What all elementwise ops share, so that one of them takes a line to define."""
+"""The base classes of elementwise ops, and a short way to define one from its kernel."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -80,47 +80,31 @@ class Binary(Pointwise):
         return array(x.element_type, common_dimensions(x, y))
 
 
-def unary(
-    opcode: str, kinds: Kinds, kernel: Kernel, about: str, x: Any, gives: Any, **members: Any
+def pointwise(
+    opcode: str, kinds: Kinds, kernel: Kernel, about: str, *example: Any, **members: Any
 ) -> None:
-    """Defines a unary opcode.
+    """Defines a unary or binary opcode from its kernel.
 
-    `kernel` gets the operand in the widest type of its kind. `x` and `gives` are the example.
+    `example` is the values of each operand, and then those of the result. A unary kernel gets its
+    operand in the widest type of its kind, and a binary one gets them in a type that NumPy has, no
+    wider than need be. `members` are further class attributes, such as `formula`.
     """
+    *operands, gives = example
+    base, prepare = (Unary, wide) if len(operands) == 1 else (Binary, native)
 
-    def evaluate(self: Op, x: Array) -> Any:
-        return kernel(wide(x))
+    def evaluate(self: Op, *arrays: Array) -> Any:
+        return kernel(*map(prepare, arrays))
 
-    _define(opcode, Unary, about, {"x": x}, gives, kinds=kinds, evaluate=evaluate, **members)
-
-
-def binary(
-    opcode: str,
-    kinds: Kinds,
-    kernel: Kernel,
-    about: str,
-    x: Any,
-    y: Any,
-    gives: Any,
-    **members: Any,
-) -> None:
-    """Defines a binary opcode.
-
-    `kernel` gets the operands in a type that NumPy has, no wider than need be.
-    """
-
-    def evaluate(self: Op, x: Array, y: Array) -> Any:
-        return kernel(native(x), native(y))
-
-    given = {"x": x, "y": y}
-    _define(opcode, Binary, about, given, gives, kinds=kinds, evaluate=evaluate, **members)
-
-
-def _define(
-    opcode: str, base: type[Op], about: str, given: dict[str, Any], gives: Any, **members: Any
-) -> None:
-    kind = "f32" if "float" in members["kinds"] else "s32"
-    example = Example(f"{kind}[{len(gives)}] {opcode}({', '.join(given)})", gives=gives, **given)
-    members |= {"__doc__": about, "examples": (example,)}
+    given = dict(zip("xy", operands, strict=False))
+    kind = "f32" if "float" in kinds else "s32"
+    use = Example(f"{kind}[{len(gives)}] {opcode}({', '.join(given)})", gives=gives, **given)
+    members |= {"__doc__": about, "kinds": kinds, "evaluate": evaluate, "examples": (use,)}
     name = opcode.title().replace("-", "")
     define(opcode, family=Family.ELEMENTWISE)(type(name, (base,), members))
+
+
+def kernel_of(opcode: str, kinds: Kinds, *example: Any, **members: Any) -> Callable[[Kernel], None]:
+    """`pointwise` as a decorator of the kernel, whose docstring becomes the op's."""
+    return lambda kernel: pointwise(
+        opcode, kinds, kernel, kernel.__doc__ or "", *example, **members
+    )

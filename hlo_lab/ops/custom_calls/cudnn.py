@@ -75,8 +75,7 @@ class ConvForward(Cudnn):
     examples = (_example("Forward", 2, [12, 23], x=[[[1, 2, 3]]], kernel=[[[10, 1]]]),)
 
     def compute(self, machine: Machine, x: Array, kernel: Array) -> list[Array]:
-        op = self.forward
-        return self.rounded(self.scaled(machine, op, x, kernel))
+        return self.rounded(self.scaled(machine, self.forward, x, kernel))
 
 
 @target("__cudnn$convBiasActivationForward")

@@ -5,7 +5,6 @@ bridge hands XLA windows whose padding depends on a real size.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
@@ -150,8 +149,8 @@ class DynamicWindow(CustomCall):
 
     def _plain(self, sizes: Sequence[int] | None) -> Any:
         """The plain op for an operand of these sizes, or with the window as it is written."""
-        written = Instruction(self.plain_opcode, self.plain_opcode, self.shape)
-        written = replace(written, attributes=self.attributes)
+        opcode = self.plain_opcode
+        written = Instruction(opcode, opcode, self.shape, attributes=self.attributes)
         op: Any = self.definition(written, self.operands, self.computations)
         if sizes is not None and self.is_same:
             pairs = zip(self.window.spans, self.windowed_axes, strict=True)

@@ -11,10 +11,11 @@ from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
 from hlo_lab.ir.wording import count, shorten
 from hlo_lab.ops.faults import BadAttribute, Invalid, Unsupported
+from hlo_lab.ops.numerics import zeros
 from hlo_lab.ops.op import Machine, Op, Traffic, data_bytes
 from hlo_lab.ops.opcodes.custom_call import CustomCall
 from hlo_lab.ops.rules import array, shown
-from hlo_lab.values.dtypes import Array, dtype_of
+from hlo_lab.values.dtypes import Array
 
 ON_GPU = "It needs a GPU. The result is from the definition; docs/custom-calls.md has more."
 
@@ -46,7 +47,7 @@ class LibraryCall(CustomCall):
 
     def _as_leaf(self, value: Array | None, leaf: ArrayShape) -> Array:
         if value is None:
-            return np.broadcast_to(np.zeros((), dtype_of(leaf.element_type)), leaf.dimensions)
+            return np.asarray(zeros(leaf))
         if value.shape != leaf.dimensions:
             given = array(leaf.element_type, value.shape)
             raise self.misfit(f"gives {shown(given)} where {shown(leaf)} is declared")
@@ -104,9 +105,8 @@ class LibraryCall(CustomCall):
     def traffic(self) -> Traffic:
         """A last result of bytes, after others, is scratch space."""
         *rest, last = self.leaves
-        kept = (
-            rest if rest and last.rank == 1 and last.element_type in ("s8", "u8") else self.leaves
-        )
+        has_scratch = rest and last.rank == 1 and last.element_type in ("s8", "u8")
+        kept = rest if has_scratch else self.leaves
         return super().traffic()._replace(writes=sum(map(data_bytes, kept)))
 
 

@@ -28,13 +28,14 @@ class Marker(Op):
     def infer(self, *operands: Shape) -> Shape:
         return one_or_tuple(operands) if isinstance(self.shape, OmittedShape) else self.shape
 
+    def evaluate(self, *values: Any, **_: Any) -> Any:
+        return zeros(without_buffers(self.shape))
+
     def describe(self, *names: str) -> str:
         target = unquote(self.attributes.get("custom_call_target", ""))
-        return (
-            f"Marks {series(names)} with {target}."
-            if names
-            else f"{target} of {shown(self.shape)}."
-        )
+        if names:
+            return f"Marks {series(names)} with {target}."
+        return f"{target} of {shown(self.shape)}."
 
 
 class _Unchanged(Marker):
@@ -108,9 +109,6 @@ class Allocate(Marker):
         ),
     )
 
-    def evaluate(self, *values: Any) -> Any:
-        return zeros(without_buffers(self.shape))
-
 
 @target("xla.sdy.ShardingGroup")
 class ShardingGroup(Marker):
@@ -124,6 +122,3 @@ class ShardingGroup(Marker):
             gives=[-1, -2],
         ),
     )
-
-    def evaluate(self, *values: Any) -> Any:
-        return zeros(without_buffers(self.shape))

@@ -1,1 +1,1 @@
-"""One definition for each opcode, in one file for each family."""
+"""One definition for each opcode, with related ones in one file."""

@@ -1,6 +1,7 @@
-"""Elementwise arithmetic on numbers of any kind."""
+"""Elementwise arithmetic on numbers of any kind, and the transcendental functions."""
 
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from hlo_lab.ir.shapes import ArrayShape, Shape
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.numerics import extreme, joined, native, quotient, type_info, wide
 from hlo_lab.ops.op import Family, define
-from hlo_lab.ops.pointwise import Binary, Pointwise, Unary, binary, common_dimensions, unary
+from hlo_lab.ops.pointwise import Binary, Pointwise, Unary, common_dimensions, kernel_of, pointwise
 from hlo_lab.ops.rules import (
     ANY,
     FLOAT,
@@ -28,7 +29,21 @@ _SIGNED: Kinds = ("signed", *INEXACT)
 _PARTS = {"c64": "f32", "c128": "f64"}
 
 
+@kernel_of("add", ANY, [1, 2], [3, 4], [4, 6], formula="{0} + {1}")
+def _add(x: Array, y: Array) -> Any:
+    """Adds. Integers wrap around."""
+    return x + y
+
+
+@kernel_of("subtract", NUMBER, [5, 2], [3, 4], [2, -2], formula="{0} - {1}")
+def _subtract(x: Array, y: Array) -> Any:
+    """The first minus the second."""
+    return x - y
+
+
+@kernel_of("divide", NUMBER, [1, 6], [4, 3], [0.25, 2], formula="{0} / {1}")
 def _divide(x: Array, y: Array) -> Any:
+    """Divides. Integers round toward 0."""
     if x.dtype.kind == "c":
         return quotient(wide(x), wide(y))
     if x.dtype.kind == "f":
@@ -38,18 +53,24 @@ def _divide(x: Array, y: Array) -> Any:
     return np.where(y == 0, ~x.dtype.type(0), (x - np.fmod(x, safe)) // safe)
 
 
+@kernel_of("remainder", (*INTEGER, *FLOAT), [7, -7], [3, 3], [1, -1])
 def _remainder(x: Array, y: Array) -> Any:
+    """What is left after dividing. It has the sign of the first operand, unlike Python's `%`."""
     return np.fmod(x, y) if x.dtype.kind == "f" else np.where(y == 0, x, np.fmod(x, y))
 
 
+@kernel_of("multiply", ANY, [2, 3], [4, 5], [8, 15], formula="{0} × {1}")
 def _multiply(x: Array, y: Array) -> Any:
+    """Multiplies. Integers wrap around."""
     if x.dtype.kind != "c":
         return x * y
     x, y = wide(x), wide(y)
     return joined(x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real)
 
 
+@kernel_of("power", NUMBER, [2, 9], [3, 0.5], [8, 3], formula="{0} ** {1}", is_transcendental=True)
 def _power(x: Array, y: Array) -> Any:
+    """The first to the power of the second."""
     if x.dtype.kind in "fc":
         # NumPy has 1 to the power NaN as 1 for real numbers only.
         return np.where(x == 1, x, np.power(wide(x), wide(y)))
@@ -58,82 +79,35 @@ def _power(x: Array, y: Array) -> Any:
     return np.where((y < 0) & (np.abs(x) != 1), 0, result)
 
 
+@kernel_of("sign", _SIGNED, [-3, 0, 2], [-1, 0, 1])
 def _sign(x: Array) -> Any:
+    """-1, 0 or 1; NaN for NaN."""
     return np.where(x == 0, x, x / np.abs(x) if x.dtype.kind == "c" else np.sign(x))
 
 
+@kernel_of("round-nearest-afz", FLOAT, [2.5, -0.5], [3, -1])
 def _round_away(x: Array) -> Any:
+    """Rounds, halves away from 0."""
     whole = np.trunc(x)
     return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
 
 
+@kernel_of("maximum", ANY, [1, 5], [3, 2], [3, 5])
 def _maximum(x: Array, y: Array) -> Array:
+    """The larger, or NaN if either is."""
     return extreme(x, y, largest=True)
 
 
+@kernel_of("minimum", ANY, [1, 5], [3, 2], [1, 2])
 def _minimum(x: Array, y: Array) -> Array:
+    """The smaller, or NaN if either is."""
     return extreme(x, y, largest=False)
 
 
-binary(
-    "add", ANY, np.add, "Adds. Integers wrap around.", [1, 2], [3, 4], [4, 6], formula="{0} + {1}"
-)
-binary(
-    "subtract",
-    NUMBER,
-    np.subtract,
-    "The first minus the second.",
-    [5, 2],
-    [3, 4],
-    [2, -2],
-    formula="{0} - {1}",
-)
-binary(
-    "multiply",
-    ANY,
-    _multiply,
-    "Multiplies. Integers wrap around.",
-    [2, 3],
-    [4, 5],
-    [8, 15],
-    formula="{0} × {1}",
-)
-binary(
-    "divide",
-    NUMBER,
-    _divide,
-    "Divides. Integers round toward 0.",
-    [1, 6],
-    [4, 3],
-    [0.25, 2],
-    formula="{0} / {1}",
-)
-binary(
-    "power",
-    NUMBER,
-    _power,
-    "The first to the power of the second.",
-    [2, 9],
-    [3, 0.5],
-    [8, 3],
-    formula="{0} ** {1}",
-    is_transcendental=True,
-)
-binary("maximum", ANY, _maximum, "The larger, or NaN if either is.", [1, 5], [3, 2], [3, 5])
-binary("minimum", ANY, _minimum, "The smaller, or NaN if either is.", [1, 5], [3, 2], [1, 2])
-binary(
-    "remainder",
-    (*INTEGER, *FLOAT),
-    _remainder,
-    "What is left after dividing. It has the sign of the first operand, unlike Python's `%`.",
-    *([7, -7], [3, 3], [1, -1]),
-)
-unary("negate", NUMBER, np.negative, "Changes the sign.", [1, -2], [-1, 2], formula="-{0}")
-unary("sign", _SIGNED, _sign, "-1, 0 or 1; NaN for NaN.", [-3, 0, 2], [-1, 0, 1])
-unary("floor", FLOAT, np.floor, "Rounds down.", [1.5, -1.5], [1, -2])
-unary("ceil", FLOAT, np.ceil, "Rounds up.", [1.5, -1.5], [2, -1])
-unary("round-nearest-even", FLOAT, np.rint, "Rounds, halves to even.", [2.5, 3.5], [2, 4])
-unary("round-nearest-afz", FLOAT, _round_away, "Rounds, halves away from 0.", [2.5, -0.5], [3, -1])
+pointwise("negate", NUMBER, np.negative, "Changes the sign.", [1, -2], [-1, 2], formula="-{0}")
+pointwise("floor", FLOAT, np.floor, "Rounds down.", [1.5, -1.5], [1, -2])
+pointwise("ceil", FLOAT, np.ceil, "Rounds up.", [1.5, -1.5], [2, -1])
+pointwise("round-nearest-even", FLOAT, np.rint, "Rounds, halves to even.", [2.5, 3.5], [2, 4])
 
 
 @define("fma", family=Family.ELEMENTWISE)
@@ -246,3 +220,87 @@ class IsFinite(Pointwise):
 
     def evaluate(self, x: Array) -> Any:
         return np.isfinite(native(x))
+
+
+# Roots, exponentials and trigonometry. Each is computed in 64 bits and rounded once.
+
+_function = partial(pointwise, is_transcendental=True)
+_function_kernel = partial(kernel_of, is_transcendental=True)
+
+
+@_function_kernel("exponential", INEXACT, [0, 1], [1, 2.7182818], formula="exp({0})")
+def _exp(x: Array) -> Any:
+    """e to the power of the operand."""
+    return np.exp(x)
+
+
+@_function_kernel("erf", FLOAT, [0, 1], [0, 0.8427008])
+def _erf(x: Array) -> Any:
+    """The error function."""
+    from scipy.special import erf
+
+    return erf(x)
+
+
+@_function_kernel("cbrt", INEXACT, [8, -27], [2, -3])
+def _cbrt(x: Array) -> Any:
+    """The cube root."""
+    return x ** (1 / 3) if x.dtype.kind == "c" else np.cbrt(x)
+
+
+@_function_kernel("rsqrt", INEXACT, [4, 0], [0.5, np.inf], formula="1 / sqrt({0})")
+def _rsqrt(x: Array) -> Any:
+    """One over the square root."""
+    return quotient(np.ones_like(x), np.sqrt(x))
+
+
+@_function_kernel("logistic", INEXACT, [0, 1], [0.5, 0.7310586], formula="1 / (1 + exp(-{0}))")
+def _logistic(x: Array) -> Any:
+    """The sigmoid, from 0 to 1."""
+    return quotient(np.ones_like(x), 1 + np.exp(-x))
+
+
+@_function_kernel("exponential-minus-one", INEXACT, [1e-9], [1e-9], formula="exp({0}) - 1")
+def _expm1(x: Array) -> Any:
+    """The exponential less 1, exact near 0."""
+    if x.dtype.kind != "c":
+        return np.expm1(x)
+    # NumPy multiplies an imaginary part of 0 by the real one, which may be infinite.
+    return np.where(x.imag == 0, joined(np.expm1(x.real), x.imag), np.expm1(x))
+
+
+@_function_kernel("log-plus-one", INEXACT, [1e-9, 1], [1e-9, 0.6931472], formula="log(1 + {0})")
+def _log1p(x: Array) -> Any:
+    """The logarithm of 1 more, exact near 0."""
+    if x.dtype.kind != "c":
+        return np.log1p(x)
+    # NumPy adds 1 first, which loses a small real part.
+    near = np.log1p(x.real * (2 + x.real) + x.imag**2) / 2 + 1j * np.arctan2(x.imag, 1 + x.real)
+    return np.where(np.abs(x) < 0.5, near, np.log1p(x))
+
+
+@_function_kernel("atan2", INEXACT, [1], [-1], [2.3561945])
+def _atan2(y: Array, x: Array) -> Any:
+    """The angle of a point, height first."""
+    y, x = wide(y), wide(x)
+    if x.dtype.kind != "c":
+        return np.arctan2(y, x)
+    return -1j * np.log((x + 1j * y) / np.sqrt(x * x + y * y))
+
+
+_function("sqrt", INEXACT, np.sqrt, "The square root; NaN below 0.", [4, 2], [2, 1.4142136])
+_function("exp2", INEXACT, np.exp2, "2 to the power of the operand.", [3, -1], [8, 0.5])
+_function("log", INEXACT, np.log, "The natural logarithm; NaN below 0.", [1, 0], [0, -np.inf])
+_function("log2", INEXACT, np.log2, "The logarithm to base 2.", [8, 0.5], [3, -1])
+_function("sine", INEXACT, np.sin, "The sine of an angle in radians.", [0, 1], [0, 0.841471])
+_function("cosine", INEXACT, np.cos, "The cosine of an angle in radians.", [0, 1], [1, 0.5403023])
+_function("tan", INEXACT, np.tan, "The tangent of an angle in radians.", [0, 1], [0, 1.5574077])
+_function("asin", INEXACT, np.arcsin, "The inverse sine.", [0, 1], [0, 1.5707963])
+_function("acos", INEXACT, np.arccos, "The inverse cosine.", [1, 0], [0, 1.5707963])
+_function("atan", INEXACT, np.arctan, "The inverse tangent.", [0, 1], [0, 0.7853982])
+_function("sinh", INEXACT, np.sinh, "The hyperbolic sine.", [0, 1], [0, 1.1752012])
+_function("cosh", INEXACT, np.cosh, "The hyperbolic cosine.", [0, 1], [1, 1.5430806])
+_function("tanh", INEXACT, np.tanh, "The hyperbolic tangent.", [0, 1], [0, 0.7615942])
+_function("asinh", INEXACT, np.arcsinh, "The inverse hyperbolic sine.", [0, 1], [0, 0.8813736])
+_function("acosh", INEXACT, np.arccosh, "The inverse hyperbolic cosine.", [1, 2], [0, 1.3169579])
+_function("atanh", INEXACT, np.arctanh, "The inverse hyperbolic tangent.", [0, 0.5], [0, 0.5493061])

@@ -1,6 +1,6 @@
 """Asynchronous ops that have opcodes of their own. A start does all the work here."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from hlo_lab.ir.shapes import OmittedShape, Shape, TupleShape, compatible
 from hlo_lab.ir.wording import byte_size
@@ -54,6 +54,7 @@ class _Start(Channelled):
 
     @property
     def has_state(self) -> bool:
+        """Whether its value is that tuple, and not the result alone."""
         return True
 
     @property
@@ -97,7 +98,7 @@ class AllReduceStart(_Start, AllReduce):
 
     @property
     def has_state(self) -> bool:
-        """In older dumps it has, like the other starts."""
+        """Only in older dumps is its value a tuple, as that of the other starts is."""
         result = one_or_tuple(self.operands)
         holds_result = any(compatible(output, result) for output in elements_of(self.shape)[1:2])
         return holds_result and not compatible(self.shape, result)
@@ -124,32 +125,36 @@ def part_of(state: Shape, index: int) -> Shape:
     return elements_of(state)[index]
 
 
-@define("all-gather-done", "collective-permute-done", family=Family.COLLECTIVE)
-class CollectiveDone(Op):
-    """Waits for the collective that its operand began, and gives the result."""
+class _Done(Op):
+    """The end of an asynchronous pair. It takes the result out of its start's tuple."""
 
+    result_index: ClassVar[int] = 1
     is_opaque = True
     is_free = True
-    is_pure = False
-    has_side_effect = True
-    examples = (_GATHER, _PERMUTE)
 
     def infer(self, state: Shape) -> Shape:
-        return part_of(state, 1)
+        return part_of(state, self.result_index)
 
     def evaluate(self, state: Any) -> Any:
-        return state[1]
+        return state[self.result_index]
 
     def describe(self, state: str) -> str:
         return f"Waits for what {state} began, and gives the result."
 
 
+@define("all-gather-done", "collective-permute-done", family=Family.COLLECTIVE)
+class CollectiveDone(_Done):
+    """Waits for the collective that its operand began, and gives the result."""
+
+    is_pure = False
+    has_side_effect = True
+    examples = (_GATHER, _PERMUTE)
+
+
 @define("all-reduce-done", family=Family.COLLECTIVE)
-class AllReduceDone(Op):
+class AllReduceDone(_Done):
     """Waits for an `all-reduce-start`, and gives the result."""
 
-    is_opaque = True
-    is_free = True
     is_pure = False
     has_side_effect = True
     forwards_operand = True
@@ -165,9 +170,6 @@ class AllReduceDone(Op):
 
     def evaluate(self, state: Any) -> Any:
         return state[1] if self.has_state else state
-
-    def describe(self, state: str) -> str:
-        return f"Waits for what {state} began, and gives the result."
 
 
 @define("copy-start", family=Family.MOVEMENT)
@@ -196,19 +198,9 @@ class CopyStart(Op):
 
 
 @define("copy-done", family=Family.MOVEMENT)
-class CopyDone(Op):
+class CopyDone(_Done):
     """Waits for a `copy-start`, and gives the copy."""
 
-    is_opaque = True
-    is_free = True
+    result_index = 0
     changes_layout = True
     examples = (_COPY,)
-
-    def infer(self, state: Shape) -> Shape:
-        return part_of(state, 0)
-
-    def evaluate(self, state: Any) -> Any:
-        return state[0]
-
-    def describe(self, state: str) -> str:
-        return f"Waits for what {state} began, and gives the result."

@@ -8,7 +8,7 @@ import numpy as np
 
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.shapes import OmittedShape, Shape, TupleShape, compatible
-from hlo_lab.ir.tuple_tree import unflatten
+from hlo_lab.ir.tuple_tree import flatten, unflatten
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.example import Example
@@ -19,7 +19,6 @@ from hlo_lab.ops.opcodes.async_pairs import part_of
 from hlo_lab.ops.opcodes.control import Call
 from hlo_lab.ops.phrases import sentences, series
 from hlo_lab.ops.rules import S32, require_signature, shown
-from hlo_lab.values.convert import leaves_of
 
 _UNBOUND = TupleShape(())
 """In the place of a result that a later step gives the shape of."""
@@ -143,7 +142,7 @@ class AsyncStart(Op):
         result = op.evaluate(machine, *values) if needs_machine else op.evaluate(*values)
         if op.is_opaque:
             return result
-        pairs = zip(leaves_of(result), shape.leaves(), strict=True)
+        pairs = zip(flatten(result), shape.leaves(), strict=True)
         return unflatten(
             shape, (x if x is None else converted_to(x, y.element_type) for x, y in pairs)
         )
@@ -167,11 +166,11 @@ class AsyncStart(Op):
 
 def _at_bounds(values: tuple[Any, ...], shapes: Sequence[Shape]) -> Any:
     whole = TupleShape(tuple(shapes))
-    arrays = [x if x is None else np.asarray(x) for x in leaves_of(values)]
+    arrays = [x if x is None else np.asarray(x) for x in flatten(values)]
     pairs = zip(arrays, whole.leaves(), strict=True)
     if any(x is not None and x.shape != leaf.dimensions for x, leaf in pairs):
         raise Unsupported("has an operand below its bound, which only async-start itself can take")
-    return unflatten(whole, iter(arrays))
+    return unflatten(whole, arrays)
 
 
 @define("async-update", family=Family.CONTROL)
@@ -223,7 +222,7 @@ class AsyncDone(Op):
             return state[1]
         if state.missing:
             raise Invalid(f"ends a computation that still lacks {count(state.missing, 'operand')}")
-        sizes = [np.ndim(array) for array in leaves_of(state.result)]
+        sizes = [np.ndim(array) for array in flatten(state.result)]
         if sizes != [leaf.rank for leaf in self.shape.leaves()]:
             raise Invalid(f"is declared {shown(self.shape)}, which is not what its start computes")
         return state.result

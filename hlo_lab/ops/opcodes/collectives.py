@@ -45,7 +45,7 @@ class _Reducing(GlobalCollective):
         return super().checked()
 
     def folded(self, machine: Machine, arrays: Sequence[Array]) -> Array:
-        """In the order of the group. Sums and products are accumulated in 64 bits."""
+        """Folds in the order of the group. Sums and products are accumulated in 64 bits."""
         if ufunc := _ACCUMULATORS.get(self.to_apply.binary_opcode):
             return np.asarray(reduce(ufunc, map(wide, arrays)))
         return reduce(lambda a, b: machine.map(self.to_apply, a, b)[0], arrays)
@@ -67,8 +67,8 @@ class _Scaling(GlobalCollective):
         return next((self.ratio(*pair) for pair in sizes if min(pair) > 0), None)
 
     def factor(self, operands: Sequence[ArrayShape]) -> int:
-        """Only the module knows how many replicas and partitions there are, so the declared shape
-        decides where the groups do not."""
+        """The size of a group. Only the module knows how many replicas and partitions there are,
+        so the declared shape decides where the groups do not."""
         for operand in operands:
             require_one_axis(self.dimensions, operand)
         stated, implied = self.stated_size, self.implied_size

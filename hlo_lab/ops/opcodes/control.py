@@ -244,10 +244,10 @@ class Scan(Op):
         require_signature(self.to_apply, [*slices, *carries])
         require_shape(TupleShape(tuple(new_carries)), TupleShape(tuple(carries)), "its new carries")
         grown = [
-            (x.element_type, (*x.dimensions[:axis], *lengths, *x.dimensions[axis:]))
+            array(x.element_type, (*x.dimensions[:axis], *lengths, *x.dimensions[axis:]))
             for x in outputs
         ]
-        shapes = (*(array(*output) for output in grown), *carries)
+        shapes = (*grown, *carries)
         is_tuple = isinstance(self.to_apply.result, TupleShape)
         return TupleShape(shapes) if is_tuple else one_or_tuple(shapes)
 

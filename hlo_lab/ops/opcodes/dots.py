@@ -70,7 +70,7 @@ def _matmul(x: Array, y: Array) -> Any:
 
 
 class Contraction(Op):
-    """What `dot` shares with its ragged and scaled kin."""
+    """The base of `dot`, and of its ragged and scaled forms."""
 
     lhs_batch_dims: Ints = ()
     rhs_batch_dims: Ints = ()
@@ -106,7 +106,9 @@ class Contraction(Op):
         lengths += [y.dimensions[axis] for axis in self.free(1, y.rank)]
         return array(product_type(self, x, y), lengths)
 
-    def product_dimensions(self, x: ArrayShape, y: ArrayShape) -> DynamicDimensions:
+    def dynamic_dimensions(self, x: ArrayShape, y: ArrayShape, *rest: Any) -> DynamicDimensions:
+        """Any scales are read at their bounds, and the kernel takes the part that it needs."""
+
         def labelled(side: int, rank: int) -> list[Size]:
             runs = {"batch": self.batch[side], "sum": self.contracting[side]}
             shared = {axis: label(k, n) for k, run in runs.items() for n, axis in enumerate(run)}
@@ -166,9 +168,6 @@ class Dot(Contraction):
 
     def infer(self, x: ArrayShape, y: ArrayShape) -> Shape:
         return self.product_shape(x, y)
-
-    def dynamic_dimensions(self, x: ArrayShape, y: ArrayShape) -> DynamicDimensions:
-        return self.product_dimensions(x, y)
 
     def evaluate(self, x: Array, y: Array) -> Array:
         return self.product(x, y)
@@ -244,10 +243,9 @@ class RaggedDot(Contraction):
         ]
         return order[: order.index(ragged)]
 
-    def dynamic_dimensions(
-        self, x: ArrayShape, y: ArrayShape, sizes: ArrayShape
-    ) -> DynamicDimensions:
-        product = self.product_dimensions(x, y)
+    def dynamic_dimensions(self, x: ArrayShape, y: ArrayShape, *rest: Any) -> DynamicDimensions:
+        (sizes,) = rest
+        product = super().dynamic_dimensions(x, y)
         (left, right), (result,) = product.operands, product.results
         right = [None if axis in self.rhs_group_dims else z for axis, z in enumerate(right)]
         leading = [left[axis] for axis in self.leading_axes(x.rank)][: sizes.rank - 1]
@@ -304,12 +302,6 @@ def _masked(x: Array, axes: Sequence[int], run: slice, inside: Array) -> Array:
 
 class _Scaled(Contraction):
     """A dot whose operands are scaled in blocks."""
-
-    def dynamic_dimensions(
-        self, x: ArrayShape, y: ArrayShape, *scales: ArrayShape
-    ) -> DynamicDimensions:
-        """The scales are read at their bounds, and `scaled` takes the part that it needs."""
-        return self.product_dimensions(x, y)
 
     def require_scale(self, scale: ArrayShape, x: ArrayShape) -> None:
         if not scale.rank:

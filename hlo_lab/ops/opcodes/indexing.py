@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,8 +14,8 @@ from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, Size, label, labels
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid, Undefined
-from hlo_lab.ops.folding import fold_at
 from hlo_lab.ops.op import Family, Machine, Op, Traffic, Work, data_bytes, define, elements
+from hlo_lab.ops.opcodes.reduction import fold_at
 from hlo_lab.ops.phrases import amount, box, fold_of, numbered, sentences, series
 from hlo_lab.ops.rules import (
     INTEGER,
@@ -34,14 +34,14 @@ from hlo_lab.values.dtypes import Array
 
 
 @dataclass(frozen=True)
-class _Scheme:
+class _DimensionNumbers:
     """The attributes that gather and scatter share under different names.
 
     The windowed array is gather's result or scatter's updates. Its `window` axes run within a
     window, and the rest say which window.
     """
 
-    names: tuple[str, str, str, str, str]
+    names: tuple[str, ...]
     window: Ints
     collapsed: Ints
     indexed: Ints
@@ -49,9 +49,8 @@ class _Scheme:
     index_batching: Ints
     vector: int
 
-    def batch_axes(self, indices: ArrayShape | Array) -> list[int]:
-        rank = indices.rank if isinstance(indices, ArrayShape) else indices.ndim
-        return others(rank, [self.vector])
+    def batch_axes(self, indices: ArrayShape) -> list[int]:
+        return others(indices.rank, [self.vector])
 
     def kept(self, rank: int) -> list[int]:
         """The operand's axis for each of `window`."""
@@ -91,15 +90,13 @@ class _Scheme:
             raise Undefined(f"has dimension {min(both)} in {indexed} and in {batching}", at=indexed)
 
     def starts(self, indices: Array) -> Array:
-        """With the index vectors on the last axis."""
+        """The indices as s64, with the index vectors on the last axis."""
         if indices.dtype == np.uint64:
             indices = np.minimum(indices, np.uint64(2**63 - 1))
         indices = indices.astype(np.int64)
-        return (
-            np.moveaxis(indices, self.vector, -1)
-            if self.vector < indices.ndim
-            else indices[..., None]
-        )
+        if self.vector == indices.ndim:
+            return indices[..., None]
+        return np.moveaxis(indices, self.vector, -1)
 
     def positions(self, starts: Array, sizes: Sequence[int]) -> list[Array]:
         """For each axis of the operand, indices that broadcast to the batch axes and then the
@@ -129,7 +126,7 @@ class _Scheme:
         batch = [on_indices[axis] for axis in self.batch_axes(indices)]
         return [on_x, on_indices, self.arranged(batch, [on_x[n] for n in self.kept(x.rank)])]
 
-    def describe(self, starts: Array, limits: Array) -> str | None:
+    def out_of_range(self, starts: Array, limits: Array) -> str | None:
         outside = ((starts < 0) | (starts > limits)).any(-1)
         if not outside.any():
             return None
@@ -154,8 +151,20 @@ class _Scheme:
         )
 
 
+class _Indexed(Op):
+    """The base of gather and scatter."""
+
+    keys: ClassVar[tuple[str, ...]]
+    """Its attributes for the fields of `_DimensionNumbers`, from `window` to `index_batching`."""
+
+    @property
+    def _numbers(self) -> _DimensionNumbers:
+        values = [getattr(self, key) for key in (*self.keys, "index_vector_dim")]
+        return _DimensionNumbers(self.keys, *values)
+
+
 @define("gather", family=Family.MOVEMENT)
-class Gather(Op):
+class Gather(_Indexed):
     """Cuts out one window for each index vector, and stacks them.
 
     `start_index_map` says which dimension each entry of a vector indexes, and `slice_sizes` how
@@ -170,7 +179,12 @@ class Gather(Op):
     slice_sizes: Ints
     operand_batching_dims: Ints = ()
     start_indices_batching_dims: Ints = ()
+    keys = (
+        *("offset_dims", "collapsed_slice_dims", "start_index_map"),
+        *("operand_batching_dims", "start_indices_batching_dims"),
+    )
     moves = 1
+    is_slice = True
     examples = (
         Example(
             "f32[2,2] gather(x, rows), offset_dims={1}, collapsed_slice_dims={0}, "
@@ -181,64 +195,53 @@ class Gather(Op):
         ),
     )
 
-    @property
-    def _scheme(self) -> _Scheme:
-        names = (
-            *("offset_dims", "collapsed_slice_dims", "start_index_map"),
-            *("operand_batching_dims", "start_indices_batching_dims"),
-        )
-        return _Scheme(names, *[getattr(self, key) for key in (*names, "index_vector_dim")])
-
     def infer(self, x: ArrayShape, indices: ArrayShape) -> Shape:
-        scheme = self._scheme
-        scheme.check(x, indices)
+        numbers = self._numbers
+        numbers.check(x, indices)
         require_one_per_axis(self.slice_sizes, x, "slice_sizes")
         for axis, (size, room) in enumerate(zip(self.slice_sizes, x.dimensions, strict=True)):
             most = size if room == UNBOUNDED else room
-            most = most if axis in scheme.kept(x.rank) else min(most, 1)
+            most = most if axis in numbers.kept(x.rank) else min(most, 1)
             if not 0 <= size <= most:
                 wanted = f"a slice size from 0 to {most} in dimension {axis} of {shown(x)}"
                 raise Invalid(f"needs {wanted}, but has {size}", at="slice_sizes")
-        batch = [indices.dimensions[axis] for axis in scheme.batch_axes(indices)]
-        window = [self.slice_sizes[axis] for axis in scheme.kept(x.rank)]
-        return array(x.element_type, scheme.arranged(batch, window))
+        batch = [indices.dimensions[axis] for axis in numbers.batch_axes(indices)]
+        window = [self.slice_sizes[axis] for axis in numbers.kept(x.rank)]
+        return array(x.element_type, numbers.arranged(batch, window))
 
     def dynamic_dimensions(self, x: ArrayShape, indices: ArrayShape) -> DynamicDimensions:
         # To XLA, a slice of one element is static, whether or not it is a real one.
         whole = [
             axis
-            for axis, to in zip(self._scheme.kept(x.rank), self.offset_dims, strict=True)
+            for axis, to in zip(self._numbers.kept(x.rank), self.offset_dims, strict=True)
             if self.slice_sizes[axis] == x.dimensions[axis]
             and (x.dimensions[axis] != 1 or to in self.result.dynamic)
         ]
-        *operands, result = self._scheme.labelled(x, indices, whole)
+        *operands, result = self._numbers.labelled(x, indices, whole)
         return DynamicDimensions(operands, [result])
 
     def evaluate(self, x: Array, indices: Array) -> Array:
-        scheme = self._scheme
+        numbers = self._numbers
         if not (x.size and self.result.element_count):
             return np.zeros(self.result.dimensions, x.dtype)
         sizes = [max(min(pair), 1) for pair in zip(self.slice_sizes, x.shape, strict=True)]
-        starts = np.clip(scheme.starts(indices), 0, scheme.limits(x.shape, sizes))
-        batch, kept = starts.shape[:-1], scheme.kept(x.ndim)
-        found = x[tuple(scheme.positions(starts, sizes))]
+        starts = np.clip(numbers.starts(indices), 0, numbers.limits(x.shape, sizes))
+        batch, kept = starts.shape[:-1], numbers.kept(x.ndim)
+        found = x[tuple(numbers.positions(starts, sizes))]
         found = np.broadcast_to(found, (*batch, *(sizes[axis] for axis in kept)))
-        return found.transpose(scheme.arranged(range(len(batch)), range(len(batch), found.ndim)))
+        return found.transpose(numbers.arranged(range(len(batch)), range(len(batch), found.ndim)))
 
     def out_of_bounds(self, x: Array, indices: Array) -> tuple[str, str] | None:
-        limits = self._scheme.limits(self.operands[0].dimensions, self.slice_sizes)
-        found = self._scheme.describe(self._scheme.starts(indices), limits)
+        limits = self._numbers.limits(self.operands[0].dimensions, self.slice_sizes)
+        found = self._numbers.out_of_range(self._numbers.starts(indices), limits)
         return ("clamped", f"{found}, and is clamped") if found else None
 
-    def traffic(self) -> Traffic:
-        return self.cut_traffic()
-
     def describe(self, x: str, indices: str) -> str:
-        scheme, dropped = self._scheme, self.collapsed_slice_dims
+        numbers, dropped = self._numbers, self.collapsed_slice_dims
         return sentences(
             f"Takes a slice of size {box(self.slice_sizes)} out of {x}, which is "
-            f"{shown(self.operands[0])}, at each of {scheme.vectors(indices, self.operands[1])}.",
-            scheme.pairing(x, indices),
+            f"{shown(self.operands[0])}, at each of {numbers.vectors(indices, self.operands[1])}.",
+            numbers.pairing(x, indices),
             dropped and f"Each slice loses {numbered(dropped)}, of size 1.",
             self.offset_dims
             and f"In the result, the slices run along {numbered(self.offset_dims)}.",
@@ -246,7 +249,7 @@ class Gather(Op):
 
 
 @define("scatter", family=Family.MOVEMENT)
-class Scatter(Op):
+class Scatter(_Indexed):
     """Folds windows of updates into an array, each at the start that an index vector gives.
 
     It is gather in reverse: `update_window_dims` run within a window, which lacks the operand's
@@ -260,6 +263,10 @@ class Scatter(Op):
     to_apply: Callee
     input_batching_dims: Ints = ()
     scatter_indices_batching_dims: Ints = ()
+    keys = (
+        *("update_window_dims", "inserted_window_dims", "scatter_dims_to_operand_dims"),
+        *("input_batching_dims", "scatter_indices_batching_dims"),
+    )
     updates_in_place = True
     examples = (
         Example(
@@ -272,14 +279,6 @@ class Scatter(Op):
         ),
     )
 
-    @property
-    def _scheme(self) -> _Scheme:
-        names = (
-            *("update_window_dims", "inserted_window_dims", "scatter_dims_to_operand_dims"),
-            *("input_batching_dims", "scatter_indices_batching_dims"),
-        )
-        return _Scheme(names, *[getattr(self, key) for key in (*names, "index_vector_dim")])
-
     def infer(self, a: ArrayShape, b: ArrayShape, c: ArrayShape, *rest: ArrayShape) -> Shape:
         if len(rest) % 2:
             wanted = "arrays, indices, and as many updates as arrays"
@@ -287,16 +286,16 @@ class Scatter(Op):
         inputs, indices, updates = _parts((a, b, c, *rest))
         require_same_dimensions(*inputs)
         require_same_dimensions(*updates)
-        scheme, x, update = self._scheme, inputs[0], updates[0]
-        scheme.check(x, indices)
-        batch = [indices.dimensions[axis] for axis in scheme.batch_axes(indices)]
-        room = scheme.arranged(batch, [x.dimensions[axis] for axis in scheme.kept(x.rank)])
+        numbers, x, update = self._numbers, inputs[0], updates[0]
+        numbers.check(x, indices)
+        batch = [indices.dimensions[axis] for axis in numbers.batch_axes(indices)]
+        room = numbers.arranged(batch, [x.dimensions[axis] for axis in numbers.kept(x.rank)])
         if update.rank != len(room) or not all(
-            fits(size, most) or (axis in scheme.window and size < most)
+            fits(size, most) or (axis in numbers.window and size < most)
             for axis, (size, most) in enumerate(zip(update.dimensions, room, strict=True))
         ):
             wanted = shown(array(update.element_type, room))
-            smaller = " or smaller in update_window_dims" if scheme.window else ""
+            smaller = " or smaller in update_window_dims" if numbers.window else ""
             raise Invalid(f"needs updates of {wanted}{smaller}, but has {shown(update)}")
         require_reducer(self.to_apply, [part.element_type for part in updates])
         types = require_reducer(self.to_apply, [operand.element_type for operand in inputs])
@@ -305,8 +304,8 @@ class Scatter(Op):
     def dynamic_dimensions(self, *operands: ArrayShape) -> DynamicDimensions:
         (x, *_), indices, updates = _parts(operands)
         sizes = self._window(x.rank, updates[0].dimensions)
-        whole = [n for n in self._scheme.kept(x.rank) if sizes[n] == x.dimensions[n]]
-        tied, on_indices, on_updates = self._scheme.labelled(x, indices, whole)
+        whole = [n for n in self._numbers.kept(x.rank) if sizes[n] == x.dimensions[n]]
+        tied, on_indices, on_updates = self._numbers.labelled(x, indices, whole)
         on_x = [
             shared if shared and not self.stays_static(x, axis) else label("input", axis)
             for axis, shared in enumerate(tied)
@@ -317,14 +316,14 @@ class Scatter(Op):
 
     def evaluate(self, machine: Machine, *arrays: Array) -> Any:
         inputs, indices, updates = _parts(arrays)
-        scheme, shape = self._scheme, inputs[0].shape
+        numbers, shape = self._numbers, inputs[0].shape
         sizes = self._window(len(shape), updates[0].shape)
-        starts = scheme.starts(indices)
-        limits = scheme.limits(shape, sizes)
+        starts = numbers.starts(indices)
+        limits = numbers.limits(shape, sizes)
         does_fit = np.asarray(((starts >= 0) & (starts <= limits)).all(-1))
         does_fit &= all(size <= room for size, room in zip(sizes, shape, strict=True))
-        positions = scheme.positions(np.where(does_fit[..., None], starts, 0), sizes)
-        order = [*others(updates[0].ndim, scheme.window), *scheme.window]
+        positions = numbers.positions(np.where(does_fit[..., None], starts, 0), sizes)
+        order = [*others(updates[0].ndim, numbers.window), *numbers.window]
         updates = [update.transpose(order) for update in updates]
         flat = sum(
             position * math.prod(shape[axis + 1 :]) for axis, position in enumerate(positions)
@@ -336,12 +335,12 @@ class Scatter(Op):
 
     def out_of_bounds(self, *arrays: Array) -> tuple[str, str] | None:
         (x, *_), indices, (update, *_) = _parts(arrays)
-        limits = self._scheme.limits(x.shape, self._window(x.ndim, update.shape))
-        found = self._scheme.describe(self._scheme.starts(indices), limits)
+        limits = self._numbers.limits(x.shape, self._window(x.ndim, update.shape))
+        found = self._numbers.out_of_range(self._numbers.starts(indices), limits)
         return ("dropped", f"{found}, and its update is dropped") if found else None
 
     def _window(self, rank: int, update: Sequence[int]) -> list[int]:
-        sizes = dict(zip(self._scheme.kept(rank), self.update_window_dims, strict=True))
+        sizes = dict(zip(self._numbers.kept(rank), self.update_window_dims, strict=True))
         return [update[sizes[axis]] if axis in sizes else 1 for axis in range(rank)]
 
     def work(self) -> Work:
@@ -349,20 +348,19 @@ class Scatter(Op):
 
     def traffic(self) -> Traffic:
         """It works in place, on as much of each array as its updates cover."""
-        half = len(self.operands) // 2
-        updates = [*map(data_bytes, self.operands[half + 1 :])]
-        return Traffic([*updates, data_bytes(self.operands[half]), *updates], sum(updates))
+        _, indices, updates = _parts([*map(data_bytes, self.operands)])
+        return Traffic([*updates, indices, *updates], sum(updates))
 
     def describe(self, *names: str) -> str:
-        half, scheme = len(names) // 2, self._scheme
+        half, numbers = len(names) // 2, self._numbers
         arrays, indices, updates = series(names[:half]), names[half], series(names[half + 1 :])
         sizes = self._window(self.operands[0].rank, self.operands[-1].dimensions)
         body = self.to_apply.computation
         is_overwrite = body.root.parameter_number == 1
         return sentences(
             f"Puts windows of size {box(sizes)} from {updates} into {arrays}, at each of "
-            f"{scheme.vectors(indices, self.operands[half])}.",
-            scheme.pairing(arrays, indices),
+            f"{numbers.vectors(indices, self.operands[half])}.",
+            numbers.pairing(arrays, indices),
             "An update replaces what was there."
             if is_overwrite
             else f"Each place gets {fold_of(self.to_apply)} of what was there and its updates.",

@@ -12,7 +12,7 @@ from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, Size, label, label
 from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.numerics import converted, native
-from hlo_lab.ops.op import Family, Op, Traffic, define
+from hlo_lab.ops.op import Family, Op, define
 from hlo_lab.ops.phrases import numbered, sentences, series, size_at, sized
 from hlo_lab.ops.rules import (
     array,
@@ -238,6 +238,7 @@ class Slice(Op):
 
     slice: Ranges
     moves = 1
+    is_slice = True
     examples = (Example("f32[2] slice(x), slice={[1:5:2]}", x=[0, 1, 2, 3, 4], gives=[1, 3]),)
 
     def infer(self, x: ArrayShape) -> Shape:
@@ -266,9 +267,6 @@ class Slice(Op):
 
     def evaluate(self, x: Array) -> Array:
         return x[tuple(slice(*part) for part in self.slice.parts)]
-
-    def traffic(self) -> Traffic:
-        return self.cut_traffic()
 
     def describe(self, x: str) -> str:
         source, parts = self.operands[0], self.slice.parts

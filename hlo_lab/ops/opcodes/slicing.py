@@ -64,6 +64,7 @@ class DynamicSlice(Op):
 
     dynamic_slice_sizes: Ints
     moves = 1
+    is_slice = True
     examples = (
         Example(
             "f32[2] dynamic-slice(x, i), dynamic_slice_sizes={2}",
@@ -94,9 +95,6 @@ class DynamicSlice(Op):
 
     def out_of_bounds(self, x: Array, *starts: Array) -> tuple[str, str] | None:
         return _describe_clamping(self.operands[0], self.dynamic_slice_sizes, starts)
-
-    def traffic(self) -> Traffic:
-        return self.cut_traffic()
 
     def describe(self, x: str, *starts: str) -> str:
         return (

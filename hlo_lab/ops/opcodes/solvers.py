@@ -171,11 +171,9 @@ class Fft(Op):
             wanted = f"an operand that ends in the dimensions {list(before)}"
             fault = Undefined if is_complex and compatible(self.shape, x) else Invalid
             raise fault(f"needs {wanted}, but has {shown(x)}", at="fft_length")
-        return (
-            x
-            if is_complex
-            else array(_REAL_OR_COMPLEX[x.element_type], x.dimensions[:-rank] + after)
-        )
+        if is_complex:
+            return x
+        return array(_REAL_OR_COMPLEX[x.element_type], x.dimensions[:-rank] + after)
 
     def dynamic_dimensions(self, x: ArrayShape) -> DynamicDimensions:
         batch = labels(x.rank - len(self.fft_length))
@@ -194,11 +192,9 @@ class Fft(Op):
 
     def describe(self, x: str) -> str:
         axes = range(self.operands[0].rank)[-len(self.fft_length) :]
-        kind = {"FFT": "", "IFFT": "inverse ", "RFFT": "real ", "IRFFT": "inverse real "}[
-            self.fft_type
-        ]
+        kinds = {"FFT": "", "IFFT": "inverse ", "RFFT": "real ", "IRFFT": "inverse real "}
         over = f"over {numbered(axes)}, of length {box(self.fft_length)}"
-        return f"The {kind}Fourier transform of {x} {over}."
+        return f"The {kinds[self.fft_type]}Fourier transform of {x} {over}."
 
 
 def _matrices(name: str, a: ArrayShape) -> str:
