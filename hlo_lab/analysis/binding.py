@@ -28,9 +28,8 @@ def checked_op(
 
     Raises `Obstacle`, unless the shape rule holds and gives the declared shape.
     """
-    if missing := [
-        name for name in dict.fromkeys(instruction.operands) if name not in owner.by_name
-    ]:
+    missing = [name for name in dict.fromkeys(instruction.operands) if name not in owner.by_name]
+    if missing:
         raise Obstacle(
             f"To say more takes the shape of {listing(missing)}. Use "
             f'`hl.explain(module, "{instruction.name}")` on a module that defines each operand, '
@@ -49,8 +48,7 @@ def checked_op(
     def is_loose() -> bool:
         """A TPU's compiler mixes bf16 and f32 freely, and its layouts have tiles."""
         may_mix = any(map(is_tiled, (*declared, *operands)))
-        module = Module("", tuple(callees.values()), "")
-        return holds_loosely(module, Use(instruction, tuple(operands), tuple(callees)), may_mix)
+        return holds_loosely(callees, Use(instruction, tuple(operands), tuple(callees)), may_mix)
 
     try:
         if (op := bind(instruction, operands, callees)) is None:

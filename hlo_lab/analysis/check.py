@@ -1,5 +1,6 @@
-"""Everything that can be said of a module without running it."""
+"""The static check: the verifier's errors, the lints, and the flow of dynamic sizes."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from hlo_lab.analysis.liveness import Liveness
 from hlo_lab.analysis.padding import DynamicSize, dynamic_sizes, padding_warnings
 from hlo_lab.analysis.uses import Uses
 from hlo_lab.analysis.verifier import Verdict, verifier_faults
-from hlo_lab.analysis.verifier.shapes import UNDEFINED
+from hlo_lab.analysis.verifier.names_and_shapes import UNDEFINED
 from hlo_lab.ir.diagnostics import Finding, errors, ranked
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.traversal import breadth_first
@@ -58,22 +59,19 @@ def run_checks(module: Module, verdict: Verdict) -> Checked:
         found = [replace(x, severity="warning") if x.code == UNDEFINED else x for x in found]
         if not errors(found):
             found += verifier_faults(uses, verdict.changes)
-        found += (finding for kind in costly for finding in _ranked(kind))
+        found += (finding for kind in costly for finding in _largest_first(kind))
     return Checked(ranked(found), tuple(sizes))
 
 
 def _live(uses: Uses) -> dict[str, set[str]]:
     """The live instructions of each computation that is called."""
-
-    def callees(name: str) -> set[str]:
-        return {callee for use in set(uses.of[name]) for callee in use.calls}
-
     module, liveness = uses.module, Liveness(uses.module)
-    called = breadth_first([module.entry_name], callees)
+    called = breadth_first([module.entry_name], uses.callees)
     return {name: liveness.live(module.computations[name]) for name in called}
 
 
 def _of_sizes(uses: Uses, live: dict[str, set[str]], sizes: list[DynamicSize]) -> Iterator[Finding]:
+    """The findings about dynamic sizes. The sizes themselves are appended to `sizes`."""
     samples = (use.sample for use in uses.distinct)
     if not any(x.shape.is_dynamic or x.opcode == "set-dimension-size" for x in samples):
         return
@@ -89,10 +87,10 @@ def _of_sizes(uses: Uses, live: dict[str, set[str]], sizes: list[DynamicSize]) -
         yield note
 
 
-def _ranked(weighed: Iterable[lints.Weighed]) -> Iterator[Finding]:
-    seen: dict[str, int] = {}
+def _largest_first(weighed: Iterable[lints.Weighed]) -> Iterator[Finding]:
+    seen: Counter[str] = Counter()
     for _, finding in sorted(weighed, key=lambda pair: (-pair[0], pair[1].line or 0)):
-        seen[finding.code] = seen.get(finding.code, 0) + 1
+        seen[finding.code] += 1
         yield finding if seen[finding.code] <= _MOST_WARNINGS else replace(finding, severity="note")
 
 

@@ -51,14 +51,15 @@ class Costs:
     """
 
     def __init__(self, module: Module) -> None:
-        self._module = module = with_inferred_shapes(module)
-        self._uses = Uses(module)
+        module = with_inferred_shapes(module)
+        self._computations = module.computations
         self.order = callees_first(module)
         self.of: dict[str, list[Cost]] = {}
         self._sums: dict[str, Cost] = {}
         known: dict[Use, Cost] = {}
+        uses_of = Uses(module).of
         for owner in self.order:
-            uses = self._uses.of[owner.name]
+            uses = uses_of[owner.name]
             known.update({use: self._cost(use) for use in dict.fromkeys(uses) if use not in known})
             self.of[owner.name] = [known[use] for use in uses]
             self._sums[owner.name] = self._sum(owner)
@@ -78,11 +79,8 @@ class Costs:
         except (Invalid, Unsupported) as fault:
             return Cost(None, None, None, str(fault))
         if work is None:
-            what = (
-                f"calls {instruction.custom_call_target}"
-                if instruction.custom_call_target
-                else "is an op"
-            )
+            target = instruction.custom_call_target
+            what = f"calls {target}" if target else "is an op"
             return Cost(None, None, traffic, f"{what}, whose arithmetic is not known")
         return self._with_applied(work)._replace(traffic=traffic)
 
@@ -90,7 +88,7 @@ class Costs:
         instruction = use.sample
         if definition_of(instruction) is None:
             return f"has the opcode {instruction.opcode}, which is not known"
-        if use.operands is None or any(x not in self._module.computations for x in use.calls):
+        if use.operands is None or any(x not in self._computations for x in use.calls):
             return "refers to something that is not defined"
         shapes = (instruction.shape, *use.operands)
         if not all(map(is_known, shapes)):
@@ -98,7 +96,7 @@ class Costs:
         if any(UNBOUNDED in leaf.dimensions for shape in shapes for leaf in shape.leaves()):
             return "has a dimension with no bound"
         is_sound = use.shape is not None and compatible(instruction.shape, use.shape)
-        if not use.op or not (is_sound or holds_loosely(self._module, use, may_mix=True)):
+        if not use.op or not (is_sound or holds_loosely(self._computations, use, may_mix=True)):
             return "is not valid; hl.check says why"
         return ""
 
@@ -135,18 +133,16 @@ class Costs:
         written: dict[str, int] = {}
         for instruction, cost in costs:
             if instruction.opcode in ("tuple", "bitcast"):
-                written[instruction.name] = sum(
-                    written.get(name, 0) for name in instruction.operands
-                )
+                size = sum(written.get(name, 0) for name in instruction.operands)
             elif cost.traffic and cost.traffic.writes:
-                written[instruction.name] = cost.traffic.writes
+                size = cost.traffic.writes
             else:
-                written[instruction.name] = data_bytes(instruction.shape)
+                size = data_bytes(instruction.shape)
+            written[instruction.name] = size
         wanted = {inner.root_name: data_bytes(inner.root.shape)}
         for instruction, cost in reversed(costs):
-            own = wanted[instruction.name] = min(
-                wanted.get(instruction.name, 0), data_bytes(instruction.shape)
-            )
+            own = min(wanted.get(instruction.name, 0), data_bytes(instruction.shape))
+            wanted[instruction.name] = own
             reads = cost.traffic.reads if cost.traffic and cost.traffic.reads else None
             for number, name in enumerate(instruction.operands):
                 if reads or instruction.opcode in _VIEWS:

@@ -24,10 +24,11 @@ RESHAPES = (*sorted(traits.RESHAPES), "convert", "transpose")
 MIRRORED = {"LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE"}
 """The direction of a comparison once its operands are swapped."""
 _STEPS = 200_000
+_MOST_ELEMENTS = 4096
 
 
 class Exhausted(Exception):
-    """Calls that share computations can make more places than there is time for."""
+    """The budget is spent. Calls that share computations can make exponentially many places."""
 
 
 class Budget:
@@ -62,10 +63,8 @@ class Frame:
         """The frame in which the instruction `call` runs `callee`."""
         if (call, callee) not in self._inner:
             self.budget.spend()
-            computation = self.module.computations[callee]
-            self._inner[call, callee] = Frame(
-                self.module, computation, Place(self, call), self.budget
-            )
+            computation, caller = self.module.computations[callee], Place(self, call)
+            self._inner[call, callee] = Frame(self.module, computation, caller, self.budget)
         return self._inner[call, callee]
 
 
@@ -100,9 +99,8 @@ class Place(NamedTuple):
     def loop(self) -> Place | None:
         """If this is the state of a loop, as its body or condition gets it: that `while`."""
         caller = self.frame.caller
-        return (
-            caller if self.opcode == "parameter" and caller and caller.opcode == "while" else None
-        )
+        is_state = self.opcode == "parameter" and caller and caller.opcode == "while"
+        return caller if is_state else None
 
     def at(self, path: tuple[int, ...]) -> Place:
         return self._replace(path=path)
@@ -121,23 +119,27 @@ class Place(NamedTuple):
             place = before
         return place
 
+    def invariant_source(self, *also: str) -> Place:
+        """As `source`, but goes on out of each loop that leaves the value unchanged."""
+        place = self.source(*also)
+        while (loop := place.loop) and is_unchanged(loop, place.path):
+            place = loop.operands[0].at(place.path).source(*also)
+        return place
+
     def _before(self, also: tuple[str, ...]) -> Place | None:
         instruction, caller, path = self.instruction, self.frame.caller, self.path
-        if (
-            instruction.opcode in traits.IDENTITIES
-            or instruction.opcode in also
-            or traits.is_annotation(instruction)
-        ):
+        opcode = instruction.opcode
+        if opcode in traits.IDENTITIES or opcode in also or traits.is_annotation(instruction):
             return self.operands[0].at(path)
-        if instruction.opcode == "get-tuple-element":
+        if opcode == "get-tuple-element":
             return self.operands[0].at((int(instruction.attributes["index"]), *path))
-        if instruction.opcode == "tuple" and path:
+        if opcode == "tuple" and path:
             return Place(self.frame, instruction.operands[path[0]], path[1:])
-        if instruction.opcode in traits.CALLS:
+        if opcode in traits.CALLS:
             return next(self.callees()).root.at(path)
-        if instruction.opcode == "copy-done":
+        if opcode == "copy-done":
             return self.operands[0].operands[0].at(path)
-        if instruction.opcode != "parameter" or not caller or caller.opcode == "while":
+        if opcode != "parameter" or not caller or caller.opcode == "while":
             return None
         number = int(instruction.literal)
         if caller.opcode == "conditional":
@@ -171,9 +173,7 @@ def stepped(
 
 def known_range(place: Place) -> tuple[float, float] | None:
     """The least and the greatest element, of a scalar constant or an `iota`."""
-    place = place.source(*RESHAPES)
-    while (loop := place.loop) and is_unchanged(loop, place.path):
-        place = loop.operands[0].at(place.path).source(*RESHAPES)
+    place = place.invariant_source(*RESHAPES)
     if place.opcode == "iota":
         return 0, place.shape.dimensions[int(place.instruction.attributes["iota_dimension"])] - 1
     try:
@@ -189,9 +189,6 @@ def known(place: Place) -> float | None:
     return found[0] if found and found[0] == found[1] else None
 
 
-_MOST_ELEMENTS = 4096
-
-
 def small_constant(owner: Computation, name: str, depth: int = 5) -> Array | None:
     """Constant folding: the value of a small array that is at most `depth` steps from constants."""
     if (instruction := owner.by_name.get(name)) is None:
@@ -199,13 +196,9 @@ def small_constant(owner: Computation, name: str, depth: int = 5) -> Array | Non
     shape = instruction.shape
     if not depth or not isinstance(shape, ArrayShape) or shape.dynamic or shape.is_token:
         return None
-    if not is_known(shape) or why_unholdable(shape):
+    if not is_known(shape) or why_unholdable(shape) or shape.element_count > _MOST_ELEMENTS:
         return None
-    if (
-        shape.element_count > _MOST_ELEMENTS
-        or instruction.is_elided
-        or len(instruction.operands) > 4
-    ):
+    if instruction.is_elided or len(instruction.operands) > 4:
         return None
     operands: list[Any] = []
     for operand in instruction.operands:

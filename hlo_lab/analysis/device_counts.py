@@ -22,7 +22,7 @@ class _Clue:
     """Evidence of how many replicas, partitions or devices there are."""
 
     noun: str
-    """ "replica", "partition" or "device"."""
+    """One of "replica", "partition" and "device"."""
     number: int
     is_exact: bool
     source: str
@@ -133,11 +133,8 @@ def _stated(module: Module) -> Iterator[_Clue]:
 def _reaches(module: Module) -> Iterator[tuple[str, Reach]]:
     for owner, instruction in module.walk():
         if issubclass(definition_of(instruction) or object, (Distributed, AsyncStart)):
-            op = bind(
-                instruction,
-                [owner.by_name[x].shape for x in instruction.operands],
-                module.computations,
-            )
+            operands = [owner.by_name[name].shape for name in instruction.operands]
+            op = bind(instruction, operands, module.computations)
             op = op.wrapped if isinstance(op, AsyncStart) else op
             if isinstance(op, Distributed):
                 yield from ((module.label(owner, instruction.name), reach) for reach in op.reach())

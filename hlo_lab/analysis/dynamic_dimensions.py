@@ -4,7 +4,7 @@ A size travels with its value, whatever shape is declared on the way. A computat
 from several places counts as dynamic wherever any of its callers makes it so.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, repeat
 from typing import Any, NamedTuple
@@ -139,9 +139,8 @@ class DynamicDimensionInference:
                         origins |= of_label[term]
                     else:
                         here = Origin(owner.name, instruction.name, number, axis)
-                        origins |= self._set_by(
-                            owner, instruction.operands[term.terms[0]], here, leaf
-                        )
+                        size_name = instruction.operands[term.terms[0]]
+                        origins |= self._set_by(owner, size_name, here, leaf)
                 if origins:
                     sources[axis] = origins
             leaves.append(sources)
@@ -174,11 +173,8 @@ def makes_static(owner: Computation, instruction: Instruction) -> bool:
 def has_dynamic_dimension_rule(op: Op) -> bool:
     """Whether an op has a rule for the dynamic dimensions of its result, and can apply it."""
     takes_arrays = all(isinstance(shape, ArrayShape) for shape in op.operands)
-    return (
-        type(op).dynamic_dimensions is not Op.dynamic_dimensions
-        and not op.is_opaque
-        and takes_arrays
-    )
+    has_rule = type(op).dynamic_dimensions is not Op.dynamic_dimensions
+    return has_rule and takes_arrays and not op.is_opaque
 
 
 def forwarded_leaves(op: Op, values: list[Any]) -> list[Any] | None:
@@ -216,8 +212,5 @@ def nested(shape: Shape, leaves: Iterator[Any]) -> Any:
 def _joined(*values: Any) -> Any:
     if isinstance(values[0], tuple):
         return tuple(map(_joined, *values))
-    arrays: Sequence[Sources] = values
-    axes = {axis for sources in arrays for axis in sources}
-    return {
-        axis: frozenset().union(*(sources.get(axis, ()) for sources in arrays)) for axis in axes
-    }
+    axes = {axis for sources in values for axis in sources}
+    return {axis: frozenset().union(*(x.get(axis, ()) for x in values)) for axis in axes}

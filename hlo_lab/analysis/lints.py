@@ -14,6 +14,7 @@ from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import ELEMENT_TYPES, UNBOUNDED, ArrayShape, Shape
 from hlo_lab.ir.tiling import has_sound_layout, is_tiled, major_to_minor, stored_bytes
 from hlo_lab.ir.traversal import breadth_first
+from hlo_lab.ir.tuple_tree import subshape
 from hlo_lab.ir.wording import byte_size, count, did_you_mean, listing
 from hlo_lab.ops import traits
 from hlo_lab.ops.op import OPCODES
@@ -32,7 +33,7 @@ _FREE = traits.PLUMBING | traits.RESHAPES | {"iota", "after-all"}
 _BORROWS_BUFFER = traits.ALIASING | traits.IN_PLACE
 
 Weighed = tuple[int, Finding]
-"""A finding about waste, after the bytes or instructions at stake."""
+"""How many bytes or instructions are wasted, and the finding that says so."""
 
 
 def constant_indices(uses: Uses) -> Iterator[Finding]:
@@ -44,18 +45,14 @@ def constant_indices(uses: Uses) -> Iterator[Finding]:
             known[owner.name, name] = small_constant(owner, name)
         return known[owner.name, name]
 
-    indexed = {use for use in uses.distinct if use.op and use.op.opcode in traits.INDEXED}
-    for owner, instruction, use in uses.where(indexed):
+    for owner, instruction, use in uses.where(uses.bound(*traits.INDEXED)):
         assert use.op
         shapes: tuple[ArrayShape, ...] = use.op.operands
-        numbers = (
-            [len(shapes) // 2]
-            if instruction.opcode == "scatter"
-            else range(use.op.moves, len(shapes))
-        )
-        given = {
-            n: x for n in numbers if (x := constant(owner, instruction.operands[n])) is not None
-        }
+        # A scatter's indices stand between its operands and their updates.
+        is_scatter = instruction.opcode == "scatter"
+        numbers = [len(shapes) // 2] if is_scatter else range(use.op.moves, len(shapes))
+        indices = {n: constant(owner, instruction.operands[n]) for n in numbers}
+        given = {n: index for n, index in indices.items() if index is not None}
         # A start that is not known is taken to be 0, which is always in range.
         if not any(map(np.any, given.values())) or any(map(why_unholdable, shapes)):
             continue
@@ -67,8 +64,7 @@ def constant_indices(uses: Uses) -> Iterator[Finding]:
 
 def constant_sizes(uses: Uses) -> Iterator[Finding]:
     """Warns of a constant size that is outside its dimension's bound."""
-    setters = {x for x in uses.distinct if x.op and x.op.opcode == "set-dimension-size"}
-    for owner, setter, use in uses.where(setters):
+    for owner, setter, use in uses.where(uses.bound("set-dimension-size")):
         assert use.op
         bound = use.op.result.dimensions[setter.attributes.integer("dimensions") or 0]
         size = small_constant(owner, setter.operands[1])
@@ -81,7 +77,7 @@ def scalar_literals(uses: Uses) -> Iterator[Finding]:
     """Warns of `f32[3] constant(7)`, which looks like three sevens and is {7, 0, 0}."""
     misleading = {
         use
-        for use in uses.distinct
+        for use in uses.bound("constant")
         if isinstance(op := use.op, Constant)
         and "..." not in op.literal
         and is_lone_scalar(op.shape, op.literal)
@@ -122,7 +118,7 @@ def _bytes(shape: Shape) -> int:
 
 def elided_or_large_constants(uses: Uses) -> Iterator[Weighed]:
     """Warns of constants whose data was left out, or is large enough to slow compiling."""
-    found = (use for use in uses.distinct if use.op and use.op.opcode == "constant")
+    found = uses.bound("constant")
     wanted = {x for x in found if x.sample.is_elided or _bytes(x.sample.shape) >= _LARGE_CONSTANT}
     for owner, constant, _ in uses.where(wanted):
         size = _bytes(constant.shape)
@@ -174,28 +170,21 @@ def _take_with_operands(dead: dict[str, Instruction], name: str) -> list[Instruc
 def needless_moves(uses: Uses) -> Iterator[Weighed]:
     """Warns of copies and transposes that undo another, or only change the layout."""
     module, fused = uses.module, _fused(uses)
-    wanted = {use for use in uses.distinct if use.op and use.op.opcode in ("transpose", "copy")}
-    for owner, move, use in uses.where(wanted):
+    for owner, move, use in uses.where(uses.bound("transpose", "copy")):
         before = owner.by_name[move.operands[0]]
         if not (_is_laid_out(move.shape) and _is_laid_out(before.shape)):
             continue
+        size = _bytes(move.shape)
+        is_relayout = _keeps_axes(use) and _order(move.shape) != _order(before.shape)
         if message := _cancelled(owner, move, use, before):
             code = "layout.cancels"
-        elif (
-            _keeps_axes(use)
-            and _order(move.shape) != _order(before.shape)
-            and owner.name not in fused
-        ):
+        elif is_relayout and owner.name not in fused:
             old, new = (braced(major_to_minor(x)[::-1]) for x in (before.shape, move.shape))
             code = "layout.only"
-            size = byte_size(_bytes(move.shape))
-            message = f"moves {size} only to change the layout from {old} to {new}"
+            message = f"moves {byte_size(size)} only to change the layout from {old} to {new}"
         else:
             continue
-        yield (
-            _bytes(move.shape),
-            module.finding(owner, move, code, f"{move.name} {message}", "warning"),
-        )
+        yield size, module.finding(owner, move, code, f"{move.name} {message}", "warning")
 
 
 def _is_laid_out(shape: Shape) -> TypeGuard[ArrayShape]:
@@ -229,22 +218,28 @@ def _cancelled(owner: Computation, move: Instruction, use: Use, before: Instruct
 def tile_padding(uses: Uses) -> Iterator[Weighed]:
     """Warns of buffers that their tiles make more than twice as large as their data."""
     module, fused = uses.module, _fused(uses)
-    shapes = {id(use.sample.shape): use.sample.shape for use in uses.distinct if use.op}
+    defined = {use: _defined_part(use.sample) for use in uses.distinct if use.op}
+    shapes = {id(shape): shape for shape in defined.values()}
     wasteful = {key: leaf for key, shape in shapes.items() if (leaf := _wasteful(shape))}
-    wanted = {use for use in uses.distinct if id(use.sample.shape) in wasteful}
-    for owner, instruction, _ in uses.where(wanted):
+    for owner, instruction, use in uses.where(x for x in defined if id(defined[x]) in wasteful):
         is_passed_in = instruction.opcode == "parameter" and owner.name != module.entry_name
         if not (is_passed_in or instruction.opcode in _BORROWS_BUFFER or owner.name in fused):
-            leaf = wasteful[id(instruction.shape)]
-            stored = stored_bytes(leaf)
+            leaf = wasteful[id(defined[use])]
+            size = stored_bytes(leaf)
             message = (
-                f"{instruction.name} takes {byte_size(stored)} for {byte_size(leaf.byte_count)} "
+                f"{instruction.name} takes {byte_size(size)} for {byte_size(leaf.byte_count)} "
                 f"of data, because the tiles of {leaf} pad its dimensions"
             )
-            yield (
-                stored,
-                module.finding(owner, instruction, "layout.tiling", message, "warning", "shape"),
-            )
+            code = "layout.tiling"
+            yield size, module.finding(owner, instruction, code, message, "warning", at="shape")
+
+
+def _defined_part(instruction: Instruction) -> Shape:
+    """The shape of the buffers that it defines. A start's value also holds its operands'."""
+    if instruction.opcode not in traits.ASYNC_STARTS:
+        return instruction.shape
+    index = 0 if instruction.opcode == "copy-start" else 1
+    return subshape(instruction.shape, (index,)) or instruction.shape
 
 
 def _wasteful(shape: Shape) -> ArrayShape | None:
@@ -257,7 +252,7 @@ def _wasteful(shape: Shape) -> ArrayShape | None:
 
 def _fused(uses: Uses) -> set[str]:
     """The computations whose values never reach memory."""
-    fused = {name for use in uses.distinct if use.sample.opcode == "fusion" for name in use.calls}
+    fused = {name for use in uses.of_opcodes("fusion") for name in use.calls}
     # Where a dump is cut short, the caller may be lost, and only the name is left to go by.
     called = {name for use in uses.distinct for name in use.calls}
     return fused | {name for name in uses.of if "fus" in name and name not in called}

@@ -49,9 +49,8 @@ def dynamic_sizes(
         owner = module.computations[origin.computation]
         instruction = owner.by_name[origin.instruction]
         bound = list(instruction.shape.leaves())[origin.leaf].dimensions[origin.axis]
-        giver = {"set-dimension-size": 1, "dynamic-reshape": 1 + origin.axis}.get(
-            instruction.opcode
-        )
+        size_operands = {"set-dimension-size": 1, "dynamic-reshape": 1 + origin.axis}
+        giver = size_operands.get(instruction.opcode)
         size = DynamicSize(
             module.label(owner, instruction.name),
             origin.axis,
@@ -61,15 +60,11 @@ def dynamic_sizes(
             tuple(n for n, x in enumerate(results) if any(origin in y for y in x.values())),
         )
         leaf = f" of leaf {origin.leaf}" if isinstance(instruction.shape, TupleShape) else ""
-        yield (
-            size,
-            module.finding(
-                owner, instruction, "dynamic.size", _story(instruction, size, leaf), "note"
-            ),
-        )
+        message = _describe_size(instruction, size, leaf)
+        yield size, module.finding(owner, instruction, "dynamic.size", message, "note")
 
 
-def _story(instruction: Instruction, size: DynamicSize, leaf: str) -> str:
+def _describe_size(instruction: Instruction, size: DynamicSize, leaf: str) -> str:
     what = f"the size of dimension {size.dimension}{leaf}"
     what += "" if size.bound is None else f" (at most {size.bound})"
     start = f"sets {what} to {size.set_by}" if size.set_by else f"brings {what}"
@@ -88,24 +83,21 @@ def padding_warnings(
     for owner in inference.computations:
         undeclared: set[str] = set()
         for instruction, use in zip(owner.instructions, uses.of[owner.name], strict=True):
-            if lost := _lost(owner, instruction, inference):
+            if lost := _undeclared_axis(owner, instruction, inference):
                 undeclared.add(instruction.name)
             if instruction.name not in live[owner.name] or use.op is None:
                 continue
             if message := _read_at_bound(owner, instruction, use.op, inference):
                 yield module.finding(owner, instruction, "padding.read", message, "warning")
-            elif instruction.opcode == "sort" and (
-                message := _mixed_sort(owner, instruction, inference)
-            ):
-                yield module.finding(
-                    owner, instruction, "padding.mixed", message, "warning", at="shape"
-                )
+            elif message := _mixed_sort(owner, instruction, inference):
+                code = "padding.mixed"
+                yield module.finding(owner, instruction, code, message, "warning", at="shape")
             elif lost and instruction.operands and undeclared.isdisjoint(instruction.operands):
                 code, message = _dropped_bound(owner, instruction, inference, lost)
                 yield module.finding(owner, instruction, code, message, "warning", at="shape")
 
 
-def _lost(
+def _undeclared_axis(
     owner: Computation, instruction: Instruction, inference: DynamicDimensionInference
 ) -> tuple[ArrayShape, int] | None:
     """A leaf, and an axis of it that has a size and no `<=`."""
@@ -118,6 +110,8 @@ def _lost(
 def _mixed_sort(
     owner: Computation, sort: Instruction, inference: DynamicDimensionInference
 ) -> str | None:
+    if sort.opcode != "sort":
+        return None
     axis = sort.attributes.integer("dimensions")
     results = zip(sort.operands, inference.sources(owner, sort.name), strict=True)
     static = [name for name, sources in results if axis not in sources]
@@ -147,10 +141,8 @@ def _dropped_bound(
         "Whatever goes by that shape reads padding"
     )
     if dynamic and static and instruction.opcode != "tuple":
-        return (
-            "padding.mixed",
-            f"{instruction.name} mixes dynamic {dynamic[0]} with static {static[0]}, and {rest}",
-        )
+        mixes = f"mixes dynamic {dynamic[0]} with static {static[0]}"
+        return "padding.mixed", f"{instruction.name} {mixes}, and {rest}"
     return "padding.undeclared", f"{instruction.name} {rest}"
 
 
@@ -167,10 +159,9 @@ def _read_at_bound(
     labelled = op.dynamic_dimensions(*shapes)
     for number, (name, shape) in enumerate(zip(instruction.operands, shapes, strict=True)):
         for axis in shape.dynamic:
-            is_read_whole = labelled.operand(number, shape.rank)[axis] is None
-            if is_read_whole and (
-                how := _how(owner, instruction, op, axis, shape.dimensions[axis])
-            ):
+            if labelled.operand(number, shape.rank)[axis] is not None:
+                continue
+            if how := _extent_read(owner, instruction, op, axis, shape.dimensions[axis]):
                 return (
                     f"{instruction.name} reads dimension {axis} of {name}, {shown(shape)}, {how}. "
                     f"Past the real size that is padding, which its result takes for data"
@@ -178,8 +169,10 @@ def _read_at_bound(
     return None
 
 
-def _how(owner: Computation, instruction: Instruction, op: Op, axis: int, bound: int) -> str | None:
-    """None if nothing says that the part read goes past the real size."""
+def _extent_read(
+    owner: Computation, instruction: Instruction, op: Op, axis: int, bound: int
+) -> str | None:
+    """How far the op reads, in words. None if nothing says that it goes past the real size."""
     first = 0
     if isinstance(op, Slice):
         first = op.slice.parts[axis][0]

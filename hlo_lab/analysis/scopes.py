@@ -39,12 +39,9 @@ def scopes_of(instructions: Sequence[Instruction]) -> dict[str, Scope]:
         if scope := scopes.get(instruction.name):
             scopes.update((name, scope) for name in instruction.operands if name not in own)
     for instruction in instructions:
-        if (
-            instruction.name not in scopes
-            and len(instruction.operands) == 1
-            and instruction.operands[0] in scopes
-        ):
-            scopes[instruction.name] = scopes[instruction.operands[0]]
+        operands = instruction.operands
+        if len(operands) == 1 and operands[0] in scopes:
+            scopes.setdefault(instruction.name, scopes[operands[0]])
     return scopes
 
 

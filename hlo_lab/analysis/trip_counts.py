@@ -10,18 +10,17 @@ from hlo_lab.analysis.dataflow import (
     Exhausted,
     Frame,
     Place,
-    is_unchanged,
     next_state,
     small_constant,
     stepped,
 )
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
-from hlo_lab.ir.shapes import ELEMENT_TYPES
+from hlo_lab.ir.shapes import kind_of
 from hlo_lab.ops import traits
+from hlo_lab.values.dtypes import integer_range
 
 _STATED = re.compile(r'known_trip_count\\?"?\s*:\s*\{\s*(?:\\?"?n\\?"?\s*:\s*\\?"?(\d{1,18})|\})')
-_SHAPE_ONLY = traits.RESHAPES
 _DEEPEST = 100
 _TESTS = {name: getattr(operator, name.lower()) for name in ("LT", "LE", "GT", "GE", "EQ", "NE")}
 _EXACT_BITS = {"f64": 53, "f32": 24, "f16": 11, "bf16": 8}
@@ -60,7 +59,7 @@ class TripCounts:
 
 
 def _until_false(loop: Place, test: Place, depth: int) -> int | None:
-    test = test.source(*_SHAPE_ONLY)
+    test = test.source(*traits.RESHAPES)
     if test.opcode == "and" and depth:
         test.frame.budget.spend()
         first, second = (_until_false(loop, side, depth - 1) for side in test.operands)
@@ -78,14 +77,14 @@ def _until_false(loop: Place, test: Place, depth: int) -> int | None:
 
 def _counter(loop: Place, side: Place) -> tuple[int, int] | None:
     """What the condition sees at first, and what each trip adds to that."""
-    state, offset = side.source(*_SHAPE_ONLY), 0
-    if shifted := stepped(loop, state, _SHAPE_ONLY):
+    state, offset = side.source(*traits.RESHAPES), 0
+    if shifted := stepped(loop, state, traits.RESHAPES):
         if (amount := _number(shifted[1])) is None:
             return None
         state, offset = shifted[0], shifted[2] * amount
     if state.loop != loop:
         return None
-    found = stepped(loop, next_state(loop, state.path).source(*_SHAPE_ONLY), _SHAPE_ONLY)
+    found = stepped(loop, next_state(loop, state.path).source(*traits.RESHAPES), traits.RESHAPES)
     if not found or found[0].path != state.path:
         return None
     start, step = _number(loop.operands[0].at(state.path)), _number(found[1])
@@ -105,19 +104,15 @@ def _trips(start: int, step: int, direction: str, limit: int) -> int | None:
 
 def _holds(element_type: str, value: int) -> bool:
     """Whether a counter reaches it without wrapping around or rounding."""
-    kind, bits, _ = ELEMENT_TYPES[element_type]
-    if kind == "signed":
-        return -(1 << bits - 1) <= value < 1 << bits - 1
-    if kind == "unsigned":
-        return 0 <= value < 1 << bits
+    if kind_of(element_type) in ("signed", "unsigned"):
+        low, high = integer_range(element_type)
+        return low <= value <= high
     return abs(value) <= 1 << _EXACT_BITS.get(element_type, 0)
 
 
 def _number(place: Place) -> int | None:
     """The value of a whole scalar that is the same in every run."""
-    place = place.source(*_SHAPE_ONLY)
-    while (loop := place.loop) and is_unchanged(loop, place.path):
-        place = loop.operands[0].at(place.path).source(*_SHAPE_ONLY)
+    place = place.invariant_source(*traits.RESHAPES)
     value = None if place.path else small_constant(place.frame.computation, place.name)
     if value is None or value.size != 1 or value.dtype.kind == "c":
         return None

@@ -1,19 +1,14 @@
 """Binds every instruction of a module to its op, once for all that differ only in name."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from hlo_lab.ir.attributes import STRING, Attributes
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
-from hlo_lab.ir.shapes import (
-    ELEMENT_TYPES,
-    ArrayShape,
-    OmittedShape,
-    Shape,
-    compatible,
-)
+from hlo_lab.ir.shapes import ELEMENT_TYPES, ArrayShape, OmittedShape, Shape, compatible
 from hlo_lab.ir.tuple_tree import map_leaves, without_buffers
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.op import Op
@@ -65,13 +60,8 @@ class Uses:
                     text = _METADATA.sub("", text, 1).removeprefix(", ")
                 form = _CHANNEL.sub("", text) if "channel_id=" in text else text
                 literal = instruction.literal if instruction.opcode == "constant" else ""
-                key = (
-                    instruction.opcode,
-                    id(instruction.shape),
-                    form,
-                    literal,
-                    *map(ids.get, instruction.operands),
-                )
+                operands = map(ids.get, instruction.operands)
+                key = (instruction.opcode, id(instruction.shape), form, literal, *operands)
                 if (use := known.get(key)) is None:
                     use = known[key] = self._use(computation, instruction, text)
                     self.distinct.append(use)
@@ -80,9 +70,39 @@ class Uses:
         pairs = zip(module.definitions, self.in_order, strict=True)
         self.of = {owner.name: uses for owner, uses in reversed(list(pairs))}
 
-    def where(self, wanted: set[Use]) -> Iterator[tuple[Computation, Instruction, Use]]:
+    @cached_property
+    def by_opcode(self) -> dict[str, list[Use]]:
+        """The distinct uses of each opcode, so that a rule visits only what it is about."""
+        found: dict[str, list[Use]] = {}
+        for use in self.distinct:
+            found.setdefault(use.sample.opcode, []).append(use)
+        return found
+
+    @cached_property
+    def _attribute_text(self) -> str:
+        return "\n".join([use.sample.attributes.text for use in self.distinct])
+
+    def of_opcodes(self, *opcodes: str) -> list[Use]:
+        """The uses that have one of these opcodes."""
+        return [use for opcode in opcodes for use in self.by_opcode.get(opcode, ())]
+
+    def bound(self, *opcodes: str) -> list[Use]:
+        """The uses of these opcodes that have an op."""
+        return [use for use in self.of_opcodes(*opcodes) if use.op]
+
+    def with_attribute(self, key: str) -> list[Use]:
+        """The uses that have this attribute."""
+        if f"{key}=" not in self._attribute_text:
+            return []
+        return [use for use in self.distinct if key in use.sample.attributes]
+
+    def callees(self, name: str) -> list[str]:
+        """The names that the computation of this name calls. An undefined one calls none."""
+        return [callee for use in self.of.get(name, ()) for callee in use.calls]
+
+    def where(self, wanted: Iterable[Use]) -> Iterator[tuple[Computation, Instruction, Use]]:
         """The instructions that have one of these uses."""
-        if wanted:
+        if wanted := set(wanted):
             for owner, uses in zip(self.module.definitions, self.in_order, strict=True):
                 for instruction, use in zip(owner.instructions, uses, strict=True):
                     if use in wanted:
@@ -117,14 +137,10 @@ class Uses:
         if len(use.calls) != 1 or "to_apply" not in op.attributes:
             return op.checked()
         callee = self.module.computations[use.calls[0]]
-        shapes = (
-            op.shape,
-            *op.operands,
-            *(end.shape for end in (*callee.parameters, callee.root)),
-        )
-        rest = _CHANNEL.sub("", op.attributes.text).replace(
-            f"to_apply={op.attributes['to_apply']}", ""
-        )
+        signature = (end.shape for end in (*callee.parameters, callee.root))
+        shapes = (op.shape, *op.operands, *signature)
+        to_apply = f"to_apply={op.attributes['to_apply']}"
+        rest = _CHANNEL.sub("", op.attributes.text).replace(to_apply, "")
         key = (op.opcode, len(op.operands), *map(id, shapes), rest)
         if key not in self._applied:
             self._applied[key] = op.checked()
@@ -139,7 +155,7 @@ def is_known(shape: Shape) -> bool:
     )
 
 
-def holds_loosely(module: Module, use: Use, may_mix: bool) -> bool:
+def holds_loosely(computations: Mapping[str, Computation], use: Use, may_mix: bool) -> bool:
     """Whether it is right once pinned buffers count as arrays and, if `may_mix`, bf16 as f32."""
 
     def widened(leaf: ArrayShape) -> ArrayShape:
@@ -154,7 +170,7 @@ def holds_loosely(module: Module, use: Use, may_mix: bool) -> bool:
         return replace(owner, instructions=tuple(replace(x, shape=loose(x.shape)) for x in ends))
 
     sample = replace(use.sample, shape=loose(use.sample.shape))
-    callees = {name: loosened(module.computations[name]) for name in use.calls}
+    callees = {name: loosened(computations[name]) for name in use.calls}
     try:
         op = bind(sample, [loose(shape) for shape in use.operands or ()], callees)
         return op is not None and compatible(sample.shape, op.checked())

@@ -153,7 +153,7 @@ class Attributes(Mapping[str, str]):
             return self
         return self.of({key: value for key, value in self.items() if key not in keys})
 
-    def integers(self, key: str) -> tuple[int, ...] | None:
+    def integers(self, key: str) -> Ints | None:
         """A value such as `{0,2}` or `3`; None if it is absent or of another form."""
         value = self.get(key)
         if value is None or not _INTEGERS.fullmatch(value):

@@ -29,10 +29,10 @@ class OutOfTime(Exception):
 
 
 class Deadline:
-    """A time by the clock, counted from now, and no later than the deadline that is applied.
+    """A time limit, counted from now, that ends no later than the deadline that is applied.
 
-    A timeout stands still while a worker starts, which says nothing about the module. A budget
-    never does.
+    A timeout is paused while a worker starts, since that time says nothing about the module. A
+    budget is never paused.
     """
 
     def __init__(self, seconds: float | None, *, is_budget: bool = False) -> None:
@@ -129,7 +129,7 @@ class Deadline:
             raise self.error(doing) from None
 
     def error(self, doing: str) -> BackendError:
-        """What the user is told when the time runs out before a run."""
+        """The error for a call whose time ran out before the run began."""
         message = f"The call {self.verdict} while {doing} (stage: prepare).\n{TIMEOUT_ADVICE}"
         return BackendError(message, stage="prepare")
 

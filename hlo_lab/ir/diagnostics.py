@@ -31,7 +31,7 @@ class Document:
     numbers: Sequence[int] = field(default=range(1, 2**30), repr=False)
     """For each row, the line of the user's file that it is from. They never go down."""
     path: str = field(default="", repr=False, compare=False)
-    """The file that it would have come from by its name, which no save may replace."""
+    """The absolute path of the file that `name` refers to. No save may replace that file."""
 
     def __post_init__(self) -> None:
         if not self.path:

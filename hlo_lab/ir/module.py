@@ -134,15 +134,13 @@ class Module:
     @cached_property
     def is_dynamic(self) -> bool:
         """Whether the size of any value can be below its bound."""
-        return any(
-            shape.is_dynamic for shape in {id(x.shape): x.shape for x in self.instructions}.values()
-        ) or any(x.opcode == "set-dimension-size" for x in self.instructions)
+        shapes = {id(x.shape): x.shape for x in self.instructions}.values()
+        is_declared = any(shape.is_dynamic for shape in shapes)
+        return is_declared or any(x.opcode == "set-dimension-size" for x in self.instructions)
 
     def walk(self) -> Iterator[tuple[Computation, Instruction]]:
         """Every instruction, with the computation that holds it."""
-        return (
-            (owner, instruction) for owner in self.definitions for instruction in owner.instructions
-        )
+        return ((owner, x) for owner in self.definitions for x in owner.instructions)
 
     @cached_property
     def callers(self) -> Mapping[str, tuple[Computation, Instruction]]:

@@ -100,9 +100,6 @@ class Shape:
         """Whether any leaf has a dynamic dimension."""
         return any(leaf.dynamic for leaf in self.leaves())
 
-    def __str__(self) -> str:
-        return self.text()
-
     def __repr__(self) -> str:
         return self.text()
 

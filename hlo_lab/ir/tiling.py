@@ -98,14 +98,10 @@ def stored_bytes(shape: ArrayShape) -> int:
 def bytes_of(shape: Shape, *, tiled: bool = True) -> int:
     """The size of all leaves at their bounds. A leaf with no bound counts as nothing."""
     return sum(
-        stored_bytes(x if tiled and has_sound_layout(x) else _untiled(x))
+        stored_bytes(x) if tiled and has_sound_layout(x) else x.byte_count
         for x in shape.leaves()
-        if x.element_type in ELEMENT_TYPES and not x.is_token and UNBOUNDED not in x.dimensions
+        if x.element_type in ELEMENT_TYPES and UNBOUNDED not in x.dimensions
     )
-
-
-def _untiled(shape: ArrayShape) -> ArrayShape:
-    return ArrayShape(shape.element_type, shape.dimensions)
 
 
 def to_memory(x: NDArray[Any], shape: ArrayShape) -> NDArray[Any]:
@@ -116,15 +112,13 @@ def to_memory(x: NDArray[Any], shape: ArrayShape) -> NDArray[Any]:
     for merged, tile in tile_steps(shape):
         whole, outer = tiled_sizes(merged, tile), len(merged) - len(tile)
         counts = whole[outer : len(merged)]
-        grown = np.zeros(
-            [*merged[:outer], *map(math.prod, zip(counts, tile, strict=True))], x.dtype
-        )
+        grown_sizes = [*merged[:outer], *map(math.prod, zip(counts, tile, strict=True))]
+        grown = np.zeros(grown_sizes, x.dtype)
         grown[tuple(map(slice, merged))] = x.reshape(merged)
         pairs = [size for pair in zip(counts, tile, strict=True) for size in pair]
         inner = range(outer, outer + len(pairs))
-        x = grown.reshape(*merged[:outer], *pairs).transpose(
-            *range(outer), *inner[::2], *inner[1::2]
-        )
+        order = (*range(outer), *inner[::2], *inner[1::2])
+        x = grown.reshape(*merged[:outer], *pairs).transpose(order)
     return x.reshape(-1)
 
 

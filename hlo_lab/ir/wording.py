@@ -41,9 +41,8 @@ def printable_table(table: pd.DataFrame) -> pd.DataFrame:
             if any(isinstance(cell, str) and has_controls(cell) for cell in cells.tolist()):
                 table = table.assign(**{str(name): column.map(_printable_cell)})
     for axis, labels in enumerate(table.axes):
-        if labels.dtype.kind == "O" and has_controls(
-            "".join(map(str, labels.to_frame().values.flat))
-        ):
+        names = labels.to_frame().values.flat if labels.dtype.kind == "O" else ()
+        if has_controls("".join(map(str, names))):
             table = table.rename(_printable_cell, axis=axis)  # type: ignore[call-overload]
     return table
 

@@ -128,20 +128,19 @@ def _read_tables(cursor: Cursor) -> FrameTables | None:
     for name, keyword in zip(TABLE_NAMES, _TABLES, strict=True):
         cursor.require(keyword, f"the table {name}")
         rows = []
-        while _skip_output_in_tables(cursor) or cursor.peek(_ROW_ID):
-            if not cursor.take(_ROW_ID):
-                break
+        _skip_output_in_tables(cursor)
+        while cursor.take(_ROW_ID):
             row = read_value(cursor, f"a row of {name}")
             rows.append(on_one_line(row, in_strings=True) if "\n" in row else row)
+            _skip_output_in_tables(cursor)
         tables.append(tuple(rows))
     return FrameTables(*tables)
 
 
-def _skip_output_in_tables(cursor: Cursor) -> bool:
+def _skip_output_in_tables(cursor: Cursor) -> None:
     if other := cursor.take(_OUTPUT_IN_TABLES):
         message = "skipped text that is not HLO"
         cursor.report("syntax.other-output", message, other.start(), severity="warning")
-    return bool(other)
 
 
 def _read_computations(cursor: Cursor, reader: ComputationReader) -> None:

@@ -159,3 +159,17 @@ def test_a_finding_has_the_python_line_of_its_instruction():
     text = entry(X, f"unused = f32[4] abs(x), {made_at}", "ROOT r = f32[4] negate(x)")
     (finding,) = hl.check(text)
     assert finding.source == ("model.py", 42)
+
+
+def test_tile_padding_is_not_blamed_on_a_start_that_only_holds_the_padded_operand():
+    plain, tiled = "f32[4096,1]{1,0}", "f32[4096,1]{1,0:T(8,128)}"
+    text = entry(
+        f"x = {tiled} parameter(0)",
+        f"s = ({plain}, {tiled}, u32[]) copy-start(x)",
+        f"d = {plain} copy-done(s)",
+        f"t = (({tiled}), {plain}, s32[]) negate-start(x)",
+        f"n = {plain} negate-done(t)",
+        f"r = {plain} add(d, n)",
+    )
+    found = hl.check(text)
+    assert [(x.code, x.instruction) for x in found] == [("layout.tiling", "x")]

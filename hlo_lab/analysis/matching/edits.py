@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from hlo_lab.analysis.matching.computations import Matching
 from hlo_lab.analysis.matching.graphs import NOWHERE, plain_attributes, plain_literal, plain_shape
 from hlo_lab.analysis.matching.instructions import are_wired_alike
-from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.instruction import CONTROL_PREDECESSORS, Instruction
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
 
 _LAYOUT = "entry_computation_layout"
@@ -40,7 +40,7 @@ def edited(matching: Matching, computation: int) -> Iterator[tuple[int, tuple[Ed
         if not same_operands:
             edits.append(Edit("operands", ", ".join(old.operands), ", ".join(new.operands)))
         if not same_controls:
-            edits.append(_of_attribute("control-predecessors", old.attributes, new.attributes))
+            edits.append(_of_attribute(CONTROL_PREDECESSORS, old.attributes, new.attributes))
         if x in a.calls or y in b.calls:
             keys = _redirected(matching, a.calls.get(x, []), b.calls.get(y, []))
             edits += (_of_attribute(key, old.attributes, new.attributes) for key in keys)
@@ -116,8 +116,7 @@ def _redirected(
     matching: Matching, old: list[tuple[str, int]], new: list[tuple[str, int]]
 ) -> Iterator[str]:
     for key in dict(old + new):
-        xs, ys = (
-            [callee for attribute, callee in calls if attribute == key] for calls in (old, new)
-        )
+        xs = [callee for attribute, callee in old if attribute == key]
+        ys = [callee for attribute, callee in new if attribute == key]
         if len(xs) != len(ys) or not all(map(matching.is_same_callee, xs, ys)):
             yield key

@@ -1,4 +1,4 @@
-"""A module as numbered nodes, with hashes of what lies before and after each."""
+"""A module as graphs of numbered nodes, with hashes of what feeds each and what it feeds."""
 
 import re
 from collections import Counter
@@ -24,6 +24,14 @@ _SPELLING = re.compile(
 _COMMENT = re.compile(COMMENT)
 _DECIMAL = re.compile(r"(?<![\w.])\d++(?=[.eE])(?:\.\d*+)?+(?:[eE][+-]?\d++)?+")
 _RESPELT_UP_TO = 10_000
+_NEAR = 4
+
+NOWHERE = -1
+"""Stands for a name that is not defined, and for the partner of a node that has none."""
+CONTROL = -1
+"""The position of a control predecessor, among which order means nothing."""
+Edges = Sequence[Sequence[tuple[int, int]]]
+"""For each node, its neighbours as (position, node)."""
 
 
 class Forms:
@@ -50,17 +58,12 @@ class Forms:
             shape = shapes.get(id(instruction.shape))
             if shape is None:
                 shape = shapes[id(instruction.shape)] = self.number(plain_shape(instruction.shape))
-            attributes, has_links = known.get(instruction.attributes.text) or self._read(
-                instruction.attributes
-            )
+            written = instruction.attributes
+            attributes, has_links = known.get(written.text) or self._read(written)
             if has_links:
                 linked.append(len(forms))
-            key = (
-                instruction.opcode,
-                shape,
-                attributes,
-                instruction.literal and plain_literal(instruction.literal),
-            )
+            literal = instruction.literal and plain_literal(instruction.literal)
+            key = (instruction.opcode, shape, attributes, literal)
             forms.append(numbers.setdefault(key, len(numbers)))
         return forms, linked
 
@@ -105,18 +108,8 @@ def plain_shape(shape: Shape) -> Shape:
     return map_leaves(shape, plain)
 
 
-NOWHERE = -1
-"""Stands for a name that is not defined, and for the partner of a node that has none."""
-CONTROL = -1
-"""The position of a control predecessor, among which order means nothing."""
-Edges = Sequence[Sequence[tuple[int, int]]]
-"""For each node, its neighbours as (position, node)."""
-
-_NEAR = 4
-
-
 class Graph:
-    """One computation. A node is a place in its `instructions`."""
+    """One computation. A node is an index into its `instructions`."""
 
     def __init__(self, computation: Computation, forms: Forms, known: dict[str, int]) -> None:
         self.computation = computation
@@ -227,7 +220,7 @@ class Graph:
 
 
 class Side:
-    """One module. A computation is a place in its `definitions`."""
+    """One module. A computation is an index into its `definitions`."""
 
     def __init__(self, module: Module, forms: Forms) -> None:
         self.module = module
@@ -277,6 +270,7 @@ def folded(labels: Sequence[int], edges: Edges, order: Iterable[int]) -> list[in
 
 
 def _blind(labels: Sequence[int], edges: Edges, order: Iterable[int]) -> list[int]:
+    """As `folded`, but ignores the position of each edge."""
     hashes = list(labels)
     for node in order:
         hashes[node] = hash((hashes[node], *sorted([hashes[x] for _, x in edges[node]])))

@@ -41,7 +41,7 @@ def pair_instructions(a: Graph, b: Graph) -> list[int]:
     ]
     tries = [_Pairing(a, b).completed(start) for start in ([named, []] if named else [[]])]
     tries += [_repaired(a, b, partners) for partners in tries]
-    if in_step and _is_wired_alike(a, b, in_step):
+    if in_step and all(are_wired_alike(a, b, in_step, x)[0] for x in range(a.size)):
         tries.append(in_step)
     return min(tries, key=lambda partners: _cost(a, b, partners))
 
@@ -53,10 +53,6 @@ def are_wired_alike(a: Graph, b: Graph, partners: list[int], x: int) -> tuple[bo
     if x not in a.controls and y not in b.controls:
         return operands, True
     return operands, set(_mapped(a.controls.get(x, []), partners)) == set(b.controls.get(y, []))
-
-
-def _is_wired_alike(a: Graph, b: Graph, partners: list[int]) -> bool:
-    return all(are_wired_alike(a, b, partners, x)[0] for x in range(a.size))
 
 
 def _mapped(nodes: list[int], partners: list[int]) -> list[int | None]:

@@ -8,10 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from hlo_lab.analysis.uses import Uses, with_inferred_shapes
-from hlo_lab.analysis.verifier import aliases, async_pairs, buffers, calls, devices, instructions
-from hlo_lab.analysis.verifier.shapes import shape_faults
-from hlo_lab.analysis.verifier.structure import structure_faults
-from hlo_lab.analysis.verifier.subject import Subject
+from hlo_lab.analysis.verifier import buffers, calls, devices, instructions
+from hlo_lab.analysis.verifier.names_and_shapes import shape_faults, structure_faults
 from hlo_lab.ir.diagnostics import Change, Finding
 from hlo_lab.ir.module import Module
 from hlo_lab.syntax.collector import collector_paused
@@ -20,8 +18,8 @@ _RULES = (
     instructions.opcode_faults,
     instructions.attribute_faults,
     instructions.control_faults,
-    async_pairs.pair_faults,
-    async_pairs.host_channel_faults,
+    calls.pair_faults,
+    calls.host_channel_faults,
     calls.fusion_faults,
     calls.async_faults,
     calls.thread_faults,
@@ -30,8 +28,8 @@ _RULES = (
     devices.sharding_faults,
     devices.control_flow_sharding_faults,
     instructions.entry_layout_faults,
-    aliases.instruction_alias_faults,
-    aliases.header_alias_faults,
+    buffers.instruction_alias_faults,
+    buffers.header_alias_faults,
     buffers.buffer_faults,
 )
 
@@ -57,7 +55,6 @@ def verify(module: Module, changes: tuple[Change, ...] = ()) -> Verdict:
 
 def verifier_faults(uses: Uses, changes: Iterable[Change]) -> list[Finding]:
     """The errors of a module whose names and shapes passed the check, after these upgrades."""
-    subject = Subject(uses)
-    found = [finding for rule in _RULES for finding in rule(subject)]
-    found += instructions.retired_faults(subject, changes)
+    found = [finding for rule in _RULES for finding in rule(uses)]
+    found += instructions.retired_faults(uses, changes)
     return sorted(found, key=lambda finding: finding.line or 0)

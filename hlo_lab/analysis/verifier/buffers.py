@@ -1,55 +1,163 @@
-"""Rules about buffer types such as `b(f32[4])`, which are arrays that are written in place."""
+"""Rules about shared buffers.
 
+An output may alias an operand or a parameter, and a buffer type such as `b(f32[4])` is an array
+that is written in place.
+"""
+
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from hlo_lab.analysis.uses import Use
-from hlo_lab.analysis.verifier.aliases import ALIASING, aliases_of
-from hlo_lab.analysis.verifier.subject import Fault, Subject, frontend_attributes
-from hlo_lab.ir.attributes import braced
+from hlo_lab.analysis.uses import Use, Uses
+from hlo_lab.analysis.verifier.faults import Fault, apply_rule, frontend_attributes
+from hlo_lab.ir.attributes import COMMENT, braced
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation
-from hlo_lab.ir.shapes import (
-    ArrayShape,
-    BufferShape,
-    Shape,
-    ShapeIndex,
-    TupleShape,
-    compatible,
-)
-from hlo_lab.ir.tuple_tree import subshapes
-from hlo_lab.ir.wording import listing
+from hlo_lab.ir.shapes import ArrayShape, BufferShape, Shape, ShapeIndex, TupleShape, compatible
+from hlo_lab.ir.tuple_tree import subshape, subshapes
+from hlo_lab.ir.wording import count, listing
 from hlo_lab.ops import traits
+from hlo_lab.ops.numerics import elements_of
 from hlo_lab.ops.opcodes.asynchronous import AsyncDone, AsyncStart, AsyncUpdate
 from hlo_lab.ops.rules import shown
 from hlo_lab.ops.table import definition_of
 
+_ALIASING = "output_to_operand_aliasing"
+
+_INDEX = r"\{([\d\s,\-]*+)\}"
+_ALIAS = re.compile(
+    rf"(?:{_INDEX}\s*+:\s*+)?\(\s*+(-?\d{{1,18}})\s*+,\s*+{_INDEX}\s*+(?:,\s*+([\w\-]++)\s*+)?\)"
+)
 _BORDERS = ("Pin", "Unpin", "CreateBuffer")
 """The custom-calls at which a buffer's life begins or ends."""
 _HANDS_ON = traits.TUPLE_PLUMBING | {"while"}
 _WRITERS = traits.CALLS | traits.CONTROL_FLOW | {"custom-call", "dynamic-update-slice"}
 
 
-def buffer_faults(subject: Subject) -> Iterator[Finding]:
+class _Alias(NamedTuple):
+    """An output that shares an input's buffer.
+
+    `{1}: (0, {2})` says that element 1 of the output is element 2 of input 0.
+    """
+
+    output: ShapeIndex
+    number: int
+    within: ShapeIndex
+    is_required: bool
+
+
+def _read_aliases(text: str) -> list[_Alias]:
+    def index(numbers: str) -> ShapeIndex:
+        return tuple(map(int, re.findall(r"-?\d{1,18}", numbers)))
+
+    return [
+        _Alias(index(output), int(number), index(within), kind == "must-alias")
+        for output, number, within, kind in _ALIAS.findall(re.sub(COMMENT, "", text))
+    ]
+
+
+def _aliases_of(instruction: Instruction) -> list[_Alias]:
+    """The aliases in an instruction's `output_to_operand_aliasing`."""
+    return _read_aliases(instruction.attributes.get(_ALIASING, ""))
+
+
+class _Misplaced(Exception):
+    """An alias names a part that is not there. It holds the rest of a sentence."""
+
+
+def _part(shape: Shape, index: ShapeIndex, what: str) -> Shape:
+    if (part := subshape(shape, index)) is None:
+        raise _Misplaced(f"names the part {braced(index)} of {what}, which is {shown(shape)}")
+    return part
+
+
+def _input_part(alias: _Alias, inputs: Sequence[Shape], noun: str) -> Shape:
+    if not 0 <= alias.number < len(inputs):
+        raise _Misplaced(f"names {noun} {alias.number}, of {count(len(inputs), noun)} in all")
+    return _part(inputs[alias.number], alias.within, f"{noun} {alias.number}")
+
+
+def instruction_alias_faults(uses: Uses) -> Iterator[Finding]:
+    """An output has the shape of the operand that it overwrites."""
+    opcodes = ("fusion", "custom-call", "async-start", "async-update")
+    wanted = (use for use in uses.with_attribute(_ALIASING) if use.sample.opcode in opcodes)
+    return apply_rule(uses, "alias", wanted, _instruction_fault)
+
+
+def _instruction_fault(use: Use) -> Fault | None:
+    caller, operands, result = use.sample, use.operands or (), use.sample.shape
+    if isinstance(use.op, AsyncStart) and (callee := use.op.callee):
+        # Its aliases also cover the operands and results that a later step brings.
+        operands = callee.parameters
+        result = TupleShape((TupleShape(operands), callee.result, *elements_of(result)[2:]))
+    is_trusted = "xla_skip_custom_call_alias_shape_check" in frontend_attributes(caller)
+    for alias in _aliases_of(caller):
+        try:
+            parts = [_input_part(alias, operands, "operand")]
+            parts.append(_part(result, alias.output, "its result"))
+        except _Misplaced as fault:
+            return Fault(f"has an alias that {fault}", _ALIASING)
+        if caller.custom_call_target in ("Pin", "Unpin") or caller.opcode.startswith("async-"):
+            parts = [part.array if isinstance(part, BufferShape) else part for part in parts]
+        if not (is_trusted or compatible(*parts)):
+            operand = f"operand {alias.number}'s {shown(parts[0])}"
+            return Fault(f"has an alias that puts {shown(parts[1])} in {operand}", _ALIASING)
+    return None
+
+
+def header_alias_faults(uses: Uses) -> Iterator[Finding]:
+    """`input_output_alias` and `buffer_donor` name arrays of the entry, each at most once."""
+    module, entry = uses.module, uses.module.entry
+    parameters = [parameter.shape for parameter in entry.parameters]
+    given: dict[tuple[int, ShapeIndex], str] = {}
+    for key, result in (("input_output_alias", entry.root.shape), ("buffer_donor", None)):
+        for alias in _read_aliases(module.attributes.get(key, "")):
+            place = alias.number, alias.within
+            try:
+                _require_arrays(alias, parameters, result)
+                if given.get(place) == "input_output_alias":
+                    part = f"the part {braced(alias.within)} of parameter {alias.number}"
+                    raise _Misplaced(f"names {part}, which another output already takes")
+            except _Misplaced as fault:
+                message = f"{key} in the header {fault}"
+                yield module.document.finding("verifier.alias", "error", message, entry.line)
+            given.setdefault(place, key)
+
+
+def _require_arrays(alias: _Alias, parameters: Sequence[Shape], result: Shape | None) -> None:
+    """A donor has no part in the result."""
+    parts = [_input_part(alias, parameters, "parameter")]
+    if result:
+        parts.append(_part(result, alias.output, "the result"))
+    for part in parts:
+        if isinstance(part, TupleShape):
+            raise _Misplaced(f"names {shown(part)}, which is a tuple and not an array")
+    if alias.is_required and result and not compatible(*parts):
+        parameter = f"parameter {alias.number}'s {shown(parts[0])}"
+        raise _Misplaced(f"has a must-alias that puts {shown(parts[1])} in {parameter}")
+
+
+def buffer_faults(uses: Uses) -> Iterator[Finding]:
     """Only a few opcodes take a buffer, each hands it on, and each state of it has one writer."""
-    shapes = {id(use.sample.shape): use.sample.shape for use in subject.uses.distinct}
+    shapes = {id(use.sample.shape): use.sample.shape for use in uses.distinct}
     pinned = {key for key, shape in shapes.items() if _has_buffer(shape)}
-    calls = subject.of_opcodes(["custom-call"])
+    calls = uses.of_opcodes("custom-call")
     wanted = [use for use in calls if use.sample.custom_call_target in _BORDERS]
-    for use in subject.uses.distinct if pinned else ():
+    for use in uses.distinct if pinned else ():
         if not pinned.isdisjoint(map(id, (use.sample.shape, *(use.operands or ())))):
             wanted.append(use)
     if not wanted:
         return
-    bodies = {dict(use.sample.calls)["body"] for use in subject.of_opcodes(["while"])}
-    wrapped = {use.calls[0] for use in subject.of_opcodes(["async-start"])}
-    for owner, instruction, use in subject.where(wanted):
+    bodies = {dict(use.sample.calls)["body"] for use in uses.of_opcodes("while")}
+    wrapped = {use.calls[0] for use in uses.of_opcodes("async-start")}
+    for owner, instruction, use in uses.where(wanted):
         if owner.name in wrapped and instruction.opcode != "custom-call":
             continue
-        fault = _misuse(use, is_in_entry=owner.name == subject.module.entry_name)
+        fault = _misuse(use, is_in_entry=owner.name == uses.module.entry_name)
         if fault := fault or _second_writer(owner, instruction, owner.name in bodies):
-            yield subject.error("buffer", owner, instruction, fault)
+            yield fault.finding(uses.module, "buffer", owner, instruction)
 
 
 def _has_buffer(shape: Shape) -> bool:
@@ -96,9 +204,9 @@ def _border_fault(call: Instruction, operands: tuple[Shape, ...]) -> Fault | Non
             [BufferShape(held)],
             ArrayShape() as array,
         ) if compatible(array, held):
-            if len(aliases_of(call)) == 1:
+            if len(_aliases_of(call)) == 1:
                 return None
-            return Fault(f"calls {target}, and needs {ALIASING}={{{{}}: (0, {{}})}}")
+            return Fault(f"calls {target}, and needs {_ALIASING}={{{{}}: (0, {{}})}}")
     wanted = {
         "CreateBuffer": "takes nothing and gives a buffer",
         "Pin": "takes an array and gives a buffer of it",
@@ -110,7 +218,7 @@ def _border_fault(call: Instruction, operands: tuple[Shape, ...]) -> Fault | Non
 
 def _alias_fault(call: Instruction, operands: tuple[Shape, ...]) -> Fault | None:
     """A custom-call returns each buffer that it takes, once, and no other."""
-    aliases = aliases_of(call)
+    aliases = _aliases_of(call)
     taken = Counter((alias.number, alias.within) for alias in aliases)
     given = Counter(alias.output for alias in aliases)
     places = [
@@ -122,7 +230,7 @@ def _alias_fault(call: Instruction, operands: tuple[Shape, ...]) -> Fault | None
     for what, index, times in places:
         if times != 1:
             part = f"the buffer at {braced(index)} of {what}"
-            return Fault(f"needs {part} once in {ALIASING}, but has it {times} times", ALIASING)
+            return Fault(f"needs {part} once in {_ALIASING}, but has it {times} times", _ALIASING)
     return None
 
 

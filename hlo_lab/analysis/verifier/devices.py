@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from hlo_lab.analysis.uses import Use
-from hlo_lab.analysis.verifier.subject import Fault, Subject, is_set
+from hlo_lab.analysis.uses import Use, Uses
+from hlo_lab.analysis.verifier.faults import Fault, apply_rule, is_set
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Module
@@ -46,12 +46,12 @@ class _Header:
         return f"the header has {' and '.join(stated)}"
 
 
-def group_faults(subject: Subject) -> Iterator[Finding]:
+def group_faults(uses: Uses) -> Iterator[Finding]:
     """Groups and pairs name the devices that the header has."""
     kinds = (Collective, CollectivePermute, AsyncStart)
-    opcodes = [x for x, (use, *_) in subject.by_opcode.items() if isinstance(use.op, kinds)]
-    fault_of = partial(_collective_fault, _Header(subject.module))
-    return subject.errors("groups", subject.of_opcodes(opcodes), fault_of)
+    opcodes = [x for x, (use, *_) in uses.by_opcode.items() if isinstance(use.op, kinds)]
+    fault_of = partial(_collective_fault, _Header(uses.module))
+    return apply_rule(uses, "groups", uses.of_opcodes(*opcodes), fault_of)
 
 
 def _collective_fault(header: _Header, use: Use) -> Fault | None:
@@ -101,18 +101,18 @@ def _count_fault(header: _Header, op: Collective) -> Fault | None:
     return None
 
 
-def layout_constraint_faults(subject: Subject) -> Iterator[Finding]:
+def layout_constraint_faults(uses: Uses) -> Iterator[Finding]:
     """Every all-reduce of a module has `constrain_layout=true`, or none has."""
-    key, uses = "constrain_layout", subject.of_opcodes(["all-reduce", "all-reduce-start"])
-    if free := next((use.sample for use in uses if not is_set(use.sample, key)), None):
+    key, all_reduces = "constrain_layout", uses.of_opcodes("all-reduce", "all-reduce-start")
+    if free := next((use.sample for use in all_reduces if not is_set(use.sample, key)), None):
         fault = Fault(f"has {key}=true, which {free.name} then needs as well", key)
-        constrained = (use for use in uses if is_set(use.sample, key))
-        yield from subject.errors("all-reduce", constrained, lambda _: fault)
+        constrained = (use for use in all_reduces if is_set(use.sample, key))
+        yield from apply_rule(uses, "all-reduce", constrained, lambda _: fault)
 
 
-def sharding_faults(subject: Subject) -> Iterator[Finding]:
+def sharding_faults(uses: Uses) -> Iterator[Finding]:
     """A sharding names only partitions that the header has, and a tiled one names them all."""
-    partitions = _Header(subject.module).partitions
+    partitions = _Header(uses.module).partitions
 
     def fault_of(use: Use) -> Fault | None:
         if all(leaf.is_token for leaf in use.sample.shape.leaves()):
@@ -129,13 +129,13 @@ def sharding_faults(subject: Subject) -> Iterator[Finding]:
         return None
 
     if partitions > 1:
-        yield from subject.errors("sharding", subject.with_attribute("sharding"), fault_of)
+        yield from apply_rule(uses, "sharding", uses.with_attribute("sharding"), fault_of)
 
 
-def control_flow_sharding_faults(subject: Subject) -> Iterator[Finding]:
+def control_flow_sharding_faults(uses: Uses) -> Iterator[Finding]:
     """A loop's state has one sharding wherever it is given, and so has a conditional's result."""
-    computations = subject.module.computations
-    for owner, caller, _ in subject.where(subject.of_opcodes(["while", "conditional"])):
+    computations = uses.module.computations
+    for owner, caller, _ in uses.where(uses.of_opcodes("while", "conditional")):
         places: list[Instruction] = [caller]
         for key, name in caller.calls:
             if key != "condition":
@@ -148,5 +148,5 @@ def control_flow_sharding_faults(subject: Subject) -> Iterator[Finding]:
                 what = "state" if caller.opcode == "while" else "result"
                 found = f"{sharded[0].name} and {other.name} have different ones"
                 fault = Fault(f"needs one sharding for its {what}, but {found}", "sharding")
-                yield subject.error("sharding", owner, caller, fault)
+                yield fault.finding(uses.module, "sharding", owner, caller)
                 break

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-from hlo_lab.analysis.uses import Use
-from hlo_lab.analysis.verifier.subject import Fault, Subject, frontend_attributes, is_set
+from hlo_lab.analysis.uses import Use, Uses
+from hlo_lab.analysis.verifier.faults import Fault, apply_rule, frontend_attributes, is_set
 from hlo_lab.ir.attributes import COMMENT, STRING, braced, split_commas
 from hlo_lab.ir.diagnostics import Change, Finding
-from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.instruction import CONTROL_PREDECESSORS, Instruction
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, compatible, kind_of
 from hlo_lab.ir.tiling import is_tiled
@@ -110,18 +110,17 @@ _BY_OPCODE = {
 }
 
 
-def opcode_faults(subject: Subject) -> Iterator[Finding]:
+def opcode_faults(uses: Uses) -> Iterator[Finding]:
     """What XLA forbids an opcode, though the result would be well defined."""
     for opcode, fault_of in _BY_OPCODE.items():
-        bound = (use for use in subject.of_opcodes([opcode]) if use.op)
-        yield from subject.errors(opcode, bound, fault_of)
+        yield from apply_rule(uses, opcode, uses.bound(opcode), fault_of)
 
 
-def attribute_faults(subject: Subject) -> Iterator[Finding]:
+def attribute_faults(uses: Uses) -> Iterator[Finding]:
     """Attributes that have an entry for each leaf of the shape."""
-    yield from subject.errors("origin", subject.with_attribute("origin"), _origin)
-    replicated = subject.with_attribute("parameter_replication")
-    yield from subject.errors("parameter", replicated, _replication)
+    yield from apply_rule(uses, "origin", uses.with_attribute("origin"), _origin)
+    replicated = uses.with_attribute("parameter_replication")
+    yield from apply_rule(uses, "parameter", replicated, _replication)
 
 
 def _leaf_indices(shape: Shape) -> set[tuple[int, ...]]:
@@ -156,22 +155,22 @@ def _replication(use: Use) -> Fault | None:
     return Fault(f"needs {wanted}, but has {len(flags)}", key)
 
 
-def control_faults(subject: Subject) -> Iterator[Finding]:
+def control_faults(uses: Uses) -> Iterator[Finding]:
     """A control predecessor has to stand above the instruction that waits for it."""
     positions: dict[str, dict[str, int]] = {}
-    for owner, waiting, _ in subject.where(subject.with_attribute("control-predecessors")):
+    for owner, waiting, _ in uses.where(uses.with_attribute(CONTROL_PREDECESSORS)):
         if owner.name not in positions:
             positions[owner.name] = {x.name: n for n, x in enumerate(owner.instructions)}
         position = positions[owner.name]
         for name in waiting.control_predecessors:
             if position[name] >= position[waiting.name]:
                 fault = Fault(f"runs after {name}, which is not defined before it", name)
-                yield subject.error("order", owner, waiting, fault)
+                yield fault.finding(uses.module, "order", owner, waiting)
 
 
-def entry_layout_faults(subject: Subject) -> Iterator[Finding]:
+def entry_layout_faults(uses: Uses) -> Iterator[Finding]:
     """The header's `entry_computation_layout` has the signature of the entry."""
-    module, entry = subject.module, subject.module.entry
+    module, entry = uses.module, uses.module.entry
     for what, declared, shape in entry_layout_mismatches(module):
         message = (
             f"entry_computation_layout says that {entry.name} {what} {shown(declared)}, but it "
@@ -185,26 +184,22 @@ def _may_be_old(module: Module, instruction: Instruction) -> bool:
     return is_numbered(module.name) or is_numbered(instruction.name)
 
 
-def retired_faults(subject: Subject, changes: Iterable[Change]) -> Iterator[Finding]:
+def retired_faults(uses: Uses, changes: Iterable[Change]) -> Iterator[Finding]:
     """Forms that XLA once printed and now rejects are only in old dumps.
 
     `changes` are the upgrades that the module has had.
     """
-    module = subject.module
+    module = uses.module
     for change in changes:
         if change.rule == _RETYPES_COMPARE:
             owner, compare = module.find(change.instruction)
             if not _may_be_old(module, compare):
                 operand = shown(owner.by_name[compare.operands[0]].shape)
                 fault = Fault(f"has a type= that does not fit {operand}; leave it out", "type")
-                yield subject.error("compare", owner, compare, fault)
-    for owner, start, use in subject.where(subject.of_opcodes(["all-reduce-start"])):
-        if (
-            isinstance(op := use.op, AllReduceStart)
-            and op.has_state
-            and not _may_be_old(module, start)
-        ):
-            found = (
-                f"{shown(start.shape)}, but its operands give {shown(one_or_tuple(op.operands))}"
-            )
-            yield subject.error("all-reduce", owner, start, Fault(f"is declared {found}", "shape"))
+                yield fault.finding(module, "compare", owner, compare)
+    for owner, start, use in uses.where(uses.of_opcodes("all-reduce-start")):
+        op = use.op
+        if isinstance(op, AllReduceStart) and op.has_state and not _may_be_old(module, start):
+            declared, found = shown(start.shape), shown(one_or_tuple(op.operands))
+            fault = Fault(f"is declared {declared}, but its operands give {found}", "shape")
+            yield fault.finding(module, "all-reduce", owner, start)
