@@ -53,12 +53,13 @@ def of_bytes(data: bytes, name: str) -> Contents:
         damage = Finding("load.compression", "warning", message, file=name)
         contents.findings.append(damage)
         contents.candidates = [
-            replace(found, read=partial(_with, found, damage)) for found in contents.candidates
+            replace(found, read=partial(_read_damaged, found, damage))
+            for found in contents.candidates
         ]
     return contents
 
 
-def _with(candidate: Candidate, finding: Finding) -> Module:
+def _read_damaged(candidate: Candidate, finding: Finding) -> Module:
     return with_findings(candidate.module, [finding])
 
 
@@ -99,9 +100,10 @@ def _add(contents: Contents, documents: list[Document]) -> list[Candidate]:
     finders = [entry.find for entry in formats.file_formats() if entry.find]
     loose: list[Candidate] = []
     for document in documents:
-        cleaned, modules = clean(document), list[Candidate]()
-        contents.logs += cleaned.processes
-        for found in (x for stream in cleaned.streams for find in finders for x in find(stream)):
+        streams, logs = clean(document)
+        contents.logs += logs
+        modules: list[Candidate] = []
+        for found in (x for stream in streams for find in finders for x in find(stream)):
             if isinstance(found, Finding):
                 contents.findings.append(found)
             else:
@@ -124,21 +126,17 @@ def load_module(
     source: Document | Contents, name: str | None = None, index: int | None = None
 ) -> Module:
     """The module that `name` and `index` choose. If there is none, the error says what is there."""
-    if isinstance(source, Contents):
-        return _chosen(source, name, index)
-    module = read_if_clean(source)
-    if module and name in (None, module.name) and index in (None, 0, -1):
+    if isinstance(source, Document):
+        module = read_if_clean(source)
+        if module and name in (None, module.name) and index in (None, 0, -1):
+            return module
+        source = of_document(source)
+    if not source.candidates:
+        raise HloLabError(_why_none(source))
+    module = choose(source.name, source.candidates, name, index)
+    if len(source.candidates) > 1 or source.is_folder:
         return module
-    return _chosen(of_document(source), name, index)
-
-
-def _chosen(contents: Contents, name: str | None, index: int | None) -> Module:
-    if not contents.candidates:
-        raise HloLabError(_why_none(contents))
-    module = choose(contents.name, contents.candidates, name, index)
-    if len(contents.candidates) > 1 or contents.is_folder:
-        return module
-    return with_findings(module, [x for x in contents.findings if x not in module.findings[:9]])
+    return with_findings(module, [x for x in source.findings if x not in module.findings[:9]])
 
 
 def _why_none(contents: Contents) -> str:

@@ -19,7 +19,7 @@ from hlo_lab.ir.diagnostics import Document, Finding, report
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.syntax.computations import ELLIPSIS, PROSE
-from hlo_lab.syntax.cursor import COMPUTATION_NAME, GAP, INSTRUCTION_START
+from hlo_lab.syntax.cursor import COMPUTATION_NAME, GAP, INSTRUCTION_START, Cursor
 from hlo_lab.syntax.parser import COMPUTATION_LINE, MODULE_NAME, parse
 
 _HEADER = re.compile(rf"HloModule[ \t]++%?({MODULE_NAME})")
@@ -39,6 +39,9 @@ _LOOSE_RUN = re.compile(
 )
 _THEN_PROSE = re.compile(rf".*+\s++{PROSE}")
 _CLOSER = re.compile(r"\}\s*+\Z")
+_GAP = rf"(?:\s++|//[^\n]*+|{COMMENT})*+"
+_CLEAN_START = re.compile(rf"{_GAP}HloModule[ ]")
+_CLEAN_END = re.compile(rf"{_GAP}\Z")
 
 
 class Region(NamedTuple):
@@ -57,9 +60,8 @@ def find_regions(text: str) -> Iterator[Region]:
         headers = [m for m in _HEADER.finditer(text, start, end) if _is_header(text, m)]
         yield from _headless(text, start, headers[0].start() if headers else end)
         for header, limit in zip(headers, [*(m.start() for m in headers[1:]), end], strict=False):
-            kind: Literal["module", "header"]
-            kind = "module" if _has_body(text, header.end(), limit) else "header"
-            yield Region(kind, header[1], header.start(), limit)
+            has_body = _has_body(text, header.end(), limit)
+            yield Region("module" if has_body else "header", header[1], header.start(), limit)
 
 
 def holds_computation(text: str, start: int, end: int) -> re.Match[str] | None:
@@ -69,7 +71,7 @@ def holds_computation(text: str, start: int, end: int) -> re.Match[str] | None:
 
 
 def _blocks(text: str) -> Iterator[tuple[int, int]]:
-    """Between Markdown's fences, and the dashes that part the cases of a test file."""
+    """The spans between Markdown's fences, and the dashes that part the cases of a test file."""
     start = checked = 0
     has_header = has_entry = False
     for mark in _BREAK.finditer(text) if "```" in text or "~~~" in text or "-----" in text else ():
@@ -132,11 +134,6 @@ def _last_name(text: str, start: int, end: int) -> str:
     return name[1] if name else "main"
 
 
-_GAP = rf"(?:\s++|//[^\n]*+|{COMMENT})*+"
-_CLEAN_START = re.compile(rf"{_GAP}HloModule[ ]")
-_CLEAN_END = re.compile(rf"{_GAP}\Z")
-
-
 def read_if_clean(document: Document) -> Module | None:
     """The module, if the text is that and no more.
 
@@ -156,10 +153,9 @@ def _is_plain(text: str) -> bool:
 
 def find_hlo(stream: Stream) -> Iterator[Candidate | Finding]:
     """The modules and loose instructions of a stream, and a note for each header with no body."""
-    document, row, counted = stream.document, 0, 0
+    document, rows = stream.document, Cursor.over(stream.document.text)
     for region in find_regions(stream.unquoted.document.text):
-        row += document.text.count("\n", counted, region.start)
-        counted = region.start
+        row = rows.row_at(region.start)
         read = partial(_read, stream, region, row)
         text = partial(document.text.__getitem__, slice(region.start, region.end))
         line = document.numbers[row]

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
-from typing import NamedTuple
 
 from hlo_lab.inputs.candidates import Candidate, read_printed, relocated, with_findings
 from hlo_lab.inputs.logs.cleaning.rows import row_before
@@ -17,6 +16,7 @@ from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.wording import shorten
+from hlo_lab.syntax.cursor import Cursor
 
 ELIDED_STAND_IN = "hlo_lab_elided"
 """XLA refuses a constant with no data, so a call to this stands in during the conversion."""
@@ -55,29 +55,22 @@ _DIALECTS = {"stablehlo", "mhlo", "chlo", "vhlo"}
 _DIAGNOSTIC = re.compile(r"-:(\d{1,9}):(\d{1,9}): error: (.*)")
 
 
-class Repair(NamedTuple):
-    """A change that was made to StableHLO text, for a finding."""
-
-    severity: Severity
-    message: str
-
-
-def repair(text: str) -> tuple[str, list[Repair]]:
-    """Changes StableHLO text that XLA would refuse. No change adds or removes a line."""
-    repairs = []
+def repair(text: str) -> tuple[str, list[tuple[Severity, str]]]:
+    """Changes StableHLO text that XLA would refuse, and says how. No line is added or removed."""
+    repairs: list[tuple[Severity, str]] = []
     current = _OLD_FUNCTION.sub(r"\1func.func ", text)
     if "stablehlo." in text:
         current = _OLD_LIST.sub(_as_array, current)
     if current != text:
         text = current
-        repairs.append(Repair("note", "read spellings of before 2024 as today's"))
+        repairs.append(("note", "read spellings of before 2024 as today's"))
 
     called = set(_CALL.findall(text))
     roots = [name for name in _DEFINED_FUNCTION.findall(text) if name not in called]
     if roots and not re.search(r"@main\(", text):
         text = text.replace(f"{roots[0]}(", "@main(")
         message = f"there is no @main, so {roots[0]} is the entry"
-        repairs.append(Repair("warning" if len(roots) > 1 else "note", message))
+        repairs.append(("warning" if len(roots) > 1 else "note", message))
     return _ELIDED.sub(rf"stablehlo.custom_call @{ELIDED_STAND_IN}() : () -> \1", text), repairs
 
 
@@ -100,10 +93,9 @@ def find_stablehlo(stream: Stream) -> Iterator[Candidate]:
     """The modules of StableHLO text in a stream."""
     stream = stream.unquoted
     document, text = stream.document, stream.document.text
-    position = row = counted = 0
+    position, rows = 0, Cursor.over(text)
     while "func" in text and (match := _START.search(text, position)):
-        row += text.count("\n", counted, match.start())
-        counted, position = match.start(), match.end()
+        row, position = rows.row_at(match.start()), match.end()
         before = row_before(match)
         if re.search(r"//|^\s*+#|\\n", before):
             continue

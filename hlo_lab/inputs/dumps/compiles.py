@@ -50,9 +50,9 @@ class _File:
     """A dumped module, with what its name says of the pass."""
 
     candidate: Candidate
-    step: int | None
-    pipeline: str
     name: str
+    step: int | None = None
+    pipeline: str = ""
     next_pass: str = ""
 
 
@@ -70,13 +70,13 @@ class Compile:
         stages, notes = [], list(self._gaps())
         kept: dict[bytes, Callable[[], Module]] = {}
         for file in self._in_order():
+            name = PurePath(file.candidate.file).name
             data = files.read_file(file.candidate.file)
             if _is_cut_short(file.candidate, data):
-                notes.append(f"{PurePath(file.candidate.file).name} is cut short, and is left out.")
+                notes.append(f"{name} is cut short, and is left out.")
                 continue
             digest = hashlib.sha256(data).digest()
             if in_memory and digest not in kept:
-                name = PurePath(file.candidate.file).name
                 kept[digest] = partial(_unpacked, zlib.compress(data, 1), name)
             read = kept.get(digest, file.candidate.read)
             stages.append(Stage(file.name, file.pipeline, digest, read))
@@ -116,13 +116,13 @@ def compiles_in(contents: Contents) -> list[Compile]:
 
 def stages_in(folder: Contents, name: str | None, index: int | None) -> Stages:
     """The stages of the compile that `name` and `index` choose in a dump folder."""
-    chosen = choose_compile(folder, name, index)
+    chosen = _choose(folder, name, index)
     unread = [x.message for x in folder.findings if f"{chosen.prefix}." in x.file]
     stages, gaps = chosen.stages()
     return Stages(chosen.name, stages, [*gaps, *unread])
 
 
-def choose_compile(contents: Contents, name: str | None, index: int | None) -> Compile:
+def _choose(contents: Contents, name: str | None, index: int | None) -> Compile:
     """The compile that `name` and `index` pick. A name is a module's, or like `module_0012`."""
     found, where = list(enumerate(compiles_in(contents))), contents.name
     if not found:
@@ -156,8 +156,8 @@ def _choices(numbered: Sequence[tuple[int, Compile]]) -> str:
 
 def _file(candidate: Candidate, rest: str) -> _File:
     if not (step := _STEP.search(rest)):
-        return _File(candidate, None, "", candidate.stage or "module")
-    return _File(candidate, int(step[1]), step[2] or step[5], step[3] or step[6], step[4] or "")
+        return _File(candidate, candidate.stage or "module")
+    return _File(candidate, step[3] or step[6], int(step[1]), step[2] or step[5], step[4] or "")
 
 
 def _is_cut_short(candidate: Candidate, data: bytes) -> bool:

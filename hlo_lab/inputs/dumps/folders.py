@@ -1,4 +1,4 @@
-"""A folder that XLA dumped to. A file's start tells what it is, and its name only when it was."""
+"""Reads a dump folder. A file's content gives its module, and its name only the stage."""
 
 import re
 from dataclasses import replace
@@ -47,12 +47,12 @@ def of_folder(folder: Path) -> Contents:
 
     passed_over = []
     for key, group in groups.items():
+        if isinstance(key, Path):
+            _add_other(contents, key)
+            continue
         known = len(contents.candidates), len(contents.findings)
-        if isinstance(key, tuple):
-            _add_dumped(contents, group)
-        else:
-            _add_other(contents, group[0])
-        if isinstance(key, tuple) and known == (len(contents.candidates), len(contents.findings)):
+        _add_dumped(contents, group)
+        if known == (len(contents.candidates), len(contents.findings)):
             passed_over += [path.name for path in group]
     if passed_over:
         message = (
@@ -63,7 +63,7 @@ def of_folder(folder: Path) -> Contents:
 
 
 def _module_of(path: Path, folder: Path) -> tuple[Path, str] | None:
-    """Some of a module's files are in a folder that is named after it."""
+    """Which module a file was dumped for. Some are in a folder that is named after the module."""
     for part in takewhile(lambda parent: parent != folder, (path, *path.parents)):
         if dumped := DUMPED_NAME.fullmatch(part.name):
             return part.parent, dumped[1]

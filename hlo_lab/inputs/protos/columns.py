@@ -1,4 +1,4 @@
-"""The binary form of many messages of one kind at once, as arrays: a profile has millions."""
+"""Reads many binary messages of one kind at once, as arrays: a profile has millions."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hlo_lab.inputs.protos.wire import DELIMITED, FIXED_32, FIXED_64, VARINT, read_varint
+from hlo_lab.inputs.protos.wire import DELIMITED, FIXED_32, FIXED_64, VARINT, field_at
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.values.memory import require_memory
 
@@ -217,17 +217,7 @@ def _field_starts(data: bytes, position: int, end: int, tally: _Tally) -> Intege
                 if (high := data[position + 2]) < 128:
                     position += size + (high << 7) - 125
                     continue
-            position = _after_field(view, position)
+            key, _, after = field_at(view, position)
+            position = after if key > 7 else end  # No field has the number 0.
         tally.add(len(found) - before)
     return np.frombuffer(found, np.int64)
-
-
-def _after_field(data: memoryview, position: int) -> int:
-    key, start = read_varint(data, position)
-    form = key & 7
-    if key < 8 or not _IS_KNOWN_FORM[form]:
-        return len(data)
-    if form in (FIXED_64, FIXED_32):
-        return start + int(_FIXED_SIZES[form])
-    value, start = read_varint(data, start)
-    return start + value if form == DELIMITED else start

@@ -7,12 +7,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from hlo_lab.backends.xla import headers
-from hlo_lab.backends.xla.headers import with_counts
 from hlo_lab.inputs.candidates import Candidate, read_printed, relocated, with_findings
 from hlo_lab.inputs.logs.cleaning.streams import Stream
 from hlo_lab.inputs.protos.outline import entry_of, outline, read_shape
-from hlo_lab.inputs.protos.schema import MESSAGES
-from hlo_lab.inputs.protos.wire import VARINT, Message, delimited, read_varint, tag, varint
+from hlo_lab.inputs.protos.wire import Message, encode_field, read_varint, varint
 from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.diagnostics import Document, Finding, Severity, errors, report
 from hlo_lab.ir.errors import BackendError, HloLabError
@@ -62,21 +60,21 @@ def find_text_protos(stream: Stream) -> Iterator[Candidate]:
     """The modules and snapshots that a stream has as text protos."""
     stream = stream.unquoted
     document, text = stream.document, stream.document.text
-    position = row = counted = 0
+    position, rows = 0, Cursor.over(text)
     while "computations" in text and (match := _TEXT_START.search(text, position)):
-        row += text.count("\n", counted, match.start())
-        counted, cursor = match.start(), Cursor(document, match.start(), len(text), row)
+        row = rows.row_at(match.start())
         line = document.numbers[row]
         try:
             from hlo_lab.inputs.protos.text import encode
         except ImportError:
-            if not (body := _TEXT_BODY.search(text, counted)):
+            if not (body := _TEXT_BODY.search(text, match.start())):
                 return
-            position, named = body.end(), _TEXT_NAME.search(text, counted, body.start())
+            position, named = body.end(), _TEXT_NAME.search(text, match.start(), body.start())
             read = partial(_refuse_text, document.place(line))
             yield Candidate(named[1] if named else "", "text proto", document.name, line, read)
             continue
         assert match.lastgroup
+        cursor = Cursor(document, match.start(), len(text), row)
         data, lines = encode(cursor, match.lastgroup)
         position, proto = max(cursor.position, match.end()), _unpack(Message(match.lastgroup, data))
         if proto.module.payloads("computations"):
@@ -184,24 +182,23 @@ def _converted(proto: Message, source: str) -> tuple[Module, list[tuple[str, str
     data = instructions.upgraded()
     if not proto.payloads("host_program_shape") and (entry := entry_of(proto)):
         # XLA insists on this copy of the entry's signature, which people leave out.
-        data += delimited(MESSAGES["HloModule"]["host_program_shape"].number, _signature(entry))
+        data += encode_field("HloModule", "host_program_shape", _signature(entry))
     module = read_printed(conversions.text_of_proto(data), source)
     # A proto has the numbers of replicas and partitions only in its device assignment.
     devices = proto.message("device_assignment")
     counts = devices.integer("replica_count"), devices.integer("computation_count")
-    return instructions.completed(with_counts(module, *counts))
+    return instructions.completed(headers.with_counts(module, *counts))
 
 
 def _signature(computation: Message) -> bytes:
-    root_id, parts = computation.integer("root_id"), []
+    field, parts = partial(encode_field, "ProgramShape"), []
     for parameter in _parameters(computation):
-        parts += [
-            ("parameters", parameter.message("shape").data),
-            ("parameter_names", memoryview(b"p")),
-        ]
+        parts.append(field("parameters", parameter.message("shape").data))
+        parts.append(field("parameter_names", b"p"))
+    root_id = computation.integer("root_id")
     roots = [x for x in computation.messages("instructions") if x.integer("id") == root_id]
-    parts += [("result", root.message("shape").data) for root in roots[:1]]
-    return b"".join(delimited(MESSAGES["ProgramShape"][name].number, data) for name, data in parts)
+    parts += [field("result", root.message("shape").data) for root in roots[:1]]
+    return b"".join(parts)
 
 
 def _parameters(computation: Message) -> list[Message]:
@@ -210,7 +207,7 @@ def _parameters(computation: Message) -> list[Message]:
 
 
 def _inputs(proto: _Proto) -> tuple[tuple[object, ...], bool]:
-    """Also returns whether other devices had other values, which have no place here."""
+    """A snapshot's inputs, and whether other devices had other values, which have no place here."""
     from hlo_lab.inputs.protos import literals
 
     entry = entry_of(proto.module)
@@ -240,19 +237,15 @@ def to_proto(module: Module) -> bytes:
     if min(counts) < 1 or not 1 < math.prod(counts) <= _MOST_LISTED_DEVICES:
         return conversions.to_proto(headers.pack(module, (*headers.COUNTS, *headers.NOT_IN_PROTO)))
     data = conversions.to_proto(headers.pack(module, headers.NOT_IN_PROTO))
-    field = MESSAGES["HloModule"]["device_assignment"].number
-    return data + delimited(field, _device_assignment(*counts))
+    return data + encode_field("HloModule", "device_assignment", _device_assignment(*counts))
 
 
 def _device_assignment(replicas: int, partitions: int) -> bytes:
     """Device d is partition d % partitions of replica d // partitions."""
-    fields = {name: field.number for name, field in MESSAGES["DeviceAssignment"].items()}
-    ids = MESSAGES["ComputationDevice"]["replica_device_ids"].number
-    parts = [
-        tag(fields["replica_count"], VARINT) + varint(replicas),
-        tag(fields["computation_count"], VARINT) + varint(partitions),
-    ]
+    field = partial(encode_field, "DeviceAssignment")
+    parts = [field("replica_count", replicas), field("computation_count", partitions)]
     for partition in range(partitions):
-        devices = b"".join(map(varint, range(partition, replicas * partitions, partitions)))
-        parts.append(delimited(fields["computation_devices"], delimited(ids, devices)))
+        ids = b"".join(map(varint, range(partition, replicas * partitions, partitions)))
+        devices = encode_field("ComputationDevice", "replica_device_ids", ids)
+        parts.append(field("computation_devices", devices))
     return b"".join(parts)

@@ -69,7 +69,7 @@ def _classes() -> dict[str, Any]:
     }
 
 
-def _encode_field(kind: str, text: str) -> bytes:
+def _encoded(kind: str, text: str) -> bytes:
     # As bytes, since `protobuf` cannot take a lone surrogate.
     message = text_format.Merge(text.encode(errors="replace"), _classes()[kind]())
     return bytes(message.SerializeToString())
@@ -103,7 +103,7 @@ class _Encoder:
         self._seen: set[tuple[str, str]] = set()
         """The unknown fields that were reported, and those of `_ONLY_ONCE` that were read."""
         # Most fields of a module are repeats, and `protobuf` parses text slowly.
-        self._encode_field = lru_cache(maxsize=4096)(_encode_field)
+        self._encoded = lru_cache(maxsize=4096)(_encoded)
 
     def run(self) -> tuple[bytes, list[int]]:
         cursor, stack = self._cursor, self._stack
@@ -167,7 +167,7 @@ class _Encoder:
         elif token["value"]:
             try:
                 text = token.string[position : token.end()]
-                owner.data.extend(self._encode_field(owner.kind, text))
+                owner.data.extend(self._encoded(owner.kind, text))
             except (text_format.ParseError, ValueError) as error:
                 is_message = field.type in MESSAGES
                 fault = "takes fields in braces" if is_message else "cannot have this value"

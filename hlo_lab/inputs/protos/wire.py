@@ -1,4 +1,4 @@
-"""The binary form. A message is split into its fields only when one is asked for."""
+"""Reads and writes binary protos. A message is split into fields only when one is asked for."""
 
 from __future__ import annotations
 
@@ -31,6 +31,14 @@ def delimited(number: int, payload: bytes | bytearray | memoryview) -> bytes:
     return b"".join([tag(number, DELIMITED), varint(len(payload)), payload])
 
 
+def encode_field(kind: str, name: str, value: int | bytes | memoryview) -> bytes:
+    """A field of a message of the schema's `kind`."""
+    number = MESSAGES[kind][name].number
+    if isinstance(value, int):
+        return tag(number, VARINT) + varint(value)
+    return delimited(number, value)
+
+
 def read_varint(data: memoryview, start: int) -> tuple[int, int]:
     """The value and the position after it, which is past the end if it is not whole."""
     if start < len(data) and data[start] < 128:
@@ -48,7 +56,7 @@ def with_changed(data: memoryview, number: int, change: Callable[[memoryview], b
     parts: list[bytes | memoryview] = []
     position = 0
     while position < len(data):
-        key, start, end = _field_at(data, position)
+        key, start, end = field_at(data, position)
         if key == number << 3 | DELIMITED and end <= len(data):
             parts.append(delimited(number, change(data[start:end])))
         else:
@@ -57,7 +65,7 @@ def with_changed(data: memoryview, number: int, change: Callable[[memoryview], b
     return b"".join(parts)
 
 
-def _field_at(data: memoryview, position: int) -> tuple[int, int, int]:
+def field_at(data: memoryview, position: int) -> tuple[int, int, int]:
     """A field's key, and the start and the end of its payload."""
     key, start = read_varint(data, position)
     if key & 7 == DELIMITED:
@@ -126,7 +134,7 @@ class Message:
         data, position = self.data, 0
         fields: dict[int, list[memoryview]] = {}
         while position < len(data):
-            key, start, position = _field_at(data, position)
+            key, start, position = field_at(data, position)
             number, form = key >> 3, key & 7
             payload = data[start:position]
             if number and (position <= len(data) or form == DELIMITED):

@@ -87,7 +87,7 @@ def _module_cells(dump: Dump) -> list[Cell]:
 
 
 def _most_telling(dump: Dump) -> int:
-    """That of an incident, or else the last."""
+    """The index of the last module that an incident names, or else of the last of all."""
     blamed = [incident.module.name for incident in dump.incidents if incident.module]
     names = [candidate.name for candidate in dump._contents.candidates]
     return max(range(len(names)), key=lambda index: (names[index] in blamed, index))
@@ -100,13 +100,15 @@ def notebook_for(given: Path, folder: Path) -> tuple[Path, bool]:
     data = _notebook(source, _cells_for(given))
     for number in count(1):
         target = folder / (f"{name}-{number}.ipynb" if number > 1 else f"{name}.ipynb")
-        if (is_new := _create(target, data)) or _is_for(target, source):
+        if is_new := not os.path.lexists(target):
+            write_bytes(target, data)
+        if is_new or _is_for(target, source):
             break
     return target, is_new
 
 
 def _notebook(source: Path, cells: list[Cell]) -> bytes:
-    """The file's name is only ever in a Python literal."""
+    """A notebook with these cells. The file's name is only ever in a Python literal."""
     start = f"from pathlib import Path\n\nimport hlo_lab as hl\n\npath = Path({str(source)!r})"
     made: list[dict[str, object]] = []
     for words, code in [("# Your file\n\nRun each cell with Shift+Enter.", start), *cells]:
@@ -156,14 +158,6 @@ def copy_to(folder: Path) -> Copied:
             new[name.as_posix()] = data
     write_folder(folder, new)
     return copied
-
-
-def _create(path: Path, data: bytes) -> bool:
-    """Writes a new file. False if something has that name already."""
-    if os.path.lexists(path):
-        return False
-    write_bytes(path, data)
-    return True
 
 
 def _holds(path: Path, data: bytes) -> bool:

@@ -1,8 +1,5 @@
 """Takes the wrappers off a text, the outermost first, in whatever order they were put on."""
 
-from dataclasses import dataclass
-from functools import cached_property
-
 from hlo_lab.inputs.logs.cleaning import prefixes, reprs, wraps
 from hlo_lab.inputs.logs.cleaning.rows import CHARACTER_STEPS, Row, Rows, text_of
 from hlo_lab.inputs.logs.cleaning.streams import Log, Stream, by_process, by_writer
@@ -24,29 +21,12 @@ _STEPS = {
 }
 
 
-@dataclass(frozen=True)
-class Cleaned:
-    """The rows of a text without its wrappers."""
-
-    name: str
-    rows: Rows
-    removed: list[str]
-    """What was taken off, in words."""
-
-    @cached_property
-    def streams(self) -> list[Stream]:
-        """The rows by writer, in which to look for modules."""
-        return by_writer(self.name, self.rows, self.removed)
-
-    @cached_property
-    def processes(self) -> list[Log]:
-        """The rows by process, in which to look for incidents and metrics."""
-        return by_process(self.name, self.rows)
-
-
 @collector_paused()
-def clean(document: Document) -> Cleaned:
-    """Takes every wrapper that it recognises off a text. Each row keeps its line."""
+def clean(document: Document) -> tuple[list[Stream], list[Log]]:
+    """Takes every wrapper that it recognises off a text. Each row keeps its line.
+
+    Returns the rows by writer, to search for modules, and by process, for incidents and metrics.
+    """
     removed: dict[str, None] = {}
     lines = _plain(document.text, removed).split("\n")
     rows = [Row(text, line) for text, line in zip(lines, document.numbers, strict=False)]
@@ -62,7 +42,7 @@ def clean(document: Document) -> Cleaned:
                 break
         else:
             break
-    return Cleaned(document.name, rows, list(removed))
+    return by_writer(document.name, rows, list(removed)), by_process(document.name, rows)
 
 
 def _plain(text: str, removed: dict[str, None]) -> str:

@@ -10,7 +10,7 @@ from hlo_lab.inputs.logs.cleaning.strings import without_quoted_programs
 
 # What follows the line breaks of a module or of an error's report. Strings inside HLO have line
 # breaks too, and even whole modules, so a row that is code is never taken for a repr.
-_SIGN = re.compile(
+_REPR_SIGN = re.compile(
     rf"\\n(?:\\t)*+(?:[^\\]{{0,300}}?(?:HloModule[ ]|ENTRY[ ]|func\.func[ ]"
     r"|[ ]=[ ]\(*+\w++\[|opcode:|Size:)"
     rf"|[ ]*+{TYPED_INSTRUCTION})|HloModule[ ][^\\]{{1,2000}}+\\++n"
@@ -47,7 +47,7 @@ def expand_pieces(rows: Rows) -> Rows | None:
     for is_piece, group in groupby(rows, lambda row: bool(_PIECE.fullmatch(row.text))):
         run = list(group)
         inside = [row._replace(text=_PIECE.sub(r"\2", row.text, 1)) for row in run if is_piece]
-        if len(inside) > 1 and _SIGN.search("".join(row.text for row in inside)):
+        if len(inside) > 1 and _REPR_SIGN.search("".join(row.text for row in inside)):
             run, changed = _decoded(inside), True
         result += run
     return result if changed else None
@@ -56,9 +56,9 @@ def expand_pieces(rows: Rows) -> Rows | None:
 def is_repr(text: str) -> bool:
     """Whether a row is a module or a report as a quoted string."""
     first = max(0, text.find("\\n"))
-    if not _SIGN.search(text) or _IS_CODE.match(text) or _IN_CODE.search(text, 0, first):
+    if not _REPR_SIGN.search(text) or _IS_CODE.match(text) or _IN_CODE.search(text, 0, first):
         return False
-    return bool(_SIGN.search(without_quoted_programs(text)))
+    return bool(_REPR_SIGN.search(without_quoted_programs(text)))
 
 
 def _quote_apart(text: str) -> str:

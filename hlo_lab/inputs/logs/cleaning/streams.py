@@ -51,15 +51,13 @@ class Stream:
 
     def notes(self, first: int, last: int) -> list[Finding]:
         """What was taken off and skipped between two rows of the document."""
-        return self._unwrapping(first, last) + self._interruptions(first, last)
-
-    def _unwrapping(self, first: int, last: int) -> list[Finding]:
+        skipped = self._interruptions(first, last)
         if not self.removed:
-            return []
+            return skipped
         start, end = self.document.numbers[first], self.document.numbers[last]
         which = f"lines {start} to {end}" if start < end else f"line {start}"
         message = f"read {which}, without {listing(self.removed)}"
-        return [self.document.finding("load.unwrapped", "note", message, start)]
+        return [self.document.finding("load.unwrapped", "note", message, start), *skipped]
 
     def _interruptions(self, first: int, last: int) -> list[Finding]:
         others = list(islice(self._others(first, last), _MOST_REPORTED + 1))

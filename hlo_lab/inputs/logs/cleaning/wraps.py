@@ -39,7 +39,7 @@ def _rejoined(rows: Rows) -> Rows:
     for row in rows[1:]:
         is_full = shortest <= len(previous.text) <= width
         if is_full and line.goes_on(row.text, is_sure=len(previous.text) == width):
-            line.add(" " * (width - len(previous.text)) + row.text)
+            line.pieces.append(" " * (width - len(previous.text)) + row.text)
         else:
             result.append(first._replace(text="".join(line.pieces)))
             line, first = _Line(row.text), row
@@ -55,9 +55,6 @@ class _Line:
         self.pieces = [text]
         self._counted = self._open = self._quotes = 0
         self._has_content = self._is_repr = False
-
-    def add(self, text: str) -> None:
-        self.pieces.append(text)
 
     def is_open(self) -> bool:
         for piece in self.pieces[self._counted :]:

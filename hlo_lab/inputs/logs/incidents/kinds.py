@@ -1,10 +1,10 @@
 """The table of incidents. For each row of a log, the first entry with a sign in it wins."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from hlo_lab.inputs.logs.incidents import readers
 from hlo_lab.inputs.logs.incidents.out_of_memory import SIZE, read_out_of_memory
-from hlo_lab.inputs.logs.incidents.readers import Reader
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Kind:
     their instruction, or else in their words."""
     meaning: str
     advice: str
-    read: Reader = readers.read_message
+    read: Callable[[readers.Passage], readers.Facts] = readers.read_message
     is_vague: bool = False
     """Then it gives way to a definite incident of the same name, or to one that it introduces."""
     is_aftermath: bool = False

@@ -1,7 +1,6 @@
 """Gets the facts out of a message: the instruction, the Python line, the pass, the time."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
@@ -87,9 +86,6 @@ class Facts:
 
 def _fullness(facts: Facts) -> tuple[object, int]:
     return facts.details.get("buffers", 0), len(facts.details)
-
-
-Reader = Callable[[Passage], Facts]
 
 
 def read_message(passage: Passage) -> Facts:
