@@ -7,8 +7,7 @@ from pathlib import Path
 from hlo_lab.inputs import files, formats
 from hlo_lab.inputs.candidates import Candidate, choose, with_findings
 from hlo_lab.inputs.hlo_text import read_if_clean
-from hlo_lab.inputs.logs.cleaning.clean import clean
-from hlo_lab.inputs.logs.cleaning.streams import Log
+from hlo_lab.inputs.logs.cleaning.streams import Log, clean
 from hlo_lab.inputs.logs.notebooks import read_notebook
 from hlo_lab.ir.diagnostics import Document, Finding, report
 from hlo_lab.ir.errors import HloLabError

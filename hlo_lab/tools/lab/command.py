@@ -3,16 +3,18 @@
 import shlex
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import count, listing, printable
 from hlo_lab.report.blocks import Data, Text
 from hlo_lab.tools.commands import Add, Outcome
-from hlo_lab.tools.lab import jupyter
 
 _FOLDER = "hlo-lab-notebooks"
 _TOUR = "tour.ipynb"
+_SWITCHES = ("--no-", "--allow-root", "--debug", "--autoreload", "--collaborative", "-y")
+"""How JupyterLab's flags that take no value start."""
 
 
 def register(add: Add) -> None:
@@ -32,13 +34,13 @@ def register(add: Add) -> None:
 
 def lab(arguments: Namespace) -> Outcome:
     """Open JupyterLab on a notebook for your file, or on the tour."""
-    from hlo_lab.tools.lab.notebooks import copy_to, notebook_for
+    from hlo_lab.tools.lab.api import copy_to, notebook_for, require_jupyterlab, serve
 
-    files, flags = jupyter.files_and_flags(arguments.others)
+    files, flags = files_and_flags(arguments.others)
     if len(files) > 1 or files == ["-"]:
         raise HloLabError(f"lab takes one file or folder, not {listing(files)}.")
     if not arguments.no_start:
-        jupyter.require_jupyterlab()
+        require_jupyterlab()
     if not files:
         notebook = Path(_FOLDER, _TOUR)
         is_new = _TOUR in copy_to(notebook.parent).written
@@ -53,13 +55,23 @@ def lab(arguments: Namespace) -> Outcome:
     if arguments.no_start:
         return Outcome([Text(text), data])
     print(text, file=sys.stderr, flush=True)
-    jupyter.serve(notebook, flags)
+    serve(notebook, flags)
     return Outcome([data])
+
+
+def files_and_flags(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Parts the user's files from JupyterLab's flags and their values."""
+    files, flags, wants_value = list[str](), list[str](), False
+    for word in words:
+        is_flag = word.startswith("-") and word != "-"
+        (flags if is_flag or wants_value else files).append(word)
+        wants_value = is_flag and "=" not in word and not word.startswith(_SWITCHES)
+    return files, flags
 
 
 def notebooks(arguments: Namespace) -> Outcome:
     """Copy the tour, the course, the case studies and their examples to a folder."""
-    from hlo_lab.tools.lab.notebooks import copy_to
+    from hlo_lab.tools.lab.api import copy_to
 
     folder = Path(arguments.folder).expanduser()
     copied = copy_to(folder)

@@ -11,7 +11,7 @@ import pytest
 
 import hlo_lab as hl
 from hlo_lab.cli import main
-from hlo_lab.tools.lab.jupyter import files_and_flags
+from hlo_lab.tools.lab.command import files_and_flags
 from support import CHECKOUT, EXAMPLE_LOG, NEGATE, shared
 
 EXAMPLES = EXAMPLE_LOG.parent

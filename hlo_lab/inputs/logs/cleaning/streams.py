@@ -1,4 +1,4 @@
-"""Sorts the rows of a log by who wrote them, so that each module is in one piece."""
+"""Takes the wrappers off a text, and sorts its rows by writer, so that each module is whole."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -7,22 +7,38 @@ from functools import cached_property
 from itertools import islice, pairwise
 from typing import NamedTuple, Self
 
+from hlo_lab.inputs.logs.cleaning import prefixes, strings, wraps
 from hlo_lab.inputs.logs.cleaning.rows import (
+    CHARACTER_STEPS,
     CODE_SIGN,
     NOBODY,
     OPENING,
     STARTS_CODE,
+    Row,
     Rows,
     Writer,
     may_open,
     openness,
     text_of,
 )
-from hlo_lab.inputs.logs.cleaning.strings import without_quoted_programs
 from hlo_lab.ir.diagnostics import Document, Finding
 from hlo_lab.ir.wording import listing, shorten
+from hlo_lab.syntax.collector import collector_paused
 from hlo_lab.syntax.cursor import COMPUTATION_START
 
+_MOST_WRAPPERS = 12
+# A step returns None if it finds nothing. An earlier one must leave alone what a later one hides.
+_STEPS = {
+    "the JSON around each line": strings.unpack_json,
+    "the quotes around each line": strings.expand_pieces,
+    "a terminal's line breaks": wraps.rejoin,
+    "table rows": prefixes.strip_table,
+    "a launcher's tags": prefixes.strip_tags,
+    "log prefixes": prefixes.strip_loggers,
+    "the marks before each line": prefixes.strip_margin,
+    "the escapes of a quoted string": strings.expand,
+    "log prefixes within lines": prefixes.split_at_loggers,
+}
 _LOOKED_AT = 40
 _MOST_REPORTED = 20
 _STARTS_BODY = re.compile(rf"{STARTS_CODE.pattern}|\s*+\w++(?::[ ]\"|[ ]\{{)")
@@ -46,7 +62,7 @@ class Stream:
     @cached_property
     def unquoted(self) -> Self:
         """The stream to search for modules: without the programs that strings in HLO quote."""
-        text = without_quoted_programs(self.document.text)
+        text = strings.without_quoted_programs(self.document.text)
         return replace(self, document=replace(self.document, text=text))
 
     def notes(self, first: int, last: int) -> list[Finding]:
@@ -92,13 +108,53 @@ class Log(NamedTuple):
     tag: str
 
 
-def by_writer(name: str, rows: Rows, removed: list[str]) -> list[Stream]:
+@collector_paused()
+def clean(document: Document) -> tuple[list[Stream], list[Log]]:
+    """Takes the wrappers off, outermost first, in whatever order they came. Rows keep their lines.
+
+    Returns the rows by writer, to search for modules, and by process, for incidents and metrics.
+    """
+    removed: dict[str, None] = {}
+    lines = _plain(document.text, removed).split("\n")
+    rows = [Row(text, line) for text, line in zip(lines, document.numbers, strict=False)]
+    if "\r" in document.text:
+        rows = [Row(text, row.line) for row in rows for text in row.text.rstrip("\r").split("\r")]
+    last = None
+    for _ in range(_MOST_WRAPPERS):
+        for what, step in _STEPS.items():
+            # Lines that were just rejoined have no common width.
+            if not (step is last is wraps.rejoin) and (cleaner := step(rows)):
+                removed[what], last = None, step
+                rows = _plain_rows(cleaner, removed)
+                break
+        else:
+            break
+    return _by_writer(document.name, rows, list(removed)), _by_process(document.name, rows)
+
+
+def _plain(text: str, removed: dict[str, None]) -> str:
+    for what, step in CHARACTER_STEPS.items():
+        if (plainer := step(text)) != text:
+            text, removed[what] = plainer, None
+    return text
+
+
+def _plain_rows(rows: Rows, removed: dict[str, None]) -> Rows:
+    """Undoing a wrapper can uncover more colour codes and spaces."""
+    text = text_of(rows)
+    plainer = _plain(text, removed)
+    if plainer is text:
+        return rows
+    return [row._replace(text=new) for row, new in zip(rows, plainer.split("\n"), strict=True)]
+
+
+def _by_writer(name: str, rows: Rows, removed: list[str]) -> list[Stream]:
     """Groups rows by their writer, so that modules printed at once come apart."""
     groups = _grouped(_writers(rows))
     return [Stream(_document(name, rows, own), rows, own, removed) for own in groups]
 
 
-def by_process(name: str, rows: Rows) -> list[Log]:
+def _by_process(name: str, rows: Rows) -> list[Log]:
     """Groups rows by their process, for reports that are spread over several messages."""
     groups = _grouped(row.writer.tag for row in rows)
     return [

@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 
 from hlo_lab.inputs.logs.cleaning.prefixes import KNOWN_START
-from hlo_lab.inputs.logs.cleaning.reprs import is_repr
 from hlo_lab.inputs.logs.cleaning.rows import STARTS_CODE, Rows, Writer, has_code, openness
+from hlo_lab.inputs.logs.cleaning.strings import is_repr
 
 _WIDTHS = range(30, 1001)
 _TRIMMED = 3

@@ -1,16 +1,20 @@
-"""Writes notebooks: a starter for a user's file, and those that come with the package."""
+"""Writes a starter notebook for a file, copies the shipped ones, and starts JupyterLab."""
 
+import importlib.util
 import json
 import os
 import re
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
 from hlo_lab.inputs import files, formats
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.saving import write_bytes, write_folder
-from hlo_lab.tools.lab.jupyter import KERNEL
 from hlo_lab.tools.load.api import load
 from hlo_lab.tools.scan.api import scan
 from hlo_lab.tools.scan.result import Dump
@@ -20,6 +24,7 @@ Cell = tuple[str, str]
 
 _PACKAGE = Path(__file__).parents[2]
 _LONGEST_NAME = 50
+_KERNEL = {"name": "python3", "display_name": "Python 3 (hlo-lab)", "language": "python"}
 _CELLS: dict[str, list[Cell]] = {
     "scan": [
         ("## What it holds\n\nIts modules, and what went wrong.", "dump = hl.scan(path)\ndump")
@@ -116,7 +121,7 @@ def _notebook(source: Path, cells: list[Cell]) -> bytes:
         made += [{"cell_type": "code", "source": code, "outputs": [], "execution_count": None}]
     notebook = {
         "cells": [{"id": f"cell-{n}", "metadata": {}, **cell} for n, cell in enumerate(made)],
-        "metadata": {"kernelspec": KERNEL, "hlo_lab": {"file": source.as_uri()}},
+        "metadata": {"kernelspec": _KERNEL, "hlo_lab": {"file": source.as_uri()}},
         "nbformat": 4,
         "nbformat_minor": 5,
     }
@@ -165,3 +170,43 @@ def _holds(path: Path, data: bytes) -> bool:
         return path.is_file() and path.read_bytes() == data
     except OSError:
         return False
+
+
+def require_jupyterlab() -> None:
+    """Raises if JupyterLab or its kernel is not installed."""
+    for package in ("jupyterlab", "ipykernel"):
+        if importlib.util.find_spec(package) is None:
+            raise HloLabError(
+                f"{package} is not installed for {sys.executable}. Install it with "
+                f"`python -m pip install {package}`, or add --no-start to write only the notebook."
+            )
+
+
+def serve(notebook: Path, flags: Sequence[str]) -> None:
+    """Runs JupyterLab on a notebook, until it is shut down."""
+    words = [str(notebook.absolute()), *_defaults(notebook, " ".join(flags)), *flags]
+    # A `python3` kernel of the user's own would come first, and may be another environment's.
+    with tempfile.TemporaryDirectory(prefix="hlo-lab-") as folder:
+        home = Path(folder, "kernels", _KERNEL["name"])
+        home.mkdir(parents=True)
+        start = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        described = {"argv": start, "metadata": {"debugger": True}, **_KERNEL}
+        (home / "kernel.json").write_text(json.dumps(described))
+        paths = filter(None, [folder, os.environ.get("JUPYTER_PATH")])
+        os.environ["JUPYTER_PATH"] = os.pathsep.join(paths)
+        from jupyterlab.labapp import main
+
+        try:
+            main(words)  # type: ignore[no-untyped-call]
+        except SystemExit as ending:
+            if ending.code:
+                raise HloLabError("JupyterLab stopped, for the reason above.") from None
+
+
+def _defaults(notebook: Path, flags: str) -> Iterator[str]:
+    if os.name == "posix" and os.geteuid() == 0 and "allow_root" not in flags.replace("-", "_"):
+        yield "--allow-root"
+    if not any(flag in flags for flag in ("root_dir", "notebook-dir", "default_url")):
+        yield f"--ServerApp.root_dir={notebook.absolute().parent}"
+        # Where there is no browser to open, the address that it prints leads to the notebook.
+        yield f"--LabApp.default_url=/lab/tree/{quote(os.fsencode(notebook.name))}"
