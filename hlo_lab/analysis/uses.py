@@ -98,7 +98,7 @@ class Uses:
 
     def callees(self, name: str) -> list[str]:
         """The names that the computation of this name calls. An undefined one calls none."""
-        return [callee for use in self.of.get(name, ()) for callee in use.calls]
+        return [callee for use in dict.fromkeys(self.of.get(name, ())) for callee in use.calls]
 
     def where(self, wanted: Iterable[Use]) -> Iterator[tuple[Computation, Instruction, Use]]:
         """The instructions that have one of these uses."""
