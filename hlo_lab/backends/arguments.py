@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from hlo_lab.backends.constraints import InputConstraint, input_constraints
+from hlo_lab.backends.constraints import input_constraints
 from hlo_lab.backends.generate import generate
 from hlo_lab.ir.diagnostics import report
 from hlo_lab.ir.errors import HloLabError
@@ -28,35 +28,35 @@ class Elided(NamedTuple):
 
 def elided_in(original: Module, module: Module) -> list[Elided]:
     """The elided constants of `module`, which is `original` as it will run."""
-    found = ((owner, constant) for owner, constant in module.walk() if constant.is_elided)
     return [
-        Elided(original.label(owner, constant.name), owner, constant) for owner, constant in found
+        Elided(original.label(owner, constant.name), owner, constant)
+        for owner, constant in module.walk()
+        if constant.is_elided
     ]
 
 
-def _resolve_constants(
-    module: Module, elided: list[Elided], constants: Constants, seed: int
+def constant_values(
+    original: Module, module: Module, elided: list[Elided], constants: Constants, seed: int
 ) -> list[list[Value]]:
-    """The leaves of a value for each of `elided`."""
+    """The leaves of a value for each of `elided`. Invented ones suit their use, as inputs do."""
     if isinstance(constants, str) and constants == "random":
-        return [
-            generate(
-                constant.instruction.shape, f"the constant {constant.label}", seed, (1, number)
-            )
-            for number, constant in enumerate(elided)
-        ]
+        constraints, values = input_constraints(module) if elided else {}, []
+        for number, (label, owner, constant) in enumerate(elided):
+            own = constraints.get((owner.name, constant.name))
+            values.append(generate(constant.shape, f"the constant {label}", seed, (1, number), own))
+        return values
     if constants is not None and not isinstance(constants, Mapping):
         raise HloLabError('constants= takes a dict of values by name, or "random".')
 
     given = {}
     for name, value in (constants or {}).items():
-        computation, instruction = module.find(name)
+        computation, instruction = original.find(name)
         if not instruction.is_elided:
             choices = listing([constant.label for constant in elided]) or "none"
             raise HloLabError(f"{name} is not an elided constant. This module has: {choices}.")
-        given[module.label(computation, instruction.name)] = value
+        given[original.label(computation, instruction.name)] = value
     if missing := [constant for constant in elided if constant.label not in given]:
-        raise _no_data(module, missing)
+        raise _no_data(original, missing)
     return [
         convert(given[constant.label], constant.instruction.shape, f"The constant {constant.label}")
         for constant in elided
@@ -109,7 +109,7 @@ def resolve_arguments(
         inputs = original.inputs
         notes += ["No inputs were given, so those that came with the module were used."]
     if inputs is None:
-        constraints = _constraints(module) if parameters else {}
+        constraints = input_constraints(module) if parameters else {}
         generated = [
             leaf
             for number, parameter in enumerate(parameters)
@@ -145,28 +145,6 @@ def invention_notes(elided: list[Elided], constants: Constants, seed: int) -> tu
         return ()
     names = listing([constant.label for constant in elided])
     return (f"Invented the elided {names} from seed {seed}: the outputs are not real.",)
-
-
-def constant_values(
-    original: Module, module: Module, elided: list[Elided], constants: Constants, seed: int
-) -> list[list[Value]]:
-    """The leaves of a value for each of `elided`. Invented ones suit their use, as inputs do."""
-    values = _resolve_constants(original, elided, constants, seed)
-    constraints = _constraints(module) if elided and isinstance(constants, str) else {}
-    for number, (label, owner, constant) in enumerate(elided):
-        if own := constraints.get((owner.name, constant.name)):
-            values[number] = generate(
-                constant.shape, f"the constant {label}", seed, (1, number), own
-            )
-    return values
-
-
-def _constraints(module: Module) -> dict[tuple[str, str], dict[tuple[int, ...], InputConstraint]]:
-    """The input constraints, by computation and instruction, and then by the path to a leaf."""
-    found: dict[tuple[str, str], dict[tuple[int, ...], InputConstraint]] = {}
-    for (owner, name, path), constraint in input_constraints(module).items():
-        found.setdefault((owner, name), {})[path] = constraint
-    return found
 
 
 def devices_in(inputs: object) -> int | None:

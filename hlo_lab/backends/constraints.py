@@ -25,7 +25,7 @@ from hlo_lab.analysis.dataflow import (
     stepped,
 )
 from hlo_lab.ir.module import Module
-from hlo_lab.ir.shapes import kind_of
+from hlo_lab.ir.shapes import ShapeIndex, kind_of
 from hlo_lab.ops import traits
 from hlo_lab.values.dtypes import integer_range
 
@@ -78,7 +78,7 @@ def _combined(constraints: Iterable[InputConstraint]) -> InputConstraint:
 
 
 _Placed = Iterator[tuple[Place, InputConstraint]]
-Key = tuple[str, str, tuple[int, ...]]
+_Key = tuple[str, str, ShapeIndex]
 """A computation, an instruction, and the path to a leaf of it."""
 
 _ENTERED = traits.CALLS | traits.CONTROL_FLOW
@@ -94,8 +94,8 @@ _FROM = {
 _MISFITS = (LookupError, ValueError, StopIteration)
 
 
-def input_constraints(module: Module) -> dict[Key, InputConstraint]:
-    """The constraint on each leaf of a parameter or an elided constant that has one."""
+def input_constraints(module: Module) -> dict[tuple[str, str], dict[ShapeIndex, InputConstraint]]:
+    """The constraints on parameters and elided constants: by computation and name, then by leaf."""
     propagation, loops = _Propagation(), []
     with contextlib.suppress(Exhausted):
         for place in _notable_places(module):
@@ -107,7 +107,10 @@ def input_constraints(module: Module) -> dict[Key, InputConstraint]:
         for loop in loops:
             with contextlib.suppress(*_MISFITS):
                 propagation.propagate(_loop(loop, propagation.on_state))
-    return {key: _combined(constraints) for key, constraints in propagation.arrived.items()}
+    found: dict[tuple[str, str], dict[ShapeIndex, InputConstraint]] = {}
+    for (owner, name, path), constraints in propagation.arrived.items():
+        found.setdefault((owner, name), {})[path] = _combined(constraints)
+    return found
 
 
 def _notable_places(module: Module) -> Iterator[Place]:
@@ -131,7 +134,7 @@ class _Propagation:
     """Takes constraints back to the parameters and elided constants that values come from."""
 
     def __init__(self) -> None:
-        self.arrived: dict[Key, list[InputConstraint]] = defaultdict(list)
+        self.arrived: dict[_Key, list[InputConstraint]] = defaultdict(list)
         self.on_state: dict[Place, list[InputConstraint]] = defaultdict(list)
         self._seen: set[tuple[Place, InputConstraint]] = set()
 
@@ -148,9 +151,8 @@ class _Propagation:
                 self.on_state[loop.at(place.path)].append(constraint)
                 pending.append((loop.operands[0].at(place.path), constraint))
             elif place.opcode == "parameter" or place.instruction.is_elided:
-                self.arrived[place.frame.computation.name, place.name, place.path].append(
-                    constraint
-                )
+                owner = place.frame.computation.name
+                self.arrived[owner, place.name, place.path].append(constraint)
             else:
                 pending += _before(place, constraint)
 
@@ -170,10 +172,8 @@ def _before(place: Place, constraint: InputConstraint) -> _Placed:
     elif opcode == "reduce" and len(operands) == 2:
         share = operands[0].shape.element_count // max(place.shape.element_count, 1)
         if constraint.high == math.inf or constraint.high >= share > 0:
-            yield (
-                operands[0],
-                replace(constraint.within(0, constraint.high / max(share, 1)), is_definite=False),
-            )
+            term = constraint.within(0, constraint.high / max(share, 1))
+            yield operands[0], replace(term, is_definite=False)
 
 
 def _moved(place: Place, sources: list[Place], constraint: InputConstraint) -> _Placed:
@@ -236,10 +236,8 @@ def _vectors(place: Place, indices: Place, highs: list[int]) -> _Placed:
     is_last = attributes.integer("index_vector_dim") == indices.shape.rank - 1
     columns = tuple(highs) if is_last and len(highs) > 1 else ()
     is_sorted = attributes.get("indices_are_sorted") == "true"
-    yield (
-        indices,
-        InputConstraint(Use.INDEX, 0, min(highs, default=0), columns, is_sorted=is_sorted),
-    )
+    high = min(highs, default=0)
+    yield indices, InputConstraint(Use.INDEX, 0, high, columns, is_sorted=is_sorted)
 
 
 def _axes(place: Place, key: str) -> tuple[int, ...]:
@@ -273,10 +271,8 @@ def _set_size(place: Place) -> _Placed:
 def _all_sizes(place: Place) -> _Placed:
     shape = place.shape
     for axis, (size, bound) in enumerate(zip(place.operands[1:], shape.dimensions, strict=True)):
-        yield (
-            size,
-            _size(bound) if axis in shape.dynamic else InputConstraint(Use.SIZE, bound, bound),
-        )
+        is_dynamic = axis in shape.dynamic
+        yield size, _size(bound) if is_dynamic else InputConstraint(Use.SIZE, bound, bound)
 
 
 def _groups(place: Place) -> _Placed:

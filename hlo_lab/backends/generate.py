@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
+from numpy.random import Generator
 
 from hlo_lab.backends.constraints import InputConstraint
 from hlo_lab.ir import deadlines
@@ -41,7 +42,7 @@ def generate(
 
 
 def _leaf(
-    shape: ArrayShape, constraint: InputConstraint | None, seed: int, random: np.random.Generator
+    shape: ArrayShape, constraint: InputConstraint | None, seed: int, random: Generator
 ) -> Value:
     if shape.is_token:
         return None
@@ -57,19 +58,14 @@ def _leaf(
     elif kind == "f8e8m0fnu":
         values = 2.0 ** random.integers(-2, 3, sizes)  # It holds only powers of two.
     elif kind_of(kind) == "float":
-        # Those that end in fnu have no sign.
-        return _floats(kind, sizes, constraint, kind.endswith("fnu"), random)
+        return _floats(kind, sizes, constraint, random)
     else:
         values = _integers(kind, sizes, constraint, seed, random)
     return np.asarray(values).astype(dtype_of(kind))
 
 
 def _floats(
-    kind: str,
-    sizes: tuple[int, ...],
-    constraint: InputConstraint | None,
-    is_unsigned: bool,
-    random: np.random.Generator,
+    kind: str, sizes: tuple[int, ...], constraint: InputConstraint | None, random: Generator
 ) -> Array:
     """Draws piece by piece, since weights in 64 bits may not fit."""
     flat = np.empty(math.prod(sizes), dtype_of(kind))
@@ -78,7 +74,7 @@ def _floats(
         length = min(_PIECE, flat.size - start)
         if constraint and constraint.high < math.inf:
             values = random.uniform(constraint.low, constraint.high, length)
-        elif constraint or is_unsigned:
+        elif constraint or kind.endswith("fnu"):  # Those types have no sign.
             values = np.abs(random.standard_normal(length)) + (constraint.low if constraint else 0)
         else:
             values = random.standard_normal(length)
@@ -91,7 +87,7 @@ def _integers(
     sizes: tuple[int, ...],
     constraint: InputConstraint | None,
     seed: int,
-    random: np.random.Generator,
+    random: Generator,
 ) -> Array:
     least, most = integer_range(kind)
     low, high = _whole_range(constraint, least, most)
@@ -125,7 +121,7 @@ def _whole_range(constraint: InputConstraint | None, least: int, most: int) -> t
     return 0, min(most, _LARGEST_INTEGER)
 
 
-def _definite(sizes: tuple[int, ...], random: np.random.Generator) -> Array:
+def _definite(sizes: tuple[int, ...], random: Generator) -> Array:
     """A positive definite matrix: symmetric, and the diagonal outweighs the rest of its row."""
     half = random.random(sizes) / sizes[-1] / 2 if sizes[-1] else np.zeros(sizes)
     return np.asarray(half + half.mT + 2 * np.eye(sizes[-1]))

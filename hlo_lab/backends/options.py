@@ -29,7 +29,8 @@ class RunOptions:
     constants: Constants = None
     _: KW_ONLY
     bound_constants: Mapping[tuple[str, str], object] | None = None
-    """After `bound_to`, the value of each elided constant, by its computation and its name."""
+    """After `bound_to`, the value of each elided constant, by its computation and its name.
+    It then takes the place of `constants`."""
     notes: tuple[str, ...] = ()
     """For each run that uses the bound constants."""
 
@@ -48,7 +49,7 @@ class RunOptions:
 
         Bind before you run parts of a module: each part would invent other values by itself.
         """
-        if self.constants is None or self.bound_constants is not None:
+        if self.constants is None:
             return self
         work = partial(self._bind, module)
         return Deadline(self.timeout).prepare(work, f"preparing the constants of {module.name}")
@@ -65,15 +66,13 @@ class RunOptions:
             for (_, owner, constant), leaves in zip(elided, values, strict=True)
         }
         notes = invention_notes(elided, self.constants, self.seed)
-        return replace(self, bound_constants=bound, notes=notes)
+        # The given values go, or a cluster would be sent each twice.
+        return replace(self, constants=None, bound_constants=bound, notes=notes)
 
     def constants_in(self, module: Module) -> Constants:
         """`constants=` for the bound module, or for one made from it by cutting and inlining."""
-        bound = self.bound_constants
-        if bound is None:
+        if not (bound := self.bound_constants):
             return self.constants
-        if not bound:
-            return None
         by_name = {name: value for (_, name), value in bound.items()}
         return {
             module.label(owner, constant.name): bound.get(

@@ -18,7 +18,7 @@ from hlo_lab.backends.arguments import resolve_arguments
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.reference.run import interpret
 from hlo_lab.backends.reference.settings import Reference
-from hlo_lab.backends.result import Plan, Run, Sample
+from hlo_lab.backends.result import Execution, Plan, Run
 from hlo_lab.backends.saved_runs import is_saved_run, read_run, with_values
 from hlo_lab.backends.xla import run as runtime
 from hlo_lab.backends.xla.dispatch import describe
@@ -53,11 +53,39 @@ class Backend(Protocol):
         ...
 
 
-@dataclass(frozen=True, eq=False)
-class XlaBackend:
-    """XLA, in a worker process here or on a Dask cluster."""
+class _LiveBackend:
+    """The base of the dataclasses that can run any module."""
 
     is_live: ClassVar[bool] = True
+    options: RunOptions
+
+    def with_options(self, options: RunOptions) -> Self:
+        """The same backend with other options."""
+        return self if options is self.options else replace(self, options=options)  # type: ignore[type-var]
+
+    def run(self, module: Module, inputs: object) -> Run:
+        """Runs a module, and adds what saving needs: the seed, the constants, a way to rerun."""
+        options = self.options.bound_to(module)
+        run = self._run(module, inputs, options)
+        constants = options.constants_in(module) or {}
+        assert not isinstance(constants, str)
+        return replace(
+            run,
+            notes=(*options.notes, *run.notes) if constants else run.notes,
+            ir_module=module,
+            seed=options.seed,
+            constants=constants,
+            _with_values=partial(with_values, self.with_options(options).run),
+        )
+
+    def _run(self, module: Module, inputs: object, options: RunOptions) -> Run:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class XlaBackend(_LiveBackend):
+    """XLA, in a worker process here or on a Dask cluster."""
+
     xla: Xla
     options: RunOptions
 
@@ -71,22 +99,15 @@ class XlaBackend:
         parts += ["on the cluster"] if xla.executor is not None else []
         return " ".join([xla.platform, *parts])
 
-    def with_options(self, options: RunOptions) -> Self:
-        """The same backend with other options."""
-        return self if options is self.options else replace(self, options=options)
-
-    def run(self, module: Module, inputs: object) -> Run:
-        """Compiles the module and runs it."""
-        options = self.options.bound_to(module)
-        with Deadline(options.timeout).applied():
-            run = self._call(partial(_run_on_xla, module, inputs, options=options))
-        return _saveable(run, self, module, options)
-
-    def sample(self, module: Module, inputs: object, plan: Plan) -> Sample:
+    def sample(self, module: Module, inputs: object, plan: Plan) -> Execution:
         """Runs the module several times under XLA's profiler."""
         options = self.options.bound_to(module)
         taken = self._call(partial(runtime.sample, module, inputs, plan=plan, options=options))
-        return replace(taken, notes=(*options.notes, *taken.notes))
+        return taken._replace(notes=(*options.notes, *taken.notes))
+
+    def _run(self, module: Module, inputs: object, options: RunOptions) -> Run:
+        with Deadline(options.timeout).applied():
+            return self._call(partial(_run_on_xla, module, inputs, options=options))
 
     def _call(self, work: Callable[[Xla], _T]) -> _T:
         """Calls `work` here, or on the cluster, where it must pickle."""
@@ -97,10 +118,9 @@ class XlaBackend:
 
 
 @dataclass(frozen=True, eq=False)
-class ReferenceBackend:
+class ReferenceBackend(_LiveBackend):
     """The reference interpreter."""
 
-    is_live: ClassVar[bool] = True
     reference: Reference
     options: RunOptions
 
@@ -110,16 +130,9 @@ class ReferenceBackend:
         padding = self.reference.padding
         return "reference" if padding == 0 else f"reference padding={padding}"
 
-    def with_options(self, options: RunOptions) -> Self:
-        """The same backend with other options."""
-        return self if options is self.options else replace(self, options=options)
-
-    def run(self, module: Module, inputs: object) -> Run:
-        """Interprets the module."""
-        options = self.options.bound_to(module)
+    def _run(self, module: Module, inputs: object, options: RunOptions) -> Run:
         run = interpret(module, inputs, self.reference, options).run
-        run = replace(run, details={"platform": "reference", **_host()})
-        return _saveable(run, self, module, options)
+        return replace(run, details={"platform": "reference", **_host()})
 
 
 @dataclass(frozen=True, eq=False)
@@ -256,22 +269,6 @@ def _run_on_xla(module: Module, inputs: object, xla: Xla, options: RunOptions) -
 
 def _host() -> dict[str, str]:
     return {"machine": f"{platform.system()} {platform.machine()}", "numpy": np.__version__}
-
-
-def _saveable(
-    run: Run, backend: XlaBackend | ReferenceBackend, module: Module, options: RunOptions
-) -> Run:
-    """Adds what saving needs: the module, the seed, the constants and a way to run again."""
-    constants = options.constants_in(module) or {}
-    assert not isinstance(constants, str)
-    return replace(
-        run,
-        notes=(*options.notes, *run.notes) if constants else run.notes,
-        ir_module=module,
-        seed=options.seed,
-        constants=constants,
-        _with_values=partial(with_values, backend.with_options(options).run),
-    )
 
 
 def _meaning(module: Module) -> object:

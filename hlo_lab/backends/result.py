@@ -50,15 +50,17 @@ class Plan(NamedTuple):
     repeats: int
 
 
-@dataclass(frozen=True)
-class Sample:
-    """The profile and the timings of a module's runs."""
+class Execution(NamedTuple):
+    """What XLA returned for a program, with its timings."""
 
-    xspace: bytes
+    outputs: list[list[Value]]
+    """Of each of PJRT's replicas."""
+    device: str
     compile_seconds: float
     """Of the compile that made the executable, which may have been in an earlier call."""
     transfer_seconds: float
     """The inputs to the device and the outputs back, once."""
+    xspace: bytes
+    """The profile of a `Plan`'s repeats. Like `run_seconds`, it is empty if there was no plan."""
     run_seconds: list[float]
-    outputs: list[list[Value]]
     notes: tuple[str, ...] = ()

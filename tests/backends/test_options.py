@@ -40,6 +40,16 @@ def test_a_backend_binds_its_constants_by_itself():
     assert run.notes == ("Invented the elided a, b from seed 3: the outputs are not real.",)
 
 
+def test_given_constants_are_pickled_once():
+    module = hl.load(entry("a = f32[100000] constant({...})")).ir
+    given = np.ones(200_000, np.float32)[::2]
+    options = RunOptions(constants={"a": given}).bound_to(module)
+    assert options.constants is None
+    assert options.bound_to(module) is options
+    assert given.nbytes < len(pickle.dumps(options)) < 1.1 * given.nbytes
+    np.testing.assert_array_equal(backend_of("reference", options).run(module, []).outputs, [given])
+
+
 def test_nothing_is_said_to_be_invented_where_nothing_is_elided():
     assert RunOptions(constants="random").bound_to(hl.load(NEGATE).ir).notes == ()
 

@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hlo_lab.backends.xla import lowering, program
+from hlo_lab.backends.xla import program
+from hlo_lab.backends.xla.program import LoweringStrategy
 
 
 def force_lowering(monkeypatch):
     monkeypatch.setattr(
         program,
         "LoweringStrategy",
-        lambda may_lower: lowering.LoweringStrategy(may_lower, "a test asks"),
+        lambda may_lower: LoweringStrategy(may_lower, "a test asks"),
     )
 
 

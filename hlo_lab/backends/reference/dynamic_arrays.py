@@ -75,11 +75,7 @@ def with_taint(value: Any, change: Callable[[Array], Array]) -> Any:
 
 
 def apply(
-    op: Op,
-    evaluate: Evaluate,
-    values: Sequence[Any],
-    fill: Fill,
-    names: Sequence[str],
+    op: Op, evaluate: Evaluate, values: Sequence[Any], fill: Fill, names: Sequence[str]
 ) -> tuple[Any, list[Any]]:
     """Applies an op to operands at their real sizes.
 
@@ -140,10 +136,7 @@ def _apply_as_they_are(op: Op, evaluate: Evaluate, values: Sequence[Any]) -> tup
 
 
 def _apply_at_bounds(
-    op: Op,
-    evaluate: Evaluate,
-    values: Sequence[Any],
-    fill: Fill,
+    op: Op, evaluate: Evaluate, values: Sequence[Any], fill: Fill
 ) -> tuple[Any, list[Any]]:
     """Pads every operand, for an op on tuples or tokens, which has no rule for real sizes."""
     bounds = (
@@ -221,11 +214,7 @@ def with_axes(value: Any, change: Callable[[set[int]], set[int]]) -> Any:
     return map_values(value, leaf)
 
 
-def _fitted(
-    value: DynamicArray,
-    sizes: Sequence[int],
-    fill: Fill,
-) -> DynamicArray:
+def _fitted(value: DynamicArray, sizes: Sequence[int], fill: Fill) -> DynamicArray:
     if value.data.shape == tuple(sizes):
         return value
     kept = tuple(slice(min(pair)) for pair in zip(value.data.shape, sizes, strict=True))
@@ -257,19 +246,14 @@ def _taint(value: DynamicArray) -> Array:
 
 
 def _propagate_taint(
-    op: Op,
-    rule: DynamicDimensions,
-    operands: Sequence[DynamicArray],
-    evaluate: Evaluate,
+    op: Op, rule: DynamicDimensions, operands: Sequence[DynamicArray], evaluate: Evaluate
 ) -> list[Array | None]:
     """The taint of each leaf of the result."""
     leaves = list(op.shape.leaves())
     if all(operand.taint is None for operand in operands):
         return [None] * len(leaves)
-    arrays, taint = (
-        [operand.data for operand in operands],
-        [_taint(operand) for operand in operands],
-    )
+    arrays = [operand.data for operand in operands]
+    taint = [_taint(operand) for operand in operands]
     if (own := op.propagate_taint(arrays, taint)) is not None:
         return [np.broadcast_to(own, leaf.dimensions) for leaf in leaves]
     results = [np.zeros(leaf.dimensions, np.uint64) for leaf in leaves]

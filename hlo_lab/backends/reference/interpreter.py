@@ -9,7 +9,7 @@ import numpy as np
 
 from hlo_lab.backends.reference import dynamic_arrays
 from hlo_lab.backends.reference.dynamic_arrays import FRESH, DynamicArray
-from hlo_lab.backends.reference.plan import Plan, Planner, Step, Unplannable, as_declared
+from hlo_lab.backends.reference.plan import Failure, Place, Plan, Planner, Step, as_declared
 from hlo_lab.backends.reference.settings import Exceeded, Filling, Limits, Overdue
 from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.ir.instruction import Instruction
@@ -22,8 +22,6 @@ from hlo_lab.ops.op import Op
 from hlo_lab.ops.opcodes.control import Conditional
 from hlo_lab.values.convert import leaves_of
 from hlo_lab.values.dtypes import Array, dtype_of
-
-Place = tuple[Computation, Instruction]
 
 _MAY_SET_SIZES = traits.SIZE_SETTERS | {"custom-call"}
 _CODES = {Invalid: "run.invalid", Unsupported: "run.unsupported", Exceeded: "run.limit"}
@@ -39,23 +37,15 @@ class Watcher(Protocol):
         """Called after each step. `operands` are as the kernel got them."""
 
 
-class Failure(Exception):
-    """An instruction has no value. The message goes after its name."""
-
-    def __init__(self, place: Place, code: str, message: str, *, is_overdue: bool = False) -> None:
-        super().__init__(message)
-        self.place, self.code, self.is_overdue = place, code, is_overdue
-
-
 @dataclass
 class PaddingRead:
     """An instruction at which padding entered a real element."""
 
     place: Place
-    operands: tuple[str, ...]
+    operand: str
+    taint_bit: int
     elements: int = 0
     times: int = 0
-    taint_bit: int = 0
 
 
 @dataclass
@@ -108,7 +98,7 @@ class Interpreter:
         if self._watcher:
             for parameter, value in zip(computation.parameters, values, strict=True):
                 self._watcher.parameter(computation, parameter, value)
-        return self.follow(self._planned(self._setting.planner.plan, computation), values)
+        return self.follow(self._setting.planner.plan(computation), values)
 
     def map(self, callee: Callee, *arrays: Array) -> list[Array]:
         """Applies a scalar computation to each element: to whole arrays, where it allows."""
@@ -117,7 +107,7 @@ class Interpreter:
             sizes = np.broadcast_shapes(*(array.shape for array in arrays))
             kinds = [dtype_of(next(shape.leaves()).element_type) for shape in callee.parameters]
             arrays = tuple(map(converted, arrays, kinds))
-            if plan := self._planned(self._setting.planner.vectorised, callee.computation):
+            if plan := self._setting.planner.vectorised(callee.computation):
                 results = leaves_of(self.follow(plan, arrays))
                 return [x if x.shape == sizes else np.broadcast_to(x, sizes) for x in results]
             outputs = [np.empty(sizes, dtype_of(x.element_type)) for x in callee.result.leaves()]
@@ -166,7 +156,10 @@ class Interpreter:
                     self.tick()
                 values[step.instruction.name] = evaluate(step, operands)
             except Failure as failure:
-                raise self._located(step, failure) from None
+                # Running out of steps or time is the outermost loop's fault, not its last op's.
+                if failure.is_overdue and step.op.opcode == "while":
+                    failure.place = step.owner, step.instruction
+                raise
             except Exception as error:
                 raise _failure((step.owner, step.instruction), error) from error
             for name in step.frees:
@@ -238,13 +231,11 @@ class Interpreter:
     def _attributed(self, step: Step, operands: Sequence[Any], result: Any) -> Any:
         if id(step.instruction) not in self.padding_reads:
             pairs = zip(step.operands, operands, strict=True)
-            names = tuple(name for name, x in pairs if not isinstance(x, np.ndarray))
+            operand = next(name for name, x in pairs if not isinstance(x, np.ndarray))
             # The last bit serves all that come after the others are taken.
             taint_bit = 1 << min(len(self.padding_reads), 62)
             place = step.owner, step.instruction
-            self.padding_reads[id(step.instruction)] = PaddingRead(
-                place, names[:1], taint_bit=taint_bit
-            )
+            self.padding_reads[id(step.instruction)] = PaddingRead(place, operand, taint_bit)
         read = self.padding_reads[id(step.instruction)]
         read.times += 1
 
@@ -254,18 +245,6 @@ class Interpreter:
             return np.where(is_fresh, taint ^ FRESH | np.uint64(read.taint_bit), taint)
 
         return dynamic_arrays.with_taint(result, own)
-
-    def _located(self, step: Step, failure: Failure) -> Failure:
-        """Running out of steps or time is the fault of the outermost loop, not of its last op."""
-        if failure.is_overdue and step.op.opcode == "while":
-            failure.place = step.owner, step.instruction
-        return failure
-
-    def _planned(self, planning: Callable[[Computation], Any], computation: Computation) -> Any:
-        try:
-            return planning(computation)
-        except Unplannable as error:
-            raise _failure((error.owner, error.instruction), error.cause) from None
 
 
 def _failure(place: Place, error: Exception) -> Failure:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from hlo_lab.ops.numerics import converted, reinterpreted
 from hlo_lab.ops.op import Family, Op, signature_of
 from hlo_lab.ops.table import bind
 from hlo_lab.values.dtypes import dtype_of
+
+Place = tuple[Computation, Instruction]
 
 # Between scalars, these leave the element as it is.
 _SCALAR_IDENTITIES = ("broadcast", "reshape", "transpose", "reverse", "slice")
@@ -54,11 +56,12 @@ class Plan:
     owner: Computation
 
 
-class Unplannable(Exception):
-    """An instruction cannot be bound to its op."""
+class Failure(Exception):
+    """An instruction has no value. The message goes after its name."""
 
-    def __init__(self, owner: Computation, instruction: Instruction, cause: Exception) -> None:
-        self.owner, self.instruction, self.cause = owner, instruction, cause
+    def __init__(self, place: Place, code: str, message: str, *, is_overdue: bool = False) -> None:
+        super().__init__(message)
+        self.place, self.code, self.is_overdue = place, code, is_overdue
 
 
 class Planner:
@@ -71,7 +74,7 @@ class Planner:
         self._liveness = Liveness(module)
 
     def plan(self, computation: Computation) -> Plan:
-        """The plan of a computation. Raises `Unplannable`."""
+        """The plan of a computation. Raises `Failure` if an instruction does not fit its op."""
         if computation.name not in self._plans:
             self._plans[computation.name] = self._made(computation)
         return self._plans[computation.name]
@@ -121,20 +124,13 @@ class Planner:
         try:
             op = bind(instruction, shapes, self.module.computations)
         except Invalid as fault:
-            raise Unplannable(owner, instruction, fault) from None
+            raise Failure((owner, instruction), "run.invalid", str(fault)) from None
         op = op or _Unknown(instruction, shapes, {})
         is_array = isinstance(instruction.shape, ArrayShape) and not instruction.shape.is_token
         dtype = dtype_of(op.result.element_type) if is_array and not op.is_opaque else None
-        kernel = _once(op.evaluate) if instruction.opcode == "constant" else op.evaluate
-        return Step(
-            owner,
-            instruction,
-            op,
-            kernel,
-            signature_of(type(op)).needs_machine,
-            instruction.operands,
-            dtype,
-        )
+        kernel = cache(op.evaluate) if instruction.opcode == "constant" else op.evaluate
+        needs_machine = signature_of(type(op)).needs_machine
+        return Step(owner, instruction, op, kernel, needs_machine, instruction.operands, dtype)
 
 
 class _Unknown(Op):
@@ -144,17 +140,6 @@ class _Unknown(Op):
 
     def evaluate(self, *values: Any, **_: Any) -> Any:
         raise Unsupported(f"has the opcode {self.opcode}, which hlo-lab does not know")
-
-
-def _once(function: Callable[[], Any]) -> Callable[[], Any]:
-    results: list[Any] = []
-
-    def kernel() -> Any:
-        if not results:
-            results.append(function())
-        return results[0]
-
-    return kernel
 
 
 def _stored(op: Op) -> list[ArrayShape]:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from hlo_lab.backends.reference.interpreter import Failure
+from hlo_lab.backends.reference.plan import Failure
 from hlo_lab.backends.reference.settings import Exceeded, Limits
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.wording import listing

@@ -12,15 +12,8 @@ from hlo_lab.backends.arguments import devices_in, elided_in, resolve_arguments
 from hlo_lab.backends.generate import QUICKLY_GENERATED
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.reference import dynamic_arrays
-from hlo_lab.backends.reference.interpreter import (
-    Failure,
-    Interpreter,
-    PaddingRead,
-    Place,
-    Setting,
-    Watcher,
-)
-from hlo_lab.backends.reference.plan import Planner
+from hlo_lab.backends.reference.interpreter import Interpreter, PaddingRead, Setting, Watcher
+from hlo_lab.backends.reference.plan import Failure, Place, Planner
 from hlo_lab.backends.reference.rendezvous import Rendezvous
 from hlo_lab.backends.reference.settings import (
     Limits,
@@ -93,18 +86,11 @@ def _interpret(
     module = ready.module
     require_holdable(module)
     replicas, partitions, notes = device_counts(module, on.devices or devices_in(inputs))
+    device_count, seed = replicas * partitions, options.seed
     if inputs is None and original.inputs is None:
-        _require_room(module, replicas * partitions)
-    elided, seed = elided_in(original, module), options.seed
-    given = resolve_arguments(
-        original,
-        module,
-        inputs,
-        elided,
-        options.constants_in(original),
-        seed,
-        replicas * partitions,
-    )
+        _require_room(module, device_count)
+    elided, constants = elided_in(original, module), options.constants_in(original)
+    given = resolve_arguments(original, module, inputs, elided, constants, seed, device_count)
     filled = {
         (owner.name, constant.name): unflatten(constant.shape, leaves)
         for (_, owner, constant), leaves in zip(elided, given.constants, strict=True)
@@ -113,7 +99,7 @@ def _interpret(
     setting = Setting(
         planner, limits, filled, module.is_dynamic, replicas, partitions, seed, on.padding
     )
-    watching = watchers(len(given.leaves)) if watchers else [None] * len(given.leaves)
+    watching = watchers(device_count) if watchers else [None] * device_count
     devices += [Interpreter(setting, n, watcher) for n, watcher in enumerate(watching)]
     work = [
         partial(device.run, module.entry, _parameters(module, leaves))
@@ -188,15 +174,11 @@ def _copied(leaf: Value) -> Value:
 
 
 def _padding_finding(original: Module, read: PaddingRead, result: Any) -> Finding:
-    outputs: Sequence[Any] = list(leaves_of(result))
-    reached = [
-        str(n)
-        for n, output in enumerate(outputs)
-        if dynamic_arrays.taint_of(output) & read.taint_bit
-    ]
+    taints = map(dynamic_arrays.taint_of, leaves_of(result))
+    reached = [str(n) for n, taint in enumerate(taints) if taint & read.taint_bit]
     times = f", over {read.times:,} of its runs" if read.times > 1 else ""
     message = (
-        f"reads padding of {read.operands[0]} into {count(read.elements, 'real element')}{times}. "
+        f"reads padding of {read.operand} into {count(read.elements, 'real element')}{times}. "
     )
     if not reached:
         message += "No output of this run depends on it"

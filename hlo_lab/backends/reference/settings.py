@@ -121,14 +121,11 @@ def has_only_short_steps(module: Module) -> bool:
 
 def require_holdable(module: Module) -> None:
     """Raises if the module has a shape that no NumPy array can hold."""
-    reasons: dict[int, str | None] = {}
+    seen = set()
     for owner, instruction in module.walk():
-        if id(instruction.shape) not in reasons:
-            reasons[id(instruction.shape)] = next(
-                filter(None, map(why_unholdable, instruction.shape.leaves())), None
-            )
-        if reason := reasons[id(instruction.shape)]:
-            finding = module.finding(
-                owner, instruction, "run.shape", f"{instruction.name} {reason}"
-            )
-            raise BackendError(str(finding), stage="prepare", instruction=finding.instruction)
+        if id(instruction.shape) in seen:
+            continue
+        seen.add(id(instruction.shape))
+        for reason in filter(None, map(why_unholdable, instruction.shape.leaves())):
+            found = module.finding(owner, instruction, "run.shape", f"{instruction.name} {reason}")
+            raise BackendError(str(found), stage="prepare", instruction=found.instruction)

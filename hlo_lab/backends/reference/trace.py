@@ -1,23 +1,51 @@
-"""A run on the interpreter, with the value of every instruction."""
+"""A run on the interpreter, with the value of every instruction and what went wrong in them."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from hlo_lab.backends.options import RunOptions
-from hlo_lab.backends.reference.recorder import NonFiniteDetector, Recorder
-from hlo_lab.backends.reference.run import interpret
+from hlo_lab.backends.reference.dynamic_arrays import plain, projected
+from hlo_lab.backends.reference.plan import Place, Step
+from hlo_lab.backends.reference.run import finding_at, interpret
 from hlo_lab.backends.reference.settings import Reference
-from hlo_lab.backends.reference.store import History, Order, Store, Summary
+from hlo_lab.backends.reference.store import (
+    History,
+    Order,
+    Store,
+    Summary,
+    buffer_of,
+    distinct,
+    summary,
+)
 from hlo_lab.backends.result import Run
-from hlo_lab.ir.diagnostics import Finding, ranked
+from hlo_lab.ir.cloning import legal_name
+from hlo_lab.ir.diagnostics import Finding, Severity, ranked
 from hlo_lab.ir.errors import BackendError, HloLabError, UnknownNameError
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ir.tuple_tree import map_values
-from hlo_lab.ir.wording import byte_size, count
+from hlo_lab.ir.wording import byte_size, count, listing
 from hlo_lab.ops import traits
-from hlo_lab.values.dtypes import Value
+from hlo_lab.ops.collectives import Distributed
+from hlo_lab.ops.dynamic_dimensions import DynamicDimensions
+from hlo_lab.ops.numerics import native, type_info
+from hlo_lab.ops.op import Op
+from hlo_lab.ops.opcodes.custom_call import CustomCall
+from hlo_lab.ops.pointwise import Pointwise
+from hlo_lab.values.convert import leaves_of
+from hlo_lab.values.dtypes import Array, Value
+
+_MOST_MESSAGES = 4
+_Test = Callable[[Array], Array]
+_KINDS: dict[str, tuple[str, _Test, _Test]] = {
+    "nan": ("NaN", np.isnan, np.isnan),
+    "inf": ("infinity", np.isinf, lambda x: ~np.isfinite(x)),
+}
+"""Its name, how to find it, and what in an operand accounts for it."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -35,9 +63,9 @@ class Trace(Mapping[str, Any]):
     first_inf: Finding | None
     """The first op that made an infinity from finite numbers."""
     _run: Run | None
-    _histories: Mapping[str, History] = field(default_factory=dict)
-    _order: Order = field(default_factory=Order)
-    _first_runs: Mapping[Finding, int] = field(default_factory=dict)
+    _histories: Mapping[str, History]
+    _order: Order
+    _first_runs: Mapping[Finding, int]
     """For a finding, the run of its instruction in which it arose."""
 
     __eq__ = object.__eq__
@@ -130,11 +158,9 @@ def trace(
         for n, recorder in enumerate(recorders):
             told = {(finding.code, finding.instruction) for finding in found}
             own = recorder.findings(f", on device {n}" if len(recorders) > 1 else "")
-            found |= {
-                finding: at
-                for finding, at in own
-                if (finding.code, finding.instruction) not in told
-            }
+            for finding, first_run in own:
+                if (finding.code, finding.instruction) not in told:
+                    found[finding] = first_run
         nan, inf = (
             next((finding for finding in found if finding.code == code), None)
             for code in ("trace.nan", "trace.inf")
@@ -159,3 +185,195 @@ def _budget_notes(module: Module, store: Store, budget: int) -> Iterator[Finding
     if parts:
         message = f"{' and '.join(parts)}, to stay within budget={byte_size(budget)}"
         yield module.document.finding("trace.budget", "note", message, None)
+
+
+class NonFiniteDetector:
+    """Tells an op that makes a NaN or an infinity from one that hands it on.
+
+    A NaN that is written in the module, as JAX's fill for a bad index is, counts as made by the
+    op that puts it among data. An infinity that is written there is a mask, and does not.
+    """
+
+    def __init__(self) -> None:
+        self._constants: dict[int, Array] = {}
+        self.shared: set[str] = set()
+        """The kinds that some device has handed to the others."""
+
+    def made(self, step: Step, operands: Sequence[Any], value: Any) -> Iterator[tuple[str, str]]:
+        """Each kind that the step made, with the rest of a sentence about it."""
+        op = step.op
+        if op.opcode == "constant":
+            self._constants.update((id(x), x) for x in map(buffer_of, _floats_in(value)))
+        if isinstance(op, Distributed):
+            sent = [distinct(array)[0] for array in _floats_in(tuple(operands))]
+            self.shared.update(
+                k for k, (_, test, _) in _KINDS.items() if any(test(x).any() for x in sent)
+            )
+        if op.is_opaque or op.moves == 1:
+            return
+        leaves = enumerate(leaves_of(plain(value)))
+        results = [(n, native(x)) for n, x in leaves if _floats_in(x) and not _is_finite(x)]
+        for kind, (name, test, _) in _KINDS.items():
+            for number, result in results:
+                is_new = np.array(test(result))
+                for excused in self._excused(kind, op, operands, number, result.ndim):
+                    is_new &= ~excused
+                if is_new.any():
+                    shown = operands if isinstance(op, Pointwise) else ()
+                    yield kind, _message(name, is_new, step, shown)
+                    break
+
+    def _excused(
+        self, kind: str, op: Op, operands: Sequence[Any], leaf: int, rank: int
+    ) -> Iterator[Array]:
+        """For each operand, the elements of a result that depend on one that was already bad."""
+        takes_arrays = all(isinstance(shape, ArrayShape) for shape in op.operands)
+        rule = (
+            op.dynamic_dimensions(*op.operands)
+            if takes_arrays and not isinstance(op, CustomCall)
+            else DynamicDimensions()
+        )
+        for number, operand in enumerate(operands):
+            for x in _floats_in(operand):
+                if kind != "nan" or id(buffer_of(x)) not in self._constants:
+                    is_bad = np.asarray(_KINDS[kind][2](native(x)))
+                    yield projected(is_bad, rule.operand(number, x.ndim), rule.result(leaf, rank))
+
+
+@dataclass
+class _Event:
+    """A fault at one instruction, and how often it recurred."""
+
+    code: str
+    place: Place
+    message: str
+    """Of its first time."""
+    first_run: int
+    times: int = 0
+
+
+class Recorder:
+    """The `Watcher` of one device. All the devices of a run share one detector."""
+
+    def __init__(self, original: Module, store: Store | None, detector: NonFiniteDetector) -> None:
+        self._original, self._store = original, store
+        self._owners = {
+            legal_name(computation.name): computation for computation in original.definitions
+        }
+        self._owners.update(original.computations)
+        self._labels: dict[int, str | None] = {}
+        self._runs: dict[int, int] = {}
+        self._events: dict[tuple[str, int, str], _Event] = {}
+        self._messages: dict[tuple[str, int], list[str]] = {}
+        self._detector = detector
+        self._collectives: set[int] = set()
+        self._open: list[tuple[Computation, Instruction]] = []
+        """The calls that have begun and not ended, each with what it runs last."""
+
+    def parameter(self, owner: Computation, instruction: Instruction, value: Any) -> None:
+        """Keeps a parameter, and notes an input that has a NaN."""
+        self._keep(owner, instruction, value)
+        if self._owners.get(owner.name) is self._original.entry:
+            nans = sum(summary(array).nans for array in _floats_in(value))
+            if nans:
+                self._note("trace.input", (owner, instruction), f"comes with {nans:,} NaN")
+
+    def result(self, step: Step, operands: Sequence[Any], value: Any) -> None:
+        """Keeps a result, and notes an out-of-bounds index, a new NaN or a new infinity."""
+        place = step.owner, step.instruction
+        self._keep(*place, value)
+        if type(step.op).out_of_bounds is not Op.out_of_bounds and (
+            fault := step.op.out_of_bounds(*plain(tuple(operands)))
+        ):
+            self._note(f"index.{fault[0]}", place, fault[1])
+        for kind, message in self._detector.made(step, operands, value):
+            self._note(f"trace.{kind}", place, message)
+            if isinstance(step.op, Distributed):
+                self._collectives.add(id(step.instruction))
+
+    def findings(self, suffix: str = "") -> Iterator[tuple[Finding, int]]:
+        """The findings, each with the run of its instruction in which it first arose.
+
+        They come in that order. After the first NaN or infinity, more are notes.
+        """
+
+        def frequency(event: _Event) -> float:
+            """An index that is out of bounds in one iteration alone is the likelier fault."""
+            is_index = event.code.startswith("index.")
+            return event.times / self._runs[id(event.place[1])] if is_index else 0
+
+        seen = {"trace.input"}
+        for event in sorted(self._events.values(), key=frequency):
+            code, message, runs = event.code, event.message, self._runs[id(event.place[1])]
+            is_shared = code.removeprefix("trace.") in self._detector.shared
+            if is_shared and id(event.place[1]) in self._collectives:
+                continue  # It came from another device.
+            if event.times == runs > 1:
+                message += f" (in all {runs:,} runs)"
+            elif runs > 1:
+                again = f"; also in {event.times - 1:,} later" if event.times > 1 else ""
+                message += f" (in run {event.first_run:,} of {runs:,}{again})"
+            severity: Severity = "note" if code in seen and code.startswith("trace.") else "warning"
+            seen.add(code)
+            found = finding_at(self._original, event.place, code, message + suffix, severity)
+            yield found, event.first_run
+
+    def _keep(self, owner: Computation, instruction: Instruction, value: Any) -> None:
+        key = id(instruction)
+        self._runs[key] = self._runs.get(key, 0) + 1
+        if key not in self._labels:
+            own = self._owners.get(owner.name)
+            is_users = own is not None and instruction.name in own.by_name
+            self._labels[key] = (
+                self._original.label(own, instruction.name) if own and is_users else None
+            )
+        if not self._store:
+            return
+        depth = self._depth(owner, instruction)
+        if label := self._labels[key]:
+            self._store.add(label, value if type(value) is np.ndarray else plain(value), depth)
+
+    def _depth(self, owner: Computation, instruction: Instruction) -> int:
+        if self._owners.get(owner.name) is self._original.entry:
+            return 0
+        if not self._open or self._open[-1][0] is not owner:
+            # Parameters come first, wherever they are written.
+            others = (x for x in reversed(owner.instructions) if x.opcode != "parameter")
+            self._open.append((owner, next(others, None) or owner.parameters[-1]))
+        depth = len(self._open)
+        if instruction is self._open[-1][1]:
+            self._open.pop()
+        return depth
+
+    def _note(self, code: str, place: Place, message: str) -> None:
+        """Counts an event. Each out-of-bounds index is its own, up to a few for an instruction."""
+        site = code, id(place[1])
+        messages = self._messages.setdefault(site, [message])
+        if code.startswith("index.") and message not in messages and len(messages) < _MOST_MESSAGES:
+            messages.append(message)
+        told = message if message in messages else messages[-1]
+        event = _Event(code, place, told, self._runs[site[1]])
+        self._events.setdefault((*site, told), event).times += 1
+
+
+def _message(name: str, is_new: Array, step: Step, operands: Sequence[Any]) -> str:
+    first = np.unravel_index(np.argmax(is_new), is_new.shape)
+    message = f"makes {name}"
+    if is_new.ndim:
+        share = f"{np.count_nonzero(is_new):,} of {count(is_new.size, 'element')}"
+        message += f" in {share}, first at {[int(index) for index in first]}"
+    elements = (native(np.asarray(x[first] if x.ndim else x)).item() for x in operands)
+    shown = [
+        f"{element:.7g}" if isinstance(element, float) else str(element).lower()
+        for element in elements
+    ]
+    return f"{message}: {step.op.opcode}({listing(shown)})" if shown else message
+
+
+def _floats_in(value: Any) -> list[Array]:
+    leaves = (leaf for leaf in leaves_of(plain(value)) if leaf is not None)
+    return [leaf for leaf in leaves if type_info(leaf.dtype).kind in ("float", "complex")]
+
+
+def _is_finite(x: Array) -> bool:
+    return bool(np.isfinite(distinct(x)[0]).all())

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
+from hlo_lab.backends.result import Plan
 from hlo_lab.values.dtypes import Value
 
 
@@ -62,9 +63,11 @@ class Stages:
         self.enter(self.current)
         return sum(self._ended[stage] for stage in stages or tuple(self._ended))
 
-    def report_run(self, name: str, moved: Iterable[Value], runs: int = 1) -> None:
-        """Reports the transfer of the `moved` arrays, and each run."""
+    def report_run(self, name: str, moved: Iterable[Value], plan: Plan | None) -> float:
+        """Reports the transfer of the `moved` arrays, and each run. Returns the transfer's time."""
         size = sum(array.nbytes for array in moved if array is not None)
-        report(Event("transfer", self.seconds("transfer"), name, size))
+        transfer, runs = self.seconds("transfer"), sum(plan) if plan else 1
+        report(Event("transfer", transfer, name, size))
         for _ in range(runs):
             report(Event("run", self.seconds("execute") / runs, name))
+        return transfer

@@ -54,7 +54,7 @@ def to_stablehlo(module: Module) -> str:
     return _exported("to_stablehlo", module, packed, f"{header}\n").decode()
 
 
-def _transform(method: str, data: bytes) -> bytes:
+def _transform(method: str, data: str | bytes) -> bytes:
     seconds = _SECONDS + len(data) // _BYTES_PER_SECOND
     return pool.worker("cpu").transform(method, data, Deadline(None), seconds)
 
@@ -85,7 +85,7 @@ def _current(module: Module) -> Module:
 def _exported(method: str, original: Module, module: Module, before: str = "") -> bytes:
     text = to_text(module)
     try:
-        return _transform(method, (before + text).encode(errors="replace"))
+        return _transform(method, before + text)
     except BackendError as failure:
         culprit = failures.named_in(detail_of(failure), original, text)
         raise explain(failure, original, "cpu", culprit) from None

@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from hlo_lab.backends.result import Plan, Sample
+from hlo_lab.backends.result import Execution, Plan
 from hlo_lab.backends.xla import failures, inprocess, pool
 from hlo_lab.backends.xla.devices import jax_platform
 from hlo_lab.backends.xla.failures import detail_of, explain
-from hlo_lab.backends.xla.program import Prepared, Program, lower
+from hlo_lab.backends.xla.program import Program, is_rejection, lower
 from hlo_lab.backends.xla.settings import Xla
 from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.errors import BackendError
@@ -37,7 +37,6 @@ class Dispatcher:
                 "kernel; or restart the kernel and call hl.run before using JAX.",
                 stage="start",
             )
-        self._worker = pool.worker("cpu" if xla.in_process else self.platform, xla.python)
 
     def in_time(self, work: Callable[[], _T]) -> _T:
         """Does this process's own work on the module, under the call's timeout."""
@@ -45,55 +44,35 @@ class Dispatcher:
 
     def reprint(self, text: str) -> str:
         """The text as XLA prints it, which spells out every shape."""
+        worker = pool.worker("cpu" if self._xla.in_process else self.platform, self._xla.python)
         try:
-            return self._worker.transform("reprint", _bytes(text), self._deadline).decode()
+            return worker.transform("reprint", text, self._deadline).decode()
         except BackendError as failure:
             culprit = self._named(failure, text)
             raise explain(failure, self._module, self._xla.platform, culprit) from None
 
     def execute(
-        self, prepared: Prepared, program: Program, rows: Sequence[list[Value]]
-    ) -> tuple[list[list[Value]], str]:
-        """The outputs of each of PJRT's replicas, and a description of the device."""
-        xla = self._xla
-        with self._explaining(prepared, program):
-            if xla.in_process:
-                return inprocess.run_here(self.platform, xla, self._code(program), program, rows)
-            return self._runner(program).run(xla, program, rows, self._deadline)
+        self, program: Program, rows: Sequence[list[Value]], plan: Plan | None
+    ) -> Execution:
+        """Runs the program: once, or by a plan and under the profiler."""
+        with self._explaining(program):
+            return self._runner(program).run(self._xla, program, rows, self._deadline, plan)
 
-    def sample(
-        self, prepared: Prepared, program: Program, rows: Sequence[list[Value]], plan: Plan
-    ) -> Sample:
-        """Runs the program under the profiler."""
-        xla = self._xla
-        with self._explaining(prepared, program):
-            if xla.in_process:
-                code = self._code(program)
-                return inprocess.sample_here(self.platform, xla, code, program, rows, plan)
-            return self._runner(program).sample(xla, program, rows, self._deadline, plan)
-
-    def compile(self, prepared: Prepared, program: Program) -> None:
+    def compile(self, program: Program) -> None:
         """Compiles the program, even if that was done before."""
-        with self._explaining(prepared, program):
-            if self._xla.in_process:
-                inprocess.compile_here(self.platform, self._xla, self._code(program), program)
-            else:
-                self._runner(program).compile(self._xla, program, self._deadline, afresh=True)
+        with self._explaining(program):
+            self._runner(program).compile(self._xla, program, self._deadline, afresh=True)
 
-    def _code(self, program: Program) -> bytes:
-        """The program as StableHLO, for a run in this process."""
-        return self._worker.transform("convert", _bytes(program.text), self._deadline)
-
-    def _runner(self, program: Program) -> pool.Worker:
-        return pool.worker(self.platform, self._xla.python, program.assignment.devices)
+    def _runner(self, program: Program) -> pool.Worker | inprocess.InProcess:
+        return _runner_of(self._xla, self.platform, program.assignment.devices)
 
     @contextmanager
-    def _explaining(self, prepared: Prepared, program: Program) -> Iterator[None]:
+    def _explaining(self, program: Program) -> Iterator[None]:
         """Turns a worker's failure in the block into an error about the user's module."""
         try:
             yield
         except BackendError as failure:
-            culprit = self._named(failure, program.text) or self._search(prepared, program, failure)
+            culprit = self._named(failure, program.text) or self._search(program, failure)
             error = explain(failure, self._module, self._xla.platform, culprit)
             assignment = program.assignment
             if assignment.is_global and assignment.rows < assignment.devices:
@@ -103,10 +82,9 @@ class Dispatcher:
     def _named(self, failure: BackendError, text: str) -> failures.Culprit | None:
         return failures.named_in(detail_of(failure), without_dead_computations(self._module), text)
 
-    def _search(
-        self, prepared: Prepared, program: Program, failure: BackendError
-    ) -> failures.Culprit | None:
+    def _search(self, program: Program, failure: BackendError) -> failures.Culprit | None:
         """Where XLA names nothing, as its dynamic-shape passes often do, compiles part by part."""
+        prepared = program.prepared
         strategy = program.lowered.strategy if program.lowered else None
 
         def fails(part: Module) -> bool:
@@ -120,14 +98,9 @@ class Dispatcher:
                 return True
             return False
 
-        if failure.stage not in ("convert", "compile") or failure.signal == "SIGKILL":
+        if not is_rejection(failure) or self._xla.in_process or program.assignment.is_global:
             return None
-        is_quick = len(prepared.module.instructions) <= _SEARCHED_UP_TO
-        if (
-            self._xla.in_process
-            or program.assignment.is_global
-            or not (prepared.strategy or is_quick)
-        ):
+        if not prepared.strategy and len(prepared.module.instructions) > _SEARCHED_UP_TO:
             return None
         try:
             return failures.first_failing(self._module, prepared.module, fails)
@@ -135,8 +108,10 @@ class Dispatcher:
             return None  # Out of time or memory.
 
 
-def _bytes(text: str) -> bytes:
-    return text.encode(errors="replace")
+def _runner_of(xla: Xla, platform: str, devices: int = 1) -> pool.Worker | inprocess.InProcess:
+    if xla.in_process:
+        return inprocess.InProcess(platform)
+    return pool.worker(platform, xla.python, devices)
 
 
 def describe(xla: Xla) -> dict[str, str]:
@@ -144,11 +119,9 @@ def describe(xla: Xla) -> dict[str, str]:
 
     The keys are `platform`, `device_kind`, `platform_version`, `jax`, `jaxlib` and `python`.
     """
-    platform = jax_platform(xla)
-    if xla.in_process:
-        return inprocess.details(platform)
+    runner = _runner_of(xla, jax_platform(xla))
     try:
-        return pool.worker(platform, xla.python).details()
+        return runner.details()
     except BackendError as failure:
         message = f"XLA on {xla.platform} did not start: {detail_of(failure)}"
         raise BackendError(message, **vars(failure)) from None

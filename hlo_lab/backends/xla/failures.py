@@ -105,25 +105,19 @@ def explain(
         doing = f"waiting to start {module.name}"
     lines = [f"XLA on {platform} {what} while {doing} (stage: {failure.stage})."]
 
-    finding = None
+    fields = dict(vars(failure))
     if culprit:
         message = _rejection(module, culprit[1].name, failure.stage)
         finding = module.finding(*culprit, f"xla.{failure.stage}", message)
         lines.append(str(finding))
+        fields["instruction"] = finding.instruction
     kept = [line for line in detail.splitlines() if not _NOISE.match(line)]
     lines += [f"  {shorten(_PLACE_IN_OUR_TEXT.sub('', line), 400)}" for line in kept[:6]]
     if what.startswith("timed out") and not (failure.stage == "start" and failure.signal):
         lines.append(_timeout_advice(module, failure.stage))
     elif failure.stage == "start" and platform == "tpu":
         lines.append(_TPU_ADVICE)
-    return BackendError(
-        "\n".join(lines),
-        stage=failure.stage,
-        signal=failure.signal,
-        status=failure.status,
-        stderr=failure.stderr,
-        instruction=finding.instruction if finding else None,
-    )
+    return BackendError("\n".join(lines), **fields)
 
 
 def _rejection(module: Module, name: str, stage: str) -> str:

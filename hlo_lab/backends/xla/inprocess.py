@@ -6,19 +6,19 @@ They are reading JAX's objects, profiling its JAX, and a run on a TPU that its J
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import lru_cache
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from hlo_lab.backends.result import Plan, Sample
-from hlo_lab.backends.xla import activity
+from hlo_lab.backends.result import Execution, Plan
+from hlo_lab.backends.xla import activity, pool
 from hlo_lab.backends.xla.activity import Stages
-from hlo_lab.backends.xla.device_assignment import DeviceAssignment
 from hlo_lab.backends.xla.program import Program
 from hlo_lab.backends.xla.settings import Xla, compile_options
+from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.values.dtypes import Value
 
@@ -32,13 +32,6 @@ def holds(platform: str) -> bool:
     from hlo_lab.backends.xla.worker import pjrt
 
     return platform in pjrt.initialised_platforms()
-
-
-def details(platform: str) -> dict[str, str]:
-    """The device and the versions of this process."""
-    from hlo_lab.backends.xla.worker import pjrt
-
-    return pjrt.Device(platform).details
 
 
 def read_program(
@@ -60,35 +53,54 @@ def read_program(
     return text, leaves, dropped
 
 
-def run_here(
-    platform: str, xla: Xla, code: bytes, program: Program, rows: Sequence[list[Value]]
-) -> tuple[list[list[Value]], str]:
-    """Runs `code`, StableHLO from a worker: parsing and converting crash too easily to do here."""
-    with _attempt() as stages:
-        device, executable, _ = _compile(_compiled, platform, xla, code, program, stages)
-        outputs = device.execute(executable, rows, program.dimensions, stages.enter)
-    stages.report_run(program.name, chain(*rows, *outputs))
-    # What PJRT returns is read-only, and may share memory with an input.
-    return [[x if x is None else np.array(x) for x in row] for row in outputs], device.description
+class InProcess:
+    """Stands in for a `pool.Worker`, and compiles and runs in this process."""
 
+    def __init__(self, platform: str) -> None:
+        self._platform = platform
 
-def sample_here(
-    platform: str, xla: Xla, code: bytes, program: Program, rows: Sequence[list[Value]], plan: Plan
-) -> Sample:
-    """Runs `code` under the profiler."""
-    with _only_session(), _attempt() as stages:
-        device, executable, took = _compile(_compiled, platform, xla, code, program, stages)
-        outputs, xspace, seconds = device.sample(
-            executable, rows, program.dimensions, stages.enter, *plan
-        )
-    stages.report_run(program.name, chain(*rows, *outputs), sum(plan))
-    return Sample(xspace, took, stages.seconds("transfer"), seconds, outputs)
+    def details(self) -> dict[str, str]:
+        """The device and the versions of this process."""
+        return dict(self._device().details)
 
+    def compile(self, xla: Xla, program: Program, deadline: Deadline, afresh: bool = False) -> None:
+        """Compiles a program. With `afresh`, even a second time."""
+        with _attempt() as stages:
+            self._load(xla, program, deadline, stages, afresh)
 
-def compile_here(platform: str, xla: Xla, code: bytes, program: Program) -> None:
-    """Compiles `code`, even if that was done before."""
-    with _attempt() as stages:
-        _compile(_compiled.__wrapped__, platform, xla, code, program, stages)
+    def run(
+        self,
+        xla: Xla,
+        program: Program,
+        rows: Sequence[list[Value]],
+        deadline: Deadline,
+        plan: Plan | None,
+    ) -> Execution:
+        """Compiles unless it has already, and runs: once, or by a plan and under the profiler."""
+        with _only_session() if plan else nullcontext(), _attempt() as stages:
+            executable, seconds = self._load(xla, program, deadline, stages)
+            outputs, *profile = executable.run(rows, program.dimensions, stages.enter, plan)
+        transfer = stages.report_run(program.name, chain(*rows, *outputs), plan)
+        # What PJRT returns is read-only, and may share memory with an input.
+        outputs = [[x if x is None else np.array(x) for x in row] for row in outputs]
+        return Execution(outputs, self._device().description, seconds, transfer, *profile)
+
+    def _device(self) -> Any:
+        from hlo_lab.backends.xla.worker import pjrt
+
+        return pjrt.Device(self._platform)
+
+    def _load(
+        self, xla: Xla, program: Program, deadline: Deadline, stages: Stages, afresh: bool = False
+    ) -> tuple[Any, float]:
+        """The executable, and the seconds that it took to make."""
+        # Parsing and converting crash too easily to do here.
+        code = pool.worker("cpu").transform("convert", program.text, deadline)
+        self._device()  # A platform that does not open is no fault of the compile.
+        stages.enter("compile")
+        options = tuple(compile_options(xla)[0].items())
+        compiler = _compiled.__wrapped__ if afresh else _compiled
+        return compiler(self._platform, code, options, program.assignment.for_pjrt, program.name)
 
 
 @contextmanager
@@ -139,37 +151,17 @@ def _attempt() -> Iterator[Stages]:
         raise BackendError(f"failed: {error}", stage=stages.current) from None
 
 
-def _compile(
-    compiler: Callable[..., tuple[Any, float]],
-    platform: str,
-    xla: Xla,
-    code: bytes,
-    program: Program,
-    stages: Stages,
-) -> tuple[Any, Any, float]:
-    """The device, the executable, and the seconds that it took to make."""
-    from hlo_lab.backends.xla.worker import pjrt
-
-    options, disabled = compile_options(xla)
-    device = pjrt.Device(platform)
-    stages.enter("compile")
-    settings = tuple(options.items()), tuple(disabled), program.assignment, program.name
-    return device, *compiler(platform, code, *settings)
-
-
 @lru_cache(maxsize=8)
 def _compiled(
     platform: str,
     code: bytes,
     options: tuple[tuple[str, object], ...],
-    disabled: tuple[str, ...],
-    assignment: DeviceAssignment,
+    assignment: tuple[int, int, bool],
     name: str,
 ) -> tuple[Any, float]:
-    from hlo_lab.backends.xla.worker import passes, pjrt
+    from hlo_lab.backends.xla.worker import pjrt
 
-    device, stages = pjrt.Device(platform), Stages("compile")
-    passes.require_passes(device, disabled, code, dict(options), assignment.for_pjrt)
-    executable = device.compile(code, dict(options), assignment.for_pjrt)
+    stages = Stages("compile")
+    executable = pjrt.Device(platform).compile(code, dict(options), assignment)
     activity.report(activity.Event("compile", stages.seconds(), name))
     return executable, stages.seconds()

@@ -11,13 +11,12 @@ from itertools import chain
 
 import numpy as np
 
-from hlo_lab.backends.result import Plan, Sample
+from hlo_lab.backends.result import Execution, Plan
 from hlo_lab.backends.xla import activity
 from hlo_lab.backends.xla.failures import BEHIND_ANOTHER
 from hlo_lab.backends.xla.process import WorkerProcess
 from hlo_lab.backends.xla.program import Program
 from hlo_lab.backends.xla.settings import Xla, compile_options, xla_flags
-from hlo_lab.backends.xla.worker.wire import from_rows, in_rows
 from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.values.dtypes import Value
@@ -41,25 +40,23 @@ class Worker:
         """The executables, the latest last, each with the seconds that its compile took."""
 
     def transform(
-        self, method: str, data: bytes, deadline: Deadline, seconds: float | None = None
+        self, conversion: str, source: str | bytes, deadline: Deadline, seconds: float | None = None
     ) -> bytes:
         """Converts between formats. `seconds` counts from when the worker is free."""
+        data = source.encode(errors="replace") if isinstance(source, str) else source
+        rows: list[list[Value]] = [[np.frombuffer(data, np.uint8)]]
         with self._exclusive(deadline) as process, deadline.applied():
             process.subject = ""
-            (result,) = process.call(method, Deadline(seconds), [np.frombuffer(data, np.uint8)])
+            ((result,),) = process.call("transform", Deadline(seconds), rows, conversion=conversion)
         assert result is not None
         return result.tobytes()
 
     def details(self) -> dict[str, str]:
         """The device and the versions. After any run, this waits for nothing."""
         if (self._python, self._platform) not in _details:
-            self.start(Deadline(None))
+            with self._exclusive(Deadline(None)):
+                pass
         return dict(_details[self._python, self._platform])
-
-    def start(self, deadline: Deadline) -> None:
-        """Returns when it is ready for a call."""
-        with self._exclusive(deadline):
-            pass
 
     def compile(self, xla: Xla, program: Program, deadline: Deadline, afresh: bool = False) -> None:
         """Compiles a program. With `afresh`, even a second time: the options may ask for a dump."""
@@ -67,39 +64,30 @@ class Worker:
             self._load(process, xla, program, deadline, afresh)
 
     def run(
-        self, xla: Xla, program: Program, rows: Sequence[list[Value]], deadline: Deadline
-    ) -> tuple[list[list[Value]], str]:
-        """Compiles unless it has already. Returns the outputs and a description of the device."""
-        with self._exclusive(deadline, program.assignment.devices) as process:
-            key = self._load(process, xla, program, deadline)
-            outputs = self._call(process, "execute", key, program, rows, deadline)
-            process.stages.report_run(program.name, chain(*rows, *in_rows(outputs)))
-            return in_rows(outputs), process.device
-
-    def sample(
         self,
         xla: Xla,
         program: Program,
         rows: Sequence[list[Value]],
         deadline: Deadline,
-        plan: Plan,
-    ) -> Sample:
-        """Compiles unless it has already, and runs under the profiler."""
+        plan: Plan | None,
+    ) -> Execution:
+        """Compiles unless it has already, and runs: once, or by a plan and under the profiler."""
         with self._exclusive(deadline, program.assignment.devices) as process:
             key = self._load(process, xla, program, deadline)
-            *outputs, xspace, seconds = self._call(
-                process, "sample", key, program, rows, deadline, **plan._asdict()
-            )
+            try:
+                *outputs, (xspace, seconds) = process.call(
+                    "execute", deadline, rows, key=key, outputs=program.dimensions, plan=plan
+                )
+            except BackendError:
+                if self._platform != "cpu":
+                    # After a fault, an accelerator's context fails every later call.
+                    self.stop()
+                raise
             assert xspace is not None
             assert seconds is not None
-            process.stages.report_run(program.name, chain(*rows, *in_rows(outputs)), sum(plan))
-            return Sample(
-                xspace.tobytes(),
-                self._loaded[key],
-                process.stages.seconds("transfer"),
-                seconds.tolist(),
-                in_rows(outputs),
-            )
+            transfer = process.stages.report_run(program.name, chain(*rows, *outputs), plan)
+            profile = xspace.tobytes(), seconds.tolist()
+            return Execution(outputs, process.device, self._loaded[key], transfer, *profile)
 
     def stop(self) -> None:
         """Ends the process, and forgets its executables."""
@@ -123,25 +111,6 @@ class Worker:
         finally:
             self._lock.release()
 
-    def _call(
-        self,
-        process: WorkerProcess,
-        method: str,
-        key: str,
-        program: Program,
-        rows: Sequence[list[Value]],
-        deadline: Deadline,
-        **more: int,
-    ) -> list[Value]:
-        shapes = {"outputs": program.dimensions}
-        try:
-            return process.call(method, deadline, from_rows(rows), key=key, **shapes, **more)
-        except BackendError:
-            if self._platform != "cpu":
-                # After a fault, an accelerator's context fails every later call.
-                self.stop()
-            raise
-
     def _load(
         self,
         process: WorkerProcess,
@@ -150,28 +119,20 @@ class Worker:
         deadline: Deadline,
         afresh: bool = False,
     ) -> str:
-        options, disabled = compile_options(xla)
+        options, assignment = compile_options(xla)[0], program.assignment.for_pjrt
         process.subject = program.name
-        key = json.dumps([program.digest, options, program.assignment.for_pjrt], sort_keys=True)
+        key = json.dumps([program.digest, options, assignment], sort_keys=True)
         seconds = self._loaded.pop(key, None)
         if afresh or seconds is None:
             self._loaded = dict(list(self._loaded.items())[1 - _KEPT_EXECUTABLES :])
-            settings = {"options": options, "disabled": disabled, "keep": list(self._loaded)}
-            process.call(
-                "load",
-                deadline,
-                (),
-                key=key,
-                text=program.text,
-                assignment=program.assignment.for_pjrt,
-                **settings,
-            )
+            request = {"text": program.text, "options": options, "assignment": assignment}
+            process.call("load", deadline, (), key=key, keep=list(self._loaded), **request)
             seconds = process.stages.seconds()
             activity.report(activity.Event("compile", seconds, program.name))
         self._loaded[key] = seconds
         return key
 
-    def _running(self, devices: int = 1) -> WorkerProcess:
+    def _running(self, devices: int) -> WorkerProcess:
         if self._platform == "cpu" and devices > self._host_devices:
             # JAX fixes their number when it starts.
             self.stop()
@@ -180,23 +141,22 @@ class Worker:
         settings["XLA_FLAGS"] = xla_flags()
         if self._process is None or not self._process.is_alive or settings != self._settings:
             self.stop()
-            environment = worker_environment(self._platform)
-            if self._host_devices > 1:
-                environment["JAX_NUM_CPU_DEVICES"] = str(self._host_devices)
-            self._process = WorkerProcess(self._python, self._platform, environment)
+            self._process = WorkerProcess(self._python, self._platform, self._environment())
             self._settings = settings
         return self._process
 
-
-def worker_environment(platform: str) -> dict[str, str]:
-    """The environment variables that a worker starts with."""
-    return {
-        **{name: value for name, value in os.environ.items() if name != "JAX_PLATFORM_NAME"},
-        # Only this platform is opened, so a CPU worker never takes an accelerator.
-        "JAX_PLATFORMS": platform,
-        "XLA_FLAGS": xla_flags(),
-        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-    }
+    def _environment(self) -> dict[str, str]:
+        """The environment variables that the process starts with."""
+        environment = {
+            **{name: value for name, value in os.environ.items() if name != "JAX_PLATFORM_NAME"},
+            # Only this platform is opened, so a CPU worker never takes an accelerator.
+            "JAX_PLATFORMS": self._platform,
+            "XLA_FLAGS": xla_flags(),
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        }
+        if self._host_devices > 1:
+            environment["JAX_NUM_CPU_DEVICES"] = str(self._host_devices)
+        return environment
 
 
 _workers: dict[tuple[int, str, str, bool], Worker] = {}

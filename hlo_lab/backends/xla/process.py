@@ -106,15 +106,15 @@ class WorkerProcess:
         return self._process.poll() is None
 
     def call(
-        self, method: str, deadline: Deadline, arrays: Sequence[Value] = (), **arguments: object
-    ) -> list[Value]:
+        self, method: str, deadline: Deadline, rows: Sequence[list[Value]] = (), **arguments: object
+    ) -> list[list[Value]]:
         """Sends a request. A BackendError from here is a phrase for `failures.explain`."""
         if deadline.is_over:
             # The watchdog would kill the worker for nothing.
             raise BackendError(deadline.verdict, stage="prepare")
         request = {"method": method, **arguments}
-        stage = "transfer" if arrays else "parse"
-        send = partial(wire.send, self._requests, request, arrays)
+        stage = "transfer" if rows else "parse"
+        send = partial(wire.send, self._requests, request, rows)
         return self._exchange(send, stage, deadline)[1]
 
     def stop(self) -> None:
@@ -171,7 +171,7 @@ class WorkerProcess:
 
     def _exchange(
         self, begin: Callable[[], None], stage: str, deadline: Deadline
-    ) -> tuple[wire.Header, list[Value]]:
+    ) -> tuple[wire.Header, list[list[Value]]]:
         logged = os.fstat(self._stderr.fileno()).st_size
         watchdog = Watchdog(deadline, self._kill)
         stages = self.stages = Stages(stage)

@@ -1,4 +1,7 @@
-"""Makes the program that XLA is given for a module, and fits values to its static signature."""
+"""Makes the program that XLA is given for a module, and fits values to its static signature.
+
+A dynamic module reaches XLA with its own dynamic shapes, or lowered to static ones.
+"""
 
 import hashlib
 import re
@@ -8,13 +11,15 @@ from itertools import islice
 
 import numpy as np
 
+from hlo_lab.analysis.verifier import verify
 from hlo_lab.backends.arguments import Elided, elided_in
 from hlo_lab.backends.xla.device_assignment import DeviceAssignment, Request, assign_devices
-from hlo_lab.backends.xla.lowering import LoweredModule, LoweringStrategy, lower_dynamic
 from hlo_lab.ir.diagnostics import Document, Finding, report
 from hlo_lab.ir.errors import BackendError
-from hlo_lab.ir.module import Module
+from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import ArrayShape, OmittedShape, compatible
+from hlo_lab.ir.wording import listing
 from hlo_lab.ops import traits
 from hlo_lab.syntax.parser import parse
 from hlo_lab.syntax.printer import to_text
@@ -22,6 +27,10 @@ from hlo_lab.transforms import portable
 from hlo_lab.transforms.despecializer.pipeline import adapt
 from hlo_lab.transforms.devices import as_replicas, mesh_groups, unsharded
 from hlo_lab.transforms.driver import rewrite
+from hlo_lab.transforms.dynamic_padder.boundary import static_boundary
+from hlo_lab.transforms.dynamic_padder.bounds import Bounding
+from hlo_lab.transforms.dynamic_padder.lowering import Lowering, Unlowerable
+from hlo_lab.transforms.dynamic_padder.site import Watch
 from hlo_lab.transforms.runnable import runnable
 from hlo_lab.transforms.trim import fill_elided, strip_metadata
 from hlo_lab.values.dtypes import Value, element_type_of, why_unholdable
@@ -30,45 +39,28 @@ from hlo_lab.values.memory import require_memory
 _PYTHON_CALLBACK = re.compile(r"xla_(?:ffi_)?(?:partitioned_|buffer_)?python_\w*callback")
 _HOST_TRANSFERS = traits.TRANSFERS - traits.ASYNC_UPDATES - traits.ASYNC_DONES
 _ON_CPU = Request()
+_AT_BOUNDS = "Dynamic arrays cross PJRT at their bounds, and are cut to their real sizes."
 
 
-def _refuse(findings: list[Finding]) -> None:
-    if findings:
-        message = report(findings, most=3)
-        raise BackendError(message, stage="prepare", instruction=findings[0].instruction)
+@dataclass(frozen=True)
+class LoweringStrategy:
+    """Whether to give XLA the dynamic shapes, or to lower them to static ones first."""
+
+    may_lower: bool
+    """False when the module is unchecked, so that XLA's own crash can be reproduced."""
+    lowered_because: str = ""
+    """Empty while XLA's own dynamic shapes are to be tried."""
 
 
-def _host_dependencies(module: Module) -> Iterator[Finding]:
-    """Finds what only worked in the process that the module came from."""
-    for owner, instruction in module.walk():
-        target = instruction.custom_call_target
-        if instruction.opcode in _HOST_TRANSFERS:
-            code, reason = (
-                "transfer",
-                f"({instruction.opcode}) needs a host or peer at its other end",
-            )
-        elif _PYTHON_CALLBACK.fullmatch(target):
-            code = "callback"
-            reason = (
-                f"is a custom-call to a Python callback ({target}), "
-                "which exists only in the process that made the module"
-            )
-        else:
-            continue
-        yield module.finding(owner, instruction, f"run.{code}", f"{instruction.name} {reason}")
+@dataclass(frozen=True)
+class LoweredModule:
+    """A dynamic module in a form that can cross PJRT."""
 
-
-def _unusable_shapes(module: Module) -> Iterator[Finding]:
-    for owner, instruction in module.walk():
-        for leaf in instruction.shape.leaves():
-            reason = why_unholdable(leaf)
-            if leaf.element_type in ("s1", "u1"):
-                reason = f"is {leaf}, and StableHLO would take a one-bit integer for a pred"
-            if reason:
-                yield module.finding(
-                    owner, instruction, "run.shape", f"{instruction.name} {reason}"
-                )
-                break
+    module: Module
+    """It has the signature of `static_boundary`. If it has watches, a fault ends its outputs."""
+    strategy: LoweringStrategy
+    watches: tuple[Watch, ...]
+    notes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -89,6 +81,7 @@ class Prepared:
 class Program:
     """What XLA is given, and what is needed to pass values in and out of it."""
 
+    prepared: Prepared
     name: str
     text: str
     digest: str
@@ -97,7 +90,16 @@ class Program:
     outputs: tuple[ArrayShape, ...]
     lowered: LoweredModule | None
     """None if the module is static."""
-    assignment: DeviceAssignment
+
+    @property
+    def assignment(self) -> DeviceAssignment:
+        """The replicas and partitions that it runs on."""
+        return self.prepared.assignment
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Everything that was upgraded, adapted or lowered."""
+        return (*self.prepared.notes, *(self.lowered.notes if self.lowered else ()))
 
     @property
     def dimensions(self) -> list[tuple[int, ...] | None]:
@@ -135,23 +137,40 @@ def prepare(
     return Prepared(module, source, assignment, elided_in(original, module), strategy, notes)
 
 
-def lower(prepared: Prepared, literals: Mapping[tuple[str, str], str]) -> Program:
-    """Makes the text for XLA. `literals` has the data of the elided constants outside the entry."""
-    module = prepared.module
-    if prepared.elided:
-        module = rewrite(fill_elided(module, literals), portable.RULES).module
-    inputs = tuple(
-        leaf for parameter in module.entry.parameters for leaf in parameter.shape.leaves()
-    )
-    outputs = tuple(module.entry.root.shape.leaves())
-    lowered = lower_dynamic(module, prepared.strategy) if prepared.strategy else None
-    text = to_text(
-        strip_metadata(lowered.module if lowered else module, prepared.assignment.has_shardy)
-    )
-    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()
-    return Program(
-        module.name, text, digest, literals, inputs, outputs, lowered, prepared.assignment
-    )
+def _refuse(findings: list[Finding]) -> None:
+    if findings:
+        message = report(findings, most=3)
+        raise BackendError(message, stage="prepare", instruction=findings[0].instruction)
+
+
+def _host_dependencies(module: Module) -> Iterator[Finding]:
+    """Finds what only worked in the process that the module came from."""
+    for owner, instruction in module.walk():
+        target = instruction.custom_call_target
+        if instruction.opcode in _HOST_TRANSFERS:
+            code = "transfer"
+            reason = f"({instruction.opcode}) needs a host or peer at its other end"
+        elif _PYTHON_CALLBACK.fullmatch(target):
+            code = "callback"
+            reason = (
+                f"is a custom-call to a Python callback ({target}), "
+                "which exists only in the process that made the module"
+            )
+        else:
+            continue
+        yield module.finding(owner, instruction, f"run.{code}", f"{instruction.name} {reason}")
+
+
+def _unusable_shapes(module: Module) -> Iterator[Finding]:
+    for owner, instruction in module.walk():
+        for leaf in instruction.shape.leaves():
+            reason = why_unholdable(leaf)
+            if leaf.element_type in ("s1", "u1"):
+                reason = f"is {leaf}, and StableHLO would take a one-bit integer for a pred"
+            if reason:
+                message = f"{instruction.name} {reason}"
+                yield module.finding(owner, instruction, "run.shape", message)
+                break
 
 
 def _with_shapes_of(module: Module, printed: str) -> Module:
@@ -170,6 +189,84 @@ def _with_shapes_of(module: Module, printed: str) -> Module:
     return replace(module, definitions=tuple(definitions))
 
 
+def lower(prepared: Prepared, literals: Mapping[tuple[str, str], str]) -> Program:
+    """Makes the text for XLA. `literals` has the data of the elided constants outside the entry."""
+    module = prepared.module
+    if prepared.elided:
+        module = rewrite(fill_elided(module, literals), portable.RULES).module
+    inputs = tuple(
+        leaf for parameter in module.entry.parameters for leaf in parameter.shape.leaves()
+    )
+    outputs = tuple(module.entry.root.shape.leaves())
+    try:
+        lowered = _lower_dynamic(module, prepared.strategy) if prepared.strategy else None
+    except RecursionError:
+        message = f"{module.name} has dynamic shapes, and calls nested too deeply to follow them."
+        raise BackendError(message, stage="prepare") from None
+    text = to_text(
+        strip_metadata(lowered.module if lowered else module, prepared.assignment.has_shardy)
+    )
+    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()
+    return Program(prepared, module.name, text, digest, literals, inputs, outputs, lowered)
+
+
+def _lower_dynamic(module: Module, strategy: LoweringStrategy) -> LoweredModule:
+    """Gives a dynamic module a static signature, and static shapes if XLA is not to be trusted."""
+    bordered, first_size = static_boundary(module), len(module.entry.parameters)
+    if not strategy.may_lower and verify(module).errors:
+        return LoweredModule(bordered, strategy, (), (_AT_BOUNDS,))
+    if not strategy.lowered_because:
+        bounding = Bounding(bordered, first_size)
+        kept = bounding.rewritten()
+        risks = [f"{module.label(x, y.name)} {why}" for x, y, why in bounding.illegal[:1]]
+        if not (risks and strategy.may_lower):
+            notes = [*_adapted(module, bounding.adapted), _AT_BOUNDS]
+            notes += [f"XLA may get this wrong, and check=False keeps it: {x}." for x in risks]
+            return LoweredModule(kept, strategy, tuple(bounding.watches), tuple(notes))
+        because = f"{risks[0]}, which the route through StableHLO cannot be trusted to carry"
+        strategy = replace(strategy, lowered_because=because)
+    lowering = Lowering(bordered, first_size)
+    try:
+        static = lowering.rewritten()
+    except Unlowerable as refusal:
+        raise _refused(module, strategy, refusal) from None
+    note = (
+        f"Lowered dynamic shapes to static ones with sizes and masks: {strategy.lowered_because}."
+    )
+    return LoweredModule(static, strategy, tuple(lowering.watches), (note,))
+
+
+def is_rejection(failure: BackendError) -> bool:
+    """Whether XLA could not take a program. A worker that was killed ran out of time or memory."""
+    return failure.stage in ("convert", "compile") and failure.signal != "SIGKILL"
+
+
+def next_strategy(strategy: LoweringStrategy, failure: BackendError) -> LoweringStrategy | None:
+    """The strategy to try next, if any."""
+    if strategy.lowered_because or not (strategy.may_lower and is_rejection(failure)):
+        return None
+    what = failure.instruction or "the module"
+    because = f"with its own dynamic shapes, XLA could not {failure.stage} {what}"
+    return replace(strategy, lowered_because=because)
+
+
+def _refused(module: Module, strategy: LoweringStrategy, refusal: Unlowerable) -> BackendError:
+    instruction = refusal.instruction
+    message = (
+        f"{instruction.name} {refusal}, so it cannot be lowered to static shapes. "
+        f"That is needed, since {strategy.lowered_because}"
+    )
+    finding = module.finding(refusal.owner, instruction, "run.dynamic", message)
+    return BackendError(str(finding), stage="prepare", instruction=finding.instruction)
+
+
+def _adapted(module: Module, places: list[tuple[Computation, Instruction]]) -> list[str]:
+    own = ((owner, x) for owner, x in places if x.name in module.computations[owner.name].by_name)
+    names = list(dict.fromkeys(module.label(owner, instruction.name) for owner, instruction in own))
+    reason = "StableHLO needs `<=` exactly where a size arrives, and operands of one size."
+    return [f"Adapted {listing(names, most=3)}. {reason}"] if names else []
+
+
 def pad_inputs(program: Program, inputs: Sequence[Value]) -> list[Value]:
     """The inputs at their bounds, and then their real sizes."""
     padded, sizes = list(inputs), []
@@ -182,7 +279,7 @@ def pad_inputs(program: Program, inputs: Sequence[Value]) -> list[Value]:
     return [*padded, *sizes]
 
 
-def trim_outputs(module: Module, program: Program, returned: list[Value]) -> list[Value]:
+def trim_outputs(program: Program, returned: list[Value]) -> list[Value]:
     """What XLA returned, cut to the real sizes. Raises if the run met a wrong size."""
     values = returned[: len(program.outputs)]
     for position, (value, declared) in enumerate(zip(values, program.outputs, strict=True)):
@@ -197,9 +294,8 @@ def trim_outputs(module: Module, program: Program, returned: list[Value]) -> lis
     number, *wrong = [*sizes] or [0]
     if number:
         owner, instruction, message = program.lowered.watches[number - 1]
-        finding = module.finding(
-            owner, instruction, "run.size", f"{instruction.name} {message.format(*wrong)}"
-        )
+        message = f"{instruction.name} {message.format(*wrong)}"
+        finding = program.prepared.module.finding(owner, instruction, "run.size", message)
         raise BackendError(str(finding), stage="execute", instruction=finding.instruction)
     outputs = []
     for position, (value, shape) in enumerate(zip(values, real, strict=True)):

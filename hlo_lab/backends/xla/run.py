@@ -8,19 +8,21 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
-from hlo_lab.backends.arguments import (
-    Arguments,
-    constant_values,
-    devices_in,
-    resolve_arguments,
-)
+from hlo_lab.backends.arguments import Arguments, constant_values, devices_in, resolve_arguments
 from hlo_lab.backends.generate import QUICKLY_GENERATED
 from hlo_lab.backends.options import RunOptions
-from hlo_lab.backends.result import Plan, Run, Sample
+from hlo_lab.backends.result import Execution, Plan, Run
 from hlo_lab.backends.xla.device_assignment import Request
 from hlo_lab.backends.xla.dispatch import Dispatcher
-from hlo_lab.backends.xla.lowering import next_strategy
-from hlo_lab.backends.xla.program import Prepared, Program, lower, pad_inputs, prepare, trim_outputs
+from hlo_lab.backends.xla.program import (
+    Prepared,
+    Program,
+    lower,
+    next_strategy,
+    pad_inputs,
+    prepare,
+    trim_outputs,
+)
 from hlo_lab.backends.xla.settings import Xla
 from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.errors import BackendError, HloLabError
@@ -50,37 +52,19 @@ _memos: dict[tuple[int, bool, Request], _Memo] = {}
 
 def run(module: Module, inputs: object, xla: Xla, options: RunOptions) -> Run:
     """Compiles the module, unless that was done before, and runs it once."""
-    dispatcher = Dispatcher(module, xla, options.timeout)
-    memo, program, given, rows = dispatcher.in_time(
-        partial(_ready, module, inputs, xla, dispatcher, options)
-    )
-    prepared, assignment = memo.prepared, memo.prepared.assignment
-    program, (returned, device) = _with_fallback(
-        memo, program, xla, partial(dispatcher.execute, rows=rows)
-    )
-    outputs = [trim_outputs(prepared.module, program, row) for row in returned]
+    program, given, done = _execute(module, inputs, xla, options, None)
+    rows, devices = program.assignment.rows, program.assignment.devices
     # Where the partitions of a replica agree, they share one row.
-    per_device = [
-        list(outputs[n * len(outputs) // assignment.rows]) for n in range(assignment.rows)
-    ]
-    notes = (*given.notes, *_notes(prepared, program))
-    several = f"{count(assignment.devices, 'device')}, " if assignment.devices > 1 else ""
-    backend = f"{xla.platform} ({several}{device})"
-    return Run(per_device, given.inputs, program.outputs, notes, module.name, backend)
+    per_device = [list(done.outputs[n * len(done.outputs) // rows]) for n in range(rows)]
+    several = f"{count(devices, 'device')}, " if devices > 1 else ""
+    backend = f"{xla.platform} ({several}{done.device})"
+    return Run(per_device, given.inputs, program.outputs, done.notes, module.name, backend)
 
 
-def sample(module: Module, inputs: object, xla: Xla, plan: Plan, options: RunOptions) -> Sample:
+def sample(module: Module, inputs: object, xla: Xla, plan: Plan, options: RunOptions) -> Execution:
     """Runs as `run` would, several times and under the profiler. The outputs are not kept."""
-    dispatcher = Dispatcher(module, xla, options.timeout)
-    memo, program, given, rows = dispatcher.in_time(
-        partial(_ready, module, inputs, xla, dispatcher, options)
-    )
-    attempt = partial(dispatcher.sample, rows=rows, plan=plan)
-    program, taken = _with_fallback(memo, program, xla, attempt)
-    for row in taken.outputs:
-        # This raises if a dynamic size was out of range.
-        trim_outputs(memo.prepared.module, program, row)
-    return replace(taken, outputs=[], notes=(*given.notes, *_notes(memo.prepared, program)))
+    *_, done = _execute(module, inputs, xla, options, plan)
+    return done._replace(outputs=[])
 
 
 def compile_module(module: Module, xla: Xla, options: RunOptions) -> tuple[str, ...]:
@@ -95,7 +79,7 @@ def compile_module(module: Module, xla: Xla, options: RunOptions) -> tuple[str, 
 
     memo, program = dispatcher.in_time(ready)
     program, _ = _with_fallback(memo, program, xla, dispatcher.compile)
-    return _notes(memo.prepared, program)
+    return program.notes
 
 
 def program_of(module: Module, inputs: object, xla: Xla, options: RunOptions) -> Program | None:
@@ -113,13 +97,13 @@ def program_of(module: Module, inputs: object, xla: Xla, options: RunOptions) ->
 
 
 def _with_fallback(
-    memo: _Memo, program: Program, xla: Xla, attempt: Callable[[Prepared, Program], _T]
+    memo: _Memo, program: Program, xla: Xla, attempt: Callable[[Program], _T]
 ) -> tuple[Program, _T]:
     """Where XLA rejects a dynamic module, tries it lowered. Also returns the one that served."""
     key = (program.digest, repr(xla))
     program = memo.fallbacks.get(key, program)
     try:
-        return program, attempt(memo.prepared, program)
+        return program, attempt(program)
     except BackendError as failure:
         if not (program.lowered and (strategy := next_strategy(program.lowered.strategy, failure))):
             raise
@@ -132,33 +116,37 @@ def _with_fallback(
             failure.args = (f"{failure}\n{refusal}",)
             failure.instruction = failure.instruction or refusal.instruction
             raise failure from None
-        result = attempt(prepared, program)
+        result = attempt(program)
         memo.fallbacks[key] = program
         return program, result
 
 
-def _ready(
-    module: Module,
-    inputs: object,
-    xla: Xla,
-    dispatcher: Dispatcher,
-    options: RunOptions,
-) -> tuple[_Memo, Program, Arguments, list[list[Value]]]:
-    """Prepares a run. The last result is a row of inputs for each device, or one for them all."""
-    memo = _memo(module, options.check, _request(dispatcher, xla, inputs), dispatcher)
-    prepared, assignment = memo.prepared, memo.prepared.assignment
-    if inputs is None:
-        _require_room(prepared)
-    constants = options.constants_in(module)
-    given = resolve_arguments(
-        module, prepared.source, inputs, prepared.elided, constants, options.seed, assignment.rows
-    )
-    program, further = _program(memo, given.constants)
-    distinct = (
-        given.leaves if any(x is not given.leaves[0] for x in given.leaves) else given.leaves[:1]
-    )
-    rows = [pad_inputs(program, leaves + further) for leaves in distinct]
-    return memo, program, given, rows
+def _execute(
+    module: Module, inputs: object, xla: Xla, options: RunOptions, plan: Plan | None
+) -> tuple[Program, Arguments, Execution]:
+    """Prepares and runs a module, and cuts its outputs to their real sizes."""
+    dispatcher = Dispatcher(module, xla, options.timeout)
+
+    def ready() -> tuple[_Memo, Program, Arguments, list[list[Value]]]:
+        """The last result is a row of inputs for each device, or one for them all."""
+        memo = _memo(module, options.check, _request(dispatcher, xla, inputs), dispatcher)
+        prepared, devices = memo.prepared, memo.prepared.assignment.rows
+        if inputs is None:
+            _require_room(prepared)
+        constants = options.constants_in(module)
+        given = resolve_arguments(
+            module, prepared.source, inputs, prepared.elided, constants, options.seed, devices
+        )
+        program, further = _program(memo, given.constants)
+        is_shared = all(leaves is given.leaves[0] for leaves in given.leaves)
+        distinct = given.leaves[:1] if is_shared else given.leaves
+        return memo, program, given, [pad_inputs(program, leaves + further) for leaves in distinct]
+
+    memo, program, given, rows = dispatcher.in_time(ready)
+    attempt = partial(dispatcher.execute, rows=rows, plan=plan)
+    program, done = _with_fallback(memo, program, xla, attempt)
+    outputs = [trim_outputs(program, row) for row in done.outputs]
+    return program, given, done._replace(outputs=outputs, notes=(*given.notes, *program.notes))
 
 
 def _request(dispatcher: Dispatcher, xla: Xla, inputs: object) -> Request:
@@ -177,10 +165,6 @@ def _require_room(prepared: Prepared) -> None:
     where = f" on {count(assignment.devices, 'device')}" if assignment.devices > 1 else ""
     what = f"parameter {largest} ({entry.parameters[largest].name}) and the other values{where}"
     require_memory(2 * (sum(sizes) + outputs), what)
-
-
-def _notes(prepared: Prepared, program: Program) -> tuple[str, ...]:
-    return (*prepared.notes, *(program.lowered.notes if program.lowered else ()))
 
 
 def _memo(module: Module, check: bool, request: Request, dispatcher: Dispatcher) -> _Memo:

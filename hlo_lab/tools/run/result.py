@@ -12,8 +12,8 @@ from hlo_lab.ir.errors import HloLabError, UnknownNameError
 from hlo_lab.ir.saving import PathLike, require_writable
 from hlo_lab.ir.wording import count
 from hlo_lab.module import Module
-from hlo_lab.report.arrays import output_lines, real_shape
-from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Text
+from hlo_lab.report.arrays import MOST_OUTPUTS, output_lines, preview, real_shape
+from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Table, Text, and_more
 from hlo_lab.report.result import Result
 from hlo_lab.tools.run.values import json_value
 
@@ -29,7 +29,7 @@ class Run(RunData, Result):
     @classmethod
     def of(cls, run: RunData) -> Run:
         """The public form of what a backend returned."""
-        return run if isinstance(run, Run) else cls(**vars(run))
+        return cls(**vars(run))
 
     @property
     def module(self) -> Module:
@@ -59,7 +59,11 @@ class Run(RunData, Result):
         outputs = count(len(self.outputs), "output")
         yield Data(self._fields)
         yield Heading(f"{self.module_name} on {self.backend}: {outputs}{which}")
-        yield Code("\n".join(output_lines(self.shapes, self.outputs)))
+        yield Code("\n".join(output_lines(self.shapes, self.outputs)), only="text")
+        first = enumerate(zip(self.shapes[:MOST_OUTPUTS], self.outputs, strict=False))
+        rows = [(str(n), real_shape(shape, value), preview(value)) for n, (shape, value) in first]
+        yield Table(["output", "shape", "value"], rows, code={1, 2}, only="html")
+        yield Text(and_more(len(self.outputs), MOST_OUTPUTS, ".outputs"), muted=True, only="html")
         yield Notes(self.notes, prefix="  note: ", key="notes")
 
     def _fields(self) -> dict[str, object]:
@@ -99,7 +103,8 @@ class Backends(Result, Mapping[str, str]):
 
     def _blocks(self) -> Iterable[Block]:
         yield Data(lambda: self._hardware)
-        yield Text("\n".join(f"{name}: {hardware}" for name, hardware in self.items()))
+        yield Text("\n".join(f"{name}: {hardware}" for name, hardware in self.items()), only="text")
+        yield Table(["backend", "hardware"], list(self.items()), code={0}, only="html")
 
     def _table(self) -> pd.DataFrame:
         import pandas as pd

@@ -14,6 +14,7 @@ import numpy as np
 from hlo_lab.backends.reference.store import Summary, summary
 from hlo_lab.backends.reference.trace import Trace as TraceData
 from hlo_lab.ir.wording import count, shorten
+from hlo_lab.module import Module
 from hlo_lab.report import html
 from hlo_lab.report.arrays import output_lines, preview, real_shape
 from hlo_lab.report.blocks import Block, Code, Data, FindingList, Heading, Notes, Section, View
@@ -55,6 +56,11 @@ class Trace(TraceData, Result):
         paths = (trace.ir_module.document.path,)
         findings = Findings(trace.name, tuple(trace.findings), _sources=paths)
         return replace(cls(**vars(trace)), findings=findings)
+
+    @property
+    def module(self) -> Module:
+        """The module that was run."""
+        return Module(self.ir_module)
 
     def stepper(self) -> Stepper | StepperState:
         """Walks through the run, one instruction at a time, with the values on the graph.

@@ -7,7 +7,7 @@ import pytest
 
 import hlo_lab as hl
 from hlo_lab.backends.xla import run as runtime
-from hlo_lab.backends.xla.lowering import LoweringStrategy, next_strategy
+from hlo_lab.backends.xla.program import LoweringStrategy, next_strategy
 from hlo_lab.transforms.dynamic_padder import bounds
 from support import EXAMPLE_INPUTS, EXAMPLE_LOG, SUM, entry, shared
 from support.static_equivalents import force_lowering

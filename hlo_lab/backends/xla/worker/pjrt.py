@@ -1,12 +1,14 @@
 """Every use of jax and jaxlib, private names included. Those that move are found by probing."""
 
 import contextlib
+import difflib
 import functools
 import importlib
 import itertools
 import os
 import re
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,6 +24,10 @@ from . import workarounds
 from .shards import Tiling
 from .wire import Arrays
 
+_ONE_DEVICE = (1, 1, False)
+_DISABLE_PASSES = "xla_disable_hlo_passes"
+_SMALL_MODULE = "HloModule probe\nENTRY e {\n x = f32[8] parameter(0)\n ROOT y = f32[8] sine(x)\n}"
+_DUMP_NAME = re.compile(r"\.\d{4}\.(.+)\.after_(.+)\.before_(.+)\.txt$")
 _unused_versions = itertools.count(2**30)
 
 
@@ -260,6 +266,45 @@ class Executable:
     devices: list[Any]
     partitions: int
 
+    def run(
+        self,
+        rows: Sequence[Arrays],
+        outputs: Sequence[Sequence[int] | None],
+        announce: Callable[[str], None],
+        plan: Sequence[int] | None,
+    ) -> tuple[list[Arrays], bytes, list[float]]:
+        """Takes one row of inputs, or one for each device. Returns what `fetch` does.
+
+        `outputs` has the dimensions of the leading outputs, and None for a token, which cannot be
+        read. With a `plan` of warm-ups and repeats, the other two results are the profile of the
+        repeats and the seconds that each took.
+        """
+        announce("transfer")
+        buffers = self.place(rows)
+        announce("execute")
+        results, xspace, seconds = (
+            self._profile(buffers, *plan) if plan else (self.launch(buffers), b"", [])
+        )
+        announce("transfer")
+        return self.fetch(results, outputs), xspace, seconds
+
+    def _profile(
+        self, buffers: list[Any], warmup: int, repeats: int
+    ) -> tuple[list[list[Any]], bytes, list[float]]:
+        results: list[list[Any]] = []
+        for _ in range(warmup):
+            self.launch(buffers)
+        session, seconds = start_profiler(), []
+        try:
+            for _ in range(repeats):
+                results.clear()
+                began = time.perf_counter()
+                results = self.launch(buffers)
+                seconds.append(time.perf_counter() - began)
+        finally:
+            xspace = bytes(session.stop())
+        return results, xspace, seconds
+
     def place(self, rows: Sequence[Arrays]) -> list[Any]:
         """Puts the inputs on the devices."""
         tilings = _tilings(self.loaded.get_parameter_shardings() if self.partitions > 1 else ())
@@ -322,9 +367,15 @@ class Device:
         }
 
     def compile(
-        self, code: bytes, options: Mapping[str, object], assignment: Sequence[int] = (1, 1, False)
+        self, code: bytes, options: Mapping[str, object], assignment: Sequence[int]
     ) -> Executable:
         """Compiles StableHLO. `assignment` has the replicas, partitions and use of Shardy."""
+        self._require_passes(code, options, assignment)
+        return self._compile(code, options, assignment)
+
+    def _compile(
+        self, code: bytes, options: Mapping[str, object], assignment: Sequence[int]
+    ) -> Executable:
         replicas, partitions, has_shardy = assignment
         devices = self._first(replicas * partitions)
         settings = _native("CompileOptions")()
@@ -341,52 +392,41 @@ class Device:
         loaded = self._client.compile_and_load(code, _native("DeviceList")((*devices,)), settings)
         return Executable(loaded, devices, partitions)
 
-    def execute(
-        self,
-        executable: Executable,
-        rows: Sequence[Arrays],
-        outputs: Sequence[Sequence[int] | None],
-        announce: Callable[[str], None],
-    ) -> list[Arrays]:
-        """Takes one row of inputs, or one for each device. Returns what `fetch` does.
+    def _require_passes(
+        self, code: bytes, options: Mapping[str, object], assignment: Sequence[int]
+    ) -> None:
+        """Raises for an unknown pass to disable, since XLA would ignore it.
 
-        `outputs` has the dimensions of the leading outputs, and None for a token, which cannot be
-        read.
+        XLA lists its passes nowhere, so they are read off a dump.
         """
-        announce("transfer")
-        buffers = executable.place(rows)
-        announce("execute")
-        results = executable.launch(buffers)
-        announce("transfer")
-        return executable.fetch(results, outputs)
+        listed = str(options.get(_DISABLE_PASSES, "")).strip("'\"")
+        if not (names := [name for name in listed.split(",") if name]):
+            return
+        options = {**options, _DISABLE_PASSES: "no-pass"}
+        known = self._dumped_passes(to_stablehlo(parse(_SMALL_MODULE)), options, ".+", _ONE_DEVICE)
+        if unknown := [name for name in names if _as_in_file_name(name) not in known]:
+            # Some passes run only on modules that need them.
+            pattern = "|".join(map(re.escape, unknown))
+            known |= self._dumped_passes(code, options, pattern, assignment)
+        for name in unknown:
+            if _as_in_file_name(name) not in known:
+                close = difflib.get_close_matches(name, known)
+                hint = f" Did you mean {' or '.join(close)}?" if close else ""
+                raise ValueError(f"There is no pass named {name!r} to disable.{hint}")
 
-    def sample(
-        self,
-        executable: Executable,
-        rows: Sequence[Arrays],
-        outputs: Sequence[Sequence[int] | None],
-        announce: Callable[[str], None],
-        warmup: int,
-        repeats: int,
-    ) -> tuple[list[Arrays], bytes, list[float]]:
-        """As `execute`, with the profile of the repeats and the seconds that each took."""
-        announce("transfer")
-        buffers, seconds = executable.place(rows), []
-        results: list[list[Any]] = []
-        announce("execute")
-        for _ in range(warmup):
-            executable.launch(buffers)
-        session = start_profiler()
-        try:
-            for _ in range(repeats):
-                results.clear()
-                began = time.perf_counter()
-                results = executable.launch(buffers)
-                seconds.append(time.perf_counter() - began)
-        finally:
-            xspace = bytes(session.stop())
-        announce("transfer")
-        return executable.fetch(results, outputs), xspace, seconds
+    def _dumped_passes(
+        self, code: bytes, options: Mapping[str, object], pattern: str, assignment: Sequence[int]
+    ) -> set[str]:
+        with tempfile.TemporaryDirectory(prefix="hlo-lab-") as folder:
+            dump = {
+                "xla_dump_to": folder,
+                "xla_dump_hlo_pass_re": pattern,
+                "xla_dump_hlo_as_text": True,
+            }
+            self._compile(code, {**options, **dump}, assignment)
+            matches = (_DUMP_NAME.search(path.name) for path in Path(folder).iterdir())
+            names = {name for match in matches if match for name in match.groups()}
+        return names - {"pipeline-start", "pipeline-end"}
 
     def _first(self, wanted: int) -> list[Any]:
         devices = self._client.local_devices()
@@ -396,6 +436,10 @@ class Device:
                 'on="cpu" runs it on as many host devices as it needs.'
             )
         return list(devices[:wanted])
+
+
+def _as_in_file_name(name: str) -> str:
+    return re.sub(r"[/\\\[\] ]", "_", name)
 
 
 def _tilings(shardings: Sequence[Any] | None) -> dict[int, Tiling]:
@@ -415,11 +459,8 @@ def _placed(executable: Executable, column: Sequence[Any], tiling: Tiling) -> An
     devices, shards = executable.devices, []
     for number, device in enumerate(devices):
         whole = column[number % len(column)]
-        own = (
-            np.zeros(0, bool)
-            if whole is None
-            else tiling.cut(whole, number % executable.partitions)
-        )
+        partition = number % executable.partitions
+        own = np.zeros(0, bool) if whole is None else tiling.cut(whole, partition)
         shards.append(jax.device_put(own, device))
     if len(shards) == 1:
         return shards[0]

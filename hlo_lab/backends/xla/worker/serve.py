@@ -9,58 +9,52 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from . import wire
-from .wire import Arrays, Header
+from .wire import Arrays
 
 _PR_SET_PDEATHSIG = 1
 
 
-def _transform(
-    method: Callable[["Service", bytes], bytes | str],
-) -> Callable[["Service", Arrays], Arrays]:
-    """Makes a request of a function from one format to another."""
-
-    def serve(service: "Service", arrays: Arrays) -> Arrays:
-        service._announce("parse")
-        result = method(service, b"".join(array.tobytes() for array in arrays if array is not None))
-        return [np.frombuffer(result.encode() if isinstance(result, str) else result, np.uint8)]
-
-    return serve
-
-
 class Service:
-    """What a worker does, with one method for each kind of request."""
+    """What a worker does, with one method for each kind of request and each conversion."""
 
     def __init__(self, platform: str, announce: Callable[[str], None]) -> None:
         # Imported only now: the import is slow, and can fail or print.
-        from . import passes, pjrt
+        from . import pjrt
 
-        self._pjrt, self._passes = pjrt, passes
+        self._pjrt = pjrt
         self._announce = announce
         self._executables: dict[str, Any] = {}
         self.device = pjrt.Device(platform)
 
-    @_transform
+    def transform(self, rows: list[Arrays], conversion: str) -> list[Arrays]:
+        """Converts the bytes of one array from one format to another, with the method named."""
+        ((data,),) = rows
+        assert data is not None
+        self._announce("parse")
+        result = getattr(self, conversion)(data.tobytes())
+        return [[np.frombuffer(result.encode() if isinstance(result, str) else result, np.uint8)]]
+
     def reprint(self, text: bytes) -> str:
         """The text as XLA prints it, which spells out every shape."""
         return self._pjrt.printed(self._pjrt.parse(text.decode()))
 
-    @_transform
     def convert(self, text: bytes) -> bytes:
         """HLO text as StableHLO bytecode."""
-        return self._stablehlo(text.decode())
+        module = self._pjrt.parse(text.decode())
+        self._announce("convert")
+        return self._pjrt.to_stablehlo(module)
 
-    @_transform
     def to_proto(self, text: bytes) -> bytes:
         """HLO text as a serialised `HloModuleProto`."""
         return self._pjrt.to_proto(self._pjrt.parse(text.decode()))
 
-    @_transform
     def to_stablehlo(self, request: bytes) -> str:
         """HLO text as StableHLO text. A line of JSON before it says what to keep of the header."""
         header, _, text = request.decode().partition("\n")
@@ -68,56 +62,36 @@ class Service:
         self._announce("convert")
         return self._pjrt.export_stablehlo(module, **json.loads(header))
 
-    @_transform
     def from_proto(self, data: bytes) -> str:
         """A serialised `HloModuleProto` as HLO text."""
         return self._pjrt.printed(self._pjrt.from_proto(data))
 
-    @_transform
     def from_stablehlo(self, code: bytes) -> str:
         """StableHLO as HLO text."""
         return self._pjrt.text_of_stablehlo(code)
 
     def load(
         self,
-        _: Arrays,
+        _: list[Arrays],
         key: str,
         text: str,
         options: dict[str, object],
-        disabled: list[str],
-        keep: list[str],
         assignment: list[int],
-    ) -> Arrays:
+        keep: list[str],
+    ) -> list[Arrays]:
         """Compiles a text under `key`, and drops the other executables except `keep`."""
         self._executables = {kept: self._executables[kept] for kept in keep}
-        code = self._stablehlo(text)
+        code = self.convert(text.encode(errors="replace"))
         self._announce("compile")
-        self._passes.require_passes(self.device, disabled, code, options, assignment)
         self._executables[key] = self.device.compile(code, options, assignment)
         return []
 
-    def execute(self, inputs: Arrays, key: str, outputs: list[list[int] | None]) -> Arrays:
-        """Runs the executable that was loaded under `key`."""
-        executable, given = self._executables[key], wire.in_rows(inputs)
-        returned = self.device.execute(executable, given, outputs, self._announce)
-        return wire.from_rows(returned)
-
-    def sample(
-        self, inputs: Arrays, key: str, outputs: list[list[int] | None], **plan: int
-    ) -> Arrays:
-        """Profiles a run. Returns the outputs, the profile and the seconds of each repeat."""
-        executable, given = self._executables[key], wire.in_rows(inputs)
-        returned, xspace, seconds = self.device.sample(
-            executable, given, outputs, self._announce, **plan
-        )
-        more = [np.frombuffer(xspace, np.uint8), np.array(seconds)]
-        return wire.from_rows(returned) + more
-
-    def _stablehlo(self, text: str) -> bytes:
-        self._announce("parse")
-        module = self._pjrt.parse(text)
-        self._announce("convert")
-        return self._pjrt.to_stablehlo(module)
+    def execute(
+        self, rows: list[Arrays], key: str, outputs: list[list[int] | None], plan: list[int] | None
+    ) -> list[Arrays]:
+        """Runs what was loaded under `key`. A last row has the profile and the repeats' seconds."""
+        returned, xspace, seconds = self._executables[key].run(rows, outputs, self._announce, plan)
+        return [*returned, [np.frombuffer(xspace, np.uint8), np.array(seconds)]]
 
 
 def main(platform: str, parent: int) -> None:
@@ -129,8 +103,7 @@ def main(platform: str, parent: int) -> None:
     os.dup2(2, 1)
     replies.write(b"\n" + wire.GREETING)
 
-    def reply(header: Header, arrays: Arrays | tuple[()] = ()) -> None:
-        wire.send(replies, header, arrays)
+    reply = partial(wire.send, replies)
 
     def fail(error: Exception) -> None:
         reply({"error": str(error) or type(error).__name__})
@@ -145,17 +118,17 @@ def main(platform: str, parent: int) -> None:
 
     while True:
         try:
-            request, arrays = wire.receive(sys.stdin.buffer)
+            request, rows = wire.receive(sys.stdin.buffer)
         except EOFError:
             # A clean exit would wait for XLA's threads.
             os._exit(0)
         try:
-            arrays = getattr(service, request.pop("method"))(arrays, **request)
+            rows = getattr(service, request.pop("method"))(rows, **request)
         except Exception as error:
             fail(error)
         else:
-            reply({}, arrays)
-        del arrays
+            reply({}, rows)
+        del rows
 
 
 def _bind_to_parent(parent: int) -> None:

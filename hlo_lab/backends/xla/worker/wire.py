@@ -1,9 +1,13 @@
-"""Frames: a length, a JSON header, then the raw bytes of the arrays that the header lists."""
+"""Frames: a length, a JSON header, then the raw bytes of the arrays that the header lists.
+
+The arrays come in rows, such as one for each device.
+"""
 
 import json
 import math
 import struct
 from collections.abc import Sequence
+from itertools import chain
 from typing import IO, Any
 
 import numpy as np
@@ -14,49 +18,35 @@ GREETING = b"hlo-lab worker\n"
 
 Header = dict[str, Any]
 Arrays = list[NDArray[Any] | None]
+"""One row. None stands for a token."""
 
 _LENGTH = struct.Struct("<Q")
 # PJRT's CPU client uses a buffer in place only if it is aligned like this.
 _ALIGNMENT = 64
 
 
-def send(stream: IO[bytes], header: Header, arrays: Sequence[NDArray[Any] | None] = ()) -> None:
-    """Writes one frame. None stands for a token."""
-    described = [None if a is None else (a.dtype.name, a.shape) for a in arrays]
-    encoded = json.dumps({**header, "arrays": described}).encode()
+def send(stream: IO[bytes], header: Header, rows: Sequence[Arrays] = ()) -> None:
+    """Writes one frame."""
+    described = [[None if x is None else (x.dtype.name, x.shape) for x in row] for row in rows]
+    encoded = json.dumps({**header, "rows": described}).encode()
     stream.write(_LENGTH.pack(len(encoded)) + encoded)
-    for array in arrays:
+    for array in chain(*rows):
         if array is not None:
             stream.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     stream.flush()
 
 
-def receive(stream: IO[bytes]) -> tuple[Header, Arrays]:
+def receive(stream: IO[bytes]) -> tuple[Header, list[Arrays]]:
     """Reads one frame. Raises EOFError if the other side has gone."""
     (length,) = _LENGTH.unpack(_read(stream, _LENGTH.size).tobytes())
     header = json.loads(_read(stream, length).tobytes())
-    arrays: Arrays = []
-    for described in header.pop("arrays"):
-        if described is None:
-            arrays.append(None)
-            continue
-        name, shape = described
-        dtype = _dtype(name)
-        arrays.append(_read(stream, math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape))
-    return header, arrays
+    rows = [[None if x is None else _array(stream, *x) for x in row] for row in header.pop("rows")]
+    return header, rows
 
 
-def from_rows(rows: Sequence[Arrays]) -> Arrays:
-    """Joins the arrays of several devices into one list, after the number of rows."""
-    return [np.array(len(rows)), *(array for row in rows for array in row)]
-
-
-def in_rows(arrays: Arrays) -> list[Arrays]:
-    """Splits what `from_rows` joined."""
-    number, *rest = arrays
-    assert number is not None
-    length = len(rest) // int(number)
-    return [rest[n * length : (n + 1) * length] for n in range(int(number))]
+def _array(stream: IO[bytes], type_name: str, shape: Sequence[int]) -> NDArray[Any]:
+    dtype = _dtype(type_name)
+    return _read(stream, math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
 
 
 def _dtype(name: str) -> np.dtype[Any]:
