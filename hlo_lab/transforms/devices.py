@@ -11,7 +11,7 @@ from typing import Any, cast
 
 from hlo_lab.ir.attributes import braced, split_commas
 from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Module
+from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ops.collectives import Collective
 from hlo_lab.ops.custom_calls import markers, shards
@@ -21,7 +21,7 @@ from hlo_lab.ops.opcodes.collectives import CollectiveBroadcast, DeviceNumber
 from hlo_lab.ops.opcodes.exchanges import CollectivePermute
 from hlo_lab.transforms.despecializer.expansion import Expansion, expands
 from hlo_lab.transforms.despecializer.schedule import unchanged
-from hlo_lab.transforms.driver import S32, Rule, map_instructions
+from hlo_lab.transforms.driver import Rule, map_instructions
 
 BORDERS = (shards.FullToShard, shards.ShardToFull, shards.GlobalToLocal, shards.LocalToGlobal)
 """The calls around a region in which the partitioner is to leave each device its own shard."""
@@ -113,20 +113,14 @@ def unsharded(module: Module, keeps_shardy: bool = False) -> Module:
     fall back on the older partitioner, which cannot read Shardy's calls.
     """
 
-    def plain(instruction: Instruction) -> Instruction:
+    def plain(_: Computation, instruction: Instruction) -> Instruction:
         attributes = instruction.attributes.without("sharding")
-        if (
-            not keeps_shardy
-            and "xla.sdy." in attributes.text
-            and (listed := attributes.get("frontend_attributes"))
-        ):
+        drops_shardy = not keeps_shardy and "xla.sdy." in attributes.text
+        if drops_shardy and (listed := attributes.get("frontend_attributes")):
             kept = [x for x in split_commas(listed[1:-1]) if not x.startswith("xla.sdy.")]
             attributes = attributes.updated(frontend_attributes=f"{{{','.join(kept)}}}")
-        return (
-            instruction
-            if attributes is instruction.attributes
-            else replace(instruction, attributes=attributes)
-        )
+        is_same = attributes is instruction.attributes
+        return instruction if is_same else replace(instruction, attributes=attributes)
 
     return map_instructions(module, plain)
 
@@ -148,28 +142,22 @@ def _from_root(out: Expansion, x: str, root: str, total: int) -> str:
     """A dynamic array travels at its bounds, and its sizes beside it. The root `total` is none."""
     shape, whole = out.array(x), x
     for axis in shape.dynamic:
-        rest = replace(shape, dynamic=out.array(whole).dynamic[1:])
-        whole = _resized(out, whole, rest, axis, out.typed(shape.dimensions[axis]))
+        whole = out.resized(whole, axis, shape.dimensions[axis], is_dynamic=False)
     picked = _row(out, _from_all(out, whole, total), root)
-    for number, axis in enumerate(shape.dynamic, 1):
-        own = out.write("get-dimension-size", S32, x, dimensions=braced([axis]))
+    for axis in shape.dynamic:
+        own = out.size(x, axis)
         sent = _row(out, _from_all(out, own, total), root)
-        size = out.select(out.compare(root, "EQ", total), own, sent)
-        picked = _resized(out, picked, replace(shape, dynamic=shape.dynamic[:number]), axis, size)
+        picked = out.resized(picked, axis, out.select(out.compare(root, "EQ", total), own, sent))
     return picked
-
-
-def _resized(out: Expansion, x: str, shape: ArrayShape, axis: int, size: str) -> str:
-    return out.write("set-dimension-size", shape, x, size, dimensions=braced([axis]))
 
 
 def _from_all(out: Expansion, x: str, total: int) -> str:
     """A row for each device, and a last one of zeros."""
     shape = out.array(x)
     one = out.reshaped(x, [1, *shape.dimensions])
-    rows = [ArrayShape(shape.element_type, (n, *shape.dimensions)) for n in (total, total + 1)]
-    gathered = out.add("all-gather", rows[0], one, dimensions="{0}", replica_groups="{}")
-    return out.write("concatenate", rows[1], gathered, out.zeros(out.array(one)), dimensions="{0}")
+    rows = ArrayShape(shape.element_type, (total, *shape.dimensions))
+    gathered = out.add("all-gather", rows, one, dimensions="{0}", replica_groups="{}")
+    return out.concatenated(0, gathered, out.zeros(out.array(one)))
 
 
 def _row(out: Expansion, x: str, number: str) -> str:

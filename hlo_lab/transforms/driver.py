@@ -1,16 +1,16 @@
 """Applies rewrite rules to a module and logs what they change."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from hlo_lab.ir.attributes import Attributes, braced
+from hlo_lab.ir.attributes import Attributes
 from hlo_lab.ir.cloning import FreshNames, fresh_names
 from hlo_lab.ir.diagnostics import Change, Finding
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
-from hlo_lab.ir.shapes import ArrayShape, Shape
+from hlo_lab.ir.shapes import ArrayShape, Shape, kind_of
 from hlo_lab.ir.wording import listing
 from hlo_lab.syntax.printer import to_text
 
@@ -23,7 +23,7 @@ class Emitter:
 
     def __init__(self, fresh: FreshNames) -> None:
         self.instructions: list[Instruction] = []
-        self._fresh = fresh
+        self.fresh = fresh
 
     def emit(
         self,
@@ -35,21 +35,18 @@ class Emitter:
         **attributes: object,
     ) -> str:
         """Adds a helper that serves `origin`, whose name and line it shares. Returns its name."""
-        name = self._fresh(f"{origin.name}.{opcode}")
+        name = self.fresh(f"{origin.name}.{opcode}")
         pairs = Attributes.of(attributes)
         self.instructions.append(
             Instruction(name, opcode, shape, operands, pairs, str(literal), origin.line)
         )
         return name
 
-    def size(self, origin: Instruction, operand: str, axis: int) -> str:
-        """Adds a `get-dimension-size`."""
-        return self.emit(origin, "get-dimension-size", S32, operand, dimensions=braced([axis]))
-
-    def resize(self, origin: Instruction, shape: Shape, operand: str, axis: int, size: str) -> str:
-        """Adds a `set-dimension-size`."""
-        dimensions = braced([axis])
-        return self.emit(origin, "set-dimension-size", shape, operand, size, dimensions=dimensions)
+    def filled(self, origin: Instruction, shape: ArrayShape, literal: str = "") -> str:
+        """Adds a static array that has one value everywhere: the literal, or else zero."""
+        literal = literal or ("(0, 0)" if kind_of(shape.element_type) == "complex" else "0")
+        scalar = self.emit(origin, "constant", ArrayShape(shape.element_type), literal=literal)
+        return self.emit(origin, "broadcast", shape.static(), scalar, dimensions="{}")
 
 
 def users_own(module: Module, name: str) -> tuple[Computation, Instruction] | None:
@@ -97,7 +94,7 @@ class Scope(Emitter):
 
     def __init__(self, module: Module, computation: Computation, fresh: FreshNames) -> None:
         super().__init__(fresh)
-        self.module, self.computation, self.fresh = module, computation, fresh
+        self.module, self.computation = module, computation
         self.callees: list[Computation] = []
         self.shapes = {x.name: x.shape for x in computation.instructions}
         """By instruction, with the replacements made so far."""
@@ -110,11 +107,9 @@ class Scope(Emitter):
 
     def define(self, wanted: str, body: Callable[[Emitter], str]) -> str:
         """Adds a computation whose instructions `body` emits, returning the root's name."""
-        emitter = Emitter(self._fresh)
+        emitter = Emitter(self.fresh)
         root_name = body(emitter)
-        self.callees.append(
-            Computation(self._fresh(wanted), tuple(emitter.instructions), root_name)
-        )
+        self.callees.append(Computation(self.fresh(wanted), tuple(emitter.instructions), root_name))
         return self.callees[-1].name
 
 
@@ -140,9 +135,8 @@ def rule(*opcodes: str) -> Callable[[Rewrite], Rule]:
 
     def make(function: Rewrite) -> Rule:
         name = function.__name__.replace("_", "-")
-        return Rule(
-            name, " ".join((function.__doc__ or name).split()), frozenset(opcodes), function
-        )
+        reason = " ".join((function.__doc__ or name).split())
+        return Rule(name, reason, frozenset(opcodes), function)
 
     return make
 
@@ -171,7 +165,7 @@ def rewrite(module: Module, rules: Sequence[Rule]) -> Rewritten:
                 if new:
                     label = module.label(computation, instruction.name)
                     before = to_text(instruction)
-                    after = _text([*scope.instructions[first_helper:], new])
+                    after = "\n".join(map(to_text, [*scope.instructions[first_helper:], new]))
                     changes.append(Change(rule.name, label, new.line, rule.reason, before, after))
                     instruction, scope.shapes[new.name] = new, new.shape
             scope.instructions.append(instruction)
@@ -183,14 +177,12 @@ def rewrite(module: Module, rules: Sequence[Rule]) -> Rewritten:
     return Rewritten(module, tuple(changes), tuple(refusals))
 
 
-def map_instructions(module: Module, function: Callable[[Instruction], Instruction]) -> Module:
-    """The module with the function applied to every instruction."""
+def map_instructions(
+    module: Module, function: Callable[[Computation, Instruction], Instruction]
+) -> Module:
+    """The module with the function applied to every instruction, given with its computation."""
     definitions = (
-        replace(owner, instructions=tuple(map(function, owner.instructions)))
+        replace(owner, instructions=tuple(function(owner, old) for old in owner.instructions))
         for owner in module.definitions
     )
     return replace(module, definitions=tuple(definitions))
-
-
-def _text(instructions: Iterable[Instruction]) -> str:
-    return "\n".join(to_text(instruction) for instruction in instructions)

@@ -6,17 +6,19 @@ to the next one to keep the way back through several steps.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from hlo_lab.ir.attributes import Attributes
 from hlo_lab.ir.cloning import FreshNames, clone_instruction, fresh_names, with_control_predecessors
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
-from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
+from hlo_lab.ir.shapes import Shape, TupleShape
 from hlo_lab.ops import traits
-from hlo_lab.transforms.driver import S32, Emitter
+from hlo_lab.ops.rules import PRED
+from hlo_lab.transforms.driver import S32
+from hlo_lab.transforms.writer import Writer
 
-_PRED = ArrayShape("pred")
 _MOST_INLINED = 100_000
 _DEEPEST = 50
 
@@ -81,8 +83,8 @@ def inline_calls(module: Module, origins: Origins) -> Inlined:
 def inline_call(module: Module, origins: Origins, name: str) -> Inlined:
     """Inlines one call or fusion of the entry. Of a loop, this leaves one iteration and no more."""
     call = module.entry.by_name[name]
-    callee = call.calls[-1][1]
-    return _replaced(module, origins, name, lambda out: out.inline(callee, call.operands, name))
+    callee, origin = call.calls[-1][1], origins.get(name)
+    return _replaced(module, origins, name, lambda out: out.inline(callee, call.operands, origin))
 
 
 def inline_branch(module: Module, origins: Origins, name: str, number: int) -> Inlined:
@@ -91,7 +93,8 @@ def inline_branch(module: Module, origins: Origins, name: str, number: int) -> I
     branches = [callee for _, callee in conditional.calls]
     number = number if 0 <= number < len(branches) else len(branches) - 1
     callee, operands = branches[number], [conditional.operands[1 + number]]
-    return _replaced(module, origins, name, lambda out: out.inline(callee, operands, name))
+    origin = origins.get(name)
+    return _replaced(module, origins, name, lambda out: out.inline(callee, operands, origin))
 
 
 def split_loop(
@@ -143,19 +146,10 @@ class _Inliner:
         self.written[instruction.name] = instruction
         return instruction.name
 
-    def emit(
-        self,
-        name: str,
-        opcode: str,
-        shape: Shape,
-        *operands: str,
-        literal: str = "",
-        **more: object,
-    ) -> str:
-        attributes = Attributes.of(more)
-        return self.add(
-            Instruction(self._fresh(name), opcode, shape, operands, attributes, literal)
-        )
+    def emit(self, wanted: str, opcode: str, shape: Shape, *operands: str, **more: object) -> str:
+        """Adds a helper. The keywords are its attributes, or its `literal`."""
+        name, literal = self._fresh(wanted), str(more.pop("literal", ""))
+        return self.add(Instruction(name, opcode, shape, operands, Attributes.of(more), literal))
 
     def copy(
         self, old: Instruction, names: dict[str, str], origin: Origin | None, *, is_new: bool
@@ -167,7 +161,7 @@ class _Inliner:
         if old.opcode == "get-tuple-element" and 0 <= tuple_index(old) < len(elements):
             names[old.name] = elements[tuple_index(old)]
         elif old.opcode in traits.CALLS and self._has_room(origin):
-            names[old.name] = self._inline(old.calls[0][1], operands, origin, None)
+            names[old.name] = self.inline(old.calls[0][1], operands, origin)
         else:
             name = names[old.name] = self._fresh(old.name) if is_new else old.name
             self.add(clone_instruction(with_control_predecessors(old, ()), names))
@@ -175,9 +169,22 @@ class _Inliner:
                 self.origins[name] = origin
 
     def inline(
-        self, callee: str, operands: Sequence[str], caller: str, iteration: int | None = None
+        self,
+        callee: str,
+        operands: Sequence[str],
+        caller: Origin | None,
+        iteration: int | None = None,
     ) -> str:
-        return self._inline(callee, operands, self.origins.get(caller), iteration)
+        """Copies a computation into the entry, and returns the name of its result."""
+        computation = self._module.computations[callee]
+        within: tuple[CallSite, ...] = ()
+        if caller:
+            within = (*caller.within, CallSite(caller.computation, caller.name, iteration))
+        names = dict(zip((x.name for x in computation.parameters), operands, strict=True))
+        for old in computation.instructions:
+            if old.opcode != "parameter":
+                self.copy(old, names, Origin(callee, old.name, within), is_new=True)
+        return names[computation.root_name]
 
     def inside(self) -> frozenset[str]:
         return frozenset(self.origins.keys() - self._given_origins.keys())
@@ -193,19 +200,6 @@ class _Inliner:
         depth = len(origin.within) if origin else 0
         return len(self.written) < _MOST_INLINED and depth <= _DEEPEST
 
-    def _inline(
-        self, callee: str, operands: Sequence[str], caller: Origin | None, iteration: int | None
-    ) -> str:
-        computation = self._module.computations[callee]
-        within: tuple[CallSite, ...] = ()
-        if caller:
-            within = (*caller.within, CallSite(caller.computation, caller.name, iteration))
-        names = dict(zip((x.name for x in computation.parameters), operands, strict=True))
-        for old in computation.instructions:
-            if old.opcode != "parameter":
-                self.copy(old, names, Origin(callee, old.name, within), is_new=True)
-        return names[computation.root_name]
-
 
 class _LoopSplitter:
     """Writes a counted loop, perhaps one inlined iteration, and a loop for the rest."""
@@ -213,39 +207,32 @@ class _LoopSplitter:
     def __init__(self, module: Module, name: str, iteration: int | None) -> None:
         self._module, self._loop, self._iteration = module, module.entry.by_name[name], iteration
         self._callees = dict(self._loop.calls)
-        self._counted = TupleShape((S32, S32, self._loop.shape))
-        self._fresh = fresh_names(module)
         self.head = self.limit = ""
 
     def write(self, out: _Inliner) -> str:
         loop, number = self._loop, str(len(self._module.entry.parameters))
+        writer = Writer(fresh_names(self._module), loop, out.callees)
+        define = partial(writer.define, f"{loop.name}.part")
+        counted = TupleShape((S32, S32, loop.shape))
         self.limit = out.emit("iterations", "parameter", S32, literal=number)
-        zero = out.emit("zero", "constant", S32, literal="0")
-        start = out.emit("start", "tuple", self._counted, zero, self.limit, *loop.operands)
-        self.head = out.emit(
-            "head",
-            "while",
-            self._counted,
-            start,
-            condition=self._define(out, self._counted, self._counted_condition),
-            body=self._define(out, self._counted, self._counted_body),
-        )
+        zero = out.emit("zero", "constant", S32, literal=0)
+        start = out.emit("start", "tuple", counted, zero, self.limit, *loop.operands)
+        condition = define([counted], self._counted_condition)
+        body = define([counted], self._counted_body)
+        self.head = out.emit("head", "while", counted, start, condition=condition, body=body)
         done = out.emit("done", "get-tuple-element", S32, self.head, index=0)
         onward = state = out.emit("state", "get-tuple-element", loop.shape, self.head, index=2)
-        goes = out.emit("goes", "compare", _PRED, done, self.limit, direction="EQ")
+        goes = out.emit("goes", "compare", PRED, done, self.limit, direction="EQ")
         if self._iteration:
-            seen = [self._with_invariants(out, state)]
-            holds = out.inline(self._callees["condition"], seen, loop.name, self._iteration)
-            goes = out.emit("goes", "and", _PRED, goes, holds)
-            onward = out.inline(self._callees["body"], seen, loop.name, self._iteration)
-        return out.emit(
-            "rest",
-            "conditional",
-            loop.shape,
-            *(goes, onward, state),
-            true_computation=self._define(out, loop.shape, self._rest),
-            false_computation=self._define(out, loop.shape, lambda _, state: state),
-        )
+            seen, origin = [self._with_invariants(out, state)], out.origins.get(loop.name)
+            holds = out.inline(self._callees["condition"], seen, origin, self._iteration)
+            goes = out.emit("goes", "and", PRED, goes, holds)
+            onward = out.inline(self._callees["body"], seen, origin, self._iteration)
+        branches = {
+            "true_computation": define([loop.shape], self._rest),
+            "false_computation": define([loop.shape], lambda _, state: state),
+        }
+        return out.emit("rest", "conditional", loop.shape, goes, onward, state, **branches)
 
     def _with_invariants(self, out: _Inliner, state: str) -> str:
         """A constant that the state only carries is one to the compiler too."""
@@ -261,33 +248,18 @@ class _LoopSplitter:
         )
         return out.emit("state", "tuple", shape, *elements)
 
-    def _define(self, out: _Inliner, takes: Shape, write: Callable[[Emitter, str], str]) -> str:
-        body = Emitter(self._fresh)
-        root = write(body, body.emit(self._loop, "parameter", takes, literal=0))
-        name = self._fresh(f"{self._loop.name}.part")
-        out.callees.append(Computation(name, tuple(body.instructions), root))
-        return name
+    def _counted_condition(self, out: Writer, counted: str) -> str:
+        done, limit, state = out.parts(counted)
+        holds = out.add("call", PRED, state, to_apply=self._callees["condition"])
+        return out.all(holds, out.compare(done, "LT", limit))
 
-    def _parts(self, out: Emitter, counted: str) -> list[str]:
-        return [
-            out.emit(self._loop, "get-tuple-element", shape, counted, index=n)
-            for n, shape in enumerate(self._counted.elements)
-        ]
+    def _counted_body(self, out: Writer, counted: str) -> str:
+        done, limit, state = out.parts(counted)
+        state = out.add("call", self._loop.shape, state, to_apply=self._callees["body"])
+        return out.bundle(out.apply("add", done, 1), limit, state)
 
-    def _counted_condition(self, out: Emitter, counted: str) -> str:
-        loop, (done, limit, state) = self._loop, self._parts(out, counted)
-        holds = out.emit(loop, "call", _PRED, state, to_apply=self._callees["condition"])
-        is_early = out.emit(loop, "compare", _PRED, done, limit, direction="LT")
-        return out.emit(loop, "and", _PRED, holds, is_early)
-
-    def _counted_body(self, out: Emitter, counted: str) -> str:
-        loop, (done, limit, state) = self._loop, self._parts(out, counted)
-        state = out.emit(loop, "call", loop.shape, state, to_apply=self._callees["body"])
-        done = out.emit(loop, "add", S32, done, out.emit(loop, "constant", S32, literal=1))
-        return out.emit(loop, "tuple", self._counted, done, limit, state)
-
-    def _rest(self, out: Emitter, state: str) -> str:
-        return out.emit(self._loop, "while", self._loop.shape, state, **self._callees)
+    def _rest(self, out: Writer, state: str) -> str:
+        return out.add("while", self._loop.shape, state, **self._callees)
 
 
 def _invariants(body: Computation) -> set[int]:

@@ -40,8 +40,7 @@ def complex_truth(old: Instruction, scope: Scope) -> Instruction | None:
         return None
     if not isinstance(old.shape, ArrayShape) or old.shape.element_type != "pred":
         return None
-    zero = scope.emit(old, "constant", ArrayShape(operands[0].element_type), literal="(0, 0)")
-    zeros = scope.emit(old, "broadcast", operands[0].static(), zero, dimensions="{}")
+    zeros = scope.filled(old, operands[0])
     attributes = old.attributes.updated(direction="NE")
     return replace(old, opcode="compare", operands=(*old.operands, zeros), attributes=attributes)
 
@@ -69,15 +68,11 @@ def weak_order(old: Instruction, scope: Scope) -> Instruction | None:
         return None
 
     def canonical(name: str, shape: ArrayShape) -> str:
-        def filled(literal: str) -> str:
-            scalar = scope.emit(old, "constant", ArrayShape(shape.element_type), literal=literal)
-            return scope.emit(old, "broadcast", shape.static(), scalar, dimensions="{}")
-
-        zeros = filled("0")
+        zeros = scope.filled(old, shape)
         is_zero = scope.emit(old, "compare", old.shape, name, zeros, direction="EQ")
         is_nan = scope.emit(old, "compare", old.shape, name, name, direction="NE")
         unsigned = scope.emit(old, "select", shape, is_zero, zeros, name)
-        return scope.emit(old, "select", shape, is_nan, filled("nan"), unsigned)
+        return scope.emit(old, "select", shape, is_nan, scope.filled(old, shape, "nan"), unsigned)
 
     attributes = old.attributes.without("order").updated(type="TOTALORDER")
     names = tuple(map(canonical, old.operands, operands))

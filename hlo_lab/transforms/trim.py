@@ -18,7 +18,7 @@ _RESERVED = re.compile("|".join([*ELEMENT_TYPES, "token", "opaque", "__(?!xla_).
 def anonymous(module: Module) -> Module:
     """The module without metadata, which holds the user's paths and is most of the text."""
     plain = map_instructions(
-        module, lambda old: replace(old, attributes=old.attributes.without("metadata"))
+        module, lambda _, old: replace(old, attributes=old.attributes.without("metadata"))
     )
     return replace(plain, frames=None)
 
@@ -45,14 +45,12 @@ def strip_metadata(module: Module, keeps_meshes: bool = False) -> Module:
             attributes = attributes.without("metadata")
         return old if attributes is old.attributes else replace(old, attributes=attributes)
 
-    definitions = tuple(
-        replace(owner, instructions=tuple(labelled(owner, x) for x in owner.instructions))
-        for owner in module.definitions
-    )
     kept = [key for key in module.attributes if keeps_meshes and key == "frontend_attributes"]
     header = Attributes.of({key: module.attributes[key] for key in kept})
     name = "%" + legal_name(module.name)
-    stripped = replace(module, name=name, definitions=definitions, attributes=header, frames=None)
+    stripped = replace(
+        map_instructions(module, labelled), name=name, attributes=header, frames=None
+    )
     if not illegal:
         return stripped
     fresh = fresh_names(module)
@@ -75,8 +73,4 @@ def fill_elided(module: Module, literals: Mapping[tuple[str, str], str]) -> Modu
         number = str(next(numbers))
         return replace(old, opcode="parameter", literal=number, attributes=NO_ATTRIBUTES)
 
-    definitions = (
-        replace(owner, instructions=tuple(filled(owner, x) for x in owner.instructions))
-        for owner in module.definitions
-    )
-    return replace(module, definitions=tuple(definitions))
+    return map_instructions(module, filled)

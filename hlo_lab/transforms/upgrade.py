@@ -11,14 +11,7 @@ from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import ArrayShape, kind_of
 from hlo_lab.ir.traversal import callee_names, post_order
-from hlo_lab.transforms.driver import (
-    S32,
-    Emitter,
-    Rewritten,
-    Scope,
-    rewrite,
-    rule,
-)
+from hlo_lab.transforms.driver import S32, Emitter, Rewritten, Scope, rewrite, rule
 
 _RENAMED = "A name can no longer have brackets in it."
 _MOVED = "A computation now has to be defined before it is called."

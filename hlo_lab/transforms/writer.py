@@ -1,7 +1,5 @@
 """Writes small HLO expressions, such as sizes, indices and masks, and infers their shapes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -11,7 +9,8 @@ from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, compatible
 from hlo_lab.ops.dynamic_dimensions import ARITHMETIC
-from hlo_lab.transforms.driver import Emitter
+from hlo_lab.ops.rules import one_or_tuple
+from hlo_lab.transforms.driver import S32, Emitter
 
 Term = int | str
 """A number that is known already, or the name of an instruction."""
@@ -48,7 +47,7 @@ class Writer(Emitter):
         return self._written[key]
 
     def restate(self, shape: Shape, *operands: str, **changes: object) -> str:
-        """Writes the origin itself. A change to None removes the attribute."""
+        """Writes the origin again, on these operands. A change to None removes the attribute."""
         old = self.origin
         changes["control-predecessors"] = None
         if not compatible(shape, old.shape):
@@ -64,11 +63,16 @@ class Writer(Emitter):
 
     def define(self, wanted: str, parameters: Sequence[Shape], body: Callable[..., str]) -> str:
         """Adds a computation. `body` takes a writer and the parameters, and returns the root."""
-        inner = Writer(self._fresh, self.origin, self._defined)
+        inner = Writer(self.fresh, self.origin, self._defined)
         names = [inner.write("parameter", x, literal=n) for n, x in enumerate(parameters)]
         root_name = body(inner, *names)
-        self._defined.append(Computation(self._fresh(wanted), tuple(inner.instructions), root_name))
+        self._defined.append(Computation(self.fresh(wanted), tuple(inner.instructions), root_name))
         return self._defined[-1].name
+
+    def reducer(self, opcode: str, kind: str) -> str:
+        """Adds a computation that applies a binary op to two scalars of this element type."""
+        wanted, scalars = f"{self.origin.name}.{opcode}", [ArrayShape(kind)] * 2
+        return self.define(wanted, scalars, lambda inner, a, b: inner.apply(opcode, a, b))
 
     def bundle(self, *parts: str) -> str:
         return self.write("tuple", TupleShape(tuple(self.shapes[x] for x in parts)), *parts)
@@ -82,8 +86,9 @@ class Writer(Emitter):
         return [self.write("get-tuple-element", x, name, index=n) for n, x in elements]
 
     def typed(self, x: Term, kind: str = "s32") -> str:
+        """A term as an instruction of this element type."""
         if isinstance(x, int):
-            x = self.write("constant", ArrayShape("s32"), literal=x)
+            x = self.write("constant", S32, literal=x)
         if (shape := self.array(x)).element_type == kind:
             return x
         return self.write("convert", ArrayShape(kind, shape.dimensions), x)
@@ -102,6 +107,46 @@ class Writer(Emitter):
         text = ",".join(f"[{a}:{b}]" for a, b in ranges)
         return self.write("slice", result, x, slice=f"{{{text}}}")
 
+    def concatenated(self, axis: int, *arrays: str) -> str:
+        """Static arrays, joined along an axis."""
+        first = self.array(arrays[0])
+        dimensions = list(first.dimensions)
+        dimensions[axis] = sum(self.array(array).dimensions[axis] for array in arrays)
+        shape = ArrayShape(first.element_type, tuple(dimensions))
+        return self.write("concatenate", shape, *arrays, dimensions=braced([axis]))
+
+    def reduced(self, opcode: str, x: str, start: str, axes: Sequence[int]) -> str:
+        shape = self.array(x)
+        kept = tuple(size for axis, size in enumerate(shape.dimensions) if axis not in axes)
+        result, reducer = (
+            ArrayShape(shape.element_type, kept),
+            self.reducer(opcode, shape.element_type),
+        )
+        return self.write("reduce", result, x, start, dimensions=braced(axes), to_apply=reducer)
+
+    def comparator(self, arrays: Sequence[str], precedes: Callable[..., str]) -> str:
+        """Adds a computation, with a body as in `define`, that takes two elements of each array."""
+        scalars = [ArrayShape(self.array(x).element_type) for x in arrays for _ in range(2)]
+        return self.define(f"{self.origin.name}.order", scalars, precedes)
+
+    def stably_sorted(self, arrays: Sequence[str], axis: int, comparator: str) -> list[str]:
+        shape = one_or_tuple([self.array(array) for array in arrays])
+        options = {"dimensions": braced([axis]), "is_stable": "true", "to_apply": comparator}
+        return self.parts(self.write("sort", shape, *arrays, **options))
+
+    def size(self, x: str, axis: int) -> str:
+        """The real size of a dimension."""
+        return self.write("get-dimension-size", S32, x, dimensions=braced([axis]))
+
+    def resized(self, x: str, axis: int, size: Term, *, is_dynamic: bool = True) -> str:
+        """The array with another real size, and with that dimension declared dynamic or static."""
+        shape = self.array(x)
+        axes = {*shape.dynamic, axis} if is_dynamic else set(shape.dynamic) - {axis}
+        shape = replace(shape, dynamic=tuple(sorted(axes)))
+        return self.write(
+            "set-dimension-size", shape, x, self.typed(size), dimensions=braced([axis])
+        )
+
     def iota(self, dimensions: Sequence[int], axis: int) -> str:
         return self.write("iota", ArrayShape("s32", tuple(dimensions)), iota_dimension=axis)
 
@@ -119,6 +164,7 @@ class Writer(Emitter):
         return b if a == _NEUTRAL.get(opcode) and opcode != "divide" else self.apply(opcode, a, b)
 
     def fold(self, opcode: str, terms: Sequence[Term], start: Term) -> Term:
+        """As `calculate`, for any number of terms."""
         for term in terms:
             start = self.calculate(opcode, start, term)
         return start

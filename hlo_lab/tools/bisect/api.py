@@ -1,37 +1,37 @@
-"""`hl.bisect`."""
+"""`hl.bisect`: compiles one case again and again, with passes disabled."""
+
+from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.protocol import XlaBackend
+from hlo_lab.backends.result import Run
+from hlo_lab.inputs.dumps.compiles import START
 from hlo_lab.ir.attributes import fields
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import listing
 from hlo_lab.module import Module
 from hlo_lab.report.progress import progress
-from hlo_lab.tools.bisect.result import Bisection
-from hlo_lab.tools.bisect.trials import Subject, Trials, Try
+from hlo_lab.tools.bisect.result import Bisection, Outcome, Try
 from hlo_lab.tools.compare.result import Comparison, errors_between
-from hlo_lab.tools.locate.api import require_comparison
+from hlo_lab.tools.locate.api import Fault, find_fault, location_of, require_comparison
+from hlo_lab.tools.locate.cases import Case
 from hlo_lab.tools.locate.descent import Window
-from hlo_lab.tools.locate.localisation import Fault, find_fault
-from hlo_lab.tools.locate.pair import Pair
-from hlo_lab.tools.locate.result import Location, location_of
-from hlo_lab.tools.locate.symptom import Reading, Symptom
+from hlo_lab.tools.locate.pair import Pair, Reading, Symptom, patience, within
+from hlo_lab.tools.locate.result import Location
+from hlo_lab.tools.passes.api import passes_of
 from hlo_lab.tools.passes.result import Snapshot
 
-
-class _Cure(NamedTuple):
-    """Passes without which the difference is gone, and the trials that showed it."""
-
-    passes: list[str]
-    whole: Trials
-    part: Trials | None
-    """On the few instructions that differ, if those passes cure them too."""
+_VITAL = ("layout-assignment", "copy-insertion", "fusion-wrapper", "flatten-call-graph")
+"""XLA seldom survives without these, so they are tried last."""
 
 
 def bisect(comparison: Comparison) -> Bisection:
@@ -91,10 +91,12 @@ def _compiling(pair: Pair) -> list[int]:
 
 def _cure(pair: Pair, side: int, fault: Fault | None, log: list[Try]) -> _Cure | None:
     """The few instructions that differ compile quickly, so they go first. The whole confirms."""
-    whole = Trials(pair, side, Subject(pair.case, pair.runs, pair.symptom), log)
+    whole = _Trials(pair, side, _Subject(pair.case, pair.runs, pair.symptom), log)
     local = None
     if fault and fault.window:
-        part = Trials(pair, side, _subject(pair, fault.window, fault.own), log)
+        runs = pair.both(fault.window.case)
+        symptom = _symptom(pair, runs, fault.window, fault.own)
+        part = _Trials(pair, side, _Subject(fault.window.case, runs, symptom), log)
         if names := next(part.cures(), []):
             local = _Cure(names, whole, part)
             if whole.outcome(names) == "gone":
@@ -103,29 +105,21 @@ def _cure(pair: Pair, side: int, fault: Fault | None, log: list[Try]) -> _Cure |
     return _Cure(names, whole, None) if names else local
 
 
-def _subject(pair: Pair, window: Window, own: Reading) -> Subject:
+def _symptom(pair: Pair, runs: tuple[Run, Run], window: Window, own: Reading) -> Symptom:
     """Other NaNs may have other causes, so of those only the one that was reported is watched."""
-    runs, size = pair.both(window.case), window.reading.size
     if math.isfinite(own.size):
-        bar = min(own.size, size) / 2
-        return Subject(window.case, runs, Symptom(pair.tolerance, bar, False, None))
+        return Symptom(pair.tolerance, bar=min(own.size, window.reading.size) / 2)
     symptom = Symptom.between(*runs, pair.tolerance)
     mask = (symptom.masks or {}).get(0)
-    if (
-        mask is not None
-        and len(runs[0].outputs) == 1
-        and mask[position := own.error.worst[0].position]
-    ):
-        alone = np.zeros_like(mask)
-        alone[position] = True
-        symptom = replace(symptom, masks={0: alone})
-    return Subject(window.case, runs, symptom)
+    if mask is None or len(runs[0].outputs) != 1:
+        return symptom
+    alone, position = np.zeros_like(mask), own.error.worst[0].position
+    alone[position] = True
+    return replace(symptom, masks={0: alone}) if mask[position] else symptom
 
 
 def _changes(cure: _Cure, location: Location | None) -> list[Snapshot]:
-    runs = [
-        snapshot for snapshot in (cure.part or cure.whole).snapshots if snapshot.name in cure.passes
-    ]
+    runs = [run for run in (cure.part or cure.whole).snapshots if run.name in cure.passes]
     if cure.part or not location:
         return runs
     place = [location.instruction, *(location.together_with or ())]
@@ -139,10 +133,8 @@ def _changes(cure: _Cure, location: Location | None) -> list[Snapshot]:
 def _touches(snapshot: Snapshot, labels: Sequence[str]) -> bool:
     """XLA renames instructions, and keeps the old name as `op_name`."""
     diff, names = snapshot.diff, {label.rpartition("/")[2] for label in labels}
-    touched = [
-        *map(diff.ir_before.__getitem__, diff.removed),
-        *map(diff.ir_after.__getitem__, diff.edits),
-    ]
+    touched = [diff.ir_before[name] for name in diff.removed]
+    touched += [diff.ir_after[name] for name in diff.edits]
     op_names = (fields(x.attributes.get("metadata", "")).get("op_name", "") for x in touched)
     return any(op_name.rpartition("/")[2] in names for op_name in op_names)
 
@@ -150,3 +142,97 @@ def _touches(snapshot: Snapshot, labels: Sequence[str]) -> bool:
 def _agree(pair: Pair, cure: _Cure) -> bool:
     runs = cure.whole.runs.get(frozenset(cure.passes))
     return runs is not None and all(x.equal for _, _, x in errors_between(*runs, pair.tolerance))
+
+
+class _Subject(NamedTuple):
+    """A case, with the two runs that differ on it and their symptom."""
+
+    case: Case
+    runs: tuple[Run, Run]
+    symptom: Symptom
+
+
+class _Trials:
+    """Disables passes on one side, and holds its results against what the other side gave."""
+
+    def __init__(self, pair: Pair, side: int, subject: _Subject, log: list[Try]) -> None:
+        backend, other = pair.backends[side], pair.backends[1 - side]
+        assert isinstance(backend, XlaBackend)
+        self._pair, self._side, self._backend = pair, side, backend
+        self._subject, self._log = subject, log
+        self._hinted = other.xla.disable_passes if isinstance(other, XlaBackend) else ()
+        self._outcomes: dict[frozenset[str], Outcome] = {}
+        self.runs: dict[frozenset[str], tuple[Run, Run]] = {}
+        """Both sides' results, for each try that removed the difference."""
+        self._patience = math.inf
+
+    @cached_property
+    def snapshots(self) -> list[Snapshot]:
+        """The passes that changed something.
+
+        Their compile also shows how long a try should take.
+        """
+        start, backend, case = time.monotonic(), self._backend, self._subject.case
+        timeout, check = backend.options.timeout, backend.options.check
+        dumped = passes_of(case.module, backend.xla, RunOptions(timeout, check=check))
+        self._pair.count(object())
+        self._pair.run(backend, case)
+        self._patience = patience(time.monotonic() - start)
+        return [x for x in dumped.changed if x.pipeline and x.name != START]
+
+    def cures(self) -> Iterator[list[str]]:
+        """Sets of passes that remove the difference: single ones, then the fewest that serve."""
+        # An early pass often only prepares the ground for the one that does the harm.
+        latest = list(dict.fromkeys(snapshot.name for snapshot in reversed(self.snapshots)))
+        vital = [x.name for x in self.snapshots if x.name in _VITAL or x.pipeline in _VITAL]
+        usual = sorted((x for x in latest if x not in vital), key=lambda x: x not in self._hinted)
+        yield from ([name] for name in usual if self.outcome([name]) == "gone")
+        if fewest := self._fewest([name for name in usual if self.outcome([name]) == "stays"]):
+            yield sorted(fewest, key=latest.index, reverse=True)
+        if self._hinted and self.outcome(self._hinted) == "gone":
+            yield self._fewest(list(self._hinted))
+        yield from ([x] for x in latest if x in vital and self.outcome([x]) == "gone")
+
+    def outcome(self, names: Sequence[str]) -> Outcome:
+        """What becomes of the difference without these passes. No set is tried twice."""
+        if (key := frozenset(names)) not in self._outcomes:
+            found = self._outcomes[key] = self._tried(names)
+            size = len(self._subject.case.module.instructions)
+            self._log.append(Try(self._pair.sides[self._side].name, tuple(names), size, found))
+        return self._outcomes[key]
+
+    def _fewest(self, names: list[str]) -> list[str]:
+        if names and self.outcome(names) == "failed":
+            kept: list[str] = []
+            for name in names:
+                if self.outcome([*kept, name]) != "failed":
+                    kept.append(name)
+            names = kept
+        if not names or self.outcome(names) != "gone":
+            return []
+        for name in names[::-1]:
+            fewer = [other for other in names if other != name]
+            names = fewer if fewer and self.outcome(fewer) == "gone" else names
+        return names
+
+    def _tried(self, names: Sequence[str]) -> Outcome:
+        case, (first, second), symptom = self._subject
+        xla = replace(self._backend.xla, disable_passes=(*self._backend.xla.disable_passes, *names))
+        try:
+            run = self._pair.run(within(replace(self._backend, xla=xla), self._patience), case)
+        except HloLabError:
+            return "failed"
+        runs = (first, run) if self._side else (run, second)
+        if symptom.shows(*runs):
+            return "stays"
+        self.runs[frozenset(names)] = runs
+        return "gone"
+
+
+class _Cure(NamedTuple):
+    """Passes without which the difference is gone, and the trials that showed it."""
+
+    passes: list[str]
+    whole: _Trials
+    part: _Trials | None
+    """On the few instructions that differ, if those passes cure them too."""

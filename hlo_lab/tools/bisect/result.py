@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from hlo_lab.ir.wording import count, listing
 from hlo_lab.module import Module
 from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Section, Table, Text, and_more
 from hlo_lab.report.result import Result
 from hlo_lab.report.text import to_json
-from hlo_lab.tools.bisect.trials import Try
 from hlo_lab.tools.diff import report as diffs
 from hlo_lab.tools.locate.report import named
 from hlo_lab.tools.locate.result import Location
@@ -21,6 +20,20 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MOST_CHANGES, _MOST_LINES, _MOST_LINES_ON_A_PAGE = 4, 20, 2_000
+
+
+Outcome = Literal["gone", "stays", "failed"]
+"""What became of the difference. A try that failed tells nothing."""
+
+
+class Try(NamedTuple):
+    """One compile with some passes disabled."""
+
+    backend: str
+    disabled: tuple[str, ...]
+    instructions: int
+    """Of the module that was compiled: the whole, or the few instructions that differ."""
+    outcome: Outcome
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -51,9 +64,8 @@ class Bisection(Result):
         yield Heading(f"{self.name}: {self._verdict()}")
         yield Text("\n".join(self._whereabouts()), indent=2)
         for change in self.changes[:_MOST_CHANGES]:
-            yield Text(
-                f"{change.name} in {change.pipeline}: {diffs.verdict(change.diff)}", indent=2
-            )
+            verdict = diffs.verdict(change.diff)
+            yield Text(f"{change.name} in {change.pipeline}: {verdict}", indent=2)
             yield Code("\n".join(diffs.lines(change.diff, _MOST_LINES)), indent=4, only="text")
             yield diffs.ColouredLines(change.diff, _MOST_LINES_ON_A_PAGE)
             yield Notes(change.diff.notes, only="html")

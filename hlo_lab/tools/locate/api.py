@@ -1,11 +1,34 @@
-"""`hl.locate`."""
+"""`hl.locate`: the instruction that creates a difference, and what becomes of its error."""
 
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from hlo_lab.backends.saved_runs import DISTURBED
 from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.wording import count, listing
+from hlo_lab.module import Module
+from hlo_lab.ops import traits
 from hlo_lab.report.progress import progress
 from hlo_lab.tools.compare.result import Comparison
-from hlo_lab.tools.locate.localisation import find_fault
-from hlo_lab.tools.locate.pair import Pair
-from hlo_lab.tools.locate.result import Location, location_of
+from hlo_lab.tools.locate.cases import Case, Values
+from hlo_lab.tools.locate.cuts import Stretch
+from hlo_lab.tools.locate.descent import (
+    Descent,
+    Window,
+    descend,
+    neighbourhood,
+    smallest_window,
+    window_of,
+)
+from hlo_lab.tools.locate.pair import Pair, Reading, Symptom, reading
+from hlo_lab.tools.locate.result import Caller, Location
+from hlo_lab.transforms.driver import users_own
+from hlo_lab.transforms.inliner import CallSite, Origin
+
+_AMPLIFYING = 100.0
+_NEAR = 4
+_REGION_ENDS = ("xla.sdy.LocalToGlobalShape", "SPMDShardToFullShape")
 
 
 def locate(comparison: Comparison) -> Location:
@@ -31,3 +54,203 @@ def require_comparison(given: object, verb: str) -> None:
             f"{verb} takes the result of hl.compare, not a {type(given).__name__}: "
             f"hl.{verb}(hl.compare(module, inputs))."
         )
+
+
+@dataclass
+class Fault:
+    """What the search found.
+
+    It is in the names of `case`, which is the module with the loops and calls around them opened.
+    """
+
+    case: Case
+    creator: str
+    own: Reading
+    amplifier: Origin | None = None
+    window: Window | None = None
+    readings: dict[Origin, Reading] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def amplifying_step(self) -> str | None:
+        """The amplifier's name in `case`, if it is there."""
+        steps = (x for x in self.case.by_name if self.case.origins.get(x) == self.amplifier)
+        return next(steps, None) if self.amplifier else None
+
+    def add_candidates(self, names: Sequence[str], why: str) -> None:
+        """Notes the earlier instructions that could not be ruled out, if there are any."""
+        if names:
+            others = count(len(names), "earlier instruction")
+            self.notes.append(f"The cause may also be in {others}: {listing(names, 5)}. {why}.")
+
+
+def find_fault(pair: Pair) -> Fault:
+    """Finds the instruction that creates the difference between two backends."""
+    found = _examined(pair, descend(pair, pair.case, pair.symptom))
+    return _larger(pair, found) or found
+
+
+def _examined(pair: Pair, descent: Descent) -> Fault:
+    case, difference = descent.case, descent.difference
+    first, second = (values[difference.step] for values in difference.values)
+    own = reading(first, second, pair.tolerance)
+    found = Fault(case, difference.step, own, notes=descent.notes)
+    for search in descent.searches:
+        found.readings |= _by_origin(search.stretch.case, _readings(pair, *search.exposed))
+    if any(search.is_hidden for search in descent.searches):
+        found.notes.append(
+            "Exposing every value changed the difference, so cuts were searched. The errors "
+            "after the instruction are those that follow from its result."
+        )
+    with contextlib.suppress(HloLabError):
+        _trace_onward(pair, found, difference.values, descent.searches[-1].used_cuts)
+    if pair.is_live and (caller := _manual_call(case, difference.step, difference.undecided)):
+        found.creator = caller
+        found.notes.append("It is the body of a shard_map, which runs only as a whole.")
+    elif pair.is_live:
+        found.window = smallest_window(pair, case, found.creator, own)
+        found.add_candidates(difference.undecided, "No cut between them would run")
+    else:
+        _allow_for_saved(pair, descent, found)
+    return found
+
+
+def _manual_call(case: Case, step: str, undecided: Sequence[str]) -> str | None:
+    """No cut runs between the markers of a manual region, so the search ends on the last one."""
+    if case.by_name[step].custom_call_target not in _REGION_ENDS:
+        return None
+    return next((x for x in reversed(undecided) if case.by_name[x].opcode in traits.CALLS), None)
+
+
+def _trace_onward(pair: Pair, found: Fault, values: tuple[Values, Values], is_new: bool) -> None:
+    """Follows the creator's error alone, which leaves out the rounding of everything else."""
+    case, first, second = found.case, *values
+    alone = _alone(pair, case, values, found.creator) or second
+    rests = [case.cut([case.root], given).flattened() for given in (first, alone)]
+    rest, steps = rests[0], rests[0].steps(rests[0].root)
+    steps = [step for step in steps if step in rests[1].by_name]
+    if not Stretch(rest, rest.root).can_expose(steps):
+        return
+    tables = [{**part.values, **pair.values(pair.judge, part, steps)} for part in rests]
+    readings = _readings(pair, *tables)
+    computed = _by_origin(rest, {name: readings[name] for name in steps})
+    found.readings = found.readings | computed if is_new else computed | found.readings
+    sizes = {name: seen.size for name, seen in readings.items()}
+    if name := _amplifier(rest, steps, sizes, found.own.size):
+        found.amplifier = rest.origins[name]
+
+
+def _amplifier(case: Case, steps: list[str], sizes: Mapping[str, float], own: float) -> str | None:
+    """The step with the most gain, if the error needed that to matter or the gain is large."""
+    gains = {}
+    for name in steps:
+        instruction = case.by_name[name]
+        came = max((sizes.get(x, 0.0) for x in instruction.operands), default=0.0)
+        computes = name in case.origins and instruction.opcode not in traits.TUPLE_PLUMBING
+        if computes and sizes[name] > came > 0:
+            gains[name] = sizes[name] / came
+    best = max(gains, key=gains.__getitem__, default=None)
+    return best if best and (own <= 1 or gains[best] >= _AMPLIFYING) else None
+
+
+def _larger(pair: Pair, found: Fault) -> Fault | None:
+    """Where harmless rounding is enough to spoil the outputs, a real fault may still follow it."""
+    if found.own.size > 1 or not pair.is_live:
+        return None
+    for case, name in _suspects(pair, found):
+        near = neighbourhood(case, name, _NEAR)
+        creator = found.case.origins[found.creator]
+        members = [step for step in near if case.origins.get(step) != creator]
+        window = window_of(pair, case, members) if name in members else None
+        if not window or window.reading.size <= pair.symptom.bar:
+            continue
+        with contextlib.suppress(HloLabError):
+            symptom = Symptom.between(*pair.both(window.case), pair.tolerance)
+            other = _examined(pair, descend(pair, window.case, symptom))
+            if other.own.size > 1 or other.own.error.ulps > _AMPLIFYING * found.own.error.ulps:
+                other.readings = found.readings | other.readings
+                other.notes.append(f"Rounding from {creator.name} on spoils the outputs too.")
+                return other
+    return None
+
+
+def _suspects(pair: Pair, found: Fault) -> Iterator[tuple[Case, str]]:
+    """The first instruction that is far out, if that reaches the outputs; then the amplifier."""
+    with contextlib.suppress(HloLabError):
+        direct = descend(pair, pair.case, replace(pair.symptom, is_direct=True))
+        if _alone(pair, direct.case, direct.difference.values, direct.difference.step):
+            yield direct.case, direct.difference.step
+    if name := found.amplifying_step:
+        yield found.case, name
+
+
+def _alone(pair: Pair, case: Case, values: tuple[Values, Values], name: str) -> Values | None:
+    """The first side's values with this one of the second's, if that is enough for the symptom."""
+    first, second = values
+    mixed = {**first, name: second[name]}
+    return mixed if pair.size(case, pair.symptom, (first, mixed)) > pair.symptom.bar else None
+
+
+def _allow_for_saved(pair: Pair, descent: Descent, found: Fault) -> None:
+    """A saved run has only some values, all of the entry, and none that is a tuple."""
+    search, case = descent.searches[-1], found.case
+    saved = [n for n in (0, 1) if not pair.backends[n].is_live]
+    known = set.intersection(*(set(search.exposed[n]) for n in saved))
+    is_disturbed = any(DISTURBED in pair.runs[n].notes for n in saved)
+    stops = known - {found.creator}
+    candidates = [
+        step.name
+        for step in case.feeding([found.creator], stops)
+        if step.name not in stops | case.fixed and step.opcode not in traits.TUPLE_PLUMBING
+    ]
+    last, bar = search.stretch.cuts[-1], search.symptom.bar
+    if not candidates or (is_disturbed and search.size(search.values_at(last)) <= bar):
+        raise HloLabError(
+            "The saved intermediate values do not have the difference that the saved outputs "
+            "have: exposing them changed what XLA fused. Save fewer of them, with "
+            "values=[names], or run hl.locate on that machine, where it can search over cuts."
+        )
+    found.creator = candidates[-1]
+    found.add_candidates(candidates[:-1], "The saved run has no value between them")
+    if case.by_name[found.creator].calls:
+        found.notes.append("A saved run has no values from inside it.")
+
+
+def _readings(pair: Pair, first: Values, second: Values) -> dict[str, Reading]:
+    return {
+        name: reading(first[name], second[name], pair.tolerance) for name in first if name in second
+    }
+
+
+def _by_origin(case: Case, readings: Mapping[str, Reading]) -> dict[Origin, Reading]:
+    return {case.origins[name]: seen for name, seen in readings.items() if name in case.origins}
+
+
+def location_of(pair: Pair, fault: Fault) -> Location:
+    """A fault in the names of the user's own module."""
+    module, origins = pair.module, fault.case.origins
+
+    def label(place: Origin | CallSite) -> str:
+        own = users_own(module, f"{place.computation}/{place.name}")
+        own = own or users_own(module, place.name)
+        return module.label(own[0], own[1].name) if own else place.name
+
+    errors: dict[str, Reading] = {}
+    for origin, seen in fault.readings.items():
+        for name in (label(origin), *map(label, origin.within)):
+            errors[name] = max(errors.get(name, seen), seen, key=lambda reading: reading.size)
+    origin = origins[fault.creator]
+    errors[label(origin)] = fault.own
+    others = fault.window.members[:-1] if fault.window else ()
+    together = dict.fromkeys(label(origins[step]) for step in others if step in origins)
+    return Location(
+        module=Module(module),
+        backends=(pair.sides[0].name, pair.sides[1].name),
+        instruction=label(origin),
+        within=tuple(Caller(label(site), site.iteration) for site in origin.within),
+        together_with=tuple(together) if fault.window else None,
+        amplifier=label(fault.amplifier) if fault.amplifier else None,
+        errors=errors,
+        compiles=pair.compiles,
+        notes=tuple(fault.notes),
+    )

@@ -13,8 +13,7 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ops import traits
 from hlo_lab.tools.locate.cases import Case, Values, on_first_device
 from hlo_lab.tools.locate.cuts import FirstDifference, Search, Stretch, boundary
-from hlo_lab.tools.locate.pair import Pair
-from hlo_lab.tools.locate.symptom import HIGHEST_BAR, Reading, Symptom, excess, reading
+from hlo_lab.tools.locate.pair import HIGHEST_BAR, Pair, Reading, Symptom, excess, reading
 from hlo_lab.transforms import inliner
 from hlo_lab.values.convert import leaves_of
 
@@ -23,23 +22,19 @@ _NEAREST, _PRUNED_UP_TO = 3, 6
 _MOST_SUSPECTS = 4
 
 
-class _Iteration(NamedTuple):
-    """The iteration of a loop in which one backend first differs from the other."""
-
-    number: int
-    """The first whose difference reaches the outputs, from 1."""
-    symptom: Symptom
-    """By which to search it."""
-    first_unlike: int
-    """The first after which the states differ. A loop may forget that again."""
-
-
 def _with_limit(case: Case, loop: inliner.SplitLoop, iterations: int) -> Case:
     values = {**case.values, loop.limit: np.array(iterations, "i4")}
     return replace(case, values=values).inlined(loop.inlined)
 
 
-def _first_iteration(pair: Pair, case: Case, name: str, symptom: Symptom) -> _Iteration:
+def _first_iteration(
+    pair: Pair, case: Case, name: str, symptom: Symptom
+) -> tuple[int, int, Symptom]:
+    """The first iteration, from 1, whose difference reaches the outputs.
+
+    With it come the first after which the states differ, which a loop may forget again, and the
+    symptom by which to search it.
+    """
     loop = inliner.split_loop(case.module, case.origins, name)
     after = partial(_with_limit, case, loop)
 
@@ -51,10 +46,8 @@ def _first_iteration(pair: Pair, case: Case, name: str, symptom: Symptom) -> _It
         return pair.size(after(iterations), symptom, heads(iterations))
 
     def is_unlike(iterations: int) -> bool:
-        return (
-            pair.size(after(iterations), replace(symptom, is_direct=True), heads(iterations))
-            > symptom.bar
-        )
+        direct = replace(symptom, is_direct=True)
+        return pair.size(after(iterations), direct, heads(iterations)) > symptom.bar
 
     last = max(1, *(int(np.asarray(next(leaves_of(x[loop.head])))) for x in heads(_ENDLESS)))
     # A fault in every iteration adds only its share in each.
@@ -65,13 +58,10 @@ def _first_iteration(pair: Pair, case: Case, name: str, symptom: Symptom) -> _It
     )
     is_late = before and is_unlike(before) and not is_unlike(0)
     first = boundary(range(iteration), is_unlike)[1] if is_late else iteration
-    if (
-        math.isfinite(added := size(iteration) - size(before))
-        and added > 0
-        and not symptom.is_direct
-    ):
+    added = size(iteration) - size(before)
+    if 0 < added < math.inf and not symptom.is_direct:
         symptom = replace(symptom, bar=size(before) + min(symptom.bar, added / 2))
-    return _Iteration(iteration, symptom, first)
+    return iteration, first, symptom
 
 
 class Window(NamedTuple):
@@ -122,8 +112,10 @@ def window_of(pair: Pair, case: Case, members: list[str]) -> Window | None:
 def _neighbourhoods(case: Case, name: str) -> Iterator[list[str]]:
     size = 0
     for depth in itertools.chain(range(1, _NEAREST + 1), (4**n for n in itertools.count(1))):
-        if size == (size := len(members := neighbourhood(case, name, depth))):
+        members = neighbourhood(case, name, depth)
+        if len(members) == size:
             return
+        size = len(members)
         yield members
 
 
@@ -202,10 +194,8 @@ def _to_operand(descent: Descent) -> bool:
     search, difference = descent.searches[-1], descent.difference
     if not search.used_cuts:
         return False
-    for name in _suspects(search, difference):
-        if descent.follow(Search(search.pair, Stretch(descent.case, name), search.symptom)):
-            return True
-    return False
+    stretches = (Stretch(descent.case, name) for name in _suspects(search, difference))
+    return any(descent.follow(Search(search.pair, x, search.symptom)) for x in stretches)
 
 
 def _suspects(search: Search, difference: FirstDifference) -> Iterator[str]:
@@ -232,7 +222,7 @@ def _inward(descent: Descent) -> bool:
             inlined = inliner.inline_branch(case.module, case.origins, name, number)
             opened = case.inlined(inlined)
         elif instruction.opcode == "while":
-            iteration, symptom, first = _first_iteration(pair, case, name, symptom)
+            iteration, first, symptom = _first_iteration(pair, case, name, symptom)
             if first < iteration:
                 descent.notes.append(
                     f"The state of {case.origins[name].name} differs from iteration {first:,} on, "
@@ -245,9 +235,8 @@ def _inward(descent: Descent) -> bool:
     except HloLabError as error:
         descent.notes.append(f"It could not be opened. {error}")
         return False
-    if descent.follow(
-        search := Search(pair, Stretch(opened, inlined.result, inlined.inside), symptom)
-    ):
+    search = Search(pair, Stretch(opened, inlined.result, inlined.inside), symptom)
+    if descent.follow(search):
         return True
     part = f"iteration {iteration:,}" if instruction.opcode == "while" else "what it calls"
     gone = f"The difference vanishes when {part} is compiled outside it."

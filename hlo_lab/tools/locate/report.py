@@ -13,7 +13,7 @@ from hlo_lab.ir.wording import count, listing, shorten
 from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Text
 from hlo_lab.report.tables import MAX, with_origin
 from hlo_lab.syntax.printer import to_text
-from hlo_lab.tools.locate.symptom import UNEQUAL, Reading
+from hlo_lab.tools.locate.pair import UNEQUAL, Reading
 from hlo_lab.tools.run.values import strict
 from hlo_lab.viewer.blocks import GraphView
 
@@ -40,9 +40,10 @@ def blocks(found: Location) -> Iterator[Block]:
     yield Data(lambda: _fields(found))
 
 
-def named(found: Location, name: str) -> str:
-    """An instruction's name, with its opcode."""
-    return f"{name} ({found.module[name].opcode})"
+def named(found: Location, name: str, iteration: int | None = None) -> str:
+    """An instruction's name, with its opcode and, for a loop, the iteration."""
+    when = f", iteration {iteration:,}" if iteration else ""
+    return f"{name} ({found.module[name].opcode}{when})"
 
 
 def session(found: Location) -> Session:
@@ -105,28 +106,27 @@ def _tolerances(reading: Reading) -> float:
 
 def _roles(found: Location) -> Iterator[tuple[str, str, list[str]]]:
     own = found.errors[found.instruction]
-    said = [*_whereabouts(found), _size(found, own), *_company(found)]
+    said = []
+    if found.within:
+        said.append(f"It is inside {' › '.join(named(found, *site) for site in found.within)}.")
+    said.append(_size(found, own))
+    if found.together_with:
+        said.append(
+            "Alone, on equal operands, it agrees. It differs when it is compiled together with "
+            f"{listing(found.together_with, 5)}."
+        )
+    elif found.together_with is not None:
+        said.append("It differs by itself, on equal operands.")
     if own.size <= 1:
         is_small = own.error.ulps <= _ROUNDING_ULPS
         said.append("That is ordinary rounding." if is_small else "That is within the tolerance.")
     yield "creator", found.instruction, said
     if found.amplifier:
         grown = found.errors[found.amplifier]
-        makes = (
-            "turns it into a NaN or an infinity"
-            if math.isinf(grown.size)
-            else "makes much more of that error"
-        )
+        makes = "makes much more of that error"
+        if math.isinf(grown.size):
+            makes = "turns it into a NaN or an infinity"
         yield "amplifier", found.amplifier, [f"It {makes}.", _size(found, grown)]
-
-
-def _whereabouts(found: Location) -> Iterator[str]:
-    if found.within:
-        callers = []
-        for name, iteration in found.within:
-            when = f", iteration {iteration:,}" if iteration else ""
-            callers.append(f"{name} ({found.module[name].opcode}{when})")
-        yield f"It is inside {' › '.join(callers)}."
 
 
 def _size(found: Location, reading: Reading) -> str:
@@ -146,16 +146,6 @@ def _number(value: complex) -> str:
     """With the digits that tell it from its neighbours, and no more."""
     is_narrow = isinstance(value, float) and abs(value) < 3e38 and float(np.float32(value)) == value
     return f"{value:.9g}" if is_narrow else str(value)
-
-
-def _company(found: Location) -> Iterator[str]:
-    if found.together_with:
-        yield (
-            "Alone, on equal operands, it agrees. It differs when it is compiled together with "
-            f"{listing(found.together_with, 5)}."
-        )
-    elif found.together_with is not None:
-        yield "It differs by itself, on equal operands."
 
 
 def _written(found: Location, name: str) -> str:

@@ -20,9 +20,8 @@ from hlo_lab.tools.load.api import Loadable
 from hlo_lab.tools.locate.cases import case_of
 from hlo_lab.tools.locate.pair import Pair, Step, disagreeing, is_absent
 from hlo_lab.tools.reduce.failures import Crash, Found, Mismatch, Predicate, Start
-from hlo_lab.tools.reduce.moves import shrink
 from hlo_lab.tools.reduce.result import Ending, Reduction
-from hlo_lab.tools.reduce.shrinker import Shrinker, cheap_inputs
+from hlo_lab.tools.reduce.shrinker import Shrinker, cheap_inputs, shrink
 from hlo_lab.tools.run.api import Inputs, load_to_run
 from hlo_lab.transforms.runnable import judge
 
@@ -114,17 +113,8 @@ def _reduction(start: Start, deadline: Deadline, step: Step, began: float) -> Re
         inputs = list(given) if isinstance(given, list | tuple) else []
         module = replace(module, inputs=tuple(inputs) or None)
     tries, seconds = shrinker.tries if shrinker else 0, time.monotonic() - began
-    return Reduction(
-        handles.Module(module),
-        inputs,
-        handles.Module(start.original),
-        words,
-        ending,
-        tries,
-        seconds,
-        found,
-        xla_flags(),
-    )
+    smallest, original = handles.Module(module), handles.Module(start.original)
+    return Reduction(smallest, inputs, original, words, ending, tries, seconds, found, xla_flags())
 
 
 def _shrinker(start: Start, step: Step) -> Shrinker:
@@ -138,8 +128,9 @@ def _shrinker(start: Start, step: Step) -> Shrinker:
 def _start_of_comparison(comparison: Comparison, step: Step) -> Start:
     """A crash goes before a mismatch."""
     module, inputs = comparison.ir_module, comparison.inputs
+    has_mismatch = any(not cell.error.equal for cell in comparison.cells)
     for side in sorted(comparison.sides, key=is_absent):
-        if side.failure and not (is_absent(side) and _has_mismatch(comparison)):
+        if side.failure and not (is_absent(side) and has_mismatch):
             return _start_of_crash(module, inputs, side.backend, side.failure, comparison.options)
 
     def prepare() -> Found:
@@ -164,28 +155,25 @@ def _start_of_error(error: BackendError) -> Start:
     )
 
 
-def _start_of_predicate(module: Module, inputs: object, test: Callable[..., object]) -> Start:
+def _start_of_predicate(module: Module, inputs: object, test: Test) -> Start:
     """The module may be invalid, and its elided constants are invented."""
-    prepare = partial(_where_it_holds, module, inputs, Predicate(test))
+    failure = Predicate(test)
+
+    def prepare() -> Found:
+        options = RunOptions(check=not judge(module).errors, constants="random").bound_to(module)
+        cheap = cheap_inputs(module, inputs)
+        for made_up in [cheap, None] if cheap else [None]:
+            case = case_of(module, inputs, options, made_up)
+            deadlines.check()
+            if failure.ask(case.module, case.inputs):
+                return Found(case, failure)
+        raise HloLabError(
+            f"The predicate is false of {module.name} itself, so there is nothing to shrink. It "
+            "has to be true of a module that fails. It sees today's HLO, with elided constants "
+            "invented."
+        )
+
     return Start(module, inputs, "the predicate has not answered yet", prepare)
-
-
-def _where_it_holds(module: Module, inputs: object, failure: Predicate) -> Found:
-    options = RunOptions(check=not judge(module).errors, constants="random").bound_to(module)
-    cheap = cheap_inputs(module, inputs)
-    for made_up in [cheap, None] if cheap else [None]:
-        case = case_of(module, inputs, options, made_up)
-        deadlines.check()
-        if failure.ask(case.module, case.inputs):
-            return Found(case, failure)
-    raise HloLabError(
-        f"The predicate is false of {module.name} itself, so there is nothing to shrink. It has to "
-        "be true of a module that fails. It sees today's HLO, with elided constants invented."
-    )
-
-
-def _has_mismatch(comparison: Comparison) -> bool:
-    return any(not cell.error.equal for cell in comparison.cells)
 
 
 def _start_of_crash(

@@ -22,8 +22,7 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.saving import PathLike, as_path, require_not_input, write_folder
 from hlo_lab.syntax.printer import to_text
 from hlo_lab.tools.reduce.failures import Mismatch
-from hlo_lab.tools.reduce.flags import environment_of
-from hlo_lab.tools.reduce.reproducer import Reproducer
+from hlo_lab.tools.reduce.reproducer import Reproducer, environment_of
 from hlo_lab.transforms.trim import strip_metadata
 from hlo_lab.values.dtypes import Value
 from hlo_lab.values.memory import require_memory
@@ -55,16 +54,14 @@ class _Folder:
         """The first row has the keys that `np.savez` would give it."""
         require_memory(2 * sum(x.nbytes for row in rows for x in row if x is not None), name)
         stored: dict[str, Any] = {}
-        self.arrays[name] = []
+        self.arrays[name] = [[] for _ in rows]
         for device, row in enumerate(rows):
-            arrays = [np.zeros(0, bool) if leaf is None else leaf for leaf in row]
-            keys = [f"device{device}_{n}" if device else f"arr_{n}" for n in range(len(row))]
-            for key, array in zip(keys, arrays, strict=True):
+            for number, leaf in enumerate(row):
+                key = f"device{device}_{number}" if device else f"arr_{number}"
+                array = np.zeros(0, bool) if leaf is None else leaf
                 is_narrow = not hasattr(np, array.dtype.name)
                 stored[key] = array.view(f"V{array.itemsize}") if is_narrow else array
-            self.arrays[name].append(
-                [(key, x.dtype.name) for key, x in zip(keys, arrays, strict=True)]
-            )
+                self.arrays[name][device].append((key, array.dtype.name))
         np.savez(data := io.BytesIO(), **stored)
         self.files[name] = data.getvalue()
         return name
@@ -110,18 +107,14 @@ def _has_reproducer(folder: Path) -> bool:
 
 def _described(folder: _Folder, reproducer: Reproducer) -> dict[str, Any]:
     module, inputs, failure = reproducer.case.module, reproducer.case.inputs, reproducer.failure
-    live = next(
-        (backend for backend in reversed(failure.backends) if isinstance(backend, XlaBackend)), None
-    )
+    live = next((x for x in reversed(failure.backends) if isinstance(x, XlaBackend)), None)
     options = RunOptions(_SECONDS, check=live.options.check if live else True)
     program = program_of(module, inputs, live.xla if live else Xla(), options)
     assignment = program.assignment if program else DeviceAssignment()
     replicas, partitions, has_shardy = assignment.for_pjrt
     rows = resolve_arguments(module, module, inputs, [], None, 0, devices_in(inputs) or 1).leaves
-    source, data = (
-        folder.add_text("module.hlo", to_text(module)),
-        folder.add_arrays("inputs.npz", rows),
-    )
+    source = folder.add_text("module.hlo", to_text(module))
+    data = folder.add_arrays("inputs.npz", rows)
     if program and program.text != to_text(strip_metadata(module)):
         source = folder.add_text("adapted.hlo", program.text)
     if program and any(shape.dynamic for shape in program.inputs):

@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Self
 
 from hlo_lab import module as handles
 from hlo_lab.backends.protocol import Backend
@@ -15,10 +15,9 @@ from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ops import traits
 from hlo_lab.tools.compare.result import unique_names
+from hlo_lab.tools.locate.api import find_fault
 from hlo_lab.tools.locate.cases import Case, Values
-from hlo_lab.tools.locate.localisation import find_fault
-from hlo_lab.tools.locate.pair import Pair, patience, run_case, within
-from hlo_lab.tools.locate.symptom import Symptom
+from hlo_lab.tools.locate.pair import Pair, Symptom, patience, run_case, within
 from hlo_lab.transforms.inliner import Origin
 
 Oracle = Callable[[Case, list[str]], Values]
@@ -31,27 +30,29 @@ _ALIKE = 0.75
 _FEW = 3
 
 
-class Failure(Protocol):
+class Failure:
     """One way of failing, which a smaller case has to keep."""
 
-    backends: Sequence[Backend]
+    backends: Sequence[Backend] = ()
     """Those that it runs a case on."""
 
-    def on(self, backends: Sequence[Backend]) -> "Failure":
+    def on(self, backends: Sequence[Backend]) -> Self:
         """A copy that looks for the same failure on these."""
-        ...
+        other = copy.copy(self)
+        other.backends = backends
+        return other
 
     def guesses(self, case: Case, oracle: Oracle) -> Iterator[Case]:
         """Parts of the best case that are likely to fail too, the smallest first."""
-        ...
+        return iter(())
 
     def holds(self, case: Case) -> bool:
         """Whether the case fails in this way. If it does, it becomes the best."""
-        ...
+        raise NotImplementedError
 
     def describe(self) -> str:
         """How the best case fails."""
-        ...
+        raise NotImplementedError
 
 
 class Found(NamedTuple):
@@ -70,18 +71,7 @@ class Start(NamedTuple):
     prepare: Callable[[], Found]
 
 
-class _OnBackends:
-    """The part of a `Failure` that holds its backends."""
-
-    backends: Sequence[Backend] = ()
-
-    def on(self, backends: Sequence[Backend]) -> Self:
-        other = copy.copy(self)
-        other.backends = backends
-        return other
-
-
-class Mismatch(_OnBackends):
+class Mismatch(Failure):
     """Two backends differ, by the same instruction and by about as much."""
 
     def __init__(self, pair: Pair) -> None:
@@ -121,7 +111,7 @@ class Mismatch(_OnBackends):
             first, second = (self.pair.run(within(side, seconds), case) for side in self.backends)
         except HloLabError:
             return False
-        size = Symptom(self.pair.tolerance, 1, False, None).size(first, second)
+        size = Symptom(self.pair.tolerance, bar=1).size(first, second)
         if size <= self._bar or math.isinf(size) != self.pair.symptom.is_nonfinite:
             return False
         self.runs = first, second
@@ -129,9 +119,8 @@ class Mismatch(_OnBackends):
 
     def describe(self) -> str:
         first, second = unique_names(self.backends)
-        how = (
-            "by a NaN or an infinity" if self.pair.symptom.is_nonfinite else "beyond the tolerance"
-        )
+        is_nonfinite = self.pair.symptom.is_nonfinite
+        how = "by a NaN or an infinity" if is_nonfinite else "beyond the tolerance"
         return f"{second} differs from {first} {how}"
 
 
@@ -139,7 +128,7 @@ def _opcodes(computation: Computation) -> list[str]:
     return sorted(instruction.opcode for instruction in computation.instructions)
 
 
-class Crash(_OnBackends):
+class Crash(Failure):
     """A backend raises a like `BackendError`: a refusal, an abort or a timeout."""
 
     def __init__(self, module: Module, backend: Backend, error: BackendError) -> None:
@@ -175,14 +164,11 @@ class Crash(_OnBackends):
         )
 
 
-class Predicate(_OnBackends):
+class Predicate(Failure):
     """The user's own function is true of the case."""
 
     def __init__(self, test: Callable[..., object]) -> None:
         self._test, self._takes_inputs = test, _needs_two(test)
-
-    def guesses(self, case: Case, oracle: Oracle) -> Iterator[Case]:
-        return iter(())
 
     def ask(self, module: Module, inputs: list[object]) -> bool:
         """Calls the user's function, with a handle on the module."""

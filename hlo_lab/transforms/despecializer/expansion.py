@@ -65,16 +65,10 @@ class Expansion(Writer):
 
     def fold_axes(self, opcode: str, x: str, axes: Sequence[int]) -> str:
         """A reduction that starts from 0."""
-        shape = self.array(x)
-        scalar = ArrayShape(shape.element_type)
-        wanted = f"{self.origin.name}.{opcode}"
-        reducer = self.define(wanted, [scalar] * 2, lambda inner, *xs: inner.apply(opcode, *xs))
-        kept = tuple(size for axis, size in enumerate(shape.dimensions) if axis not in axes)
-        result, start = ArrayShape(shape.element_type, kept), self.number(0, x)
-        return self.write("reduce", result, x, start, dimensions=braced(axes), to_apply=reducer)
+        return self.reduced(opcode, x, self.number(0, x), axes)
 
     def coerced(self, x: str, shape: Shape) -> str:
-        """With the element types of `shape`."""
+        """Converts a value, which may be a tuple, to the element types of `shape`."""
         if compatible(self.shapes[x], shape):
             return x
         if isinstance(shape, TupleShape):

@@ -8,10 +8,8 @@ from hlo_lab.ops.custom_calls.dynamic_shapes import DynamicReduceWindow, Dynamic
 from hlo_lab.ops.custom_calls.elementwise import Function, Threefry
 from hlo_lab.ops.custom_calls.ranking import ApproxTopK, RadixSort, TopKCall
 from hlo_lab.ops.opcodes import randomness
-from hlo_lab.ops.rules import one_or_tuple
 from hlo_lab.ops.windows import Span
 from hlo_lab.transforms.despecializer.expansion import Expansion, Parts, expands, expands_call
-from hlo_lab.transforms.driver import S32
 from hlo_lab.transforms.writer import Writer
 
 _OPCODES = {"mhlo.erf": "erf", "mhlo.tan": "tan"}
@@ -40,7 +38,7 @@ def top_k(op: TopKCall, out: Expansion, x: str) -> Parts:
 def approximate_top_k(op: ApproxTopK, out: Expansion, *operands: str) -> Parts:
     """An approximate top-k became a `sort`, and so is exact."""
     axis = op.option("reduction_dim", default=-1) % op.leaves[0].rank
-    arrays = _sorted(out, list(operands[: len(op.leaves)]), axis, out.origin.calls[0][1])
+    arrays = out.stably_sorted(operands[: len(op.leaves)], axis, out.origin.calls[0][1])
     return [out.cut(array, axis, 0, op.leaves[0].dimensions[axis]) for array in arrays]
 
 
@@ -64,15 +62,9 @@ def _by_keys(
         ordered = inner.write("compare", pred, a, b, direction=direction, type="TOTALORDER")
         return inner.all(ordered, inner.compare(a, "NE", b)) if ties_zeros else ordered
 
-    scalars = [ArrayShape(out.array(array).element_type) for array in arrays for _ in range(2)]
-    comparator = out.define(f"{out.origin.name}.order", scalars, precedes)
-    return _sorted(out, arrays, out.array(arrays[0]).rank - 1, comparator)
-
-
-def _sorted(out: Expansion, arrays: list[str], axis: int, comparator: str) -> list[str]:
-    shape = one_or_tuple([out.array(array) for array in arrays])
-    options = {"dimensions": braced([axis]), "is_stable": "true", "to_apply": comparator}
-    return out.parts(out.write("sort", shape, *arrays, **options))
+    return out.stably_sorted(
+        arrays, out.array(arrays[0]).rank - 1, out.comparator(arrays, precedes)
+    )
 
 
 @expands_call(Function)
@@ -125,19 +117,16 @@ def _padded(out: Expansion, x: str, fill: str, axis: int, span: Span) -> str:
     def resized(length: int) -> tuple[int, ...]:
         return (*shape.dimensions[:axis], length, *shape.dimensions[axis + 1 :])
 
-    size = out.write("get-dimension-size", S32, x, dimensions=braced([axis]))
+    size = out.size(x, axis)
     # The last window starts at the last multiple of the stride.
     beyond = out.apply("remainder", out.apply("add", size, span.stride - 1), span.stride)
     total = out.apply("maximum", out.apply("subtract", most, beyond), 0)
     before = out.apply("divide", total, 2)
     filler = out.broadcast_to(out.typed(fill, shape.element_type), resized(most))
-    edge = replace(out.array(filler), dynamic=(axis,))
-    low, high = (
-        out.write("set-dimension-size", edge, filler, length, dimensions=braced([axis]))
-        for length in (before, out.apply("subtract", total, before))
-    )
+    low = out.resized(filler, axis, before)
+    high = out.resized(filler, axis, out.apply("subtract", total, before))
     bound = shape.dimensions[axis]
-    whole = replace(edge, dimensions=resized(bound + 2 * most))
+    whole = replace(out.array(low), dimensions=resized(bound + 2 * most))
     joined = out.write("concatenate", whole, low, x, high, dimensions=braced([axis]))
     windows = -(-bound // span.stride)
     return out.cut(joined, axis, 0, (windows - 1) * span.stride + span.reach)

@@ -7,12 +7,7 @@ from dataclasses import replace
 from hlo_lab.ir.attributes import NO_ATTRIBUTES
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Module
-from hlo_lab.ir.shapes import (
-    ELEMENT_TYPES,
-    ArrayShape,
-    Layout,
-    kind_of,
-)
+from hlo_lab.ir.shapes import ELEMENT_TYPES, ArrayShape, Layout, kind_of
 from hlo_lab.ir.tiling import major_to_minor, stored_count, tile_steps, tiled_sizes
 from hlo_lab.ir.tuple_tree import map_leaves, without_buffers
 from hlo_lab.ops.faults import Unsupported
@@ -40,10 +35,8 @@ def joined_slices(op: CustomCall, out: Expansion, *slices: str) -> str | None:
     if out.origin.custom_call_target != "ConcatBitcast":
         return None
     stored = [_to_memory(out, piece, out.array(piece)) for piece in slices]
-    lengths = [out.array(piece).element_count for piece in stored]
-    flat = [out.reshaped(piece, [n]) for piece, n in zip(stored, lengths, strict=True)]
-    whole = ArrayShape(op.operands[0].element_type, (sum(lengths),))
-    return _read(out, out.write("concatenate", whole, *flat, dimensions="{0}"), op.result)
+    flat = [out.reshaped(piece, [out.array(piece).element_count]) for piece in stored]
+    return _read(out, out.concatenated(0, *flat), op.result)
 
 
 def _read(out: Expansion, memory: str, result: ArrayShape) -> str:
@@ -111,8 +104,7 @@ def _retyped(out: Expansion, x: str, kind: str) -> str:
     if kind_of(own) == "complex":
         x, half = out.reshaped(x, [count, 1]), ArrayShape(f"f{old // 2}", (count, 1))
         components = [out.write(part, half, x) for part in ("real", "imag")]
-        both = replace(half, dimensions=(count, 2))
-        return _retyped(out, out.write("concatenate", both, *components, dimensions="{1}"), kind)
+        return _retyped(out, out.concatenated(1, *components), kind)
     if kind_of(kind) == "complex":
         count = count * old // new
         both_parts = out.reshaped(_retyped(out, x, f"f{new // 2}"), [count, 2])

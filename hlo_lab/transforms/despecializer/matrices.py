@@ -136,16 +136,12 @@ def _permutation(out: Expansion, pivots: str, size: int) -> str:
     start = out.bundle(out.typed(0), out.iota(sizes, axis), pivots)
     if not min(steps, size):
         return out.iota(sizes, axis)
-    scalars, name = [ArrayShape("s32")] * 2, out.origin.name
-    largest = out.define(f"{name}.maximum", scalars, lambda w, *xs: w.apply("maximum", *xs))
 
     def picked(w: Writer, x: str, place: str) -> str:
-        """Spread along the last axis. It is -1 where `place` is out of range."""
+        """The element at `place`, or -1 if there is none, broadcast along the last axis."""
         dimensions = w.array(x).dimensions
         only = w.select(w.compare(w.iota(dimensions, axis), "EQ", place), x, -1)
-        options = {"dimensions": f"{{{axis}}}", "to_apply": largest}
-        one = w.write("reduce", ArrayShape("s32", tuple(batch)), only, w.typed(-1), **options)
-        return w.broadcast_to(one, sizes, range(axis))
+        return w.broadcast_to(w.reduced("maximum", only, w.typed(-1), [axis]), sizes, range(axis))
 
     def swap(w: Writer, state: str) -> str:
         row, order, given = w.parts(state)
@@ -158,12 +154,10 @@ def _permutation(out: Expansion, pivots: str, size: int) -> str:
     def goes_on(w: Writer, state: str) -> str:
         return w.compare(w.parts(state)[0], "LT", min(steps, size))
 
-    state = [out.shapes[start]]
-    condition, body = (
-        out.define(f"{name}.test", state, goes_on),
-        out.define(f"{name}.swap", state, swap),
-    )
-    return out.parts(out.add("while", state[0], start, condition=condition, body=body))[1]
+    state, name = out.shapes[start], out.origin.name
+    condition = out.define(f"{name}.test", [state], goes_on)
+    body = out.define(f"{name}.swap", [state], swap)
+    return out.parts(out.add("while", state, start, condition=condition, body=body))[1]
 
 
 def _triangle(op: MatrixCall, call: _Lapack, place: int = 0) -> str:
@@ -180,9 +174,8 @@ def _lu(op: MatrixCall, out: Expansion, call: _Lapack) -> Parts:
 
 def _cholesky(op: MatrixCall, out: Expansion, call: _Lapack) -> Parts:
     factor, info = call.call("potrf", call.matrix, call.info, uplo=_triangle(op, call))
-    return (
-        [factor, None, info] if op.custom_call_target == "__cusolver$cholesky" else [factor, info]
-    )
+    has_workspace = op.custom_call_target == "__cusolver$cholesky"
+    return [factor, None, info] if has_workspace else [factor, info]
 
 
 def _qr(op: MatrixCall, out: Expansion, call: _Lapack) -> Parts:

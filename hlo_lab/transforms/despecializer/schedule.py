@@ -5,7 +5,7 @@ from typing import Any
 
 from hlo_lab.ir.attributes import Attributes
 from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, compatible
+from hlo_lab.ir.shapes import Shape, TupleShape, compatible
 from hlo_lab.ops.custom_calls import markers
 from hlo_lab.ops.faults import Unsupported
 from hlo_lab.ops.numerics import elements_of
@@ -41,9 +41,8 @@ def asynchronous_start(op: Any, out: Expansion, *operands: str) -> str:
     is_general = isinstance(op, AsyncStart)
     declared = elements_of(op.shape)
     if is_general and op.callee:
-        if len(op.callee.parameters) > len(operands) or not compatible(
-            op.callee.result, declared[1]
-        ):
+        lacks_operands = len(op.callee.parameters) > len(operands)
+        if lacks_operands or not compatible(op.callee.result, declared[1]):
             raise Unsupported(
                 "gets operands or its result's shape late, which has no portable form"
             )
@@ -147,5 +146,4 @@ def _reducer(op: Any, out: Expansion, element_type: str) -> str:
         raise Unsupported(
             f"reduces {element_type} with {op.to_apply.name}, which is of another type"
         )
-    scalars = [ArrayShape(element_type)] * 2
-    return out.define(op.to_apply.name, scalars, lambda inner, *terms: inner.apply(opcode, *terms))
+    return out.reducer(opcode, element_type)

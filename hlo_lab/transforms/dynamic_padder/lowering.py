@@ -6,15 +6,11 @@ from dataclasses import replace
 from hlo_lab.ir.instruction import Instruction
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.shapes import Shape
-from hlo_lab.transforms.dynamic_padder import algebra, movement, reduction
+from hlo_lab.transforms.dynamic_padder import movement, reduction
 from hlo_lab.transforms.dynamic_padder.site import Guard, Site, Value
 from hlo_lab.transforms.dynamic_padder.walk import Walk
 
-_RULES: Mapping[str, Callable[[Site], str]] = {
-    **algebra.RULES,
-    **movement.RULES,
-    **reduction.RULES,
-}
+_RULES: Mapping[str, Callable[[Site], str]] = {**movement.RULES, **reduction.RULES}
 """By opcode, or by the target of a custom-call."""
 
 

@@ -353,8 +353,7 @@ def _require_one_size(site: Site) -> None:
     out, groups = site.out, _attributes(site, "replica_groups", "device_ids")
     for operand in site.operands:
         for axis in operand.dynamic:
-            wanted, own = f"{out.origin.name}.maximum", out.typed(operand.sizes[axis])
-            maximum = out.define(wanted, [S32, S32], lambda inner, *xs: inner.apply("maximum", *xs))
+            own, maximum = out.typed(operand.sizes[axis]), out.reducer("maximum", "s32")
             most = out.add("all-reduce", S32, own, **groups, to_apply=maximum)
             message = (
                 "needs one real size on all devices of a group, but has {} and {} "

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import hlo_lab as hl
-from hlo_lab.tools.reduce import privacy
-from hlo_lab.tools.reduce.flags import Flag, minimise
+from hlo_lab.tools.reduce import reproducer
+from hlo_lab.tools.reduce.reproducer import Flag, minimise
 from support import entry
 from support.planting import needs_xla_with
 
@@ -129,7 +129,7 @@ def test_a_path_that_is_needed_becomes_one_of_the_strangers(tmp_path, monkeypatc
     ],
 )
 def test_what_counts_as_a_path(text, expected):
-    assert privacy.without_paths(text) == (expected or text)
+    assert reproducer.without_paths(text) == (expected or text)
 
 
 @pytest.mark.parametrize("seed", range(20))
