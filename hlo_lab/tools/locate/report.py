@@ -1,16 +1,18 @@
-"""How a `Location` is shown: in words, as a table, and painted on the graph."""
+"""`Location`, the result of `hl.locate`: in words, as a table, and painted on the graph."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from hlo_lab.ir.wording import count, listing, shorten
+from hlo_lab.module import Module
 from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Text
+from hlo_lab.report.result import Result
 from hlo_lab.report.tables import MAX, with_origin
 from hlo_lab.syntax.printer import to_text
 from hlo_lab.tools.locate.pair import UNEQUAL, Reading
@@ -18,7 +20,8 @@ from hlo_lab.tools.run.values import strict
 from hlo_lab.viewer.blocks import GraphView
 
 if TYPE_CHECKING:
-    from hlo_lab.tools.locate.result import Location
+    import pandas as pd
+
     from hlo_lab.viewer.explorer.session import Session
 
 _WIDTH = 160
@@ -27,17 +30,65 @@ _MEASURES = ("absolute", "relative", "ulps", "mismatches", "nan_mismatches")
 _SIZE = "error ÷ tolerance"
 
 
-def blocks(found: Location) -> Iterator[Block]:
-    """The creator and the amplifier in words, over the graph."""
-    first, second = found.backends
-    place = named(found, found.instruction)
-    yield Heading(f"{found.name}: {second} first differs from {first} at {place}")
-    for role, name, sentences in _roles(found):
-        yield Code(f"{role}: {_written(found, name)}", indent=2)
-        yield Text("\n".join(sentences), indent=4)
-    yield Notes([*found.notes, f"It took {count(found.compiles, 'compile')}."], prefix="  ")
-    yield GraphView(lambda: session(found), panes=("details",), with_picture=True)
-    yield Data(lambda: _fields(found))
+class Caller(NamedTuple):
+    """A loop, a call, a fusion or a conditional around the instruction."""
+
+    instruction: str
+    iteration: int | None
+    """Of a loop, from 1."""
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Location(Result):
+    """The result of `hl.locate`. Its table has a row for each instruction that was measured."""
+
+    module: Module
+    backends: tuple[str, str]
+    instruction: str
+    """The one that creates the difference."""
+    within: tuple[Caller, ...]
+    """The loops, calls and fusions around it, the outermost first."""
+    together_with: tuple[str, ...] | None
+    """What must be compiled with it for it to differ. None if that could not be tried."""
+    amplifier: str | None
+    """The one that makes much more of the error, or a NaN."""
+    errors: Mapping[str, Reading]
+    """For each instruction whose values were seen."""
+    compiles: int
+    notes: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        """The name of the module."""
+        return self.module.name
+
+    def _blocks(self) -> Iterable[Block]:
+        first, second = self.backends
+        place = named(self, self.instruction)
+        yield Heading(f"{self.name}: {second} first differs from {first} at {place}")
+        for role, name, sentences in _roles(self):
+            yield Code(f"{role}: {_written(self, name)}", indent=2)
+            yield Text("\n".join(sentences), indent=4)
+        yield Notes([*self.notes, f"It took {count(self.compiles, 'compile')}."], prefix="  ")
+        yield GraphView(lambda: session(self), panes=("details",), with_picture=True)
+        yield Data(self._fields)
+
+    def _fields(self) -> dict[str, object]:
+        keys = ("backends", "instruction", "together_with", "amplifier", "compiles", "notes")
+        return {
+            **{key: getattr(self, key) for key in keys},
+            # Scripts may know the iteration as "turn".
+            "within": [{**caller._asdict(), "turn": caller.iteration} for caller in self.within],
+            "errors": strict(_rows(self)),
+        }
+
+    def _table(self) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame(_rows(self))
+
+    def _input_paths(self) -> Iterable[str]:
+        return [self.module.ir.document.path]
 
 
 def named(found: Location, name: str, iteration: int | None = None) -> str:
@@ -73,7 +124,7 @@ def _role_of(found: Location, name: str) -> str:
     return "differs" if size > 1 else "within tolerance" if size else "same"
 
 
-def rows(found: Location) -> list[dict[str, Any]]:
+def _rows(found: Location) -> list[dict[str, Any]]:
     """The role and the error of each instruction that was measured, in the module's order."""
     module = found.module.ir
     labels = ((module.label(owner, x.name), x.opcode) for owner, x in module.walk())
@@ -88,16 +139,6 @@ def rows(found: Location) -> list[dict[str, Any]]:
         for name, opcode in labels
         if (reading := found.errors.get(name))
     ]
-
-
-def _fields(found: Location) -> dict[str, object]:
-    keys = ("backends", "instruction", "together_with", "amplifier", "compiles", "notes")
-    return {
-        **{key: getattr(found, key) for key in keys},
-        # Scripts may know the iteration as "turn".
-        "within": [{**caller._asdict(), "turn": caller.iteration} for caller in found.within],
-        "errors": strict(rows(found)),
-    }
 
 
 def _tolerances(reading: Reading) -> float:

@@ -24,7 +24,7 @@ def static_boundary(module: Module) -> Module:
         if parameter.shape.is_dynamic:
             out.origin = parameter
             padded = out.add("parameter", parameter.shape.static(), literal=parameter.literal)
-            _with_sizes(out, padded, parameter.shape, numbers)
+            _with_size_parameters(out, padded, parameter.shape, numbers)
             parameter = replace(out.instructions.pop(), name=parameter.name)
         out.instructions.append(parameter)
     out.instructions += (x for x in entry.instructions if x.opcode != "parameter")
@@ -47,11 +47,11 @@ def static_boundary(module: Module) -> Module:
     return module.with_computation(entry)
 
 
-def _with_sizes(out: Writer, name: str, shape: Shape, numbers: Iterator[int]) -> str:
+def _with_size_parameters(out: Writer, name: str, shape: Shape, numbers: Iterator[int]) -> str:
     """A value at its bounds as `shape`, with a new parameter for each size."""
     if isinstance(shape, TupleShape) and shape.is_dynamic:
         pairs = zip(out.parts(name), shape.elements, strict=True)
-        return out.bundle(*(_with_sizes(out, *pair, numbers) for pair in pairs))
+        return out.bundle(*(_with_size_parameters(out, *pair, numbers) for pair in pairs))
     if isinstance(shape, ArrayShape):
         for axis in shape.dynamic:
             name = out.resized(name, axis, out.add("parameter", S32, literal=next(numbers)))
