@@ -51,11 +51,12 @@ def test_a_fault_that_exposure_hides_takes_a_logarithmic_number_of_compiles(faul
     counts = []
     for size in (32, 256):
         comparison = against_faulty(*planted(size, fault, at=0.3))
-        comparison.backends[1].compiled.clear()
+        compiled = comparison.sides[1].backend.compiled
+        compiled.clear()
         found = hl.locate(comparison)
         assert found.instruction == "culprit"
         assert "cuts were searched" in repr(found)
-        assert found.compiles == len(comparison.backends[1].compiled) <= 3 * math.log2(size) + 6
+        assert found.compiles == len(compiled) <= 3 * math.log2(size) + 6
         counts.append(found.compiles)
     assert counts[1] - counts[0] <= 8
 
