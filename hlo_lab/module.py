@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 from hlo_lab.ir.attributes import Attributes
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.frames import Source
-from hlo_lab.ir.instruction import Instruction as IrInstruction
 from hlo_lab.ir.module import ByName
 from hlo_lab.ir.module import Computation as IrComputation
+from hlo_lab.ir.module import Instruction as IrInstruction
 from hlo_lab.ir.module import Module as IrModule
 from hlo_lab.ir.shapes import Shape
 from hlo_lab.ir.wording import printable_table

@@ -7,9 +7,8 @@ from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.shardings import leaf_shardings
 from hlo_lab.ir.wording import count
-from hlo_lab.ops.collectives import Distributed
+from hlo_lab.ops.collectives import Distributed, Mode, Reach
 from hlo_lab.ops.custom_calls.shards import meshes_in
-from hlo_lab.ops.groups import Mode, Reach
 from hlo_lab.ops.opcodes.asynchronous import AsyncStart
 from hlo_lab.ops.table import bind, definition_of
 

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 from hlo_lab.analysis.dataflow import small_constant
 from hlo_lab.analysis.uses import Uses
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation
+from hlo_lab.ir.module import Computation, Instruction
 from hlo_lab.ir.shapes import ArrayShape, Shape
 from hlo_lab.ir.tuple_tree import flatten, unflatten
 from hlo_lab.ops.decoding import Callee

@@ -9,8 +9,7 @@ from hlo_lab.analysis.dataflow import small_constant
 from hlo_lab.analysis.uses import Use, Uses
 from hlo_lab.ir.attributes import braced
 from hlo_lab.ir.diagnostics import Finding
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import ELEMENT_TYPES, UNBOUNDED, ArrayShape, Shape
 from hlo_lab.ir.tiling import has_sound_layout, is_tiled, major_to_minor, stored_bytes
 from hlo_lab.ir.traversal import breadth_first
@@ -18,8 +17,8 @@ from hlo_lab.ir.tuple_tree import subshape
 from hlo_lab.ir.wording import byte_size, count, did_you_mean, listing
 from hlo_lab.ops import traits
 from hlo_lab.ops.op import OPCODES
-from hlo_lab.ops.opcodes.leaves import Constant
 from hlo_lab.ops.opcodes.movement import Transpose
+from hlo_lab.ops.opcodes.plumbing import Constant
 from hlo_lab.ops.rules import shown
 from hlo_lab.ops.table import definition_of
 from hlo_lab.values.dtypes import Array, why_unholdable

@@ -1,7 +1,6 @@
 """Liveness: the instructions that a result or a side effect depends on, which XLA's DCE keeps."""
 
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.traversal import dependencies
 from hlo_lab.ops import traits
 

@@ -7,8 +7,7 @@ from hlo_lab.analysis.dataflow import small_constant
 from hlo_lab.analysis.dynamic_dimensions import DynamicDimensionInference, Origin
 from hlo_lab.analysis.uses import Uses
 from hlo_lab.ir.diagnostics import Finding
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, TupleShape
 from hlo_lab.ir.wording import count, listing
 from hlo_lab.ops.op import Op

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from hlo_lab.ir.attributes import STRING, unquote
-from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Instruction
 
 Scope = tuple[str, ...]
 

@@ -8,8 +8,7 @@ from hlo_lab.backends.constraints import input_constraints
 from hlo_lab.backends.generate import generate
 from hlo_lab.ir.diagnostics import report
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.tuple_tree import unflatten
 from hlo_lab.ir.wording import count, listing
 from hlo_lab.values.convert import PerDevice, convert, convert_inputs

@@ -21,7 +21,7 @@ from hlo_lab.backends.reference.settings import Reference
 from hlo_lab.backends.result import Execution, Plan, Run
 from hlo_lab.backends.saved_runs import is_saved_run, read_run, with_values
 from hlo_lab.backends.xla import run as runtime
-from hlo_lab.backends.xla.dispatch import describe
+from hlo_lab.backends.xla.run import describe
 from hlo_lab.backends.xla.settings import PLATFORMS, Xla, xla_flags
 from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.errors import HloLabError

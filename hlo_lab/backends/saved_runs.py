@@ -22,8 +22,7 @@ import numpy as np
 from hlo_lab.backends.result import Run
 from hlo_lab.ir.diagnostics import Document, errors
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.saving import absolute, require_not_input, writing
 from hlo_lab.ir.shapes import ELEMENT_TYPES, ArrayShape
 from hlo_lab.ir.traversal import backward_slice

@@ -14,8 +14,7 @@ from hlo_lab.analysis.verifier import verify
 from hlo_lab.ir.attributes import Ints, integers
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.frames import Source
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import ELEMENT_TYPES, ArrayShape, Shape
 from hlo_lab.ops.decoding import required_type
 from hlo_lab.ops.faults import Invalid

@@ -25,8 +25,7 @@ from hlo_lab.builder.tape import (
     reached_from,
 )
 from hlo_lab.builder.value import Value
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation
+from hlo_lab.ir.module import Computation, Instruction
 from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ir.traversal import backward_slice
 from hlo_lab.ir.tuple_tree import unflatten

@@ -14,8 +14,7 @@ from hlo_lab.builder.tape import Annotations, Frame, Tape, allowed_name, computa
 from hlo_lab.builder.value import Value
 from hlo_lab.ir.attributes import fields
 from hlo_lab.ir.cloning import clone_instruction
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import Shape, TupleShape
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.faults import Invalid

@@ -19,7 +19,7 @@ from hlo_lab.builder.operands import (
 from hlo_lab.builder.tape import ANNOTATION_KEYWORDS, Tape
 from hlo_lab.builder.value import Value, require_array
 from hlo_lab.ir.diagnostics import Document
-from hlo_lab.ir.instruction import CALLS_MANY, CALLS_ONE
+from hlo_lab.ir.module import CALLS_MANY, CALLS_ONE
 from hlo_lab.ir.shapes import ArrayShape, Shape
 from hlo_lab.ir.wording import listing
 from hlo_lab.ops.faults import Invalid

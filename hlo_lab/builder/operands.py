@@ -10,7 +10,7 @@ from hlo_lab.builder.tape import Tape
 from hlo_lab.builder.value import Value, require_array
 from hlo_lab.ir.attributes import braced
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Instruction
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape, TupleShape
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.op import OPCODES, Family

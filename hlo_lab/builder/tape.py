@@ -16,8 +16,7 @@ from hlo_lab.ir.cloning import legal_name
 from hlo_lab.ir.diagnostics import Document
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.frames import Source
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import OmittedShape, Shape, compatible
 from hlo_lab.ir.shardings import sharding_fault, shardings
 from hlo_lab.ir.traversal import without_dead_computations

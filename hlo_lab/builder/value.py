@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from hlo_lab.builder.arguments import array_shape, wrong
-from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Instruction
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, kind_of
 from hlo_lab.ir.wording import shorten
 from hlo_lab.syntax.printer import to_text

@@ -8,8 +8,7 @@ from pathlib import PurePath
 from hlo_lab.backends.xla.headers import unpack
 from hlo_lab.ir.diagnostics import Document, Finding, report
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.wording import count, did_you_mean
 from hlo_lab.syntax.parser import parse
 

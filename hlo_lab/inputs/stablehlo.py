@@ -13,8 +13,7 @@ from hlo_lab.ir.attributes import NO_ATTRIBUTES, fields
 from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.diagnostics import Document, Finding, Severity, excerpt, report
 from hlo_lab.ir.errors import BackendError, HloLabError
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.wording import shorten
 from hlo_lab.syntax.cursor import Cursor
 

@@ -9,8 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from types import MappingProxyType
 
-from hlo_lab.ir.instruction import CONTROL_PREDECESSORS, NAME, Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import CONTROL_PREDECESSORS, NAME, Computation, Instruction, Module
 
 _REFERENCE = re.compile(rf"%?({NAME.pattern})")
 _UNCHANGED: Mapping[str, str] = MappingProxyType({})

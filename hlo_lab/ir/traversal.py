@@ -6,8 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import TypeVar
 
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.wording import listing
 
 _Node = TypeVar("_Node", bound=Hashable)

@@ -5,9 +5,8 @@ from typing import Any, ClassVar
 
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, labels
-from hlo_lab.ops.example import Example
 from hlo_lab.ops.numerics import native, wide
-from hlo_lab.ops.op import Family, Op, Work, define, elements
+from hlo_lab.ops.op import Example, Family, Op, Work, define, elements
 from hlo_lab.ops.phrases import amount
 from hlo_lab.ops.rules import (
     ANY,

@@ -7,7 +7,7 @@ of it.
 
 from collections.abc import Callable
 
-from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Instruction
 from hlo_lab.ops.op import OPCODES, Family, Op
 from hlo_lab.ops.table import ASYNC_PHASES, definition_of, family_of, plain_opcode
 

@@ -100,7 +100,8 @@ class Section(Block):
     blocks: Sequence[Block]
     summary: str = ""
     """If given, a page folds the blocks under these words. The text form leaves them out."""
-    is_open: bool = False
+    is_open: bool | Literal["plain"] = False
+    """With "plain", it is open only where a view lacks a package, as a plain block is shown."""
     severity: Severity | None = None
     """If given, a page draws a bar of its colour beside the blocks."""
 

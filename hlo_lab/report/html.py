@@ -152,9 +152,13 @@ def _drawable(blocks: Iterable[Block]) -> list[Block]:
     views = [block for block in flattened(blocks) if isinstance(block, View)]
     is_whole = bool(views) and all(installed(*view.needs) for view in views)
 
+    def drawn(section: Section) -> Section:
+        is_open = not is_whole if section.is_open == "plain" else section.is_open
+        return replace(section, blocks=kept(section.blocks), is_open=is_open)
+
     def kept(some: Iterable[Block]) -> list[Block]:
         return [
-            replace(block, blocks=kept(block.blocks)) if isinstance(block, Section) else block
+            drawn(block) if isinstance(block, Section) else block
             for block in some
             if block.only != "text"
             and not (block.only == "plain" and is_whole)

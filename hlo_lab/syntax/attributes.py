@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from hlo_lab.ir.attributes import COMMENT, STRING, Attributes
-from hlo_lab.ir.instruction import CALLS_MANY, CALLS_ONE
+from hlo_lab.ir.module import CALLS_MANY, CALLS_ONE
 from hlo_lab.syntax.cursor import NAME, Cursor, ParseFault
 
 _UNQUOTED = r"""[^\s,()\[\]{}"'/]++"""

@@ -9,8 +9,7 @@ from functools import cached_property
 from hlo_lab.ir.attributes import COMMENT, NO_ATTRIBUTES, Attributes
 from hlo_lab.ir.cloning import FreshNames
 from hlo_lab.ir.frames import FrameTables
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation
+from hlo_lab.ir.module import Computation, Instruction
 from hlo_lab.ir.shapes import OmittedShape, Shape, TupleShape, compatible
 from hlo_lab.syntax.attributes import read_attributes, read_trailing_metadata
 from hlo_lab.syntax.cursor import (

@@ -11,7 +11,7 @@ from typing import Any
 
 from hlo_lab.ir.attributes import Attributes
 from hlo_lab.ir.frames import FrameTables
-from hlo_lab.ir.instruction import Draft, Instruction
+from hlo_lab.ir.module import Draft, Instruction
 from hlo_lab.ir.shapes import Shape, TupleShape
 from hlo_lab.syntax.attributes import FAST_PATH_ATTRIBUTES
 from hlo_lab.syntax.cursor import NAME, OPCODE, Cursor, ParseFault

@@ -12,8 +12,7 @@ from typing import NamedTuple
 from hlo_lab.ir.attributes import COMMENT, NO_ATTRIBUTES
 from hlo_lab.ir.diagnostics import Document, Finding
 from hlo_lab.ir.frames import TABLE_NAMES, FrameTables
-from hlo_lab.ir.instruction import AFTER_CALL_KEY
-from hlo_lab.ir.module import Module
+from hlo_lab.ir.module import AFTER_CALL_KEY, Module
 from hlo_lab.ir.shapes import Shape, TupleShape, compatible
 from hlo_lab.syntax.attributes import on_one_line, read_attributes, read_value
 from hlo_lab.syntax.collector import collector_paused

@@ -1,8 +1,7 @@
 """Prints the IR as HLO text that parses back to an equal value."""
 
 from hlo_lab.ir.attributes import Attributes
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import OmittedShape
 from hlo_lab.ir.wording import printable
 from hlo_lab.syntax.shapes import OVERRIDDEN

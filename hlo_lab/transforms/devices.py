@@ -10,8 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from hlo_lab.ir.attributes import braced, split_commas
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ops.collectives import Collective
 from hlo_lab.ops.custom_calls import markers, shards

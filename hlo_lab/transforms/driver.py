@@ -8,8 +8,7 @@ from hlo_lab.ir.attributes import Attributes
 from hlo_lab.ir.cloning import FreshNames, fresh_names
 from hlo_lab.ir.diagnostics import Change, Finding
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import ArrayShape, Shape, kind_of
 from hlo_lab.ir.wording import listing
 from hlo_lab.syntax.printer import to_text

@@ -7,8 +7,7 @@ from itertools import count
 from hlo_lab.ir.attributes import Attributes
 from hlo_lab.ir.cloning import FreshNames, fresh_names, with_control_predecessors
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import Shape, TupleShape
 from hlo_lab.ir.traversal import backward_slice, dependencies, without_dead_computations
 from hlo_lab.ir.wording import listing

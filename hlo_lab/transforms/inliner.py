@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 from hlo_lab.ir.attributes import Attributes
 from hlo_lab.ir.cloning import FreshNames, clone_instruction, fresh_names, with_control_predecessors
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import Shape, TupleShape
 from hlo_lab.ops import traits
 from hlo_lab.ops.rules import PRED

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from hlo_lab.ir.attributes import COMMENT, split_commas
-from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Instruction
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, kind_of
 from hlo_lab.transforms.driver import Scope, rule
 

@@ -7,8 +7,7 @@ from itertools import count
 
 from hlo_lab.ir.attributes import NO_ATTRIBUTES, Attributes
 from hlo_lab.ir.cloning import clone_module, fresh_names, legal_name
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import ELEMENT_TYPES
 from hlo_lab.transforms.driver import map_instructions
 

@@ -7,8 +7,7 @@ from functools import partial
 from hlo_lab.ir.attributes import STRING, Attributes, braced
 from hlo_lab.ir.cloning import clone_module, fresh_names, legal_name
 from hlo_lab.ir.diagnostics import Change
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import ArrayShape, kind_of
 from hlo_lab.ir.traversal import callee_names, post_order
 from hlo_lab.transforms.driver import S32, Emitter, Rewritten, Scope, rewrite, rule

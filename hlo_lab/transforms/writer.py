@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from hlo_lab.ir.attributes import braced
 from hlo_lab.ir.cloning import FreshNames
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation
+from hlo_lab.ir.module import Computation, Instruction
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, compatible
 from hlo_lab.ops.dynamic_dimensions import ARITHMETIC
 from hlo_lab.ops.rules import one_or_tuple

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hlo_lab.ir.errors import BackendError, HloLabError
-from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Instruction
 from hlo_lab.ir.shapes import ELEMENT_TYPES, ArrayShape, Shape, TupleShape, kind_of
 from hlo_lab.ir.wording import count, listing
 from hlo_lab.values.dtypes import Array, Value, dtype_of, element_type_of, integer_range

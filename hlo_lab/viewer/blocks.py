@@ -1,22 +1,25 @@
-"""The blocks of a report that show a graph. They import the viewer only when they are drawn."""
+"""The blocks that show a graph or a dashboard. They import the viewer only when drawn."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.report.blocks import Notes, View
-from hlo_lab.report.html import render, to_html, trusted
+from hlo_lab.report.html import installed, render, to_html, trusted
 from hlo_lab.report.palette import LIGHT
 
 if TYPE_CHECKING:
+    import pandas as pd
     from markupsafe import Markup
+    from plotly.graph_objects import Figure
 
     from hlo_lab.viewer.explorer.session import Session
+
 
 _NEIGHBOURS = 9
 
@@ -115,3 +118,62 @@ class Neighbourhood(View):
 
 def _apology(error: Exception) -> Markup:
     return to_html([Notes([f"It could not be drawn. {error}"])])
+
+
+class Linked(NamedTuple):
+    """A module to draw under the charts."""
+
+    module: Module
+    overlay: pd.Series[float]
+    """Indexed by instruction."""
+
+
+@dataclass(frozen=True)
+class Board:
+    """The charts and graphs of a dashboard.
+
+    A click on a point whose `customdata` starts with a key of `graphs` and the name of an
+    instruction selects that instruction. The first graph is the one shown at first.
+    """
+
+    charts: Mapping[str, Figure]
+    """By the title of the tab."""
+    graphs: Mapping[str, Linked] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Dashboard(View):
+    """The block of a report that shows a board."""
+
+    needs = ("plotly",)
+    is_live = True
+
+    board: Callable[[], Board]
+    """Called only when it is drawn, so it may import plotly."""
+
+    def html(self) -> Markup:
+        from hlo_lab.viewer.dashboard.page import board_html
+
+        return board_html(self.board())
+
+    def show(self) -> None:
+        from IPython.display import display
+
+        board = self.board()
+        if board.charts and not show_live(board):
+            for figure in board.charts.values():
+                display(figure)
+
+
+def show_live(board: Board) -> bool:
+    """Displays the board as widgets, and says whether it could: that takes them and a kernel."""
+    if not installed("anywidget", "jinja2"):
+        return False
+    from IPython.core.getipython import get_ipython
+
+    if getattr(get_ipython(), "kernel", None) is None:
+        return False
+    from hlo_lab.viewer.dashboard.widget import Charts
+
+    Charts(board).show()
+    return True

@@ -18,7 +18,7 @@ PRODUCT = entry(
 )
 BOARD = f"""import hlo_lab as hl, pandas as pd, plotly.graph_objects as go
 from hlo_lab.report.blocks import Text
-from hlo_lab.viewer.dashboard.board import Board, Dashboard, Linked
+from hlo_lab.viewer.blocks import Board, Dashboard, Linked
 points = [["small", "z"], ["deep", "bent.777"], ["small", "absent"]]
 modules = {{"small": hl.load({PRODUCT!r}), "deep": hl.load({layers(1200)!r})}}
 times = {{"small": {{"z": 2.0}}, "deep": {{"bent.777": 1.0}}}}

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import hlo_lab as hl
-from hlo_lab.ir.instruction import CALLS_MANY, CALLS_ONE
-from hlo_lab.ir.module import Module
+from hlo_lab.ir.module import CALLS_MANY, CALLS_ONE, Module
 from hlo_lab.ir.shapes import compatible
 from hlo_lab.ir.traversal import without_dead_computations
 from hlo_lab.ops.table import OPCODES

@@ -4,7 +4,7 @@ import pytest
 
 import hlo_lab as hl
 from hlo_lab.ir.attributes import Attributes
-from hlo_lab.ir.instruction import CALLS_ONE, Instruction
+from hlo_lab.ir.module import CALLS_ONE, Instruction
 from hlo_lab.ir.shapes import OmittedShape
 from hlo_lab.ops import traits
 from hlo_lab.ops.custom_calls.registered import register

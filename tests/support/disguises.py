@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 
 import hlo_lab as hl
-from hlo_lab.ir.instruction import CALLS_MANY, CALLS_ONE
+from hlo_lab.ir.module import CALLS_MANY, CALLS_ONE
 
 
 def disguised(module, seed=0, *, swaps_names=False):

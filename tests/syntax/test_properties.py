@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 
 import hlo_lab as hl
 from hlo_lab.ir.attributes import Attributes
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import ArrayShape, Layout, TupleShape
 from hlo_lab.syntax.printer import to_text
 from support import EXAMPLE_LOG

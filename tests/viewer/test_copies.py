@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import hlo_lab as hl
-from hlo_lab.viewer.dashboard.board import Linked
+from hlo_lab.viewer.blocks import Linked
 from hlo_lab.viewer.dashboard.page import saved_graph
 from hlo_lab.viewer.explorer import subject
 from support import NEGATE, shared_files

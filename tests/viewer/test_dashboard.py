@@ -8,8 +8,8 @@ import pytest
 import hlo_lab as hl
 from hlo_lab.report import html
 from hlo_lab.report.blocks import Text
+from hlo_lab.viewer.blocks import Board, Dashboard, Linked
 from hlo_lab.viewer.dashboard import widget as charts
-from hlo_lab.viewer.dashboard.board import Board, Dashboard, Linked
 from support import entry
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import hlo_lab as hl
-from hlo_lab.tools.locate import report
+from hlo_lab.tools.locate import result
 from hlo_lab.viewer.outline.groups import Group
 from support import entry
 from support.events import chrome_trace, op
@@ -205,5 +205,5 @@ def test_a_caller_has_the_largest_error_inside_it():
     assert (rows["absolute"] > 0).sum() > 1
     for column in "tolerances", "absolute", "relative", "ulps":
         assert painted(module, frame[column])[loop.name] == rows[column].max()
-    own = report.session(found).overlay_named("error ÷ tolerance")
+    own = result.session(found).overlay_named("error ÷ tolerance")
     assert own.of(module.entry_name, [loop]) == {"": rows["tolerances"].max()}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from hlo_lab.analysis.matching.computations import Matching
 from hlo_lab.analysis.matching.graphs import NOWHERE, plain_attributes, plain_literal, plain_shape
 from hlo_lab.analysis.matching.instructions import are_wired_alike
-from hlo_lab.ir.instruction import CONTROL_PREDECESSORS, Instruction
+from hlo_lab.ir.module import CONTROL_PREDECESSORS, Instruction
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
 
 _LAYOUT = "entry_computation_layout"

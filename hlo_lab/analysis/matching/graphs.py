@@ -7,8 +7,14 @@ from dataclasses import replace
 from functools import cached_property
 
 from hlo_lab.ir.attributes import COMMENT, STRING, Attributes
-from hlo_lab.ir.instruction import CALLS_MANY, CALLS_ONE, CONTROL_PREDECESSORS, Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import (
+    CALLS_MANY,
+    CALLS_ONE,
+    CONTROL_PREDECESSORS,
+    Computation,
+    Instruction,
+    Module,
+)
 from hlo_lab.ir.shapes import ArrayShape, Layout, Shape
 from hlo_lab.ir.tuple_tree import map_leaves
 

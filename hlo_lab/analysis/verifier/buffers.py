@@ -13,8 +13,7 @@ from hlo_lab.analysis.uses import Use, Uses
 from hlo_lab.analysis.verifier.faults import Fault, apply_rule, frontend_attributes
 from hlo_lab.ir.attributes import COMMENT, braced
 from hlo_lab.ir.diagnostics import Finding
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation
+from hlo_lab.ir.module import Computation, Instruction
 from hlo_lab.ir.shapes import ArrayShape, BufferShape, Shape, ShapeIndex, TupleShape, compatible
 from hlo_lab.ir.tuple_tree import subshape, subshapes
 from hlo_lab.ir.wording import count, listing

@@ -9,8 +9,7 @@ from hlo_lab.analysis.uses import Use, Uses
 from hlo_lab.analysis.verifier.faults import Fault, apply_rule, frontend_attributes, is_set
 from hlo_lab.ir.attributes import unquote
 from hlo_lab.ir.diagnostics import Finding
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import TupleShape, compatible
 from hlo_lab.ir.traversal import breadth_first
 from hlo_lab.ir.wording import count, listing

@@ -10,13 +10,11 @@ from functools import partial
 from hlo_lab.analysis.uses import Use, Uses
 from hlo_lab.analysis.verifier.faults import Fault, apply_rule, is_set
 from hlo_lab.ir.diagnostics import Finding
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Module
+from hlo_lab.ir.module import Instruction, Module
 from hlo_lab.ir.shardings import leaf_shardings, shardings_differ
 from hlo_lab.ir.wording import count
-from hlo_lab.ops.collectives import Collective
+from hlo_lab.ops.collectives import Collective, Mode
 from hlo_lab.ops.faults import Invalid
-from hlo_lab.ops.groups import Mode
 from hlo_lab.ops.opcodes.asynchronous import AsyncStart
 from hlo_lab.ops.opcodes.collectives import require_divisible
 from hlo_lab.ops.opcodes.exchanges import AllToAll, CollectivePermute

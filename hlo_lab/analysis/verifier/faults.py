@@ -6,8 +6,7 @@ from typing import NamedTuple
 from hlo_lab.analysis.uses import Use, Uses
 from hlo_lab.ir.attributes import split_commas, unquote
 from hlo_lab.ir.diagnostics import Finding
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 
 
 class Fault(NamedTuple):

@@ -7,13 +7,12 @@ from hlo_lab.analysis.uses import Use, Uses
 from hlo_lab.analysis.verifier.faults import Fault, apply_rule, frontend_attributes, is_set
 from hlo_lab.ir.attributes import COMMENT, STRING, braced, split_commas
 from hlo_lab.ir.diagnostics import Change, Finding
-from hlo_lab.ir.instruction import CONTROL_PREDECESSORS, Instruction
-from hlo_lab.ir.module import Module
+from hlo_lab.ir.module import CONTROL_PREDECESSORS, Instruction, Module
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, compatible, kind_of
 from hlo_lab.ir.tiling import is_tiled
 from hlo_lab.ir.tuple_tree import subshapes
 from hlo_lab.ir.wording import count
-from hlo_lab.ops.opcodes.async_pairs import AllReduceStart
+from hlo_lab.ops.opcodes.asynchronous import AllReduceStart
 from hlo_lab.ops.rules import one_or_tuple, shown
 from hlo_lab.syntax.parser import entry_layout_mismatches, is_numbered
 from hlo_lab.syntax.shapes import shape_at

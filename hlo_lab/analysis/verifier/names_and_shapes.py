@@ -7,8 +7,7 @@ from typing import NamedTuple
 from hlo_lab.analysis.uses import Use, Uses, holds_loosely, is_known
 from hlo_lab.ir.attributes import split_commas
 from hlo_lab.ir.diagnostics import Finding
-from hlo_lab.ir.instruction import CONTROL_PREDECESSORS, Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import CONTROL_PREDECESSORS, Computation, Instruction, Module
 from hlo_lab.ir.shapes import Shape, TupleShape, compatible
 from hlo_lab.ir.shardings import sharding_fault
 from hlo_lab.ir.tiling import has_sound_layout, is_tiled

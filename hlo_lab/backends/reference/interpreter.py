@@ -12,8 +12,7 @@ from hlo_lab.backends.reference.dynamic_arrays import FRESH, DynamicArray
 from hlo_lab.backends.reference.plan import Failure, Place, Plan, Planner, Step, as_declared
 from hlo_lab.backends.reference.settings import Exceeded, Filling, Limits, Overdue
 from hlo_lab.ir.errors import BackendError, HloLabError
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation
+from hlo_lab.ir.module import Computation, Instruction
 from hlo_lab.ops import traits
 from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.faults import Invalid, Unsupported

@@ -10,8 +10,7 @@ import numpy as np
 from hlo_lab.analysis.dynamic_dimensions import DynamicDimensionInference, makes_static
 from hlo_lab.analysis.liveness import Liveness
 from hlo_lab.analysis.uses import Uses
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, kind_of
 from hlo_lab.ops.faults import Invalid, Unsupported
 from hlo_lab.ops.numerics import converted, reinterpreted

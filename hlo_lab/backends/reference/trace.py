@@ -24,8 +24,7 @@ from hlo_lab.backends.result import Run
 from hlo_lab.ir.cloning import legal_name
 from hlo_lab.ir.diagnostics import Finding, Severity, ranked
 from hlo_lab.ir.errors import BackendError, HloLabError, UnknownNameError
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ir.tuple_tree import map_values
 from hlo_lab.ir.wording import byte_size, count, listing

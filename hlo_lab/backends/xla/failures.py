@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 from hlo_lab.ir.deadlines import TIMEOUT_ADVICE
 from hlo_lab.ir.errors import BackendError
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.wording import shorten
 from hlo_lab.transforms.driver import users_own
 from hlo_lab.transforms.extractor import entry_up_to

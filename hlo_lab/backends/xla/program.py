@@ -11,21 +11,22 @@ from itertools import islice
 
 import numpy as np
 
+from hlo_lab.analysis.device_counts import MOST_DEVICES, device_counts, global_width
 from hlo_lab.analysis.verifier import verify
 from hlo_lab.backends.arguments import Elided, elided_in
-from hlo_lab.backends.xla.device_assignment import DeviceAssignment, Request, assign_devices
 from hlo_lab.ir.diagnostics import Document, Finding, report
 from hlo_lab.ir.errors import BackendError
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import ArrayShape, OmittedShape, compatible
-from hlo_lab.ir.wording import listing
+from hlo_lab.ir.wording import count, listing
 from hlo_lab.ops import traits
+from hlo_lab.ops.faults import Invalid
+from hlo_lab.ops.table import definition_of
 from hlo_lab.syntax.parser import parse
 from hlo_lab.syntax.printer import to_text
 from hlo_lab.transforms import portable
 from hlo_lab.transforms.despecializer.pipeline import adapt
-from hlo_lab.transforms.devices import as_replicas, mesh_groups, unsharded
+from hlo_lab.transforms.devices import BORDERS, as_replicas, mesh_groups, unsharded
 from hlo_lab.transforms.driver import rewrite
 from hlo_lab.transforms.dynamic_padder.boundary import static_boundary
 from hlo_lab.transforms.dynamic_padder.bounds import Bounding
@@ -35,6 +36,71 @@ from hlo_lab.transforms.runnable import runnable
 from hlo_lab.transforms.trim import fill_elided, strip_metadata
 from hlo_lab.values.dtypes import Value, element_type_of, why_unholdable
 from hlo_lab.values.memory import require_memory
+
+
+@dataclass(frozen=True)
+class DeviceAssignment:
+    """The replicas and partitions of a run."""
+
+    replicas: int = 1
+    partitions: int = 1
+    is_global: bool = False
+    """Whether XLA is to partition the module, which takes and returns global arrays."""
+    has_shardy: bool = False
+    rows: int = 1
+    """How many lists of inputs and of outputs a run has, as on the reference."""
+
+    @property
+    def devices(self) -> int:
+        """How many devices the run takes."""
+        return self.replicas * self.partitions
+
+    @property
+    def for_pjrt(self) -> tuple[int, int, bool]:
+        """Replicas, partitions and whether Shardy partitions."""
+        if self.is_global:
+            return self.replicas, self.partitions, self.has_shardy
+        return self.devices, 1, False
+
+
+@dataclass(frozen=True)
+class Request:
+    """The part of a call that decides how its module is prepared."""
+
+    platform: str = "cpu"
+    """JAX's name for it."""
+    devices: int | None = None
+    has_per_device_inputs: bool = False
+    """Whether the inputs differ from device to device."""
+
+
+def assign_devices(module: Module, request: Request) -> tuple[DeviceAssignment, list[str]]:
+    """A module's device assignment, and notes on where its numbers are from."""
+    try:
+        replicas, partitions, notes = device_counts(module, request.devices)
+        width = global_width(module)
+    except (Invalid, KeyError):
+        return DeviceAssignment(), []  # The module is wrong, and was not checked.
+    rows = replicas * partitions
+    if width and request.devices is None and _can_partition(module, replicas, width):
+        partitions, notes = width, notes[1:]
+    has_regions = any(definition_of(instruction) in BORDERS for instruction in module.instructions)
+    if partitions == 1 or not (has_regions or (width and not request.has_per_device_inputs)):
+        return DeviceAssignment(replicas, partitions, rows=rows), notes
+    has_shardy = any(
+        "xla.sdy." in instruction.attributes.text for instruction in module.instructions
+    )
+    notes.append(
+        f"XLA partitioned {module.name} over {count(partitions, 'device')}. "
+        "Its inputs and outputs are the global arrays."
+    )
+    return DeviceAssignment(replicas, partitions, True, has_shardy, rows), notes
+
+
+def _can_partition(module: Module, replicas: int, width: int) -> bool:
+    fits = module.attributes.integer("num_partitions") in (None, width)
+    return fits and replicas * width <= MOST_DEVICES and not module.is_dynamic
+
 
 _PYTHON_CALLBACK = re.compile(r"xla_(?:ffi_)?(?:partitioned_|buffer_)?python_\w*callback")
 _HOST_TRANSFERS = traits.TRANSFERS - traits.ASYNC_UPDATES - traits.ASYNC_DONES

@@ -7,8 +7,7 @@ from hlo_lab.inputs.protos.schema import ENUMS
 from hlo_lab.inputs.protos.wire import Message
 from hlo_lab.ir.attributes import Attributes
 from hlo_lab.ir.cloning import legal_name
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Layout, Shape, TupleShape
 from hlo_lab.syntax.cursor import MAX_NESTING
 

@@ -7,8 +7,7 @@ from functools import partial
 from hlo_lab.inputs.protos.columns import Buffer
 from hlo_lab.inputs.protos.schema import MESSAGES
 from hlo_lab.inputs.protos.wire import Message, delimited, with_changed
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import kind_of
 
 _FIELDS = MESSAGES["HloInstruction"]

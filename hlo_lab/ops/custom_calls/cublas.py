@@ -11,10 +11,9 @@ from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ir.tiling import major_to_minor
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.custom_calls.library_call import ACTIVATIONS, ON_GPU, LibraryCall
-from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.numerics import type_info, wide
-from hlo_lab.ops.op import Machine, Work, target
+from hlo_lab.ops.op import Example, Machine, Work, target
 from hlo_lab.ops.opcodes.dots import Dot
 from hlo_lab.ops.rules import others, require_axes, shown
 from hlo_lab.values.dtypes import Array, dtype_of

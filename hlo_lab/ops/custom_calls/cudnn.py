@@ -12,9 +12,8 @@ import numpy as np
 from hlo_lab.ir.shapes import kind_of
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.custom_calls.library_call import ACTIVATIONS, ON_GPU, LibraryCall
-from hlo_lab.ops.example import Example
 from hlo_lab.ops.numerics import converted_to
-from hlo_lab.ops.op import Machine, Work, target
+from hlo_lab.ops.op import Example, Machine, Work, target
 from hlo_lab.ops.opcodes.convolution import Convolution, DimLabels, placed
 from hlo_lab.ops.rules import INTEGER, shown
 from hlo_lab.ops.windows import Edge, Span, Window

@@ -10,12 +10,11 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Instruction
 from hlo_lab.ir.shapes import ArrayShape, Shape
 from hlo_lab.ops.custom_calls.library_call import LibraryCall
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, labels, value_of
-from hlo_lab.ops.example import Example
-from hlo_lab.ops.op import Machine, Op, Work, target
+from hlo_lab.ops.op import Example, Machine, Op, Work, target
 from hlo_lab.ops.opcodes.convolution import Convolution
 from hlo_lab.ops.opcodes.custom_call import CustomCall
 from hlo_lab.ops.opcodes.reduction import ReduceWindow

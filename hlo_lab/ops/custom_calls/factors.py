@@ -10,9 +10,8 @@ import numpy as np
 
 from hlo_lab.ops.custom_calls.lapack import FFI, SQUARE, MatrixCall, Parts, lapack, on_cpu, on_gpu
 from hlo_lab.ops.custom_calls.library_call import ON_GPU, LibraryCall
-from hlo_lab.ops.example import Example
 from hlo_lab.ops.numerics import wide
-from hlo_lab.ops.op import Machine, target
+from hlo_lab.ops.op import Example, Machine, target
 from hlo_lab.ops.opcodes.solvers import TriangularSolve
 from hlo_lab.ops.rules import shown
 from hlo_lab.values.dtypes import Array

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from hlo_lab.ir.attributes import Attributes
-from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Instruction
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
 from hlo_lab.ir.wording import count, shorten
 from hlo_lab.ops.faults import BadAttribute, Invalid, Unsupported

@@ -5,10 +5,9 @@ from typing import Any
 from hlo_lab.ir.attributes import unquote
 from hlo_lab.ir.shapes import OmittedShape, Shape, TupleShape, compatible
 from hlo_lab.ir.tuple_tree import without_buffers
-from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Unsupported
 from hlo_lab.ops.numerics import zeros
-from hlo_lab.ops.op import Op, target
+from hlo_lab.ops.op import Example, Op, target
 from hlo_lab.ops.phrases import series
 from hlo_lab.ops.rules import one_or_tuple, shown
 

@@ -12,18 +12,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from hlo_lab.ir.attributes import STRING, unquote
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.meshes import Mesh
-from hlo_lab.ir.module import Computation
+from hlo_lab.ir.module import Computation, Instruction
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
-from hlo_lab.ir.shardings import Sharding, leaf_shardings
-from hlo_lab.ops.collectives import Distributed, Parcel, rendezvous
+from hlo_lab.ir.shardings import Mesh, Sharding, leaf_shardings
+from hlo_lab.ops.collectives import Distributed, Mode, Parcel, Reach, rendezvous
 from hlo_lab.ops.custom_calls.markers import Marker
-from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid, Unsupported
-from hlo_lab.ops.groups import Mode, Reach
 from hlo_lab.ops.numerics import converted, wide
-from hlo_lab.ops.op import Machine, target
+from hlo_lab.ops.op import Example, Machine, target
 from hlo_lab.ops.rules import shown
 from hlo_lab.values.dtypes import Array
 

@@ -10,8 +10,7 @@ import numpy as np
 
 from hlo_lab.ops.custom_calls.lapack import SQUARE, MatrixCall, Parts, lapack, on_cpu, on_gpu
 from hlo_lab.ops.custom_calls.library_call import ON_GPU
-from hlo_lab.ops.example import Example
-from hlo_lab.ops.op import target
+from hlo_lab.ops.op import Example, target
 from hlo_lab.values.dtypes import Array
 
 _MATRIX = "f32[2,2]{0,1}"

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from hlo_lab.ir.shapes import ArrayShape, Shape
-from hlo_lab.ops.example import Example
 from hlo_lab.ops.numerics import extreme, joined, native, quotient, type_info, wide
-from hlo_lab.ops.op import Family, define
+from hlo_lab.ops.op import Example, Family, define
 from hlo_lab.ops.pointwise import Binary, Pointwise, Unary, common_dimensions, kernel_of, pointwise
 from hlo_lab.ops.rules import (
     ANY,

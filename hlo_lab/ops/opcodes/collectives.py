@@ -9,14 +9,12 @@ import numpy as np
 from hlo_lab.ir.attributes import Ints
 from hlo_lab.ir.shapes import ArrayShape, Shape, compatible
 from hlo_lab.ir.wording import count
-from hlo_lab.ops.collectives import Collective, Distributed, GlobalCollective
+from hlo_lab.ops.collectives import Collective, Distributed, GlobalCollective, Mode, Reach
 from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.dynamic_dimensions import Axes
-from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid, Undefined
-from hlo_lab.ops.groups import Mode, Reach
 from hlo_lab.ops.numerics import wide
-from hlo_lab.ops.op import Family, Machine, Work, define, elements
+from hlo_lab.ops.op import Example, Family, Machine, Work, define, elements
 from hlo_lab.ops.phrases import fold_of, series, sized
 from hlo_lab.ops.rules import array, one_or_tuple, require_one_axis, require_shape, shown
 from hlo_lab.values.dtypes import Array

@@ -9,9 +9,8 @@ from hlo_lab.ir.attributes import Ints
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.decoding import Callee
-from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import BadAttribute, Invalid
-from hlo_lab.ops.op import Family, Machine, Op, Work, define
+from hlo_lab.ops.op import Example, Family, Machine, Op, Work, define
 from hlo_lab.ops.phrases import series, sized
 from hlo_lab.ops.rules import (
     PRED,

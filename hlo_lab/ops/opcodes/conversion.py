@@ -6,10 +6,9 @@ import numpy as np
 
 from hlo_lab.ir.shapes import ELEMENT_TYPES, ArrayShape, Shape
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, labels
-from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid, Unsupported
 from hlo_lab.ops.numerics import converted_to, native, reinterpreted, type_info, wide
-from hlo_lab.ops.op import Family, Op, Work, define, elements
+from hlo_lab.ops.op import Example, Family, Op, Work, define, elements
 from hlo_lab.ops.pointwise import Pointwise, common_dimensions
 from hlo_lab.ops.rules import FLOAT, array, require_kind, require_shape, shown
 from hlo_lab.values.dtypes import Array, dtype_of

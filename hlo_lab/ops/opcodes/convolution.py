@@ -11,9 +11,8 @@ import numpy as np
 from hlo_lab.ir.attributes import Ints
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, Size, label, labels
-from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid, Unsupported
-from hlo_lab.ops.op import Family, Machine, Op, Work, define
+from hlo_lab.ops.op import Example, Family, Machine, Op, Work, define
 from hlo_lab.ops.opcodes.dots import contract, factors, product_type
 from hlo_lab.ops.phrases import amount, sentences, sized, sliding
 from hlo_lab.ops.rules import array, fits, shown

@@ -12,9 +12,8 @@ from typing import Any
 
 from hlo_lab.ir.attributes import STRING, split_commas
 from hlo_lab.ir.shapes import OmittedShape, Shape
-from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Unsupported
-from hlo_lab.ops.op import Family, Op, Work, define
+from hlo_lab.ops.op import Example, Family, Op, Work, define
 from hlo_lab.ops.phrases import series
 from hlo_lab.ops.rules import shown
 

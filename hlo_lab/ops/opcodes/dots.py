@@ -12,10 +12,9 @@ from hlo_lab.ir.attributes import Ints, braced, fields, integer
 from hlo_lab.ir.shapes import ELEMENT_TYPES, UNBOUNDED, ArrayShape, Shape
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, Size, label
-from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid, Unsupported
 from hlo_lab.ops.numerics import converted, converted_to, wide_type
-from hlo_lab.ops.op import Family, Machine, Op, Work, define
+from hlo_lab.ops.op import Example, Family, Machine, Op, Work, define
 from hlo_lab.ops.phrases import amount, numbered, sentences, series, sized
 from hlo_lab.ops.rules import (
     INTEGER,

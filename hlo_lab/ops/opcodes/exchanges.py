@@ -7,13 +7,19 @@ import numpy as np
 from hlo_lab.ir.attributes import Ints
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
 from hlo_lab.ir.wording import count
-from hlo_lab.ops.collectives import Channelled, Collective, Parcel, rendezvous
+from hlo_lab.ops.collectives import (
+    Channelled,
+    Collective,
+    Pairs,
+    Parcel,
+    Reach,
+    device_of,
+    rendezvous,
+)
 from hlo_lab.ops.dynamic_dimensions import Axes
-from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid, Unsupported
-from hlo_lab.ops.groups import Pairs, Reach, device_of
 from hlo_lab.ops.numerics import elements_of, zeros
-from hlo_lab.ops.op import Family, Machine, define
+from hlo_lab.ops.op import Example, Family, Machine, define
 from hlo_lab.ops.opcodes.collectives import require_divisible
 from hlo_lab.ops.phrases import series, sized
 from hlo_lab.ops.rules import (

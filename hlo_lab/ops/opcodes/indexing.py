@@ -12,9 +12,8 @@ from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, Size, label, labels
-from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid, Undefined
-from hlo_lab.ops.op import Family, Machine, Op, Traffic, Work, data_bytes, define, elements
+from hlo_lab.ops.op import Example, Family, Machine, Op, Traffic, Work, data_bytes, define, elements
 from hlo_lab.ops.opcodes.reduction import fold_at
 from hlo_lab.ops.phrases import amount, box, fold_of, numbered, sentences, series
 from hlo_lab.ops.rules import (

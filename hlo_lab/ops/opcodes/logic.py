@@ -8,10 +8,9 @@ import numpy as np
 from hlo_lab.ir.attributes import Ints
 from hlo_lab.ir.shapes import COMPARISON_TYPES, ArrayShape, Shape, TupleShape, kind_of
 from hlo_lab.ops.decoding import Callee
-from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.numerics import extreme, native, total_order, type_info, unsigned
-from hlo_lab.ops.op import Family, Machine, Work, define, elements
+from hlo_lab.ops.op import Example, Family, Machine, Work, define, elements
 from hlo_lab.ops.phrases import series
 from hlo_lab.ops.pointwise import Binary, Pointwise, Unary, common_dimensions, kernel_of
 from hlo_lab.ops.rules import (

@@ -9,10 +9,9 @@ import numpy as np
 from hlo_lab.ir.attributes import Ints, braced, integer, items
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, Size, label, labels
-from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.numerics import converted, native
-from hlo_lab.ops.op import Family, Op, define
+from hlo_lab.ops.op import Example, Family, Op, define
 from hlo_lab.ops.phrases import numbered, sentences, series, size_at, sized
 from hlo_lab.ops.rules import (
     array,

@@ -7,9 +7,8 @@ import numpy as np
 
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, Size, labels
-from hlo_lab.ops.example import Example
 from hlo_lab.ops.numerics import wide
-from hlo_lab.ops.op import Family, Op, Work, define
+from hlo_lab.ops.op import Example, Family, Op, Work, define
 from hlo_lab.ops.phrases import sized
 from hlo_lab.ops.rules import (
     FLOAT,

@@ -7,10 +7,9 @@ import numpy as np
 
 from hlo_lab.ir.attributes import Ints
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, kind_of
-from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid, Undefined, Unsupported
 from hlo_lab.ops.numerics import converted, elements_of, reinterpreted, type_info, wide
-from hlo_lab.ops.op import Family, Machine, Op, Work, define, elements
+from hlo_lab.ops.op import Example, Family, Machine, Op, Work, define, elements
 from hlo_lab.ops.phrases import amount
 from hlo_lab.ops.rules import BITS, FLOAT, array, require_kind, require_shape, shown
 from hlo_lab.values.dtypes import Array, dtype_of

@@ -11,10 +11,9 @@ from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, kind_of
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, labels
-from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.numerics import converted_to, native, type_info, wide, wide_type
-from hlo_lab.ops.op import Family, Machine, Op, Work, define, elements, first_elements
+from hlo_lab.ops.op import Example, Family, Machine, Op, Work, define, elements, first_elements
 from hlo_lab.ops.phrases import amount, fold_of, series, sized, sliding
 from hlo_lab.ops.rules import (
     PRED,

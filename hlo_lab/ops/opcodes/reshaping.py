@@ -13,10 +13,9 @@ from hlo_lab.ir.shapes import ELEMENT_TYPES, UNBOUNDED, ArrayShape, Shape
 from hlo_lab.ir.tiling import from_memory, stored_count, to_memory
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, Size, labels, value_of
-from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid, Undefined, Unsupported
 from hlo_lab.ops.numerics import reinterpreted
-from hlo_lab.ops.op import Family, Op, define
+from hlo_lab.ops.op import Example, Family, Op, define
 from hlo_lab.ops.phrases import amount, series, size_at
 from hlo_lab.ops.rules import S32, array, require_one_axis, require_shape, shown
 from hlo_lab.values.dtypes import Array, dtype_of

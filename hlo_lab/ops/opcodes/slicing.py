@@ -9,9 +9,8 @@ from hlo_lab.ir.attributes import Ints
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, label, labels
-from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid
-from hlo_lab.ops.op import Family, Op, Traffic, data_bytes, define
+from hlo_lab.ops.op import Example, Family, Op, Traffic, data_bytes, define
 from hlo_lab.ops.phrases import box
 from hlo_lab.ops.rules import (
     INTEGER,

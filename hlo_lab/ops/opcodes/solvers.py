@@ -8,10 +8,9 @@ import numpy as np
 from hlo_lab.ir.attributes import Ints, braced
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape, compatible
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, label, labels
-from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid, Undefined
 from hlo_lab.ops.numerics import wide
-from hlo_lab.ops.op import Family, Machine, Op, Traffic, Work, data_bytes, define, elements
+from hlo_lab.ops.op import Example, Family, Machine, Op, Traffic, Work, data_bytes, define, elements
 from hlo_lab.ops.phrases import box, numbered
 from hlo_lab.ops.rules import (
     INEXACT,

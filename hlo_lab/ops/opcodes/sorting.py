@@ -9,10 +9,9 @@ from hlo_lab.ir.attributes import Ints
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape, TupleShape
 from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, label, labels
-from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.numerics import total_order
-from hlo_lab.ops.op import Family, Machine, Op, Work, define, first_elements
+from hlo_lab.ops.op import Example, Family, Machine, Op, Work, define, first_elements
 from hlo_lab.ops.phrases import sentences, series, sized
 from hlo_lab.ops.rules import (
     PRED,

@@ -9,14 +9,12 @@ import numpy as np
 
 from hlo_lab.ir.shapes import Shape, TupleShape, compatible
 from hlo_lab.ir.wording import byte_size
-from hlo_lab.ops.collectives import Channelled, Parcel
+from hlo_lab.ops.collectives import Channelled, Pairs, Parcel, Reach, device_of
 from hlo_lab.ops.decoding import decode
-from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid, Undefined, Unsupported
-from hlo_lab.ops.groups import Pairs, Reach, device_of
 from hlo_lab.ops.numerics import elements_of, zeros
-from hlo_lab.ops.op import Family, Machine, Op, Traffic, data_bytes, define
-from hlo_lab.ops.opcodes.async_pairs import part_of
+from hlo_lab.ops.op import Example, Family, Machine, Op, Traffic, data_bytes, define
+from hlo_lab.ops.opcodes.asynchronous import part_of
 from hlo_lab.ops.rules import TOKEN, array, require_shape, shown
 from hlo_lab.syntax.shapes import shape_at
 

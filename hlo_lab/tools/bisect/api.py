@@ -26,7 +26,7 @@ from hlo_lab.tools.locate.api import Fault, find_fault, location_of, require_com
 from hlo_lab.tools.locate.cases import Case
 from hlo_lab.tools.locate.descent import Window
 from hlo_lab.tools.locate.pair import Pair, Reading, Symptom, patience, within
-from hlo_lab.tools.locate.report import Location
+from hlo_lab.tools.locate.result import Location
 from hlo_lab.tools.passes.api import passes_of
 from hlo_lab.tools.passes.result import Snapshot
 

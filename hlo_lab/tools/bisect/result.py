@@ -12,7 +12,7 @@ from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Section, Ta
 from hlo_lab.report.result import Result
 from hlo_lab.report.text import to_json
 from hlo_lab.tools.diff import report as diffs
-from hlo_lab.tools.locate.report import Location, named
+from hlo_lab.tools.locate.result import Location, named
 from hlo_lab.tools.passes.result import Snapshot
 
 if TYPE_CHECKING:

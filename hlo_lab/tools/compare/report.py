@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Instruction
 from hlo_lab.ir.shapes import ELEMENT_TYPES
 from hlo_lab.ir.wording import listing, shorten
 from hlo_lab.report.arrays import MOST_OUTPUTS

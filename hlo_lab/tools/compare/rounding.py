@@ -15,8 +15,7 @@ from hlo_lab.backends.reference.settings import Reference
 from hlo_lab.backends.result import Run
 from hlo_lab.ir.cloning import fresh_names
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import ArrayShape, Shape
 from hlo_lab.ir.tuple_tree import map_leaves
 from hlo_lab.ir.wording import shorten

@@ -11,7 +11,7 @@ from hlo_lab.analysis.scopes import scopes_of
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import byte_size, count, file_and_line, listing, quantity, shorten
 from hlo_lab.report.blocks import Block, Data, Heading, Notes, Table
-from hlo_lab.viewer.dashboard.board import Board, Dashboard, Linked
+from hlo_lab.viewer.blocks import Board, Dashboard, Linked
 from hlo_lab.viewer.explorer.facts import brief
 
 if TYPE_CHECKING:

@@ -9,10 +9,9 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
 from hlo_lab.analysis.costs import Cost, Costs
-from hlo_lab.analysis.trip_counts import TripCounts
+from hlo_lab.analysis.dataflow import TripCounts
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.wording import printable_table
 from hlo_lab.ops import traits
 from hlo_lab.report.blocks import Block

@@ -8,7 +8,7 @@ from itertools import islice, takewhile
 from typing import TYPE_CHECKING
 
 from hlo_lab.analysis.matching.edits import Edit
-from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Instruction
 from hlo_lab.ir.wording import count, shorten
 from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, View
 from hlo_lab.report.html import render

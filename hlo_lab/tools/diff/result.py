@@ -12,8 +12,7 @@ from hlo_lab.analysis.matching.computations import Matching
 from hlo_lab.analysis.matching.edits import Edit
 from hlo_lab.analysis.matching.graphs import NOWHERE
 from hlo_lab.ir.diagnostics import errors
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation
+from hlo_lab.ir.module import Computation, Instruction
 from hlo_lab.ir.module import Module as IrModule
 from hlo_lab.ir.wording import count
 from hlo_lab.module import Module

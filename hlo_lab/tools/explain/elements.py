@@ -12,7 +12,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from hlo_lab.analysis.binding import Obstacle
+from hlo_lab.analysis.uses import Obstacle
 from hlo_lab.backends.reference.dynamic_arrays import projected
 from hlo_lab.backends.reference.interpreter import Interpreter, Setting
 from hlo_lab.backends.reference.plan import Planner

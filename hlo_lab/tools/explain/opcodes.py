@@ -9,18 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from hlo_lab.analysis.binding import Obstacle, checked_op
 from hlo_lab.analysis.dataflow import small_constant
 from hlo_lab.analysis.device_counts import is_partitioned
-from hlo_lab.analysis.uses import with_inferred_shapes
+from hlo_lab.analysis.uses import Obstacle, checked_op, with_inferred_shapes
 from hlo_lab.ir.diagnostics import Document
 from hlo_lab.ir.errors import HloLabError, UnknownNameError
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import ArrayShape, OmittedShape, TupleShape
 from hlo_lab.ir.wording import did_you_mean, listing, shorten
-from hlo_lab.ops.example import Example
-from hlo_lab.ops.op import OPCODES, TARGETS, Op, attributes_of
+from hlo_lab.ops.op import OPCODES, TARGETS, Example, Op, attributes_of
 from hlo_lab.ops.table import definition_of
 from hlo_lab.syntax.parser import parse
 from hlo_lab.syntax.printer import to_text

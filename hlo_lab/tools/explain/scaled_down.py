@@ -12,8 +12,7 @@ from typing import Any
 
 from hlo_lab.ir.attributes import Attributes, braced
 from hlo_lab.ir.diagnostics import Document
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Module
+from hlo_lab.ir.module import Instruction, Module
 from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ir.tiling import major_to_minor, tile_steps
 from hlo_lab.ops.op import OPCODES, Op, attributes_of

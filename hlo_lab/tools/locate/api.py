@@ -22,7 +22,7 @@ from hlo_lab.tools.locate.descent import (
     window_of,
 )
 from hlo_lab.tools.locate.pair import Pair, Reading, Symptom, reading
-from hlo_lab.tools.locate.report import Caller, Location
+from hlo_lab.tools.locate.result import Caller, Location
 from hlo_lab.transforms.driver import users_own
 from hlo_lab.transforms.inliner import CallSite, Origin
 

@@ -9,8 +9,7 @@ from functools import cached_property
 from hlo_lab.backends.arguments import constant_values, devices_in, elided_in, resolve_arguments
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.result import Run
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import ByName, Module
+from hlo_lab.ir.module import ByName, Instruction, Module
 from hlo_lab.ir.shapes import ArrayShape, Shape
 from hlo_lab.ir.traversal import backward_slice
 from hlo_lab.ir.tuple_tree import unflatten

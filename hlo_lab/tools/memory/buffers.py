@@ -8,8 +8,7 @@ from typing import Literal, get_args
 
 from hlo_lab.analysis.scopes import op_name
 from hlo_lab.ir.frames import Source
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import ArrayShape, Shape, ShapeIndex
 from hlo_lab.ir.tiling import bytes_of
 from hlo_lab.ir.tuple_tree import subshape

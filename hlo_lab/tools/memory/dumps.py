@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from hlo_lab.backends.arguments import Constants
 from hlo_lab.backends.options import RunOptions
-from hlo_lab.backends.xla.dispatch import describe
+from hlo_lab.backends.xla.run import describe
 from hlo_lab.backends.xla.settings import Xla
 from hlo_lab.inputs import contents, files
 from hlo_lab.inputs.candidates import require_index

@@ -7,8 +7,7 @@ live ranges, a loop's condition and body, a call's and each branch stand once be
 import re
 from collections.abc import Generator, Iterable, Sequence
 
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import Shape, ShapeIndex, TupleShape
 from hlo_lab.ir.tiling import bytes_of
 from hlo_lab.ir.tuple_tree import flatten, subshapes, unflatten

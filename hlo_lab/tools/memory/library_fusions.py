@@ -19,8 +19,7 @@ from importlib import metadata
 from itertools import accumulate
 from typing import NamedTuple
 
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ir.tiling import bytes_of
 from hlo_lab.ir.wording import byte_size

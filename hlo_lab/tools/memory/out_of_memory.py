@@ -9,8 +9,7 @@ from hlo_lab import module as public
 from hlo_lab.inputs.candidates import require_index
 from hlo_lab.inputs.contents import Contents
 from hlo_lab.inputs.logs.incidents import out_of_memory as reports
-from hlo_lab.inputs.logs.incidents.culprits import culprits_of
-from hlo_lab.inputs.logs.incidents.finder import find_reports
+from hlo_lab.inputs.logs.incidents.finder import culprits_of, find_reports
 from hlo_lab.inputs.logs.incidents.out_of_memory import SIZE, to_bytes
 from hlo_lab.inputs.logs.incidents.readers import quoted
 from hlo_lab.ir.diagnostics import Finding

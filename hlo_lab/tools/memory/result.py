@@ -14,7 +14,7 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import byte_size, file_and_line, printable_table, shorten
 from hlo_lab.module import Module
 from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Section, Table, Text, View
-from hlo_lab.report.html import installed, render
+from hlo_lab.report.html import render
 from hlo_lab.report.result import Result
 from hlo_lab.report.tables import MAX, with_origin
 from hlo_lab.report.text import aligned
@@ -26,7 +26,7 @@ from hlo_lab.tools.memory.buffers import (
     largest_first,
     total_size,
 )
-from hlo_lab.viewer.dashboard.board import Board, Dashboard, Linked
+from hlo_lab.viewer.blocks import Board, Dashboard, Linked
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -257,9 +257,9 @@ def _largest(memory: Memory) -> Section:
     more = "; the largest" if len(alike) > _SHOWN else ""
     caption = f"{memory._caption} ({whose(memory, 'buffers')}){more}"
     table = Table(headings, cells, right=[headings.index("size")])
+    blocks = [Text(f"{caption}:", only="text"), table]
     # With a schedule, the charts and the graph need the room.
-    is_open = not (memory._timeline.live and installed("plotly"))
-    return Section([Text(f"{caption}:", only="text"), table], caption, is_open)
+    return Section(blocks, caption, is_open="plain" if memory._timeline.live else True)
 
 
 def _row(buffer: Buffer) -> tuple[str, ...]:

@@ -26,7 +26,7 @@ from hlo_lab.tools.diff.report import ColouredLines, verdict
 from hlo_lab.tools.metrics.diagnosis import COMPILES, EXECUTIONS, READS
 from hlo_lab.tools.metrics.recompiles import HOW_TO_DUMP, Recompile
 from hlo_lab.tools.metrics.series import PERCENTILES, Reading, Report, Unit, by_worker, whole
-from hlo_lab.viewer.dashboard.board import Board, Dashboard
+from hlo_lab.viewer.blocks import Board, Dashboard
 
 if TYPE_CHECKING:
     import pandas as pd

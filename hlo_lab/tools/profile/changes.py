@@ -18,7 +18,7 @@ from hlo_lab.report.html import require
 from hlo_lab.report.result import Result
 from hlo_lab.tools.profile.report import MOST_OPS, json_fields, top_table
 from hlo_lab.tools.profile.trace import Program
-from hlo_lab.viewer.dashboard.board import Board, Dashboard, Linked
+from hlo_lab.viewer.blocks import Board, Dashboard, Linked
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure

@@ -25,7 +25,7 @@ from hlo_lab.report.palette import LIGHT
 from hlo_lab.tools.profile import intervals
 from hlo_lab.tools.profile.changes import Pair, change_text, names_of
 from hlo_lab.tools.profile.ops import merged_ops
-from hlo_lab.viewer.dashboard.board import Board, show_live
+from hlo_lab.viewer.blocks import Board, show_live
 
 if TYPE_CHECKING:
     from hlo_lab.tools.profile.result import Profile

@@ -11,8 +11,7 @@ from hlo_lab.analysis.scopes import op_name
 from hlo_lab.inputs.protos.modules import binary_candidate
 from hlo_lab.ir.attributes import STRING
 from hlo_lab.ir.errors import HloLabError, UnknownNameError
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.wording import did_you_mean, listing
 from hlo_lab.ops.traits import PRODUCTS
 from hlo_lab.tools.profile.trace import Program

@@ -12,8 +12,7 @@ import pandas as pd
 from hlo_lab.analysis.costs import Cost, costs_of
 from hlo_lab.analysis.scopes import op_name
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.traversal import breadth_first
 from hlo_lab.ir.wording import count, did_you_mean, listing, shorten
 from hlo_lab.ops.table import async_phase

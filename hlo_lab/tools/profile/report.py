@@ -13,12 +13,11 @@ import pandas as pd
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import count, duration, file_and_line, shorten
 from hlo_lab.report.blocks import Block, Data, Heading, Notes, Section, Table
-from hlo_lab.report.html import installed
 from hlo_lab.tools.profile.events import Events
 from hlo_lab.tools.profile.ops import merged_ops
 from hlo_lab.tools.profile.recording import Recording
 from hlo_lab.tools.profile.trace import Role
-from hlo_lab.viewer.dashboard.board import Board, Dashboard, Linked
+from hlo_lab.viewer.blocks import Board, Dashboard, Linked
 
 if TYPE_CHECKING:
     from hlo_lab.tools.profile.result import Profile
@@ -47,7 +46,7 @@ def top_table(headings: Sequence[str], rows: list[list[str]]) -> Iterator[Block]
     """The table of the top ops. Above a chart of the same, it is folded."""
     if rows:
         table = Table(headings, rows, right=range(3))
-        yield Section([table], "The top ops, as a table", is_open=not installed("plotly"))
+        yield Section([table], "The top ops, as a table", is_open="plain")
 
 
 def json_rows(table: pd.DataFrame) -> object:

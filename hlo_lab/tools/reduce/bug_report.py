@@ -14,8 +14,7 @@ from hlo_lab.backends.arguments import devices_in, resolve_arguments
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.protocol import XlaBackend
 from hlo_lab.backends.result import Run
-from hlo_lab.backends.xla.device_assignment import DeviceAssignment
-from hlo_lab.backends.xla.program import Program, pad_inputs
+from hlo_lab.backends.xla.program import DeviceAssignment, Program, pad_inputs
 from hlo_lab.backends.xla.run import program_of
 from hlo_lab.backends.xla.settings import Xla, compile_options, using_xla_flags
 from hlo_lab.ir.errors import HloLabError

@@ -1,7 +1,6 @@
 """`hl.scan`."""
 
-from hlo_lab.inputs.logs.incidents.culprits import culprits_of
-from hlo_lab.inputs.logs.incidents.finder import find_reports
+from hlo_lab.inputs.logs.incidents.finder import culprits_of, find_reports
 from hlo_lab.inputs.logs.metrics import find_metrics
 from hlo_lab.tools.load.api import Loadable, open_contents
 from hlo_lab.tools.scan.incident import to_incident

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from hlo_lab.inputs.formats import HOW_TO_DUMP
-from hlo_lab.inputs.logs.incidents.culprits import Culprit
-from hlo_lab.inputs.logs.incidents.finder import Report
+from hlo_lab.inputs.logs.incidents.finder import Culprit, Report
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.module import Computation
 from hlo_lab.ir.traversal import post_order

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from hlo_lab.ir.attributes import braced
-from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Instruction
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, compatible, kind_of
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.custom_calls.library_call import LibraryCall

@@ -5,8 +5,7 @@ from dataclasses import replace
 from hlo_lab.ir.attributes import braced
 from hlo_lab.ir.shapes import ArrayShape, TupleShape, kind_of
 from hlo_lab.ops.custom_calls.dynamic_shapes import DynamicReduceWindow, DynamicWindow
-from hlo_lab.ops.custom_calls.elementwise import Function, Threefry
-from hlo_lab.ops.custom_calls.ranking import ApproxTopK, RadixSort, TopKCall
+from hlo_lab.ops.custom_calls.kernels import ApproxTopK, Function, RadixSort, Threefry, TopKCall
 from hlo_lab.ops.opcodes import randomness
 from hlo_lab.ops.windows import Span
 from hlo_lab.transforms.despecializer.expansion import Expansion, Parts, expands, expands_call

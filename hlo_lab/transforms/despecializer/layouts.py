@@ -5,8 +5,7 @@ import re
 from dataclasses import replace
 
 from hlo_lab.ir.attributes import NO_ATTRIBUTES
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Module
+from hlo_lab.ir.module import Instruction, Module
 from hlo_lab.ir.shapes import ELEMENT_TYPES, ArrayShape, Layout, kind_of
 from hlo_lab.ir.tiling import major_to_minor, stored_count, tile_steps, tiled_sizes
 from hlo_lab.ir.tuple_tree import map_leaves, without_buffers

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from hlo_lab.ir.diagnostics import Finding
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Module
+from hlo_lab.ir.module import Instruction, Module
 from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ir.tiling import is_tiled
 from hlo_lab.ir.traversal import without_dead_computations

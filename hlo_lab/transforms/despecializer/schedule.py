@@ -4,12 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 from hlo_lab.ir.attributes import Attributes
-from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Instruction
 from hlo_lab.ir.shapes import Shape, TupleShape, compatible
 from hlo_lab.ops.custom_calls import markers
 from hlo_lab.ops.faults import Unsupported
 from hlo_lab.ops.numerics import elements_of
-from hlo_lab.ops.opcodes import async_pairs
+from hlo_lab.ops.opcodes import asynchronous
 from hlo_lab.ops.opcodes.asynchronous import AsyncDone, AsyncStart, AsyncUpdate
 from hlo_lab.ops.opcodes.collectives import AllGather, AllReduce, ReduceScatter
 from hlo_lab.ops.opcodes.exchanges import AllToAll, CollectivePermute
@@ -32,9 +32,9 @@ def fusion(old: Instruction, scope: Scope) -> Instruction | None:
 
 @expands(
     AsyncStart,
-    async_pairs.AllReduceStart,
-    async_pairs.AllGatherStart,
-    async_pairs.CollectivePermuteStart,
+    asynchronous.AllReduceStart,
+    asynchronous.AllGatherStart,
+    asynchronous.CollectivePermuteStart,
 )
 def asynchronous_start(op: Any, out: Expansion, *operands: str) -> str:
     """The start of an asynchronous op does all its work at once."""
@@ -57,8 +57,8 @@ def asynchronous_start(op: Any, out: Expansion, *operands: str) -> str:
     return out.bundle(held, result, *map(out.zeros, declared[2:]))
 
 
-@expands(async_pairs.CopyStart, opcodes=["copy-start"])
-def asynchronous_copy(op: async_pairs.CopyStart, out: Expansion, x: str) -> str:
+@expands(asynchronous.CopyStart, opcodes=["copy-start"])
+def asynchronous_copy(op: asynchronous.CopyStart, out: Expansion, x: str) -> str:
     """An asynchronous copy hands on its operand."""
     *buffers, context = elements_of(op.shape)
     return out.bundle(*(out.coerced(x, buffer) for buffer in buffers), out.zeros(context))
@@ -67,18 +67,18 @@ def asynchronous_copy(op: async_pairs.CopyStart, out: Expansion, x: str) -> str:
 @expands(
     AsyncUpdate,
     AsyncDone,
-    async_pairs.CollectiveDone,
-    async_pairs.AllReduceDone,
-    async_pairs.CopyDone,
+    asynchronous.CollectiveDone,
+    asynchronous.AllReduceDone,
+    asynchronous.CopyDone,
 )
 def asynchronous_end(op: Any, out: Expansion, state: str, *late: str) -> str:
     """The end of an asynchronous op takes the result that its start computed."""
     if isinstance(op, AsyncUpdate):
         kept = out.parts(state)[:2]
         return out.bundle(*kept, *map(out.zeros, elements_of(op.shape)[2:]))
-    if isinstance(op, async_pairs.AllReduceDone) and not op.has_state:
+    if isinstance(op, asynchronous.AllReduceDone) and not op.has_state:
         return state
-    index = 0 if isinstance(op, async_pairs.CopyDone) else 1
+    index = 0 if isinstance(op, asynchronous.CopyDone) else 1
     part = elements_of(out.shapes[state])[index]
     return out.coerced(out.add("get-tuple-element", part, state, index=index), op.shape)
 

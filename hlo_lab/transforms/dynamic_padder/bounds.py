@@ -10,8 +10,7 @@ random programs have shown it to agree with its static equivalent.
 
 from collections.abc import Sequence
 
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import Shape, TupleShape
 from hlo_lab.ops.op import Family
 from hlo_lab.ops.rules import others

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import Shape
 from hlo_lab.transforms.dynamic_padder import movement, reduction
 from hlo_lab.transforms.dynamic_padder.site import Guard, Site, Value

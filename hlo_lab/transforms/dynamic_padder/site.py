@@ -9,8 +9,7 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 from hlo_lab.analysis.dynamic_dimensions import makes_static
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation
+from hlo_lab.ir.module import Computation, Instruction
 from hlo_lab.ir.shapes import ArrayShape, Shape
 from hlo_lab.ir.wording import listing
 from hlo_lab.ops.collectives import Collective

@@ -18,8 +18,7 @@ from hlo_lab.analysis.dynamic_dimensions import (
 )
 from hlo_lab.analysis.uses import Uses
 from hlo_lab.ir.cloning import fresh_names
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape
 from hlo_lab.ir.traversal import breadth_first, callee_names, without_dead_computations
 from hlo_lab.ops.op import Op

@@ -15,7 +15,7 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.report import assets
 from hlo_lab.report.charts.spans import Zoomable, zoom_of
 from hlo_lab.report.html import render, script_json, trusted
-from hlo_lab.viewer.dashboard.board import Board, Linked
+from hlo_lab.viewer.blocks import Board, Linked
 from hlo_lab.viewer.explorer.listing import PAGE_ROWS
 from hlo_lab.viewer.explorer.payload import details_of, saved_data, shown_in, view_of
 from hlo_lab.viewer.explorer.session import Session

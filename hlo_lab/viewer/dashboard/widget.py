@@ -14,7 +14,7 @@ from IPython.display import DisplayHandle, display
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.report import assets, palette
 from hlo_lab.report.html import KEY_SCOPE, guarded, render
-from hlo_lab.viewer.dashboard.board import Board
+from hlo_lab.viewer.blocks import Board
 from hlo_lab.viewer.dashboard.page import PANES, gzipped_plotly, packed_tabs, session_of
 from hlo_lab.viewer.explorer.payload import data_url
 from hlo_lab.viewer.widgets.explorer import Explorer, reply_to

@@ -5,8 +5,8 @@ from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
-from hlo_lab.analysis.binding import description
 from hlo_lab.analysis.scopes import op_name
+from hlo_lab.analysis.uses import description
 from hlo_lab.ir.module import Computation, Module
 from hlo_lab.ir.wording import count, printable, shorten
 from hlo_lab.viewer.explorer import facts

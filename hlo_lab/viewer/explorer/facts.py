@@ -10,7 +10,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from hlo_lab.backends.reference.store import Summary, summary
-from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Instruction
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape, TupleShape
 from hlo_lab.ir.shardings import Sharding, shardings
 from hlo_lab.ir.tiling import bytes_of, has_sound_layout, major_to_minor

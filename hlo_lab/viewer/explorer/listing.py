@@ -7,8 +7,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from hlo_lab.analysis.scopes import op_name
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.wording import printable, shorten
 from hlo_lab.syntax.printer import to_text
 from hlo_lab.viewer.explorer.facts import brief

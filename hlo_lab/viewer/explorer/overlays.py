@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Instruction
 from hlo_lab.ir.tiling import bytes_of
 from hlo_lab.ir.wording import byte_size, count, duration, listing, printable, quantity, shorten
 from hlo_lab.ops import traits

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from hlo_lab.ir.attributes import unquote
 from hlo_lab.ir.frames import file_label
-from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Instruction
 from hlo_lab.ir.shapes import Shape, TupleShape
 from hlo_lab.ir.wording import count, shorten
 from hlo_lab.viewer.graph.scene import Chip, Scene

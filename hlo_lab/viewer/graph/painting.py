@@ -10,7 +10,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Instruction
 from hlo_lab.ir.wording import printable, shorten
 from hlo_lab.ops.op import Family
 from hlo_lab.ops.table import family_of

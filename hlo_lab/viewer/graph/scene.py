@@ -9,8 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Module
+from hlo_lab.ir.module import Instruction, Module
 from hlo_lab.ir.wording import count, printable
 from hlo_lab.ops import traits
 from hlo_lab.viewer.graph.views import Frame, Node, NodeSet, Place

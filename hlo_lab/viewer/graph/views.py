@@ -6,7 +6,7 @@ A view is a group's children, with some of them expanded in place.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Instruction
 from hlo_lab.viewer.outline.division import LEFT_OVER
 from hlo_lab.viewer.outline.groups import Group, GroupIndex, Outline
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hlo_lab.analysis.scopes import Scope, op_name
-from hlo_lab.ir.instruction import Instruction
+from hlo_lab.ir.module import Instruction
 
 Span = tuple[int, int]
 Numbers = NDArray[np.int64]

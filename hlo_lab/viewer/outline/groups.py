@@ -13,8 +13,7 @@ from functools import cached_property
 from hlo_lab.analysis.scopes import Scope, scopes_of
 from hlo_lab.ir.errors import HloLabError, UnknownNameError
 from hlo_lab.ir.frames import Source
-from hlo_lab.ir.instruction import Instruction
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import ArrayShape, TupleShape
 from hlo_lab.ir.traversal import breadth_first, dependencies
 from hlo_lab.ir.wording import did_you_mean

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from hlo_lab.analysis.binding import Obstacle, checked_op
+from hlo_lab.analysis.uses import Obstacle, checked_op
 from hlo_lab.backends.reference.store import History
 from hlo_lab.backends.reference.trace import Trace
 from hlo_lab.ir.diagnostics import Finding

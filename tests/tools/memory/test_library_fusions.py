@@ -14,7 +14,7 @@ from hlo_lab.cli import main
 from hlo_lab.report.html import to_html
 from hlo_lab.tools.memory import library_fusions
 from hlo_lab.tools.memory.result import board
-from hlo_lab.viewer.dashboard.board import Dashboard
+from hlo_lab.viewer.blocks import Dashboard
 from support import SUM, entry
 
 MIB = 2**20

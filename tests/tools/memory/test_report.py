@@ -5,7 +5,7 @@ import hlo_lab as hl
 from hlo_lab.cli import main
 from hlo_lab.report.html import to_html
 from hlo_lab.tools.memory.result import board
-from hlo_lab.viewer.dashboard.board import Dashboard
+from hlo_lab.viewer.blocks import Dashboard
 from support import CHECKOUT, entry, python
 
 EXAMPLE = CHECKOUT / "notebooks/examples/attention_oom.log"

@@ -7,7 +7,7 @@ import hlo_lab as hl
 from hlo_lab.cli import main
 from hlo_lab.report.html import to_html
 from hlo_lab.tools.metrics.result import board
-from hlo_lab.viewer.dashboard.board import Dashboard
+from hlo_lab.viewer.blocks import Dashboard
 from support import CHECKOUT, python
 from support.metrics_printer import counter, metric, report
 

@@ -6,7 +6,7 @@ import pytest
 
 import hlo_lab as hl
 from hlo_lab.report.html import to_html
-from hlo_lab.viewer.dashboard.board import Dashboard
+from hlo_lab.viewer.blocks import Dashboard
 from support import entry
 from support.metrics_printer import report
 

@@ -180,6 +180,11 @@ def test_a_device_s_profile_survives_the_export(tmp_path, name):
     assert set(again.ops["source"].dropna()) == set(profile.ops["source"].dropna())
 
 
+def test_the_table_is_folded_above_its_chart(load, tmp_path):
+    page = load(STEP).save(tmp_path / "p.html").read_text()
+    assert page.partition("The top ops, as a table")[0].rpartition("<details")[2].startswith(">")
+
+
 def test_words_and_exports_need_no_plotly(tmp_path):
     script = """
 import sys

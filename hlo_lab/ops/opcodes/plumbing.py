@@ -6,10 +6,9 @@ import numpy as np
 
 from hlo_lab.ir.shapes import OmittedShape, Shape, TupleShape
 from hlo_lab.ir.wording import byte_size, count, shorten
-from hlo_lab.ops.example import Example
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.numerics import converted_to
-from hlo_lab.ops.op import Family, Op, data_bytes, define
+from hlo_lab.ops.op import Example, Family, Op, data_bytes, define
 from hlo_lab.ops.phrases import series, sized
 from hlo_lab.ops.rules import TOKEN, others, require_axes, require_shape, shown
 from hlo_lab.values.dtypes import Array
@@ -85,9 +84,6 @@ class Iota(Op):
         rest = others(self.result.rank, [self.iota_dimension])
         again = f", the same at each place in {sized(rest, self.result)}" if rest else ""
         return f"Counts 0, 1, 2, … along {sized([self.iota_dimension], self.result)}{again}."
-
-
-# Ops that bundle values, or hand them on unchanged.
 
 
 @define("tuple", family=Family.TUPLE)
