@@ -32,7 +32,6 @@ from hlo_lab.ops.dynamic_dimensions import DynamicDimensions
 from hlo_lab.ops.faults import BadAttribute, Invalid, Unsupported
 from hlo_lab.values.dtypes import Array
 
-
 _SHORTHAND = re.compile(r"\b(add|multiply|maximum|minimum|or|and|lt|ge|gt)_(pred|[a-z]+\d+)\b")
 
 

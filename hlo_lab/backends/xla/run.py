@@ -38,7 +38,6 @@ from hlo_lab.values.dtypes import Value
 from hlo_lab.values.literals import to_literal
 from hlo_lab.values.memory import require_memory
 
-
 _T = TypeVar("_T")
 _SEARCHED_UP_TO = 300
 _UNPARTITIONED = "With devices=1 in hl.Xla, one device computes it and nothing is partitioned."
