@@ -77,8 +77,7 @@ class Location(Result):
         keys = ("backends", "instruction", "together_with", "amplifier", "compiles", "notes")
         return {
             **{key: getattr(self, key) for key in keys},
-            # Scripts may know the iteration as "turn".
-            "within": [{**caller._asdict(), "turn": caller.iteration} for caller in self.within],
+            "within": [{"instruction": name, "turn": iteration} for name, iteration in self.within],
             "errors": strict(_rows(self)),
         }
 
