@@ -1,4 +1,4 @@
-"""Writes the user's files: each is replaced whole or not at all, and never if it is an input."""
+"""Writes the user's files whole or not at all, and checks that an output is not an input."""
 
 import contextlib
 import errno

@@ -328,3 +328,10 @@ def test_an_asynchronous_call_is_not_said_to_apply_its_callee_to_elements():
     text = entry(X, choice + "true_computation=taken, false_computation=skipped", before=before)
     with pytest.raises(hl.HloLabError, match="inner did not run with these inputs"):
         hl.trace(text)["n"]
+
+
+def test_a_page_has_the_findings_above_the_outputs():
+    trace = hl.trace(entry(X, "a = f32[4] log(x)"), [[1, 1, 1, -1]])
+    page = trace._repr_mimebundle_()["text/html"]
+    assert page.count("trace.nan") == 1
+    assert page.index("trace.nan") < page.index("output 0")
