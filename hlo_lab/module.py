@@ -5,6 +5,7 @@ A handle knows its module, and can show and export itself. The layers below take
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -61,7 +62,8 @@ class Module:
     @cached_property
     def computations(self) -> ByName[Computation]:
         """The computations, by name."""
-        return ByName(self._definitions, f"computation of {self.name}")
+        handles = [Computation(computation, self.ir) for computation in self.ir.definitions]
+        return ByName(handles, f"computation of {self.name}")
 
     @property
     def entry(self) -> Computation:
@@ -69,18 +71,14 @@ class Module:
         return self.computations[self.ir.entry_name]
 
     @cached_property
-    def instructions(self) -> tuple[Instruction, ...]:
+    def instructions(self) -> Instructions:
         """The instructions of all computations, in the order of the text."""
-        return tuple(chain.from_iterable(x.instructions for x in self._definitions))
-
-    @cached_property
-    def _definitions(self) -> tuple[Computation, ...]:
-        return tuple(Computation(computation, self.ir) for computation in self.ir.definitions)
+        return Instructions(self.ir.definitions, self.ir)
 
     def __getitem__(self, name: str) -> Instruction:
         """The instruction `name`, or `computation/name` if the name repeats."""
         computation, instruction = self.ir.find(name)
-        return Instruction(instruction, computation, self.ir)
+        return Computation(computation, self.ir)._handle(instruction)
 
     def __contains__(self, name: str) -> bool:
         return name in self.ir
@@ -159,9 +157,9 @@ class Computation:
         return self.ir.name
 
     @cached_property
-    def instructions(self) -> tuple[Instruction, ...]:
+    def instructions(self) -> Instructions:
         """Its instructions, in the order of the text."""
-        return tuple(map(self._handle, self.ir.instructions))
+        return Instructions((self.ir,), self.ir_module)
 
     @property
     def parameters(self) -> tuple[Instruction, ...]:
@@ -174,7 +172,7 @@ class Computation:
         return self._handle(self.ir.root)
 
     def _handle(self, instruction: IrInstruction) -> Instruction:
-        return Instruction(instruction, self.ir, self.ir_module)
+        return next(_handles([instruction], self.ir, self.ir_module))
 
     def to_text(self) -> str:
         """Its HLO text."""
@@ -184,33 +182,20 @@ class Computation:
         return repr(self.ir)
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, slots=True, repr=False)
 class Instruction:
     """An instruction of a module."""
 
     ir: IrInstruction
     ir_computation: IrComputation = field(compare=False)
     ir_module: IrModule = field(compare=False)
-
-    @property
-    def name(self) -> str:
-        """Its name, without the `%`."""
-        return self.ir.name
-
-    @property
-    def opcode(self) -> str:
-        """Its opcode, such as "dot"."""
-        return self.ir.opcode
-
-    @property
-    def shape(self) -> Shape:
-        """The shape that it declares."""
-        return self.ir.shape
-
-    @property
-    def operands(self) -> tuple[str, ...]:
-        """The names of its operands."""
-        return self.ir.operands
+    # What a loop over a large module reads is copied, since a property takes much longer.
+    name: str
+    opcode: str
+    shape: Shape
+    """As declared, which may be wrong."""
+    operands: tuple[str, ...]
+    """The names of its operands."""
 
     @property
     def attributes(self) -> Attributes:
@@ -233,3 +218,57 @@ class Instruction:
 
     def __repr__(self) -> str:
         return self.to_text()
+
+
+class _Draft:
+    """A handle whose fields can still be set, as `ir.module.Draft` is for the IR."""
+
+    __slots__ = Instruction.__slots__
+
+
+def _handles(
+    instructions: Iterable[IrInstruction], computation: IrComputation, module: IrModule
+) -> Iterator[Instruction]:
+    for instruction in instructions:
+        handle: Any = _Draft()
+        handle.ir, handle.ir_computation, handle.ir_module = instruction, computation, module
+        handle.name, handle.opcode = instruction.name, instruction.opcode
+        handle.shape, handle.operands = instruction.shape, instruction.operands
+        handle.__class__ = Instruction
+        yield handle
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Instructions(Sequence[Instruction]):
+    """The instructions of some computations. A handle is made only when it is asked for."""
+
+    _computations: Sequence[IrComputation]
+    _module: IrModule
+
+    def __iter__(self) -> Iterator[Instruction]:
+        return chain.from_iterable(
+            _handles(computation.instructions, computation, self._module)
+            for computation in self._computations
+        )
+
+    def __len__(self) -> int:
+        return sum(len(computation.instructions) for computation in self._computations)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._all[index]
+
+    @cached_property
+    def _all(self) -> tuple[Instruction, ...]:
+        return tuple(self)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Instructions | tuple) and self._all == tuple(other)
+
+    def __hash__(self) -> int:
+        return hash(self._all)
+
+    def __add__(self, other: Iterable[Instruction]) -> tuple[Instruction, ...]:
+        return (*self, *other)
+
+    def __repr__(self) -> str:
+        return repr(self._all)

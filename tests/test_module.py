@@ -50,3 +50,16 @@ def test_a_handle_survives_pickling():
         10,
     )
     assert "f32[2,3]" in repr(hl.explain(instruction))
+
+
+def test_instructions_serve_as_a_tuple_does():
+    module = hl.load(TEXT)
+    names = ["a", "b", "c", "x", "zero", "total"]
+    found = module.instructions
+    assert [x.name for x in found] == [found[n].name for n in range(len(found))] == names
+    assert [x.name for x in (*found[-2:], *reversed(found))] == names[-2:] + names[::-1]
+    assert (
+        found == tuple(found) == module.computations["sum"].instructions + module.entry.instructions
+    )
+    assert found != module.entry.instructions
+    assert (module["zero"] in found, found.index(module["zero"])) == (True, 4)

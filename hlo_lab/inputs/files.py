@@ -124,7 +124,7 @@ def is_binary(data: bytes) -> bool:
 def to_document(name: str, text: str) -> Document:
     """The text as a document, with plain line ends. Raises if it is over the limits."""
     require_size(len(text), name)
-    if len(text) > MAX_LINES and max(text.count("\n"), text.count("\r")) > MAX_LINES:
+    if len(text) > MAX_LINES and any(end in text and text.count(end) > MAX_LINES for end in "\n\r"):
         raise HloLabError(f"{name} is over the limit of {MAX_LINES:,} lines for one input.")
     if "\r" in text:
         # Among other line ends, a lone CR is a progress bar that redraws itself.

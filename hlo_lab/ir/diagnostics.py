@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, get_args
@@ -41,6 +41,13 @@ class Document:
     def rows(self) -> list[str]:
         """The text, split at line feeds."""
         return self.text.split("\n")
+
+    def lines_from(self, row: int) -> Iterator[int]:
+        """The line of each row from this one on."""
+        numbers = self.numbers
+        if isinstance(numbers, range):  # Indexing one is slow, and slicing one is free.
+            return iter(numbers[row:])
+        return map(numbers.__getitem__, range(row, len(numbers)))
 
     def place(self, line: int | None) -> str:
         """A location as `file:line`."""

@@ -50,6 +50,8 @@ class ComputationReader:
     def __init__(self, cursor: Cursor, frames: FrameTables | None) -> None:
         self.computations: list[Computation] = []
         self.entry: Computation | None = None
+        self.calls: list[str] = []
+        """`Body.calls` of all the computations."""
         self._cursor = cursor
         self._frames = frames
         self._start = cursor.position
@@ -172,6 +174,7 @@ class ComputationReader:
         instructions = tuple(body.instructions)
         computation = Computation(body.name, instructions, root_name, attributes, body.line)
         self.computations.append(computation)
+        self.calls += body.calls
         return computation
 
     def _read_statements(self, body: Body) -> None:

@@ -35,14 +35,22 @@ _LINE = re.compile(
     # The next row must not continue this one. The empty match keeps the search from skipping.
     r"(.*+)\n[ \t]*+(?=[A-Za-z_%}])|"
 )
+CALLERS = frozenset(
+    opcode + suffix
+    for opcode in {"all-reduce", "async", "call", "collective-reduce", "conditional", "custom-call"}
+    | {"fusion", "map", "reduce", "reduce-scatter", "reduce-window", "scan", "scatter"}
+    | {"select-and-scatter", "sort", "while"}
+    for suffix in ("", "-start")
+)
+"""The opcodes that name computations. The table of ops is a higher layer, and needs NumPy."""
 _OPCODE = re.compile(OPCODE)
 _ATTRIBUTES = re.compile(rf"(?:,[ ]({FAST_PATH_ATTRIBUTES}))?+[ ]*+")
 _IS_LITERAL: dict[str, Callable[[str], object]] = {
     "parameter": lru_cache(maxsize=4096)(re.compile(r"\d{1,9}").fullmatch),
     "constant": re.compile(r"[\w.+\-]++|\{[\w.+\-, ]*+\}").fullmatch,
 }
-_Head = tuple[Shape, str, Callable[[str], object] | None]
-"""The shape, the opcode, and for an op that has a literal its check."""
+_Head = tuple[Shape, str, Callable[[str], object] | None, bool]
+"""The shape, the opcode, the check of its literal if it has one, and whether it is a caller."""
 _NAMES = re.compile(rf"\((?:%?{NAME}(?:{_COMMA}%?{NAME})*+)?+\)")
 _TYPED = rf"(?:{_SHAPE})[ ]%?{NAME}"
 _TYPED_NAMES = re.compile(rf"\({_TYPED}(?:{_COMMA}{_TYPED})*+\)")
@@ -67,6 +75,8 @@ class Body:
         self.line = line
         self.instructions: list[Instruction] = []
         self.defined: dict[str, Instruction] = {}
+        self.calls: list[str] = []
+        """The text of the attributes of each instruction that may name a computation."""
         self.root_name: str | None = None
         self.invents_parameters = invents_parameters
         self.invented = 0
@@ -79,6 +89,8 @@ class Body:
         """Appends an instruction."""
         self.instructions.append(instruction)
         self.defined[instruction.name] = instruction
+        if instruction.opcode in CALLERS:
+            self.calls.append(instruction.attributes.text)
 
 
 class FastPathReader:
@@ -119,7 +131,7 @@ class FastPathReader:
         cursor, frames = self._cursor, self._frames
         heads, known_attributes = self._heads, self._attributes
         defined, add = body.defined, body.instructions.append
-        numbers = cursor.document.numbers
+        lines = cursor.document.lines_from(row)
         for match in _LINE.finditer(cursor.text, cursor.position, cursor.end):
             is_root, name, head_text, first, second, inside, rest = match.groups()
             if not name:
@@ -129,7 +141,7 @@ class FastPathReader:
             if head is None or (attributes is None and (attributes := self._rest(rest)) is None):
                 break
             new: Any = Draft()
-            shape, new.opcode, is_literal = head
+            shape, new.opcode, is_literal, is_caller = head
             if is_literal:
                 literal = first or inside[1:-1]
                 if second or not is_literal(literal):
@@ -152,10 +164,12 @@ class FastPathReader:
                 if body.root_name:
                     break
                 body.root_name = name
+            if is_caller:
+                body.calls.append(attributes.text)
             new.name = name
             new.shape = shape
             new.attributes = attributes
-            new.line = numbers[row]
+            new.line = next(lines)
             new.frames = frames
             new.__class__ = Instruction
             defined[name] = new
@@ -168,7 +182,12 @@ class FastPathReader:
         if opcode in OVERRIDDEN:
             return None
         if "\n" not in text and _OPCODE.fullmatch(opcode) and (shape := self._shape(shape_text)):
-            self._heads[text] = (shape, sys.intern(opcode), _IS_LITERAL.get(opcode))
+            self._heads[text] = (
+                shape,
+                sys.intern(opcode),
+                _IS_LITERAL.get(opcode),
+                opcode in CALLERS,
+            )
         return self._heads.get(text)
 
     def _rest(self, text: str) -> Attributes | None:

@@ -25,16 +25,9 @@ from hlo_lab.syntax.cursor import (
     Cursor,
     ParseFault,
 )
+from hlo_lab.syntax.fast_path import CALLERS
 from hlo_lab.syntax.shapes import shape_at
 
-_CALLERS = frozenset(
-    opcode + suffix
-    for opcode in {"all-reduce", "async", "call", "collective-reduce", "conditional", "custom-call"}
-    | {"fusion", "map", "reduce", "reduce-scatter", "reduce-window", "scan", "scatter"}
-    | {"select-and-scatter", "sort", "while"}
-    for suffix in ("", "-start")
-)
-"""The opcodes that name computations. The table of ops is a higher layer, and needs NumPy."""
 _CALLEE = re.compile(rf"{AFTER_CALL_KEY}%?+([^,]*+)")
 _NUMBERED = re.compile(r"\.\d++$")
 _KEYWORD = re.compile(r"HloModule\s++")
@@ -113,7 +106,7 @@ def _read_module(cursor: Cursor, is_whole: bool) -> Parsed:
         else:
             message = f"no computation is marked ENTRY, so the last one, {entry.name}, is the entry"
             cursor.report("syntax.no-entry", message, cursor.position - 1, severity="warning")
-    found = [*cursor.findings, *islice(_undefined_callees(module), MAX_FINDINGS)]
+    found = [*cursor.findings, *islice(_undefined_callees(module, reader.calls), MAX_FINDINGS)]
     findings = tuple(sorted(found, key=lambda finding: finding.line or 0))
     module = replace(module, findings=findings) if findings else module
     return Parsed(module, findings, cursor.position, cursor.saw_broken_value)
@@ -176,14 +169,14 @@ def _skip_to_computation(cursor: Cursor) -> bool:
     return bool(match)
 
 
-def _undefined_callees(module: Module) -> Iterator[Finding]:
+def _undefined_callees(module: Module, calls: list[str]) -> Iterator[Finding]:
+    """`calls` has the text of the attributes of every instruction that may name a computation."""
     known = {computation.name for computation in module.definitions}
     # Splitting the attributes of every instruction would double the time of a load.
-    callers = [x.attributes.text for x in module.instructions if x.opcode in _CALLERS]
-    if known.issuperset(_CALLEE.findall(",".join(callers))):
+    if known.issuperset(_CALLEE.findall(",".join(calls))):
         return
     for owner, caller in module.walk():
-        if caller.opcode in _CALLERS:
+        if caller.opcode in CALLERS:
             for name in dict.fromkeys(name for _, name in caller.calls if name not in known):
                 message = f"{caller.name} calls {name}, which is not defined in the module"
                 yield module.finding(owner, caller, "structure.callee", message)
