@@ -126,6 +126,7 @@ def test_iota_groups_as_xla_wrote_them_in_2025(on):
 
 @pytest.mark.parametrize("on", ["cpu", "reference"])
 def test_the_shared_protos_with_iota_groups(on):
+    pytest.importorskip("google.protobuf", reason="these are text protos")
     run = hl.run(shared("faults/iota_groups_2025.pb"), on=on)
     assert [x.item() for (x,) in run.per_device] == [1, 1, 5, 5]
     rows = hl.PerDevice([[n, n] for n in range(4)])
