@@ -186,7 +186,7 @@ class ApplyQ(MatrixCall):
         # c Q is (Q* c*)*.
         is_adjoint = is_transposed == is_left
         for n in range(len(factors))[:: 1 if is_adjoint else -1]:
-            vector = np.append(1, a[n + 1 :, n])
+            vector = np.concatenate(([1], a[n + 1 :, n]))
             factor = factors[n].conj() if is_adjoint else factors[n]
             c[n:] -= factor * np.outer(vector, vector.conj() @ c[n:])
         return [c if is_left else c.conj().T]

@@ -11,7 +11,7 @@ import pytest
 import hlo_lab as hl
 from hlo_lab.cli import main
 from hlo_lab.tools.profile import recording
-from support import ENDLESS, NEGATE, entry
+from support import ENDLESS, NEGATE, entry, python
 
 SIDE = 768
 X = np.ones((SIDE, SIDE), np.float32)
@@ -162,3 +162,17 @@ def test_the_command_runs_a_module(tmp_path, capsys):
     assert hl.load_profile(trace).ops["count"].tolist() == [3]
     assert main(["profile", str(path), "--against", str(trace)]) == 0
     assert data["rows"][0]["instruction"] in capsys.readouterr().out
+
+
+def test_a_block_waits_for_dropped_results_on_each_of_several_devices():
+    code = """import jax, numpy as np, hlo_lab as hl
+jax.config.update("jax_num_cpu_devices", 2)
+square = jax.jit(lambda x: jax.numpy.tanh(x @ x))
+for device in jax.devices("cpu"):
+    x = jax.device_put(np.ones((1000, 1000), np.float32), device)
+    square(x).block_until_ready()
+    with hl.profile() as profile:
+        for _ in range(5):
+            square(x)
+    print(set(profile.ops.runs.tolist()))"""
+    assert python(code).split() == ["{5}", "{5}"]

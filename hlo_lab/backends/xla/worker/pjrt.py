@@ -248,14 +248,20 @@ def await_dispatched() -> None:
         with contextlib.suppress(RuntimeError, AttributeError):  # Only some platforms have it.
             device.synchronize_all_activity()
     if jax.default_backend() == "cpu":
-        _cpu_barrier().launch([])
+        for barrier in _cpu_barriers():
+            barrier.launch([])
 
 
 @functools.cache
-def _cpu_barrier() -> "Executable":
-    """It has no op, and ends after all that was launched before it."""
+def _cpu_barriers() -> list["Executable"]:
+    """Programs with no op, which end after all that was launched before them.
+
+    XLA keeps one queue for each device, and another for the programs that span several.
+    """
     code = to_stablehlo(parse("HloModule wait\nENTRY e {\n ROOT t = token[] after-all()\n}"))
-    return Device("cpu").compile(code, {}, (len(jax.local_devices()), 1, False))
+    cpu, count = Device("cpu"), len(jax.local_devices())
+    barriers = [cpu._compile(code, {}, _ONE_DEVICE, first) for first in range(count)]
+    return [*barriers, cpu._compile(code, {}, (count, 1, False))] if count > 1 else barriers
 
 
 @dataclass(frozen=True)
@@ -374,13 +380,13 @@ class Device:
         return self._compile(code, options, assignment)
 
     def _compile(
-        self, code: bytes, options: Mapping[str, object], assignment: Sequence[int]
+        self, code: bytes, options: Mapping[str, object], assignment: Sequence[int], first: int = 0
     ) -> Executable:
         replicas, partitions, has_shardy = assignment
-        devices = self._first(replicas * partitions)
+        devices = self._first(first + replicas * partitions)[first:]
         settings = _native("CompileOptions")()
         settings.env_option_overrides = list(options.items())
-        if len(devices) > 1:
+        if len(devices) > 1 or first:
             settings.num_replicas, settings.num_partitions = replicas, partitions
             numbers = np.reshape([device.id for device in devices], (replicas, partitions))
             settings.device_assignment = _native("DeviceAssignment").create(numbers)
