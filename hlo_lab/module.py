@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from hlo_lab.ir.attributes import Attributes
@@ -172,7 +171,8 @@ class Computation:
         return self._handle(self.ir.root)
 
     def _handle(self, instruction: IrInstruction) -> Instruction:
-        return next(_handles([instruction], self.ir, self.ir_module))
+        copied = instruction.name, instruction.opcode, instruction.shape, instruction.operands
+        return Instruction(instruction, self.ir, self.ir_module, *copied)
 
     def to_text(self) -> str:
         """Its HLO text."""
@@ -226,18 +226,6 @@ class _Draft:
     __slots__ = Instruction.__slots__
 
 
-def _handles(
-    instructions: Iterable[IrInstruction], computation: IrComputation, module: IrModule
-) -> Iterator[Instruction]:
-    for instruction in instructions:
-        handle: Any = _Draft()
-        handle.ir, handle.ir_computation, handle.ir_module = instruction, computation, module
-        handle.name, handle.opcode = instruction.name, instruction.opcode
-        handle.shape, handle.operands = instruction.shape, instruction.operands
-        handle.__class__ = Instruction
-        yield handle
-
-
 @dataclass(frozen=True, repr=False, eq=False)
 class Instructions(Sequence[Instruction]):
     """The instructions of some computations. A handle is made only when it is asked for."""
@@ -246,10 +234,16 @@ class Instructions(Sequence[Instruction]):
     _module: IrModule
 
     def __iter__(self) -> Iterator[Instruction]:
-        return chain.from_iterable(
-            _handles(computation.instructions, computation, self._module)
-            for computation in self._computations
-        )
+        module = self._module
+        for computation in self._computations:
+            for instruction in computation.instructions:
+                handle: Any = _Draft()
+                handle.ir = instruction
+                handle.ir_computation, handle.ir_module = computation, module
+                handle.name, handle.opcode = instruction.name, instruction.opcode
+                handle.shape, handle.operands = instruction.shape, instruction.operands
+                handle.__class__ = Instruction
+                yield handle
 
     def __len__(self) -> int:
         return sum(len(computation.instructions) for computation in self._computations)
