@@ -28,6 +28,8 @@ class RunOptions:
     check: bool = True
     constants: Constants = None
     _: KW_ONLY
+    effects: bool = False
+    """Whether the program's prints and other effects happen. Only `hl.run` asks for them."""
     bound_constants: Mapping[tuple[str, str], object] | None = None
     """After `bound_to`, the value of each elided constant, by its computation and its name.
     It then takes the place of `constants`."""

@@ -6,10 +6,11 @@ To add a format, write its reader and give it an entry in `FORMATS`.
 import html
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from hlo_lab.inputs import files, hlo_text, stablehlo
 from hlo_lab.inputs.candidates import Candidate
@@ -70,8 +71,8 @@ class Framework:
     name: str
     words: str
     test: Callable[[object], bool]
-    read: Callable[[object, object], Module]
-    """Gives the module of the object, from it and `args=`."""
+    read: Callable[[Any, Sequence[Any] | None, Mapping[str, Any] | None], Module]
+    """Gives the module of the object, from it, `args=` and `kwargs=`."""
 
 
 def _starts(pattern: bytes) -> Callable[[Sample], object]:

@@ -7,17 +7,18 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from hlo_lab.ir.attributes import NO_ATTRIBUTES, Attributes, fields, unquote
 from hlo_lab.ir.diagnostics import Document, Finding, Severity
 from hlo_lab.ir.errors import UnknownNameError
 from hlo_lab.ir.frames import FrameTables, Source, sources_of
 from hlo_lab.ir.shapes import Shape
+from hlo_lab.ir.signature import Binding, Signature
 from hlo_lab.ir.wording import count, did_you_mean, listing, printable
 
 CALLS_ONE = (
@@ -211,6 +212,58 @@ class Module:
     document: Document = field(default=Document(), compare=False)
     inputs: tuple[object, ...] | None = field(default=None, compare=False)
     """One value for each parameter, if the module came with them."""
+    signature: Signature | None = field(default=None, compare=False)
+    """Read it through `input_paths`, `output_paths` and `binding`, which notice a cut."""
+    callbacks: tuple[Callable[..., Any], ...] = field(default=(), compare=False)
+    """The Python functions that its custom-calls name by their index."""
+    source_texts: Mapping[str, tuple[str, ...]] = field(default_factory=dict, compare=False)
+    """The lines of the user's Python files, by the name that the metadata gives each."""
+    is_live: bool = field(default=False, compare=False)
+    """Whether it was traced in this process, so that its metadata names the user's own files."""
+
+    def with_signature(
+        self, input_paths: Sequence[str], output_paths: Sequence[str], binding: Binding | None
+    ) -> Module:
+        """A copy with a path for each parameter and each output. An input's may be empty."""
+        names = [parameter.name for parameter in self.entry.parameters]
+        by_name = dict(zip(names, input_paths, strict=True))
+        signature = Signature(by_name, tuple(output_paths), self._root_identity, binding)
+        return replace(self, signature=signature)
+
+    @property
+    def _root_identity(self) -> object:
+        root = self.entry.root
+        return root.name, root.operands, len(list(root.shape.leaves()))
+
+    @cached_property
+    def input_paths(self) -> tuple[str | None, ...]:
+        """For each parameter, its path in the user's arguments, if that is known."""
+        known = self.signature.input_paths if self.signature else {}
+        return tuple(known.get(parameter.name) or None for parameter in self.entry.parameters)
+
+    @cached_property
+    def output_paths(self) -> tuple[str | None, ...]:
+        """For each leaf of the result, its path as `Signature` has it, if that is known."""
+        if self.signature and self.signature.root == self._root_identity:
+            return self.signature.output_paths
+        return tuple(None for _ in self.entry.root.shape.leaves())
+
+    @property
+    def binding(self) -> Binding | None:
+        """The way from and to the program's own values, if this is still that program."""
+        signature, names = self.signature, [parameter.name for parameter in self.entry.parameters]
+        if signature and signature.root == self._root_identity:
+            return signature.binding if list(signature.input_paths) == names else None
+        return None
+
+    def source_of(self, computation: Computation, instruction: Instruction) -> Source | None:
+        """The user's line that an instruction belongs to. Whatever shows a line asks this."""
+        return instruction.source
+
+    def code_at(self, source: Source | None) -> str:
+        """The text of a Python line without its indentation, or nothing if it is not held."""
+        lines = self.source_texts.get(source.file, ()) if source else ()
+        return lines[source.line - 1].strip() if source and 0 < source.line <= len(lines) else ""
 
     @cached_property
     def computations(self) -> ByName[Computation]:

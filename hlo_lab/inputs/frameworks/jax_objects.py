@@ -1,5 +1,6 @@
 """Functions, and what JAX makes of them."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,18 +17,15 @@ def is_jax_object(source: object) -> bool:
     return callable(source) or type(source).__module__.partition(".")[0] in ("jax", "jaxlib")
 
 
-def read_jax_object(source: object, args: object) -> Module:
+def read_jax_object(
+    source: object, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None
+) -> Module:
     """Lowers a function or a stage. The module keeps `args` as its inputs."""
-    from hlo_lab.backends.xla import inprocess
+    from hlo_lab.inputs.frameworks import jax_lowering
 
     name = f"<{getattr(source, '__name__', type(source).__name__)}>"
-    if args is not None and not isinstance(args, tuple | list):
-        raise HloLabError(
-            f"args= takes a tuple with each argument of the function, not {type(args).__name__}. "
-            "For one argument, write args=(x,)."
-        )
     try:
-        text, leaves, dropped = inprocess.read_program(source, args)
+        text, leaves, dropped = jax_lowering.read_program(source, args)
     except HloLabError:
         raise
     except Exception as error:
@@ -46,7 +44,7 @@ def read_jax_object(source: object, args: object) -> Module:
         if inputs is None:
             message = "the arguments do not fit the parameters in shape or type, and were not kept"
             notes.append(Finding("load.inputs", "warning", message, file=name))
-    return with_findings(module, notes)
+    return with_findings(replace(module, is_live=True), notes)
 
 
 def _inputs(module: Module, leaves: list[Any]) -> tuple[object, ...] | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from hlo_lab.analysis.padding import DynamicSize
 from hlo_lab.report.blocks import Block, Data
 from hlo_lab.report.result import Findings
-from hlo_lab.tools.load.api import Loadable, load
+from hlo_lab.tools.load.api import Args, Kwargs, Loadable, load
 from hlo_lab.transforms.runnable import check_module
 
 
@@ -22,7 +22,7 @@ class Check(Findings):
         yield Data(lambda: {"sizes": self.sizes})
 
 
-def check(source: Loadable) -> Check:
+def check(source: Loadable, *, args: Args = None, kwargs: Kwargs = None) -> Check:
     """Finds all that is wrong or doubtful in a module, without running it and without XLA.
 
     The result is a sequence of `Finding`: errors, then warnings, then notes. It includes what
@@ -31,5 +31,5 @@ def check(source: Loadable) -> Check:
     Args:
         source: A module, or anything that `load` takes.
     """
-    module = load(source).ir
+    module = load(source, args=args, kwargs=kwargs).ir
     return Check(module.name, *check_module(module), _sources=(module.document.path,))

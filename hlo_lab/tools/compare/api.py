@@ -16,7 +16,7 @@ from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import shorten
 from hlo_lab.tools.compare import result
 from hlo_lab.tools.compare.survey import Live, Survey, survey
-from hlo_lab.tools.load.api import Loadable
+from hlo_lab.tools.load.api import Args, Kwargs, Loadable
 from hlo_lab.tools.run.api import DEFAULT_TIMEOUT, Inputs, load_to_run
 from hlo_lab.tools.scan.api import scan
 from hlo_lab.tools.scan.result import Dump
@@ -27,6 +27,8 @@ def compare(
     source: Loadable | Run,
     inputs: Inputs = None,
     *,
+    args: Args = None,
+    kwargs: Kwargs = None,
     on: Sequence[On] | None = None,
     rtol: float | None = None,
     atol: float | None = None,
@@ -60,11 +62,11 @@ def compare(
     if isinstance(source, Run):
         assert source.ir_module
         source = source.ir_module
-    elif inputs is None and _holds_many(source):
+    elif inputs is None and args is None and kwargs is None and _holds_many(source):
         return _survey(scan(source), chosen, tolerance, options)
 
     with Deadline(timeout).applied():
-        module, inputs = load_to_run(source, inputs, options)
+        module, inputs = load_to_run(source, inputs, options, args, kwargs)
     opened = [backend_of(backend, options) for backend in chosen]
     options = _bound(options, module, [x for x in opened if isinstance(x, SavedBackend)])
     backends = [

@@ -4,11 +4,17 @@ from collections.abc import Mapping
 
 from hlo_lab.syntax.collector import collector_paused
 from hlo_lab.tools.cost.result import CostAnalysis, analyse
-from hlo_lab.tools.load.api import Loadable, load
+from hlo_lab.tools.load.api import Args, Kwargs, Loadable, load
 from hlo_lab.transforms.upgrade import upgrade
 
 
-def cost(source: Loadable, *, trips: Mapping[str, int] | None = None) -> CostAnalysis:
+def cost(
+    source: Loadable,
+    *,
+    args: Args = None,
+    kwargs: Kwargs = None,
+    trips: Mapping[str, int] | None = None,
+) -> CostAnalysis:
     """Counts the FLOPs and bytes of each instruction, without compiling or running.
 
     The result has `.flops`, `.transcendentals`, `.bytes_accessed`, `.trips`, `.unknown`,
@@ -18,6 +24,6 @@ def cost(source: Loadable, *, trips: Mapping[str, int] | None = None) -> CostAna
         source: A module, or anything that `load` takes.
         trips: Trip counts by the name of the `while`, for loops that depend on their data.
     """
-    module = load(source).ir
+    module = load(source, args=args, kwargs=kwargs).ir
     with collector_paused():
         return analyse(upgrade(module).module, {} if trips is None else trips)

@@ -17,7 +17,7 @@ from hlo_lab.tools.explain.opcodes import explain_instruction, explain_opcode
 from hlo_lab.tools.explain.result import Explanation
 from hlo_lab.tools.explain.shapes import explain_shape
 from hlo_lab.tools.explain.shardings import explain_sharding
-from hlo_lab.tools.load.api import Loadable, load
+from hlo_lab.tools.load.api import Args, Kwargs, Loadable, load
 
 _SHARDING = re.compile(
     r"(?:sharding\s*=\s*)?(\{.*|(?:devices=|mesh\[|maximal ).*|replicated)", re.S
@@ -30,6 +30,8 @@ def explain(
     subject: str | Instruction | Value | Shape | Loadable,
     instruction: str | None = None,
     *,
+    args: Args = None,
+    kwargs: Kwargs = None,
     shape: str | Shape | None = None,
 ) -> Explanation:
     """Says in plain words what something in HLO means, and in a notebook draws it.
@@ -58,7 +60,7 @@ def explain(
     if instruction is not None:
         if isinstance(subject, Instruction | Value | Shape):
             raise HloLabError(f"Only a module has an instruction to look up as {instruction!r}.")
-        module = load(subject).ir
+        module = load(subject, args=args, kwargs=kwargs).ir
         return explain_instruction(module, *module.find(instruction))
     if isinstance(subject, Instruction):
         return explain_instruction(subject.ir_module, subject.ir_computation, subject.ir)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from hlo_lab.backends.reference.trace import Trace
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.report.html import installed
-from hlo_lab.tools.load.api import Loadable, load
+from hlo_lab.tools.load.api import Args, Kwargs, Loadable, load
 from hlo_lab.viewer.explorer.session import PANES, Session, as_panes, as_theme
 from hlo_lab.viewer.explorer.subject import Subject
 from hlo_lab.viewer.widgets.graph import Graph, plain_graph
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 def graph(
     source: Loadable | Trace,
     *,
+    args: Args = None,
+    kwargs: Kwargs = None,
     around: str | None = None,
     computation: str | None = None,
     static: bool = False,
@@ -32,7 +34,7 @@ def graph(
         computation: Open on this computation and not on the entry.
         static: In a notebook, show a plain picture and no widget.
     """
-    subject = _subject(source, None)
+    subject = _subject(source, None, args, kwargs)
     module = subject.module
     if around is None:
         owner = module.entry if computation is None else module.computations[computation]
@@ -51,6 +53,8 @@ def graph(
 def explore(
     source: Loadable | Trace,
     *,
+    args: Args = None,
+    kwargs: Kwargs = None,
     selected: str | None = None,
     focus: str | None = None,
     overlay: object = None,
@@ -76,7 +80,7 @@ def explore(
         static: Show self-contained HTML, for a front end that runs no widgets. It has no traits.
     """
     look = as_panes(panes), as_theme(theme)
-    session = Session(_subject(source, trace))
+    session = Session(_subject(source, trace, args, kwargs))
     for name, value in (("focus", focus), ("selected", selected), ("overlay", overlay)):
         if value is not None:
             session.set(name, value)
@@ -84,11 +88,11 @@ def explore(
     return drawn if static or not installed("anywidget") else drawn.widget
 
 
-def _subject(source: Loadable | Trace, trace: Trace | None) -> Subject:
+def _subject(source: Loadable | Trace, trace: Trace | None, args: Args, kwargs: Kwargs) -> Subject:
     if isinstance(source, Trace):
         module, trace = source.ir_module, source if trace is None else trace
     else:
-        module = load(source).ir
+        module = load(source, args=args, kwargs=kwargs).ir
     if trace is not None and not isinstance(trace, Trace):
         raise HloLabError(f"trace= takes the result of hl.trace, not a {type(trace).__name__}.")
     if trace is not None and trace.ir_module is not module and trace.ir_module != module:

@@ -1,15 +1,18 @@
 """`hl.load`. For HLO text it imports no NumPy, jax, pandas or widgets."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 
 from hlo_lab.inputs import contents, files, formats
 from hlo_lab.inputs.candidates import Candidate
 from hlo_lab.inputs.dumps.folders import of_folder
+from hlo_lab.inputs.source_texts import with_source_texts
 from hlo_lab.ir import module as ir
 from hlo_lab.ir.diagnostics import Document
 from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.wording import shorten
 from hlo_lab.module import Module
 
 
@@ -30,6 +33,8 @@ class _Scanned(Protocol):
 Loadable = (
     Module | ir.Module | _Scanned | str | bytes | os.PathLike[str] | Callable[..., Any] | _JaxStage
 )
+Args = Sequence[Any] | None
+Kwargs = Mapping[str, Any] | None
 
 
 def load(
@@ -37,7 +42,9 @@ def load(
     *,
     name: str | None = None,
     index: int | None = None,
-    args: Sequence[object] | None = None,
+    args: Args = None,
+    kwargs: Kwargs = None,
+    source_root: str | os.PathLike[str] | None = None,
 ) -> Module:
     """Reads one module, whatever its format and whatever a log or a paste put around it.
 
@@ -48,24 +55,54 @@ def load(
         source: A file, a dump folder, text or bytes; a function, or its `Lowered` or `Compiled`.
         name: Among several modules, the name of the one to read, or of its file in a folder.
         index: Among several modules, its place in `scan(source).modules`.
-        args: The arguments of a function. They stay with the module, as its `inputs`.
+        args: A program's arguments, as you would call it. They stay with the module, as `inputs`.
+        kwargs: Its keyword arguments. With a module that came from a program, both are new inputs.
+        source_root: A folder with the Python files that a dump names, to quote and show them.
     """
-    if isinstance(source, Module) and name is None and index is None and args is None:
+    if isinstance(source, Module) and all(
+        option is None for option in (name, index, args, kwargs, source_root)
+    ):
         return source
-    opened = open_source(source, args)
-    if isinstance(opened, ir.Module):
-        if name is None and index is None:
-            return Module(opened)
+    opened = open_source(source, args, kwargs)
+    if isinstance(opened, ir.Module) and (name is not None or index is not None):
         opened = _holding(opened)
-    return Module(contents.load_module(opened, name, index))
+    module = opened if isinstance(opened, ir.Module) else contents.load_module(opened, name, index)
+    return Module(module if source_root is None else with_source_texts(module, source_root))
 
 
-def open_source(source: object, args: object = None) -> ir.Module | Document | contents.Contents:
+def open_source(
+    source: object, args: Args = None, kwargs: Kwargs = None
+) -> ir.Module | Document | contents.Contents:
     """Opens anything that `load` takes, and does no more than is needed to tell what it is."""
+    _require_arguments(args, kwargs)
     if framework := formats.framework_of(source):
-        return framework.read(source, args)
-    if args is not None:
-        raise HloLabError("args= is for a function. To run a module, use hl.run(m, inputs).")
+        return with_source_texts(framework.read(source, args, kwargs), None)
+    opened = _open_stored(source)
+    if args is None and kwargs is None:
+        return opened
+    module = opened if isinstance(opened, ir.Module) else contents.load_module(opened)
+    if module.binding is None:
+        raise HloLabError(
+            "args= is for a function or a model, or a module that was loaded from one. "
+            f"To run {module.name}, give a value for each parameter: hl.run(m, inputs)."
+        )
+    return replace(module, inputs=module.binding.inputs(args or (), kwargs or {}))
+
+
+def _require_arguments(args: object, kwargs: object) -> None:
+    if not isinstance(args, tuple | list | None):
+        raise HloLabError(
+            f"args= takes a tuple with each argument of the function, not {type(args).__name__}. "
+            "For one argument, write args=(x,)."
+        )
+    if not isinstance(kwargs, Mapping | None) or not all(isinstance(k, str) for k in kwargs or ()):
+        raise HloLabError(
+            'kwargs= takes a dict of arguments by name, such as kwargs={"train": True}, '
+            f"not {shorten(repr(kwargs), 60)}."
+        )
+
+
+def _open_stored(source: object) -> ir.Module | Document | contents.Contents:
     if isinstance(source, Module):
         return source.ir
     if isinstance(source, ir.Module):
@@ -85,9 +122,9 @@ def open_source(source: object, args: object = None) -> ir.Module | Document | c
     raise HloLabError(f"Expected a path, text, bytes or {live}, but got {type(source).__name__}.")
 
 
-def open_contents(source: object) -> contents.Contents:
+def open_contents(source: object, args: Args = None, kwargs: Kwargs = None) -> contents.Contents:
     """All the modules and logs in anything that `load` takes."""
-    opened = open_source(source)
+    opened = open_source(source, args, kwargs)
     if isinstance(opened, Document):
         return contents.of_document(opened)
     return _holding(opened) if isinstance(opened, ir.Module) else opened

@@ -16,7 +16,7 @@ from hlo_lab.ir.deadlines import timed
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import shorten
-from hlo_lab.tools.load.api import Loadable, load, open_contents
+from hlo_lab.tools.load.api import Args, Kwargs, Loadable, load, open_contents
 from hlo_lab.tools.memory import analysis, dumps
 from hlo_lab.tools.memory.out_of_memory import of_report
 from hlo_lab.tools.memory.result import Memory
@@ -34,7 +34,8 @@ def memory(
     estimate: bool = False,
     name: str | None = None,
     index: int | None = None,
-    args: Sequence[object] | None = None,
+    args: Args = None,
+    kwargs: Kwargs = None,
     timeout: float | None = 600.0,
 ) -> Memory:
     """How much memory a program needs, and which buffers hold it at the peak.
@@ -60,13 +61,17 @@ def memory(
     if isinstance(source, BaseException):
         source = f"{type(source).__name__}: {source}\n"
     if on is not None or estimate:
-        module = load(source, name=name, index=index, args=args).ir
+        module = load(source, name=name, index=index, args=args, kwargs=kwargs).ir
         if on is None:
             return analysis.of_estimate(module)
         return dumps.of_compile(module, xla, options)
     if formats.framework_of(source) is formats.JAX:
-        return _of_jax(source, load(source, name=name, index=index, args=args).ir, args, options)
-    found = _read(source if args is None else load(source, args=args).ir, name, index)
+        return _of_jax(
+            source, load(source, name=name, index=index, args=args, kwargs=kwargs).ir, args, options
+        )
+    found = _read(
+        source if args is None else load(source, args=args, kwargs=kwargs).ir, name, index
+    )
     return found if isinstance(found, Memory) else _of_module(found, options)
 
 

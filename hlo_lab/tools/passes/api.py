@@ -9,7 +9,7 @@ from hlo_lab.inputs.dumps.dumping import stages_of
 from hlo_lab.inputs.files import folder_at
 from hlo_lab.ir.deadlines import timed
 from hlo_lab.ir.module import Module
-from hlo_lab.tools.load.api import Loadable, load, open_contents
+from hlo_lab.tools.load.api import Args, Kwargs, Loadable, load, open_contents
 from hlo_lab.tools.passes.result import Passes, of_stages
 from hlo_lab.tools.scan.result import Dump
 
@@ -18,6 +18,8 @@ from hlo_lab.tools.scan.result import Dump
 def passes(
     source: Loadable,
     *,
+    args: Args = None,
+    kwargs: Kwargs = None,
     on: str | Xla | None = None,
     name: str | None = None,
     index: int | None = None,
@@ -43,7 +45,7 @@ def passes(
         if contents.is_folder:
             return of_stages(*stages_in(contents, name, index), source=contents.name)
     xla = xla_of("cpu" if on is None else on, why="Only XLA has passes")
-    module = load(source, name=name, index=index).ir
+    module = load(source, name=name, index=index, args=args, kwargs=kwargs).ir
     return passes_of(module, xla, RunOptions(timeout, seed, check, constants))
 
 

@@ -9,7 +9,7 @@ from hlo_lab.backends.options import RunOptions
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.report.html import installed
 from hlo_lab.syntax.printer import to_text
-from hlo_lab.tools.load.api import Loadable
+from hlo_lab.tools.load.api import Args, Kwargs, Loadable
 from hlo_lab.tools.playground.state import (
     EXAMPLE,
     PlaygroundState,
@@ -26,7 +26,12 @@ _SIGNS_OF_TEXT = ("\n", "{", "HloModule", " = ")
 
 
 def playground(
-    source: Loadable | None = None, inputs: Inputs = None, *, timeout: float = 10.0
+    source: Loadable | None = None,
+    inputs: Inputs = None,
+    *,
+    args: Args = None,
+    kwargs: Kwargs = None,
+    timeout: float = 10.0,
 ) -> Playground | PlaygroundState:
     """Editable HLO beside its graph, its findings, its result and its optimised form.
 
@@ -51,7 +56,7 @@ def playground(
     elif isinstance(source, str) and (not source or any(x in source for x in _SIGNS_OF_TEXT)):
         text = identity = source
     else:
-        module, inputs = load_to_run(source, inputs, RunOptions(timeout))
+        module, inputs = load_to_run(source, inputs, RunOptions(timeout), args, kwargs)
         text, inputs = to_text(module), module.inputs if inputs is None else inputs
         # A function's metadata names its cell's temporary file, which a new kernel names anew.
         identity = text_without_metadata(module)

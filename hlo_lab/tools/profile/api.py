@@ -14,7 +14,7 @@ from hlo_lab.inputs.formats import CHROME_TRACE, XPLANE
 from hlo_lab.ir.deadlines import timed
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.saving import absolute
-from hlo_lab.tools.load.api import Loadable
+from hlo_lab.tools.load.api import Args, Kwargs, Loadable
 from hlo_lab.tools.profile.recording import read_recording, record
 from hlo_lab.tools.profile.result import LiveProfile, Profile
 from hlo_lab.tools.run.api import DEFAULT_TIMEOUT, Inputs, load_to_run
@@ -29,6 +29,8 @@ def profile(
     source: Loadable,
     inputs: Inputs = ...,
     *,
+    args: Args = ...,
+    kwargs: Kwargs = ...,
     on: str | Xla = ...,
     warmup: int = ...,
     repeats: int = ...,
@@ -42,6 +44,8 @@ def profile(
     source: Loadable | None = None,
     inputs: Inputs = None,
     *,
+    args: Args = None,
+    kwargs: Kwargs = None,
     on: str | Xla = "cpu",
     warmup: int = _PLAN.warmup,
     repeats: int = _PLAN.repeats,
@@ -67,7 +71,7 @@ def profile(
     if source is None:
         given = (on, Plan(warmup, repeats), timeout, seed, check)
         defaults = ("cpu", _PLAN, DEFAULT_TIMEOUT, 0, True)
-        if inputs is None and constants is None and given == defaults:
+        if all(value is None for value in (inputs, args, kwargs, constants)) and given == defaults:
             return LiveProfile()
         raise HloLabError(
             "`with hl.profile()` takes no options, since the block runs as it is written. "
@@ -81,7 +85,7 @@ def profile(
     if any(form.is_name(path[-200:].rpartition("/")[2]) for form in (XPLANE, CHROME_TRACE)):
         raise HloLabError(f"{path} is a profile already. Read it with hl.load_profile.")
     options = RunOptions(timeout, seed, check, constants)
-    module, inputs = load_to_run(source, inputs, options)
+    module, inputs = load_to_run(source, inputs, options, args, kwargs)
     return Profile(record(module, inputs, xla, Plan(int(warmup), int(repeats)), options))
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
-from hlo_lab.backends.xla import inprocess
+from hlo_lab.backends.xla.profiling import profiling
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.saving import PathLike, require_not_input, suffix_of, write_bytes
 from hlo_lab.ir.wording import printable_table
@@ -221,7 +221,7 @@ class LiveProfile(Profile):
     def __enter__(self) -> Self:
         if self._xspaces:
             raise HloLabError("This profile is recorded already. Call hl.profile() for a new one.")
-        self._session.enter_context(inprocess.profiling(self._xspaces.append))
+        self._session.enter_context(profiling(self._xspaces.append))
         return self
 
     def __exit__(self, *error: Any) -> None:

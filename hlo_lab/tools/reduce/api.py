@@ -16,7 +16,7 @@ from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.report.progress import progress
 from hlo_lab.tools.compare.result import Comparison
-from hlo_lab.tools.load.api import Loadable
+from hlo_lab.tools.load.api import Args, Kwargs, Loadable
 from hlo_lab.tools.locate.cases import case_of
 from hlo_lab.tools.locate.pair import Pair, Step, disagreeing, is_absent
 from hlo_lab.tools.reduce.failures import Crash, Found, Mismatch, Predicate, Start
@@ -35,6 +35,8 @@ def reduce(
     predicate: Test | None = None,
     *,
     inputs: Inputs = None,
+    args: Args = None,
+    kwargs: Kwargs = None,
     budget: float | None = DEFAULT_BUDGET,
 ) -> Reduction:
     """Shrinks a failure to a small module with inputs that fails in the same way.
@@ -56,7 +58,9 @@ def reduce(
     began, deadline = time.monotonic(), Deadline(budget, is_budget=True)
     if isinstance(failure, tuple) and len(failure) == 2 and predicate is None:
         failure, predicate = failure
-    if isinstance(failure, Comparison | BackendError) and (predicate or inputs is not None):
+    if isinstance(failure, Comparison | BackendError) and any(
+        value is not None for value in (predicate, inputs, args, kwargs)
+    ):
         raise HloLabError("A predicate and inputs= go with a module, not with a failure.")
     with progress("reduce", unit="try") as step:
         if isinstance(failure, Comparison):
@@ -64,7 +68,9 @@ def reduce(
         elif isinstance(failure, BackendError):
             start = _start_of_error(failure)
         elif callable(predicate) and not isinstance(failure, tuple):
-            start = _start_of_predicate(*_loaded(failure, inputs, deadline), predicate)
+            start = _start_of_predicate(
+                *_loaded(failure, inputs, args, kwargs, deadline), predicate
+            )
         else:
             raise HloLabError(
                 "reduce takes the result of hl.compare, the hl.BackendError of a run, or a module "
@@ -79,11 +85,13 @@ def require_budget(budget: float | None) -> None:
         raise HloLabError(f"budget= takes a positive number of seconds or None, not {budget!r}.")
 
 
-def _loaded(source: Loadable, inputs: Inputs, budget: Deadline) -> tuple[Module, Inputs]:
+def _loaded(
+    source: Loadable, inputs: Inputs, args: Args, kwargs: Kwargs, budget: Deadline
+) -> tuple[Module, Inputs]:
     deadline = Deadline(budget.left + 2 * GRACE_SECONDS, is_budget=True)
     try:
         with deadline.applied():
-            return load_to_run(source, inputs, RunOptions())
+            return load_to_run(source, inputs, RunOptions(), args, kwargs)
     except BackendError:
         if not deadline.is_over:
             raise

@@ -12,12 +12,13 @@ from hlo_lab.backends.reference.settings import Reference
 from hlo_lab.backends.saved_runs import read_run
 from hlo_lab.backends.xla.devices import present_backends
 from hlo_lab.backends.xla.settings import Xla
+from hlo_lab.inputs.formats import framework_of
 from hlo_lab.ir.deadlines import Deadline, timed
 from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import shorten
 from hlo_lab.ops.custom_calls.registered import register
-from hlo_lab.tools.load.api import Loadable, load
+from hlo_lab.tools.load.api import Args, Kwargs, Loadable, load
 from hlo_lab.tools.run.result import Backends, Run
 from hlo_lab.values.convert import PerDevice, snapshot
 
@@ -32,6 +33,8 @@ def run(
     source: Loadable,
     inputs: Inputs = None,
     *,
+    args: Args = None,
+    kwargs: Kwargs = None,
     on: str | Xla | Reference = "cpu",
     timeout: float | None = DEFAULT_TIMEOUT,
     seed: int = 0,
@@ -48,6 +51,8 @@ def run(
             and arrays must have it. A tuple takes a tuple, a token takes None, and a
             bounded-dynamic parameter takes an array of its real size. Left out, they are those
             that came with the module, or else generated. For a function, they are its arguments.
+        args: With `kwargs`, the arguments of a program, as you would call it. A module that was
+            loaded from one takes new arguments of the same shapes.
         on: "cpu", "gpu", "tpu" or "reference"; or an `Xla` or a `Reference` with settings.
         timeout: Seconds from this call, apart from the worker's start, or None for no limit.
         seed: For generated inputs and invented constants.
@@ -58,8 +63,8 @@ def run(
         BackendError: The backend is absent, cannot run this module, or crashed or hung on it.
         HloLabError: The module or an input is wrong.
     """
-    backend = live_backend_of(on, RunOptions(timeout, seed, check, constants))
-    module, inputs = load_to_run(source, inputs, backend.options)
+    backend = live_backend_of(on, RunOptions(timeout, seed, check, constants, effects=True))
+    module, inputs = load_to_run(source, inputs, backend.options, args, kwargs)
     backend = backend.with_options(backend.options.bound_to(module))
     try:
         return Run.of(backend.run(module, inputs))
@@ -78,10 +83,22 @@ def load_run(path: str | os.PathLike[str]) -> Run:
     return Run.of(read_run(path))
 
 
-def load_to_run(source: Loadable, inputs: Inputs, options: RunOptions) -> tuple[Module, Inputs]:
+def load_to_run(
+    source: Loadable, inputs: Inputs, options: RunOptions, args: Args = None, kwargs: Kwargs = None
+) -> tuple[Module, Inputs]:
     """Loads a source within the timeout. A function's inputs are the arguments that trace it."""
-    if callable(source) and not hasattr(source, "as_text") and not isinstance(inputs, PerDevice):
-        module = load(source, args=inputs).ir
+    if inputs is not None and args is not None:
+        raise HloLabError(
+            "Give args= or inputs, not both. args= has the program's own arguments, and inputs "
+            "a value for each parameter of its module."
+        )
+    is_function = callable(source) and not hasattr(source, "as_text")
+    if is_function and inputs is not None and not isinstance(inputs, PerDevice):
+        args, inputs = inputs, None
+    if inputs is not None and kwargs is not None:
+        raise HloLabError("kwargs= goes with args=, and not with inputs.")
+    if args is not None or kwargs is not None or (framework_of(source) and inputs is None):
+        module = load(source, args=args, kwargs=kwargs).ir
         if any(finding.code == "load.inputs" for finding in module.findings):
             raise HloLabError(
                 f"The arguments do not fit the parameters of {module.name} in shape or type."

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from hlo_lab.backends.result import Run as RunData
 from hlo_lab.backends.saved_runs import write_run
 from hlo_lab.ir.errors import HloLabError, UnknownNameError
 from hlo_lab.ir.saving import PathLike, require_writable
+from hlo_lab.ir.tuple_tree import unflatten
 from hlo_lab.ir.wording import count
 from hlo_lab.module import Module
 from hlo_lab.report.arrays import MOST_OUTPUTS, output_lines, preview, real_shape
@@ -36,6 +37,14 @@ class Run(RunData, Result):
         """The module that was run."""
         assert self.ir_module
         return Module(self.ir_module)
+
+    @property
+    def result(self) -> Any:
+        """The outputs in the structure that the program returns."""
+        assert self.ir_module
+        if binding := self.ir_module.binding:
+            return binding.result(self.outputs)
+        return unflatten(self.ir_module.entry.root.shape, iter(self.outputs))
 
     def save(self, path: PathLike, *, values: bool | Sequence[str] = False) -> Path:
         """Writes one file, which `hl.load_run` reads and `hl.compare` takes as a backend.

@@ -2,19 +2,19 @@
 
 from hlo_lab.inputs.logs.incidents.finder import culprits_of, find_reports
 from hlo_lab.inputs.logs.metrics import find_metrics
-from hlo_lab.tools.load.api import Loadable, open_contents
+from hlo_lab.tools.load.api import Args, Kwargs, Loadable, open_contents
 from hlo_lab.tools.scan.incident import to_incident
 from hlo_lab.tools.scan.result import Dump, Modules
 
 
-def scan(source: Loadable) -> Dump:
+def scan(source: Loadable, *, args: Args = None, kwargs: Kwargs = None) -> Dump:
     """Finds all that a log, a file or a folder holds: `.modules`, `.incidents` and `.metrics`.
 
     The result displays as a report, and `.save(path)` writes that as one HTML file.
     """
     if isinstance(source, Dump):
         return source
-    contents = open_contents(source)
+    contents = open_contents(source, args, kwargs)
     found, reports = contents.candidates, find_reports(contents.logs)
     incidents = tuple(
         to_incident(report, culprit, has_modules=bool(found))

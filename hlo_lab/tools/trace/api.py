@@ -10,7 +10,7 @@ from hlo_lab.backends.reference import trace as tracing
 from hlo_lab.backends.reference.settings import Filling, Reference, whole
 from hlo_lab.ir.deadlines import timed
 from hlo_lab.ir.errors import BackendError, HloLabError
-from hlo_lab.tools.load.api import Loadable
+from hlo_lab.tools.load.api import Args, Kwargs, Loadable
 from hlo_lab.tools.run.api import DEFAULT_TIMEOUT, Inputs, load_to_run
 from hlo_lab.tools.trace.result import Trace
 
@@ -22,6 +22,8 @@ def trace(
     source: Loadable,
     inputs: Inputs = None,
     *,
+    args: Args = None,
+    kwargs: Kwargs = None,
     padding: Filling | None = None,
     budget: int = DEFAULT_BUDGET,
     device: int = 0,
@@ -53,7 +55,7 @@ def trace(
         if not (isinstance(value, numbers.Real) and float(value) >= 0):
             raise HloLabError(f"{key}= takes a number from 0, not {value!r}.")
     options = RunOptions(timeout, seed, constants=constants)
-    module, inputs = load_to_run(source, inputs, options)
+    module, inputs = load_to_run(source, inputs, options, args, kwargs)
     if padding is not None:
         on = replace(on, padding=padding)
     try:

@@ -12,7 +12,7 @@ from hlo_lab.ir.wording import count, listing, shorten
 from hlo_lab.module import Module
 from hlo_lab.report.blocks import Block, Data, Heading, Table, Text
 from hlo_lab.report.result import Result
-from hlo_lab.tools.load.api import Loadable, load
+from hlo_lab.tools.load.api import Args, Kwargs, Loadable, load
 from hlo_lab.transforms import upgrade as rules
 from hlo_lab.transforms.driver import Rewritten
 
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def upgrade(source: Loadable) -> Upgrade:
+def upgrade(source: Loadable, *, args: Args = None, kwargs: Kwargs = None) -> Upgrade:
     """Rewrites HLO of earlier years as today's. The result has `.module` and `.changes`."""
-    return Upgrade(rules.upgrade(load(source).ir))
+    return Upgrade(rules.upgrade(load(source, args=args, kwargs=kwargs).ir))
 
 
 @dataclass(frozen=True, repr=False)

@@ -5,7 +5,6 @@ import difflib
 import functools
 import importlib
 import itertools
-import os
 import re
 import sys
 import tempfile
@@ -28,10 +27,10 @@ _ONE_DEVICE = (1, 1, False)
 _DISABLE_PASSES = "xla_disable_hlo_passes"
 _SMALL_MODULE = "HloModule probe\nENTRY e {\n x = f32[8] parameter(0)\n ROOT y = f32[8] sine(x)\n}"
 _DUMP_NAME = re.compile(r"\.\d{4}\.(.+)\.after_(.+)\.before_(.+)\.txt$")
-_unused_versions = itertools.count(2**30)
 
 
-def _probe(name: str, *modules: str) -> Any:
+def probe(name: str, *modules: str) -> Any:
+    """The object of this name in the first of the modules that has it."""
     for module in modules:
         try:
             return getattr(importlib.import_module(module), name)
@@ -41,12 +40,12 @@ def _probe(name: str, *modules: str) -> Any:
 
 
 def _native(name: str) -> Any:
-    return _probe(name, "jaxlib._hlo", "jaxlib._jax", "jaxlib.xla_client")
+    return probe(name, "jaxlib._hlo", "jaxlib._jax", "jaxlib.xla_client")
 
 
 def initialised_platforms() -> list[str]:
     """The platforms that JAX has opened in this process. Asking opens none."""
-    return list(_probe("_backends", "jax._src.xla_bridge"))
+    return list(probe("_backends", "jax._src.xla_bridge"))
 
 
 def parse(text: str) -> Any:
@@ -108,10 +107,10 @@ def text_of_stablehlo(code: bytes) -> str:
             module = ir.Module.parse(code)
         except ir.MLIRError as error:
             raise ValueError(_faults(error)) from None
-        return _text_of_mlir(module)
+        return text_of_mlir(module)
 
 
-def _text_of_mlir(module: Any) -> str:
+def text_of_mlir(module: Any) -> str:
     code = module.operation.get_asm(enable_debug_info=True, print_generic_op_form=True)
     if '"mhlo.bitcast"' in code:
         code = workarounds.bitcasts_in_row_major(code, module.context, _mlir_api())
@@ -120,12 +119,12 @@ def _text_of_mlir(module: Any) -> str:
         computation = convert(
             workarounds.hide_in_mlir(code), use_tuple_args=False, return_tuple=False
         )
-    return _with_counts(
+    return with_counts(
         workarounds.restore_file_names(printed(computation.get_hlo_module())), module
     )
 
 
-def _with_counts(text: str, mlir_module: Any) -> str:
+def with_counts(text: str, mlir_module: Any) -> str:
     """Gives the header the numbers of devices, which XLA's conversion drops."""
     given = mlir_module.operation.attributes
     names = {"replica_count": "mhlo.num_replicas", "num_partitions": "mhlo.num_partitions"}
@@ -150,7 +149,7 @@ def _mlir_api() -> Any:
 
 
 def _mlir_context() -> Any:
-    return _probe("make_ir_context", "jax._src.interpreters.mlir")()
+    return probe("make_ir_context", "jax._src.interpreters.mlir")()
 
 
 @contextlib.contextmanager
@@ -161,81 +160,15 @@ def _file_names_restored() -> Iterator[None]:
         raise ValueError(workarounds.restore_file_names(str(error))) from None
 
 
-def lower(function: Any, args: Sequence[Any]) -> tuple[Any, list[Any]]:
-    """Lowers a function. Also returns the arguments, with None (no leaves) for each static one.
-
-    A jitted function gives the program that JAX would run. A plain one is traced afresh.
-    """
-    _hide_our_frames()
-    if not hasattr(function, "lower"):
-        # JAX keeps the first trace of each function, loop bodies included, whatever globals have
-        # changed since. This setting is part of the key of those caches, and only a compile reads
-        # it. A `jax.make_user_context` would empty the caches of the user's own calls.
-        with _probe("jax_xla_profile_version", "jax._src.config")(next(_unused_versions)):
-            return jax.jit(function, keep_unused=True).lower(*args), list(args)
-    static = getattr(getattr(function, "_jit_info", None), "static_argnums", ())
-    dynamic = [None if {n, n - len(args)} & set(static) else arg for n, arg in enumerate(args)]
-    return function.lower(*args), dynamic
-
-
-@functools.cache
-def _hide_our_frames() -> None:
-    """Otherwise JAX takes this file for the user's, and puts its lines in the metadata."""
-    _probe("register_exclusion", "jax._src.source_info_util")(
-        f"{Path(__file__).parents[3]}{os.sep}"
-    )
-
-
-def text_of(program: Any) -> str | None:
-    """The HLO of one of JAX's stages, or of an object of jaxlib's."""
-    if isinstance(program, jax.stages.Compiled):
-        return printed(program.runtime_executable().hlo_modules()[0])  # type: ignore[union-attr]
-    if isinstance(program, jax.stages.Traced):
-        program = program.lower()
-    if isinstance(program, jax.stages.Lowered):
-        text = printed(program.compiler_ir("hlo").get_hlo_module())  # type: ignore[union-attr]
-        return _with_counts(text, program.compiler_ir())
-    if hasattr(program, "mlir_module_serialized"):
-        return text_of_stablehlo(program.mlir_module_serialized)
-    if isinstance(program, _probe("Module", "jaxlib.mlir.ir")):
-        return _text_of_mlir(program)
-    if hasattr(program, "get_hlo_module"):
-        program = program.get_hlo_module()
-    return printed(program) if hasattr(program, "as_serialized_hlo_module_proto") else None
-
-
-def arguments_of(program: Any, args: Sequence[Any]) -> tuple[list[Any] | None, list[str]]:
-    """The arrays that the program takes, unless some are abstract, and the names of the rest."""
-    if hasattr(program, "in_tree") and program.in_tree.children()[1].num_leaves:
-        raise ValueError("it was lowered with keyword arguments, whose order args= cannot give")
-    lowering = getattr(program, "_lowering", None)
-    leaves = jax.tree.leaves_with_path(tuple(args))
-    kept = getattr(getattr(program, "_executable", None), "_kept_var_idx", range(len(leaves)))
-    kept = getattr(lowering, "compile_args", {}).get("kept_var_idx", kept)
-    # JAX may pass the function's constants as arguments, before its own.
-    constants = list(getattr(lowering, "const_args", ()))
-    numbered = list(enumerate(leaves, len(constants)))
-    used = [leaf for number, (_, leaf) in numbered if number in kept]
-    dropped = [f"args{jax.tree_util.keystr(path)}" for n, (path, _) in numbered if n not in kept]
-    if any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in used):
-        return None, dropped
-    return [_key_data(value) for value in constants + used], dropped
-
-
-def _key_data(value: Any) -> Any:
-    is_key = isinstance(value, jax.Array) and jax.numpy.issubdtype(value.dtype, jax.dtypes.prng_key)
-    return jax.random.key_data(value) if is_key else value
-
-
 def start_profiler() -> Any:
     """A session whose `stop()` gives a serialised XSpace. Only then does a second one fail."""
-    state = _probe("_profile_state", "jax._src.profiler")
+    state = probe("_profile_state", "jax._src.profiler")
     if getattr(state, "profile_session", None) or getattr(state, "session", None):
         raise RuntimeError("jax.profiler is recording already")
     options = jax.profiler.ProfileOptions()
     # Tracing Python's calls slows them several times over, and buries the ops in events.
     options.python_tracer_level = 0
-    return _probe("ProfilerSession", "jaxlib._profiler")(options)
+    return probe("ProfilerSession", "jaxlib._profiler")(options)
 
 
 def await_dispatched() -> None:
@@ -368,7 +301,7 @@ class Device:
             "device_kind": self._device.device_kind,
             "platform_version": self._client.platform_version,
             "jax": jax.__version__,
-            "jaxlib": _probe("__version__", "jaxlib.version"),
+            "jaxlib": probe("__version__", "jaxlib.version"),
             "python": sys.version.split()[0],
         }
 
@@ -394,7 +327,7 @@ class Device:
             settings.executable_build_options.use_shardy_partitioner = has_shardy
         if self._client.platform == "cpu" and b"lapack_" in code:
             # Until this is called, a LAPACK custom-call jumps through a null pointer.
-            _probe("initialize", "jaxlib.cpu._lapack")()
+            probe("initialize", "jaxlib.cpu._lapack")()
         loaded = self._client.compile_and_load(code, _native("DeviceList")((*devices,)), settings)
         return Executable(loaded, devices, partitions)
 
