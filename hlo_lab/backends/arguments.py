@@ -109,19 +109,24 @@ def resolve_arguments(
         notes += ["No inputs were given, so those that came with the module were used."]
     if inputs is None:
         constraints = input_constraints(module) if parameters else {}
+        names = [path or x.name for path, x in zip(module.input_paths, parameters, strict=True)]
         generated = [
             leaf
             for number, parameter in enumerate(parameters)
             for leaf in generate(
                 parameter.shape,
-                f"parameter {number} ({parameter.name})",
+                f"parameter {number} ({names[number]})",
                 seed,
                 (0, number),
                 constraints.get((module.entry_name, parameter.name)),
             )
         ]
         leaves = [generated] * devices
-        suited = [x.name for x in parameters if (module.entry_name, x.name) in constraints]
+        suited = [
+            name
+            for name, x in zip(names, parameters, strict=True)
+            if (module.entry_name, x.name) in constraints
+        ]
         how = f" The values of {listing(suited, most=3)} suit their use." if suited else ""
         notes += [f"No inputs were given, so they were generated from seed {seed}.{how}"]
     elif _per_device_in(inputs):

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.shapes import ArrayShape
+from hlo_lab.ir.signature import nested_by_path
+from hlo_lab.ir.tuple_tree import unflatten
 from hlo_lab.values.dtypes import Array, Value
 
 
@@ -41,6 +43,24 @@ class Run:
     def outputs(self) -> list[Value]:
         """The leaves of device 0's result, depth first, at their real sizes. A token is None."""
         return self.per_device[0]
+
+
+def paths_of(module: Module | None, outputs: int) -> tuple[str | None, ...]:
+    """A path or None for each of so many outputs. A module may declare another number."""
+    paths = module.output_paths if module else ()
+    return paths if len(paths) == outputs else (None,) * outputs
+
+
+def result_of(module: Module, outputs: Sequence[Value]) -> Any:
+    """The outputs as the program returns them, or else in the tuples of the module's result."""
+    if module.binding:
+        return module.binding.result(outputs)
+    if len(module.output_paths) != len(outputs):
+        return tuple(outputs)
+    paths = [path for path in module.output_paths if path is not None]
+    if paths and len(paths) == len(outputs):
+        return nested_by_path(paths, outputs)
+    return unflatten(module.entry.root.shape, iter(outputs))
 
 
 class Plan(NamedTuple):

@@ -107,6 +107,8 @@ class _Reader:
         if (seed := _field(manifest, "seed", int)) < 0:
             raise ValueError(f"its seed is {seed}")
         module = replace(self._module(), inputs=tuple(inputs))
+        if "paths" in manifest:
+            module = _with_paths(module, _field(manifest, "paths", dict, list))
         return Run(
             devices,
             inputs,
@@ -208,6 +210,13 @@ def _field(node: dict[str, Any], key: str, kind: type, holding: type | None = No
     return value
 
 
+def _with_paths(module: Module, paths: dict[str, Any]) -> Module:
+    inputs, outputs = (_field(paths, key, list, str) for key in ("inputs", "outputs"))
+    if (len(inputs), len(outputs)) != (len(module.entry.parameters), len(module.output_paths)):
+        raise ValueError("its paths are not as many as its inputs and outputs")
+    return module.with_signature(inputs, outputs, None)
+
+
 def _shape(node: dict[str, Any]) -> ArrayShape:
     bounds, dynamic = (tuple(_field(node, key, list, int)) for key in ("bounds", "dynamic"))
     if (kind := _field(node, "type", str)) not in (*ELEMENT_TYPES, "token"):
@@ -278,6 +287,9 @@ def _write(run: Run, archive: zipfile.ZipFile) -> None:
         "outputs": node(run.per_device),
         "values": {name: node(value) for name, value in run.values.items()},
     }
+    if None not in (outputs := run.ir_module.output_paths):
+        inputs = [path or "" for path in run.ir_module.input_paths]
+        manifest["paths"] = {"inputs": inputs, "outputs": outputs}
     text = to_text(run.ir_module).encode(errors="replace")
     archive.writestr(MODULE, text, zipfile.ZIP_DEFLATED)
     archive.writestr(MANIFEST, json.dumps(manifest, indent=1), zipfile.ZIP_DEFLATED)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hlo_lab.ir.shapes import ArrayShape
+from hlo_lab.ir.signature import is_returned, output_name
 
 if TYPE_CHECKING:
     from hlo_lab.values.dtypes import Value
@@ -36,11 +37,29 @@ def preview(value: Value) -> str:
     return np.array2string(value, threshold=100, edgeitems=3, precision=6, max_line_width=100)
 
 
-def output_lines(shapes: Sequence[ArrayShape], outputs: Sequence[Value]) -> list[str]:
-    """The first outputs of a run, each with its real shape and a preview."""
+def listed_outputs(total: int, paths: Sequence[str | None] = ()) -> dict[int, str]:
+    """The number and the name of each output that a report lists.
+
+    Of many, those nearest the top of the result are kept: a step's loss, and not its weights.
+    """
+
+    def depth(number: int) -> tuple[bool, int]:
+        path = named[number] or ""
+        return not is_returned(path), path.count("[") + path.count(".")
+
+    named = paths or [None] * total
+    kept = sorted(sorted(range(total), key=depth)[:MOST_OUTPUTS])
+    return {number: output_name(named[number], number) for number in kept}
+
+
+def output_lines(
+    shapes: Sequence[ArrayShape], outputs: Sequence[Value], paths: Sequence[str | None] = ()
+) -> list[str]:
+    """Some outputs of a run, each with its name, its real shape and a preview."""
     lines = []
-    for number, (shape, value) in enumerate(zip(shapes[:MOST_OUTPUTS], outputs, strict=False)):
-        head, shown = f"  output {number}: {real_shape(shape, value)} =", preview(value)
+    for number, name in listed_outputs(len(outputs), paths).items():
+        value = outputs[number]
+        head, shown = f"  {name}: {real_shape(shapes[number], value)} =", preview(value)
         lines.append(
             f"{head}\n{textwrap.indent(shown, '    ')}" if "\n" in shown else f"{head} {shown}"
         )

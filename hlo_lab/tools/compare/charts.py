@@ -9,7 +9,7 @@ from plotly.colors import qualitative
 from plotly.subplots import make_subplots
 
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.wording import count, listing, shorten
+from hlo_lab.ir.wording import count, did_you_mean, listing, shorten
 from hlo_lab.report.charts.figures import finished, label
 from hlo_lab.tools.compare import report
 from hlo_lab.tools.compare.heat_maps import cut_planes, draw_planes
@@ -56,7 +56,7 @@ def table(comparison: Comparison) -> go.Figure:
 
 def heat_maps(
     comparison: Comparison,
-    output: int | None = None,
+    output: int | str | None = None,
     backend: str | None = None,
     device: int | None = None,
     axes: Sequence[int] | None = None,
@@ -69,7 +69,7 @@ def heat_maps(
     return draw_planes(cut, (comparison.baseline.name, cell.side.name), heading)
 
 
-def histogram(comparison: Comparison, output: int | None = None) -> go.Figure:
+def histogram(comparison: Comparison, output: int | str | None = None) -> go.Figure:
     """The number of elements with errors of each decade, for each backend."""
     cells = _drawable(comparison, output)
     counts = {
@@ -77,7 +77,7 @@ def histogram(comparison: Comparison, output: int | None = None) -> go.Figure:
         for side in comparison.sides
         if (pairs := [cell.arrays for cell in cells if cell.side is side])
     }
-    which = "all outputs" if output is None else f"output {output}"
+    which = "all outputs" if output is None else cells[0].name
     return _draw_histogram(counts, f"Errors against {comparison.baseline.name}, in {which}")
 
 
@@ -104,7 +104,7 @@ def _entry(comparison: Comparison, side: Side, cell: Cell | None) -> tuple[str, 
 
 def _drawable(
     comparison: Comparison,
-    output: int | None,
+    output: int | str | None,
     backend: str | None = None,
     device: int | None = None,
 ) -> list[Cell]:
@@ -112,6 +112,8 @@ def _drawable(
     cells = report.ranked(comparison)
     if not cells:
         raise HloLabError(f"There is nothing to draw: {report.heading(comparison)}.")
+    if isinstance(output, str):
+        output = _output_at(output, cells)
     for key, wanted in (("backend", backend), ("device", device), ("output", output)):
         found = [x.side.name if key == "backend" else getattr(x, key) for x in cells]
         if wanted is not None and wanted not in found:
@@ -120,8 +122,17 @@ def _drawable(
         cells = [x for x, own in zip(cells, found, strict=True) if wanted in (None, own)]
     if not (whole := [cell for cell in cells if cell.error.elements]):
         why = cells[0].error.incomparable or count(0, "element")
-        raise HloLabError(f"There is nothing to draw for output {cells[0].output}: {why}.")
+        raise HloLabError(f"There is nothing to draw for {cells[0].name}: {why}.")
     return whole
+
+
+def _output_at(path: str, cells: Sequence[Cell]) -> int:
+    for cell in cells:
+        if path in (cell.path, cell.name):
+            return cell.output
+    names = list(dict.fromkeys(cell.name for cell in cells))
+    hint = did_you_mean(path, names) or f" The outputs are {listing(names)}."
+    raise HloLabError(f"There is no output {path!r}.{hint}")
 
 
 def _counted(pairs: Iterable[tuple[Array, Array]]) -> list[Counter[int]]:

@@ -27,7 +27,7 @@ _MEASURES = (
 )
 _COLUMNS = (
     *("backend", "baseline", "device", "output", "shape", "status", "equal", *_MEASURES),
-    *("worst_position", "worst_expected", "worst_actual", "rtol", "atol", "reason"),
+    *("worst_position", "worst_expected", "worst_actual", "rtol", "atol", "reason", "path"),
 )
 _MOST_DETAILED = 5
 _MOST_AGREEING = 6
@@ -148,6 +148,7 @@ def _rows(comparison: Comparison) -> Iterator[dict[str, Any]]:
         error = cell.error
         row = empty | {"backend": cell.side.name, "device": cell.device, "output": cell.output}
         row |= {"shape": cell.shape, "equal": error.equal, "reason": error.incomparable}
+        row["path"] = cell.path
         row["status"] = "equal" if error.equal else "different"
         row["rtol"], row["atol"] = comparison.tolerance.of(cell.element_type)
         if not error.incomparable:
@@ -196,11 +197,11 @@ def _notes_on_tolerance(comparison: Comparison) -> Iterator[str]:
         rtol, atol = comparison.tolerance.of(kind)
         if kind in ELEMENT_TYPES and (rtol or atol):
             yield f"The tolerance for {kind} is rtol={rtol:g}, atol={atol:g}."
-    errors = ((cell.output, cell.error) for cell in inexact if cell.error.equal)
-    hidden = [str(output) for output, error in errors if error.absolute > error.largest / 10]
+    agreeing = (cell for cell in inexact if cell.error.equal)
+    hidden = [cell.name for cell in agreeing if cell.error.absolute > cell.error.largest / 10]
     if hidden and comparison.tolerance.atol is None:
         outputs = listing(list(dict.fromkeys(hidden)))
         yield (
-            f"The values of output {outputs} are so small that atol passes errors of their own "
+            f"The values of {outputs} are so small that atol passes errors of their own "
             "size. Set atol=0 to judge them by rtol alone."
         )

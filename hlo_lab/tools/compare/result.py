@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.protocol import Backend, SavedBackend
 from hlo_lab.backends.reference.settings import Reference
-from hlo_lab.backends.result import Run
+from hlo_lab.backends.result import Run, paths_of
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.module import Module as IrModule
+from hlo_lab.ir.signature import output_name
 from hlo_lab.ir.wording import count
 from hlo_lab.module import Module
 from hlo_lab.report.arrays import real_shape
@@ -56,6 +57,13 @@ class Cell(NamedTuple):
     device: int
     output: int
     error: Error
+    path: str | None
+    """The output's place in what the program returns, if that is known."""
+
+    @property
+    def name(self) -> str:
+        """What messages call the output."""
+        return output_name(self.path, self.output)
 
     @property
     def arrays(self) -> tuple[Array, Array]:
@@ -77,9 +85,9 @@ class Cell(NamedTuple):
 
     @property
     def place(self) -> str:
-        """Names the output, as in `device 1, output 0 f32[2]`."""
+        """Names the output, as in `device 1, result[0] f32[2]`."""
         device = f"device {self.device}, " if len(self.baseline.per_device) > 1 else ""
-        return f"{device}output {self.output} {self.shape}".rstrip()
+        return f"{device}{self.name} {self.shape}".rstrip()
 
     @property
     def _expected(self) -> Value:
@@ -117,11 +125,12 @@ class Comparison(Result):
     def cells(self) -> tuple[Cell, ...]:
         """The error of each output of each device, for each side that ran beside the baseline."""
         expected = self.baseline.run
+        paths = dict(enumerate(paths_of(self.ir_module, len(expected.outputs) if expected else 0)))
         return tuple(
-            Cell(side, expected, *found)
+            Cell(side, expected, device, output, error, paths.get(output))
             for side in self.sides
             if expected and side.run and side is not self.baseline
-            for found in errors_between(expected, side.run, self.tolerance)
+            for device, output, error in errors_between(expected, side.run, self.tolerance)
         )
 
     @property
@@ -172,7 +181,7 @@ class Comparison(Result):
 
     def heat_maps(
         self,
-        output: int | None = None,
+        output: int | str | None = None,
         *,
         backend: str | None = None,
         device: int | None = None,
@@ -184,6 +193,7 @@ class Comparison(Result):
         What is left out is chosen where the error is worst.
 
         Args:
+            output: Its number or its path.
             axes: The dimensions to draw as rows and columns. The last two by default.
             at: The slice, as an index for each other dimension. Left out, a slider has the worst.
         """
@@ -192,7 +202,7 @@ class Comparison(Result):
 
         return charts.heat_maps(self, output, backend, device, axes, at)
 
-    def histogram(self, output: int | None = None) -> Figure:
+    def histogram(self, output: int | str | None = None) -> Figure:
         """The errors of one output, or of all, in plotly."""
         require("plotly", "Figures")
         from hlo_lab.tools.compare import charts

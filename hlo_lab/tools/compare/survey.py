@@ -186,8 +186,8 @@ def _with_outcome(row: Row, comparison: Comparison) -> Row:
     for side in comparison.sides:
         if side.failure:
             return row._replace(status="failed", reason=f"{side.name}: {side.failure}")
-    for side, _, _, output, error in cells:
-        if not error.equal:
+    for cell in cells:
+        if not (error := cell.error).equal:
             how = error.incomparable or f"{error.mismatches:,} of {error.elements:,} differ"
-            return row._replace(status="different", reason=f"{side.name}, output {output}: {how}")
+            return row._replace(status="different", reason=f"{cell.side.name}, {cell.name}: {how}")
     return row._replace(status="equal")

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from hlo_lab.backends.result import Run as RunData
+from hlo_lab.backends.result import paths_of, result_of
 from hlo_lab.backends.saved_runs import write_run
 from hlo_lab.ir.errors import HloLabError, UnknownNameError
 from hlo_lab.ir.saving import PathLike, require_writable
-from hlo_lab.ir.tuple_tree import unflatten
 from hlo_lab.ir.wording import count
 from hlo_lab.module import Module
-from hlo_lab.report.arrays import MOST_OUTPUTS, output_lines, preview, real_shape
+from hlo_lab.report.arrays import MOST_OUTPUTS, listed_outputs, output_lines, preview, real_shape
 from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Table, Text, and_more
 from hlo_lab.report.result import Result
 from hlo_lab.tools.run.values import json_value
@@ -42,9 +42,11 @@ class Run(RunData, Result):
     def result(self) -> Any:
         """The outputs in the structure that the program returns."""
         assert self.ir_module
-        if binding := self.ir_module.binding:
-            return binding.result(self.outputs)
-        return unflatten(self.ir_module.entry.root.shape, iter(self.outputs))
+        return result_of(self.ir_module, self.outputs)
+
+    @property
+    def _paths(self) -> tuple[str | None, ...]:
+        return paths_of(self.ir_module, len(self.outputs))
 
     def save(self, path: PathLike, *, values: bool | Sequence[str] = False) -> Path:
         """Writes one file, which `hl.load_run` reads and `hl.compare` takes as a backend.
@@ -68,10 +70,16 @@ class Run(RunData, Result):
         outputs = count(len(self.outputs), "output")
         yield Data(self._fields)
         yield Heading(f"{self.module_name} on {self.backend}: {outputs}{which}")
-        yield Code("\n".join(output_lines(self.shapes, self.outputs)), only="text")
-        first = enumerate(zip(self.shapes[:MOST_OUTPUTS], self.outputs, strict=False))
-        rows = [(str(n), real_shape(shape, value), preview(value)) for n, (shape, value) in first]
-        yield Table(["output", "shape", "value"], rows, code={1, 2}, only="html")
+        yield Code("\n".join(output_lines(self.shapes, self.outputs, self._paths)), only="text")
+        rows = [
+            (
+                name,
+                real_shape(self.shapes[number], self.outputs[number]),
+                preview(self.outputs[number]),
+            )
+            for number, name in listed_outputs(len(self.outputs), self._paths).items()
+        ]
+        yield Table(["output", "shape", "value"], rows, code={0, 1, 2}, only="html")
         yield Text(and_more(len(self.outputs), MOST_OUTPUTS, ".outputs"), muted=True, only="html")
         yield Notes(self.notes, prefix="  note: ", key="notes")
 
@@ -83,14 +91,15 @@ class Run(RunData, Result):
         }
         if len(self.per_device) > 1:
             fields["per_device"] = json_value(self.per_device)
-        return fields | {"shapes": list(map(real_shape, self.shapes, self.outputs))}
+        shapes = list(map(real_shape, self.shapes, self.outputs))
+        return fields | {"shapes": shapes, "paths": self._paths}
 
     def _table(self) -> pd.DataFrame:
         import pandas as pd
 
-        pairs = enumerate(zip(self.shapes, self.outputs, strict=True))
-        rows = [(number, real_shape(shape, value), value) for number, (shape, value) in pairs]
-        return pd.DataFrame(rows, columns=["output", "shape", "value"])
+        shapes = map(real_shape, self.shapes, self.outputs)
+        rows = zip(range(len(self.outputs)), shapes, self.outputs, self._paths, strict=True)
+        return pd.DataFrame(rows, columns=["output", "shape", "value", "path"])
 
 
 @dataclass(frozen=True, repr=False, eq=False)

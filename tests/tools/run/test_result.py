@@ -37,7 +37,7 @@ def cells_of(result):
 
 def test_a_notebook_shows_outputs_and_backends_as_tables():
     run = hl.run(LOG, [[1, 1]], on="reference")
-    assert cells_of(run) == ["output", "shape", "value", "0", "f32[2]", "[0. 0.]"]
+    assert cells_of(run) == ["output", "shape", "value", "output 0", "f32[2]", "[0. 0.]"]
     assert cells_of(hl.backends())[-2:] == ["reference", "the NumPy interpreter"]
 
 
