@@ -11,7 +11,11 @@ LLAMA := $(wildcard ../shared/data/corpus/xla/models/*llama31_8b*)
 PARALLEL := --numprocesses 2 --dist loadfile
 EXAMPLE := notebooks/examples/routing
 
-.PHONY: demo lab test lint test-worker gpu-check acceptance benchmarks notebooks
+FRAMEWORKS := torch_xla tensorflow
+# More arguments for pytest in test-frameworks.
+ARGS ?=
+
+.PHONY: demo lab test test-frameworks lint test-worker gpu-check acceptance benchmarks notebooks
 
 demo: $(VENV)/installed
 	mkdir -p build
@@ -28,6 +32,14 @@ test: $(VENV)/installed-test
 
 acceptance: $(VENV)/installed-test
 	$(BIN)/python -m pytest $(PARALLEL) -m acceptance
+	$(MAKE) test-frameworks ARGS='-m acceptance'
+
+# Each framework has an environment of its own, which is installed once and kept.
+test-frameworks:
+	$(MAKE) --jobs 2 --output-sync $(FRAMEWORKS:%=test-with-%)
+
+test-with-%:
+	PYTHON=$(PYTHON) tools/framework_env.sh $* -m pytest -p no:cacheprovider tests/frameworks/$* $(ARGS)
 
 benchmarks: $(VENV)/installed-test
 	$(BIN)/python benchmarks/warm_run.py
