@@ -1,4 +1,4 @@
-"""Finds the metrics reports of PyTorch/XLA in a log, and who printed each."""
+"""Finds PyTorch/XLA's metrics reports in a log, and who printed each; tells a log of compiles."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,6 +8,13 @@ from typing import NamedTuple
 
 from hlo_lab.inputs.logs.cleaning.streams import Log
 from hlo_lab.ir.diagnostics import Document
+
+COMPILE_LOG = re.compile(
+    r"Compilation Cause|Execution Cause|pt-xla-profiler: (?:Op\(s\)|\w+ too)|TensorsGraphInfo:"
+    r"|Compiling \S.{0,200}? (?:with global shapes and types|(?:for|with) args)"
+    r"|Finished XLA compilation of |TRACING CACHE MISS at |triggered tf\.function retracing"
+)
+"""Finds what PyTorch/XLA, JAX and TensorFlow can be made to log as they compile or trace."""
 
 # In 2019 a metric's total was an indented `Counter:`, whose value is a number.
 _HEAD = r"(?:Metric|Counter):[ \t]++(?!nan|inf(?:\b|[A-Z]))[A-Za-z_]"
@@ -61,6 +68,11 @@ class _Entry(NamedTuple):
     rows: list[str]
     above: list[str]
     """What else was printed since the last entry."""
+
+
+def has_compile_log(logs: Iterable[Log]) -> bool:
+    """Whether a framework logged its compiles here, for `hl.metrics` to read."""
+    return any(COMPILE_LOG.search(log.document.text) for log in logs)
 
 
 def find_metrics(logs: Iterable[Log]) -> list[MetricsReport]:
