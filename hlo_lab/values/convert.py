@@ -15,6 +15,7 @@ from hlo_lab.ir.shapes import ELEMENT_TYPES, ArrayShape, Shape, TupleShape, kind
 from hlo_lab.ir.wording import count, listing
 from hlo_lab.values.dtypes import Array, Value, dtype_of, element_type_of, integer_range
 from hlo_lab.values.memory import require_memory
+from hlo_lab.values.tensors import how_to_convert, is_tensor, to_numpy
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -83,7 +84,7 @@ def _copy(value: Any) -> Any:
     with contextlib.suppress(MemoryError, TypeError, ValueError, RuntimeError, BackendError):
         if hasattr(value, "dtype"):
             require_memory(getattr(value, "nbytes", 0), "a copy of an input")
-            return np.array(value)
+            return np.array(to_numpy(value))
     return value
 
 
@@ -133,14 +134,13 @@ def _typed(value: object, shape: ArrayShape) -> Array:
     is never changed silently."""
     dtype = dtype_of(shape.element_type)
     try:
-        array = np.asarray(value)
+        array = to_numpy(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise _Mismatch(f"NumPy cannot read the {type(value).__name__} given: {error}") from None
     if array.dtype.name != dtype.name:
-        library = "np" if hasattr(np, dtype.name) else "ml_dtypes"
         raise _Mismatch(
             f"got {element_type_of(array.dtype)} ({array.dtype.name}). "
-            f"Convert it with .astype({library}.{dtype.name})"
+            f"Convert it with {how_to_convert(value, dtype)}"
         )
     require_memory(array.nbytes, f"a copy of an input of {shape.text(layout=False)}")
     return array.astype(dtype, order="C")
@@ -149,6 +149,8 @@ def _typed(value: object, shape: ArrayShape) -> Array:
 def _untyped(value: object, shape: ArrayShape) -> Array:
     """Python numbers and lists take the declared type, if it can hold them."""
     kind = kind_of(shape.element_type)
+    if isinstance(value, list | tuple) and is_tensor(next(iter(value), None)):
+        value = map_inputs(value, lambda row: _copy(row) if is_tensor(row) else row)
     try:
         exact = np.array(value, dtype=object)
     except ValueError:
