@@ -113,7 +113,7 @@ class Module:
                 "dynamic": instruction.shape.is_dynamic,
                 "operands": instruction.operands,
                 "line": instruction.line,
-                "source": str(source) if (source := instruction.source) else None,
+                "source": (source := self.ir.source_of(computation, instruction)) and str(source),
             }
             for computation, instruction in self.ir.walk()
         )
@@ -209,8 +209,16 @@ class Instruction:
 
     @property
     def source(self) -> Source | None:
-        """The Python file and line that made it: the user's own, if that is known."""
-        return self.ir.source
+        """The line of the user's own code that it belongs to, and never a library's.
+
+        An op with no such frame has its caller's, and a fusion that of the op that does its work.
+        """
+        return self.ir_module.source_of(self.ir_computation, self.ir)
+
+    @property
+    def stack(self) -> tuple[Source, ...]:
+        """Every Python frame that its metadata names, innermost first."""
+        return self.ir.stack
 
     def to_text(self) -> str:
         """Its line of HLO text."""

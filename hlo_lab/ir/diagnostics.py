@@ -11,7 +11,7 @@ from typing import Literal, get_args
 
 from hlo_lab.ir.frames import Source
 from hlo_lab.ir.saving import absolute
-from hlo_lab.ir.wording import count, printable
+from hlo_lab.ir.wording import count, printable, shorten
 
 Severity = Literal["error", "warning", "note"]
 
@@ -113,15 +113,35 @@ class Finding:
     """What to try."""
     source: Source | None = None
     """The Python line at fault."""
+    quote: str = ""
+    """The code on that line, if its text is held."""
+    scope: str = ""
+    """The instruction's `op_name`, which is shown where it has no Python line."""
+    is_live: bool = field(default=False, repr=False)
+    """Whether it is about a Python program, so that `line` is in a text that the user never saw."""
 
     @property
     def headline(self) -> str:
         """The first line of the text form: `file:line: severity[code]: message`."""
-        place = Document(self.file).place(self.line)
+        place = (self.source or self.file) if self.is_live else Document(self.file).place(self.line)
         return printable(f"{place}: {self.severity}[{self.code}]: {self.message}")
 
+    @property
+    def _context(self) -> str:
+        """The indented lines below the headline. A note has only its place in the program."""
+        rows = []
+        if self.source and not self.is_live:
+            rows.append(f"    at {self.source}")
+        elif self.scope and not self.source:
+            rows.append(f"    in {shorten(self.scope, 2 * _EXCERPT_WIDTH)}")
+        if self.quote:
+            rows.append(f"    {shorten(self.quote, _EXCERPT_WIDTH)}")
+        if self.severity == "error" or (self.severity == "warning" and not self.is_live):
+            rows.insert(len(rows) if self.is_live else 0, self.excerpt)
+        return printable("\n".join(filter(None, rows)))
+
     def __repr__(self) -> str:
-        return f"{self.headline}\n{printable(self.excerpt)}".rstrip()
+        return f"{self.headline}\n{self._context}".rstrip()
 
 
 @dataclass(frozen=True, slots=True, repr=False)

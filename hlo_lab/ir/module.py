@@ -16,10 +16,11 @@ from typing import Any, Protocol, TypeVar
 from hlo_lab.ir.attributes import NO_ATTRIBUTES, Attributes, fields, unquote
 from hlo_lab.ir.diagnostics import Document, Finding, Severity
 from hlo_lab.ir.errors import UnknownNameError
-from hlo_lab.ir.frames import FrameTables, Source, sources_of
+from hlo_lab.ir.frames import FrameTables, Source, metadata_in, stack_of, user_source
+from hlo_lab.ir.origins import Origins
 from hlo_lab.ir.shapes import Shape
 from hlo_lab.ir.signature import Binding, Signature
-from hlo_lab.ir.wording import count, did_you_mean, listing, printable
+from hlo_lab.ir.wording import count, did_you_mean, file_and_line, listing, printable, shorten
 
 CALLS_ONE = (
     "to_apply",
@@ -40,6 +41,7 @@ AFTER_CALL_KEY = f"=(?:{'|'.join(f'(?<={key}=)' for key in CALLS_ONE + CALLS_MAN
 _CALL_KEY = re.compile(AFTER_CALL_KEY)
 # TensorFlow of 2017 put a function's attributes in its name: `body[T=float].v3`.
 NAME = re.compile(r"[\w.\-]++(?:\[[^\[\]\s]*+\][\w.\-]*+)?")
+_ARGUMENT = re.compile(r"[^\W\d]\w*(?:[\[.].*)?")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -93,13 +95,18 @@ class Instruction:
 
     @property
     def source(self) -> Source | None:
-        """The Python file and line that made this instruction: the user's own, if it is known."""
-        return found[-1] if (found := self.sources) else None
+        """The innermost of its own frames that is the user's. `Module.source_of` knows more."""
+        return user_source(self.stack)
+
+    @property
+    def stack(self) -> tuple[Source, ...]:
+        """Every Python frame that its metadata names, innermost first."""
+        return stack_of(fields(metadata_in(self.attributes.text)), self.frames)
 
     @property
     def sources(self) -> tuple[Source, ...]:
         """The innermost Python line, and after a library's, the user's that called it."""
-        return sources_of(fields(self.attributes.get("metadata", "")), self.frames)
+        return tuple(dict.fromkeys(filter(None, (*self.stack[:1], self.source))))
 
     def __repr__(self) -> str:
         return printable(f"<Instruction {self.name} = {self.shape} {self.opcode}>")
@@ -220,6 +227,8 @@ class Module:
     """The lines of the user's Python files, by the name that the metadata gives each."""
     is_live: bool = field(default=False, compare=False)
     """Whether it was traced in this process, so that its metadata names the user's own files."""
+    user_packages: tuple[str, ...] = field(default=(), compare=False)
+    """How the paths start of the installed packages that are the user's own."""
 
     def with_signature(
         self, input_paths: Sequence[str], output_paths: Sequence[str], binding: Binding | None
@@ -238,8 +247,13 @@ class Module:
     @cached_property
     def input_paths(self) -> tuple[str | None, ...]:
         """For each parameter, its path in the user's arguments, if that is known."""
-        known = self.signature.input_paths if self.signature else {}
-        return tuple(known.get(parameter.name) or None for parameter in self.entry.parameters)
+        parameters = self.entry.parameters
+        if self.signature:
+            return tuple(self.signature.input_paths.get(x.name) or None for x in parameters)
+        # JAX writes each parameter's path as its `op_name`.
+        is_jax = self.name.startswith(("jit_", "pjit_", "pmap_"))
+        names = (self.origins.own(x).op_name if is_jax else "" for x in parameters)
+        return tuple(name if _ARGUMENT.fullmatch(name) else None for name in names)
 
     @cached_property
     def output_paths(self) -> tuple[str | None, ...]:
@@ -256,9 +270,46 @@ class Module:
             return signature.binding if list(signature.input_paths) == names else None
         return None
 
+    def with_texts_of(self, original: Module) -> Module:
+        """A copy with what is known of the program behind `original`, which this was compiled from.
+
+        That is its Python text, and its paths if the parameters and the outputs are as many.
+        """
+        signature = self.signature
+        names = [parameter.name for parameter in self.entry.parameters]
+        if original.signature and not signature and len(names) == len(original.input_paths):
+            inputs = {x: path or "" for x, path in zip(names, original.input_paths, strict=True)}
+            outputs = tuple(path for path in original.output_paths if path is not None)
+            fits = len(outputs) == len(self.output_paths)
+            signature = Signature(inputs, outputs, self._root_identity if fits else None)
+        return replace(
+            self,
+            signature=signature,
+            source_texts=original.source_texts,
+            is_live=original.is_live,
+            user_packages=original.origins.user_packages,
+        )
+
+    @cached_property
+    def origins(self) -> Origins:
+        """Where its instructions came from. The methods below ask it."""
+        return Origins(self)
+
     def source_of(self, computation: Computation, instruction: Instruction) -> Source | None:
         """The user's line that an instruction belongs to. Whatever shows a line asks this."""
-        return instruction.source
+        return self.origins.of(computation, instruction).source
+
+    def where(self, computation: Computation, instruction: Instruction, short: bool = False) -> str:
+        """The user's `file:line`, or else the scope, or nothing. `short` is for a table's cell."""
+        origin = self.origins.of(computation, instruction)
+        if origin.source:
+            return file_and_line(origin.source) if short else str(origin.source)
+        scope = printable(origin.op_name)
+        return shorten(scope[::-1], 60)[::-1] if short else scope
+
+    def is_backward(self, computation: Computation, instruction: Instruction) -> bool:
+        """Whether an instruction belongs to the backward pass, as far as its metadata tells."""
+        return self.origins.of(computation, instruction).is_backward
 
     def code_at(self, source: Source | None) -> str:
         """The text of a Python line without its indentation, or nothing if it is not held."""
@@ -350,13 +401,30 @@ class Module:
         message: str,
         severity: Severity = "error",
         at: str = "",
+        calls: Sequence[tuple[Computation, Instruction]] = (),
     ) -> Finding:
-        """A finding that points at an instruction in the user's text, or at the part `at` of it."""
+        """A finding that points at an instruction in the user's text, or at the part `at` of it.
+
+        `calls` are those that led to the instruction, the outermost first, if they are known.
+        """
         line, name = instruction.line, instruction.name
         excerpt = self.document.point_at(line, name, at)
         label = self.label(computation, name)
-        file, source = self.document.name, instruction.source
-        return Finding(code, severity, message, label, line, file, excerpt, source=source)
+        source, scope, is_backward, _ = self.origins.of(computation, instruction, calls)
+        if source is None and instruction.opcode == "parameter":
+            users = (computation.by_name[user] for user in computation.users.get(name, ()))
+            source = next(filter(None, (self.source_of(computation, x) for x in users)), None)
+        if is_backward:
+            stop = "" if message.endswith((".", "?")) else "."
+            message += f"{stop} {name} belongs to the backward pass"
+        finding = Finding(code, severity, message, label, line, self.document.name, excerpt)
+        return self.quoting(replace(finding, source=source, scope=scope))
+
+    def quoting(self, finding: Finding) -> Finding:
+        """A finding about this module, with the code of its Python line if that is held."""
+        if not (self.is_live or self.source_texts):
+            return finding
+        return replace(finding, quote=self.code_at(finding.source), is_live=self.is_live)
 
     def with_computation(self, new: Computation) -> Module:
         """A copy in which `new` stands in for the computation of the same name."""

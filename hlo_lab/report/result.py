@@ -101,8 +101,13 @@ class Findings(Result, Sequence[Finding]):
         import pandas as pd
 
         columns = ["severity", "code", "instruction", "line", "message"]
-        rows = [[getattr(finding, column) for column in columns] for finding in self]
-        return pd.DataFrame(rows, columns=columns).astype({"line": "Int64"})
+        rows = [
+            [getattr(finding, column) for column in columns]
+            + [finding.source and str(finding.source), finding.quote or None, finding.scope or None]
+            for finding in self
+        ]
+        frame = pd.DataFrame(rows, columns=[*columns, "source", "quote", "scope"])
+        return frame.astype({"line": "Int64"})
 
     def _input_paths(self) -> Iterable[str]:
         return self._sources

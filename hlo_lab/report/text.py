@@ -95,7 +95,7 @@ def tally(findings: Sequence[Finding]) -> str:
 
 def _group_text(group: list[Finding]) -> str:
     most = _MOST_OF_A_CODE[group[0].severity]
-    lines = [x.headline if x.severity == "note" else str(x) for x in group[:most]]
+    lines = [str(finding) for finding in group[:most]]
     if more := and_more(len(group), most):
         lines.append(f"{more} of {group[0].code}")
     return "\n".join(lines)
@@ -138,7 +138,10 @@ def plain(value: Any) -> Any:
     if isinstance(value, Sequence):
         return [plain(item) for item in value]
     if dataclasses.is_dataclass(value):
-        return {x.name: plain(getattr(value, x.name)) for x in dataclasses.fields(value)}
+        names = [x.name for x in dataclasses.fields(value)]
+        if isinstance(value, Finding):
+            names.remove("is_live")
+        return {name: plain(getattr(value, name)) for name in names}
     if hasattr(value, "columns"):
         return json.loads(value.to_json(orient="records"))
     return plain(value.tolist())

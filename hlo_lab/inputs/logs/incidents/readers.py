@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from hlo_lab.inputs.logs.cleaning.rows import ELEMENT_TYPE
 from hlo_lab.ir.attributes import unquote
-from hlo_lab.ir.frames import LIBRARY, Source
+from hlo_lab.ir.frames import Source
+from hlo_lab.ir.libraries import is_library
 from hlo_lab.ir.shapes import Shape
 from hlo_lab.ir.wording import byte_size
 from hlo_lab.syntax.cursor import NAME, OPCODE
@@ -227,6 +228,6 @@ def _old_cell(rows: list[str]) -> Source | None:
 def _users_frame(rows: list[str]) -> Source | None:
     for frame in filter(None, map(_FRAME.search, rows)):
         file, line = filter(None, frame.groups())
-        if not LIBRARY.search(file):
+        if not is_library(file):
             return Source(file, int(line))
     return None

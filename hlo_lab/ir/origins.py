@@ -1,0 +1,261 @@
+"""Gives each instruction one line of the user's program.
+
+An op has the line of its own innermost user frame. A fusion has that of the op that does its work.
+An op with no user frame has its caller's, and one that lost its metadata has a neighbour's.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from hlo_lab.ir.attributes import fields
+from hlo_lab.ir.frames import Source, is_backward_name, metadata_in, stack_of, user_source
+from hlo_lab.ir.libraries import installed_package
+
+if TYPE_CHECKING:
+    from hlo_lab.ir.module import Computation, Instruction, Module
+
+    Call = tuple[Computation, Instruction]
+
+# Roughly the work for each element. It only has to rank the ops of one fusion.
+_WORK = {
+    **dict.fromkeys(("dot", "ragged-dot", "scaled-dot", "convolution", "custom-call"), 1024),
+    **dict.fromkeys(("sort", "fft", "cholesky", "triangular-solve", "while", "fusion"), 256),
+    **dict.fromkeys(("scatter", "gather", "reduce", "reduce-window", "select-and-scatter"), 32),
+    **dict.fromkeys(("exponential", "log", "tanh", "logistic", "power", "erf"), 16),
+    **dict.fromkeys(("exponential-minus-one", "log-plus-one", "sine", "cosine", "atan2"), 16),
+    **dict.fromkeys(("divide", "sqrt", "rsqrt", "dynamic-update-slice"), 8),
+    **dict.fromkeys(("copy", "transpose", "convert", "slice", "pad", "concatenate"), 2),
+    **dict.fromkeys(("broadcast", "iota", "reshape", "bitcast"), 1),
+    **dict.fromkeys(("parameter", "constant", "tuple", "get-tuple-element"), 0),
+}
+_ORDINARY_WORK = 4
+_HANDS_ON = re.compile(r"copy.*|get-tuple-element|.*-done")
+"""Opcodes that belong with their operand. Any other that a pass adds leads up to its user."""
+_UNLABELLED = ("constant", "broadcast", "get-tuple-element")
+"""What frameworks emit with no metadata."""
+_AUTOGRAD = re.compile(r"torch[/\\]autograd[/\\](?:__init__|graph)\.py$")
+_DEEPEST_FUSION = 8
+
+
+class Origin(NamedTuple):
+    """What is known of where an instruction came from."""
+
+    source: Source | None = None
+    op_name: str = ""
+    is_backward: bool = False
+    is_labelled: bool = False
+    """Whether its metadata is whole, so that a missing line was never there."""
+
+
+class Origins:
+    """The origins of a module's instructions. Each is worked out when it is first asked for."""
+
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self._by_metadata: dict[tuple[str, int], Origin] = {}
+        self._by_computation: dict[str, dict[str, Origin]] = {}
+        self._workers: dict[str, Origin] = {}
+        self._inherited: dict[str, Origin] = {}
+
+    def of(
+        self, computation: Computation, instruction: Instruction, calls: Sequence[Call] = ()
+    ) -> Origin:
+        """The origin of an instruction that `calls` lead to, the outermost first.
+
+        Beyond those, each computation is taken to be reached by its first call.
+        """
+        origin = self._local(computation, instruction)
+        for owner, call in reversed(calls):
+            # JAX once gave a cached helper the frames of its first call, wherever else it is used.
+            if origin.source in self._lines_that_call(computation):
+                origin = origin._replace(source=None)
+            origin, computation = _within(origin, self._local(owner, call)), owner
+        if computation.name == self._module.entry_name:
+            return origin
+        return _within(origin, self._from_callers(computation))
+
+    def all_sources(self, computation: Computation, instruction: Instruction) -> list[Source]:
+        """Its line, or for an op of a shared helper that has none, the line of each call."""
+        found: dict[Source, None] = {}
+        pending, seen = [(computation, instruction)], set()
+        for owner, op in pending:
+            if source := self._local(owner, op).source:
+                found[source] = None
+            elif owner.name not in seen:
+                seen.add(owner.name)
+                pending += self._calls.get(owner.name, ())
+        return list(found)
+
+    def own(self, instruction: Instruction) -> Origin:
+        """What an instruction's own metadata says."""
+        key = metadata_in(instruction.attributes.text), id(instruction.frames)
+        if (origin := self._by_metadata.get(key)) is None:
+            metadata = fields(key[0])
+            stack, name = stack_of(metadata, instruction.frames), metadata.get("op_name", "")
+            origin = self._by_metadata[key] = Origin(
+                user_source(stack, self.user_packages),
+                name,
+                is_backward_name(name) or any(_in_autograd(frame.file) for frame in stack),
+                # Ops that were merged keep their names, joined by `;`, and lose their frames.
+                bool(stack) or (bool(name) and ";" not in name),
+            )
+        return origin
+
+    @cached_property
+    def user_packages(self) -> tuple[str, ...]:
+        """The installed packages that are the user's own, as that of the jitted function is."""
+        module = self._module
+        name = module.name.removeprefix("jit_")
+        files = module.frames.files_that_define(name) if module.frames else set()
+        # Any library may have a `step` too.
+        package = installed_package(files.pop()) if len(files) == 1 else None
+        return (*module.user_packages, package) if package else module.user_packages
+
+    def _local(self, computation: Computation, instruction: Instruction) -> Origin:
+        """The origin as far as the instruction's own computation tells."""
+        origin = self._direct(instruction)
+        if origin.source:
+            return origin
+        if computation.name not in self._by_computation:
+            self._by_computation[computation.name] = self._from_neighbours(computation)
+        return _within(origin, self._by_computation[computation.name].get(instruction.name))
+
+    def _direct(self, instruction: Instruction, depth: int = 0) -> Origin:
+        """The origin as far as the instruction and what it wraps tell."""
+        origin = self.own(instruction)
+        is_wrapper = instruction.opcode == "fusion" or not origin.is_labelled
+        if is_wrapper and depth < _DEEPEST_FUSION and (calls := instruction.calls):
+            worker = self._worker(calls[-1][1], depth)
+            if worker.source or (not origin.source and worker.op_name):
+                return worker
+        return origin
+
+    def _worker(self, name: str, depth: int) -> Origin:
+        """The origin of the op that does most of a computation's work, of those with a line."""
+        if name not in self._workers:
+            self._workers[name] = Origin()
+            if callee := self._module.computations.get(name):
+                origins = {x.name: self._direct(x, depth + 1) for x in callee.instructions}
+                ops = sorted(callee.instructions, key=lambda op: _work(callee, op))[::-1]
+                ranked = [origins[op.name] for op in ops if op.opcode != "parameter"]
+                named = next((origin for origin in ranked if origin.op_name), Origin())
+                # A product that only a library's frame names is not the work of the relu after it.
+                is_known = named.is_labelled and not self._module.is_live
+                with_line = (origin for origin in ranked if origin.source)
+                self._workers[name] = named if is_known else next(with_line, named)
+        return self._workers[name]
+
+    def _from_neighbours(self, computation: Computation) -> dict[str, Origin]:
+        """For each op that lost its metadata, the origin of the nearest op that has it."""
+        is_entry = computation.name == self._module.entry_name
+        known: dict[str, Origin] = {}
+        lost = []
+        for op in computation.instructions:
+            origin = self._direct(op)
+            # The entry has no caller, and all of a live program is some line's doing.
+            if origin.source or (origin.is_labelled and not (is_entry and self._module.is_live)):
+                known[op.name] = origin
+            elif self._may_borrow(op, is_entry):
+                lost.append(op)
+        if not lost or not any(origin.source for origin in known.values()):
+            return {}
+
+        def borrow(op: Instruction, origins: Iterator[Origin | None]) -> None:
+            if op.name not in known and (origin := next(filter(None, origins), None)):
+                known[op.name] = origin
+
+        def from_users(op: Instruction) -> Iterator[Origin | None]:
+            for user in computation.users[op.name]:
+                yield self._at_use(computation.by_name[user], op.name) or known.get(user)
+
+        for op in lost:
+            if _HANDS_ON.fullmatch(op.opcode):
+                borrow(op, map(known.get, op.operands))
+        for _ in range(2):
+            for op in reversed(lost):
+                borrow(op, from_users(op))
+            for op in lost:
+                if op.opcode != "tuple":
+                    borrow(op, map(known.get, op.operands))
+        return {op.name: known[op.name] for op in lost if op.name in known}
+
+    def _may_borrow(self, op: Instruction, is_entry: bool) -> bool:
+        if op.opcode == "parameter" and is_entry:
+            return False
+        return self._is_generated or op.opcode in _UNLABELLED
+
+    @cached_property
+    def _is_generated(self) -> bool:
+        """Whether a framework or a compiler wrote every op, rather than a person."""
+        module = self._module
+        return module.is_live or any(
+            op.opcode == "fusion" or ";" in self.own(op).op_name for op in module.instructions
+        )
+
+    def _at_use(self, user: Instruction, operand: str) -> Origin | None:
+        """The origin of the first op with a line that reads an operand inside a fusion."""
+        calls = user.calls if user.opcode == "fusion" else ()
+        callee = self._module.computations.get(calls[0][1]) if calls else None
+        number = user.operands.index(operand)
+        if callee is None or number >= len(callee.parameters):
+            return None
+        reached = {callee.parameters[number].name}
+        for op in callee.instructions:
+            if not reached.isdisjoint(op.operands):
+                if (origin := self.own(op)).source or origin.is_labelled:
+                    return origin if origin.source else None
+                reached.add(op.name)
+        return None
+
+    def _from_callers(self, computation: Computation) -> Origin:
+        """What the first call of a computation hands down to it."""
+        chain = []
+        name, callers = computation.name, self._module.callers
+        while name not in self._inherited and name in callers:
+            chain.append(name)
+            name = callers[name][0].name
+        origin = self._inherited.get(name, Origin())
+        for name in reversed(chain):
+            origin = self._inherited[name] = _within(self._local(*callers[name]), origin)
+        return origin
+
+    @cached_property
+    def _calls(self) -> dict[str, list[Call]]:
+        calls: dict[str, list[Call]] = {}
+        for owner, call in self._module.walk():
+            for _, name in call.calls:
+                calls.setdefault(name, []).append((owner, call))
+        return calls
+
+    def _lines_that_call(self, computation: Computation) -> set[Source | None]:
+        return {self.own(call).source for _, call in self._calls.get(computation.name, ())}
+
+
+def _within(origin: Origin, outer: Origin | None) -> Origin:
+    """An origin, completed by that of its caller or its neighbour."""
+    if outer is None or (origin.source and origin.is_backward >= outer.is_backward):
+        return origin
+    return Origin(
+        origin.source or outer.source,
+        origin.op_name or outer.op_name,
+        origin.is_backward or outer.is_backward,
+        origin.is_labelled,
+    )
+
+
+def _in_autograd(file: str) -> bool:
+    return "autograd" in file and _AUTOGRAD.search(file) is not None
+
+
+def _work(computation: Computation, op: Instruction) -> int:
+    weight = _WORK.get(op.opcode, _ORDINARY_WORK)
+    # A reduction or a product works on its operands, and an update on less than its result.
+    reads_all = weight >= _WORK["reduce"] and op.opcode not in ("gather", "scatter")
+    operands = (computation.by_name.get(name) for name in op.operands) if reads_all else ()
+    shapes = [op.shape, *(operand.shape for operand in operands if operand)]
+    sizes = (abs(leaf.element_count) for shape in shapes for leaf in shape.leaves())
+    return weight * max(sizes, default=0)
