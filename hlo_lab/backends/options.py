@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 
 from hlo_lab.backends.arguments import Constants, constant_values, elided_in, invention_notes
+from hlo_lab.backends.callbacks import Recording
 from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
@@ -30,6 +31,9 @@ class RunOptions:
     _: KW_ONLY
     effects: bool = False
     """Whether the program's prints and other effects happen. Only `hl.run` asks for them."""
+    recording: Recording | None = field(default_factory=Recording)
+    """What callbacks with an effect have returned, which every run with these options gets again.
+    None on a cluster, where the user's functions are out of reach."""
     bound_constants: Mapping[tuple[str, str], object] | None = None
     """After `bound_to`, the value of each elided constant, by its computation and its name.
     It then takes the place of `constants`."""

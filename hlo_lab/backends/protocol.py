@@ -15,6 +15,7 @@ import numpy as np
 
 from hlo_lab.backends import cluster
 from hlo_lab.backends.arguments import resolve_arguments
+from hlo_lab.backends.callbacks import OUT_OF_REACH, Host, sites_of
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.reference.run import interpret
 from hlo_lab.backends.reference.settings import Reference
@@ -27,6 +28,7 @@ from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import listing, shorten
+from hlo_lab.ops.faults import CallbackFailed
 from hlo_lab.transforms.runnable import runnable
 from hlo_lab.values.convert import leaves_of
 from hlo_lab.values.tolerance import are_identical
@@ -75,7 +77,7 @@ class _LiveBackend:
             ir_module=module,
             seed=options.seed,
             constants=constants,
-            _with_values=partial(with_values, self.with_options(options).run),
+            _with_values=partial(with_values, self.with_options(replace(options, effects=False)).run),
         )
 
     def _run(self, module: Module, inputs: object, options: RunOptions) -> Run:
@@ -102,18 +104,29 @@ class XlaBackend(_LiveBackend):
     def sample(self, module: Module, inputs: object, plan: Plan) -> Execution:
         """Runs the module several times under XLA's profiler."""
         options = self.options.bound_to(module)
-        taken = self._call(partial(runtime.sample, module, inputs, plan=plan, options=options))
+        taken = self._call(partial(runtime.sample, inputs=inputs, plan=plan), module, options)
         return taken._replace(notes=(*options.notes, *taken.notes))
 
     def _run(self, module: Module, inputs: object, options: RunOptions) -> Run:
         with Deadline(options.timeout).applied():
-            return self._call(partial(_run_on_xla, module, inputs, options=options))
+            return self._call(partial(_run_on_xla, inputs=inputs), module, options)
 
-    def _call(self, work: Callable[[Xla], _T]) -> _T:
+    def _call(self, work: Callable[..., _T], module: Module, options: RunOptions) -> _T:
         """Calls `work` here, or on the cluster, where it must pickle."""
         if self.xla.executor is None:
-            return work(self.xla)
-        remote = partial(work, replace(self.xla, executor=None))
+            return work(module, xla=self.xla, options=options)
+        host = Host(module, options.effects, options.recording)
+        for site in sites_of(module):
+            if not (site.op.results or host.leaves_out(site)):
+                raise host.error(site, CallbackFailed(OUT_OF_REACH), "prepare")
+        # The user's own functions and objects stay here.
+        signature = module.signature and replace(module.signature, binding=None)
+        remote = partial(
+            work,
+            replace(module, callbacks=(), signature=signature),
+            xla=replace(self.xla, executor=None),
+            options=replace(options, recording=None),
+        )
         return cluster.call(self.xla.executor, remote, self.options.timeout)
 
 

@@ -20,5 +20,9 @@ class Undefined(Invalid):
     """XLA's verifier accepts the instruction, but nothing defines its value. So it cannot run."""
 
 
+class CallbackFailed(Exception):
+    """A Python callback has no function, or that raised or returned something else than it should."""
+
+
 class Unsupported(Exception):
     """The instruction may be valid, but has no value on the reference interpreter."""

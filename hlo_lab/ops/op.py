@@ -189,6 +189,9 @@ class Machine(Protocol):
     def exchange(self, devices: Sequence[int], value: Any) -> list[Any]:
         """Waits until each of these devices has come with a `Parcel`, and returns them all."""
 
+    def call_back(self, arrays: Sequence[Array]) -> Sequence[Array]:
+        """The results of the Python callback that is being evaluated."""
+
     def tick(self) -> None:
         """Lets a long kernel be stopped."""
 

@@ -7,6 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from hlo_lab.analysis.device_counts import global_width, is_partitioned
+from hlo_lab.backends.callbacks import Host, Recording, Site
 from hlo_lab.backends.reference import dynamic_arrays
 from hlo_lab.backends.reference.dynamic_arrays import FRESH, DynamicArray
 from hlo_lab.backends.reference.plan import Failure, Place, Plan, Planner, Step, as_declared
@@ -14,8 +16,10 @@ from hlo_lab.backends.reference.settings import Exceeded, Filling, Limits, Overd
 from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.ir.module import Computation, Instruction
 from hlo_lab.ops import traits
+from hlo_lab.ops.collectives import Mode, Parcel, rendezvous
+from hlo_lab.ops.custom_calls.callbacks import PythonCallback
 from hlo_lab.ops.decoding import Callee
-from hlo_lab.ops.faults import Invalid, Unsupported
+from hlo_lab.ops.faults import CallbackFailed, Invalid, Unsupported
 from hlo_lab.ops.numerics import converted
 from hlo_lab.ops.op import Op
 from hlo_lab.ops.opcodes.control import Conditional
@@ -23,7 +27,8 @@ from hlo_lab.values.convert import leaves_of
 from hlo_lab.values.dtypes import Array, dtype_of
 
 _MAY_SET_SIZES = traits.SIZE_SETTERS | {"custom-call"}
-_CODES = {Invalid: "run.invalid", Unsupported: "run.unsupported", Exceeded: "run.limit"}
+_CODES = {Invalid: "run.invalid", Unsupported: "run.unsupported", Exceeded: "run.limit", CallbackFailed: "run.callback",}
+_WHOLE = "The reference shards no array, so {} was called once with the whole of each."
 
 
 class Watcher(Protocol):
@@ -60,6 +65,7 @@ class Setting:
     partitions: int = 1
     seed: int = 0
     padding: Filling = 0
+    host: Host | None = None
     exchange: Callable[[int, Sequence[int], Any], list[Any]] = lambda _, __, value: [value]
     """Takes the device that calls, the devices of the collective, and its value."""
 
@@ -129,6 +135,26 @@ class Interpreter:
     def exchange(self, devices: Sequence[int], value: Any) -> list[Any]:
         """Gives a value to a collective, and returns that of each of its devices."""
         return self._setting.exchange(self._device, devices, value)
+
+    def call_back(self, arrays: Sequence[Array]) -> Sequence[Array]:
+        """The results of the Python callback that is running."""
+        step, module = self.running, self._setting.planner.module
+        assert step
+        assert isinstance(op := step.op, PythonCallback)
+        host = self._setting.host or Host(module, effects=False, recording=Recording())
+        site = Site(step.owner, step.instruction, op)
+        if host.leaves_out(site):
+            return []
+        if op.partition is None or is_partitioned(module):
+            return host.call(site, arrays, self._device)
+        if op.is_partitioned and (self.partitions > 1 or global_width(module)):
+            host.note(_WHOLE, site)
+        if self.partitions == 1:
+            return host.call(site, arrays, self._device)
+        # Every partition holds the global arrays, and one call serves them all.
+        devices = Mode.PARTITIONS.devices(self, tuple(range(self.partitions)))
+        parcel = Parcel(("callback", op.key), arrays)
+        return rendezvous(self, devices, parcel, lambda given: host.call(site, given[0]))  # type: ignore[no-any-return]
 
     def tick(self) -> None:
         """Raises if the run is out of steps or time."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from hlo_lab.analysis.device_counts import device_counts
 from hlo_lab.backends.arguments import devices_in, elided_in, resolve_arguments
+from hlo_lab.backends.callbacks import Host
 from hlo_lab.backends.generate import QUICKLY_GENERATED
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.reference import dynamic_arrays
@@ -30,6 +31,7 @@ from hlo_lab.ir.module import Module
 from hlo_lab.ir.shapes import TupleShape
 from hlo_lab.ir.tuple_tree import unflatten
 from hlo_lab.ir.wording import count
+from hlo_lab.ops.faults import CallbackFailed
 from hlo_lab.ops.op import data_bytes
 from hlo_lab.transforms.driver import users_own
 from hlo_lab.transforms.runnable import runnable
@@ -96,8 +98,9 @@ def _interpret(
         for (_, owner, constant), leaves in zip(elided, given.constants, strict=True)
     }
     planner = Planner(module, keeps_dead=watchers is not None)
+    host = Host(original, options.effects, options.recording)
     setting = Setting(
-        planner, limits, filled, module.is_dynamic, replicas, partitions, seed, on.padding
+        planner, limits, filled, module.is_dynamic, replicas, partitions, seed, on.padding, host
     )
     watching = watchers(device_count) if watchers else [None] * device_count
     devices += [Interpreter(setting, n, watcher) for n, watcher in enumerate(watching)]
@@ -109,9 +112,10 @@ def _interpret(
         results = _run_all(setting, work)
     except Failure as failure:
         found = finding_at(original, failure.place, failure.code, str(failure))
-        raise BackendError(str(found), stage="execute", instruction=found.instruction) from (
-            failure.__cause__ if failure.code == "run.kernel" else None
-        )
+        cause = failure.__cause__
+        if failure.code != "run.kernel":
+            cause = cause.__cause__ if isinstance(cause, CallbackFailed) else None
+        raise BackendError(str(found), stage="execute", instruction=found.instruction) from cause
 
     findings = {}
     for device, result in reversed(list(zip(devices, results, strict=True))):
@@ -124,7 +128,7 @@ def _interpret(
     require_memory(sum(shape.byte_count for shape in shapes) * len(results), "the outputs")
     outputs = [[_copied(leaf) for leaf in leaves_of(dynamic_arrays.plain(x))] for x in results]
     backend = "reference" + (f" ({count(len(devices), 'device')})" if len(devices) > 1 else "")
-    all_notes = (*given.notes, *ready.notes, *notes, *warnings)
+    all_notes = (*given.notes, *ready.notes, *notes, *host.notes, *warnings)
     run = Run(outputs, given.inputs, shapes, all_notes, original.name, backend)
     return Interpreted(run, list(findings.values()))
 

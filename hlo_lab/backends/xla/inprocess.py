@@ -1,6 +1,7 @@
 """Runs in the user's own process, as on a TPU that its JAX holds."""
 
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import lru_cache
@@ -12,12 +13,15 @@ import numpy as np
 from hlo_lab.backends.result import Execution, Plan
 from hlo_lab.backends.xla import activity, pool
 from hlo_lab.backends.xla.activity import Stages
+from hlo_lab.backends.xla.callbacks import Answers
 from hlo_lab.backends.xla.profiling import only_session
 from hlo_lab.backends.xla.program import Program
 from hlo_lab.backends.xla.settings import Xla, compile_options
 from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.values.dtypes import Value
+
+_calling_back = threading.Lock()
 
 
 def holds(platform: str) -> bool:
@@ -51,11 +55,23 @@ class InProcess:
         rows: Sequence[list[Value]],
         deadline: Deadline,
         plan: Plan | None,
+        answers: Answers,
     ) -> Execution:
         """Compiles unless it has already, and runs: once, or by a plan and under the profiler."""
-        with only_session() if plan else nullcontext(), _attempt() as stages:
-            executable, seconds = self._load(xla, program, deadline, stages)
-            outputs, *profile = executable.run(rows, program.dimensions, stages.enter, plan)
+
+        def answer(index: int, launch: int, operands: list[Value]) -> list[Value]:
+            results = answers(index, launch, operands)
+            # Among several devices it goes on, since XLA aborts if one never joins a collective.
+            if answers.failure and program.assignment.devices == 1:
+                raise RuntimeError("The callback failed.")
+            return results
+
+        with only_session() if plan else nullcontext(), _attempt() as stages, _cached(program) as may_share:
+            executable, seconds = self._load(xla, program, deadline, stages, afresh=not may_share)
+            with executable.relay.answered_by(answer):
+                outputs, *profile = executable.run(rows, program.dimensions, stages.enter, plan)
+        if answers.failure:
+            raise answers.failure
         transfer = stages.report_run(program.name, chain(*rows, *outputs), plan)
         # What PJRT returns is read-only, and may share memory with an input.
         outputs = [[x if x is None else np.array(x) for x in row] for row in outputs]
@@ -76,7 +92,19 @@ class InProcess:
         stages.enter("compile")
         options = tuple(compile_options(xla)[0].items())
         compiler = _compiled.__wrapped__ if afresh else _compiled
-        return compiler(self._platform, code, options, program.assignment.for_pjrt, program.name)
+        assignment, callbacks = program.assignment.for_pjrt, program.prepared.callbacks.count
+        return compiler(self._platform, code, options, assignment, callbacks, program.name)
+
+
+@contextmanager
+def _cached(program: Program) -> Iterator[bool]:
+    """Whether a run may use the cache. An executable answers one run's callbacks at a time."""
+    is_first = bool(program.prepared.callbacks.sites) and _calling_back.acquire(blocking=False)
+    try:
+        yield is_first or not program.prepared.callbacks.sites
+    finally:
+        if is_first:
+            _calling_back.release()
 
 
 @contextmanager
@@ -94,11 +122,12 @@ def _compiled(
     code: bytes,
     options: tuple[tuple[str, object], ...],
     assignment: tuple[int, int, bool],
+    callbacks: int,
     name: str,
 ) -> tuple[Any, float]:
     from hlo_lab.backends.xla.worker import pjrt
 
     stages = Stages("compile")
-    executable = pjrt.Device(platform).compile(code, dict(options), assignment)
+    executable = pjrt.Device(platform).compile(code, dict(options), assignment, callbacks)
     activity.report(activity.Event("compile", stages.seconds(), name))
     return executable, stages.seconds()

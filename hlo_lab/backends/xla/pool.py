@@ -7,12 +7,14 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain
+from functools import partial
+from itertools import chain, count
 
 import numpy as np
 
 from hlo_lab.backends.result import Execution, Plan
 from hlo_lab.backends.xla import activity
+from hlo_lab.backends.xla.callbacks import Answers
 from hlo_lab.backends.xla.failures import BEHIND_ANOTHER
 from hlo_lab.backends.xla.process import WorkerProcess
 from hlo_lab.backends.xla.program import Program
@@ -38,6 +40,8 @@ class Worker:
         self._settings: dict[str, str] = {}
         self._loaded: dict[str, float] = {}
         """The executables, the latest last, each with the seconds that its compile took."""
+        self.is_calling_back = False
+        """Whether it waits for a function of the user's, which may itself need a worker."""
 
     def transform(
         self, conversion: str, source: str | bytes, deadline: Deadline, seconds: float | None = None
@@ -70,13 +74,16 @@ class Worker:
         rows: Sequence[list[Value]],
         deadline: Deadline,
         plan: Plan | None,
+        answers: Answers,
     ) -> Execution:
         """Compiles unless it has already, and runs: once, or by a plan and under the profiler."""
         with self._exclusive(deadline, program.assignment.devices) as process:
             key = self._load(process, xla, program, deadline)
+            answer = partial(self._answer, answers, deadline, program.assignment.devices)
+            request = {"outputs": program.dimensions, "plan": plan, "left_out": answers.left_out}
             try:
                 *outputs, (xspace, seconds) = process.call(
-                    "execute", deadline, rows, key=key, outputs=program.dimensions, plan=plan
+                    "execute", deadline, rows, answer, key=key, **request
                 )
             except BackendError:
                 if self._platform != "cpu":
@@ -94,6 +101,19 @@ class Worker:
         if self._process:
             self._process.stop()
         self._process, self._loaded = None, {}
+
+    def _answer(
+        self, answers: Answers, deadline: Deadline, devices: int, index: int, launch: int, operands: list[Value]
+    ) -> list[Value] | None:
+        self.is_calling_back = True
+        try:
+            results = deadline.call(partial(answers, index, launch, operands))
+        finally:
+            self.is_calling_back = False
+        if answers.failure and devices > 1:
+            # This ends the worker, whose other devices would wait for the one that failed.
+            raise answers.failure
+        return None if answers.failure else results
 
     @contextmanager
     def _exclusive(self, deadline: Deadline, devices: int = 1) -> Iterator[WorkerProcess]:
@@ -125,8 +145,9 @@ class Worker:
         seconds = self._loaded.pop(key, None)
         if afresh or seconds is None:
             self._loaded = dict(list(self._loaded.items())[1 - _KEPT_EXECUTABLES :])
-            request = {"text": program.text, "options": options, "assignment": assignment}
-            process.call("load", deadline, (), key=key, keep=list(self._loaded), **request)
+            request: dict[str, object] = {"text": program.text, "options": options, "assignment": assignment}
+            request |= {"callbacks": program.prepared.callbacks.count, "keep": list(self._loaded)}
+            process.call("load", deadline, (), None, key=key, **request)
             seconds = process.stages.seconds()
             activity.report(activity.Event("compile", seconds, program.name))
         self._loaded[key] = seconds
@@ -159,7 +180,7 @@ class Worker:
         return environment
 
 
-_workers: dict[tuple[int, str, str, bool], Worker] = {}
+_workers: dict[tuple[int, str, str, bool, int], Worker] = {}
 _details: dict[tuple[str, str], dict[str, str]] = {}
 """Of the latest worker that was used, by interpreter and platform."""
 
@@ -168,11 +189,12 @@ def worker(platform: str, python: str | os.PathLike[str] | None = None, devices:
     """The worker for a platform and an interpreter.
 
     A forked process gets workers of its own. So do runs on several host devices, whose further
-    threads could change the order of a sum in the other runs.
+    threads could change the order of a sum in the other runs, and a run from within a callback.
     """
     interpreter = os.fspath(python or sys.executable)
     key = (os.getpid(), interpreter, platform, platform == "cpu" and devices > 1)
-    return _workers.setdefault(key, Worker(interpreter, platform))
+    workers = (_workers.setdefault((*key, depth), Worker(interpreter, platform)) for depth in count())
+    return next(found for found in workers if not found.is_calling_back)
 
 
 @atexit.register

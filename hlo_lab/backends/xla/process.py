@@ -15,7 +15,7 @@ from pathlib import Path
 from hlo_lab.backends.xla import activity
 from hlo_lab.backends.xla.activity import Stages
 from hlo_lab.backends.xla.worker import wire
-from hlo_lab.ir.deadlines import POLL_SECONDS, Deadline
+from hlo_lab.ir.deadlines import POLL_SECONDS, Deadline, OutOfTime
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.values import memory
 from hlo_lab.values.dtypes import Value
@@ -27,6 +27,9 @@ _PIPE_BYTES = 2**20
 _RESERVE = 2**29
 """Memory that is kept for the user's kernel. The system's own killer may pick any process, and in
 some containers it takes them all."""
+
+Answer = Callable[[int, int, list[Value]], list[Value] | None]
+"""As `relay.Answer`. None makes the callback fail in the worker."""
 
 
 class Watchdog:
@@ -106,16 +109,19 @@ class WorkerProcess:
         return self._process.poll() is None
 
     def call(
-        self, method: str, deadline: Deadline, rows: Sequence[list[Value]] = (), **arguments: object
+        self, method: str, deadline: Deadline, rows: Sequence[list[Value]] = (), answer: Answer | None = None, **arguments: object
     ) -> list[list[Value]]:
-        """Sends a request. A BackendError from here is a phrase for `failures.explain`."""
+        """Sends a request. A BackendError from here is a phrase for `failures.explain`.
+
+        `answer` is asked for the results of each Python callback that the worker passes on.
+        """
         if deadline.is_over:
             # The watchdog would kill the worker for nothing.
             raise BackendError(deadline.verdict, stage="prepare")
         request = {"method": method, **arguments}
         stage = "transfer" if rows else "parse"
         send = partial(wire.send, self._requests, request, rows)
-        return self._exchange(send, stage, deadline)[1]
+        return self._exchange(send, stage, deadline, answer)[1]
 
     def stop(self) -> None:
         """Kills the process, which is not reported as a crash."""
@@ -170,7 +176,7 @@ class WorkerProcess:
         self._process.kill()
 
     def _exchange(
-        self, begin: Callable[[], None], stage: str, deadline: Deadline
+        self, begin: Callable[[], None], stage: str, deadline: Deadline, answer: Answer | None = None
     ) -> tuple[wire.Header, list[list[Value]]]:
         logged = os.fstat(self._stderr.fileno()).st_size
         watchdog = Watchdog(deadline, self._kill)
@@ -178,11 +184,21 @@ class WorkerProcess:
         try:
             with watchdog:
                 begin()
-                while "stage" in (reply := wire.receive(self._replies))[0]:
-                    stages.enter(reply[0]["stage"])
+                while True:
+                    header, rows = wire.receive(self._replies)
+                    if "stage" in header:
+                        stages.enter(header["stage"])
+                    elif answer and "callback" in header:
+                        results = answer(header["callback"], header["launch"], rows[0])
+                        wire.send(self._requests, {}, () if results is None else [results])
+                    else:
+                        break
             verdict, answered = watchdog.verdict, not watchdog.verdict
         except (EOFError, OSError):
             verdict, answered = watchdog.verdict, False
+        except OutOfTime:
+            self._kill()
+            verdict, answered = deadline.verdict, False
         except MemoryError:
             self._kill()
             verdict, answered = "ran out of memory", False
@@ -193,10 +209,10 @@ class WorkerProcess:
         # Raised out here, so that the error does not keep half-received arrays alive.
         if not answered:
             raise self._death(stages.current, verdict, logged)
-        if "error" in reply[0]:
-            message = f"failed: {reply[0]['error']}"
+        if "error" in header:
+            message = f"failed: {header['error']}"
             raise BackendError(message, stage=stages.current, stderr=self._logged_since(logged))
-        return reply
+        return header, rows
 
     def _death(self, stage: str, verdict: str | None, logged: int) -> BackendError:
         if not (self._is_stopped or (verdict or "").startswith("timed out")):

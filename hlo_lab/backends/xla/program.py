@@ -4,7 +4,6 @@ A dynamic module reaches XLA with its own dynamic shapes, or lowered to static o
 """
 
 import hashlib
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -14,6 +13,7 @@ import numpy as np
 from hlo_lab.analysis.device_counts import MOST_DEVICES, device_counts, global_width
 from hlo_lab.analysis.verifier import verify
 from hlo_lab.backends.arguments import Elided, elided_in
+from hlo_lab.backends.xla.callbacks import Callbacks, adapt_callbacks
 from hlo_lab.ir.diagnostics import Document, Finding, report
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.module import Computation, Instruction, Module
@@ -102,7 +102,6 @@ def _can_partition(module: Module, replicas: int, width: int) -> bool:
     return fits and replicas * width <= MOST_DEVICES and not module.is_dynamic
 
 
-_PYTHON_CALLBACK = re.compile(r"xla_(?:ffi_)?(?:partitioned_|buffer_)?python_\w*callback")
 _HOST_TRANSFERS = traits.TRANSFERS - traits.ASYNC_UPDATES - traits.ASYNC_DONES
 _ON_CPU = Request()
 _AT_BOUNDS = "Dynamic arrays cross PJRT at their bounds, and are cut to their real sizes."
@@ -141,6 +140,7 @@ class Prepared:
     strategy: LoweringStrategy | None
     """None if the module is static."""
     notes: tuple[str, ...]
+    callbacks: Callbacks
 
 
 @dataclass(frozen=True)
@@ -197,10 +197,16 @@ def prepare(
     rewritten = rewrite(module, [*portable.RULES, *rules])
     if check:
         _refuse([*adapted.refusals, *rewritten.refusals])
-    module = rewritten.module
-    notes = (*ready.notes, *on_devices, *adapted.notes, *rewritten.summaries("Adapted"))
+    calling, callbacks = adapt_callbacks(
+        rewritten.module, request.platform, assignment.devices, assignment.is_global, source
+    )
+    _refuse(list(calling.refusals))
+    module = calling.module
+    changes = (*rewritten.summaries("Adapted"), *calling.summaries("Adapted"))
+    notes = (*ready.notes, *on_devices, *adapted.notes, *changes)
     strategy = LoweringStrategy(may_lower=check) if module.is_dynamic else None
-    return Prepared(module, source, assignment, elided_in(original, module), strategy, notes)
+    elided = elided_in(original, module)
+    return Prepared(module, source, assignment, elided, strategy, notes, callbacks)
 
 
 def _refuse(findings: list[Finding]) -> None:
@@ -212,19 +218,9 @@ def _refuse(findings: list[Finding]) -> None:
 def _host_dependencies(module: Module) -> Iterator[Finding]:
     """Finds what only worked in the process that the module came from."""
     for owner, instruction in module.walk():
-        target = instruction.custom_call_target
         if instruction.opcode in _HOST_TRANSFERS:
-            code = "transfer"
             reason = f"({instruction.opcode}) needs a host or peer at its other end"
-        elif _PYTHON_CALLBACK.fullmatch(target):
-            code = "callback"
-            reason = (
-                f"is a custom-call to a Python callback ({target}), "
-                "which exists only in the process that made the module"
-            )
-        else:
-            continue
-        yield module.finding(owner, instruction, f"run.{code}", f"{instruction.name} {reason}")
+            yield module.finding(owner, instruction, "run.transfer", f"{instruction.name} {reason}")
 
 
 def _unusable_shapes(module: Module) -> Iterator[Finding]:

@@ -10,10 +10,13 @@ from functools import partial
 from typing import TypeVar
 
 from hlo_lab.backends.arguments import Arguments, constant_values, devices_in, resolve_arguments
+from hlo_lab.backends.callbacks import Host
 from hlo_lab.backends.generate import QUICKLY_GENERATED
 from hlo_lab.backends.options import RunOptions
+from hlo_lab.backends.reference.settings import overdue
 from hlo_lab.backends.result import Execution, Plan, Run
 from hlo_lab.backends.xla import failures, inprocess, pool
+from hlo_lab.backends.xla.callbacks import Answers
 from hlo_lab.backends.xla.devices import jax_platform
 from hlo_lab.backends.xla.failures import detail_of, explain
 from hlo_lab.backends.xla.program import (
@@ -28,11 +31,12 @@ from hlo_lab.backends.xla.program import (
     trim_outputs,
 )
 from hlo_lab.backends.xla.settings import Xla
-from hlo_lab.ir.deadlines import Deadline
+from hlo_lab.ir.deadlines import TIMEOUT_ADVICE, Deadline
 from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.traversal import without_dead_computations
 from hlo_lab.ir.wording import count
+from hlo_lab.ops.faults import CallbackFailed
 from hlo_lab.ops.op import data_bytes
 from hlo_lab.values.dtypes import Value
 from hlo_lab.values.literals import to_literal
@@ -72,11 +76,20 @@ class Dispatcher:
             raise explain(failure, self._module, self._xla.platform, culprit) from None
 
     def execute(
-        self, program: Program, rows: Sequence[list[Value]], plan: Plan | None
+        self, program: Program, rows: Sequence[list[Value]], plan: Plan | None, host: Host
     ) -> Execution:
         """Runs the program: once, or by a plan and under the profiler."""
-        with self._explaining(program):
-            return self._runner(program).run(self._xla, program, rows, self._deadline, plan)
+        answers, runner = Answers(host, program.prepared.callbacks), self._runner(program)
+        try:
+            with self._explaining(program):
+                return runner.run(self._xla, program, rows, self._deadline, plan, answers)
+        except BackendError:
+            if answers.running and self._deadline.is_over:
+                late = f"called a Python function that {overdue(self._deadline)}. {TIMEOUT_ADVICE}"
+                answers.failure = host.error(answers.running, CallbackFailed(late))
+            if not answers.failure:
+                raise
+        raise answers.failure
 
     def compile(self, program: Program) -> None:
         """Compiles the program, even if that was done before."""
@@ -256,10 +269,13 @@ def _execute(
         return memo, program, given, [pad_inputs(program, leaves + further) for leaves in distinct]
 
     memo, program, given, rows = dispatcher.in_time(ready)
-    attempt = partial(dispatcher.execute, rows=rows, plan=plan)
+    host = Host(module, options.effects, options.recording)
+    host.require_functions(memo.prepared.module, list(memo.prepared.callbacks.sites.values()))
+    attempt = partial(dispatcher.execute, rows=rows, plan=plan, host=host)
     program, done = _with_fallback(memo, program, xla, attempt)
     outputs = [trim_outputs(program, row) for row in done.outputs]
-    return program, given, done._replace(outputs=outputs, notes=(*given.notes, *program.notes))
+    notes = (*given.notes, *program.notes, *host.notes)
+    return program, given, done._replace(outputs=outputs, notes=notes)
 
 
 def _request(dispatcher: Dispatcher, xla: Xla, inputs: object) -> Request:

@@ -1,7 +1,7 @@
 """Custom-calls whose meaning is a function of the user's."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from hlo_lab.ir.shapes import ELEMENT_TYPES, ArrayShape, Shape, TupleShape, kind_of
 from hlo_lab.ir.tuple_tree import map_values
 from hlo_lab.ir.wording import count, shorten
+from hlo_lab.ops.custom_calls.callbacks import CALLBACK_TARGETS
 from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.numerics import converted_to, type_info, wide
 from hlo_lab.ops.op import OPCODES, TARGETS, Op
@@ -16,6 +17,8 @@ from hlo_lab.ops.opcodes.custom_call import CustomCall
 from hlo_lab.ops.rules import INTEGER, shown
 from hlo_lab.values.dtypes import Array, element_type_of, integer_range
 
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+"""Those for Python callbacks, by `PythonCallback.key` or by target."""
 _BUILT_IN: dict[str, type[Op] | None] = {}
 """For each target that has a function, the definition that it hides."""
 _WIDTH = {"pred": 0, "signed": 1, "unsigned": 1, "float": 2, "complex": 3}
@@ -23,6 +26,11 @@ _WIDTH = {"pred": 0, "signed": 1, "unsigned": 1, "float": 2, "complex": 3}
 
 def register(name: str, function: Callable[..., Any] | None) -> None:
     """Gives a custom-call target a function as its kernel. None restores the built-in one."""
+    if name.partition("[")[0] in CALLBACK_TARGETS:
+        FUNCTIONS.pop(name, None)
+        if function is not None:
+            FUNCTIONS[name] = function
+        return
     # A built-in meaning that was entered later would replace the user's.
     import hlo_lab.ops.table  # noqa: F401
 
@@ -47,32 +55,34 @@ class _Registered(CustomCall):
     moves = 0
 
     def evaluate(self, *values: Any, **_: Any) -> Any:
-        function = type(self).function
-        offered = {"backend_config": self.config, "shape": self.shape}
-        keywords = {key: offered[key] for key in _keywords(function) if key in offered}
-        return self._fitted(function(*map_values(values, _read_only), **keywords), self.shape, "")
+        source = f"the function registered for {self.custom_call_target}"
+        return fitted(call(type(self).function, self, values), self.shape, source)
 
-    def _fitted(self, value: Any, shape: Shape, path: str) -> Any:
-        if isinstance(shape, TupleShape):
-            if not isinstance(value, tuple | list) or len(value) != len(shape.elements):
-                raise self._misfit(value, shape, path)
+
+def call(function: Callable[..., Any], op: CustomCall, values: Sequence[Any]) -> Any:
+    """Calls a registered function on read-only values, with the keywords that it asks for."""
+    return function(*map_values(tuple(values), _read_only), **keywords(function, op))
+
+
+def keywords(function: Callable[..., Any], op: CustomCall) -> dict[str, Any]:
+    """What a registered function asks to be told of the instruction."""
+    offered = {"backend_config": op.config, "shape": op.shape}
+    return {key: offered[key] for key in _keywords(function) if key in offered}
+
+
+def fitted(value: Any, shape: Shape, source: str, path: str = "") -> Any:
+    """A copy of what `source` returned, in the declared types. Raises `Invalid` on a misfit."""
+    if isinstance(shape, TupleShape):
+        if isinstance(value, tuple | list) and len(value) == len(shape.elements):
             pairs = enumerate(zip(value, shape.elements, strict=True))
-            return tuple(self._fitted(*pair, f"{path}[{n}]") for n, pair in pairs)
-        if not isinstance(shape, ArrayShape) or shape.is_token:
-            if value is not None:
-                raise self._misfit(value, shape, path)
+            return tuple(fitted(*pair, source, f"{path}[{n}]") for n, pair in pairs)
+    elif not isinstance(shape, ArrayShape) or shape.is_token:
+        if value is None:
             return None
-        data = _array(value)
-        if data is None or not _fits(shape, data) or not _holds(shape, data, value):
-            raise self._misfit(value, shape, path)
+    elif (data := _array(value)) is not None and _fits(shape, data) and _holds(shape, data, value):
         return converted_to(data, shape.element_type)
-
-    def _misfit(self, value: Any, shape: Shape, path: str) -> Invalid:
-        where = f" as result{path}" if path else ""
-        return Invalid(
-            f"needs {shown(shape)}{where} from the function registered for "
-            f"{self.custom_call_target}, but got {_described(value)}"
-        )
+    where = f" as result{path}" if path else ""
+    raise Invalid(f"needs {shown(shape)}{where} from {source}, but got {_described(value)}")
 
 
 def _keywords(function: Callable[..., Any]) -> list[str]:

@@ -20,6 +20,7 @@ import jax.extend.mlir
 import numpy as np
 
 from . import workarounds
+from .relay import Relay
 from .shards import Tiling
 from .wire import Arrays
 
@@ -204,6 +205,7 @@ class Executable:
     loaded: Any
     devices: list[Any]
     partitions: int
+    relay: Relay
 
     def run(
         self,
@@ -256,7 +258,14 @@ class Executable:
     def launch(self, buffers: list[Any]) -> list[list[Any]]:
         """Runs to the end, and returns the shards of each output."""
         with jax.enable_x64(True):
-            results = self.loaded.execute_sharded(buffers).disassemble_into_single_device_arrays()
+            self.relay.launches += 1
+            if self.relay.functions:
+                # A program that only prints has no output to wait for.
+                launched = self.loaded.execute_sharded(buffers, with_tokens=True)
+                launched.consume_token().block_until_ready()
+            else:
+                launched = self.loaded.execute_sharded(buffers)
+            results = launched.disassemble_into_single_device_arrays()
             return [[shard.block_until_ready() for shard in shards] for shards in results]
 
     def fetch(
@@ -306,14 +315,17 @@ class Device:
         }
 
     def compile(
-        self, code: bytes, options: Mapping[str, object], assignment: Sequence[int]
+        self, code: bytes, options: Mapping[str, object], assignment: Sequence[int], callbacks: int = 0
     ) -> Executable:
-        """Compiles StableHLO. `assignment` has the replicas, partitions and use of Shardy."""
+        """Compiles StableHLO that has this many Python callbacks.
+
+        `assignment` has the replicas, partitions and use of Shardy.
+        """
         self._require_passes(code, options, assignment)
-        return self._compile(code, options, assignment)
+        return self._compile(code, options, assignment, callbacks=callbacks)
 
     def _compile(
-        self, code: bytes, options: Mapping[str, object], assignment: Sequence[int], first: int = 0
+        self, code: bytes, options: Mapping[str, object], assignment: Sequence[int], first: int = 0, callbacks: int = 0
     ) -> Executable:
         replicas, partitions, has_shardy = assignment
         devices = self._first(first + replicas * partitions)[first:]
@@ -328,8 +340,14 @@ class Device:
         if self._client.platform == "cpu" and b"lapack_" in code:
             # Until this is called, a LAPACK custom-call jumps through a null pointer.
             probe("initialize", "jaxlib.cpu._lapack")()
-        loaded = self._client.compile_and_load(code, _native("DeviceList")((*devices,)), settings)
-        return Executable(loaded, devices, partitions)
+        listed, relay = _native("DeviceList")((*devices,)), Relay(callbacks)
+        if callbacks:
+            with _mlir_context():
+                module = _mlir_api().Module.parse(code)
+            loaded = self._client.compile_and_load(module, listed, settings, relay.functions)
+        else:
+            loaded = self._client.compile_and_load(code, listed, settings)
+        return Executable(loaded, devices, partitions, relay)
 
     def _require_passes(
         self, code: bytes, options: Mapping[str, object], assignment: Sequence[int]

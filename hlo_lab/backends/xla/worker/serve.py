@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from . import wire
+from .relay import Answer
 from .wire import Arrays
 
 _PR_SET_PDEATHSIG = 1
@@ -24,12 +25,12 @@ _PR_SET_PDEATHSIG = 1
 class Service:
     """What a worker does, with one method for each kind of request and each conversion."""
 
-    def __init__(self, platform: str, announce: Callable[[str], None]) -> None:
+    def __init__(self, platform: str, announce: Callable[[str], None], ask: Answer) -> None:
         # Imported only now: the import is slow, and can fail or print.
         from . import pjrt
 
         self._pjrt = pjrt
-        self._announce = announce
+        self._announce, self._ask = announce, ask
         self._executables: dict[str, Any] = {}
         self.device = pjrt.Device(platform)
 
@@ -77,20 +78,30 @@ class Service:
         text: str,
         options: dict[str, object],
         assignment: list[int],
+        callbacks: int,
         keep: list[str],
     ) -> list[Arrays]:
         """Compiles a text under `key`, and drops the other executables except `keep`."""
         self._executables = {kept: self._executables[kept] for kept in keep}
         code = self.convert(text.encode(errors="replace"))
         self._announce("compile")
-        self._executables[key] = self.device.compile(code, options, assignment)
+        self._executables[key] = self.device.compile(code, options, assignment, callbacks)
         return []
 
     def execute(
-        self, rows: list[Arrays], key: str, outputs: list[list[int] | None], plan: list[int] | None
+        self, rows: list[Arrays], key: str, outputs: list[list[int] | None], plan: list[int] | None, left_out: list[tuple[int, int]]
     ) -> list[Arrays]:
-        """Runs what was loaded under `key`. A last row has the profile and the repeats' seconds."""
-        returned, xspace, seconds = self._executables[key].run(rows, outputs, self._announce, plan)
+        """Runs what was loaded under `key`. A last row has the profile and the repeats' seconds.
+
+        `left_out` has the callbacks that the parent is not asked about, with their tokens' number.
+        """
+        executable, tokens = self._executables[key], dict(left_out)
+
+        def answer(index: int, launch: int, operands: Arrays) -> Arrays:
+            return [None] * tokens[index] if index in tokens else self._ask(index, launch, operands)
+
+        with executable.relay.answered_by(answer):
+            returned, xspace, seconds = executable.run(rows, outputs, self._announce, plan)
         return [*returned, [np.frombuffer(xspace, np.uint8), np.array(seconds)]]
 
 
@@ -108,9 +119,16 @@ def main(platform: str, parent: int) -> None:
     def fail(error: Exception) -> None:
         reply({"error": str(error) or type(error).__name__})
 
+    def ask(index: int, launch: int, operands: Arrays) -> Arrays:
+        reply({"callback": index, "launch": launch}, [operands])
+        _, rows = wire.receive(sys.stdin.buffer)
+        if not rows:
+            raise RuntimeError("The callback failed.")
+        return rows[0]
+
     reply({"stage": "start"})
     try:
-        service = Service(platform, lambda stage: reply({"stage": stage}))
+        service = Service(platform, lambda stage: reply({"stage": stage}), ask)
     except Exception as error:
         fail(error)
         return
