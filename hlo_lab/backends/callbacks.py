@@ -18,7 +18,7 @@ from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.frames import Source, user_source
 from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import TupleShape
-from hlo_lab.ir.tuple_tree import leaves_of
+from hlo_lab.ir.tuple_tree import flatten
 from hlo_lab.ir.wording import byte_size, listing, shorten
 from hlo_lab.ops.custom_calls import registered
 from hlo_lab.ops.custom_calls.callbacks import CALLBACK_TARGETS, PythonCallback, with_tokens
@@ -31,14 +31,16 @@ from hlo_lab.values.tolerance import Tolerance, measure
 
 _MOST_RECORDED = 2**28
 
-OUT_OF_REACH = "is a Python callback, which a cluster cannot call in this process. Leave executor= out"
+OUT_OF_REACH = (
+    "is a Python callback, which a cluster cannot call in this process. Leave executor= out"
+)
 _ONLY_IN_RUN = "Left out {}: prints and other effects happen only in hl.run."
 _GONE = "Dropped {}: a Python callback with no result, whose function this module does not hold."
 _REPLAYED = (
-    "{} has an effect and a result. Each of its calls is made once and then replayed, "
-    "so that every backend and every probe gets the same values."
+    "The result of {} is needed, so each call was made once, with its effect, and then replayed: "
+    "every backend and every probe gets the same values."
 )
-_FROM_RUN = "{} was not called again: it gave what it gave in the module's last hl.run."
+_FROM_RUN = "Replayed the results that {} gave in the module's last hl.run, without its effect."
 _OTHER_OPERANDS = (
     "{} had other operands than in the call that was replayed, and its result does not show that."
 )
@@ -67,6 +69,8 @@ class _Call(NamedTuple):
 
     operands: list[Array]
     results: list[Array]
+    note: str
+    """Where the results are from. Empty for those of `hl.run`."""
 
 
 @dataclass(eq=False)
@@ -124,7 +128,7 @@ class Host:
     def notes(self) -> list[str]:
         """What was left out or replayed so far."""
         return [
-            text.format(listing(list(dict.fromkeys(self._named(*x) for x in places)), most=3))
+            text.format(listing(sorted({self._named(*x) for x in places}), most=3))
             for text, places in self._notes.items()
         ]
 
@@ -167,22 +171,23 @@ class Host:
 
         key = (id(function), op.key, device)
         replay = self._replays.get(key) or self._begin(key, function, device)
-        if not self._effects:
-            self.note(_REPLAYED, site)
         if replay.recorded:
-            return _fitted(op, self._next(site, replay, operands).results)
+            call = self._next(site, replay, operands)
+            self.note(call.note or _FROM_RUN, site)
+            return _fitted(op, call.results)
         if replay.is_cut_short:
             raise CallbackFailed(
                 "has an effect, so it is not called again, and its calls were too large to record: "
                 f"over {byte_size(_MOST_RECORDED)}"
             )
         if replay.last_run and _are_close(replay.last_run[0].operands, operands):
-            self.note(_FROM_RUN, site)
-            results = _fitted(op, replay.last_run.popleft().results)
+            results, note = _fitted(op, replay.last_run.popleft().results), _FROM_RUN
         else:
             replay.last_run.clear()
-            results = self._invoke(op, function, operands)
-        self._recording.add(key, _Call(operands, results))
+            results, note = self._invoke(op, function, operands), "" if self._effects else _REPLAYED
+        if note:
+            self.note(note, site)
+        self._recording.add(key, _Call(operands, results, note))
         return results
 
     def error(self, site: Site, failure: CallbackFailed, stage: str = "execute") -> BackendError:
@@ -253,7 +258,7 @@ class Host:
             "is a custom-call to a Python callback, whose function this module does not hold. "
             "Load the program itself, or call "
             f'hl.register_custom_call("{name}", function) with a function that takes '
-            f"{shown(*op.arguments) or 'nothing'} and returns {shown(*op.results)}"
+            f"{shown(*op.arguments) if op.arguments else 'nothing'} and returns {shown(*op.results)}"
         )
 
     def _own(self, owner: str, name: str) -> tuple[Computation, Instruction] | None:
@@ -285,13 +290,13 @@ def _fitted(op: PythonCallback, returned: Any) -> list[Array]:
     if not (results := op.results):
         return []
     if isinstance(returned, tuple):
-        returned = tuple(leaf for leaf in leaves_of(returned) if leaf is not None)
+        returned = tuple(leaf for leaf in flatten(returned) if leaf is not None)
     is_wrapped = isinstance(returned, tuple | list) and len(returned) == 1
     if isinstance(returned, list) and is_wrapped and results[0].rank:
         is_wrapped = isinstance(returned[0], np.ndarray) and returned[0].ndim == results[0].rank
     shape = TupleShape(tuple(results)) if is_wrapped or len(results) > 1 else results[0]
     try:
-        return list(leaves_of(registered.fitted(returned, shape, "its Python function")))
+        return list(flatten(registered.fitted(returned, shape, "its Python function")))
     except Invalid as misfit:
         raise CallbackFailed(str(misfit)) from None
 
@@ -299,7 +304,10 @@ def _fitted(op: PythonCallback, returned: Any) -> list[Array]:
 def _are_close(recorded: Sequence[Array], operands: Sequence[Array]) -> bool:
     return len(recorded) == len(operands) and all(
         old.shape == new.shape
-        and (old.tobytes() == new.tobytes() or measure(old, converted(new, old.dtype), Tolerance()).equal)
+        and (
+            old.tobytes() == new.tobytes()
+            or measure(old, converted(new, old.dtype), Tolerance()).equal
+        )
         for old, new in zip(recorded, operands, strict=True)
     )
 

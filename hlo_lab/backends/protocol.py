@@ -77,7 +77,9 @@ class _LiveBackend:
             ir_module=module,
             seed=options.seed,
             constants=constants,
-            _with_values=partial(with_values, self.with_options(replace(options, effects=False)).run),
+            _with_values=partial(
+                with_values, self.with_options(replace(options, effects=False)).run
+            ),
         )
 
     def _run(self, module: Module, inputs: object, options: RunOptions) -> Run:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from hlo_lab.ir.attributes import braced
 from hlo_lab.ir.module import Instruction
 from hlo_lab.ir.shapes import ArrayShape, Layout, Shape, TupleShape
 from hlo_lab.ir.tuple_tree import map_leaves
@@ -40,10 +39,11 @@ def for_jaxlib(
         if number in device_opcodes:
             shapes.append(ArrayShape("u32"))
             operands.append(scope.emit(old, device_opcodes[number], shapes[-1]))
+        layouts = ", ".join(_row_major(shape).text() for shape in shapes)
         form = "ffi_partitioned" if op.is_partitioned else "ffi"
         attributes = old.attributes.without(*(x for x in old.attributes if x not in _KEPT)).updated(
             custom_call_target=f'"xla_{form}_python_{device}_callback"',
-            operand_layout_constraints=braced(_row_major(shape).text() for shape in shapes),
+            operand_layout_constraints=f"{{{layouts}}}",
             api_version="API_VERSION_TYPED_FFI",
             backend_config=f"{{index = {number} : ui64}}",
         )

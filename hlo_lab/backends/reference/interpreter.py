@@ -27,7 +27,12 @@ from hlo_lab.values.convert import leaves_of
 from hlo_lab.values.dtypes import Array, dtype_of
 
 _MAY_SET_SIZES = traits.SIZE_SETTERS | {"custom-call"}
-_CODES = {Invalid: "run.invalid", Unsupported: "run.unsupported", Exceeded: "run.limit", CallbackFailed: "run.callback",}
+_CODES = {
+    Invalid: "run.invalid",
+    Unsupported: "run.unsupported",
+    Exceeded: "run.limit",
+    CallbackFailed: "run.callback",
+}
 _WHOLE = "The reference shards no array, so {} was called once with the whole of each."
 
 

@@ -48,7 +48,9 @@ def adapt_callbacks(
     unused = itertools.count(max([len(module.callbacks), *(index + 1 for index in usable)]))
     free, numbered = set(usable), {}
     for site in sites:
-        index = site.op.index if site.op.index is not None and site.op.index in free else next(unused)
+        index = (
+            site.op.index if site.op.index is not None and site.op.index in free else next(unused)
+        )
         free.discard(index)
         numbered[index] = site
     # A recording is kept for each device, and XLA does not say which one is calling.

@@ -66,7 +66,11 @@ class InProcess:
                 raise RuntimeError("The callback failed.")
             return results
 
-        with only_session() if plan else nullcontext(), _attempt() as stages, _cached(program) as may_share:
+        with (
+            only_session() if plan else nullcontext(),
+            _attempt() as stages,
+            _cached(program) as may_share,
+        ):
             executable, seconds = self._load(xla, program, deadline, stages, afresh=not may_share)
             with executable.relay.answered_by(answer):
                 outputs, *profile = executable.run(rows, program.dimensions, stages.enter, plan)

@@ -103,7 +103,13 @@ class Worker:
         self._process, self._loaded = None, {}
 
     def _answer(
-        self, answers: Answers, deadline: Deadline, devices: int, index: int, launch: int, operands: list[Value]
+        self,
+        answers: Answers,
+        deadline: Deadline,
+        devices: int,
+        index: int,
+        launch: int,
+        operands: list[Value],
     ) -> list[Value] | None:
         self.is_calling_back = True
         try:
@@ -145,7 +151,11 @@ class Worker:
         seconds = self._loaded.pop(key, None)
         if afresh or seconds is None:
             self._loaded = dict(list(self._loaded.items())[1 - _KEPT_EXECUTABLES :])
-            request: dict[str, object] = {"text": program.text, "options": options, "assignment": assignment}
+            request: dict[str, object] = {
+                "text": program.text,
+                "options": options,
+                "assignment": assignment,
+            }
             request |= {"callbacks": program.prepared.callbacks.count, "keep": list(self._loaded)}
             process.call("load", deadline, (), None, key=key, **request)
             seconds = process.stages.seconds()
@@ -193,7 +203,9 @@ def worker(platform: str, python: str | os.PathLike[str] | None = None, devices:
     """
     interpreter = os.fspath(python or sys.executable)
     key = (os.getpid(), interpreter, platform, platform == "cpu" and devices > 1)
-    workers = (_workers.setdefault((*key, depth), Worker(interpreter, platform)) for depth in count())
+    workers = (
+        _workers.setdefault((*key, depth), Worker(interpreter, platform)) for depth in count()
+    )
     return next(found for found in workers if not found.is_calling_back)
 
 

@@ -109,7 +109,12 @@ class WorkerProcess:
         return self._process.poll() is None
 
     def call(
-        self, method: str, deadline: Deadline, rows: Sequence[list[Value]] = (), answer: Answer | None = None, **arguments: object
+        self,
+        method: str,
+        deadline: Deadline,
+        rows: Sequence[list[Value]] = (),
+        answer: Answer | None = None,
+        **arguments: object,
     ) -> list[list[Value]]:
         """Sends a request. A BackendError from here is a phrase for `failures.explain`.
 
@@ -176,7 +181,11 @@ class WorkerProcess:
         self._process.kill()
 
     def _exchange(
-        self, begin: Callable[[], None], stage: str, deadline: Deadline, answer: Answer | None = None
+        self,
+        begin: Callable[[], None],
+        stage: str,
+        deadline: Deadline,
+        answer: Answer | None = None,
     ) -> tuple[wire.Header, list[list[Value]]]:
         logged = os.fstat(self._stderr.fileno()).st_size
         watchdog = Watchdog(deadline, self._kill)

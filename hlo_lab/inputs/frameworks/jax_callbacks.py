@@ -62,7 +62,9 @@ def _call(
         return tuple(function(*tokens, *given)[len(tokens) :])
 
 
-def _filled(function: Callable[..., Any], op: PythonCallback, given: list[Array]) -> tuple[Any, ...]:
+def _filled(
+    function: Callable[..., Any], op: PythonCallback, given: list[Array]
+) -> tuple[Any, ...]:
     """A `buffer_callback` writes its results into arrays that it is given."""
     results = [np.zeros(leaf.dimensions, dtype_of(leaf.element_type)) for leaf in op.results]
     for result, operand in _ALIAS.findall(op.attributes.get("output_to_operand_aliasing", "")):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 from hlo_lab.ir.shapes import ArrayShape, Shape
-from hlo_lab.ir.tuple_tree import leaves_of, unflatten
+from hlo_lab.ir.tuple_tree import flatten, unflatten
 from hlo_lab.ops.op import Example, Machine, Work, target
 from hlo_lab.ops.opcodes.custom_call import CustomCall
 from hlo_lab.ops.phrases import series
@@ -80,7 +80,7 @@ class PythonCallback(CustomCall):
         return operands[1:] if self.custom_call_target.startswith("xla_python_") else operands
 
     def evaluate(self, machine: Machine, *values: Any) -> Any:
-        arrays = [x for x in leaves_of(tuple(self.passed(values))) if x is not None]
+        arrays = [x for x in flatten(tuple(self.passed(values))) if x is not None]
         return with_tokens(self.shape, machine.call_back(arrays))
 
     def work(self) -> Work:

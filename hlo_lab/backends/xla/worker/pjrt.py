@@ -1,4 +1,7 @@
-"""Every use of jax and jaxlib, private names included. Those that move are found by probing."""
+"""Every use of jax and jaxlib, private names included. Those that move are found by probing.
+
+This is imported in the user's process too, where importing `jax.extend` would empty jit's caches.
+"""
 
 import contextlib
 import difflib
@@ -15,8 +18,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.extend.backend
-import jax.extend.mlir
 import numpy as np
 
 from . import workarounds
@@ -73,7 +74,7 @@ def from_proto(data: bytes) -> Any:
 
 def to_stablehlo(module: Any) -> bytes:
     """An `HloModule` as StableHLO bytecode."""
-    return bytes(jax.extend.mlir.hlo_to_stablehlo(to_proto(module)))
+    return bytes(_native("mlir").hlo_to_stablehlo(to_proto(module)))
 
 
 def export_stablehlo(module: Any, attributes: Mapping[str, str], donated: Sequence[int]) -> str:
@@ -301,7 +302,7 @@ class Device:
     """The devices of a platform. The first stands for them all."""
 
     def __init__(self, platform: str) -> None:
-        self._client = jax.extend.backend.get_backend(platform)
+        self._client = probe("get_backend", "jax._src.xla_bridge")(platform)
         self._device = self._client.local_devices()[0]
         model = "" if platform == "cpu" else f"{self._device.device_kind}, "
         self.description = f"{model}jax {jax.__version__}"
@@ -315,7 +316,11 @@ class Device:
         }
 
     def compile(
-        self, code: bytes, options: Mapping[str, object], assignment: Sequence[int], callbacks: int = 0
+        self,
+        code: bytes,
+        options: Mapping[str, object],
+        assignment: Sequence[int],
+        callbacks: int = 0,
     ) -> Executable:
         """Compiles StableHLO that has this many Python callbacks.
 
@@ -325,7 +330,12 @@ class Device:
         return self._compile(code, options, assignment, callbacks=callbacks)
 
     def _compile(
-        self, code: bytes, options: Mapping[str, object], assignment: Sequence[int], first: int = 0, callbacks: int = 0
+        self,
+        code: bytes,
+        options: Mapping[str, object],
+        assignment: Sequence[int],
+        first: int = 0,
+        callbacks: int = 0,
     ) -> Executable:
         replicas, partitions, has_shardy = assignment
         devices = self._first(first + replicas * partitions)[first:]

@@ -89,7 +89,12 @@ class Service:
         return []
 
     def execute(
-        self, rows: list[Arrays], key: str, outputs: list[list[int] | None], plan: list[int] | None, left_out: list[tuple[int, int]]
+        self,
+        rows: list[Arrays],
+        key: str,
+        outputs: list[list[int] | None],
+        plan: list[int] | None,
+        left_out: list[tuple[int, int]],
     ) -> list[Arrays]:
         """Runs what was loaded under `key`. A last row has the profile and the repeats' seconds.
 
