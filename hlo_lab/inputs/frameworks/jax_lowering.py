@@ -1,52 +1,84 @@
 """Has JAX lower the user's program, in the user's own process."""
 
+import dataclasses
 import functools
-import itertools
 import os
-from collections.abc import Sequence
+import re
+import traceback
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
 from hlo_lab.backends.xla.worker import pjrt
+from hlo_lab.inputs.frameworks import jax_calls
+from hlo_lab.inputs.frameworks.jax_binding import (
+    Arguments,
+    ArrayType,
+    Returned,
+    Static,
+    is_abstract,
+)
+from hlo_lab.inputs.frameworks.jax_calls import Call, Names, is_under, library_of
+from hlo_lab.inputs.frameworks.jax_tracing import returned_of, run_on, trace_afresh
+from hlo_lab.inputs.frameworks.jax_trees import SCALARS, Tree, is_array, with_tracers
 from hlo_lab.ir.errors import HloLabError
 
-_unused_versions = itertools.count(2**30)
+_STAGES = (jax.stages.Lowered, jax.stages.Compiled, jax.export.Exported)
 
 
-def read_program(
-    source: Any, args: Sequence[Any] | None
-) -> tuple[str, list[Any] | None, list[str]]:
-    """The HLO of a function or a JAX object, its inputs if known, and the arguments not used.
+class Input(NamedTuple):
+    """One of the flat arguments of a stage."""
 
-    JAX made this HLO, so it is safe to print here.
-    """
-    text = text_of(source)
-    if text is None and callable(source):
-        source, args = lower(source, args or ())
-        text = text_of(source)
-    if text is None:
-        raise HloLabError(f"JAX's {type(source).__name__} holds no HLO.")
-    leaves, dropped = (None, []) if args is None else arguments_of(source, args)
-    return text, leaves, dropped
+    path: str
+    type: ArrayType
+    held: Any = None
+    """Its value, if the program brings it and the user does not pass it."""
 
 
-def lower(function: Any, args: Sequence[Any]) -> tuple[Any, list[Any]]:
-    """Lowers a function. Also returns the arguments, with None (no leaves) for each static one.
+@dataclass(frozen=True)
+class Program:
+    """A stage of JAX's, with the user's names for what it takes and gives."""
 
-    A jitted function gives the program that JAX would run. A plain one is traced afresh.
+    stage: Any
+    inputs: Sequence[Input] = ()
+    outputs: Sequence[str] = ()
+    arguments: Arguments | None = None
+    returned: Returned | None = None
+
+
+def lower(source: Any, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None) -> Program:
+    """Lowers a function, a model or one of JAX's stages.
+
+    A jitted function gives the program that JAX would run. Any other is traced afresh.
     """
     _hide_our_frames()
-    if not hasattr(function, "lower"):
-        # JAX keeps the first trace of each function, loop bodies included, whatever globals have
-        # changed since. This setting is part of the key of those caches, and only a compile reads
-        # it. A `jax.make_user_context` would empty the caches of the user's own calls.
-        with pjrt.probe("jax_xla_profile_version", "jax._src.config")(next(_unused_versions)):
-            return jax.jit(function, keep_unused=True).lower(*args), list(args)
-    static = getattr(getattr(function, "_jit_info", None), "static_argnums", ())
-    dynamic = [None if {n, n - len(args)} & set(static) else arg for n, arg in enumerate(args)]
-    return function.lower(*args), dynamic
+    has_arguments = args is not None or kwargs is not None
+    if isinstance(getattr(source, "__self__", None), jax.export.Exported):
+        source = source.__self__
+    if isinstance(source, jax.export.Exported) and not _stands_alone(source):
+        return _of_exported_call(source, args, kwargs)
+    is_wrapped = library_of(source) in ("flax", "equinox")
+    if isinstance(source, jax.stages.Traced) or (is_wrapped and hasattr(source, "traced")):
+        source = source.lower()
+    if isinstance(source, _STAGES):
+        return _of_stage(source)
+    if is_wrapped and isinstance(stage := _inner_stage(source), _STAGES):
+        function = getattr(source, "jit_wrapped", None)
+        if has_arguments and not getattr(function, "partial_args", ()):
+            return _of_wrapper(source, _call_of_wrapper(source, args or (), kwargs or {}))
+        return dataclasses.replace(_of_stage(stage), arguments=None)
+    if not callable(source):
+        return Program(source)
+
+    call = jax_calls.call_of(source, args or (), kwargs or {})
+    if not jax_calls.is_jitted(call.function):
+        return _of_plain(call)
+    if library_of(call.function) in ("flax", "equinox"):
+        return _of_wrapper(_lowered_by_library(call), call)
+    return _of_jitted(call)
 
 
 @functools.cache
@@ -57,13 +89,222 @@ def _hide_our_frames() -> None:
     )
 
 
+def _of_plain(call: Call) -> Program:
+    tree = Tree(call.arguments)
+    trace = trace_afresh(call, tree)
+    lowered = trace.traced.lower()
+    inputs = _inputs(call, tree, trace.inputs, lowered)
+    return Program(lowered, inputs, trace.outputs, _arguments(call, inputs), trace.returned)
+
+
+def _of_jitted(call: Call) -> Program:
+    args, kwargs = call.split(call.arguments)
+    try:
+        lowered = call.function.lower(*args, **kwargs)
+    except Exception as error:
+        # JAX rebuilds the arguments around placeholders, which a node of the user's may refuse.
+        if _was_in(error, "make_args_info"):
+            return _of_plain(call)
+        raise
+    tree = Tree(call.arguments, as_graphs=False)
+    static = call.named(*jax_calls.static_arguments(call.function))
+    inputs = _inputs(call, tree, [x for x in tree.leaves if not is_under(x, static)], lowered)
+    outputs, returned = _result_of(lowered)
+    return Program(lowered, inputs, outputs, _arguments(call, inputs, False), returned)
+
+
+def _was_in(error: Exception, function: str) -> bool:
+    return any(x.f_code.co_name == function for x, _ in traceback.walk_tb(error.__traceback__))
+
+
+def _inputs(call: Call, tree: Tree, paths: Sequence[str], stage: Any) -> list[Input]:
+    return [
+        Input(path, type_, tree.leaves[path] if call.is_held(path) else None)
+        for path, type_ in zip(paths, _input_types(stage), strict=True)
+    ]
+
+
+def _arguments(call: Call, inputs: Sequence[Input], as_graphs: bool = True) -> Arguments:
+    passed = {name: value for name, value in call.arguments.items() if name not in call.held}
+    tree, types = Tree(passed, as_graphs), {x.path: x.type for x in inputs}
+    leaves = {x: types[x] if x in types else Static.of(leaf) for x, leaf in tree.leaves.items()}
+    return Arguments(call.names, tree.nodes, leaves, as_graphs, jax.config.jax_enable_x64)
+
+
+def _input_types(stage: Any) -> list[ArrayType]:
+    if isinstance(stage, jax.export.Exported):
+        return [ArrayType.of(aval) for aval in stage.in_avals]
+    return [ArrayType.of(info._aval) for info in jax.tree.leaves(stage.args_info)]
+
+
+def _output_types(stage: Any) -> list[ArrayType]:
+    """Those of the result. The new contents of any Refs follow them."""
+    if isinstance(stage, jax.stages.Lowered):
+        avals = stage._lowering.compile_args["global_out_avals"]  # type: ignore[attr-defined]
+    else:
+        avals = getattr(stage, "_executable", stage).out_avals
+    return [ArrayType.of(aval) for aval in avals[: stage.out_tree.num_leaves]]
+
+
+def _result_of(stage: Any) -> tuple[list[str], Returned]:
+    def describe(tracers: list[Any]) -> tuple[list[str], Returned]:
+        result = Tree({"": stage.out_tree.unflatten(tracers)}, as_graphs=False)
+        return list(result.leaves), returned_of(result, list(result.leaves))
+
+    return with_tracers(_output_types(stage), describe)  # type: ignore[no-any-return]
+
+
+def _of_stage(stage: Any) -> Program:
+    """A stage knows the structure of its arguments, without the static ones."""
+    types, names = _input_types(stage), _names_in(stage)
+    tree = with_tracers(types, lambda x: Tree(names.bind(*stage.in_tree.unflatten(x)), False))
+    inputs = [Input(path, type_) for path, type_ in zip(tree.leaves, types, strict=True)]
+    leaves = {x.path: x.type for x in inputs}
+    arguments = Arguments(names, tree.nodes, leaves, False, jax.config.jax_enable_x64)
+    outputs, returned = _result_of(stage)
+    return Program(stage, inputs, outputs, arguments, returned)
+
+
+def _flat_names(stage: Any) -> Sequence[str]:
+    """JAX's own name for each flat argument, if it has kept them."""
+    if isinstance(stage, jax.stages.Lowered):
+        info = stage._lowering.compile_args.get("all_args_info")  # type: ignore[attr-defined]
+    else:
+        info = getattr(getattr(stage, "_executable", None), "_all_args_info", None)
+    names, count = (
+        getattr(getattr(info, "debug_info", None), "arg_names", None),
+        stage.in_tree.num_leaves,
+    )
+    return names[len(names) - count :] if names and len(names) >= count else [""] * count
+
+
+def _names_in(stage: Any) -> Names:
+    flat, names = list(_flat_names(stage)), []
+    for argument in stage.in_tree.children()[0].children():
+        names.append(re.split(r"[.\[]", flat[0])[0] if argument.num_leaves else "")
+        flat = flat[argument.num_leaves :]
+    return Names(
+        tuple(
+            name if name not in ("", "args") and names.count(name) == 1 else f"args[{number}]"
+            for number, name in enumerate(names)
+        ),
+        rest="more_args",
+    )
+
+
+def _stands_alone(exported: Any) -> bool:
+    """Whether its module takes only its arguments, and no sizes or choice of platform."""
+    return len(exported.platforms) == 1 and not exported.uses_global_constants
+
+
+def _of_exported_call(
+    exported: Any, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None
+) -> Program:
+    if args is None and kwargs is None:
+        if not all(isinstance(size, int) for aval in exported.in_avals for size in aval.shape):
+            shapes = ", ".join(aval.str_short() for aval in exported.in_avals[:8])
+            raise HloLabError(
+                f"{exported.fun_name} was exported with symbolic shapes ({shapes}). "
+                "Pass args= to give them sizes."
+            )
+        shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in exported.in_avals]  # type: ignore[no-untyped-call]
+        args, kwargs = exported.in_tree.unflatten(shapes)
+    call = jax_calls.call_of(exported.call, args or (), kwargs or {})
+    return _of_plain(dataclasses.replace(call, name=exported.fun_name))
+
+
+# Flax NNX and Equinox rearrange the arguments for `jax.jit`, and have stages that wrap JAX's.
+
+
+def _inner_stage(wrapper: Any) -> Any:
+    return getattr(wrapper, "lowered", None) or getattr(wrapper, "compiled", None)
+
+
+def _call_of_wrapper(wrapper: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+    def function() -> None: ...
+
+    if hasattr(wrapper, "jit_wrapped"):
+        return jax_calls.call_of(wrapper.jit_wrapped, args, kwargs)
+    function.__signature__ = wrapper.info[0]  # type: ignore[attr-defined]
+    return jax_calls.call_of(function, args, kwargs)
+
+
+def _lowered_by_library(call: Call) -> Any:
+    tree = Tree(call.arguments)
+    abstract = {path: leaf for path, leaf in tree.leaves.items() if is_abstract(leaf)}
+
+    def lowered(stand_ins: Sequence[Any]) -> Any:
+        leaves = {**tree.leaves, **dict(zip(abstract, stand_ins, strict=True))}
+        args, kwargs = call.split(tree.structure.unflatten(list(leaves.values())))
+        return call.function.lower(*args, **kwargs)
+
+    if abstract and library_of(call.function) == "equinox":  # It would hold them static.
+        return with_tracers(list(abstract.values()), lowered)
+    return lowered(list(abstract.values()))
+
+
+class _Recorder:
+    """Stands for an executable, to see what a library gives it and does with its results."""
+
+    def __init__(self, result: Any) -> None:
+        self.result = result
+        self.arrays: list[Any] = []
+
+    def compile(self, *_args: Any, **_kwargs: Any) -> "_Recorder":
+        return self
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        self.arrays = [leaf for leaf in jax.tree.leaves((args, kwargs)) if is_array(leaf)]
+        return self.result
+
+
+def _of_wrapper(wrapper: Any, call: Call) -> Program:
+    """Finds the paths by following tracers through the library's own call, which runs nothing."""
+    stage, tree = _inner_stage(wrapper), Tree(call.arguments)
+    static = call.named(*jax_calls.static_arguments(call.function))
+    takes_numbers = library_of(wrapper) == "flax"
+    types = {
+        path: leaf if is_abstract(leaf) else jax.typeof(leaf)
+        for path, leaf in tree.leaves.items()
+        if not is_under(path, static)
+        and (is_array(leaf) or (takes_numbers and type(leaf) in SCALARS))
+    }
+    own = Tree({"model": getattr(call.function, "__wrapped__", None)}).leaves
+
+    def follow(tracers: list[Any]) -> Program:
+        given, results = dict(zip(types, tracers, strict=False)), tracers[len(types) :]
+        recorder = _Recorder(stage.out_tree.unflatten(results))
+        if hasattr(wrapper, "lowered"):
+            compiled = dataclasses.replace(wrapper, lowered=recorder).compile()
+        else:
+            compiled = dataclasses.replace(wrapper, compiled=recorder)
+        result, updates = run_on(call, compiled, tree, given)
+
+        paths = {id(leaf): path for path, leaf in (*own.items(), *given.items())}
+        inputs = []
+        for array, type_, name in zip(
+            recorder.arrays, _input_types(stage), _flat_names(stage), strict=True
+        ):
+            path = paths.get(id(array), name)
+            is_passed = path in given and not call.is_held(path)
+            inputs.append(Input(path, type_, None if is_passed else tree.leaves.get(path, array)))
+        paths = {id(leaf): path for path, leaf in (*updates.items(), *result.leaves.items())}
+        outputs = [paths.get(id(tracer), "unused") for tracer in results]
+        return Program(stage, inputs, outputs, None, returned_of(result, outputs))
+
+    program: Program = with_tracers([*types.values(), *_output_types(stage)], follow)
+    return dataclasses.replace(program, arguments=_arguments(call, program.inputs))
+
+
 def text_of(program: Any) -> str | None:
-    """The HLO of one of JAX's stages, or of an object of jaxlib's."""
+    """The HLO of one of JAX's stages, or of an object of jaxlib's. It is safe to print here."""
     if isinstance(program, jax.stages.Compiled):
         return pjrt.printed(program.runtime_executable().hlo_modules()[0])  # type: ignore[union-attr]
-    if isinstance(program, jax.stages.Traced):
-        program = program.lower()
     if isinstance(program, jax.stages.Lowered):
+        state = program._lowering.compile_args.get("shape_poly_state")  # type: ignore[attr-defined]
+        if getattr(state, "uses_dim_vars", False):  # JAX leaves this to the compile.
+            refine = pjrt.probe("refine_polymorphic_shapes", "jax._src.interpreters.mlir")
+            return pjrt.text_of_mlir(refine(program.compiler_ir()))
         text = pjrt.printed(program.compiler_ir("hlo").get_hlo_module())  # type: ignore[union-attr]
         return pjrt.with_counts(text, program.compiler_ir())
     if hasattr(program, "mlir_module_serialized"):
@@ -73,26 +314,3 @@ def text_of(program: Any) -> str | None:
     if hasattr(program, "get_hlo_module"):
         program = program.get_hlo_module()
     return pjrt.printed(program) if hasattr(program, "as_serialized_hlo_module_proto") else None
-
-
-def arguments_of(program: Any, args: Sequence[Any]) -> tuple[list[Any] | None, list[str]]:
-    """The arrays that the program takes, unless some are abstract, and the names of the rest."""
-    if hasattr(program, "in_tree") and program.in_tree.children()[1].num_leaves:
-        raise ValueError("it was lowered with keyword arguments, whose order args= cannot give")
-    lowering = getattr(program, "_lowering", None)
-    leaves = jax.tree.leaves_with_path(tuple(args))
-    kept = getattr(getattr(program, "_executable", None), "_kept_var_idx", range(len(leaves)))
-    kept = getattr(lowering, "compile_args", {}).get("kept_var_idx", kept)
-    # JAX may pass the function's constants as arguments, before its own.
-    constants = list(getattr(lowering, "const_args", ()))
-    numbered = list(enumerate(leaves, len(constants)))
-    used = [leaf for number, (_, leaf) in numbered if number in kept]
-    dropped = [f"args{jax.tree_util.keystr(path)}" for n, (path, _) in numbered if n not in kept]
-    if any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in used):
-        return None, dropped
-    return [_key_data(value) for value in constants + used], dropped
-
-
-def _key_data(value: Any) -> Any:
-    is_key = isinstance(value, jax.Array) and jax.numpy.issubdtype(value.dtype, jax.dtypes.prng_key)
-    return jax.random.key_data(value) if is_key else value

@@ -1,68 +1,77 @@
-"""Functions, and what JAX makes of them."""
+"""Functions, models, and what JAX makes of them. Importing this does not import jax."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import linecache
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from hlo_lab.inputs.candidates import read_printed, with_findings
-from hlo_lab.ir.diagnostics import Finding
+from hlo_lab.inputs.candidates import read_printed
 from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.frames import Source, is_library
 from hlo_lab.ir.module import Module
-from hlo_lab.ir.shapes import ArrayShape
-from hlo_lab.ir.wording import listing, shorten
+from hlo_lab.ir.wording import printable, shorten
 
 
 def is_jax_object(source: object) -> bool:
-    """Whether this is a function or one of JAX's stages. Asking does not import jax."""
-    return callable(source) or type(source).__module__.partition(".")[0] in ("jax", "jaxlib")
+    """Whether this is a function, a model or one of JAX's stages."""
+    library = type(source).__module__.partition(".")[0]
+    if library in ("flax", "equinox"):
+        return callable(source) or hasattr(source, "lowered") or hasattr(source, "traced")
+    return callable(source) or library in ("jax", "jaxlib")
 
 
 def read_jax_object(
     source: object, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None
 ) -> Module:
-    """Lowers a function or a stage. The module keeps `args` as its inputs."""
+    """Lowers a function, a model or a stage. The module keeps the arguments as its inputs."""
+    from hlo_lab.inputs.frameworks import jax_callbacks, jax_lowering, jax_signatures
+
+    with _explained(source, lacks_arguments=args is None and kwargs is None):
+        program = jax_lowering.lower(source, args, kwargs)
+        text = jax_lowering.text_of(program.stage)
+    if text is None:
+        raise HloLabError(f"JAX's {type(source).__name__} holds no HLO.")
+    module = jax_callbacks.with_callbacks(read_printed(text, _name_of(source)), program.stage)
+    return jax_signatures.with_signature(replace(module, is_live=True), program, args, kwargs)
+
+
+def stage_of(source: object, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None) -> Any:
+    """JAX's own `Lowered` of a program, or the `Compiled` that it is. None if it has neither."""
     from hlo_lab.inputs.frameworks import jax_lowering
 
-    name = f"<{getattr(source, '__name__', type(source).__name__)}>"
+    with _explained(source, lacks_arguments=args is None and kwargs is None):
+        stage = jax_lowering.lower(source, args, kwargs).stage
+    return stage if hasattr(stage, "cost_analysis") and hasattr(stage, "args_info") else None
+
+
+def _name_of(source: object) -> str:
+    name = getattr(getattr(source, "func", source), "__name__", None)
+    return f"<{name.strip('<>') if isinstance(name, str) else type(source).__name__}>"
+
+
+@contextlib.contextmanager
+def _explained(source: object, lacks_arguments: bool) -> Iterator[None]:
+    """Turns what tracing raises into an error that starts with the user's line."""
     try:
-        text, leaves, dropped = jax_lowering.read_program(source, args)
+        yield
     except HloLabError:
         raise
     except Exception as error:
-        lacks_arguments = args is None and callable(source)
-        hint = " Pass its arguments with hl.load(function, args=...)." if lacks_arguments else ""
+        hint = ""
+        if lacks_arguments and callable(source):
+            hint = " Pass its arguments with hl.load(function, args=...)."
         reason = shorten(f"{type(error).__name__}: {error}", 1000)
-        raise HloLabError(f"JAX could not lower {name}.{hint}\n{reason}") from error
-
-    module, notes = read_printed(text, name), []
-    if dropped:
-        message = f"JAX dropped what the function does not use: {listing(dropped)}"
-        notes.append(Finding("load.unused-arguments", "note", message, file=name))
-    if leaves is not None:
-        inputs = _inputs(module, leaves)
-        module = replace(module, inputs=inputs)
-        if inputs is None:
-            message = "the arguments do not fit the parameters in shape or type, and were not kept"
-            notes.append(Finding("load.inputs", "warning", message, file=name))
-    return with_findings(replace(module, is_live=True), notes)
+        raise HloLabError(
+            f"JAX could not lower {_name_of(source)}.{hint}\n{_place_of(error)}{reason}"
+        ) from error
 
 
-def _inputs(module: Module, leaves: list[Any]) -> tuple[object, ...] | None:
-    """Copies, in the types that JAX narrowed them to. Effects add tokens to the parameters."""
-    import numpy as np
-
-    from hlo_lab.values.dtypes import dtype_of
-
-    inputs: list[object] = []
-    remaining = leaves[::-1]
-    for shape in (parameter.shape for parameter in module.entry.parameters):
-        if isinstance(shape, ArrayShape) and shape.is_token:
-            inputs.append(None)
-        elif isinstance(shape, ArrayShape) and remaining:
-            array, dtype = np.array(remaining.pop()), dtype_of(shape.element_type)
-            if array.shape != shape.dimensions or not np.can_cast(array.dtype, dtype, "same_kind"):
-                return None
-            inputs.append(array.astype(dtype, copy=False))
-        else:
-            return None
-    return None if remaining else tuple(inputs)
+def _place_of(error: Exception) -> str:
+    """The innermost of the user's lines in a traceback, with its code."""
+    frames = [Source(x.f_code.co_filename, n) for x, n in traceback.walk_tb(error.__traceback__)]
+    for source in reversed(frames):
+        if not is_library(source.file):
+            return f"{source}: {printable(linecache.getline(*source).strip())}\n"
+    return ""

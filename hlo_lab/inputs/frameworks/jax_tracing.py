@@ -1,0 +1,177 @@
+"""Traces a function that is not jitted, and finds out which of its arguments must be static."""
+
+import inspect
+import itertools
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+
+from hlo_lab.backends.xla.worker import pjrt
+from hlo_lab.inputs.frameworks.jax_binding import ArrayType, Output, Returned, holds_tracer
+from hlo_lab.inputs.frameworks.jax_calls import Call, is_under, jit_options, static_arguments
+from hlo_lab.inputs.frameworks.jax_trees import SCALARS, Tree, is_array
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.signature import output_name
+
+_MOST_RETRACES = 16
+_unused_versions = itertools.count(2**30)
+
+
+@dataclass
+class Trace:
+    """A traced function, and the path of each of its flat arguments and results."""
+
+    inputs: list[str]
+    outputs: list[str] = field(default_factory=list)
+    returned: Returned | None = None
+    traced: Any = None
+
+
+def trace_afresh(call: Call, tree: Tree) -> Trace:
+    """Traces a call, whose arguments are `tree`. Arrays are inputs, and numbers if they can be."""
+    declared = call.named(*static_arguments(call.function))
+    leaves = {path: leaf for path, leaf in tree.leaves.items() if not is_under(path, declared)}
+    numbers = [path for path, leaf in leaves.items() if type(leaf) in SCALARS]
+    state = {path for path in numbers if is_under(path, tree.mutable)}
+    arrays = state | {path for path, leaf in leaves.items() if is_array(leaf)}
+    # Equinox holds a module's numbers static, and the program's own are not the user's to pass.
+    numbers = [x for x in numbers if not (x in state or x in tree.in_equinox or call.is_held(x))]
+
+    def trace(inputs: Collection[str]) -> Trace:
+        return _trace(call, tree, arrays.union(inputs))
+
+    found = _with_most_numbers(trace, {path: leaves[path] for path in numbers})
+    # A test such as `flag is True` raises nothing, but leaves its argument unused.
+    if unused := _unused(found).intersection(numbers):
+        static = trace(set(found.inputs) - unused)
+        if _computation(static) != _computation(found):
+            return static
+    return found
+
+
+def _with_most_numbers(trace: Callable[[list[str]], Trace], numbers: Mapping[str, Any]) -> Trace:
+    """JAX's errors do not always say which value it needed, so this searches by halves."""
+    try:
+        return trace(list(numbers))
+    except Exception:
+        if not numbers:
+            raise
+    found = trace([])  # What this raises is not our doing.
+    inputs: list[str] = []
+    pending = [[x for x in numbers if type(numbers[x]) is kind] for kind in reversed(SCALARS)]
+    pending = [group for group in pending if group]
+    for _ in range(_MOST_RETRACES):
+        if not pending:
+            break
+        group = pending.pop(0)
+        if len(inputs) + len(group) < len(numbers):
+            try:
+                found = trace(inputs + group)
+                inputs += group
+                continue
+            except Exception:
+                pass
+        if half := len(group) // 2:
+            pending += [group[:half], group[half:]]
+    return found
+
+
+def _unused(trace: Trace) -> set[str]:
+    jaxpr = trace.traced.jaxpr.jaxpr
+    used = {id(x) for x in itertools.chain(jaxpr.outvars, *(eqn.invars for eqn in jaxpr.eqns))}
+    variables = jaxpr.invars[len(jaxpr.invars) - len(trace.inputs) :]
+    return {path for path, x in zip(trace.inputs, variables, strict=True) if id(x) not in used}
+
+
+def _computation(trace: Trace) -> object:
+    """Enough of a trace to tell whether another took the same way through the function."""
+    jaxpr = trace.traced.jaxpr.jaxpr
+
+    def operands(variables: Sequence[Any]) -> list[str]:
+        return [str(getattr(x, "val", x.aval)) for x in variables]
+
+    steps = [(eqn.primitive, operands(eqn.invars)) for eqn in jaxpr.eqns]
+    return steps, operands(jaxpr.outvars), trace.outputs
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class _Leaves:
+    """The inputs within one argument, under keys from which JAX names their parameters."""
+
+    def __init__(self, keys: Sequence[str], values: Sequence[Any]) -> None:
+        self.keys, self.values = tuple(keys), values
+
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[str, Any]], tuple[str, ...]]:
+        return list(zip(self.keys, self.values, strict=True)), self.keys
+
+    @classmethod
+    def tree_unflatten(cls, keys: Sequence[str], values: Sequence[Any]) -> "_Leaves":
+        return cls(keys, values)
+
+
+def _trace(call: Call, tree: Tree, inputs: Collection[str]) -> Trace:
+    groups: dict[str, list[str]] = {}
+    for path in tree.leaves:
+        if path in inputs:
+            groups.setdefault(re.split(r"[.\[]", path)[0], []).append(path)
+    trace = Trace(list(itertools.chain(*groups.values())))
+
+    def flat(*arguments: _Leaves) -> list[Any]:
+        tracers = itertools.chain(*(argument.values for argument in arguments))
+        result, updates = run_on(
+            call, call.function, tree, dict(zip(trace.inputs, tracers, strict=True))
+        )
+        outputs = {
+            path: leaf
+            for path, leaf in result.leaves.items()
+            if is_array(leaf) or (type(leaf) in SCALARS and path not in result.in_equinox)
+        }
+        trace.returned = returned_of(result, list(outputs))
+        trace.outputs = [*outputs, *updates]
+        return [*outputs.values(), *updates.values()]
+
+    flat.__name__ = flat.__qualname__ = call.name
+    parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in groups]
+    flat.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    options = jit_options(call.function)
+    donated = call.named(options.donate_argnums, options.donate_argnames) if options else ()
+    numbers = [number for number, name in enumerate(groups) if name in donated]
+    arguments = [
+        _Leaves([path[len(name) :] for path in paths], [tree.leaves[path] for path in paths])
+        for name, paths in groups.items()
+    ]
+    # JAX keeps the first trace of each function, loop bodies included, whatever globals have
+    # changed since. This setting is part of the key of those caches, and only a compile reads
+    # it. A `jax.make_user_context` would empty the caches of the user's own calls.
+    with pjrt.probe("jax_xla_profile_version", "jax._src.config")(next(_unused_versions)):
+        trace.traced = jax.jit(flat, keep_unused=True, donate_argnums=numbers).trace(*arguments)
+    return trace
+
+
+def run_on(
+    call: Call, function: Any, tree: Tree, tracers: Mapping[str, Any]
+) -> tuple[Tree, dict[str, Any]]:
+    """Calls a function on copies of the arguments. Gives its result, and what it updated."""
+    copies = tree.structure.unflatten(list({**tree.leaves, **tracers}.values()))
+    before = Tree(copies) if tree.mutable else None
+    args, kwargs = call.split(copies)
+    return Tree({"": function(*args, **kwargs)}), before.updates() if before else {}
+
+
+def returned_of(result: Tree, outputs: Sequence[str]) -> Returned:
+    """The form of a result, whose leaves with these paths are the outputs."""
+    numbers = {path: number for number, path in enumerate(outputs)}
+    leaves = []
+    for path, leaf in result.leaves.items():
+        if path in numbers:
+            leaf = Output(numbers[path], ArrayType.of(leaf))
+        elif holds_tracer(leaf):
+            raise TypeError(
+                f"{output_name(path, 0)} is a {type(leaf).__name__} with arrays in it, which JAX "
+                "cannot flatten. Register its class, as with jax.tree_util.register_dataclass."
+            )
+        leaves.append(leaf)
+    return Returned(result.structure, tuple(leaves))
