@@ -1,35 +1,58 @@
 """Advice: the findings that a program's largest buffers suggest."""
 
-from collections import Counter
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 from hlo_lab.inputs.logs.incidents.out_of_memory import FILL_THE_TILES, why_padded
 from hlo_lab.ir.diagnostics import Finding
+from hlo_lab.ir.frames import metadata_in
 from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ir.wording import byte_size, count, shorten
-from hlo_lab.tools.memory.buffers import Buffer, total_size
-from hlo_lab.tools.memory.result import Memory
+from hlo_lab.tools.memory.buffers import Buffer, largest_first, total_size
+from hlo_lab.tools.memory.heap_simulation import donated
+from hlo_lab.tools.memory.remedies import Remedies, remedies_for
+from hlo_lab.tools.memory.result import Memory, place
 
+_WORD = re.compile(r"\w+")
 _WORTH_SAVING = 2**20
 """Under this many bytes, no advice is of use."""
 
 
 def finding(code: str, message: str, advice: str = "", buffer: Buffer | None = None) -> Finding:
     """A piece of advice, which may be about one buffer."""
-    instruction, source = (buffer.label or None, buffer.source) if buffer else (None, None)
-    return Finding(f"memory.{code}", "note", message, instruction, advice=advice, source=source)
+    found = Finding(f"memory.{code}", "note", message, advice=advice)
+    if buffer is None:
+        return found
+    if buffer.is_backward:
+        message += " That op belongs to the backward pass."
+    label, source, scope = buffer.label or None, buffer.source, buffer.op_name
+    return replace(found, message=message, instruction=label, source=source, scope=scope)
 
 
-def advised(memory: Memory) -> Memory:
+def advised(memory: Memory, remedies: Remedies | None = None) -> Memory:
     """The result with advice added, if its buffers are large enough to deserve any."""
     peak = memory._highest or memory
     whole = max(peak.peak_bytes or memory.total_bytes or 0, total_size(peak._listed))
     if whole < _WORTH_SAVING:
         return memory
     truest = replace(memory, padding_bytes=peak.padding_bytes, _listed=peak._listed)
-    found = [*_padding(truest, whole), *_holders(truest, whole), *_arguments(truest, whole)]
-    return replace(memory, _findings=(*found, *memory._findings))
+    remedies = remedies or remedies_for(_clues(truest))
+    found = [
+        *_padding(truest, whole),
+        *_holders(truest, whole, remedies),
+        *_arguments(truest, whole, remedies),
+    ]
+    quoted = map(memory.module.ir.quoting, found) if memory.module else found
+    return replace(memory, _findings=(*quoted, *memory._findings))
+
+
+def _clues(memory: Memory) -> Iterator[str]:
+    """What may tell the framework."""
+    instructions = memory.module.ir.entry.instructions if memory.module else ()
+    yield from (metadata_in(instruction.attributes.text) for instruction in instructions)
+    yield from (buffer.op_name for buffer in memory._listed)
+    yield memory.name
 
 
 def _padding(memory: Memory, whole: int) -> Iterator[Finding]:
@@ -45,65 +68,83 @@ def _padding(memory: Memory, whole: int) -> Iterator[Finding]:
         yield finding("fits-unpadded", f"Unpadded, all would fit: it would need about {unpadded}.")
 
 
-def _holders(memory: Memory, whole: int) -> Iterator[Finding]:
+def _holders(memory: Memory, whole: int, remedies: Remedies) -> Iterator[Finding]:
     """Names the line or the shape that holds the most, unless that is padding."""
     groups: dict[object, list[Buffer]] = {}
     for buffer in memory._listed:
         if not _is_given(memory, buffer) and buffer.padding < buffer.size / 2:
-            groups.setdefault(buffer.source or buffer.shape or buffer, []).append(buffer)
+            key = buffer.source or buffer.shape or buffer, buffer.is_backward
+            groups.setdefault(key, []).append(buffer)
     group = max(groups.values(), key=total_size, default=[])
     size = total_size(group)
     if size < whole / 5:
         is_temporary = memory.totals.get("temporary", 0) > whole / 2
         if is_temporary and memory._listed and not memory.padding_bytes:
-            yield finding(
-                "many-temporaries",
-                "No one line or shape stands out among the temporaries.",
-                "Use a smaller batch, or recompute activations with jax.checkpoint.",
-            )
+            message = "No one line or shape stands out among the temporaries."
+            if group:
+                message += f" The most, {byte_size(size)}, is {_common(group[0])}."
+            advice = f"Use a smaller batch, or recompute activations with {remedies.recompute}."
+            yield finding("many-temporaries", message, advice, next(iter(group), None))
         return
     first, share = group[0], f"{byte_size(size)} ({size / whole:.0%})"
     if first.kind == "library":
         share = f"{byte_size(memory._library_bytes)} ({memory._library_bytes / whole:.0%})"
         message = f"{_named(first)} is inside a library fusion, which holds an estimated {share}."
-        advice = "Compute it in chunks, as jax.lax.map does with batch_size=."
+        advice = remedies.in_chunks
     elif len(group) == 1:
         message = f"{_named(first)} holds {share}."
         advice = "Compute it in chunks or in a narrower type."
     else:
-        common = f"made at {first.source}" if first.source else f"of {_shape(first)}"
-        message = f"{count(len(group), 'buffer')} {common} hold {share}."
+        message = f"{count(len(group), 'buffer')} {_common(first)} hold {share}."
         advice = (
             "Compute them in chunks or in a narrower type; if they are kept for the gradient, "
-            "recompute them with jax.checkpoint."
+            f"recompute them with {remedies.recompute}."
         )
     yield finding("large-buffer", message, advice, first)
 
 
-def _arguments(memory: Memory, whole: int) -> Iterator[Finding]:
-    def shapes(kind: str) -> Counter[tuple[str, int]]:
-        listed = memory._timeline.buffers or memory._listed
-        kept = (x for x in listed if x.kind == kind and _stays(memory, x))
-        return Counter(
-            (_shape(buffer), buffer.size) for buffer in kept if isinstance(buffer.shape, ArrayShape)
-        )
-
-    matching = shapes("argument") & shapes("output")
-    donatable = sum(size * times for (_, size), times in matching.items())
-    if donatable > whole / 10:
-        yield finding(
-            "donation",
-            f"{byte_size(donatable)} of outputs have the shapes of arguments.",
-            "If they replace them, donate those arguments (donate_argnums in jax.jit) so that "
-            "they share memory.",
-        )
+def _arguments(memory: Memory, whole: int, remedies: Remedies) -> Iterator[Finding]:
+    pairs = _donatable(memory)
+    if (donatable := total_size(output for output, _ in pairs)) > whole / 10:
+        output, argument = pairs[0]
+        message = f"{byte_size(donatable)} of outputs have the shapes of arguments"
+        if argument.path is not None:
+            made = f", made at {output.source}," if output.source else ""
+            message += f": {_title(output)}{made} has that of {_title(argument)}"
+        advice = f"If they replace them, {remedies.donate} so that they share memory."
+        yield finding("donation", f"{message}.", advice, output)
     size = memory.totals.get("argument", 0)
     if memory._ran_out and size > (memory.capacity_bytes or whole) / 2:
-        yield finding(
-            "large-arguments",
-            f"The arguments alone take {byte_size(size)}.",
-            "Shard the weights and the optimiser's state, or keep them in a narrower type.",
-        )
+        message = f"The arguments alone take {byte_size(size)}."
+        if named := [x for x in memory._listed if x.kind == "argument" and x.path]:
+            message += f" The largest is {_title(named[0])}, with {byte_size(named[0].size)}."
+        advice = "Shard the weights and the optimiser's state, or keep them in a narrower type."
+        yield finding("large-arguments", message, advice)
+
+
+def _donatable(memory: Memory) -> list[tuple[Buffer, Buffer]]:
+    """Outputs, largest first, each with an argument of its shape whose memory it could take."""
+    listed = largest_first(memory._timeline.buffers or memory._listed)
+    kept = [x for x in listed if isinstance(x.shape, ArrayShape) and _stays(memory, x)]
+    given: set[str] = set()
+    if memory.module:
+        module = memory.module.ir
+        numbers = {number for number, index in donated(module) if not index}
+        given = {x.name for number, x in enumerate(module.entry.parameters) if number in numbers}
+    arguments: dict[tuple[str, int], list[Buffer]] = {}
+    for buffer in kept:
+        if buffer.kind == "argument" and buffer.label not in given:
+            arguments.setdefault((_shape(buffer), buffer.size), []).append(buffer)
+    pairs: list[tuple[Buffer, Buffer]] = []
+    for output in kept:
+        # What a program updates in place is an output that it does not return.
+        is_returned = output.kind == "output" and not (output.path or "")[:1].isidentifier()
+        if is_returned and (alike := arguments.get((_shape(output), output.size))):
+            if not pairs:  # The first is named, so it gets the argument whose path is most alike.
+                words = set(_WORD.findall(output.title))
+                alike.sort(key=lambda x: -len(words ^ set(_WORD.findall(x.title))))
+            pairs.append((output, alike.pop()))
+    return pairs
 
 
 def _is_given(memory: Memory, buffer: Buffer) -> bool:
@@ -120,14 +161,25 @@ def _stays(memory: Memory, buffer: Buffer) -> bool:
     return is_last and (buffer.kind == "output" or not buffer.start)
 
 
+def _title(buffer: Buffer) -> str:
+    return shorten(buffer.title, 120)
+
+
 def _named(buffer: Buffer) -> str:
-    name = shorten(buffer.label, 80) or "A buffer"
-    name = f"The {name}" if name == buffer.opcode else name
+    name = _title(buffer) or "A buffer"
+    name = f"The {name}" if name == buffer.opcode and buffer.path is None else name
     if buffer.shape:
         name += f", {_shape(buffer)}"
     if buffer.source:
         return f"{name} at {buffer.source},"
+    if buffer.op_name and buffer.path is None:
+        return f"{name} in {place(buffer)},"
     return f"{name}," if buffer.shape else name
+
+
+def _common(buffer: Buffer) -> str:
+    """What the buffers that were grouped with this one have in common."""
+    return f"made at {buffer.source}" if buffer.source else f"of {_shape(buffer)}"
 
 
 def _shape(buffer: Buffer) -> str:

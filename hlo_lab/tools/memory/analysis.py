@@ -19,10 +19,12 @@ from hlo_lab.tools.memory.buffers import (
     Buffer,
     BufferAssignment,
     add_metadata,
+    add_paths,
     holding_at,
     largest_first,
     live_bytes,
     measure_padding,
+    read_reported,
     total_size,
     trace_back,
 )
@@ -53,6 +55,7 @@ def of_assignment(
     that compiled it, if that is known.
     """
     timing = XLA
+    read_reported(found.buffers)
     if module:
         add_metadata(found.buffers, module)
         if errors(module.findings):
@@ -64,8 +67,10 @@ def of_assignment(
         library_fusions.add_buffers(found, module, jaxlib)
     else:
         library_fusions.note_unseen(found)
+    if module and not errors(module.findings):
+        add_paths(found.buffers, module, original or module)
     if original:
-        trace_back(found.buffers, original)
+        trace_back(found.buffers, module, original)
     measure_padding(found.buffers)
     total = found.stated_total or sum(found.totals.values()) or None
     if found.schedule:
@@ -97,6 +102,7 @@ def of_estimate(module: Module, why: str = "") -> Memory:
         )
         found.buffers = [buffer for buffer in found.buffers if not _is_elsewhere(buffer)]
     add_metadata(found.buffers, module)
+    add_paths(found.buffers, module, module)
     library_fusions.add_buffers(found, module, None)
     measure_padding(found.buffers)
     result = _of_schedule(found, module.name, "our estimate, without compiling", ESTIMATE)

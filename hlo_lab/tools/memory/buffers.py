@@ -1,24 +1,30 @@
 """Buffers: their allocations, their live ranges, and the instructions that they come from."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice, pairwise
 from typing import Literal, get_args
 
 from hlo_lab.analysis.scopes import op_name
-from hlo_lab.ir.frames import Source
+from hlo_lab.ir.frames import Source, is_backward_name, is_library
 from hlo_lab.ir.module import Computation, Instruction, Module
+from hlo_lab.ir.origins import Origin
 from hlo_lab.ir.shapes import ArrayShape, Shape, ShapeIndex
+from hlo_lab.ir.signature import output_name
 from hlo_lab.ir.tiling import bytes_of
-from hlo_lab.ir.tuple_tree import subshape
+from hlo_lab.ir.tuple_tree import indexed_leaves, subshape
 from hlo_lab.ops.traits import LAYOUT_CHANGES
+from hlo_lab.transforms.restoring import Restorer
 
 Kind = Literal["argument", "constant", "output", "temporary", "thread-local", "other", "library"]
 """XLA does not know what a "library" allocates inside a fusion, so that is always our estimate."""
 KINDS: tuple[Kind, ...] = get_args(Kind)
 XLA, ESTIMATE = "XLA", "estimate"
 _MOST_HOPS = 12
+_JAX_PATH = re.compile(r"(?!XLA_Args|xla__)[^\W\d]\w*+(?:[\[.].*)?")
+"""JAX writes a parameter's path as its `op_name`. The other frameworks write a fixed word."""
 
 Position = tuple[str, ShapeIndex]
 """XLA's `HloPosition`: an instruction's name, and a shape index into its result."""
@@ -46,6 +52,11 @@ class Buffer:
     source: Source | None = None
     instruction: str = ""
     """The name in the user's module, where a compile gave it another."""
+    is_backward: bool = False
+    path: str | None = None
+    """Its place among the program's arguments or outputs, as `Signature` spells it."""
+    output: int | None = None
+    """Its number among the outputs, if `path` is an output's."""
 
     @property
     def position(self) -> Position:
@@ -56,6 +67,13 @@ class Buffer:
     def label(self) -> str:
         """The name to show."""
         return self.instruction or self.name
+
+    @property
+    def title(self) -> str:
+        """What the user calls it: its path if it has one, and otherwise its instruction."""
+        if self.path is None:
+            return self.label
+        return self.path if self.output is None else output_name(self.path, self.output)
 
     @property
     def position_text(self) -> str:
@@ -131,6 +149,17 @@ def largest_first(buffers: Iterable[Buffer]) -> tuple[Buffer, ...]:
     return tuple(sorted(buffers, key=lambda buffer: -buffer.size))
 
 
+def read_reported(buffers: Iterable[Buffer]) -> None:
+    """Keeps of the metadata in XLA's text only the user's lines, and reads each `op_name`."""
+    for buffer in buffers:
+        if buffer.source and is_library(buffer.source.file):
+            buffer.source = None
+        buffer.is_backward = is_backward_name(buffer.op_name)
+        is_parameter = buffer.kind == "argument" and buffer.opcode == "parameter"
+        if is_parameter and _JAX_PATH.fullmatch(buffer.op_name):
+            buffer.path = buffer.op_name
+
+
 def add_metadata(buffers: Iterable[Buffer], module: Module) -> None:
     """Gives each buffer the opcode, scope and Python line that its module has for it."""
     known = _places(module)
@@ -138,26 +167,56 @@ def add_metadata(buffers: Iterable[Buffer], module: Module) -> None:
         if place := known.get(buffer.name):
             owner, instruction = place
             maker = _maker(module, (owner, instruction, buffer.index))
+            origin = module.origins.of(*place)
+            if buffer.index or not origin.source:
+                origin = module.origins.of(*maker)
             buffer.opcode = instruction.opcode
             buffer.instruction = module.label(owner, instruction.name)
             buffer.shape = buffer.shape or subshape(instruction.shape, buffer.index)
-            buffer.op_name = op_name(maker) or buffer.op_name
-            buffer.source = maker.source or buffer.source
+            buffer.op_name = op_name(maker[1]) or buffer.op_name
+            buffer.source = origin.source or buffer.source
+            buffer.is_backward |= origin.is_backward
 
 
-def trace_back(buffers: Iterable[Buffer], original: Module) -> None:
-    """Renames the buffers of a module that we compiled to the user's own instructions.
+def add_paths(buffers: Iterable[Buffer], module: Module, original: Module) -> None:
+    """Gives the buffers of a module's arguments and outputs their paths in the user's program.
 
-    Our compile has each old name as `op_name`, after those of the calls that were inlined.
+    `original` has the paths. If `module` was compiled from it, their leaves are in one order.
     """
-    known = _places(original)
+    by_position = {(buffer.label, buffer.index): buffer for buffer in buffers}
+    entry = module.entry
+    arguments = [
+        (module.label(entry, parameter.name), index)
+        for parameter in entry.parameters
+        for index, _ in indexed_leaves(parameter.shape)
+    ]
+    given = zip(original.entry.parameters, original.input_paths, strict=True)
+    paths = [path for parameter, path in given for _ in parameter.shape.leaves()]
+    for buffer in by_position.values():
+        buffer.path = None  # An `op_name` only stands in for these.
+    for position, path in zip(arguments, paths, strict=False):
+        if found := by_position.get(position):
+            found.path = path
+    leaves = zip(indexed_leaves(entry.root.shape), original.output_paths, strict=False)
+    for number, ((index, _), path) in enumerate(leaves):
+        if path is not None:
+            holders = (by_position.get(x) for x in _positions(module, (entry, entry.root, index)))
+            if (found := next(filter(None, holders), None)) and found.path is None:
+                found.path, found.output = path, number
+
+
+def trace_back(buffers: Iterable[Buffer], compiled: Module | None, original: Module) -> None:
+    """Renames the buffers of a module that we compiled to the user's own instructions."""
+    restorer = Restorer(original)
+    restored = restorer.restored(compiled) if compiled else None
+    known = _places(restored) if restored else {}
     for buffer in buffers:
-        parts = buffer.op_name.partition(";")[0].split("/")
-        buffer.instruction = buffer.op_name = ""
-        if place := known.get("/".join(parts[-2:])) or known.get(parts[-1]):
-            owner, instruction = place
-            buffer.instruction = original.label(owner, instruction.name)
-            buffer.op_name, buffer.source = op_name(instruction), instruction.source
+        path = restorer.path(buffer.op_name.partition(";")[0])
+        buffer.instruction = original.label(path[-1][0], path[-1][1].name) if path else ""
+        origin = restorer.origin(path) if path else Origin()
+        if not path and restored and buffer.name in known:
+            origin = restored.origins.of(*known[buffer.name])
+        buffer.source, buffer.op_name, buffer.is_backward, _ = origin
 
 
 def measure_padding(buffers: Iterable[Buffer]) -> None:
@@ -180,16 +239,31 @@ def _places(module: Module) -> dict[str, _Place]:
     return by_name | {module.label(place[0], place[1].name): place for place in places}
 
 
-def _maker(module: Module, start: _Element) -> Instruction:
+def _positions(module: Module, start: _Element) -> Iterator[Position]:
+    """Where the buffer of an element may be defined, the nearest first."""
+    elements = [start]
+    for owner, instruction, index in islice(elements, _MOST_HOPS * 4):
+        yield module.label(owner, instruction.name), index
+        if instruction.opcode in ("call", "conditional"):
+            callees = filter(None, (module.computations.get(name) for _, name in instruction.calls))
+            elements += [(callee, callee.root, index) for callee in callees]
+        elif behind := _behind(module, owner, instruction, index):
+            elements.append(behind)
+        if instruction.opcode in ("while", "opt-barrier"):
+            operands = filter(None, map(owner.by_name.get, instruction.operands[:1]))
+            elements += [(owner, operand, index) for operand in operands]
+
+
+def _maker(module: Module, start: _Element) -> _Place:
     """The nearest instruction with metadata. A loop's state stands for what the body puts in it."""
     element: _Element | None = start
-    found = start[1]
+    found = start[:2]
     for _ in range(_MOST_HOPS):
         if element is None:
             break
-        _, instruction, index = element
+        owner, instruction, index = element
         if "metadata" in instruction.attributes and instruction.opcode != "get-tuple-element":
-            found = instruction
+            found = owner, instruction
             if not (index and instruction.opcode == "while"):
                 break
         element = _behind(module, *element)

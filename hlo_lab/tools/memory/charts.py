@@ -1,13 +1,14 @@
 """The figures: live bytes over the schedule, the largest buffers, and who made them."""
 
+import re
 from collections.abc import Sequence
 
 import plotly.graph_objects as go
 
-from hlo_lab.ir.wording import byte_size, count, shorten
+from hlo_lab.ir.wording import byte_size, count, file_and_line, shorten
 from hlo_lab.report.charts.figures import ALARM, finished, label
 from hlo_lab.tools.memory.buffers import XLA, Buffer, total_size
-from hlo_lab.tools.memory.result import Memory, kind_text, place, shape_text, whose
+from hlo_lab.tools.memory.result import Memory, ending, kind_text, shape_text, whose
 
 _COLOURS = {
     "argument": "#8a9bb0",
@@ -87,10 +88,7 @@ def _live(memory: Memory) -> go.Figure:
 
 
 def _buffers(memory: Memory) -> go.Figure:
-    groups = [
-        (f"{shorten(buffer.label, 32)}  {shape_text(buffer)}", [buffer])
-        for buffer in memory._listed
-    ]
+    groups = [(f"{_name(buffer)}  {shape_text(buffer)}", [buffer]) for buffer in memory._listed]
     return _bars(memory, groups, f"{memory._caption} ({whose(memory, 'buffers')})")
 
 
@@ -98,13 +96,24 @@ def _lines(memory: Memory) -> go.Figure:
     lines: dict[object, list[Buffer]] = {}
     for buffer in memory._listed:
         is_estimated = buffer.kind == "library"
-        lines.setdefault((buffer.source or buffer.kind, is_estimated), []).append(buffer)
+        lines.setdefault((buffer.source or _without_line(buffer), is_estimated), []).append(buffer)
     ordered = sorted(lines.values(), key=total_size, reverse=True)
-    groups = [
-        (place(group[0]) if group[0].source else f"no line: {group[0].kind}", group)
-        for group in ordered
-    ]
+    groups = [(file_and_line(x[0].source) or _without_line(x[0]), x) for x in ordered]
     return _bars(memory, groups, f"{memory._caption}, by Python line ({whose(memory, 'buffers')})")
+
+
+def _name(buffer: Buffer) -> str:
+    """A buffer's path, or else its instruction and where that is from."""
+    if buffer.path is not None:
+        return ending(buffer.title)
+    return f"{shorten(buffer.label, 32)}  {file_and_line(buffer.source)}".rstrip()
+
+
+def _without_line(buffer: Buffer) -> str:
+    """The bar for a buffer with no line. All the leaves of one argument share it."""
+    if buffer.path is not None:
+        return re.split(r"[\[.]", buffer.title)[0]
+    return ending(buffer.op_name) or f"no line: {buffer.kind}"
 
 
 def _bars(memory: Memory, groups: Sequence[tuple[str, list[Buffer]]], heading: str) -> go.Figure:
@@ -149,7 +158,7 @@ def _lifetimes(memory: Memory) -> go.Figure:
     )
     figure.add_vline(memory.peak_step, line={"color": ALARM, "width": 1})
     figure.update_xaxes(title="step of the schedule; the line is the peak", range=[-1, last + 1])
-    names = [f"{shorten(x.label, 32)}  {byte_size(x.size)}" for x in shown]
+    names = [f"{_name(x)}  {byte_size(x.size)}" for x in shown]
     return _with_rows(figure, names, f"When those at the peak live ({whose(memory, 'live')})")
 
 
@@ -171,7 +180,7 @@ def _about(buffers: Sequence[Buffer]) -> str:
         f"{size} in {count(len(buffers), 'buffer')}; the largest:" if len(buffers) > 1 else size,
         " ".join(filter(None, [first.label, shape_text(first), f"({kind_text(first.kind)})"])),
         f"{byte_size(lost)} lost to tiling" if lost else "",
-        first.op_name,
+        first.op_name if first.path is None else first.title,
         str(first.source or ""),
     ]
     return "<br>".join(label(shorten(row, 100)) for row in rows if row)

@@ -16,7 +16,16 @@ from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import byte_size, count
 from hlo_lab.tools.memory.advice import advised, finding
-from hlo_lab.tools.memory.buffers import ESTIMATE, XLA, Buffer, Kind, add_metadata, measure_padding
+from hlo_lab.tools.memory.buffers import (
+    ESTIMATE,
+    XLA,
+    Buffer,
+    Kind,
+    add_metadata,
+    measure_padding,
+    read_reported,
+)
+from hlo_lab.tools.memory.remedies import Remedies, remedies_for
 from hlo_lab.tools.memory.result import Memory
 
 _PARTS = {
@@ -93,6 +102,8 @@ def _of_rows(
 ) -> Memory:
     text, nearby = "\n".join(rows), "\n".join([*rows, *reversed(above)])
     listed = [_buffer(entry) for entry in reports.read_buffers(rows)]
+    read_reported(listed)
+    remedies = remedies_for([text, nearby])
     if module:
         add_metadata(listed, module)
     used = details.get("used_bytes") or _size(_SCOPED, text)
@@ -121,14 +132,15 @@ def _of_rows(
             **figures,
             totals=totals,
             origins=known,
-            _findings=tuple(_advice(text, nearby, figures, bool(listed))),
+            _findings=tuple(_advice(text, nearby, figures, bool(listed), remedies)),
             notes=tuple(notes),
             module=public.Module(module) if module else None,
             _basis="an out-of-memory report",
             _caption=f"{count(len(listed), 'buffer')} in the report",
             _listed=tuple(listed),
             _ran_out=True,
-        )
+        ),
+        remedies,
     )
 
 
@@ -160,7 +172,7 @@ def _totals(text: str, total: int | None) -> dict[str, int]:
 
 
 def _advice(
-    text: str, nearby: str, figures: dict[str, int | None], has_buffers: bool
+    text: str, nearby: str, figures: dict[str, int | None], has_buffers: bool, remedies: Remedies
 ) -> Iterator[Finding]:
     asked, needed, room = (figures[f"{key}_bytes"] for key in ("requested", "total", "capacity"))
     if "memory space vmem" in text or "memory space smem" in text:
@@ -179,12 +191,13 @@ def _advice(
     elif asked and (free := _size(_FREE, text)) is not None:
         cause = "so memory is fragmented" if free >= asked else "so earlier arrays hold the rest"
         message = f"{byte_size(free)} was free, {cause}."
-        yield finding("held-elsewhere", message, "jax.live_arrays() lists what is still alive.")
+        yield finding("held-elsewhere", message, remedies.list_arrays)
     elif needed and needed < (room or 2**30):
         yield finding(
             "held-elsewhere",
             f"This program needs only {byte_size(needed)}, so something else probably holds the "
-            "memory: arrays that are still alive (jax.live_arrays()), or another process.",
+            "memory: arrays that are still alive, or another process.",
+            remedies.list_arrays,
         )
     if not has_buffers:
         message = "The log lists no buffers, so no culprit can be named."

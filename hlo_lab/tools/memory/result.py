@@ -36,7 +36,7 @@ _SHOWN = 10
 _HEADINGS = ("", "size", "padding", "shape", "instruction", "kind", "from")
 _COLUMNS = (
     *("bytes", "shape", "instruction", "source", "padding_bytes", "kind", "opcode", "op_name"),
-    *("buffer", "first_step", "last_step", "origin"),
+    *("buffer", "first_step", "last_step", "origin", "path"),
 )
 _FIELDS = (
     *("name", "total_bytes", "peak_bytes", "requested_bytes", "capacity_bytes", "padding_bytes"),
@@ -105,7 +105,7 @@ class Memory(Result):
     @property
     def advice(self) -> tuple[str, ...]:
         """What the figures show, and what to try."""
-        return tuple(f"{finding.message} {finding.advice}".rstrip() for finding in self._findings)
+        return tuple(map(_sentences, self._findings))
 
     @property
     def buffers(self) -> pd.DataFrame:
@@ -166,6 +166,11 @@ class _Figures(View):
         return render("tools/memory/figures.html", figures=self.figures)
 
 
+def _sentences(finding: Finding) -> str:
+    code = f"The line is `{shorten(finding.quote, 120)}`." if finding.quote else ""
+    return " ".join(filter(None, (finding.message, code, finding.advice)))
+
+
 def board(memory: Memory) -> Board:
     """The charts, over the graph of the module if that is at hand."""
     import pandas as pd
@@ -211,6 +216,7 @@ def _record(memory: Memory, buffer: Buffer) -> tuple[object, ...]:
         buffer.start,
         None if buffer.start is None else buffer.end,
         ESTIMATE if buffer.kind == "library" else origin,
+        buffer.path,
     )
 
 
@@ -267,7 +273,7 @@ def _row(buffer: Buffer) -> tuple[str, ...]:
         byte_size(buffer.size),
         byte_size(buffer.padding) if buffer.padding else "",
         shape_text(buffer),
-        shorten(buffer.label, 40),
+        shorten(buffer.label, 40) if buffer.path is None else "",
         "" if buffer.kind == "other" else kind_text(buffer.kind),
         place(buffer),
     )
@@ -284,8 +290,12 @@ def shape_text(buffer: Buffer) -> str:
 
 
 def place(buffer: Buffer) -> str:
-    """The Python line, or else the end of the scope."""
-    if buffer.source:
-        return file_and_line(buffer.source)
-    scope = " ".join(buffer.op_name.split())
-    return scope if len(scope) <= 50 else f"…{scope[-49:]}"
+    """A buffer's path and its Python line, or else the end of its scope."""
+    path = "" if buffer.path is None else ending(buffer.title)
+    return ", ".join(filter(None, (path, file_and_line(buffer.source)))) or ending(buffer.op_name)
+
+
+def ending(name: str) -> str:
+    """The end of a long scope or path, which is what tells it from the others."""
+    name = " ".join(name.split())
+    return name if len(name) <= 50 else f"…{name[-49:]}"

@@ -56,9 +56,9 @@ def profile(
 ) -> Profile:
     """Runs a module under XLA's profiler, in a worker process, and tells where the time went.
 
-    With no source, `with hl.profile() as p:` profiles the JAX code in the block. The result has
-    `.ops`, `.events`, `.modules` and `.phases`, and displays as a dashboard. The other arguments
-    are those of `run`.
+    With no source, `with hl.profile() as p:` profiles the JAX, PyTorch/XLA or TensorFlow code in
+    the block. The result has `.ops`, `.events`, `.modules` and `.phases`, and displays as a
+    dashboard. The other arguments are those of `run`.
 
     Args:
         warmup: How many runs come before the profiler starts.

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import pandas as pd
 
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.wording import count, duration, file_and_line, listing, shorten
+from hlo_lab.ir.wording import count, duration, listing, shorten
 from hlo_lab.report.blocks import Block, Data, Heading, Notes
 from hlo_lab.report.html import require
 from hlo_lab.report.result import Result
+from hlo_lab.tools.profile.ops import place_of
 from hlo_lab.tools.profile.report import MOST_OPS, json_fields, top_table
 from hlo_lab.tools.profile.trace import Program
 from hlo_lab.viewer.blocks import Board, Dashboard, Linked
@@ -220,7 +221,13 @@ def _row(pair: Pair) -> tuple[object, ...]:
 def _cells(pair: Pair) -> list[str]:
     (before, after), op = pair.seconds, (pair.after or pair.before)[0]
     times = duration(before) if pair.before else "new", duration(after) if pair.after else "gone"
-    return [change_text(before, after), *times, pair.title, op.opcode, file_and_line(op.source)]
+    return [
+        change_text(before, after),
+        *times,
+        pair.title,
+        op.opcode,
+        place_of(op.source, op.scope),
+    ]
 
 
 def change_text(before: float, after: float) -> str:

@@ -17,14 +17,15 @@ import plotly.graph_objects as go
 
 from hlo_lab.analysis.scopes import split_scope
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.wording import count, duration, file_and_line, quantity, shorten
+from hlo_lab.ir.wording import count, duration, quantity, shorten
 from hlo_lab.report.charts.figures import finished, label
 from hlo_lab.report.charts.portions import HOVER, Portion, bars, tiles
 from hlo_lab.report.charts.spans import Integers, Kind, Spans, is_merged, zoomable
 from hlo_lab.report.palette import LIGHT
 from hlo_lab.tools.profile import intervals
 from hlo_lab.tools.profile.changes import Pair, change_text, names_of
-from hlo_lab.tools.profile.ops import merged_ops
+from hlo_lab.tools.profile.modules import short_name
+from hlo_lab.tools.profile.ops import merged_ops, place_of
 from hlo_lab.viewer.blocks import Board, show_live
 
 if TYPE_CHECKING:
@@ -151,8 +152,9 @@ def _portions(ops: pd.DataFrame) -> list[Portion]:
         Portion(
             op["instruction"],
             op["self_seconds"],
-            (*root, op["module"], *split_scope(op["scope"])),
-            f"{duration(op['self_seconds'])}  {op['share']:.1%}  {file_and_line(op['source'])}",
+            (*root, short_name(op["module"]), *split_scope(op["scope"])),
+            f"{duration(op['self_seconds'])}  {op['share']:.1%}  "
+            + place_of(op["source"], op["scope"]),
             _point(op),
         )
         for op in ops.to_dict("records")
@@ -166,7 +168,8 @@ def _point(op: _Row, *more: str) -> list[str]:
         time += f", and {duration(op['async_seconds'])} alongside other ops"
     kind = f"{op['opcode']} {op['shape']}".strip()
     lines = [kind, op["fused"] and f"of {op['fused']}", time, *more, op["scope"], op["source"]]
-    name = f"<b>{label(shorten(op['instruction'], 60))}</b> {label(shorten(op['module'], 40))}"
+    module = shorten(short_name(op["module"]), 40)
+    name = f"<b>{label(shorten(op['instruction'], 60))}</b> {label(module)}"
     words = "<br>".join([name, *(label(_elided(line)) for line in lines if line)])
     return [op["module"], op["instruction"], words]
 
@@ -203,7 +206,7 @@ def _side(pair: Pair, side: str) -> Portion:
     op, seconds, caption = ops[0], sum(op.seconds for op in ops), ""
     if (side == "after") == (pair.seconds[1] > pair.seconds[0]):  # The longer bar has the caption.
         fate = "" if pair.matched_by else " (new)" if pair.after else " (gone)"
-        caption = f"{change_text(*pair.seconds)}{fate}  {file_and_line(op.source)}"
+        caption = f"{change_text(*pair.seconds)}{fate}  {place_of(op.source, op.scope)}"
     lines = (f"{side}: {duration(seconds)}", names_of(ops), op.shape, op.scope, op.source)
     hover = "<br>".join(label(shorten(line, 90)) for line in lines if line)
     point = [f"{side}: {op.module}", op.instruction, hover]

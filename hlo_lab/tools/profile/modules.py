@@ -1,89 +1,30 @@
-"""The modules that a profile embeds, and the way back from them to the user's instructions."""
+"""The modules that a profile embeds, by the names that its tables give them."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
 
 from hlo_lab import module as public
-from hlo_lab.analysis.scopes import op_name
 from hlo_lab.inputs.protos.modules import binary_candidate
-from hlo_lab.ir.attributes import STRING
+from hlo_lab.inputs.source_texts import with_source_texts
 from hlo_lab.ir.errors import HloLabError, UnknownNameError
-from hlo_lab.ir.module import Computation, Instruction, Module
+from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import did_you_mean, listing
-from hlo_lab.ops.traits import PRODUCTS
 from hlo_lab.tools.profile.trace import Program
-from hlo_lab.transforms.driver import users_own
 
 _UNKNOWN = "unknown module"
-_OP_NAME = re.compile(rf"op_name=({STRING})")
-_Place = tuple[Computation, Instruction]
+_AROUND_FUNCTION = re.compile(r"^a_inference_|__XlaMustCompile_[\w.]*+")
 
 
-class Origins:
-    """Maps the instructions of a module that we compiled back to the user's.
-
-    It is compiled without metadata, so each old name comes back as an `op_name`.
-    """
-
-    def __init__(self, original: Module) -> None:
-        self._original = original
-        self._labels: dict[tuple[str, str], list[str]] = {}
-
-    def of(self, computation: str, instruction: str) -> list[str]:
-        """The user's instructions that a compiled one was made from, once it is `restored`."""
-        return self._labels.get((computation, instruction), [])
-
-    def restored(self, compiled: Module) -> Module:
-        """The compiled module, with the user's metadata in place of the old names."""
-        definitions = []
-        for owner in compiled.definitions:
-            instructions = tuple(self._restored(owner.name, x) for x in owner.instructions)
-            definitions.append(replace(owner, instructions=instructions))
-        return replace(compiled, definitions=tuple(definitions), frames=self._original.frames)
-
-    def _restored(self, computation: str, instruction: Instruction) -> Instruction:
-        # XLA joins the names of the ops that it merges.
-        paths = [path for name in op_name(instruction).split(";") if (path := self._path(name))]
-        if not paths and len(alike := self._products.get(_product_key(instruction), [])) == 1:
-            paths = [alike]
-        self._labels[computation, instruction.name] = [
-            self._original.label(owner, theirs.name) for *_, (owner, theirs) in paths
-        ]
-        attributes = instruction.attributes.without("metadata")
-        if paths and (metadata := paths[0][-1][1].attributes.get("metadata")):
-            # As XLA does when it inlines a call.
-            names = (_OP_NAME.search(caller.attributes.text) for _, caller in paths[0])
-            scopes = [match[1][1:-1] for match in names if match]
-            if len(scopes) > 1 and not scopes[-1].startswith(scopes[0]):
-                metadata = _OP_NAME.sub(lambda _: f'op_name="{"/".join(scopes)}"', metadata)
-            attributes = attributes.updated(metadata=metadata)
-        return replace(instruction, attributes=attributes, frames=self._original.frames)
-
-    def _path(self, name: str) -> list[_Place]:
-        """The user's calls that were inlined, and then the instruction."""
-        parts = name.split("/")
-        found = (
-            users_own(self._original, f"{before}/{part}") or users_own(self._original, part)
-            for before, part in zip(["", *parts], parts, strict=False)
-        )
-        return [place for place in found if place and place[1].opcode != "parameter"]
-
-    @cached_property
-    def _products(self) -> dict[tuple[object, ...], list[_Place]]:
-        """XLA on CPU drops the metadata of a convolution when it reorders the dimensions."""
-        found = defaultdict(list)
-        for owner, instruction in self._original.walk():
-            if instruction.opcode in PRODUCTS:
-                found[_product_key(instruction)].append((owner, instruction))
-        return found
+def as_live(module: Module) -> Module:
+    """A module that this process traced and compiled, with the text of the user's files."""
+    return with_source_texts(replace(module, is_live=True), None)
 
 
-def _product_key(instruction: Instruction) -> tuple[object, ...]:
-    sizes = (size for leaf in instruction.shape.leaves() for size in leaf.dimensions)
-    return instruction.opcode, instruction.attributes.get("window"), *sorted(sizes)
+def short_name(module: str) -> str:
+    """A module's name for a caption. TensorFlow's have their settings and hashes in them."""
+    return _AROUND_FUNCTION.sub("", module)
 
 
 class Programs(Mapping[str, public.Module]):
@@ -97,9 +38,12 @@ class Programs(Mapping[str, public.Module]):
         protos: Mapping[str, bytes],
         ran: Iterable[Program],
         only_those: bool,
-        origins: Origins | None,
+        finish: Callable[[Module], Module],
     ) -> None:
-        """The profiler embeds every module that its process holds, whether or not it `ran`."""
+        """The profiler embeds every module that its process holds, whether or not it `ran`.
+
+        `finish` adds to a module what is known of it besides its proto.
+        """
         embedded = {Program.of(key): data for key, data in protos.items()}
         names = Counter(program.name for program in embedded)
         by_name = {program.name: program for program in embedded if names[program.name] == 1}
@@ -129,7 +73,7 @@ class Programs(Mapping[str, public.Module]):
         self._protos = {
             self._names[program]: data for program, data in embedded.items() if program in kept
         }
-        self._origins = origins
+        self._finish = finish
         self._read: dict[str, public.Module] = {}
 
     def name_of(self, program: Program) -> str:
@@ -143,8 +87,7 @@ class Programs(Mapping[str, public.Module]):
         if name not in self._read:
             if not (found := binary_candidate(self._protos[name], name)):
                 raise HloLabError(f"The profile's copy of {name} is damaged.")
-            module = self._origins.restored(found.module) if self._origins else found.module
-            self._read[name] = public.Module(module)
+            self._read[name] = public.Module(self._finish(found.module))
         return self._read[name]
 
     def __contains__(self, name: object) -> bool:

@@ -10,17 +10,18 @@ import numpy as np
 import pandas as pd
 
 from hlo_lab.analysis.costs import Cost, costs_of
-from hlo_lab.analysis.scopes import op_name
 from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.frames import is_library
 from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.traversal import breadth_first
-from hlo_lab.ir.wording import count, did_you_mean, listing, shorten
-from hlo_lab.ops.table import async_phase
-from hlo_lab.ops.traits import CONTROL_FLOW, LAYOUT_CHANGES, PLUMBING, PRODUCTS
+from hlo_lab.ir.wording import count, did_you_mean, file_and_line, listing, shorten
+from hlo_lab.ops.traits import CONTROL_FLOW, PLUMBING
 from hlo_lab.report.tables import with_origin
 from hlo_lab.tools.profile.events import Events
-from hlo_lab.tools.profile.modules import Origins, Programs
+from hlo_lab.tools.profile.modules import Programs
+from hlo_lab.tools.profile.runtime import tensorflow_kernels
 from hlo_lab.tools.profile.trace import Label, Role
+from hlo_lab.transforms.restoring import Restorer
 
 _TEXT = re.compile(r"(?:ROOT )?%?[\w.\-]+ = (.+?) ([a-z][\w\-]*)\(")
 _COLUMNS = (
@@ -52,8 +53,8 @@ class _Facts(NamedTuple):
 class _Index:
     """The instructions of one module, by the names that events have for them."""
 
-    def __init__(self, module: Module, origins: Origins | None) -> None:
-        self._module, self._origins = module, origins
+    def __init__(self, module: Module, restorer: Restorer | None) -> None:
+        self._module, self._restorer = module, restorer
         # Of a name that repeats, the last is kept: callers come after the fusions that they call.
         self._places = {
             instruction.name: (owner, instruction) for owner, instruction in module.walk()
@@ -68,19 +69,13 @@ class _Index:
         owner, instruction = self._places[name]
         label, inside = self._module.label(owner, name), self._inside(instruction)
         cost = self._costs.get(label, Cost(None, None, None))
-        # A fusion has the metadata of its root, though a product in it is what takes the time.
-        heavy = [x for _, x in inside if x.opcode in PRODUCTS]
-        makers = [*heavy, instruction, *(x for _, x in reversed(inside))]
-        phase = async_phase(instruction.opcode)
-        if phase == "done" or (phase is None and instruction.opcode in LAYOUT_CHANGES):
-            operands = filter(None, map(owner.by_name.get, instruction.operands[:1]))
-            makers += (x for x in operands if x.opcode != "parameter")
-        maker = next((x for x in makers if x.source), None)
-        maker = maker or next((x for x in makers if op_name(x)), instruction)
+        source, scope, *_ = self._module.origins.of(owner, instruction)
         origins = [
             theirs
             for where, inner in (*inside, (owner, instruction))
-            for theirs in (self._origins.of(where.name, inner.name) if self._origins else ())
+            for theirs in (
+                self._restorer.labels_of(where.name, inner.name) if self._restorer else ()
+            )
         ]
         return _Facts(
             label,
@@ -88,8 +83,8 @@ class _Index:
             _figure(cost.flops),
             _figure(cost.bytes_accessed),
             ", ".join(dict.fromkeys(x.opcode for _, x in inside)) or None,
-            op_name(maker) or None,
-            str(maker.source or "") or None,
+            scope or None,
+            str(source) if source else None,
             str(instruction.shape),
             ", ".join(dict.fromkeys(origins)) or None,
         )
@@ -123,12 +118,13 @@ def _completed(known: _Facts, label: Label) -> _Facts:
     if "/" in label.text("name"):
         scope = label.text("name")
     shape = text[1] if text else label.text("shape_with_layout") or label.text("shape")
+    source = label.text("source")
     return known._replace(
         opcode=opcode,
         flops=flops,
         bytes_accessed=moved,
         scope=known.scope or scope or None,
-        source=known.source or label.text("source") or None,
+        source=known.source or (None if is_library(source) else source) or None,
         shape=known.shape or shape or None,
     )
 
@@ -149,7 +145,7 @@ class Ops(NamedTuple):
     notes: tuple[str, ...]
 
 
-def ops_of(events: Events, programs: Programs, origins: Origins | None) -> Ops:
+def ops_of(events: Events, programs: Programs, restorer: Restorer | None) -> Ops:
     """Sums the events of each op, and joins it to its instruction."""
     rows: dict[tuple[str, str, str], int] = {}
     labels: dict[tuple[str, str], Label] = {}
@@ -159,7 +155,7 @@ def ops_of(events: Events, programs: Programs, origins: Origins | None) -> Ops:
             module = programs.name_of(kind.program)
             row_of[number] = rows.setdefault((module, kind.device, kind.op), len(rows))
             labels.setdefault((module, kind.op), kind.label)
-    facts, notes = _facts(labels, programs, origins)
+    facts, notes = _facts(labels, programs, restorer)
     known = [(module, device, *facts[module, op]) for module, device, op in rows]
     frame = pd.DataFrame(known, columns=["module", "device", *_Facts._fields])
     frame = frame.assign(**_times(events, row_of[events.kind], len(rows)))
@@ -196,7 +192,7 @@ def _times(events: Events, row: np.ndarray, size: int) -> dict[str, np.ndarray]:
 
 
 def _facts(
-    labels: dict[tuple[str, str], Label], programs: Programs, origins: Origins | None
+    labels: dict[tuple[str, str], Label], programs: Programs, restorer: Restorer | None
 ) -> tuple[dict[tuple[str, str], _Facts], list[str]]:
     indexes, notes, absent = {}, [], []
     for name in dict.fromkeys(module for module, _ in labels):
@@ -204,7 +200,7 @@ def _facts(
             absent.append(shorten(name, 80))
             continue
         try:
-            indexes[name] = _Index(programs[name].ir, origins)
+            indexes[name] = _Index(programs[name].ir, restorer)
         except HloLabError as error:
             notes.append(f"The ops of {name} are not joined to it: {shorten(str(error), 300)}")
             continue
@@ -238,15 +234,22 @@ def grouped(ops: pd.DataFrame, keys: Sequence[str], depth: int | None) -> pd.Dat
     if depth is not None:
         paths = ops["scope"].map(lambda x: "/".join(x.split("/")[:depth]), na_action="ignore")
         ops = ops.assign(scope=paths)
+    if "source" in keys and ops["source"].isna().all():
+        ops = ops.assign(source=ops["scope"])
     groups = ops.groupby(list(dict.fromkeys(keys)), dropna=False, sort=False)
     return _with_shares(groups[_SUMMED].sum(min_count=1))
 
 
 def by_kernel(events: Events) -> pd.DataFrame:
-    """A GPU's self time by kernel. It has copies too, and splits what a CUDA graph runs."""
+    """Self time by a GPU's kernels and copies, or else by TensorFlow's kernels."""
     is_kernel = events.having(Role.STREAM)
     if not is_kernel.any():
-        raise HloLabError("Only a GPU's profile has kernels. Group by opcode, scope or source.")
+        if (own := tensorflow_kernels(events)).empty:
+            raise HloLabError(
+                "Only a GPU's profile has kernels, and TensorFlow's where it runs without XLA. "
+                "Group by opcode, scope or source."
+            )
+        return _with_shares(own.groupby("kernel")[["count", "self_seconds"]].sum())
     names = np.array([kind.label.name for kind in events.kinds], object)[events.kind[is_kernel]]
     kernels = pd.DataFrame({"kernel": names, "own": events.self_time[is_kernel] / 1e9})
     groups = kernels.groupby("kernel")
@@ -261,6 +264,11 @@ def _with_shares(groups: pd.DataFrame) -> pd.DataFrame:
 
 def _slowest_first(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.sort_values("self_seconds", ascending=False, kind="stable")
+
+
+def place_of(source: str, scope: str) -> str:
+    """Where an op is from, in few letters: its Python line, or else the end of its scope."""
+    return file_and_line(source) or (scope if len(scope) <= 60 else f"…{scope[-59:]}")
 
 
 def merged_ops(ops: pd.DataFrame) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from pathlib import Path
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.protocol import XlaBackend
 from hlo_lab.backends.result import Plan
+from hlo_lab.backends.xla.profiling import JAX, Capture
 from hlo_lab.backends.xla.settings import Xla
 from hlo_lab.inputs import formats
 from hlo_lab.inputs.candidates import read_printed
@@ -19,6 +20,7 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import byte_size, count, did_you_mean, listing, shorten
 from hlo_lab.tools.profile.chrome import read_chrome
+from hlo_lab.tools.profile.runtime import has_work
 from hlo_lab.tools.profile.trace import Trace, require_room
 from hlo_lab.tools.profile.xplane import mangled, read_xplane
 
@@ -79,6 +81,8 @@ class Recording:
     """The user's module, if we compiled it."""
     machine: Xla | None = None
     """What ran it, if that can be reached."""
+    is_block: bool = False
+    """Whether it is of a `with` block, whose modules were traced in this process."""
 
 
 def record(module: Module, inputs: object, xla: Xla, plan: Plan, options: RunOptions) -> Recording:
@@ -98,14 +102,21 @@ def record(module: Module, inputs: object, xla: Xla, plan: Plan, options: RunOpt
     return Recording(module.name, [trace], notes, phases, module, xla)
 
 
-def of_this_process(xspace: bytes) -> Recording:
-    """The recording of a `with hl.profile()` block."""
-    trace = _read_trace(xspace, "The profile of the block", may_be_empty=True)
-    planes = " ".join(trace.lanes[lane].plane for lane in set(trace.lane.tolist()))
-    accelerator = next((x for x in ("tpu", "gpu") if f"/device:{x.upper()}" in planes), None)
-    # This process's JAX holds a TPU, and most of a GPU's memory.
-    machine = Xla(accelerator, in_process=True) if accelerator else Xla()
-    return Recording("JAX", [trace], machine=machine)
+def of_this_process(capture: Capture) -> Recording:
+    """The recording of a `with hl.profile()` block, with a trace for each framework that worked."""
+    traces = [
+        replace(_read_trace(xspace, f"{name}'s profile of the block", may_be_empty=True), host=name)
+        for name, xspace in capture.xspaces.items()
+    ]
+    working = [trace for trace in traces if has_work(trace)] if len(traces) > 1 else traces
+    name = " and ".join(trace.host for trace in working or traces)
+    machine: Xla | None = Xla()
+    for trace in reversed(working):
+        planes = " ".join(trace.lanes[lane].plane for lane in set(trace.lane.tolist()))
+        if accelerator := next((x for x in ("tpu", "gpu") if f"/device:{x.upper()}" in planes), ""):
+            # The framework holds a TPU, and most of a GPU's memory. Only JAX's can be borrowed.
+            machine = Xla(accelerator, in_process=True) if trace.host == JAX else None
+    return Recording(name, working or traces, tuple(capture.notes), machine=machine, is_block=True)
 
 
 def read_recording(source: str | os.PathLike[str] | bytes, run: str | None) -> Recording:
@@ -222,9 +233,10 @@ def peaks_in(traces: Sequence[Trace]) -> Peaks | None:
 def measure_peaks(recording: Recording) -> Peaks:
     """Measures the peaks, with large products and passes over an array too large for a cache."""
     if not (machine := recording.machine):
+        why = "holds the device" if recording.is_block else "was read from a file"
         raise HloLabError(
-            f"{recording.name} was read from a file, so the machine that ran it cannot be "
-            "measured. Give flops_per_second= and bytes_per_second=."
+            f"{recording.name} {why}, so the machine that ran it cannot be measured. "
+            "Give flops_per_second= and bytes_per_second=."
         )
     kind, side = ("f32", _CPU_SIDE) if machine.platform == "cpu" else ("bf16", _DEVICE_SIDE)
     plain = replace(machine, options={}, disable_passes=(), devices=None)

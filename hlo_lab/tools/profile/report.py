@@ -11,12 +11,14 @@ import numpy as np
 import pandas as pd
 
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.wording import count, duration, file_and_line, shorten
-from hlo_lab.report.blocks import Block, Data, Heading, Notes, Section, Table
+from hlo_lab.ir.wording import count, duration, shorten
+from hlo_lab.report.blocks import Block, Data, Heading, Notes, Section, Table, Text
+from hlo_lab.tools.profile import runtime
 from hlo_lab.tools.profile.events import Events
-from hlo_lab.tools.profile.ops import merged_ops
+from hlo_lab.tools.profile.modules import short_name
+from hlo_lab.tools.profile.ops import merged_ops, place_of
 from hlo_lab.tools.profile.recording import Recording
-from hlo_lab.tools.profile.trace import Role
+from hlo_lab.tools.profile.trace import Program, Role
 from hlo_lab.viewer.blocks import Board, Dashboard, Linked
 
 if TYPE_CHECKING:
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 _HEADINGS = ("self time", "share", "count", "instruction", "opcode", "source")
 MOST_OPS = 10
+_FOR_OPS = "hl.profile(model, args=...) times each op, and has its Python line."
 _WORTH_A_NOTE = 0.01
 _JSON_LIMITS = (1_000_000, 5_000_000)
 """XLA's export to JSON keeps this many events, by its version."""
@@ -32,8 +35,16 @@ _JSON_LIMITS = (1_000_000, 5_000_000)
 def blocks(profile: Profile) -> Iterator[Block]:
     """The report of a profile: its slowest ops, its notes and its charts."""
     ops = merged_ops(profile.ops)
-    yield Heading(_heading(profile))
-    yield from top_table(_HEADINGS, _rows(ops))
+    kernels = runtime.tensorflow_kernels(profile._events)
+    yield Heading(_heading(profile, kernels))
+    rows = _rows(profile, ops)
+    if any(row[-1] for row in rows):
+        yield from top_table((*_HEADINGS, "code"), rows)
+    else:
+        yield from top_table(_HEADINGS, [row[:-1] for row in rows])
+    if not kernels.empty:
+        yield _kernel_table(kernels, is_alone=ops.empty)
+        yield Data(lambda: {"tensorflow_ops": json_rows(kernels)})
     if profile.phases:
         yield Notes([", ".join(f"{name} {duration(x)}" for name, x in profile.phases.items())])
     yield Notes(profile.notes)
@@ -60,26 +71,56 @@ def json_fields(profile: Profile, notes: Sequence[str], ops: pd.DataFrame) -> di
     return {**fields, "notes": notes, "rows": json_rows(ops)}
 
 
-def _heading(profile: Profile) -> str:
+def _heading(profile: Profile, kernels: pd.DataFrame) -> str:
     ops, events = profile.ops, count(len(profile.events), "event")
-    if ops.empty:
-        return f"{profile.name}: {events}, and no ops"
-    return (
-        f"{profile.name}: {duration(ops['self_seconds'].sum())} in "
-        f"{count(len(ops[['module', 'instruction']].drop_duplicates()), 'op')} of "
-        f"{count(ops['module'].nunique(dropna=False), 'module')} on "
-        f"{count(ops['device'].nunique(), 'device')}; {events}"
-    )
+    if not ops.empty:
+        return (
+            f"{profile.name}: {duration(ops['self_seconds'].sum())} in "
+            f"{count(len(ops[['module', 'instruction']].drop_duplicates()), 'op')} of "
+            f"{count(ops['module'].nunique(dropna=False), 'module')} on "
+            f"{count(ops['device'].nunique(), 'device')}; {events}"
+        )
+    traces = profile._recording.traces
+    if executions := runtime.executions(traces):
+        graphs = [Program.of(key).name for trace in traces for key in trace.protos]
+        graph = f" of one graph, {shorten(short_name(graphs[0]), 60)}," if len(graphs) == 1 else ""
+        compiles = count(runtime.compiles(traces).times, "compile")
+        return f"{profile.name}: {count(executions, 'execution')}{graph} and {compiles}; {events}"
+    if not kernels.empty:
+        return f"{profile.name}: {_outside_xla(kernels)}; {events}"
+    return f"{profile.name}: {events}, and no ops"
 
 
-def _rows(ops: pd.DataFrame) -> list[list[str]]:
+def _outside_xla(kernels: pd.DataFrame) -> str:
+    seconds = duration(kernels["self_seconds"].sum())
+    return f"{seconds} in {count(len(kernels), 'op')} that TensorFlow ran without XLA"
+
+
+def _kernel_table(kernels: pd.DataFrame, is_alone: bool) -> Section:
+    total = kernels["self_seconds"].sum() or 1
+    rows = [
+        [duration(seconds), f"{seconds / total:.1%}", f"{times:,}", kernel, place_of("", scope)]
+        for kernel, scope, times, seconds in kernels.itertuples(index=False)
+    ]
+    headings, caption = ("time", "share", "count", "op", "scope"), _outside_xla(kernels)
+    table = Table(headings, rows, range(3), most=MOST_OPS, rest='.by("kernel")')
+    if is_alone:
+        return Section([table])
+    return Section([Text(f"Also {caption}:", only="text"), table], f"Also {caption}")
+
+
+def _rows(profile: Profile, ops: pd.DataFrame) -> list[list[str]]:
     has_several, rows = ops["module"].nunique() > 1, []
     for op in ops.head(MOST_OPS).to_dict("records"):
         name = shorten(op["instruction"], 50)
         if has_several:
-            name += f" in {shorten(op['module'], 30)}"
+            name += f" in {shorten(short_name(op['module']), 30)}"
         figures = duration(op["self_seconds"]), f"{op['share']:.1%}", f"{op['count']:,}"
-        rows.append([*figures, name, op["opcode"], file_and_line(op["source"])])
+        place, code = place_of(op["source"], op["scope"]), ""
+        with contextlib.suppress(HloLabError):  # The notes tell of what is absent or damaged.
+            module = profile.modules[op["module"]].ir
+            code = module.code_at(module.source_of(*module.find(op["instruction"])))
+        rows.append([*figures, name, op["opcode"], place, shorten(code, 60)])
     return rows
 
 
@@ -115,6 +156,11 @@ def notes_on(recording: Recording, events: Events) -> Iterator[str]:
             yield f"The profiler's buffers were full, and it dropped {dropped[0]} events."
     if not any(kind.op for kind in events.kinds):
         yield _why_no_ops(recording, events)
+    if (compiles := runtime.compiles(recording.traces)).times:
+        yield (
+            f"XLA spent {duration(compiles.seconds)} on {count(compiles.times, 'compile')} while "
+            "the profiler was on. That is not in the times of the ops."
+        )
     yield from _notes_on_kernels(events)
     yield from recording.notes
 
@@ -129,7 +175,17 @@ def _why_no_ops(recording: Recording, events: Events) -> str:
         )
     if recording.original:
         return "There are no ops: after optimisation, the module has nothing left to compute."
-    if recording.machine:
+    if runtime.executions(recording.traces):
+        return (
+            "XLA ran, but the profile has no events for its ops: the work may have been still "
+            f"under way when the profiler stopped, or the device was not traced. {_FOR_OPS}"
+        )
+    if not runtime.tensorflow_kernels(events).empty:
+        return (
+            "No XLA program ran. To have XLA compile these ops, give jit_compile=True to "
+            f"tf.function or to Keras's compile. {_FOR_OPS}"
+        )
+    if recording.is_block:
         return "There are no ops: the block ran no XLA program in this process."
     return (
         "There are no ops: no XLA program ran while the profiler was on, or tracing of the device "

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
-from hlo_lab.backends.xla.profiling import profiling
+from hlo_lab.backends.xla.profiling import Capture, profiling
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.saving import PathLike, require_not_input, suffix_of, write_bytes
 from hlo_lab.ir.wording import printable_table
@@ -24,7 +24,7 @@ from hlo_lab.tools.profile import report
 from hlo_lab.tools.profile.changes import ProfileChanges, compare_profiles
 from hlo_lab.tools.profile.chrome import to_chrome_json
 from hlo_lab.tools.profile.events import Events
-from hlo_lab.tools.profile.modules import Origins, Programs
+from hlo_lab.tools.profile.modules import Programs, as_live
 from hlo_lab.tools.profile.ops import Ops, by_kernel, grouped, ops_of
 from hlo_lab.tools.profile.recording import (
     Peaks,
@@ -33,6 +33,7 @@ from hlo_lab.tools.profile.recording import (
     of_this_process,
     peaks_in,
 )
+from hlo_lab.transforms.restoring import Restorer
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,7 +41,7 @@ if TYPE_CHECKING:
 
 
 _NOT_YET = (
-    "Nothing is recorded yet. Put the JAX code inside `with hl.profile() as p:`, "
+    "Nothing is recorded yet. Put the code inside `with hl.profile() as p:`, "
     "and read p after that block."
 )
 
@@ -89,7 +90,9 @@ class Profile(Result):
         return self._measured[0] if self._measured else peaks_in(self._recording.traces)
 
     def by(self, *keys: str, depth: int | None = None) -> pd.DataFrame:
-        """The ops summed by "opcode", "scope", "source" or other columns, or a GPU's by "kernel".
+        """The ops summed by "opcode", "scope", "source" or other columns.
+
+        "kernel" sums a GPU's kernels instead, or the ops that TensorFlow ran without XLA.
 
         Args:
             depth: How many levels of each scope to keep.
@@ -193,45 +196,49 @@ class Profile(Result):
         return printable_table(self._events.to_frame(self._programs))
 
     @cached_property
-    def _origins(self) -> Origins | None:
-        return Origins(self._recording.original) if self._recording.original else None
+    def _restorer(self) -> Restorer | None:
+        return Restorer(self._recording.original) if self._recording.original else None
 
     @cached_property
     def _programs(self) -> Programs:
         traces = self._recording.traces
         protos = {key: proto for trace in traces for key, proto in trace.protos.items()}
         ran = (kind.program for kind in self._events.kinds if kind.is_in_program)
-        return Programs(protos, ran, self._recording.machine is not None, self._origins)
+        if self._restorer:
+            return Programs(protos, ran, True, self._restorer.restored)
+        if self._recording.is_block:
+            return Programs(protos, ran, True, as_live)
+        return Programs(protos, ran, False, lambda module: module)
 
     @cached_property
     def _ops(self) -> Ops:
-        return ops_of(self._events, self._programs, self._origins)
+        return ops_of(self._events, self._programs, self._restorer)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LiveProfile(Profile):
-    """A profile of the user's own JAX code in a `with` block.
+    """A profile of the user's own JAX, PyTorch/XLA or TensorFlow code in a `with` block.
 
     It has its tables once the block has ended, however it ended.
     """
 
-    _xspaces: list[bytes] = field(default_factory=list)
+    _capture: Capture = field(default_factory=Capture)
     _session: ExitStack = field(default_factory=ExitStack)
 
     def __enter__(self) -> Self:
-        if self._xspaces:
+        if self._capture.xspaces:
             raise HloLabError("This profile is recorded already. Call hl.profile() for a new one.")
-        self._session.enter_context(profiling(self._xspaces.append))
+        self._session.enter_context(profiling(self._capture))
         return self
 
     def __exit__(self, *error: Any) -> None:
         self._session.__exit__(*error)
 
     def _blocks(self) -> Iterable[Block]:
-        return super()._blocks() if self._xspaces else [Text(f"<Profile: {_NOT_YET}>")]
+        return super()._blocks() if self._capture.xspaces else [Text(f"<Profile: {_NOT_YET}>")]
 
     @cached_property
     def _recording(self) -> Recording:
-        if not self._xspaces:
+        if not self._capture.xspaces:
             raise HloLabError(_NOT_YET)
-        return of_this_process(self._xspaces[0])
+        return of_this_process(self._capture)

@@ -8,6 +8,7 @@ import pytest
 import hlo_lab as hl
 from support import shared, shared_files
 
+OWN_FILE = r'source_file="(?![^"]*site-packages)'
 STEM = "module_0007.jit_f.sm_8.0_gpu_after_optimizations"
 MODULE = """HloModule jit_f, is_scheduled=true
 ENTRY main {
@@ -65,7 +66,7 @@ def test_real_files_give_their_own_total_and_peak(path):
     assert sorted(ours) == sorted(listed)
     assert found.peak_bytes == sum(int(size) for _, size in listed)
     assert found.buffers.bytes.is_monotonic_decreasing
-    assert found.buffers.source.notna().any() == ("source_file" in text)
+    assert found.buffers.source.notna().any() == bool(re.search(OWN_FILE, text))
     assert all(name in found.module for name in found.buffers.instruction)
     assert found.live.bytes.max() <= stated
 
