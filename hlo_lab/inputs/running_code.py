@@ -4,7 +4,6 @@ import gc
 import inspect
 import json
 import linecache
-import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -34,7 +33,7 @@ def texts(
             found[file] = lines
         elif file in _confirmed and read(file) == _confirmed[file]:
             found[file] = _confirmed[file]
-        elif os.path.isfile(file):
+        elif not file.startswith("<"):
             doubtful.append(file)
     edited = []
     for file, loaded in _loaded_code(doubtful).items():
@@ -136,7 +135,7 @@ def _is_from_a_folder(package: str) -> bool:
     for record in path.parent.glob("*.dist-info/direct_url.json"):
         with suppress(OSError, ValueError, KeyError, TypeError):
             origin = json.loads(record.read_bytes())
-            if "dir_info" in origin and os.path.isdir(unquote(urlparse(origin["url"]).path)):
+            if "dir_info" in origin and Path(unquote(urlparse(origin["url"]).path)).is_dir():
                 rows = record.with_name("RECORD").read_text().splitlines()
                 if any(row.startswith((f"{path.name}/", f"{path.name},")) for row in rows):
                     return True

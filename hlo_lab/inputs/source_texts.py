@@ -95,9 +95,7 @@ def _frames(instructions: Iterable[Instruction]) -> set[Source]:
 
 
 def _with_files_under(module: Module, root: object) -> Module:
-    if not isinstance(root, str | os.PathLike) or not os.path.isdir(os.path.expanduser(root)):
-        raise HloLabError(f"source_root= takes a folder, and {str(root)!r} is not one.")
-    folder = Path(os.path.realpath(os.path.expanduser(root)))
+    folder = _folder(root)
     texts, packages = dict(module.source_texts), list(module.user_packages)
     files = {frame.file for frame in _frames(module.instructions)}
     matches: dict[Path, list[tuple[int, str]]] = {}
@@ -117,6 +115,13 @@ def _with_files_under(module: Module, root: object) -> Module:
         note = Finding("load.source", "note", message, file=module.document.name)
         return replace(module, findings=(*module.findings, note))
     return module
+
+
+def _folder(root: object) -> Path:
+    with suppress(OSError, ValueError, RuntimeError, TypeError):
+        if isinstance(root, str | os.PathLike) and (folder := Path(root).expanduser()).is_dir():
+            return folder.resolve()
+    raise HloLabError(f"source_root= takes a folder, and {str(root)!r} is not one.")
 
 
 def _match(file: str, folder: Path, packages: tuple[str, ...]) -> tuple[Path, int] | None:
@@ -147,7 +152,7 @@ def _read(path: str | Path) -> Lines:
     import tokenize
 
     with suppress(OSError, SyntaxError, ValueError, LookupError):
-        if os.path.isfile(path) and os.path.getsize(path) <= _MOST_BYTES:
+        if Path(path).is_file() and Path(path).stat().st_size <= _MOST_BYTES:
             with tokenize.open(path) as file:
                 return tuple(file.read(_MOST_BYTES).removesuffix("\n").split("\n"))
     return ()
@@ -187,14 +192,16 @@ def _spans(lines: Lines) -> tuple[list[range], list[range]]:
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            nodes = [x for x in ast.walk(ast.parse("\n".join(lines))) if isinstance(x, ast.stmt)]
+            nodes = list(ast.walk(ast.parse("\n".join(lines))))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return [], []
-    functions = [x for x in nodes if isinstance(x, ast.FunctionDef | ast.AsyncFunctionDef)]
-    simple = [x for x in nodes if not (hasattr(x, "body") or hasattr(x, "cases"))]
+    kinds = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda
+    functions = [x for x in nodes if isinstance(x, kinds)]
+    statements = (x for x in nodes if isinstance(x, ast.stmt))
+    simple = [x for x in statements if not (hasattr(x, "body") or hasattr(x, "cases"))]
     return list(map(_span, functions)), list(map(_span, simple))
 
 
-def _span(node: "ast.stmt") -> range:
+def _span(node: "ast.stmt | ast.Lambda") -> range:
     first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
     return range(first, (node.end_lineno or first) + 1)

@@ -229,6 +229,10 @@ class Module:
     """Whether it was traced in this process, so that its metadata names the user's own files."""
     user_packages: tuple[str, ...] = field(default=(), compare=False)
     """How the paths start of the installed packages that are the user's own."""
+    checkpoint_names: Mapping[str, Sequence[tuple[str, str]]] = field(
+        default_factory=dict, compare=False
+    )
+    """The values that the program named, each as (computation, instruction)."""
 
     def with_signature(
         self, input_paths: Sequence[str], output_paths: Sequence[str], binding: Binding | None
@@ -410,7 +414,7 @@ class Module:
         line, name = instruction.line, instruction.name
         excerpt = self.document.point_at(line, name, at)
         label = self.label(computation, name)
-        source, scope, is_backward, _ = self.origins.of(computation, instruction, calls)
+        source, scope, is_backward, *_ = self.origins.of(computation, instruction, calls)
         if source is None and instruction.opcode == "parameter":
             users = (computation.by_name[user] for user in computation.users.get(name, ()))
             source = next(filter(None, (self.source_of(computation, x) for x in users)), None)

@@ -49,6 +49,7 @@ class Origin(NamedTuple):
     is_backward: bool = False
     is_labelled: bool = False
     """Whether its metadata is whole, so that a missing line was never there."""
+    stack: tuple[Source, ...] = ()
 
 
 class Origins:
@@ -68,12 +69,12 @@ class Origins:
 
         Beyond those, each computation is taken to be reached by its first call.
         """
-        origin = self._local(computation, instruction)
+        origin = self.local(computation, instruction)
         for owner, call in reversed(calls):
             # JAX once gave a cached helper the frames of its first call, wherever else it is used.
             if origin.source in self._lines_that_call(computation):
                 origin = origin._replace(source=None)
-            origin, computation = _within(origin, self._local(owner, call)), owner
+            origin, computation = _within(origin, self.local(owner, call)), owner
         if computation.name == self._module.entry_name:
             return origin
         return _within(origin, self._from_callers(computation))
@@ -83,7 +84,7 @@ class Origins:
         found: dict[Source, None] = {}
         pending, seen = [(computation, instruction)], set()
         for owner, op in pending:
-            if source := self._local(owner, op).source:
+            if source := self.local(owner, op).source:
                 found[source] = None
             elif owner.name not in seen:
                 seen.add(owner.name)
@@ -102,6 +103,7 @@ class Origins:
                 is_backward_name(name) or any(_in_autograd(frame.file) for frame in stack),
                 # Ops that were merged keep their names, joined by `;`, and lose their frames.
                 bool(stack) or (bool(name) and ";" not in name),
+                stack,
             )
         return origin
 
@@ -115,7 +117,7 @@ class Origins:
         package = installed_package(files.pop()) if len(files) == 1 else None
         return (*module.user_packages, package) if package else module.user_packages
 
-    def _local(self, computation: Computation, instruction: Instruction) -> Origin:
+    def local(self, computation: Computation, instruction: Instruction) -> Origin:
         """The origin as far as the instruction's own computation tells."""
         origin = self._direct(instruction)
         if origin.source:
@@ -220,7 +222,7 @@ class Origins:
             name = callers[name][0].name
         origin = self._inherited.get(name, Origin())
         for name in reversed(chain):
-            origin = self._inherited[name] = _within(self._local(*callers[name]), origin)
+            origin = self._inherited[name] = _within(self.local(*callers[name]), origin)
         return origin
 
     @cached_property
@@ -244,6 +246,7 @@ def _within(origin: Origin, outer: Origin | None) -> Origin:
         origin.op_name or outer.op_name,
         origin.is_backward or outer.is_backward,
         origin.is_labelled,
+        origin.stack,
     )
 
 

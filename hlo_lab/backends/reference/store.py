@@ -84,6 +84,8 @@ class History:
     runs: int = 0
     number: int = 0
     """How many other instructions had run before its first run."""
+    latest: dict[int, int] = field(default_factory=dict)
+    """For each route, or chain of calls, that led to it: where its last value is in `values`."""
 
 
 @dataclass
@@ -109,8 +111,8 @@ class Store:
         self._holders: Counter[int] = Counter()
         self._superseded: deque[tuple[list[Any], int]] = deque()
 
-    def add(self, label: str, value: Any, depth: int) -> None:
-        """Records one run of an instruction, inside `depth` calls."""
+    def add(self, label: str, value: Any, depth: int, route: int) -> None:
+        """Records one run of an instruction, inside `depth` calls that have the number `route`."""
         if (history := self.histories.get(label)) is None:
             history = self.histories[label] = History(number=len(self.histories))
         if len(self.order.numbers) < _MOST_IN_ORDER:
@@ -119,11 +121,13 @@ class Store:
         history.runs += 1
         values = history.values
         self._records -= 1
-        if self._records < 0 and len(values) > 1:
+        # The last value by another route is kept, as the value of another Python line.
+        if self._records < 0 and len(values) > 1 and history.latest.get(route) == len(values) - 1:
             self._release(values.pop())
             self.dropped += 1
         elif values:
             self._superseded.append((values, len(values) - 1))
+        history.latest[route] = len(values)
         values.append(value)
         self._hold(value)
         while self._room < 0 and self._superseded:

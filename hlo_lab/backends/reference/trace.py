@@ -8,8 +8,9 @@ import numpy as np
 
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.reference.dynamic_arrays import plain, projected
+from hlo_lab.backends.reference.places import Calls, finding_at, own_place
 from hlo_lab.backends.reference.plan import Place, Step
-from hlo_lab.backends.reference.run import finding_at, interpret
+from hlo_lab.backends.reference.run import interpret
 from hlo_lab.backends.reference.settings import Reference
 from hlo_lab.backends.reference.store import (
     History,
@@ -24,6 +25,7 @@ from hlo_lab.backends.result import Run
 from hlo_lab.ir.cloning import legal_name
 from hlo_lab.ir.diagnostics import Finding, Severity, ranked
 from hlo_lab.ir.errors import BackendError, HloLabError, UnknownNameError
+from hlo_lab.ir.frames import Source
 from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ir.tuple_tree import map_values
@@ -66,6 +68,8 @@ class Trace(Mapping[str, Any]):
     _order: Order
     _first_runs: Mapping[Finding, int]
     """For a finding, the run of its instruction in which it arose."""
+    _routes: Sequence[Calls]
+    """Each chain of calls that ran, by the number that a history has for it."""
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__
@@ -112,6 +116,9 @@ class Trace(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self._histories)
 
+    def _value(self, label: str, position: int) -> Any:
+        return map_values(self._histories[label].values[position], _read_only)
+
     def _label(self, name: str) -> str:
         owner, instruction = self.ir_module.find(name)
         return self.ir_module.label(owner, instruction.name)
@@ -155,17 +162,27 @@ def trace(
     def result(run: Run | None, padding: list[Finding]) -> Trace:
         found: dict[Finding, int] = {}
         for n, recorder in enumerate(recorders):
-            told = {(finding.code, finding.instruction) for finding in found}
+            told = {(finding.code, finding.instruction, finding.source) for finding in found}
             own = recorder.findings(f", on device {n}" if len(recorders) > 1 else "")
             for finding, first_run in own:
-                if (finding.code, finding.instruction) not in told:
+                if (finding.code, finding.instruction, finding.source) not in told:
                     found[finding] = first_run
         nan, inf = (
             next((finding for finding in found if finding.code == code), None)
             for code in ("trace.nan", "trace.inf")
         )
         findings = ranked((*padding, *found, *_budget_notes(module, store, budget)))
-        return Trace(module, findings, nan, inf, run, store.histories, store.order, found)
+        return Trace(
+            module,
+            findings,
+            nan,
+            inf,
+            run,
+            store.histories,
+            store.order,
+            found,
+            recorders[device].routes,
+        )
 
     try:
         done = interpret(module, inputs, on, options, watchers)
@@ -183,7 +200,7 @@ def _budget_notes(module: Module, store: Store, budget: int) -> Iterator[Finding
         parts.append(f"{store.dropped:,} late in long loops were left out of the histories")
     if parts:
         message = f"{' and '.join(parts)}, to stay within budget={byte_size(budget)}"
-        yield module.document.finding("trace.budget", "note", message, None)
+        yield module.quoting(module.document.finding("trace.budget", "note", message, None))
 
 
 class NonFiniteDetector:
@@ -248,6 +265,7 @@ class _Event:
     message: str
     """Of its first time."""
     first_run: int
+    calls: Calls
     times: int = 0
 
 
@@ -262,12 +280,24 @@ class Recorder:
         self._owners.update(original.computations)
         self._labels: dict[int, str | None] = {}
         self._runs: dict[int, int] = {}
-        self._events: dict[tuple[str, int, str], _Event] = {}
+        self._events: dict[tuple[object, ...], _Event] = {}
         self._messages: dict[tuple[str, int], list[str]] = {}
         self._detector = detector
         self._collectives: set[int] = set()
         self._open: list[tuple[Computation, Instruction]] = []
-        """The calls that have begun and not ended, each with what it runs last."""
+        self.routes: list[Calls] = [()]
+        self._route_numbers: dict[tuple[int, ...], int] = {(): 0}
+        self._calls: Calls = ()
+        self._route = 0
+        self._lines: dict[tuple[int, int], Source | None] = {}
+
+    def enter(self, calls: Calls) -> None:
+        """Takes note that what follows runs inside these calls."""
+        self._calls = calls
+        key = tuple(id(call) for _, call in calls)
+        self._route = self._route_numbers.setdefault(key, len(self.routes))
+        if self._route == len(self.routes):
+            self.routes.append(tuple(own_place(self._original, call) for call in calls))
 
     def parameter(self, owner: Computation, instruction: Instruction, value: Any) -> None:
         """Keeps a parameter, and notes an input that has a NaN."""
@@ -275,7 +305,9 @@ class Recorder:
         if self._owners.get(owner.name) is self._original.entry:
             nans = sum(summary(array).nans for array in _floats_in(value))
             if nans:
-                self._note("trace.input", (owner, instruction), f"comes with {nans:,} NaN")
+                path = self._original.input_paths[int(instruction.literal)]
+                alias = f"is {path}, which " if path else ""
+                self._note("trace.input", (owner, instruction), f"{alias}comes with {nans:,} NaN")
 
     def result(self, step: Step, operands: Sequence[Any], value: Any) -> None:
         """Keeps a result, and notes an out-of-bounds index, a new NaN or a new infinity."""
@@ -314,7 +346,9 @@ class Recorder:
                 message += f" (in run {event.first_run:,} of {runs:,}{again})"
             severity: Severity = "note" if code in seen and code.startswith("trace.") else "warning"
             seen.add(code)
-            found = finding_at(self._original, event.place, code, message + suffix, severity)
+            found = finding_at(
+                self._original, event.place, code, message + suffix, severity, event.calls
+            )
             yield found, event.first_run
 
     def _keep(self, owner: Computation, instruction: Instruction, value: Any) -> None:
@@ -330,7 +364,8 @@ class Recorder:
             return
         depth = self._depth(owner, instruction)
         if label := self._labels[key]:
-            self._store.add(label, value if type(value) is np.ndarray else plain(value), depth)
+            kept = value if type(value) is np.ndarray else plain(value)
+            self._store.add(label, kept, depth, self._route)
 
     def _depth(self, owner: Computation, instruction: Instruction) -> int:
         if self._owners.get(owner.name) is self._original.entry:
@@ -351,8 +386,12 @@ class Recorder:
         if code.startswith("index.") and message not in messages and len(messages) < _MOST_MESSAGES:
             messages.append(message)
         told = message if message in messages else messages[-1]
-        event = _Event(code, place, told, self._runs[site[1]])
-        self._events.setdefault((*site, told), event).times += 1
+        event = _Event(code, place, told, self._runs[site[1]], self._calls)
+        # A helper that two lines call has a finding for each.
+        if (site[1], self._route) not in self._lines:
+            finding = finding_at(self._original, place, code, "", calls=self._calls)
+            self._lines[site[1], self._route] = finding.source
+        self._events.setdefault((*site, told, self._lines[site[1], self._route]), event).times += 1
 
 
 def _message(name: str, is_new: Array, step: Step, operands: Sequence[Any]) -> str:

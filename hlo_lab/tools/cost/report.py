@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from hlo_lab.analysis.scopes import scopes_of
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.wording import byte_size, count, file_and_line, listing, quantity, shorten
+from hlo_lab.ir.wording import byte_size, count, listing, quantity, shorten
 from hlo_lab.report.blocks import Block, Data, Heading, Notes, Table
 from hlo_lab.viewer.blocks import Board, Dashboard, Linked
 from hlo_lab.viewer.explorer.facts import brief
@@ -17,6 +17,7 @@ from hlo_lab.viewer.explorer.facts import brief
 if TYPE_CHECKING:
     import pandas as pd
 
+    from hlo_lab.analysis.costs import Cost
     from hlo_lab.tools.cost.result import CostAnalysis, Entry
 
 _FIGURES = ["flops", "transcendentals", "bytes_accessed"]
@@ -59,8 +60,33 @@ def grouped(costs: CostAnalysis, key: str) -> pd.DataFrame:
     """The sums for each value of the column `key`, by FLOPs."""
     if key not in _KEYS:
         raise HloLabError(f"Costs are grouped by {listing([*map(repr, _KEYS)])}, not by {key!r}.")
-    sums = frame(costs).groupby(key, dropna=False)[_FIGURES].sum(min_count=1)
+    rows = _by_call(costs) if key == "source" else frame(costs)
+    sums = rows.groupby(key, dropna=False)[_FIGURES].sum(min_count=1)
     return sums.sort_values(["flops", "bytes_accessed"], ascending=False)
+
+
+def _by_call(costs: CostAnalysis) -> pd.DataFrame:
+    """The figures of each instruction, for each line on whose behalf it runs."""
+    import pandas as pd
+
+    rows = [
+        (source and str(source), *_figures(entry.cost, runs))
+        for entry in costs._entries
+        for source, runs in costs._runs_by_line(entry).items()
+    ]
+    kinds = dict.fromkeys(_FIGURES, "float64")
+    return pd.DataFrame(rows, columns=["source", *_FIGURES]).astype(kinds)
+
+
+def _figures(cost: Cost, runs: int) -> list[float]:
+    figures = (cost.flops, cost.transcendentals, cost.bytes_accessed)
+    return [math.nan if x is None else _real(x * runs) for x in figures]
+
+
+def _where(costs: CostAnalysis, entry: Entry) -> str:
+    others = len(costs._runs_by_line(entry)) - 1
+    where = costs._module.where(entry.owner, entry.instruction, short=True)
+    return f"{where} and {others:,} more" if others else where
 
 
 def _heading(costs: CostAnalysis) -> str:
@@ -104,7 +130,7 @@ def _costliest(costs: CostAnalysis) -> list[tuple[str, ...]]:
             f"{x.runs:,}?" if x.uncertain_at else f"{x.runs:,}",
             "?" if x.cost.flops is None else quantity(_real(weight(x)[0]), "FLOP"),
             byte_size(weight(x)[1]),
-            file_and_line(x.instruction.source),
+            _where(costs, x),
         )
         for x in heapq.nlargest(_MOST_ROWS, costs._entries, key=weight)
         if any(weight(x))
@@ -116,12 +142,11 @@ def _rows(costs: CostAnalysis) -> Iterator[tuple[object, ...]]:
     scopes = {name: scopes_of(owner.instructions) for name, owner in owners.items()}
     for owner, instruction, cost, runs, uncertain_at in costs._entries:
         label = costs._module.label(owner, instruction.name)
-        figures = (cost.flops, cost.transcendentals, cost.bytes_accessed)
         yield (
             *(label, owner.name, instruction.opcode, brief(instruction.shape, 200), _real(runs)),
-            *(math.nan if x is None else _real(x * runs) for x in figures),
+            *_figures(cost, runs),
             "/".join(scopes[owner.name].get(instruction.name, ())) or None,
-            str(source) if (source := instruction.source) else None,
+            (source := costs._module.source_of(owner, instruction)) and str(source),
             costs.unknown.get(label)
             or (f"runs as often as {uncertain_at} has it" if uncertain_at else None),
         )

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
 from hlo_lab.analysis.costs import Cost, Costs
 from hlo_lab.analysis.dataflow import TripCounts
 from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.frames import Source
 from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.wording import printable_table
 from hlo_lab.ops import traits
@@ -51,6 +53,8 @@ class CostAnalysis(Result):
     unknown: Mapping[str, str]
     """The instructions that make the totals uncertain, each with the reason."""
     _entries: tuple[Entry, ...]
+    _calls: Mapping[str, list[tuple[str, str, int]]]
+    """For each computation, what it runs, as (instruction, callee, times)."""
 
     @property
     def name(self) -> str:
@@ -59,6 +63,22 @@ class CostAnalysis(Result):
     def by(self, key: str) -> pd.DataFrame:
         """The totals for each "opcode", "scope", "source" or "computation", by FLOPs."""
         return printable_table(report.grouped(self, key))
+
+    def _runs_by_line(self, entry: Entry) -> Mapping[Source | None, int]:
+        """An instruction's runs, by line. A helper with no line runs for those that call it."""
+        source = self._module.origins.local(entry.owner, entry.instruction).source
+        return {source: entry.runs} if source else self._callers_lines[entry.owner.name]
+
+    @cached_property
+    def _callers_lines(self) -> dict[str, Counter[Source | None]]:
+        module = self._module
+        lines = {module.entry_name: Counter[Source | None]({None: 1})}
+        for owner in {entry.owner.name: entry.owner for entry in self._entries}.values():
+            for caller, callee, times in self._calls[owner.name]:
+                own = module.origins.local(owner, owner.by_name[caller]).source
+                for source, runs in lines[owner.name].items():
+                    lines.setdefault(callee, Counter())[own or source] += runs * times
+        return lines
 
     def _blocks(self) -> Iterable[Block]:
         return report.blocks(self)
@@ -86,7 +106,7 @@ def analyse(module: Module, given: Mapping[str, int]) -> CostAnalysis:
     )
     trips = MappingProxyType(plan.trips)
     return CostAnalysis(
-        module, flops, transcendentals, size, trips, MappingProxyType(unknown), entries
+        module, flops, transcendentals, size, trips, MappingProxyType(unknown), entries, plan.calls
     )
 
 
@@ -98,10 +118,10 @@ class _Plan:
         self._given = dict(_checked(module, given))
         self.trips: dict[str, int | None] = {}
         self.uncertainties: dict[tuple[str, str], str] = {}
-        self._calls: dict[str, list[tuple[str, str, int]]] = {}
+        self.calls: dict[str, list[tuple[str, str, int]]] = {}
         self._weights: dict[str, tuple[int, int]] = {}
         for owner in self._costs.order:
-            self._calls[owner.name] = calls = [
+            self.calls[owner.name] = calls = [
                 (instruction.name, *call)
                 for instruction in owner.instructions
                 for call in self._of(owner, instruction)
@@ -125,7 +145,7 @@ class _Plan:
                 owner.instructions, self._costs.of[owner.name], strict=True
             ):
                 yield Entry(owner, instruction, cost, times, uncertain_at)
-            for caller, callee, factor in self._calls[owner.name]:
+            for caller, callee, factor in self.calls[owner.name]:
                 runs[callee] += times * factor
                 is_uncertain = (owner.name, caller) in self.uncertainties
                 own = module.label(owner, caller) if is_uncertain else ""

@@ -8,8 +8,9 @@ from itertools import islice, takewhile
 from typing import TYPE_CHECKING
 
 from hlo_lab.analysis.matching.edits import Edit
+from hlo_lab.ir.frames import Source
 from hlo_lab.ir.module import Instruction
-from hlo_lab.ir.wording import count, shorten
+from hlo_lab.ir.wording import count, file_and_line, shorten
 from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, View
 from hlo_lab.report.html import render
 from hlo_lab.syntax.printer import to_text
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 COLUMNS = (
     *("change", "computation", "instruction", "old_name", "opcode"),
-    *("part", "old", "new", "detail"),
+    *("part", "old", "new", "detail", "source"),
 )
 _MOST_LINES, _MOST_LINES_ON_A_PAGE = 60, 2_000
 _WIDTH, _VALUE_WIDTH, _CONTEXT = 200, 70, 15
@@ -94,7 +95,7 @@ def lines(diff: Diff, most: int | None) -> Iterator[str]:
 def rows(diff: Diff) -> Iterator[tuple[str | None, ...]]:
     """The values of `COLUMNS` for each added or removed instruction, and for each edit."""
     for edit in diff.header:
-        yield "header", None, None, None, None, *astuple(edit)
+        yield "header", None, None, None, None, *astuple(edit), None
     for pair, changed in _changed_lines(diff):
         for line in changed:
             old_name = None
@@ -102,7 +103,14 @@ def rows(diff: Diff) -> Iterator[tuple[str | None, ...]]:
                 old_name = diff.ir_before.label(pair.old, line.old.name)
             start = line.change, pair.computation.name, line.label, old_name
             edits = diff.edits[line.label] if line.change == "changed" else [_whole(line)]
-            yield from ((*start, line.instruction.opcode, *astuple(edit)) for edit in edits)
+            source = (found := _source(diff, pair, line)) and str(found)
+            yield from ((*start, line.instruction.opcode, *astuple(x), source) for x in edits)
+
+
+def _source(diff: Diff, pair: Aligned, line: Line) -> Source | None:
+    """The user's line of an instruction: in the second module, unless it was removed."""
+    module, owner = (diff.ir_after, pair.new) if line.new else (diff.ir_before, pair.old)
+    return module.source_of(owner, line.instruction) if owner else None
 
 
 def _changed_lines(diff: Diff) -> Iterator[tuple[Aligned, list[Line]]]:
@@ -120,7 +128,9 @@ def _every_line(diff: Diff) -> Iterator[str]:
         yield f"@ {_heading(pair)}"
         for line in changed:
             sign = {"added": "+", "removed": "-"}.get(line.change, "~")
-            yield f"{sign} {shorten(_written(line.instruction), _WIDTH)}"
+            source = file_and_line(_source(diff, pair, line))
+            comment = f"  // {source}" if source else ""
+            yield f"{sign} {shorten(_written(line.instruction), _WIDTH)}{comment}"
             if line.old and line.new:
                 if line.old.name != line.new.name:
                     yield f"      was named {line.old.name}"

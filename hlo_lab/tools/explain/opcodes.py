@@ -81,7 +81,7 @@ def explain_instruction(
     today = _upgraded(instruction, owner, module)
     new = today.owner.root
     first, table, is_described = _own(instruction, owner, today)
-    sections = [first]
+    sections = [replace(first, words=(*first.words, *_origin(module, owner, instruction)))]
     if definition := definition_of(new):
         name = new.custom_call_target if definition is not OPCODES["custom-call"] else ""
         heading = f"{name or new.opcode} in general"
@@ -94,6 +94,15 @@ def explain_instruction(
     if "sharding" in instruction.attributes:
         sections += _sharding(module, instruction)
     return Explanation(instruction.name, tuple(sections), table, (module.document.path,))
+
+
+def _origin(module: Module, owner: Computation, instruction: Instruction) -> list[str]:
+    """A sentence on where in the user's program an instruction is from, if that is known."""
+    if not (where := module.where(owner, instruction)):
+        return []
+    side = "the backward pass of " if module.is_backward(owner, instruction) else ""
+    code = shorten(module.code_at(module.source_of(owner, instruction)), 200)
+    return [f"It comes from {side}`{where}`" + (f": `{code}`" if code else ".")]
 
 
 def _own(

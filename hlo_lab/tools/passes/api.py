@@ -51,4 +51,4 @@ def passes(
 
 def passes_of(module: Module, xla: Xla, options: RunOptions) -> Passes:
     """Compiles a module, and takes a snapshot after each pass."""
-    return of_stages(*stages_of(module, xla, options), source=module.document.path)
+    return of_stages(*stages_of(module, xla, options), source=module.document.path, original=module)

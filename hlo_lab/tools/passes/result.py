@@ -38,9 +38,11 @@ class Tally(NamedTuple):
 class _Cache:
     """Parses each distinct text on demand. Only the last few are kept, since each can be large."""
 
-    def __init__(self, stages: Sequence[Stage]) -> None:
+    def __init__(self, stages: Sequence[Stage], original: IrModule | None) -> None:
         readers = {stage.digest: stage.read for stage in reversed(stages)}
-        self.module: Callable[[bytes], IrModule] = lru_cache(_KEPT)(lambda key: readers[key]())
+        self.module: Callable[[bytes], IrModule] = lru_cache(_KEPT)(
+            lambda key: readers[key]().with_texts_of(original) if original else readers[key]()
+        )
         self.diff: Callable[[bytes, bytes], Diff] = lru_cache(_KEPT)(
             lambda old, new: diff(self.module(old), self.module(new))
         )
@@ -145,11 +147,20 @@ class Passes(Result, Sequence[Snapshot]):
         return [self._source]
 
 
-def of_stages(name: str, stages: Sequence[Stage], notes: Sequence[str], source: str) -> Passes:
-    """Makes snapshots of a compile's stages. `source` is the path that they came from."""
+def of_stages(
+    name: str,
+    stages: Sequence[Stage],
+    notes: Sequence[str],
+    source: str,
+    original: IrModule | None = None,
+) -> Passes:
+    """Makes snapshots of a compile's stages.
+
+    `source` is the path that they came from, and `original` the module if it was compiled here.
+    """
     if not stages:
         raise HloLabError(f"XLA dumped no snapshot of {name}.")
-    cache = _Cache(stages)
+    cache = _Cache(stages, original)
     snapshots: list[Snapshot] = []
     for stage in stages:
         previous = snapshots[-1] if snapshots else None

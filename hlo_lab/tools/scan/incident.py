@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 
 from hlo_lab.inputs.formats import HOW_TO_DUMP
 from hlo_lab.inputs.logs.incidents.finder import Culprit, Report
+from hlo_lab.inputs.logs.incidents.readers import op_name_in
 from hlo_lab.ir.diagnostics import Finding
+from hlo_lab.ir.frames import is_backward_name
 from hlo_lab.ir.module import Computation
 from hlo_lab.ir.traversal import post_order
 from hlo_lab.ir.wording import listing, shorten
@@ -48,9 +50,10 @@ class Incident(Displayable, Finding):
 
     def _blocks(self, is_drawn: bool = True) -> Iterable[Block]:
         meaning, _, said = self.message.partition("\n")
-        source = f" ({self.source})" if self.source else ""
+        source = f" ({where})" if (where := self.source or shorten(self.scope, 200)) else ""
         words = [
             Text(f"{_place(self)}: {_title(self)}{source}"),
+            Code(self.quote, indent=4),
             Text(meaning, indent=2, wrap=True),
             Text(f"Try: {self.advice}", indent=2, wrap=True),
             Code(f"| {said}", indent=2),
@@ -61,6 +64,8 @@ class Incident(Displayable, Finding):
         """The JSON form."""
         keys = ("kind", "message", "advice", "file", "line", "count", "instruction", "source")
         return {key: getattr(self, key) for key in keys} | {
+            "quote": self.quote,
+            "scope": self.scope,
             "module": self.module.name if self.module else None,
             "details": self.details,
         }
@@ -76,7 +81,7 @@ class _BesideGraph(View):
     def html(self) -> Markup:
         incident, module = self.incident, self.incident.module if self.is_drawn else None
         meaning, _, said = incident.message.partition("\n")
-        quotes = [Code(said)]
+        quotes = [Code(text) for text in (incident.quote, said) if text]
         if f"{incident.instruction} = " not in said:
             quotes.append(Code(shorten(str(incident.details.get("definition", "")), 300)))
         return html.render(
@@ -105,11 +110,14 @@ def to_incident(report: Report, culprit: Culprit | None, has_modules: bool) -> I
     kind, facts = report.kind, report.facts
     remarks, advice, details = [*facts.remarks], [*facts.advice, kind.advice], {**facts.details}
     name, definition = facts.quote[:2] if facts.quote else (None, "")
-    source = facts.source
+    source, scope = facts.source, op_name_in(definition)
+    is_backward = is_backward_name(scope)
     if culprit:
         module, computation, instruction = culprit
         name, definition = module.label(computation, instruction.name), to_text(instruction)
-        source = source or instruction.source
+        origin = module.origins.of(computation, instruction)
+        source, scope = origin.source or source, origin.op_name or scope
+        is_backward |= origin.is_backward
         if operands := list(dict.fromkeys(instruction.operands)):
             origins = ", ".join(_with_origin(computation, operand) for operand in operands[:3])
             rest = f" and {len(operands) - 3:,} more" if len(operands) > 3 else ""
@@ -118,6 +126,8 @@ def to_incident(report: Report, culprit: Culprit | None, has_modules: bool) -> I
         remarks.append(f"The module that has {name} is not here.")
     elif kind.has_culprit and not facts.has_suspect:
         remarks.append("The log cannot name a culprit.")
+    if is_backward:
+        remarks.append(f"{name} belongs to the backward pass.")
     if kind.has_culprit and not (has_modules or facts.advice or facts.has_suspect):
         advice.append(HOW_TO_DUMP)
     if definition:
@@ -134,6 +144,8 @@ def to_incident(report: Report, culprit: Culprit | None, has_modules: bool) -> I
         file=report.file,
         line=report.line,
         source=source,
+        quote=culprit.module.code_at(source) if culprit else "",
+        scope=scope,
         count=report.count,
         module=Module(culprit.module) if culprit else None,
         details=details,

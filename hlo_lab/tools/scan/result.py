@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, overload
 from hlo_lab.inputs.candidates import Candidate
 from hlo_lab.inputs.contents import Contents
 from hlo_lab.inputs.formats import HOW_TO_DUMP
-from hlo_lab.inputs.logs.metrics import MetricsReport
+from hlo_lab.inputs.logs.metrics import MetricsReport, has_compile_log
 from hlo_lab.ir import module as ir
 from hlo_lab.ir.diagnostics import Finding, errors
 from hlo_lab.ir.errors import HloLabError
@@ -91,7 +91,9 @@ class Dump(Result):
             yield f"The first {_MOST_INCIDENTS} incidents are shown; .incidents has all."
         if listed < len(self.modules):
             yield f"{listed} of {len(self.modules):,} modules are shown; .to_frame() has all."
-        if not (self.incidents or listed or self.metrics):
+        if has_compile_log(self._contents.logs):
+            yield "It logs compiles or retraces, which hl.metrics counts and explains."
+        elif not (self.incidents or listed or self.metrics):
             yield f"It seems to be {self._contents.seems}."
             yield HOW_TO_DUMP
 

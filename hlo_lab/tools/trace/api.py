@@ -34,9 +34,10 @@ def trace(
 ) -> Trace:
     """Runs a module on the reference interpreter, and keeps the value of each instruction.
 
-    `t["name"]` is an instruction's last value and `t.history("name")` all of them. `t.findings`
-    has each op that made a NaN or an infinity, each index that was out of range, and each place
-    where padding entered a real element. The other arguments are those of `run`.
+    `t["name"]` is an instruction's last value and `t.history("name")` all of them.
+    `t.at("model.py:42")` has the values of a Python line. `t.findings` has each op that made a NaN
+    or an infinity, each index that was out of range, and each place where padding entered a real
+    element. The other arguments are those of `run`.
 
     Args:
         padding: What an op finds where it reads past a real size: a number, or "random". 0 unless

@@ -6,6 +6,7 @@ import math
 import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,10 @@ import numpy as np
 
 from hlo_lab.backends.reference.store import Summary, summary
 from hlo_lab.backends.reference.trace import Trace as TraceData
-from hlo_lab.ir.wording import count, shorten
+from hlo_lab.backends.result import paths_of, result_of
+from hlo_lab.ir.frames import Source
+from hlo_lab.ir.signature import output_name
+from hlo_lab.ir.wording import count, file_and_line, shorten
 from hlo_lab.module import Module
 from hlo_lab.report import html
 from hlo_lab.report.arrays import output_lines, preview, real_shape
@@ -22,6 +26,7 @@ from hlo_lab.report.result import Findings, Result
 from hlo_lab.report.tables import with_origin
 from hlo_lab.report.text import tally
 from hlo_lab.tools.run.values import json_value
+from hlo_lab.tools.trace.places import positions_at
 from hlo_lab.values.convert import leaves_of
 
 if TYPE_CHECKING:
@@ -33,7 +38,7 @@ if TYPE_CHECKING:
 
 _COLUMNS = (
     *("instruction", "computation", "opcode", "line", "runs", "shape"),
-    *("min", "max", "mean", "nans", "infs", "kept"),
+    *("min", "max", "mean", "nans", "infs", "kept", "source", "path"),
 )
 _MOST_ROWS = 300
 _MOST_ROWS_UNFOLDED = 30
@@ -62,6 +67,24 @@ class Trace(TraceData, Result):
         """The module that was run."""
         return Module(self.ir_module)
 
+    @property
+    def result(self) -> Any:
+        """The outputs in the structure that the program returns. None if the run failed."""
+        return result_of(self.ir_module, self.outputs) if self._run else None
+
+    def at(self, where: str | Source) -> dict[str, Any]:
+        """The last value of each instruction at a place in the program, in the order they ran.
+
+        Args:
+            where: A Python line, such as "model.py:42", "In[3]:2" or a `.source`; a scope, such
+                as "encoder/attention"; or a name given with JAX's `checkpoint_name`.
+
+        Raises:
+            UnknownNameError: Nothing ran there. The message names what is nearest.
+        """
+        positions = positions_at(self, where)
+        return {label: self._value(label, position) for label, position in positions.items()}
+
     def stepper(self) -> Stepper | StepperState:
         """Walks through the run, one instruction at a time, with the values on the graph.
 
@@ -81,17 +104,41 @@ class Trace(TraceData, Result):
         yield Heading(f"Trace of {self.name}: {ran} ran; {tally(self.findings)}")
         # On a page, the outputs would push the findings out of sight.
         yield FindingList(self.findings, only="html")
-        yield Code("\n".join(output_lines(shapes, self.outputs)))
+        yield Code("\n".join(output_lines(shapes, self.outputs, self._output_paths)))
         yield Notes([note for note in self.notes if note not in headlines], prefix="  note: ")
         yield FindingList(self.findings, only="text", apart=True)
         yield Section(
             [_ValueTable(self)], f"Values ({shown})", is_open=len(self) <= _MOST_ROWS_UNFOLDED
         )
 
+    @property
+    def _output_paths(self) -> tuple[str | None, ...]:
+        return paths_of(self.ir_module, len(self.outputs))
+
+    @cached_property
+    def _paths(self) -> dict[str, str]:
+        """The path of each instruction of the entry that is an input or an output."""
+        module, entry = self.ir_module, self.ir_module.entry
+        results = entry.root.operands if entry.root.opcode == "tuple" else (entry.root_name,)
+        paths = {}
+        if len(results) == len(module.output_paths):
+            outputs = enumerate(zip(results, module.output_paths, strict=True))
+            paths = {name: output_name(path, n) for n, (name, path) in outputs if path is not None}
+        inputs = zip(entry.parameters, module.input_paths, strict=True)
+        paths |= {parameter.name: path for parameter, path in inputs if path}
+        return {module.label(entry, name): path for name, path in paths.items()}
+
+    def _last_source(self, label: str) -> Source | None:
+        """The line of an instruction's last run. In a shared helper, that depends on the call."""
+        latest = self._histories[label].latest
+        calls = self._routes[max(latest, key=latest.__getitem__, default=0)]
+        return self.ir_module.origins.of(*self.ir_module.find(label), calls).source
+
     def _fields(self) -> dict[str, object]:
         return {
             "module": self.name,
             "outputs": json_value(self.outputs),
+            "paths": self._output_paths,
             "findings": self.findings,
             "first_nan": self.first_nan and self.first_nan.instruction,
             "first_inf": self.first_inf and self.first_inf.instruction,
@@ -119,6 +166,8 @@ class Trace(TraceData, Result):
             *((whole.min, whole.max, whole.mean) if whole else [None] * 3),
             *(sum(part.nans for part in parts), sum(part.infs for part in parts)),
             not any(isinstance(leaf, Summary) for leaf in leaves_of(value)),
+            (source := self._last_source(label)) and str(source),
+            self._paths.get(label),
         )
 
     def _input_paths(self) -> Iterable[str]:
@@ -140,6 +189,9 @@ class _ValueTable(View):
                 shorten(_real_shapes(trace, label, trace[label]), 60),
                 f"{trace.runs(label):,}",
                 _glance(trace[label]),
+                trace._paths.get(label)
+                or file_and_line(trace._last_source(label))
+                or trace.ir_module.where(*trace.ir_module.find(label), short=True),
             )
             for label in islice(trace, _MOST_ROWS)
         ]

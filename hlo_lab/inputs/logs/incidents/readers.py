@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hlo_lab.inputs.logs.cleaning.rows import ELEMENT_TYPE
 from hlo_lab.ir.attributes import unquote
-from hlo_lab.ir.frames import Source
+from hlo_lab.ir.frames import Source, user_source
 from hlo_lab.ir.libraries import is_library
 from hlo_lab.ir.shapes import Shape
 from hlo_lab.ir.wording import byte_size
@@ -190,9 +190,9 @@ def quoted(row: str) -> Quote | None:
 
 
 def source_in(text: str) -> Source | None:
-    """The Python line in the first metadata of a text."""
+    """The Python line in the first metadata of a text, unless it is a library's."""
     match = _SOURCE.search(text)
-    return Source(unquote(match[1]), int(match[2])) if match else None
+    return user_source([Source(unquote(match[1]), int(match[2]))]) if match else None
 
 
 def op_name_in(text: str) -> str:
