@@ -1,0 +1,280 @@
+"""Runs a PyTorch program on stand-ins, so that all of it becomes one pending graph."""
+
+import bisect
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import Any, NamedTuple
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from hlo_lab.inputs.frameworks import torch_dynamic
+from hlo_lab.inputs.frameworks.torch_graphs import Graph, StandIn, native, on_host, stand_in_for
+from hlo_lab.inputs.frameworks.torch_metadata import SCOPE, Frame, Site
+from hlo_lab.inputs.frameworks.torch_runtime import patched, tracing
+from hlo_lab.inputs.frameworks.torch_state import Walk
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.frames import LIBRARY, Source
+from hlo_lab.ir.traversal import breadth_first
+
+_OURS = f"{Path(__file__).parents[2]}{os.sep}"
+_CALL_OF_LAYER = torch.nn.Module._call_impl.__code__
+_READS = {
+    *("item", "tolist", "numpy", "__array__", "__bool__", "__int__", "__index__", "__float__"),
+    *("__complex__", "__repr__", "__format__", "__contains__", "is_nonzero", "equal", "allclose"),
+}
+_MOVES = {"cpu", "cuda", "pin_memory"}
+_READ_OF_SCALAR = "aten::_local_scalar_dense"
+
+
+class Read(NamedTuple):
+    """A place where the program took a tensor's value into Python."""
+
+    site: Site
+    paths: set[str] | None
+    """The inputs that the value depends on. None if it could be any."""
+
+
+class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Sees each call of a torch function, keeps it on the XLA device, and notes where it was."""
+
+    def __init__(self, *, shares: bool) -> None:
+        super().__init__()
+        self.walk = Walk(self._exchange, shares=shares)
+        self.stand_ins: list[StandIn] = []
+        self.by_handle: dict[int, StandIn] = {}
+        self.sites: list[Site] = []
+        self.reads: list[Read] = []
+        self.values_read: list[tuple[object, Any]] = []
+        """Each Python value that was read, with its tensor, in case the program returns it."""
+        self.syncs: list[Site] = []
+        self.cleared: set[int] = set()
+        """The ids of the tensors that `zero_grad` looked at while they had no gradient."""
+        self.site: Site | None = None
+        """If set, it stands in for Python's stack: an exported program has its own."""
+        self.device = torch.device(native._xla_get_default_device())
+        self._first_id = native._xla_get_tensor_id(torch.empty(0, device=self.device))
+        self._nodes: list[tuple[int, int]] = []
+        """For each site that made autograd nodes, the number after its last one, and the site's."""
+        self._layer_names: dict[int, str] = {}
+        self._counts = _counts()
+        self._is_backward = False
+        self._top: FrameType | None = None
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """The block in which to exchange the tensors, call the program and lower its graph."""
+        with tracing(self._sync), self.walk.undo:
+            yield
+
+    def call(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
+        """Calls the program."""
+        run_backward, from_numpy = torch.autograd._engine_run_backward, torch.from_numpy
+
+        def backward(roots: Sequence[Any], *rest: Any, **options: Any) -> Any:
+            with self._backward_pass(roots), self, self.device:
+                return run_backward(roots, *rest, **options)
+
+        def as_tensor(array: Any) -> Any:
+            return array if isinstance(array, torch.Tensor) else from_numpy(array)
+
+        def adopt(optimizer: Any, *_: object) -> None:
+            with torch._C.DisableTorchFunction():
+                self.walk.captured(optimizer, "optimizer")
+
+        with ExitStack() as stack:
+            stack.enter_context(patched(torch.autograd, "_engine_run_backward", backward))
+            stack.enter_context(patched(torch, "from_numpy", as_tensor))
+            stack.callback(register_optimizer_step_pre_hook(adopt).remove)
+            self._top, self._counts = sys._getframe(), _counts()
+            stack.callback(setattr, self, "_top", None)
+            with self.device, self:
+                result = function(*args, **kwargs)
+            self._note_hidden_reads(self.sites[-1] if self.sites else self.here())
+            return result
+
+    def is_ours(self, tensor: Any) -> bool:
+        """Whether a tensor was made during the trace, and on the XLA device."""
+        if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+            return True
+        return bool(tensor.is_xla and native._xla_get_tensor_id(tensor) > self._first_id)
+
+    def _exchange(self, tensor: Any, path: str) -> Any:
+        if isinstance(tensor, torch.Tensor) and self.is_ours(tensor) and self._top:
+            return tensor
+        made = stand_in_for(tensor, path)
+        self.stand_ins.append(made)
+        self.by_handle.update((x.handle, x) for x in (made, made.gradient) if x)
+        return made.tensor
+
+    def __torch_function__(
+        self, function: Any, _: object, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        name = getattr(function, "__name__", "")
+        args, kwargs = self._on_device(args), self._on_device(kwargs or {})
+        if name == "__get__":
+            is_cleared = sys._getframe(1).f_code.co_name == "zero_grad"
+            if is_cleared and function.__self__ is torch._C.TensorBase.grad:
+                self.cleared.add(id(args[0]))
+            return function(*args)
+        if name in _MOVES and isinstance(args[0], torch.Tensor):
+            return args[0]
+        site = self.here()
+        self._note_hidden_reads(self.sites[-1] if self.sites else site)
+        if name in _READS or (name == "__len__" and torch_dynamic.is_dynamic(args[0])):
+            return self._read(function, args, kwargs, site)
+        if isinstance(kwargs.get("device"), str) and kwargs["device"] != "meta":
+            kwargs["device"] = self.device
+        if name in ("to", "type") and len(args) > 1:
+            function, args = torch.Tensor.to, [args[0], self._destination(args[1]), *args[2:]]
+        number, first_node = len(self.sites), torch._C._autograd._get_sequence_nr()
+        with self._scope(site), _autocast():
+            result = torch_dynamic.lowered(name, args, kwargs)
+            if result is NotImplemented:
+                result = function(*args, **kwargs)
+        if not self._nodes or torch._C._autograd._get_sequence_nr() > self._nodes[-1][0]:
+            self._nodes.append((max(first_node, torch._C._autograd._get_sequence_nr()), number))
+        self._note_hidden_reads(site)
+        return result
+
+    def _on_device(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return value if value.is_meta or self.is_ours(value) else self.walk.stand_in(value)
+        if type(value) in (list, tuple):
+            return type(value)(map(self._on_device, value))
+        if type(value) is dict:
+            return {key: self._on_device(item) for key, item in value.items()}
+        return self.device if isinstance(value, torch.device) and value.type != "meta" else value
+
+    def _destination(self, target: Any) -> Any:
+        """What `Tensor.to` or `Tensor.type` should be given, so as to change no device."""
+        if isinstance(target, str) and target.endswith("Tensor"):
+            target = getattr(torch, target.rpartition(".")[2])
+        if isinstance(target, type):
+            return getattr(target, "dtype", torch.get_default_dtype())
+        return self.device if isinstance(target, str) else target
+
+    @contextmanager
+    def _scope(self, site: Site) -> Iterator[None]:
+        scope = native.profiler.scope_pusher(f"{SCOPE}{len(self.sites)}")
+        self.sites.append(site)
+        try:
+            yield
+        finally:
+            del scope
+
+    def here(self) -> Site:
+        """The program's frames. If none is the user's, the line that asked for the trace is."""
+        if self.site:
+            return self.site
+        frames: list[Frame] = []
+        layers: list[Any] = []
+        frame: FrameType | None = sys._getframe(1)
+        is_inside = self._top is not None
+        while frame and (is_inside or not Site(tuple(frames)).source):
+            code, is_inside = frame.f_code, is_inside and frame is not self._top
+            if code is _CALL_OF_LAYER and is_inside:
+                layers.insert(0, frame.f_locals["self"])
+            file = code.co_filename
+            if not file.startswith(_OURS) and (is_inside or not LIBRARY.search(file)):
+                frames.append((Source(file, frame.f_lineno or 0), code.co_name))
+            frame = frame.f_back
+        return Site(tuple(frames), tuple(map(self._layer_name, layers)), self._is_backward)
+
+    def _layer_name(self, layer: Any) -> str:
+        """Its name in the layer that holds it, or else that of its class."""
+        if id(layer) not in self._layer_names:
+            self._layer_names[id(layer)] = type(layer).__name__
+            self.values_read.append((self, layer))  # Keeps the ids in use.
+            _name_children(layer, "", self._layer_names)
+        return self._layer_names[id(layer)]
+
+    @contextmanager
+    def _backward_pass(self, roots: Sequence[Any]) -> Iterator[None]:
+        """Gives the ops of each autograd node the site of the forward op that made the node."""
+        call = self.here()
+        scope = ExitStack()
+
+        def enter(site: Site) -> None:
+            scope.close()
+            scope.enter_context(self._scope(site._replace(is_backward=True)))
+
+        starts = [x.grad_fn for x in roots if getattr(x, "grad_fn", None)]
+        with ExitStack() as stack:
+            for node in breadth_first(starts, lambda x: [y for y, _ in x.next_functions if y]):
+                if hasattr(node, "variable") and not self.is_ours(node.variable):
+                    raise HloLabError(
+                        f"At {call.source}, the backward pass would change the gradient of a "
+                        "tensor that hlo-lab could not find. Pass that tensor as an argument."
+                    )
+                place = bisect.bisect(self._nodes, node._sequence_nr(), key=lambda x: x[0])
+                site = self.sites[self._nodes[place][1]] if place < len(self._nodes) else call
+                stack.callback(node.register_prehook(lambda _, site=site: enter(site)).remove)
+            stack.callback(scope.close)
+            stack.callback(setattr, self, "_is_backward", self._is_backward)
+            self._is_backward = True
+            yield
+
+    def _sync(self, *_: object, **__: object) -> None:
+        self.syncs.append(self.here())
+
+    def _read(self, function: Any, args: Any, kwargs: Mapping[str, Any], site: Site) -> Any:
+        """Computes a value on the side. If torch_xla did, the graph would go on from the result."""
+        paths: set[str] = set()
+
+        def value_of(tensor: Any) -> Any:
+            if not isinstance(tensor, torch.Tensor):
+                return tensor
+            graph = Graph.of([tensor], "<a tensor that is read>")
+            paths.update(self.by_handle[x].path for x in graph.handles if x in self.by_handle)
+            return on_host(graph.evaluate(self.by_handle)).to(tensor.dtype)
+
+        with torch._C.DisableTorchFunction():
+            value = function(*map(value_of, args), **{k: value_of(v) for k, v in kwargs.items()})
+        self.reads.append(Read(site, paths - {""}))
+        if isinstance(value, float) or function.__name__ in ("numpy", "__array__"):
+            self.values_read.append((value, args[0].detach().clone()))
+        return value
+
+    def _note_hidden_reads(self, site: Site) -> None:
+        """Finds out from torch_xla's counters whether it has had to run something."""
+        counts = _counts()
+        if counts == self._counts:
+            return
+        ops = [name for name in counts if "::" in name and counts[name] != self._counts.get(name)]
+        self._counts = counts
+        if fallbacks := [name for name in ops if name != _READ_OF_SCALAR]:
+            raise HloLabError(
+                f"At {site.source}, torch_xla has no HLO for {fallbacks[0]} and runs it on the "
+                "CPU. So the program is several modules, and the last would hold only its end. "
+                "Use another op there, or load the parts before and after it as two functions."
+            )
+        self.reads.append(Read(site, None))
+
+
+def _counts() -> dict[str, int]:
+    names = [*native._get_executed_fallback_ops(), _READ_OF_SCALAR]
+    names += ["CachedCompile", "UncachedCompile"]
+    return {name: native._xla_counter_value(name) or 0 for name in names}
+
+
+def _name_children(layer: Any, prefix: str, names: dict[int, str]) -> None:
+    for name, child in layer.named_children():
+        names.setdefault(id(child), prefix + name)
+        # A list of layers is never called, so its name goes into theirs.
+        is_list = isinstance(child, torch.nn.ModuleList | torch.nn.ModuleDict)
+        _name_children(child, f"{prefix}{name}." if is_list else "", names)
+
+
+@contextmanager
+def _autocast() -> Iterator[None]:
+    """Carries over `torch.autocast("cpu")`, which would do nothing to the stand-ins."""
+    if torch.is_autocast_enabled("cpu") and not torch.is_autocast_enabled("xla"):
+        with torch.autocast("xla", torch.get_autocast_dtype("cpu")):
+            yield
+    else:
+        yield
