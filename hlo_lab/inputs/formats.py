@@ -14,7 +14,7 @@ from typing import Any
 
 from hlo_lab.inputs import files, hlo_text, stablehlo
 from hlo_lab.inputs.candidates import Candidate
-from hlo_lab.inputs.frameworks import jax_objects
+from hlo_lab.inputs.frameworks import jax_objects, torch_objects
 from hlo_lab.inputs.logs.cleaning.streams import Stream
 from hlo_lab.inputs.logs.notebooks import NOTEBOOK_START
 from hlo_lab.inputs.protos import modules as protos
@@ -70,7 +70,8 @@ class Framework:
 
     name: str
     words: str
-    test: Callable[[object], bool]
+    test: Callable[[object, Sequence[Any] | None, Mapping[str, Any] | None], bool]
+    """Is given the object, `args=` and `kwargs=`, since a plain function could be anyone's."""
     read: Callable[[Any, Sequence[Any] | None, Mapping[str, Any] | None], Module]
     """Gives the module of the object, from it, `args=` and `kwargs=`."""
 
@@ -128,8 +129,17 @@ _COMPRESSED = r"(?:\.(?:gz|xz|bz2))?$"
 
 # The first entry whose test passes says what an input is.
 FORMATS: tuple[Format | Framework, ...] = (
+    Framework(
+        "PyTorch",
+        "a PyTorch program",
+        torch_objects.is_torch_object,
+        torch_objects.read_torch_object,
+    ),
     JAX := Framework(
-        "JAX", "a JAX program", jax_objects.is_jax_object, jax_objects.read_jax_object
+        "JAX",
+        "a JAX program",
+        lambda source, *_: jax_objects.is_jax_object(source),
+        jax_objects.read_jax_object,
     ),
     # Binary modules.
     Format(
@@ -250,11 +260,14 @@ def file_formats() -> list[Format]:
     return [entry for entry in FORMATS if isinstance(entry, Format)]
 
 
-def framework_of(source: object) -> Framework | None:
+def framework_of(
+    source: object, args: Sequence[Any] | None = None, kwargs: Mapping[str, Any] | None = None
+) -> Framework | None:
     """The entry for a live object, such as a JAX function. None for anything else."""
     if isinstance(source, str | bytes | os.PathLike):
         return None
-    return next((x for x in FORMATS if isinstance(x, Framework) and x.test(source)), None)
+    frameworks = (entry for entry in FORMATS if isinstance(entry, Framework))
+    return next((entry for entry in frameworks if entry.test(source, args, kwargs)), None)
 
 
 def identify(data: bytes, name: str = "") -> Format:

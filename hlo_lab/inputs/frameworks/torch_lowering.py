@@ -27,7 +27,7 @@ from hlo_lab.inputs.frameworks.torch_tracing import Tracer
 from hlo_lab.ir.cloning import legal_name
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.frames import LIBRARY, Source
+from hlo_lab.ir.frames import Source, is_library
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import listing, shorten
 
@@ -305,7 +305,7 @@ def read_tensors(source: Any) -> Module:
 def _variables() -> dict[int | None, str]:
     """By handle, the names that the caller has for data on the device: its tensors and weights."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    frame = next((x for x in frames if not LIBRARY.search(x.f_code.co_filename)), None)
+    frame = next((x for x in frames if not is_library(x.f_code.co_filename)), None)
     variables = {**frame.f_globals, **frame.f_locals} if frame else {}
     walk = Walk()
     for is_wanted in (state.is_model, state.is_torch_tensor):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from hlo_lab.ir.attributes import fields
-from hlo_lab.ir.frames import LIBRARY, FrameTables, Source
+from hlo_lab.ir.frames import FrameTables, Source, is_library
 from hlo_lab.ir.module import Instruction, Module
 
 SCOPE = "hlo_lab_site_"
@@ -32,7 +32,7 @@ class Site(NamedTuple):
     @property
     def source(self) -> Source | None:
         """The user's innermost line."""
-        return next((source for source, _ in self.frames if not LIBRARY.search(source.file)), None)
+        return next((source for source, _ in self.frames if not is_library(source.file)), None)
 
 
 class _Tables:

@@ -17,7 +17,7 @@ from contextlib import ExitStack, suppress
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from hlo_lab.ir.frames import LIBRARY
+from hlo_lab.ir.frames import is_library
 
 _ATOMS = (type(None), bool, int, float, complex, str, bytes)
 _MEMBERS = ("_parameters", "_buffers", "_modules")
@@ -159,7 +159,7 @@ def _attributes(value: object) -> list[Part]:
 
 
 def _has_state(value: object) -> bool:
-    """Other libraries' objects, such as a logger or a data loader, are left to themselves."""
+    """Objects that have nothing to do with tensors, such as loggers, are left to themselves."""
     kind = type(value)
     if isinstance(value, type | ModuleType | FunctionType) or is_a(value, "enum", "Enum"):
         return False
@@ -170,7 +170,12 @@ def _has_state(value: object) -> bool:
         or is_a(value, "torch.optim.lr_scheduler", "LRScheduler")
         or str(kind.__module__).startswith(("torch.distributions", "torch.amp", "torch.nn.utils"))
         or _is_own(kind)
+        or (package_of(kind) not in ("torch", "torch_xla") and _uses_torch(kind))
     )
+
+
+def _uses_torch(defined: type | FunctionType) -> bool:
+    return "torch" in getattr(sys.modules.get(defined.__module__), "__dict__", ())
 
 
 def _is_own(defined: type | ModuleType) -> bool:
@@ -181,11 +186,11 @@ def _is_own(defined: type | ModuleType) -> bool:
     if name not in sys.modules:
         return any(_is_own_function(x) for x in vars(defined).values())
     file = vars(sys.modules[name]).get("__file__")
-    return not LIBRARY.search(file) if file else name == "__main__"
+    return not is_library(file) if file else name == "__main__"
 
 
 def _is_own_function(value: object) -> bool:
-    return isinstance(value, FunctionType) and not LIBRARY.search(value.__code__.co_filename)
+    return isinstance(value, FunctionType) and not is_library(value.__code__.co_filename)
 
 
 @functools.lru_cache(1024)
@@ -384,6 +389,8 @@ class Walk:
         if _is_own_function(function):
             used, names = _names_in(code)
             self._visit_globals(function.__globals__, used, names, "")
+        elif _uses_torch(function) and package_of(function) != "hlo_lab":
+            self.packages.add("torch")
 
     def _visit_cell(self, cell: CellType, name: str) -> None:
         try:

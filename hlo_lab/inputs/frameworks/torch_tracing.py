@@ -18,7 +18,7 @@ from hlo_lab.inputs.frameworks.torch_metadata import SCOPE, Frame, Site
 from hlo_lab.inputs.frameworks.torch_runtime import patched, tracing
 from hlo_lab.inputs.frameworks.torch_state import Walk
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.frames import LIBRARY, Source
+from hlo_lab.ir.frames import Source, is_library
 from hlo_lab.ir.traversal import breadth_first
 
 _OURS = f"{Path(__file__).parents[2]}{os.sep}"
@@ -180,7 +180,7 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             if code is _CALL_OF_LAYER and is_inside:
                 layers.insert(0, frame.f_locals["self"])
             file = code.co_filename
-            if not file.startswith(_OURS) and (is_inside or not LIBRARY.search(file)):
+            if not file.startswith(_OURS) and (is_inside or not is_library(file)):
                 frames.append((Source(file, frame.f_lineno or 0), code.co_name))
             frame = frame.f_back
         return Site(tuple(frames), tuple(map(self._layer_name, layers)), self._is_backward)

@@ -75,7 +75,7 @@ def open_source(
 ) -> ir.Module | Document | contents.Contents:
     """Opens anything that `load` takes, and does no more than is needed to tell what it is."""
     _require_arguments(args, kwargs)
-    if framework := formats.framework_of(source):
+    if framework := formats.framework_of(source, args, kwargs):
         return with_source_texts(framework.read(source, args, kwargs), None)
     opened = _open_stored(source)
     if args is None and kwargs is None:
