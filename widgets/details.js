@@ -1,4 +1,5 @@
 import { button, element, shapeText } from "./dom.js";
+import { codeIn } from "./source.js";
 
 const LONG_FACT = 44;
 
@@ -45,9 +46,10 @@ export class DetailsPane {
       element("div", "hl-key", key),
       element(
         "div",
-        value.length > LONG_FACT ? "hl-long" : "",
+        value.length > LONG_FACT || key === "stack" ? "hl-long" : "",
         key === "shape" ? shapeText(value) : value,
       ),
+      ...(key === "Python" ? [this.quote(details.at)] : []),
     ]);
     return [
       element("div", "hl-title", name, close),
@@ -58,6 +60,23 @@ export class DetailsPane {
       element("div", "hl-facts", ...facts),
       ...details.lists.filter((list) => list.total > 0).flatMap((list) => this.list(list)),
     ];
+  }
+
+  /**
+   * A line's code. It is no part of the details, which are saved even if the source pane is closed.
+   * @param {number | null | undefined} key
+   */
+  quote(key) {
+    const { source, outset } = this.host.state();
+    if (typeof key !== "number" || !outset.hasPython) return "";
+    const quote = element("div", "hl-quote", codeIn(source, key));
+    if (!quote.textContent) {
+      this.host.code?.(key).then(
+        (code) => quote.append(code),
+        () => {},
+      );
+    }
+    return quote;
   }
 
   /** @param {import("./types.js").Details} details */

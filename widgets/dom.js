@@ -105,3 +105,14 @@ export function followDrag(down, onMove, onEnd) {
 export function middleOf({ x, y, width, height }) {
   return { x: x + width / 2, y: y + height / 2 };
 }
+
+/**
+ * The smallest area that holds two others.
+ * @param {import("./types.js").Area} a
+ * @param {import("./types.js").Area} b
+ */
+export function unionOf(a, b) {
+  const [x, y] = [Math.min(a.x, b.x), Math.min(a.y, b.y)];
+  const width = Math.max(a.x + a.width, b.x + b.width) - x;
+  return { x, y, width, height: Math.max(a.y + a.height, b.y + b.height) - y };
+}

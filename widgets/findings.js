@@ -31,9 +31,11 @@ export class FindingsPane {
   }
 
   /** @param {import("./types.js").Finding} finding */
-  item({ severity, code, message, name, line }) {
+  item({ severity, code, message, name, line, source, quote }) {
     const about = `${severity} ${code}${line ? `, line ${line}` : ""}`;
     const parts = [element("b", "", about), element("span", "", message)];
+    if (source) parts.push(element("span", "hl-place", source));
+    if (quote) parts.push(element("span", "hl-quote", quote));
     const item = element(name ? "button" : "div", `hl-said hl-${severity}`, ...parts);
     if (name) {
       item.setAttribute("data-select", name);

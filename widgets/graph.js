@@ -84,6 +84,31 @@ export class GraphPane {
     }
   }
 
+  /**
+   * Rings the nodes that a Python line made, and those that hold what it made.
+   * @param {number | null} line
+   */
+  light(line) {
+    const { sheet } = this.viewport;
+    for (const ring of sheet.querySelectorAll(".hl-ring")) ring.remove();
+    for (const part of sheet.querySelectorAll("[data-name]")) {
+      const held = own(this.view?.held, part.getAttribute("data-name") ?? "");
+      const isOwn = line !== null && held?.at === line;
+      const isHolder = line !== null && !isOwn && Boolean(held?.holds?.includes(line));
+      part.classList.toggle("hl-of-line", isOwn);
+      part.classList.toggle("hl-holds-line", isHolder);
+      if ((isOwn || isHolder) && part.matches(".hl-node")) part.prepend(ringAround(part));
+    }
+  }
+
+  /** Brings the ringed nodes into sight, as far as they fit beside the chosen one. */
+  revealLit() {
+    const { viewport } = this;
+    const lit = [...viewport.sheet.querySelectorAll(".hl-node:has(.hl-ring)")];
+    const first = this.nodeOf(this.chosen) ?? lit[0];
+    if (first && viewport.frame.clientWidth > 0) viewport.gather(areaOf(first), lit.map(areaOf));
+  }
+
   /** @param {boolean} hasMoved Whether the selection has. */
   place(hasMoved) {
     const { viewport, view } = this;
@@ -108,6 +133,11 @@ export class GraphPane {
     const { sheet } = this.viewport;
     const chip = sheet.querySelector(`${selector}:hover`) ?? sheet.querySelector(selector);
     return sheet.querySelector(`.hl-node${selector}`) ?? chip?.closest(".hl-node");
+  }
+
+  /** @param {string} name */
+  isNode(name) {
+    return this.view?.shown.includes(name) && this.nodeOf(name)?.getAttribute("data-name") === name;
   }
 
   /** @param {string} key */
@@ -179,4 +209,13 @@ export class GraphPane {
   dispose() {
     this.resizes.disconnect();
   }
+}
+
+/** @param {Element} node */
+function ringAround(node) {
+  const { width, height } = areaOf(node);
+  const ring = document.createElementNS(node.namespaceURI, "rect");
+  const sides = { x: -5, y: -5, width: width + 10, height: height + 10, rx: 9, class: "hl-ring" };
+  for (const [name, value] of Object.entries(sides)) ring.setAttribute(name, `${value}`);
+  return ring;
 }

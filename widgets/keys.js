@@ -19,7 +19,7 @@ export function listenToKeys(viewer) {
  * @returns {(() => void) | undefined}
  */
 function actionOf(viewer, { key, target, ctrlKey, metaKey, shiftKey }) {
-  const { graph } = viewer;
+  const { graph, source, line } = viewer;
   const { viewport } = graph;
   if (ctrlKey || metaKey) return undefined;
   if (target instanceof HTMLInputElement || target instanceof HTMLSelectElement) {
@@ -29,11 +29,18 @@ function actionOf(viewer, { key, target, ctrlKey, metaKey, shiftKey }) {
     const [dx, dy] = DIRECTIONS[key];
     return () => (shiftKey ? viewport.pan(dx * PAN_PIXELS, dy * PAN_PIXELS) : graph.step(dx, dy));
   }
+  if (target === source.sheet && Object.hasOwn(DIRECTIONS, key)) {
+    const [dx, dy] = DIRECTIONS[key];
+    return () => (dy ? source.pickNext(dy) : line.step(dx));
+  }
+  if (key === "Enter" && target === source.sheet) return () => line.step(shiftKey ? -1 : 1);
   if (key === "Enter") return target === viewport.frame ? () => graph.press("expand") : undefined;
   return new Map([
     ["/", () => viewer.search.input.focus()],
     ["o", () => graph.press("focus")],
     ["u", () => viewer.goUp()],
+    ["n", () => line.step(1)],
+    ["p", () => line.step(-1)],
     ["[", () => viewer.trail.step(-1)],
     ["]", () => viewer.trail.step(1)],
     ["+", () => viewport.zoom(1.25)],

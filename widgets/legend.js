@@ -8,6 +8,7 @@ const MARKS = [
   ["1: x = 0", "operand 1 is folded into a chip"],
   ["↑ x  ↓ y", "an edge that is cut; a click goes to its other end"],
   ["×12", "an edge that stands for 12 values"],
+  ["orange ring", "made by the chosen Python line; if dashed, it holds what is"],
   ["● ▲", "an error, a warning"],
 ];
 const SHORTCUTS = [
@@ -15,6 +16,7 @@ const SHORTCUTS = [
   ["arrows", "go from node to node; with Shift, pan"],
   ["Enter, O", "expand, open"],
   ["U", "go up"],
+  ["N, P", "the next or previous instruction of a Python line"],
   ["[ ]", "back, forward"],
   ["+ − 0", "zoom in, out, to fit; or Ctrl and the wheel"],
   ["Shift-click", "the paths from the selected node"],

@@ -15,6 +15,8 @@ export class TextPane {
   constructor(host, go) {
     this.host = host;
     this.selected = "";
+    /** @type {number | null} The key of the Python line that is lit. */
+    this.line = null;
     /** @type {Map<number, import("./types.js").Row[] | null | undefined>} Undefined while asked. */
     this.pages = new Map();
     /** @type {Map<number, HTMLElement>} */
@@ -48,9 +50,13 @@ export class TextPane {
     return whole > TALLEST_TEXT ? (whole - height) / (TALLEST_TEXT - height) : 1;
   }
 
-  /** @param {string} name */
-  select(name) {
+  /**
+   * @param {string} name
+   * @param {number | null} line
+   */
+  select(name, line) {
     this.selected = name;
+    this.line = line;
     for (const row of this.rows.values()) this.mark(row);
   }
 
@@ -119,13 +125,16 @@ export class TextPane {
     const page = this.pages.get(Math.floor(number / size));
     if (page === undefined) return null;
     if (page === null) return element("div", "hl-row hl-quiet", "        (not in this copy)");
-    const { pieces, line, name } = page[number % size];
+    const { pieces, line, name, aside, at, holds } = page[number % size];
     const spans = pieces.map(([text, style, target]) => {
       const span = element("span", style && `hl-${style}`, text);
       if (target) span.setAttribute(style === "callee" ? "data-focus" : "data-select", target);
       return span;
     });
-    const row = element("div", "hl-row", element("span", "hl-gutter", `${line ?? ""}`), ...spans);
+    const gutter = element("span", "hl-gutter", `${line ?? ""}`);
+    const row = element("div", "hl-row", gutter, element("span", "", ...spans));
+    if (aside) row.append(element("span", "hl-aside", aside));
+    row.dataset.lines = [at, ...(holds ?? [])].join(" ");
     if (name) row.setAttribute("data-select", name);
     this.mark(row);
     return row;
@@ -133,6 +142,9 @@ export class TextPane {
 
   /** @param {HTMLElement} row */
   mark(row) {
+    const place = row.dataset.lines?.split(" ").indexOf(`${this.line}`) ?? -1;
+    row.classList.toggle("hl-of-line", place === 0);
+    row.classList.toggle("hl-holds-line", place > 0);
     for (const part of [row, ...row.querySelectorAll("[data-select]")]) {
       part.classList.toggle("hl-selected", part.getAttribute("data-select") === this.selected);
     }

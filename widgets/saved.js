@@ -11,6 +11,8 @@ import { own } from "./dom.js";
  * @property {Record<string, number>} rows
  * @property {Record<string, [string, string][]>} findings Of instructions that have no details.
  * @property {{names: string[], fields: {texts: string[], chosen: number[]}[]}} index Of the whole module.
+ * @property {import("./types.js").Source} source
+ * @property {Record<string, import("./types.js").Margin>} margins
  * @property {number} mostHits
  * @property {string} selected
  * @property {string} overlay
@@ -37,8 +39,8 @@ export class SavedFile {
     /** @type {import("./types.js").Hit[] | undefined} */
     this.entries = undefined;
     this.leftOut = saved.leftOut;
-    const { outset, overlay, selected, panes, theme } = saved;
-    this.current = { view: saved.views[0], outset, overlay, selected, panes, theme };
+    const { outset, overlay, selected, panes, theme, source, margins, views } = saved;
+    this.current = { view: views[0], outset, overlay, selected, panes, theme, source, margins };
   }
 
   state() {
@@ -112,7 +114,7 @@ export class SavedFile {
       return [name, opcode, shape, source];
     });
     const hits = this.entries.filter((hit) =>
-      words.every(({ field, text }) => (hit[field] ?? hit.join("\n")).toLowerCase().includes(text)),
+      words.every(({ field, text }) => matches((hit[field] ?? hit.join("\n")).toLowerCase(), text)),
     );
     const rank = (/** @type {import("./types.js").Hit} */ [label, opcode]) => {
       const [name, { text }] = [label.slice(label.lastIndexOf("/") + 1).toLowerCase(), words[0]];
@@ -121,6 +123,22 @@ export class SavedFile {
     const ranked = [0, 1, 2, 3].flatMap((wanted) => hits.filter((hit) => rank(hit) === wanted));
     return { total: hits.length, hits: ranked.slice(0, this.saved.mostHits) };
   }
+}
+
+/**
+ * A word that ends in a line's number matches only that whole number.
+ * @param {string} text
+ * @param {string} word
+ */
+function matches(text, word) {
+  if (!text.includes(word)) return false;
+  return (
+    !/:\d+$/.test(word) ||
+    text
+      .split(word)
+      .slice(1)
+      .some((rest) => !/^\d/.test(rest))
+  );
 }
 
 /** @param {string} word */

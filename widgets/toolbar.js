@@ -1,6 +1,6 @@
 import { button, element } from "./dom.js";
 
-const PANE_NAMES = ["text", "details", "findings"];
+const PANE_NAMES = ["source", "text", "details", "findings"];
 
 /** The breadcrumb of a view, and the controls that mirror the host's state. */
 export class Toolbar {
@@ -33,7 +33,7 @@ export class Toolbar {
       toggle.setAttribute("aria-pressed", `${panes.includes(PANE_NAMES[index])}`);
     });
     const faults = outset.tally.split(", ").filter((part) => /error|warning/.test(part));
-    this.toggles[2].textContent = faults[0] ?? "Findings";
+    this.toggles[3].textContent = faults[0] ?? "Findings";
     const choices = outset.overlays.map((name) => new Option(`Colour: ${name}`, name));
     this.overlays.replaceChildren(new Option("Colour: opcode", ""), ...choices);
     this.overlays.value = overlay;

@@ -13,9 +13,35 @@
  * @property {Details} overview The details of the view itself.
  * @property {Record<string, Layer>} layers By overlay.
  * @property {Record<string, Sizes>} sizes By node.
+ * @property {Record<string, Held>} [held] By node or chip. A widget has it while the source is open.
  * @property {Record<string, Details>} [details] Sent ahead, as many as fit.
  * @property {Record<string, Row[]>} [pages] Sent ahead, as many as fit.
  */
+
+/**
+ * The key of an instruction's own Python line, and the keys of the lines inside it.
+ * @typedef {{at?: number | null, holds?: number[]}} Held
+ */
+
+/**
+ * The source pane, as `hlo_lab/viewer/explorer/source.py` makes it.
+ * @typedef {object} Source
+ * @property {{path: string, name: string, key: number, rows: SourceRow[]}[]} files `key` is of any line in it.
+ * @property {Record<string, {total: number, steps: string[]}>} lines The instructions, by key.
+ * @property {string} hint
+ */
+
+/**
+ * A line of Python, or a gap that stands for those up to `last`.
+ * @typedef {object} SourceRow
+ * @property {number} number
+ * @property {[string, string][]} [pieces] Text and style, if the text is held.
+ * @property {number | null} [key] If it has instructions.
+ * @property {number} [last]
+ * @property {string} [owner] The class of the method after a gap.
+ */
+
+/** @typedef {Record<string, [colour: string, text: string]>} Margin By a line's key, or "none". */
 
 /** @typedef {{svg: string, title: string, swatches: [string, string][]}} Layer */
 
@@ -35,6 +61,7 @@
  * @property {number} findingCount
  * @property {string} tally
  * @property {boolean} isChecked
+ * @property {boolean} hasPython Whether the module came with Python text.
  */
 
 /**
@@ -44,6 +71,8 @@
  * @property {string} message
  * @property {string} name
  * @property {number | null} line
+ * @property {string} source The Python file and line.
+ * @property {string} quote That line's code.
  */
 
 /**
@@ -52,6 +81,7 @@
  * @property {string} subtitle
  * @property {string} about
  * @property {number} row
+ * @property {number | null} [at] The key of its Python line.
  * @property {string} [opens] For a group, the focus that shows its inside.
  * @property {[string, string][]} findings Severity and message.
  * @property {[string, string][]} facts
@@ -64,7 +94,7 @@
 
 /**
  * A row of text. A piece is its text, its style and, for a link, its target.
- * @typedef {{pieces: [string, string, string?][], line: number | null, name?: string}} Row
+ * @typedef {{pieces: [string, string, string?][], line: number | null, name?: string, aside?: string} & Held} Row
  */
 
 /** @typedef {[name: string, opcode: string, shape: string, source: string]} Hit */
@@ -87,6 +117,8 @@
  * @property {Outset} outset
  * @property {string} overlay
  * @property {string} selected
+ * @property {Source | null} source
+ * @property {Record<string, Margin>} [margins] By overlay.
  * @property {string[]} panes
  * @property {string} theme
  */
@@ -102,6 +134,8 @@
  * @property {(key: string, isWhole: boolean) => Promise<Details>} details
  * @property {(number: number) => Promise<Row[] | null>} page
  * @property {(query: string) => Promise<Hits>} search
+ * @property {(key: number) => Promise<string>} [code] Of a Python line that the state lacks.
+ * @property {(key: number, first: number, last: number) => Promise<SourceRow[]>} [gap]
  */
 
 /** @typedef {(move: Move) => void} Go */

@@ -6,8 +6,10 @@ import { GraphPane } from "./graph.js";
 import { Trail } from "./history.js";
 import { listenToKeys } from "./keys.js";
 import { legend, scaleOf } from "./legend.js";
+import { ChosenLine } from "./line.js";
 import { TextPane } from "./listing.js";
 import { Search } from "./search.js";
+import { SourcePane } from "./source.js";
 import { splitter } from "./splitter.js";
 import { themeAround, watchTheme } from "./theme.js";
 import { Toolbar } from "./toolbar.js";
@@ -37,6 +39,10 @@ export class Viewer {
     const go = (move) => this.go(move);
     this.graph = new GraphPane(go, (key, isSecond) => this.choose(key, isSecond));
     this.text = new TextPane(host, go);
+    /** @type {ChosenLine} */
+    this.line = new ChosenLine(this);
+    /** @type {SourcePane} */
+    this.source = new SourcePane(host, this.line);
     this.findings = new FindingsPane(go);
     this.details = new DetailsPane(host, go, {
       press: (action) => this.graph.press(action),
@@ -79,6 +85,9 @@ export class Viewer {
       button("hl-tool", "?", "Legend and keys", () => this.toggleLegend()),
     ];
     const main = element("div", "hl-main", graph.root, splitter(text.root, "height"), text.root);
+    const { root } = this.source;
+    const bars = [splitter(root, "width", 1), splitter(root, "height", 1)];
+    const work = element("div", "hl-work", element("div", "hl-beside", root, ...bars, main));
     const head = [this.trail.back, this.trail.forward, toolbar.path, this.search.root, ...tools];
     const foot = [this.status, toolbar.overlays, ...toolbar.toggles];
     const frame = element(
@@ -86,7 +95,7 @@ export class Viewer {
       host.isLive ? "hl-viewer hl-keys" : "hl-viewer hl-keys hl-saved",
       element("div", "hl-bar", ...head),
       ...(host.leftOut ? [element("div", "hl-bar hl-left-out", host.leftOut)] : []),
-      element("div", "hl-body", main, splitter(side, "width"), side, this.legend),
+      element("div", "hl-body", work, splitter(side, "width"), side, this.legend),
       element("div", "hl-bar hl-foot", ...foot),
     );
     frame.tabIndex = -1;
@@ -99,6 +108,7 @@ export class Viewer {
     if (selected || view.svg !== this.graph.view?.svg) this.group = "";
     const chosen = selected || this.group;
     this.applyTheme();
+    this.source.root.hidden = !panes.includes("source");
     this.text.root.hidden = !panes.includes("text");
     this.findings.root.hidden = !panes.includes("findings");
     // Until that pane has been opened or closed, a selection brings it up for a while.
@@ -109,7 +119,8 @@ export class Viewer {
     this.grow(view);
     this.graph.show(view, overlay, chosen);
     this.findings.show(state.outset, selected);
-    this.text.select(selected);
+    this.source.show(state);
+    this.line.follow(chosen);
     this.scale.replaceChildren(...scaleOf(own(view.layers, overlay)));
     if (this.isSettled) this.trail.record(view, selected);
     this.say("");
@@ -117,7 +128,9 @@ export class Viewer {
     const isNew = revealed !== this.revealed;
     this.revealed = revealed;
     this.awaiting(this.details.show(chosen)).then((details) => {
-      if (isNew && revealed === this.revealed) this.text.reveal(details?.row ?? view.row);
+      if (revealed !== this.revealed) return;
+      if (details) this.line.follow(chosen, details.at);
+      if (isNew && (details || !this.line.isPicked)) this.text.reveal(details?.row ?? view.row);
     });
   }
 
@@ -132,7 +145,8 @@ export class Viewer {
    * @param {import("./types.js").View} view
    */
   grow({ height }) {
-    const least = this.side.hidden ? SHORTEST_GRAPH : 1.5 * SHORTEST_GRAPH;
+    const isAlone = this.side.hidden && this.source.root.hidden;
+    const least = isAlone ? SHORTEST_GRAPH : 1.5 * SHORTEST_GRAPH;
     const graph = Math.min(TALLEST_GRAPH, Math.max(least, height));
     const wanted = graph + BARS_HEIGHT + (this.text.root.hidden ? 0 : TEXT_HEIGHT);
     if (wanted <= this.height) return;
@@ -154,6 +168,7 @@ export class Viewer {
     const isPathEnd = start && move.select && !move.focus && move.select !== start;
     this.pathStart = "";
     if (move.select === "") this.group = "";
+    if (move.select !== undefined) this.line.drop();
     // A control that is about to be replaced would take the keyboard's focus with it.
     if (this.side.matches(":focus-within") || this.toolbar.path.matches(":focus-within")) {
       this.graph.viewport.frame.focus({ preventScroll: true });
@@ -251,5 +266,6 @@ export class Viewer {
     this.stopWatching();
     this.graph.dispose();
     this.text.dispose();
+    this.source.dispose();
   }
 }

@@ -1,8 +1,10 @@
-import { element, followDrag, sizeOf } from "./dom.js";
+import { element, followDrag, middleOf, sizeOf, unionOf } from "./dom.js";
 
 const LARGEST_SCALE = 3;
 const READABLE_SCALE = 0.85;
 const SMALLEST_WHOLE_SCALE = 0.65;
+const SMALLEST_GATHERED_SCALE = 0.55;
+const GATHER_MARGIN = 40;
 const DRAG_PIXELS = 4;
 
 /** Pans and zooms a drawing with a CSS transform, which the browser does without repainting. */
@@ -82,6 +84,31 @@ export class Viewport {
       const scale = isTiny ? READABLE_SCALE : this.scale;
       this.centre(area.x + area.width / 2, area.y + area.height / 2, scale);
     } else this.moveTo(this.x - dx * this.scale, this.y - dy * this.scale);
+  }
+
+  /**
+   * Shows one area, and as many of the others as stay readable with it, the nearest first.
+   * @param {import("./types.js").Area} first
+   * @param {import("./types.js").Area[]} others
+   */
+  gather(first, others) {
+    const { clientWidth, clientHeight } = this.frame;
+    /** @type {(area: import("./types.js").Area) => number} */
+    const scaleFor = ({ width, height }) =>
+      Math.min(clientWidth / (width + GATHER_MARGIN), clientHeight / (height + GATHER_MARGIN));
+    /** @type {(area: import("./types.js").Area) => number} */
+    const distance = ({ x, y }) => Math.hypot(x - first.x, y - first.y);
+    let whole = first;
+    for (const area of [...others].sort((a, b) => distance(a) - distance(b))) {
+      const wider = unionOf(whole, area);
+      if (scaleFor(wider) >= SMALLEST_GATHERED_SCALE) whole = wider;
+    }
+    const seen = this.visible;
+    const both = unionOf(seen, whole);
+    const isTiny = this.scale < SMALLEST_GATHERED_SCALE;
+    if (!isTiny && both.width < seen.width + 1 && both.height < seen.height + 1) return;
+    const { x, y } = middleOf(whole);
+    this.centre(x, y, Math.min(scaleFor(whole), Math.max(this.scale, READABLE_SCALE)));
   }
 
   /**

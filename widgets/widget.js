@@ -15,7 +15,9 @@ import { Viewer } from "./viewer.js";
  * @property {(event: string, listener: (message: any) => void) => void} off
  */
 
-const CHANGES = ["_shown", "selected", "panes", "theme"].map((trait) => `change:${trait}`);
+const CHANGES = ["_shown", "_source", "selected", "panes", "theme"].map(
+  (trait) => `change:${trait}`,
+);
 
 /** A host that asks Python. */
 class Kernel {
@@ -30,7 +32,14 @@ class Kernel {
   /** @returns {import("./types.js").State} */
   state() {
     const [selected, panes, theme] = ["selected", "panes", "theme"].map((x) => this.model.get(x));
-    return { ...this.model.get("_shown"), selected, panes, theme };
+    const source = this.model.get("_source");
+    return {
+      ...this.model.get("_shown"),
+      selected,
+      panes,
+      theme,
+      source: source.files ? source : null,
+    };
   }
 
   /**
@@ -65,6 +74,16 @@ class Kernel {
   /** @param {number} page */
   page(page) {
     return this.requests.ask({ lookUp: { page } });
+  }
+
+  /** @param {number} code */
+  code(code) {
+    return this.requests.ask({ lookUp: { code } });
+  }
+
+  /** @param {[key: number, first: number, last: number]} gap */
+  gap(...gap) {
+    return this.requests.ask({ lookUp: { gap } });
   }
 
   /** @param {string} search */

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hlo_lab.report import palette
 
-_STYLES = ("viewer.css", "graph.css", "panes.css")
+_STYLES = ("viewer.css", "graph.css", "panes.css", "source.css")
 _PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(r'^import [^;]* from "\./([\w.]+)";\n', re.MULTILINE)
 _NAMED_EXPORT = re.compile(r"^export (?!default)", re.MULTILINE)

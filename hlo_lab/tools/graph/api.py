@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hlo_lab.backends.reference.trace import Trace
+from hlo_lab.inputs.source_texts import with_source_texts
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.report.html import installed
 from hlo_lab.tools.load.api import Args, Kwargs, Loadable, load
-from hlo_lab.viewer.explorer.session import PANES, Session, as_panes, as_theme
+from hlo_lab.viewer.explorer.session import Session, as_panes, as_theme, with_source
 from hlo_lab.viewer.explorer.subject import Subject
 from hlo_lab.viewer.widgets.graph import Graph, plain_graph
 
 if TYPE_CHECKING:
     from hlo_lab.viewer.widgets.explorer import Explorer
+
+_PANES = ("text", "details", "findings")
 
 
 def graph(
@@ -59,11 +63,12 @@ def explore(
     focus: str | None = None,
     overlay: object = None,
     trace: Trace | None = None,
-    panes: Sequence[str] = PANES,
+    panes: Sequence[str] | None = None,
     theme: str = "auto",
     static: bool = False,
+    source_root: str | os.PathLike[str] | None = None,
 ) -> Explorer | Graph:
-    """Shows a module's graph, text, details and findings, linked by one selection.
+    """Shows a module's Python source, graph, text, details and findings, linked by one selection.
 
     The result is an ipywidget. `selected`, `focus`, `overlay`, `panes` and `theme` are traits of
     it, and it has `save`, `to_svg`, `to_png` and `to_dot`.
@@ -75,12 +80,16 @@ def explore(
             "between NAME and NAME".
         overlay: Colours the graph: "bytes", "findings", or a pandas Series indexed by instruction.
         trace: A trace of the module, to show real sizes and values.
-        panes: Which of "text", "details" and "findings" are open at first.
+        panes: Which of "source", "text", "details" and "findings" are open at first. By default
+            the last three are, and the source too for a live program or with `source_root`.
         theme: "light", "dark", or "auto" to follow the notebook.
         static: Show self-contained HTML, for a front end that runs no widgets. It has no traits.
+        source_root: A folder with the Python files that a dump names, for the source pane.
     """
+    session = Session(_subject(source, trace, args, kwargs, source_root))
+    if panes is None:
+        panes = ("source", *_PANES) if source_root else with_source(session.subject.module, _PANES)
     look = as_panes(panes), as_theme(theme)
-    session = Session(_subject(source, trace, args, kwargs))
     for name, value in (("focus", focus), ("selected", selected), ("overlay", overlay)):
         if value is not None:
             session.set(name, value)
@@ -88,7 +97,13 @@ def explore(
     return drawn if static or not installed("anywidget") else drawn.widget
 
 
-def _subject(source: Loadable | Trace, trace: Trace | None, args: Args, kwargs: Kwargs) -> Subject:
+def _subject(
+    source: Loadable | Trace,
+    trace: Trace | None,
+    args: Args,
+    kwargs: Kwargs,
+    source_root: str | os.PathLike[str] | None = None,
+) -> Subject:
     if isinstance(source, Trace):
         module, trace = source.ir_module, source if trace is None else trace
     else:
@@ -99,4 +114,4 @@ def _subject(source: Loadable | Trace, trace: Trace | None, args: Args, kwargs: 
         raise HloLabError(
             f"This trace is of another module, {trace.name}. Explore the trace itself."
         )
-    return Subject(module, trace)
+    return Subject(module if source_root is None else with_source_texts(module, source_root), trace)

@@ -15,6 +15,9 @@ def register(add: Add) -> None:
     parser.add_argument(
         "-o", "--output", metavar="FILE", help="draw to a .html, .svg, .png or .dot file"
     )
+    parser.add_argument(
+        "--source-root", metavar="FOLDER", help="put its Python functions, from here, in the .html"
+    )
     part = parser.add_mutually_exclusive_group()
     part.add_argument("--around", metavar="INSTRUCTION", help="draw only its neighbourhood")
     part.add_argument("--computation", metavar="NAME", help="start on this and not on the entry")
@@ -45,8 +48,11 @@ def show(arguments: Namespace) -> Outcome:
 
         around, owner = arguments.around, arguments.computation
         focus = f"around {around}" if around else owner and module.computations[owner].name
-        drawn = explore(handle, focus=focus, selected=around, static=True)
+        root = arguments.source_root
+        drawn = explore(handle, focus=focus, selected=around, static=True, source_root=root)
         blocks.append(Text(f"Wrote {drawn.save(arguments.output)}"))
     elif arguments.around or arguments.computation:
         raise HloLabError("--around and --computation choose what to draw: add -o graph.html.")
+    elif arguments.source_root:
+        raise HloLabError("--source-root is for the source pane: add -o graph.html.")
     return Outcome(blocks, bool(errors(module.findings)))

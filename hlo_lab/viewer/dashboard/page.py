@@ -17,7 +17,7 @@ from hlo_lab.report.charts.spans import Zoomable, zoom_of
 from hlo_lab.report.html import render, script_json, trusted
 from hlo_lab.viewer.blocks import Board, Linked
 from hlo_lab.viewer.explorer.listing import PAGE_ROWS
-from hlo_lab.viewer.explorer.payload import details_of, saved_data, shown_in, view_of
+from hlo_lab.viewer.explorer.payload import details_of, saved_data, saved_view, shown_in
 from hlo_lab.viewer.explorer.session import Session
 from hlo_lab.viewer.explorer.subject import Subject
 from hlo_lab.viewer.graph import views
@@ -25,6 +25,7 @@ from hlo_lab.viewer.graph.layout import lay_out
 from hlo_lab.viewer.graph.scene import Scene
 
 PANES = ("details",)
+"""The source is not among them, so a saved report has no Python text for its graph."""
 _MOST_LINKS = 50
 _MOST_WORK = 4_000_000
 """Views times instructions, since a view takes time for all that its groups hide."""
@@ -67,7 +68,7 @@ def saved_graph(linked: Linked, most_nodes: int) -> dict[str, Any]:
     Beside the views near the entry, it has those of the ops most likely to be clicked.
     """
     session = session_of(linked)
-    subject, data = session.subject, saved_data(session, most_nodes)
+    subject, data = session.subject, saved_data(session, most_nodes, PANES)
     homes, scenes, room = data["homes"], list[Scene](), most_nodes
     for label in map(subject.label_of, linked.overlay.abs().sort_values(ascending=False).index):
         if room <= 0 or len(scenes) * len(linked.module.instructions) > _MOST_WORK:
@@ -80,7 +81,7 @@ def saved_graph(linked: Linked, most_nodes: int) -> dict[str, Any]:
             scenes.append(scene)
             room -= len(scene.nodes)
     for drawing in lay_out(scenes, subject.seen) if scenes else ():
-        data["views"].append(view_of(session, drawing, data["outset"]["overlays"]))
+        data["views"].append(saved_view(session, drawing, data["outset"]["overlays"]))
         for key, details in details_of(subject, drawing.scene, _MOST_LINKS):
             data["details"].setdefault(key, details)
             if (number := details["row"] // PAGE_ROWS) not in data["pages"]:
@@ -89,7 +90,7 @@ def saved_graph(linked: Linked, most_nodes: int) -> dict[str, Any]:
         total = len(linked.module.instructions)
         words = f"This copy draws {len(homes):,} of the module's {total:,} instructions."
         data["leftOut"] = words if len(homes) < total else ""
-    return {**data, "panes": PANES, "theme": "auto"}
+    return {**data, "theme": "auto"}
 
 
 def board_html(board: Board) -> Markup:

@@ -17,6 +17,7 @@ from hlo_lab.report.html import KEY_SCOPE, guarded, render
 from hlo_lab.viewer.blocks import Board
 from hlo_lab.viewer.dashboard.page import PANES, gzipped_plotly, packed_tabs, session_of
 from hlo_lab.viewer.explorer.payload import data_url
+from hlo_lab.viewer.explorer.session import with_source
 from hlo_lab.viewer.widgets.explorer import Explorer, reply_to
 
 _DRAWN_AT_ONCE = 20_000
@@ -76,7 +77,9 @@ class Charts(anywidget.AnyWidget):
 
     def _select(self, key: str, instruction: str) -> None:
         if key not in self._explorers:
-            self._explorers[key] = Explorer(session_of(self._board.graphs[key]), PANES, "auto")
+            linked = self._board.graphs[key]
+            panes = with_source(linked.module, PANES)
+            self._explorers[key] = Explorer(session_of(linked), panes, "auto")
         self._box.children, self._graph = (*self._box.children[:2], self._explorers[key]), key
         if instruction:
             self._explorers[key].selected = instruction

@@ -1,23 +1,26 @@
 """The details pane, for an instruction or a group."""
 
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import PurePath
 from typing import Any
 
 from hlo_lab.analysis.scopes import op_name
 from hlo_lab.analysis.uses import description
-from hlo_lab.ir.module import Computation, Module
+from hlo_lab.ir.frames import Source, is_library
+from hlo_lab.ir.module import Computation
 from hlo_lab.ir.wording import count, printable, shorten
 from hlo_lab.viewer.explorer import facts
 from hlo_lab.viewer.explorer.subject import Subject
 from hlo_lab.viewer.graph.views import call_key, roles
 from hlo_lab.viewer.outline.groups import Group, commonest_sources, gist
+from hlo_lab.viewer.outline.origins import Origins, tail
 
 Link = dict[str, Any]
 
 MOST_LINKS = 2000
 _MOST_FACTS = 40
+_MOST_FRAMES = 8
 _WIDEST_FACT = 1500
 _RUNS = {0: "none recorded", 1: ""}
 _ABOUT = {
@@ -30,18 +33,25 @@ _ABOUT = {
 
 def instruction_details(subject: Subject, label: str, most: int = MOST_LINKS) -> dict[str, Any]:
     """The pane for one instruction, with at most `most` links in each list."""
-    module, trace = subject.module, subject.trace
+    module, trace, origins = subject.module, subject.trace, subject.group_index.origins
     owner, instruction = module.find(label)
     shown_elsewhere = ("sharding", "metadata", *dict(instruction.calls))
     runs = trace.runs(label) if trace is not None else 0
+    source, at = module.source_of(owner, instruction), origins.key_of(owner, instruction)
+    fused = origins.keys_within(owner, [instruction]) if instruction.opcode == "fusion" else set()
+    others = sorted(origins.sources[key] for key in fused - {at})
     known = {
+        "argument": origins.input_path(owner, instruction.name),
+        "output": "\n".join(origins.output_paths(owner, instruction.name)),
         "shape": facts.brief(instruction.shape, _WIDEST_FACT),
         "layout": facts.layout_words(instruction.shape),
         "bytes": facts.size_words(instruction.shape),
         "number" if instruction.opcode == "parameter" else "value": instruction.literal,
         "sharding": facts.sharding_words(instruction.attributes.get("sharding", "")),
-        "Python": str(instruction.source or ""),
-        "by way of": "".join(map(str, instruction.sources[:-1])),
+        "Python": str(source or ""),
+        "pass": "backward" if module.is_backward(owner, instruction) else "",
+        "also fuses": ", ".join(map(_short, others)),
+        "stack": _stack(instruction.stack, source),
         "op_name": op_name(instruction),
         "line": str(instruction.line or ""),
         "runs": "" if trace is None else _RUNS.get(runs, f"{runs:,}; the last is shown"),
@@ -54,15 +64,16 @@ def instruction_details(subject: Subject, label: str, most: int = MOST_LINKS) ->
         "subtitle": instruction.opcode,
         "about": printable(shorten(about, _WIDEST_FACT)),
         "row": subject.listing.row_of(owner, instruction.name),
+        "at": at,
         "findings": findings_of(subject, label),
         "facts": _facts([*known.items(), *attributes]),
         "grids": facts.grids(instruction.shape, trace[label]) if trace is not None and runs else [],
         "lists": [
             _list("Real sizes", _size_links(subject, label), 2 * most),
             _list("Calls", calls, most, len(instruction.calls)),
-            _neighbours("Operands", module, owner, instruction.operands, most)
+            _neighbours("Operands", origins, owner, instruction.operands, most)
             | {"isNumbered": True},
-            _neighbours("Users", module, owner, owner.users[instruction.name], most),
+            _neighbours("Users", origins, owner, owner.users[instruction.name], most),
         ],
     }
 
@@ -75,7 +86,8 @@ def findings_of(subject: Subject, label: str) -> list[list[str]]:
 
 def group_details(subject: Subject, group: Group, most: int = MOST_LINKS) -> dict[str, Any]:
     """The pane for a group, with at most `most` links in each list."""
-    module, owner = subject.module, group.outline.computation
+    origins, owner = subject.group_index.origins, group.outline.computation
+    sources = commonest_sources(subject.module, group).most_common(3)
     inside = {member.name for member in group.instructions}
     taken = {x: None for member in group.members for x in member.operands if x not in inside}
     given = [x.name for x in group.members if not inside.issuperset(owner.users[x.name])]
@@ -83,7 +95,7 @@ def group_details(subject: Subject, group: Group, most: int = MOST_LINKS) -> dic
     known = {
         "holds": gist(group.opcodes, 160),
         "lines": f"{min(lines):,} to {max(lines):,}" if lines else "",
-        "Python": "\n".join(str(x) for x, _ in commonest_sources(group.members).most_common(3)),
+        "Python": "\n".join(str(x) for x, _ in sources),
     }
     blocks = group.subgroups if group.kind == "repeat" else []
     links = (_link(block.title, {"expand": block.key}) for block in blocks)
@@ -98,8 +110,8 @@ def group_details(subject: Subject, group: Group, most: int = MOST_LINKS) -> dic
         "grids": [],
         "lists": [
             _list("Blocks", links, most, len(blocks)),
-            _neighbours("Takes", module, owner, list(taken), most),
-            _neighbours("Gives", module, owner, given, most),
+            _neighbours("Takes", origins, owner, list(taken), most),
+            _neighbours("Gives", origins, owner, given, most),
         ],
     }
 
@@ -108,7 +120,7 @@ def overview(subject: Subject, focus: Group, most: int = MOST_LINKS) -> dict[str
     """What stands in the pane while nothing is selected."""
     if focus.parent:
         return group_details(subject, focus, most)
-    module, owner = subject.module, focus.outline.computation
+    module, origins, owner = subject.module, subject.group_index.origins, focus.outline.computation
     known = {"holds": gist(focus.opcodes, 160), "module": module.name}
     others = []
     if owner is module.entry:
@@ -132,8 +144,10 @@ def overview(subject: Subject, focus: Group, most: int = MOST_LINKS) -> dict[str
         "grids": [],
         "lists": [
             _list("Computations", links, most // 4, len(others)),
-            _neighbours("Result", module, owner, [owner.root_name], most),
-            _neighbours("Parameters", module, owner, parameters, most) | {"isNumbered": True},
+            _list("Outputs", _output_links(origins, owner), most, len(module.output_paths))
+            if owner is module.entry and any(module.output_paths)
+            else _neighbours("Result", origins, owner, [owner.root_name], most),
+            _neighbours("Parameters", origins, owner, parameters, most) | {"isNumbered": True},
         ],
     }
 
@@ -153,15 +167,43 @@ def _list(title: str, links: Iterable[Link], most: int, total: int = 0) -> dict[
 
 
 def _neighbours(
-    title: str, module: Module, owner: Computation, names: Sequence[str], most: int
+    title: str, origins: Origins, owner: Computation, names: Sequence[str], most: int
 ) -> dict[str, Any]:
     def link(name: str) -> Link:
         if (other := owner.by_name.get(name)) is None:
             return _link(name, None, "is undefined")
         shape = facts.brief(other.shape, 60)
-        return _link(name, {"select": module.label(owner, name)}, shape)
+        text = origins.input_path(owner, name) or name
+        return _link(text, {"select": origins.module.label(owner, name)}, shape)
 
     return _list(title, map(link, names), most, len(names))
+
+
+def _output_links(origins: Origins, entry: Computation) -> Iterable[Link]:
+    for path, name in origins.outputs:
+        shape = facts.brief(entry.by_name[name].shape, 60)
+        yield _link(path, {"select": origins.module.label(entry, name)}, shape)
+
+
+def _short(source: Source) -> str:
+    return tail(str(source).replace("\\", "/").rpartition("/")[2], 60)
+
+
+def _stack(frames: Sequence[Source], own: Source | None) -> str:
+    """The frames, innermost first. Of those in a library, each run has its first and a count."""
+    rows = []
+    for is_theirs, run in groupby(frames, lambda frame: frame != own and is_library(frame.file)):
+        first, *rest = run
+        if is_theirs:
+            place = "/".join(
+                str(first).replace("\\", "/").rpartition("-packages/")[2].split("/")[-4:]
+            )
+            rows.append(place + (f" and {len(rest):,} more" if rest else ""))
+        else:
+            rows += map(_short, [first, *rest])
+    if len(rows) > _MOST_FRAMES:
+        rows[_MOST_FRAMES:] = ["…"]
+    return "" if list(frames) == [own] else "\n".join(rows)
 
 
 def _size_links(subject: Subject, label: str) -> Iterable[Link]:

@@ -7,10 +7,11 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from hlo_lab.analysis.scopes import op_name
-from hlo_lab.ir.module import Computation, Instruction, Module
+from hlo_lab.ir.module import Computation, Instruction
 from hlo_lab.ir.wording import printable, shorten
 from hlo_lab.syntax.printer import to_text
 from hlo_lab.viewer.explorer.facts import brief
+from hlo_lab.viewer.outline.origins import Origins, tail
 
 Piece = list[str]
 """Text and a style and, for a link, the instruction or computation that it leads to."""
@@ -20,6 +21,8 @@ MOST_HITS = 100
 _MOST_OPERANDS = 40
 _MOST_ATTRIBUTES = 24
 _WIDEST_PIECE = 200
+_WIDEST_ASIDE = 44
+_LINE_NUMBER = re.compile(r":\d+$")
 _QUIET = ("metadata", "backend_config", "frontend_attributes")
 _BOUND = re.compile(r"(<=\d+)")
 _EXTRA_ROWS = 3
@@ -29,8 +32,9 @@ _EXTRA_ROWS = 3
 class Listing:
     """A module's text, a page of rows at a time. A row is a list of pieces to highlight."""
 
-    def __init__(self, module: Module) -> None:
-        self._module = module
+    def __init__(self, origins: Origins) -> None:
+        module = origins.module
+        self._module, self._origins = module, origins
         sizes = (len(computation.instructions) + _EXTRA_ROWS for computation in module.definitions)
         *self._starts, self.length = accumulate(sizes, initial=1)
         self._numbers = {id(computation): n for n, computation in enumerate(module.definitions)}
@@ -70,7 +74,20 @@ class Listing:
         return {
             **_shown_row(self._pieces(owner, instruction), instruction.line),
             "name": module.label(owner, instruction.name),
+            **self._origin(owner, instruction),
         }
+
+    def _origin(self, owner: Computation, instruction: Instruction) -> dict[str, Any]:
+        """A row's path or Python line in words, the key of that line, and those in a fusion."""
+        origins, name = self._origins, instruction.name
+        paths = [origins.input_path(owner, name), *origins.output_paths(owner, name)[:1]]
+        at = origins.key_of(owner, instruction)
+        place = "" if paths[0] or at is None else self._module.where(owner, instruction, short=True)
+        words = " → ".join(tail(x, _WIDEST_ASIDE) for x in [paths[0] or place, *paths[1:]]).strip()
+        found: dict[str, Any] = {"aside": printable(words)} if words else {}
+        if instruction.opcode == "fusion" and (held := origins.keys_within(owner, [instruction])):
+            found["holds"] = sorted(held)
+        return found if at is None else {**found, "at": at}
 
     def _pieces(self, owner: Computation, instruction: Instruction) -> list[Piece]:
         module = self._module
@@ -120,22 +137,28 @@ class SearchEntry(NamedTuple):
     """With the target of a custom-call."""
     shape: str
     source: str
-    """The Python line and the `op_name`; for a root, also its computation."""
+    """The paths, the Python line and the `op_name`; for a root, also its computation."""
 
 
-def search_index(module: Module) -> list[SearchEntry]:
+def search_index(origins: Origins) -> list[SearchEntry]:
     """What a search looks through: every instruction."""
+    module = origins.module
     shapes: dict[int, str] = {}
-    sources: dict[str, str] = {}
+    sources: dict[tuple[object, str], str] = {}
     found = []
     owners = module.computations.values()
     for owner, instruction in ((x, y) for x in owners for y in x.instructions):
         if (shape := shapes.get(id(instruction.shape))) is None:
             shape = shapes[id(instruction.shape)] = shorten(str(instruction.shape), 200)
         metadata = instruction.attributes.text.partition("metadata={")[2]
-        if (source := sources.get(metadata)) is None:
-            words = f"{instruction.source or ''} {op_name(instruction)}".strip() if metadata else ""
-            source = sources[metadata] = printable(shorten(words, 400))
+        line = module.source_of(owner, instruction)
+        if (source := sources.get((line, metadata))) is None:
+            words = f"{tail(str(line or ''), 200)} {op_name(instruction)}".strip()
+            source = sources[line, metadata] = printable(shorten(words, 400))
+        if module.signature:
+            name = instruction.name
+            paths = [origins.input_path(owner, name), *origins.output_paths(owner, name)]
+            source = printable(" ".join([*paths, source])).strip()
         if instruction.name == owner.root_name:
             source = f"{source} (root of {shorten(owner.name, 200)})".lstrip()
         opcode = instruction.opcode
@@ -163,7 +186,8 @@ def search(index: list[SearchEntry], query: str) -> dict[str, Any]:
     """Finds instructions by name, opcode, shape and source, as `widgets/saved.js` does offline.
 
     Every word must be in some field, or in the one that it names, as in `shape:f32[8`. A whole name
-    comes first, then a whole opcode, and then a name that starts with the word.
+    comes first, then a whole opcode, and then a name that starts with the word. A line's number
+    must be whole, so that `model.py:4` does not find `model.py:42`.
     """
     words = [_split(word) for word in re.sub(r"([,:])\s+", r"\1", query.lower()).split()]
     hits = index if words else []
@@ -172,6 +196,9 @@ def search(index: list[SearchEntry], query: str) -> dict[str, Any]:
             hits = [entry for entry in hits if text in "\n".join(entry).lower()]
         else:
             hits = [entry for entry in hits if text in entry[field].lower()]
+        if _LINE_NUMBER.search(text):
+            whole = re.compile(rf"{re.escape(text)}(?!\d)")
+            hits = [entry for entry in hits if whole.search("\n".join(entry).lower())]
 
     def rank(entry: SearchEntry) -> int:
         name, text = entry.name.rpartition("/")[2].lower(), words[0][1]

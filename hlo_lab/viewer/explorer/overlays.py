@@ -79,7 +79,12 @@ class Overlay:
         for category, table in self._totals.items():
             values = table.get(computation, {})
             if some := [values[x.name] for x in (held if values else ()) if x.name in values]:
-                found[category] = self._combine(some)
+                found[category] = some
+        return self.combined(found)
+
+    def combined(self, parts: Mapping[str, Iterable[float]]) -> dict[str, float]:
+        """What `of` gives, from the values that each of `tables` has for some instructions."""
+        found = {key: self._combine(values) for key, values in parts.items()}
         if "weights" not in self.tables:
             return found
         if not found.get("weights"):
@@ -185,6 +190,11 @@ def shade(overlay: Overlay, scene: Scene) -> Shading:
         for name in (chip.name for chip in chips if chip.why == "folded"):
             if found := overlay.of(owner.name, [owner.by_name[name]]):
                 sums[scene.module.label(owner, name)] = found
+    return shade_values(overlay, sums)
+
+
+def shade_values(overlay: Overlay, sums: dict[str, dict[str, float]]) -> Shading:
+    """Colours what `Overlay.of` gave for each key, on a scale that spans those values."""
     title = overlay.name + (f" ({overlay.note})" if overlay.note else "")
     if "" not in overlay.tables:
         return _of_categories(overlay, sums, title)

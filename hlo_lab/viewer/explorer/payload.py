@@ -25,8 +25,10 @@ from hlo_lab.viewer.explorer.details import (
     overview,
 )
 from hlo_lab.viewer.explorer.listing import MOST_HITS, PAGE_ROWS, saved_index
+from hlo_lab.viewer.explorer.margins import margin
 from hlo_lab.viewer.explorer.overlays import shade
 from hlo_lab.viewer.explorer.session import Session
+from hlo_lab.viewer.explorer.source import lines_held
 from hlo_lab.viewer.explorer.subject import Subject
 from hlo_lab.viewer.graph import views
 from hlo_lab.viewer.graph.layout import Drawing, lay_out
@@ -50,6 +52,7 @@ _ROWS_FOR_EACH_NODE = 5
 _HIDDEN_FOR_EACH_NODE = 100
 _LEAST_COST = 4
 _MOST_LINKS = 200
+_LIVE_STEPS = 20_000
 _TRIVIAL = 4
 _NEAR, _LATER_BLOCK, _SCALAR, _UNCALLED = range(4)
 _PLAIN_UP_TO = 2_000_000
@@ -71,6 +74,7 @@ def outset(session: Session) -> dict[str, Any]:
         "findingCount": len(subject.findings),
         "tally": subject.tally,
         "isChecked": subject.is_checked,
+        "hasPython": bool(subject.module.source_texts),
     }
 
 
@@ -81,6 +85,8 @@ def finding_fields(finding: Finding) -> dict[str, Any]:
         "code": finding.code,
         "message": printable(shorten(finding.message, 400)),
         "line": finding.line,
+        "source": str(finding.source or ""),
+        "quote": printable(shorten(finding.quote, 300)),
     }
 
 
@@ -91,7 +97,7 @@ def live_view(session: Session) -> dict[str, Any]:
     It comes with as much of the details and the text as fits, so that a busy kernel is not missed.
     """
     subject, scene = session.subject, session.scene
-    view = view_of(session, session.drawing, [session.overlay] if session.overlay else [])
+    view = _view_of(session, session.drawing, [session.overlay] if session.overlay else [])
     if not session.sends_ahead:
         return view
     details = details_of(subject, scene, _LINKS_AT_FIRST, _LARGEST_AT_FIRST)
@@ -103,7 +109,26 @@ def live_view(session: Session) -> dict[str, Any]:
     return {**view, "pages": _within(pages, min(_TEXT_BYTES, room))}
 
 
-def view_of(session: Session, drawing: Drawing, overlays: Sequence[str]) -> dict[str, Any]:
+@collector_paused()
+def live_source(session: Session) -> dict[str, Any]:
+    """The source pane of a widget in which it is open."""
+    return session.subject.source_map.pane(_LIVE_STEPS, with_text=True)
+
+
+@collector_paused()
+def margins(session: Session, overlays: Sequence[str]) -> dict[str, Any]:
+    """For each overlay, the colour and the text beside each Python line."""
+    return {name: margin(session.overlay_named(name)).paints for name in overlays}
+
+
+def saved_view(session: Session, drawing: Drawing, overlays: Sequence[str]) -> dict[str, Any]:
+    """A view for a file, which cannot ask later which lines its nodes hold."""
+    has_lines = session.subject.source_map.has_lines
+    held = lines_held(drawing.scene) if has_lines else {}
+    return {**_view_of(session, drawing, overlays), "held": held}
+
+
+def _view_of(session: Session, drawing: Drawing, overlays: Sequence[str]) -> dict[str, Any]:
     """One view, as `View` in `widgets/types.js`, with a layer for each of `overlays`."""
     subject, scene = session.subject, drawing.scene
     owner, first = scene.focus.outline.computation, scene.focus.members[0].name
@@ -220,7 +245,7 @@ def to_page(
     session: Session, panes: Sequence[str], theme: str, most_nodes: int, *, is_packed: bool = False
 ) -> str:
     """The explorer as one HTML file, which holds views of about `most_nodes` nodes in all."""
-    data = script_json({**saved_data(session, most_nodes), "panes": list(panes), "theme": theme})
+    data = script_json({**saved_data(session, most_nodes, panes), "theme": theme})
     data_type = "application/json"
     if is_packed or len(data) > _PLAIN_UP_TO:
         data_type, data = "application/gzip", assets.packed(data)
@@ -254,8 +279,11 @@ def data_url(picture: str) -> str:
 
 
 @collector_paused()
-def saved_data(session: Session, most_nodes: int) -> dict[str, Any]:
-    """Chooses what a file holds, since with no kernel nothing more can be laid out."""
+def saved_data(session: Session, most_nodes: int, panes: Sequence[str]) -> dict[str, Any]:
+    """Chooses what a file holds, since with no kernel nothing more can be laid out.
+
+    It has Python text only if the source is among `panes`.
+    """
     subject = session.subject
     subject.check()
     module, listing = subject.module, subject.listing
@@ -281,9 +309,13 @@ def saved_data(session: Session, most_nodes: int) -> dict[str, Any]:
     findings = {
         label: findings_of(subject, label) for label in subject.findings_at if label not in details
     }
+    source = subject.source_map.pane(most_nodes * _ROWS_FOR_EACH_NODE, with_text="source" in panes)
     return {
+        "source": source,
+        "margins": margins(session, overlays) if source["files"] else {},
+        "panes": list(panes),
         "outset": {**outset(session), "overlays": overlays},
-        "views": [view_of(session, drawing, overlays) for drawing in drawings],
+        "views": [saved_view(session, drawing, overlays) for drawing in drawings],
         "details": details,
         "homes": homes,
         "pages": pages,

@@ -1,10 +1,12 @@
 """The state of one explorer, and how it answers the browser."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.wording import did_you_mean
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.wording import did_you_mean, printable, shorten
 from hlo_lab.syntax.collector import collector_paused
 from hlo_lab.viewer.explorer import listing
 from hlo_lab.viewer.explorer.details import group_details, instruction_details, overview
@@ -24,7 +26,7 @@ from hlo_lab.viewer.graph.scene import Scene
 from hlo_lab.viewer.graph.views import Place
 from hlo_lab.viewer.outline.groups import Group
 
-PANES = ("text", "details", "findings")
+PANES = ("source", "text", "details", "findings")
 _THEMES = ("auto", "light", "dark")
 
 
@@ -34,6 +36,11 @@ def as_panes(value: object) -> tuple[str, ...]:
     if not isinstance(given, list | tuple | set) or any(pane not in PANES for pane in given):
         raise HloLabError(f"panes is a list of {', '.join(PANES)}; not {value!r}.")
     return tuple(pane for pane in PANES if pane in given)
+
+
+def with_source(module: Module, panes: Sequence[str]) -> tuple[str, ...]:
+    """The panes that are open by default: these, and the source if the user's program is at hand."""
+    return ("source", *panes) if module.is_live or module.source_texts else tuple(panes)
 
 
 def as_theme(value: object) -> str:
@@ -174,11 +181,16 @@ class Session:
 
     @collector_paused()
     def look_up(self, request: dict[str, Any]) -> Any:
-        """Answers the browser with the hits of a search, a page of text, or details."""
+        """Answers the browser with the hits of a search, a page of text, Python, or details."""
         if "search" in request:
             return listing.search(self.index, request["search"])
         if "page" in request:
             return self.subject.listing.page(request["page"])
+        if "gap" in request:
+            return self.subject.source_map.between(*request["gap"])
+        if "code" in request:
+            source = self.subject.group_index.origins.sources[request["code"]]
+            return printable(shorten(self.subject.module.code_at(source), 300))
         if not request["details"]:
             return overview(self.subject, self.scene.focus)
         node = self.scene.nodes.get(request["details"])
@@ -189,4 +201,4 @@ class Session:
     @cached_property
     def index(self) -> list[listing.SearchEntry]:
         """What a search looks through: every instruction."""
-        return listing.search_index(self.subject.module)
+        return listing.search_index(self.subject.group_index.origins)

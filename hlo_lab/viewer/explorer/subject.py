@@ -11,6 +11,7 @@ from hlo_lab.report.text import tally
 from hlo_lab.transforms.runnable import check_module
 from hlo_lab.viewer.explorer.facts import glance, real_shapes
 from hlo_lab.viewer.explorer.listing import Listing
+from hlo_lab.viewer.explorer.source import SourceMap
 from hlo_lab.viewer.outline.groups import GroupIndex
 
 _CHECKED_AT_ONCE = 10_000
@@ -23,6 +24,7 @@ class Subject:
     def __init__(self, module: Module, trace: Trace | None = None) -> None:
         self.module, self.trace = module, trace
         self.group_index = GroupIndex(module)
+        self.source_map = SourceMap(self.group_index.origins)
         self.is_checked = False
         self.sizes: tuple[DynamicSize, ...] = ()
         self.dynamic_dimensions: dict[str, list[tuple[int, int]]] = {}
@@ -50,7 +52,7 @@ class Subject:
     @cached_property
     def listing(self) -> Listing:
         """The module's text."""
-        return Listing(self.module)
+        return Listing(self.group_index.origins)
 
     def seen(self, label: str) -> tuple[list[str], str, int] | None:
         """An instruction's real shapes, last value and runs. None if the trace lacks it."""

@@ -6,14 +6,16 @@ from collections.abc import Callable, Sequence
 from pathlib import PureWindowsPath
 from typing import Literal, NamedTuple
 
+from hlo_lab.analysis.scopes import op_name, split_scope
 from hlo_lab.ir.attributes import unquote
 from hlo_lab.ir.frames import file_label
-from hlo_lab.ir.module import Instruction
+from hlo_lab.ir.module import Computation, Instruction
 from hlo_lab.ir.shapes import Shape, TupleShape
 from hlo_lab.ir.wording import count, shorten
 from hlo_lab.viewer.graph.scene import Chip, Scene
 from hlo_lab.viewer.graph.views import Node, roles
 from hlo_lab.viewer.outline.groups import MOST_CHIPS, Group, commonest_sources, gist
+from hlo_lab.viewer.outline.origins import tail
 
 FONT_SIZE = 12
 ROW_HEIGHT = 17
@@ -23,6 +25,8 @@ BUTTON = 19
 _CHARACTER_WIDTH = 7.3
 _MOST_CHARACTERS = 52
 _GIST_CHARACTERS = 36
+_PATH_CHARACTERS = 40
+_SCOPE_CHARACTERS = 22
 _MOST_GROUP_CHIPS = 2
 _INDENT = "\N{NO-BREAK SPACE}"
 _KEY_ATTRIBUTES = ("custom_call_target", "direction", "kind", "index", "slice", "dimensions")
@@ -99,7 +103,7 @@ def _shortened(rows: list[Row], most: int) -> list[Row]:
 
 def _group(scene: Scene, node: Node, group: Group) -> list[Row]:
     one = group.entrance
-    files = Counter(source.file for source in commonest_sources(one.members).elements())
+    files = Counter(source.file for source in commonest_sources(scene.module, one).elements())
     file = "".join(_file_name(name) for name, _ in files.most_common(1))
     size, holds = count(len(group.instructions), "instruction"), gist(one.opcodes, _GIST_CHARACTERS)
     if group is not one:
@@ -116,16 +120,29 @@ def _op(scene: Scene, node: Node, instruction: Instruction, seen: Seen | None) -
     real, glance, runs = (seen and seen(node.key)) or ([], "", 0)
     value = Row("value", glance, f"last of {runs:,}" if runs > 1 else "")
     shapes = [Row("shape", line) for line in _shape_lines(instruction.shape, real)]
-    if (source := instruction.source) and len(shapes[0].text) < _GIST_CHARACTERS:
-        shapes[0] = shapes[0]._replace(aside=f"{_file_name(source.file)}:{source.line}")
+    owner = node.outline.computation
+    if argument := scene.origins.input_path(owner, instruction.name):
+        shapes.insert(0, Row("value", tail(argument, _PATH_CHARACTERS)))
+    elif len(shapes[0].text) < _GIST_CHARACTERS:
+        shapes[0] = shapes[0]._replace(aside=_place(scene, owner, instruction))
+    outputs = scene.origins.output_paths(owner, instruction.name)
+    results = [Row("value", f"→ {tail(path, _PATH_CHARACTERS)}") for path in outputs]
     chips = [_operand(scene, node, chip) for chip in scene.inward[node.key]]
     return [
         Row("name", root + shorten(instruction.name, 40), shorten(_operation(instruction), 40)),
         *_capped(shapes, "elements"),
         *([value] if glance and instruction.opcode != "constant" else []),
+        *_capped(results, "outputs"),
         *_capped(chips, "operands"),
         *_capped([_call(scene, instruction, *call) for call in roles(instruction)], "calls"),
     ]
+
+
+def _place(scene: Scene, owner: Computation, instruction: Instruction) -> str:
+    """An instruction's Python line or, where it has none, its scope."""
+    if source := scene.module.source_of(owner, instruction):
+        return f"{_file_name(source.file)}:{source.line}"
+    return tail("/".join(split_scope(op_name(instruction))), _SCOPE_CHARACTERS)
 
 
 def _file_name(path: str) -> str:
@@ -164,7 +181,7 @@ def _operand(scene: Scene, node: Node, chip: Chip) -> Row:
     if chip.why == "undefined":
         return Row("undefined", f"{chip.position}: {chip.name} is undefined")
     other, label = owner.by_name[chip.name], scene.module.label(owner, chip.name)
-    name = shorten(chip.name, 28)
+    name = tail(scene.origins.input_path(owner, chip.name), 36) or shorten(chip.name, 28)
     if chip.why != "folded":
         return Row("chip", f"{chip.position}: ↑ {name}", "", label, other.shape.is_dynamic)
     if other.opcode in ("parameter", "get-tuple-element"):

@@ -20,6 +20,7 @@ from hlo_lab.ir.wording import did_you_mean
 from hlo_lab.ops.op import Family
 from hlo_lab.ops.table import family_of
 from hlo_lab.viewer.outline.division import MOST_PARTS, Kind, Part, divide
+from hlo_lab.viewer.outline.origins import Origins
 
 Site = tuple[Computation, Instruction]
 
@@ -254,10 +255,10 @@ def gist(opcodes: Counter[str], width: int) -> str:
     return ", ".join(words)
 
 
-def commonest_sources(members: Sequence[Instruction]) -> Counter[Source]:
-    """Counts the Python lines that made a sample of the members."""
-    sample = members[:: len(members) // _SAMPLE + 1]
-    return Counter(source for member in sample if (source := member.source))
+def commonest_sources(module: Module, group: Group) -> Counter[Source]:
+    """Counts the Python lines that made a sample of a group's members."""
+    owner, sample = group.outline.computation, group.members[:: len(group.members) // _SAMPLE + 1]
+    return Counter(source for member in sample if (source := module.source_of(owner, member)))
 
 
 def neighbourhood(owner: Computation, centre: str, folded: Container[str], most: int) -> set[str]:
@@ -294,7 +295,7 @@ class GroupIndex:
     """The groups of a module, made as they are asked for."""
 
     def __init__(self, module: Module, neighbourhood: int = _NEIGHBOURHOOD) -> None:
-        self.module = module
+        self.module, self.origins = module, Origins(module)
         self._neighbourhood = neighbourhood
         self._wholes: dict[str, Group] = {}
         self._slices: dict[str, Group] = {}

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from hlo_lab.analysis.scopes import op_name, split_scope
 from hlo_lab.analysis.uses import Obstacle, checked_op
 from hlo_lab.backends.reference.store import History
 from hlo_lab.backends.reference.trace import Trace
@@ -29,6 +30,7 @@ from hlo_lab.viewer.blocks import GraphPicture
 from hlo_lab.viewer.explorer.facts import glance, meaning
 from hlo_lab.viewer.explorer.session import Session
 from hlo_lab.viewer.explorer.subject import Subject
+from hlo_lab.viewer.outline.origins import Origins
 
 if TYPE_CHECKING:
     from markupsafe import Markup
@@ -272,8 +274,12 @@ def describe_step(timeline: Timeline, step: int) -> StepWords:
     module = timeline.trace.ir_module
     if not (label := timeline.label(step)):
         return StepWords(module.entry_name, "", "Nothing has run yet.", "")
-    instruction = module[label]
+    owner, instruction = module.find(label)
     where = " › ".join([module.entry_name, *map(_call, timeline.calls(step))])
+    if path := Origins(module).input_path(owner, instruction.name):
+        where += f", the argument {path}"
+    elif module.source_of(owner, instruction) or split_scope(op_name(instruction)):
+        where += f", at {module.where(owner, instruction, short=True)}"
     text = to_text(replace(instruction, attributes=instruction.attributes.without("metadata")))
     parts = where, text, _does(module, label), _gives(timeline, step)
     return StepWords(*(printable(shorten(part, _WIDEST)) for part in parts))

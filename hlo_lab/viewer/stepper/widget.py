@@ -11,7 +11,7 @@ from hlo_lab.ir.wording import count, printable, shorten
 from hlo_lab.report import assets
 from hlo_lab.viewer.explorer.facts import glance, grids, real_shapes
 from hlo_lab.viewer.explorer.payload import shown_in
-from hlo_lab.viewer.explorer.session import Session
+from hlo_lab.viewer.explorer.session import Session, with_source
 from hlo_lab.viewer.explorer.subject import Subject
 from hlo_lab.viewer.graph import views
 from hlo_lab.viewer.graph.boxes import boxes, refilled
@@ -174,7 +174,8 @@ class Stepper(Panel):
     def __init__(self, state: StepperState) -> None:
         self._session = StepSession(state._timeline)
         self._session.stand_at(state.step)
-        self._explorer = Explorer(self._session, ["details"], "auto")
+        panes = with_source(self._session.subject.module, ["details"])
+        self._explorer = Explorer(self._session, panes, "auto")
         self._controls = _Controls(stops=stops(state._timeline))
         super().__init__(state, self._controls, "hl-stepper")
         self.children = self._controls, self._explorer

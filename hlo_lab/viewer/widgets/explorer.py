@@ -12,8 +12,9 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.report import assets
 from hlo_lab.report.html import KEY_SCOPE, guarded, render, shows_html, to_html
 from hlo_lab.report.result import Displayable
-from hlo_lab.viewer.explorer.payload import live_view, outset
+from hlo_lab.viewer.explorer.payload import live_source, live_view, margins, outset
 from hlo_lab.viewer.explorer.session import Session, as_panes, as_theme
+from hlo_lab.viewer.explorer.source import lines_held
 from hlo_lab.viewer.widgets.graph import Exports
 
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
@@ -54,15 +55,19 @@ class Explorer(Exports, anywidget.AnyWidget):
     overlay: Any = _Value(None)
     """Set to a pandas Series, "bytes", "findings" or None. It reads back as a name."""
     panes: Any = _Value(()).tag(sync=True)
-    """Which of "text", "details" and "findings" are open."""
+    """Which of "source", "text", "details" and "findings" are open."""
     theme: Any = _Value("auto").tag(sync=True)
     """Light, dark, or "auto" to follow the notebook."""
     _shown: Any = traitlets.Dict().tag(sync=True)
+    _source: Any = traitlets.Dict().tag(sync=True)
+    """Empty while its pane is closed, since a notebook can save a widget's state."""
     _still_class: Any = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, session: Session, panes: Sequence[str], theme: str) -> None:
         self._session, self._drawn = session, object()
+        self._margins: tuple[object, dict[str, Any]] = "", {}
         super().__init__(panes=panes, theme=theme)
+        self.observe(self._follow, "panes")
         self._still_class = f"hl-for-{self.model_id}"
         self._mirror()
         self.on_msg(self._answer)
@@ -108,11 +113,28 @@ class Explorer(Exports, anywidget.AnyWidget):
     def _mirror(self) -> None:
         session = self._session
         overlay = session.overlay and session.overlay_named(session.overlay)
-        drawn = session.place, session.subject.trace, overlay, session.subject.is_checked
+        # The lines of a large module wait with its check, until it has been drawn.
+        has_source = "source" in self.panes and session.subject.is_checked
+        drawn = (
+            session.place,
+            session.subject.trace,
+            overlay,
+            session.subject.is_checked,
+            has_source,
+        )
         with self.hold_sync():
             if drawn != self._drawn:
-                view = {"view": live_view(session), "overlay": session.overlay}
-                self._shown, self._drawn = {**view, "outset": outset(session)}, drawn
+                view = live_view(session)
+                shown = {"view": view, "overlay": session.overlay, "outset": outset(session)}
+                if has_source:
+                    if self._margins[0] != overlay:
+                        self._margins = (
+                            overlay,
+                            margins(session, [session.overlay] if overlay else []),
+                        )
+                    view["held"], shown["margins"] = lines_held(session.scene), self._margins[1]
+                self._source = (self._source or live_source(session)) if has_source else {}
+                self._shown, self._drawn = shown, drawn
             for name in self._state():
                 # Read anew each time, since an observer of one trait may set another.
                 setattr(self, name, self._state()[name])

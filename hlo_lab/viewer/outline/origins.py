@@ -1,0 +1,98 @@
+"""What instructions are in the user's program: their Python lines, and the paths of their values."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from hlo_lab.ir.frames import Source
+from hlo_lab.ir.module import Computation, Instruction, Module
+from hlo_lab.ir.signature import output_name
+
+
+class Origins:
+    """The lines and paths of a module's instructions, found as they are asked for.
+
+    The browser knows a line by its key, which is its place in `sources`.
+    """
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.sources: list[Source] = []
+        self._keys: dict[Source, int] = {}
+        self._within: dict[str, frozenset[int]] = {}
+
+    def key_of(self, owner: Computation, instruction: Instruction) -> int | None:
+        """The key of an instruction's own line, if it has one."""
+        if (source := self.module.source_of(owner, instruction)) is None:
+            return None
+        if source not in self._keys:
+            self._keys[source] = len(self.sources)
+            self.sources.append(source)
+        return self._keys[source]
+
+    def keys_within(self, owner: Computation, instructions: Iterable[Instruction]) -> set[int]:
+        """The lines of some instructions, and of all that they call."""
+        keys = set[int]()
+        for instruction in instructions:
+            if (key := self.key_of(owner, instruction)) is not None:
+                keys.add(key)
+            for _, callee in instruction.calls:
+                keys |= self._keys_below(callee)
+        return keys
+
+    def _keys_below(self, name: str) -> frozenset[int]:
+        if name not in self._within:
+            keys, seen, pending = set[int | None](), {name}, [name]
+            while pending:
+                if (known := self._within.get(current := pending.pop())) is not None:
+                    keys |= known
+                elif owner := self.module.computations.get(current):
+                    keys.update(self.key_of(owner, member) for member in owner.instructions)
+                    callees = {callee for x in owner.instructions for _, callee in x.calls} - seen
+                    seen |= callees
+                    pending += sorted(callees)
+            self._within[name] = frozenset(key for key in keys if key is not None)
+        return self._within[name]
+
+    def input_path(self, owner: Computation, name: str) -> str:
+        """The argument that a parameter of the entry stands for, or nothing."""
+        return self._inputs.get(name, "") if owner.name == self.module.entry_name else ""
+
+    def output_paths(self, owner: Computation, name: str) -> list[str]:
+        """The outputs that an instruction of the entry gives, such as `result['loss']`."""
+        return self._outputs.get(name, []) if owner.name == self.module.entry_name else []
+
+    @cached_property
+    def _inputs(self) -> dict[str, str]:
+        if not self.module.signature:
+            return {}
+        pairs = zip(self.module.entry.parameters, self.module.input_paths, strict=True)
+        return {parameter.name: path for parameter, path in pairs if path}
+
+    @cached_property
+    def _outputs(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for path, name in self.outputs:
+            found.setdefault(name, []).append(path)
+        return found
+
+    @cached_property
+    def outputs(self) -> list[tuple[str, str]]:
+        """Each output that has a path, with the instruction that gives it."""
+        if not self.module.signature:
+            return []
+        entry, paths = self.module.entry, self.module.output_paths
+        givers: list[str] = []
+        pending = [entry.root]
+        while pending and len(givers) < len(paths):
+            giver = pending.pop()
+            if giver.opcode == "tuple" and all(name in entry.by_name for name in giver.operands):
+                pending += [entry.by_name[name] for name in reversed(giver.operands)]
+            else:
+                givers += [giver.name for _ in giver.shape.leaves()]
+        pairs = enumerate(zip(paths, givers, strict=False))
+        return [(output_name(path, n), name) for n, (path, name) in pairs if path is not None]
+
+
+def tail(text: str, width: int) -> str:
+    """A path or a scope, cut to `width` characters at its start, which tells the least."""
+    return text if len(text) <= width else "…" + text[1 - width :]
