@@ -39,7 +39,7 @@ def _exclusive(overlay: Overlay, table: Table) -> Table:
 
 
 def _results(module: Module, table: Table) -> Iterator[tuple[str, dict[str, float]]]:
-    """Of a table of results, those that exist: none inside a fusion or a reducer, and none twice."""
+    """Of a table of results, those in memory: none in a fusion or a reducer, and none twice."""
     stored, entered = [module.entry], set[tuple[str, str]]()
     names = {module.entry_name}
     for name, (owner, caller) in module.callers.items():

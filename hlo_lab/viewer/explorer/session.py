@@ -39,7 +39,7 @@ def as_panes(value: object) -> tuple[str, ...]:
 
 
 def with_source(module: Module, panes: Sequence[str]) -> tuple[str, ...]:
-    """The panes that are open by default: these, and the source if the user's program is at hand."""
+    """The panes to open by default: these, and the source if the user's program is at hand."""
     return ("source", *panes) if module.is_live or module.source_texts else tuple(panes)
 
 

@@ -117,7 +117,7 @@ class SourceMap:
         return (_NOT_FOUND if self._module.is_live else _NOT_HELD).format(which)
 
     def between(self, key: int, first: int, last: int) -> list[dict[str, Any]]:
-        """The rows that a gap stands for, in the file of a line. A long gap leaves a shorter one."""
+        """The rows of a gap in the file of a line. A long gap leaves a shorter one."""
         lines = self._module.source_texts.get(self._origins.sources[key].file, ())
         first, last = max(first, 1), min(last, len(lines))
         start = max(first, last - _ROWS_AT_ONCE + 1)

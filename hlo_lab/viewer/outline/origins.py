@@ -1,4 +1,4 @@
-"""What instructions are in the user's program: their Python lines, and the paths of their values."""
+"""What instructions are in the user's program: their Python lines, and their values' paths."""
 
 from collections.abc import Iterable
 from functools import cached_property
