@@ -97,14 +97,17 @@ export class GraphPane {
       const isHolder = line !== null && !isOwn && Boolean(held?.holds?.includes(line));
       part.classList.toggle("hl-of-line", isOwn);
       part.classList.toggle("hl-holds-line", isHolder);
-      if ((isOwn || isHolder) && part.matches(".hl-node")) part.prepend(ringAround(part));
+      if ((isOwn || isHolder) && part.matches(".hl-node")) {
+        // Under the fills, so that it hides no edge and no overlay's label.
+        sheet.querySelector(".hl-fills")?.before(ringAround(part, isOwn));
+      }
     }
   }
 
   /** Brings the ringed nodes into sight, as far as they fit beside the chosen one. */
   revealLit() {
     const { viewport } = this;
-    const lit = [...viewport.sheet.querySelectorAll(".hl-node:has(.hl-ring)")];
+    const lit = [...viewport.sheet.querySelectorAll(".hl-node:is(.hl-of-line, .hl-holds-line)")];
     const first = this.nodeOf(this.chosen) ?? lit[0];
     if (first && viewport.frame.clientWidth > 0) viewport.gather(areaOf(first), lit.map(areaOf));
   }
@@ -211,11 +214,15 @@ export class GraphPane {
   }
 }
 
-/** @param {Element} node */
-function ringAround(node) {
-  const { width, height } = areaOf(node);
+/**
+ * @param {Element} node
+ * @param {boolean} isSolid
+ */
+function ringAround(node, isSolid) {
+  const { x, y, width, height } = areaOf(node);
   const ring = document.createElementNS(node.namespaceURI, "rect");
-  const sides = { x: -5, y: -5, width: width + 10, height: height + 10, rx: 9, class: "hl-ring" };
+  const sides = { x: x - 4, y: y - 4, width: width + 8, height: height + 8, rx: 8 };
+  ring.setAttribute("class", isSolid ? "hl-ring" : "hl-ring hl-dashed");
   for (const [name, value] of Object.entries(sides)) ring.setAttribute(name, `${value}`);
   return ring;
 }

@@ -1,5 +1,10 @@
 import { button, element, own } from "./dom.js";
 
+const DEEPEST_HANG = 20;
+/** A file's title lies over the first row. */
+const TITLE_PIXELS = 20;
+const WIDEST_NAMES = 200;
+
 /** The user's Python, file after file. Lines that have instructions can be chosen. */
 export class SourcePane {
   /**
@@ -36,7 +41,7 @@ export class SourcePane {
     this.sheet.tabIndex = 0;
     this.sheet.setAttribute("aria-label", "Python source. Arrow keys go from line to line.");
     this.rest = element("div", "hl-hint");
-    const head = element("div", "hl-bar", this.counter, ...this.steppers, this.files);
+    const head = element("div", "hl-bar", this.counter, ...this.steppers);
     this.root = element("div", "hl-source", head, this.sheet, this.rest);
     this.resizes = new ResizeObserver(() => this.wanted && this.reveal(this.wanted));
     this.resizes.observe(this.sheet);
@@ -51,10 +56,10 @@ export class SourcePane {
     this.margin = margin;
     const cells = [...this.marked].map(([key, row]) => {
       const total = own(source?.lines, key)?.total ?? 0;
-      const [colour, text] = margin ? (own(margin, key) ?? ["", ""]) : ["", numeral(total)];
+      const [colour, text] = margin ? (own(margin, key) ?? ["", ""]) : ["", counted(total, "op")];
       const cell = /** @type {HTMLElement} */ (row.querySelector(".hl-margin"));
       cell.textContent = text;
-      cell.title = margin ? `${overlay}: ${text || "no value"}` : instructionCount(total);
+      cell.title = margin ? `${overlay}: ${text || "no value"}` : counted(total, "instruction");
       cell.style.background = colour && `var(--hl-${colour})`;
       return text.length;
     });
@@ -87,7 +92,8 @@ export class SourcePane {
     this.sheet.replaceChildren(hint, element("div", "hl-sections", ...sections));
     const options = files.map(({ name }, number) => new Option(name, `${number}`));
     this.files.replaceChildren(new Option(`${files.length} files`, ""), ...options);
-    this.files.hidden = files.length < 2;
+    if (files.length > 1) this.counter.after(this.files);
+    else this.files.remove();
   }
 
   /**
@@ -100,11 +106,14 @@ export class SourcePane {
     const side = element("span", "hl-sides", element("span", "hl-margin"));
     side.append(element("span", "hl-number", `${number}`));
     const spans = pieces?.map(([text, style]) => element("span", style && `hl-${style}`, text));
-    const row = element("div", "hl-python-row", side, element("span", "", ...(spans ?? [])));
+    const text = element("span", "hl-python-text", ...(spans ?? []));
+    const indent = Math.max(text.textContent.search(/\S/), 0);
+    text.style.setProperty("--hl-hang", `${Math.min(indent + 4, DEEPEST_HANG)}ch`);
+    const row = element("div", "hl-python-row", side, text);
     row.dataset.line = `${number}`;
     if (typeof key !== "number") return row;
-    const total = own(this.source?.lines, key)?.total ?? 0;
-    if (!pieces) row.append(element("span", "hl-quiet", instructionCount(total)));
+    const names = own(this.source?.lines, key)?.steps.join(", ") ?? "";
+    if (!pieces) text.replaceWith(element("span", "hl-names", names.slice(0, WIDEST_NAMES)));
     row.classList.add("hl-marked");
     row.addEventListener("click", () => {
       if (window.getSelection()?.isCollapsed) this.line.pick(key);
@@ -159,7 +168,7 @@ export class SourcePane {
    */
   count(place, listed, total) {
     const some = listed < total ? `; steps cover ${numeral(listed)}` : "";
-    const words = `${place < 0 ? "" : `${numeral(place + 1)} of `}${instructionCount(total)}${some}`;
+    const words = `${place < 0 ? "" : `${numeral(place + 1)} of `}${counted(total, "instruction")}${some}`;
     this.counter.textContent = total ? words : this.marked.size ? "Click a marked line" : "";
     for (const stepper of this.steppers) stepper.disabled = total === 0;
   }
@@ -169,9 +178,8 @@ export class SourcePane {
     const { clientHeight, scrollTop } = this.sheet;
     this.wanted = clientHeight > 0 ? undefined : row;
     const offset = row.offsetTop - scrollTop;
-    // A file's title lies over the first row.
-    if (offset >= row.offsetHeight && offset <= clientHeight - row.offsetHeight) return;
-    this.sheet.scrollTo(0, row.offsetTop - clientHeight / 3);
+    if (offset >= TITLE_PIXELS && offset <= clientHeight - row.offsetHeight) return;
+    this.sheet.scrollTo(0, row.offsetTop - Math.max(clientHeight / 3, TITLE_PIXELS));
   }
 
   /** @param {number} by 1 for the next line that has instructions, or -1 for the one before. */
@@ -205,7 +213,10 @@ function numeral(number) {
   return number.toLocaleString("en");
 }
 
-/** @param {number} total */
-function instructionCount(total) {
-  return total === 1 ? "1 instruction" : `${numeral(total)} instructions`;
+/**
+ * @param {number} total
+ * @param {string} noun
+ */
+function counted(total, noun) {
+  return total === 1 ? `1 ${noun}` : `${numeral(total)} ${noun}s`;
 }

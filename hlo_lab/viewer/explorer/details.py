@@ -7,14 +7,14 @@ from typing import Any
 
 from hlo_lab.analysis.scopes import op_name
 from hlo_lab.analysis.uses import description
-from hlo_lab.ir.frames import Source, is_library
+from hlo_lab.ir.frames import Source, file_and_line, is_library
 from hlo_lab.ir.module import Computation
 from hlo_lab.ir.wording import count, printable, shorten
 from hlo_lab.viewer.explorer import facts
 from hlo_lab.viewer.explorer.subject import Subject
 from hlo_lab.viewer.graph.views import call_key, roles
 from hlo_lab.viewer.outline.groups import Group, commonest_sources, gist
-from hlo_lab.viewer.outline.origins import Origins, tail
+from hlo_lab.viewer.outline.terms import UserTerms
 
 Link = dict[str, Any]
 
@@ -33,16 +33,16 @@ _ABOUT = {
 
 def instruction_details(subject: Subject, label: str, most: int = MOST_LINKS) -> dict[str, Any]:
     """The pane for one instruction, with at most `most` links in each list."""
-    module, trace, origins = subject.module, subject.trace, subject.group_index.origins
+    module, trace, terms = subject.module, subject.trace, subject.group_index.terms
     owner, instruction = module.find(label)
     shown_elsewhere = ("sharding", "metadata", *dict(instruction.calls))
     runs = trace.runs(label) if trace is not None else 0
-    source, at = module.source_of(owner, instruction), origins.key_of(owner, instruction)
-    fused = origins.keys_within(owner, [instruction]) if instruction.opcode == "fusion" else set()
-    others = sorted(origins.sources[key] for key in fused - {at})
+    source, at = module.source_of(owner, instruction), terms.key_of(owner, instruction)
+    fused = terms.keys_within(owner, [instruction]) if instruction.opcode == "fusion" else set()
+    others = sorted(terms.sources[key] for key in fused - {at})
     known = {
-        "argument": origins.input_path(owner, instruction.name),
-        "output": "\n".join(origins.output_paths(owner, instruction.name)),
+        "argument": terms.input_path(owner, instruction.name),
+        "output": "\n".join(terms.output_paths(owner, instruction.name)),
         "shape": facts.brief(instruction.shape, _WIDEST_FACT),
         "layout": facts.layout_words(instruction.shape),
         "bytes": facts.size_words(instruction.shape),
@@ -50,7 +50,7 @@ def instruction_details(subject: Subject, label: str, most: int = MOST_LINKS) ->
         "sharding": facts.sharding_words(instruction.attributes.get("sharding", "")),
         "Python": str(source or ""),
         "pass": "backward" if module.is_backward(owner, instruction) else "",
-        "also fuses": ", ".join(map(_short, others)),
+        "also fuses": ", ".join(map(file_and_line, others)),
         "stack": _stack(instruction.stack, source),
         "op_name": op_name(instruction),
         "line": str(instruction.line or ""),
@@ -71,9 +71,9 @@ def instruction_details(subject: Subject, label: str, most: int = MOST_LINKS) ->
         "lists": [
             _list("Real sizes", _size_links(subject, label), 2 * most),
             _list("Calls", calls, most, len(instruction.calls)),
-            _neighbours("Operands", origins, owner, instruction.operands, most)
+            _neighbours("Operands", terms, owner, instruction.operands, most)
             | {"isNumbered": True},
-            _neighbours("Users", origins, owner, owner.users[instruction.name], most),
+            _neighbours("Users", terms, owner, owner.users[instruction.name], most),
         ],
     }
 
@@ -86,7 +86,7 @@ def findings_of(subject: Subject, label: str) -> list[list[str]]:
 
 def group_details(subject: Subject, group: Group, most: int = MOST_LINKS) -> dict[str, Any]:
     """The pane for a group, with at most `most` links in each list."""
-    origins, owner = subject.group_index.origins, group.outline.computation
+    terms, owner = subject.group_index.terms, group.outline.computation
     sources = commonest_sources(subject.module, group).most_common(3)
     inside = {member.name for member in group.instructions}
     taken = {x: None for member in group.members for x in member.operands if x not in inside}
@@ -110,8 +110,8 @@ def group_details(subject: Subject, group: Group, most: int = MOST_LINKS) -> dic
         "grids": [],
         "lists": [
             _list("Blocks", links, most, len(blocks)),
-            _neighbours("Takes", origins, owner, list(taken), most),
-            _neighbours("Gives", origins, owner, given, most),
+            _neighbours("Takes", terms, owner, list(taken), most),
+            _neighbours("Gives", terms, owner, given, most),
         ],
     }
 
@@ -120,7 +120,7 @@ def overview(subject: Subject, focus: Group, most: int = MOST_LINKS) -> dict[str
     """What stands in the pane while nothing is selected."""
     if focus.parent:
         return group_details(subject, focus, most)
-    module, origins, owner = subject.module, subject.group_index.origins, focus.outline.computation
+    module, terms, owner = subject.module, subject.group_index.terms, focus.outline.computation
     known = {"holds": gist(focus.opcodes, 160), "module": module.name}
     others = []
     if owner is module.entry:
@@ -144,10 +144,10 @@ def overview(subject: Subject, focus: Group, most: int = MOST_LINKS) -> dict[str
         "grids": [],
         "lists": [
             _list("Computations", links, most // 4, len(others)),
-            _list("Outputs", _output_links(origins, owner), most, len(module.output_paths))
+            _list("Outputs", _output_links(terms, owner), most, len(module.output_paths))
             if owner is module.entry and any(module.output_paths)
-            else _neighbours("Result", origins, owner, [owner.root_name], most),
-            _neighbours("Parameters", origins, owner, parameters, most) | {"isNumbered": True},
+            else _neighbours("Result", terms, owner, [owner.root_name], most),
+            _neighbours("Parameters", terms, owner, parameters, most) | {"isNumbered": True},
         ],
     }
 
@@ -167,26 +167,22 @@ def _list(title: str, links: Iterable[Link], most: int, total: int = 0) -> dict[
 
 
 def _neighbours(
-    title: str, origins: Origins, owner: Computation, names: Sequence[str], most: int
+    title: str, terms: UserTerms, owner: Computation, names: Sequence[str], most: int
 ) -> dict[str, Any]:
     def link(name: str) -> Link:
         if (other := owner.by_name.get(name)) is None:
             return _link(name, None, "is undefined")
         shape = facts.brief(other.shape, 60)
-        text = origins.input_path(owner, name) or name
-        return _link(text, {"select": origins.module.label(owner, name)}, shape)
+        text = terms.input_path(owner, name) or name
+        return _link(text, {"select": terms.module.label(owner, name)}, shape)
 
     return _list(title, map(link, names), most, len(names))
 
 
-def _output_links(origins: Origins, entry: Computation) -> Iterable[Link]:
-    for path, name in origins.outputs:
+def _output_links(terms: UserTerms, entry: Computation) -> Iterable[Link]:
+    for path, name in terms.outputs:
         shape = facts.brief(entry.by_name[name].shape, 60)
-        yield _link(path, {"select": origins.module.label(entry, name)}, shape)
-
-
-def _short(source: Source) -> str:
-    return tail(str(source).replace("\\", "/").rpartition("/")[2], 60)
+        yield _link(path, {"select": terms.module.label(entry, name)}, shape)
 
 
 def _stack(frames: Sequence[Source], own: Source | None) -> str:
@@ -200,7 +196,7 @@ def _stack(frames: Sequence[Source], own: Source | None) -> str:
             )
             rows.append(place + (f" and {len(rest):,} more" if rest else ""))
         else:
-            rows += map(_short, [first, *rest])
+            rows += map(file_and_line, [first, *rest])
     if len(rows) > _MOST_FRAMES:
         rows[_MOST_FRAMES:] = ["…"]
     return "" if list(frames) == [own] else "\n".join(rows)

@@ -11,7 +11,7 @@ from hlo_lab.ir.module import Computation, Instruction
 from hlo_lab.ir.wording import printable, shorten
 from hlo_lab.syntax.printer import to_text
 from hlo_lab.viewer.explorer.facts import brief
-from hlo_lab.viewer.outline.origins import Origins, tail
+from hlo_lab.viewer.outline.terms import UserTerms, tail
 
 Piece = list[str]
 """Text and a style and, for a link, the instruction or computation that it leads to."""
@@ -32,9 +32,9 @@ _EXTRA_ROWS = 3
 class Listing:
     """A module's text, a page of rows at a time. A row is a list of pieces to highlight."""
 
-    def __init__(self, origins: Origins) -> None:
-        module = origins.module
-        self._module, self._origins = module, origins
+    def __init__(self, terms: UserTerms) -> None:
+        module = terms.module
+        self._module, self._terms = module, terms
         sizes = (len(computation.instructions) + _EXTRA_ROWS for computation in module.definitions)
         *self._starts, self.length = accumulate(sizes, initial=1)
         self._numbers = {id(computation): n for n, computation in enumerate(module.definitions)}
@@ -79,13 +79,13 @@ class Listing:
 
     def _origin(self, owner: Computation, instruction: Instruction) -> dict[str, Any]:
         """A row's path or Python line in words, the key of that line, and those in a fusion."""
-        origins, name = self._origins, instruction.name
-        paths = [origins.input_path(owner, name), *origins.output_paths(owner, name)[:1]]
-        at = origins.key_of(owner, instruction)
+        terms, name = self._terms, instruction.name
+        paths = [terms.input_path(owner, name), *terms.output_paths(owner, name)[:1]]
+        at = terms.key_of(owner, instruction)
         place = "" if paths[0] or at is None else self._module.where(owner, instruction, short=True)
         words = " → ".join(tail(x, _WIDEST_ASIDE) for x in [paths[0] or place, *paths[1:]]).strip()
         found: dict[str, Any] = {"aside": printable(words)} if words else {}
-        if instruction.opcode == "fusion" and (held := origins.keys_within(owner, [instruction])):
+        if instruction.opcode == "fusion" and (held := terms.keys_within(owner, [instruction])):
             found["holds"] = sorted(held)
         return found if at is None else {**found, "at": at}
 
@@ -140,9 +140,9 @@ class SearchEntry(NamedTuple):
     """The paths, the Python line and the `op_name`; for a root, also its computation."""
 
 
-def search_index(origins: Origins) -> list[SearchEntry]:
+def search_index(terms: UserTerms) -> list[SearchEntry]:
     """What a search looks through: every instruction."""
-    module = origins.module
+    module = terms.module
     shapes: dict[int, str] = {}
     sources: dict[tuple[object, str], str] = {}
     found = []
@@ -155,10 +155,8 @@ def search_index(origins: Origins) -> list[SearchEntry]:
         if (source := sources.get((line, metadata))) is None:
             words = f"{tail(str(line or ''), 200)} {op_name(instruction)}".strip()
             source = sources[line, metadata] = printable(shorten(words, 400))
-        if module.signature:
-            name = instruction.name
-            paths = [origins.input_path(owner, name), *origins.output_paths(owner, name)]
-            source = printable(" ".join([*paths, source])).strip()
+        if paths := terms.paths(owner, instruction.name):
+            source = f"{printable(' '.join(paths))} {source}".strip()
         if instruction.name == owner.root_name:
             source = f"{source} (root of {shorten(owner.name, 200)})".lstrip()
         opcode = instruction.opcode

@@ -16,13 +16,13 @@ NO_LINE = "none"
 
 def margin(overlay: Overlay) -> Shading:
     """The colour and the text of each line's value, by the line's key."""
-    module, origins = overlay.subject.module, overlay.subject.group_index.origins
+    module, terms = overlay.subject.module, overlay.subject.group_index.terms
     by_line: dict[str, dict[str, list[float]]] = {}
     for category, table in overlay.tables.items():
         for name, values in _exclusive(overlay, table).items():
             owner = module.computations[name]
             for instruction, value in values.items():
-                key = origins.key_of(owner, owner.by_name[instruction])
+                key = terms.key_of(owner, owner.by_name[instruction])
                 parts = by_line.setdefault(NO_LINE if key is None else str(key), {})
                 parts.setdefault(category, []).append(value)
     combined = {key: overlay.combined(parts) for key, parts in by_line.items()}

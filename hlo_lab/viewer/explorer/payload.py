@@ -13,6 +13,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from hlo_lab.ir.diagnostics import Finding
+from hlo_lab.ir.frames import file_and_line
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import count, printable, shorten
 from hlo_lab.report import assets, palette
@@ -61,8 +62,10 @@ _PLAIN_UP_TO = 2_000_000
 def outset(session: Session) -> dict[str, Any]:
     """What stays the same from view to view: the findings, the legend and the text's length."""
     subject = session.subject
+    # The user has never seen the HLO text of a live program.
+    unseen = {"line": None} if subject.module.is_live else {}
     findings = [
-        {**finding_fields(finding), "name": subject.label_of(finding.instruction)}
+        {**finding_fields(finding), "name": subject.label_of(finding.instruction), **unseen}
         for finding in islice(_listed(subject.findings), _MOST_FINDINGS)
     ]
     return {
@@ -85,7 +88,7 @@ def finding_fields(finding: Finding) -> dict[str, Any]:
         "code": finding.code,
         "message": printable(shorten(finding.message, 400)),
         "line": finding.line,
-        "source": str(finding.source or ""),
+        "source": file_and_line(finding.source) if finding.source else "",
         "quote": printable(shorten(finding.quote, 300)),
     }
 

@@ -189,7 +189,7 @@ class Session:
         if "gap" in request:
             return self.subject.source_map.between(*request["gap"])
         if "code" in request:
-            source = self.subject.group_index.origins.sources[request["code"]]
+            source = self.subject.group_index.terms.sources[request["code"]]
             return printable(shorten(self.subject.module.code_at(source), 300))
         if not request["details"]:
             return overview(self.subject, self.scene.focus)
@@ -201,4 +201,4 @@ class Session:
     @cached_property
     def index(self) -> list[listing.SearchEntry]:
         """What a search looks through: every instruction."""
-        return listing.search_index(self.subject.group_index.origins)
+        return listing.search_index(self.subject.group_index.terms)

@@ -19,7 +19,7 @@ from hlo_lab.ops import traits
 from hlo_lab.viewer.explorer.python_text import highlighted
 from hlo_lab.viewer.graph.scene import Scene
 from hlo_lab.viewer.outline.groups import Group
-from hlo_lab.viewer.outline.origins import Origins
+from hlo_lab.viewer.outline.terms import UserTerms
 
 _MOST_LINES = 3_000
 """Of a module with more lines than this, those with the most instructions are listed."""
@@ -46,8 +46,8 @@ _NOT_FOUND = "Python had no text for {} when the program was loaded."
 class SourceMap:
     """The instructions of each Python line, and the text around those lines."""
 
-    def __init__(self, origins: Origins) -> None:
-        self._origins, self._module = origins, origins.module
+    def __init__(self, terms: UserTerms) -> None:
+        self._terms, self._module = terms, terms.module
 
     @cached_property
     def _steps(self) -> dict[int, list[str]]:
@@ -57,7 +57,7 @@ class SourceMap:
         for name in dict.fromkeys([module.entry_name, *module.callers, *module.computations]):
             owner = module.computations[name]
             for instruction in owner.by_name.values():
-                if (key := self._origins.key_of(owner, instruction)) is not None:
+                if (key := self._terms.key_of(owner, instruction)) is not None:
                     step = _rank(module, owner, instruction), module.label(owner, instruction.name)
                     ranked.setdefault(key, []).append(step)
         return {
@@ -76,7 +76,7 @@ class SourceMap:
         most = _fair_share([len(labels) for labels in steps.values()], most_steps)
         marked: dict[str, dict[int, int]] = {}
         for key in steps:
-            source = self._origins.sources[key]
+            source = self._terms.sources[key]
             marked.setdefault(source.file, {})[source.line] = key
         texts = self._module.source_texts if with_text else {}
         ranges = self._functions if texts else {}
@@ -118,7 +118,7 @@ class SourceMap:
 
     def between(self, key: int, first: int, last: int) -> list[dict[str, Any]]:
         """The rows of a gap in the file of a line. A long gap leaves a shorter one."""
-        lines = self._module.source_texts.get(self._origins.sources[key].file, ())
+        lines = self._module.source_texts.get(self._terms.sources[key].file, ())
         first, last = max(first, 1), min(last, len(lines))
         start = max(first, last - _ROWS_AT_ONCE + 1)
         rest = [{"number": first, "last": start - 1}] if start > first else []
@@ -128,17 +128,17 @@ class SourceMap:
 
 def lines_held(scene: Scene) -> dict[str, dict[str, Any]]:
     """For each node and chip of a view: the key of its own line, and those of the lines inside."""
-    origins, found = scene.origins, {}
+    terms, found = scene.terms, {}
     for key, node in scene.nodes.items():
         owner, item = node.outline.computation, node.item
         if isinstance(item, Group):
-            found[key] = {"holds": sorted(origins.keys_within(owner, item.instructions))}
+            found[key] = {"holds": sorted(terms.keys_within(owner, item.instructions))}
             continue
-        inside = origins.keys_within(owner, [item]) if item.calls else ()
-        found[key] = {"at": origins.key_of(owner, item), "holds": sorted(inside)}
+        inside = terms.keys_within(owner, [item]) if item.calls else ()
+        found[key] = {"at": terms.key_of(owner, item), "holds": sorted(inside)}
         for chip in scene.inward[key]:
             if chip.why == "folded":
-                at = origins.key_of(owner, owner.by_name[chip.name])
+                at = terms.key_of(owner, owner.by_name[chip.name])
                 found.setdefault(scene.module.label(owner, chip.name), {"at": at, "holds": []})
     return {key: held for key, held in found.items() if held["holds"] or held.get("at") is not None}
 

@@ -24,7 +24,7 @@ class Subject:
     def __init__(self, module: Module, trace: Trace | None = None) -> None:
         self.module, self.trace = module, trace
         self.group_index = GroupIndex(module)
-        self.source_map = SourceMap(self.group_index.origins)
+        self.source_map = SourceMap(self.group_index.terms)
         self.is_checked = False
         self.sizes: tuple[DynamicSize, ...] = ()
         self.dynamic_dimensions: dict[str, list[tuple[int, int]]] = {}
@@ -52,7 +52,7 @@ class Subject:
     @cached_property
     def listing(self) -> Listing:
         """The module's text."""
-        return Listing(self.group_index.origins)
+        return Listing(self.group_index.terms)
 
     def seen(self, label: str) -> tuple[list[str], str, int] | None:
         """An instruction's real shapes, last value and runs. None if the trace lacks it."""

@@ -15,7 +15,7 @@ from hlo_lab.ir.wording import count, shorten
 from hlo_lab.viewer.graph.scene import Chip, Scene
 from hlo_lab.viewer.graph.views import Node, roles
 from hlo_lab.viewer.outline.groups import MOST_CHIPS, Group, commonest_sources, gist
-from hlo_lab.viewer.outline.origins import tail
+from hlo_lab.viewer.outline.terms import tail
 
 FONT_SIZE = 12
 ROW_HEIGHT = 17
@@ -121,11 +121,11 @@ def _op(scene: Scene, node: Node, instruction: Instruction, seen: Seen | None) -
     value = Row("value", glance, f"last of {runs:,}" if runs > 1 else "")
     shapes = [Row("shape", line) for line in _shape_lines(instruction.shape, real)]
     owner = node.outline.computation
-    if argument := scene.origins.input_path(owner, instruction.name):
+    if argument := scene.terms.input_path(owner, instruction.name):
         shapes.insert(0, Row("value", tail(argument, _PATH_CHARACTERS)))
     elif len(shapes[0].text) < _GIST_CHARACTERS:
         shapes[0] = shapes[0]._replace(aside=_place(scene, owner, instruction))
-    outputs = scene.origins.output_paths(owner, instruction.name)
+    outputs = scene.terms.output_paths(owner, instruction.name)
     results = [Row("value", f"→ {tail(path, _PATH_CHARACTERS)}") for path in outputs]
     chips = [_operand(scene, node, chip) for chip in scene.inward[node.key]]
     return [
@@ -181,7 +181,7 @@ def _operand(scene: Scene, node: Node, chip: Chip) -> Row:
     if chip.why == "undefined":
         return Row("undefined", f"{chip.position}: {chip.name} is undefined")
     other, label = owner.by_name[chip.name], scene.module.label(owner, chip.name)
-    name = tail(scene.origins.input_path(owner, chip.name), 36) or shorten(chip.name, 28)
+    name = tail(scene.terms.input_path(owner, chip.name), 36) or shorten(chip.name, 28)
     if chip.why != "folded":
         return Row("chip", f"{chip.position}: ↑ {name}", "", label, other.shape.is_dynamic)
     if other.opcode in ("parameter", "get-tuple-element"):

@@ -99,7 +99,7 @@ class Scene:
     def __init__(self, group_index: GroupIndex, place: Place) -> None:
         node_set = NodeSet(group_index, place)
         self.module: Module = group_index.module
-        self.origins = group_index.origins
+        self.terms = group_index.terms
         self.place, self.focus = place, node_set.focus
         self.nodes: dict[str, Node] = {node.key: node for node in node_set.nodes}
         self.frames: list[Frame] = node_set.frames

@@ -20,7 +20,7 @@ from hlo_lab.ir.wording import did_you_mean
 from hlo_lab.ops.op import Family
 from hlo_lab.ops.table import family_of
 from hlo_lab.viewer.outline.division import MOST_PARTS, Kind, Part, divide
-from hlo_lab.viewer.outline.origins import Origins
+from hlo_lab.viewer.outline.terms import UserTerms
 
 Site = tuple[Computation, Instruction]
 
@@ -295,7 +295,7 @@ class GroupIndex:
     """The groups of a module, made as they are asked for."""
 
     def __init__(self, module: Module, neighbourhood: int = _NEIGHBOURHOOD) -> None:
-        self.module, self.origins = module, Origins(module)
+        self.module, self.terms = module, UserTerms(module)
         self._neighbourhood = neighbourhood
         self._wholes: dict[str, Group] = {}
         self._slices: dict[str, Group] = {}

@@ -30,7 +30,7 @@ from hlo_lab.viewer.blocks import GraphPicture
 from hlo_lab.viewer.explorer.facts import glance, meaning
 from hlo_lab.viewer.explorer.session import Session
 from hlo_lab.viewer.explorer.subject import Subject
-from hlo_lab.viewer.outline.origins import Origins
+from hlo_lab.viewer.outline.terms import UserTerms
 
 if TYPE_CHECKING:
     from markupsafe import Markup
@@ -276,7 +276,7 @@ def describe_step(timeline: Timeline, step: int) -> StepWords:
         return StepWords(module.entry_name, "", "Nothing has run yet.", "")
     owner, instruction = module.find(label)
     where = " › ".join([module.entry_name, *map(_call, timeline.calls(step))])
-    if path := Origins(module).input_path(owner, instruction.name):
+    if path := UserTerms(module).input_path(owner, instruction.name):
         where += f", the argument {path}"
     elif module.source_of(owner, instruction) or split_scope(op_name(instruction)):
         where += f", at {module.where(owner, instruction, short=True)}"

@@ -1,4 +1,4 @@
-"""What instructions are in the user's program: their Python lines, and their values' paths."""
+"""Instructions in the user's own terms: their Python lines, and the paths of their values."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -8,7 +8,7 @@ from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.signature import output_name
 
 
-class Origins:
+class UserTerms:
     """The lines and paths of a module's instructions, found as they are asked for.
 
     The browser knows a line by its key, which is its place in `sources`.
@@ -61,10 +61,14 @@ class Origins:
         """The outputs that an instruction of the entry gives, such as `result['loss']`."""
         return self._outputs.get(name, []) if owner.name == self.module.entry_name else []
 
+    def paths(self, owner: Computation, name: str) -> list[str]:
+        """An instruction's argument and its outputs."""
+        if name not in self._inputs and name not in self._outputs:
+            return []
+        return list(filter(None, [self.input_path(owner, name), *self.output_paths(owner, name)]))
+
     @cached_property
     def _inputs(self) -> dict[str, str]:
-        if not self.module.signature:
-            return {}
         pairs = zip(self.module.entry.parameters, self.module.input_paths, strict=True)
         return {parameter.name: path for parameter, path in pairs if path}
 
@@ -78,9 +82,9 @@ class Origins:
     @cached_property
     def outputs(self) -> list[tuple[str, str]]:
         """Each output that has a path, with the instruction that gives it."""
-        if not self.module.signature:
-            return []
         entry, paths = self.module.entry, self.module.output_paths
+        if all(path is None for path in paths):
+            return []
         givers: list[str] = []
         pending = [entry.root]
         while pending and len(givers) < len(paths):
