@@ -51,6 +51,7 @@ def playground(
         raise HloLabError(
             f"inputs is a list with one value for each parameter, not a {type(inputs).__name__}."
         )
+    module = None
     if source is None:
         text = identity = EXAMPLE
     elif isinstance(source, str) and (not source or any(x in source for x in _SIGNS_OF_TEXT)):
@@ -62,8 +63,8 @@ def playground(
         identity = text_without_metadata(module)
     require_editable(text)
     if not installed("anywidget"):
-        return PlaygroundState(text, inputs, timeout)
+        return PlaygroundState(text, inputs, timeout, module)
     from hlo_lab.tools.playground.widget import KeptEdit, Playground
 
     kept = KeptEdit(identity)
-    return Playground(PlaygroundState(kept.text_or(text), inputs, timeout), text, kept)
+    return Playground(PlaygroundState(kept.text_or(text), inputs, timeout, module), text, kept)

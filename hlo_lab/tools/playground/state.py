@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from hlo_lab.backends.callbacks import Recording
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.protocol import XlaBackend
-from hlo_lab.backends.result import Run
+from hlo_lab.backends.result import Run, paths_of
 from hlo_lab.backends.xla.settings import Xla
 from hlo_lab.inputs.contents import load_module
 from hlo_lab.inputs.dumps.dumping import stages_of
@@ -73,12 +74,20 @@ class Draft:
         return not any(x.severity == "error" or x.code == "opcode.unknown" for x in self.findings)
 
 
-def read(text: str) -> Draft:
-    """Parses and checks a text. It is never taken for a path, and a fault in it never raises."""
+def read(text: str, program: IrModule | None = None) -> Draft:
+    """Parses and checks a text. It is never taken for a path, and a fault in it never raises.
+
+    If it is an edit of a `program`, it keeps that one's callbacks, Python text and paths.
+    """
     document = Document(_NAME, text)
     try:
         require_editable(text)
-        subject = Subject(load_module(document, None, None))
+        module = load_module(document, None, None)
+        if program:
+            signature = program.signature and replace(program.signature, binding=None)
+            module = replace(module, callbacks=program.callbacks, signature=signature)
+            module = module.with_texts_of(program)
+        subject = Subject(module)
         subject.check()
     except HloLabError as error:
         message = str(error).partition("\n")[0]
@@ -117,13 +126,16 @@ def pane_of(make: Callable[[], str]) -> Pane:
     return Pane(printable(shorten(text, _MOST_SHOWN)), has_failed)
 
 
-def result_of(module: IrModule, inputs: object, timeout: float) -> str:
+def result_of(
+    module: IrModule, inputs: object, timeout: float, recording: Recording | None = None
+) -> str:
     """Runs a module on XLA's CPU backend, and gives its outputs and inputs as text.
 
     Inputs that no longer fit give way to generated ones, and it says so.
     """
     _require_small(module, with_ends=True)
-    backend, notes = XlaBackend(Xla(), RunOptions(timeout, constants="random").bound_to(module)), []
+    options = RunOptions(timeout, constants="random", recording=recording or Recording())
+    backend, notes = XlaBackend(Xla(), options.bound_to(module)), []
     try:
         run = backend.run(module, inputs)
     except HloLabError as error:
@@ -131,7 +143,8 @@ def result_of(module: IrModule, inputs: object, timeout: float) -> str:
             raise
         run = backend.run(module, None)
         notes.append(f"Your inputs do not fit, so others were generated. {error}")
-    outputs = (x.replace("\n  ", "\n").lstrip() for x in output_lines(run.shapes, run.outputs))
+    lines = output_lines(run.shapes, run.outputs, paths_of(module, len(run.outputs)))
+    outputs = (line.replace("\n  ", "\n").lstrip() for line in lines)
     given = islice(_input_lines(module, run), MOST_OUTPUTS)
     blocks = notes, outputs, given, (f"note: {note}" for note in run.notes)
     return "\n\n".join(filter(None, map("\n".join, blocks)))
@@ -161,11 +174,12 @@ def _require_small(module: IrModule, *, with_ends: bool) -> None:
 
 
 def _input_lines(module: IrModule, run: Run) -> Iterator[str]:
-    for parameter, value in zip(module.entry.parameters, run.inputs, strict=False):
+    named = zip(module.entry.parameters, module.input_paths, run.inputs, strict=False)
+    for parameter, path, value in named:
         arrays = [x for x in leaves_of(value) if isinstance(x, np.ndarray)]
         if shown := "\n".join(map(preview, arrays[:MOST_OUTPUTS])):
             joint = "\n  " if "\n" in shown else " "
-            yield f"input {parameter.name} ={joint}" + shown.replace("\n", joint)
+            yield f"input {path or parameter.name} ={joint}" + shown.replace("\n", joint)
 
 
 @dataclass(frozen=True)
@@ -186,8 +200,11 @@ class PlaygroundState(Displayable):
     It stands in for the widget where the widget packages are missing.
     """
 
-    def __init__(self, text: str, inputs: object, timeout: float) -> None:
-        self._inputs, self._timeout = inputs, timeout
+    def __init__(
+        self, text: str, inputs: object, timeout: float, program: IrModule | None = None
+    ) -> None:
+        self._inputs, self._timeout, self._program = inputs, timeout, program
+        self._recording = Recording()
         self._good: Subject | None = None
         self._panes: dict[str, Pane] = {}
         """Of the good module, as far as they have been computed."""
@@ -221,7 +238,7 @@ class PlaygroundState(Displayable):
         if not isinstance(text, str):
             hint = " Pass its .to_text()." if hasattr(text, "to_text") else ""
             raise HloLabError(f"text is HLO in a str, not a {type(text).__name__}.{hint}")
-        self._draft = read(text)
+        self._draft = read(text, self._program)
         if self._draft.is_sound:
             self._good, self._panes = self._draft.subject, {}
 
@@ -229,7 +246,8 @@ class PlaygroundState(Displayable):
         """Fills the panes one by one. It may run in another thread, and ends at a newer module."""
         good, panes = self._good, self._panes
         makers: dict[str, Callable[..., str]]
-        makers = {"result": partial(result_of, inputs=self._inputs), "optimised": optimised}
+        result = partial(result_of, inputs=self._inputs, recording=self._recording)
+        makers = {"result": result, "optimised": optimised}
         for name, make in makers.items():
             if good and good is self._good and name not in panes:
                 panes[name] = pane_of(partial(make, good.module, timeout=self._timeout))

@@ -7,9 +7,10 @@ from typing import Any
 
 from hlo_lab.analysis.scopes import op_name
 from hlo_lab.analysis.uses import description
-from hlo_lab.ir.frames import Source, file_and_line, is_library
+from hlo_lab.ir.frames import Source
+from hlo_lab.ir.libraries import is_library
 from hlo_lab.ir.module import Computation
-from hlo_lab.ir.wording import count, printable, shorten
+from hlo_lab.ir.wording import count, file_and_line, printable, shorten
 from hlo_lab.viewer.explorer import facts
 from hlo_lab.viewer.explorer.subject import Subject
 from hlo_lab.viewer.graph.views import call_key, roles

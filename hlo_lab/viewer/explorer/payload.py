@@ -13,9 +13,8 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from hlo_lab.ir.diagnostics import Finding
-from hlo_lab.ir.frames import file_and_line
 from hlo_lab.ir.module import Module
-from hlo_lab.ir.wording import count, printable, shorten
+from hlo_lab.ir.wording import count, file_and_line, printable, shorten
 from hlo_lab.report import assets, palette
 from hlo_lab.report.html import render, script_json, trusted
 from hlo_lab.syntax.collector import collector_paused
