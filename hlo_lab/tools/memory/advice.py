@@ -1,6 +1,7 @@
 """Advice: the findings that a program's largest buffers suggest."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -25,7 +26,7 @@ def finding(code: str, message: str, advice: str = "", buffer: Buffer | None = N
     if buffer is None:
         return found
     if buffer.is_backward:
-        message += " That op belongs to the backward pass."
+        message += " This belongs to the backward pass."
     label, source, scope = buffer.label or None, buffer.source, buffer.op_name
     return replace(found, message=message, instruction=label, source=source, scope=scope)
 
@@ -131,20 +132,24 @@ def _donatable(memory: Memory) -> list[tuple[Buffer, Buffer]]:
         module = memory.module.ir
         numbers = {number for number, index in donated(module) if not index}
         given = {x.name for number, x in enumerate(module.entry.parameters) if number in numbers}
-    arguments: dict[tuple[str, int], list[Buffer]] = {}
-    for buffer in kept:
-        if buffer.kind == "argument" and buffer.label not in given:
-            arguments.setdefault((_shape(buffer), buffer.size), []).append(buffer)
-    pairs: list[tuple[Buffer, Buffer]] = []
-    for output in kept:
-        # What a program updates in place is an output that it does not return.
-        is_returned = output.kind == "output" and not (output.path or "")[:1].isidentifier()
-        if is_returned and (alike := arguments.get((_shape(output), output.size))):
-            if not pairs:  # The first is named, so it gets the argument whose path is most alike.
-                words = set(_WORD.findall(output.title))
-                alike.sort(key=lambda x: -len(words ^ set(_WORD.findall(x.title))))
-            pairs.append((output, alike.pop()))
-    return pairs
+    arguments = [x for x in kept if x.kind == "argument" and x.label not in given]
+    # What a program updates in place is an output that it does not return.
+    outputs = [x for x in kept if x.kind == "output" and not (x.path or "")[:1].isidentifier()]
+    pairs: dict[Buffer, Buffer] = {}
+    for words in (3, 2, 1, 0):
+        taken, free = set(pairs.values()), defaultdict(list)
+        for argument in reversed(arguments):
+            if argument not in taken:
+                free[_likeness(argument, words)].append(argument)
+        for output in outputs:
+            if output not in pairs and (alike := free[_likeness(output, words)]):
+                pairs[output] = alike.pop()
+    return sorted(pairs.items(), key=lambda pair: -pair[0].size)
+
+
+def _likeness(buffer: Buffer, words: int) -> tuple[object, ...]:
+    """A buffer's shape, and the last words of its path."""
+    return _shape(buffer), buffer.size, *_WORD.findall(buffer.path or "")[::-1][:words]
 
 
 def _is_given(memory: Memory, buffer: Buffer) -> bool:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from hlo_lab.backends.options import RunOptions
@@ -11,6 +12,7 @@ from hlo_lab.backends.protocol import xla_of
 from hlo_lab.backends.xla.settings import Xla
 from hlo_lab.inputs import files, formats
 from hlo_lab.inputs.contents import load_module, of_document
+from hlo_lab.inputs.frameworks.jax_objects import stage_of
 from hlo_lab.inputs.logs.incidents.out_of_memory import ASK_FOR_BUFFERS
 from hlo_lab.ir.deadlines import timed
 from hlo_lab.ir.errors import HloLabError
@@ -51,7 +53,8 @@ def memory(
         estimate: Estimate from the module, and compile nothing.
         name: Among several modules, as in `load`. A dump folder gives its largest by default.
         index: Among several modules, buffer assignments or reports, the place of one.
-        args: The arguments of a function.
+        args: A program's arguments, as in `load`.
+        kwargs: Its keyword arguments.
         timeout: Seconds for a compile in the worker.
     """
     options = RunOptions(timeout)
@@ -65,13 +68,11 @@ def memory(
         if on is None:
             return analysis.of_estimate(module)
         return dumps.of_compile(module, xla, options)
-    if formats.framework_of(source) is formats.JAX:
-        return _of_jax(
-            source, load(source, name=name, index=index, args=args, kwargs=kwargs).ir, args, options
-        )
-    found = _read(
-        source if args is None else load(source, args=args, kwargs=kwargs).ir, name, index
-    )
+    if formats.framework_of(source) or args is not None or kwargs is not None:
+        module = load(source, name=name, index=index, args=args, kwargs=kwargs).ir
+        stage = stage_of(source, args, kwargs) if _is_jitted(source) else None
+        return _of_stage(stage, module) if stage else _of_module(module, options)
+    found = _read(source, name, index)
     return found if isinstance(found, Memory) else _of_module(found, options)
 
 
@@ -121,19 +122,26 @@ def _of_module(module: Module, options: RunOptions) -> Memory:
     return analysis.of_estimate(module, why)
 
 
-def _of_jax(
-    source: Any, module: Module, args: Sequence[object] | None, options: RunOptions
-) -> Memory:
-    """Lets JAX compile its own stages, which keeps their device, shardings and donation."""
-    if not any(hasattr(source, stage) for stage in ("lower", "compile", "memory_analysis")):
-        return _of_module(module, options)
+def _is_jitted(source: object) -> bool:
+    """Whether this is a jitted function or one of JAX's stages, with any library's wrapper."""
+    while isinstance(source, partial):
+        source = source.func
+    is_jax = formats.framework_of(source) is formats.JAX
+    return is_jax and any(hasattr(source, x) for x in ("lower", "compile", "memory_analysis"))
+
+
+def _of_stage(stage: Any, module: Module) -> Memory:
+    """Lets JAX compile its own stage, which keeps its device, shardings and donation."""
+    if not hasattr(stage, "compile"):
+        return dumps.of_compiled(stage, module)
     try:
-        lowered = source.lower(*(args or ())) if hasattr(source, "lower") else source
-        compiled = lowered.compile() if hasattr(lowered, "compile") else lowered
+        compiled = stage.compile()
     except (RuntimeError, ValueError, TypeError) as error:
         said = of_document(files.to_document(module.name, f"{type(error).__name__}: {error}\n"))
         return of_report(said, None) or analysis.of_estimate(module, _not_compiled(error))
-    return dumps.of_compiled(compiled, module if compiled is source else load(compiled).ir)
+    # A library's wrapper hides the user's own paths from JAX.
+    optimised = replace(load(compiled).ir, signature=None)
+    return dumps.of_compiled(compiled, optimised.with_texts_of(module))
 
 
 def _not_compiled(error: Exception) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import accumulate, islice, pairwise
+from itertools import accumulate, pairwise
 from typing import Literal, get_args
 
 from hlo_lab.analysis.scopes import op_name
@@ -240,18 +240,21 @@ def _places(module: Module) -> dict[str, _Place]:
 
 
 def _positions(module: Module, start: _Element) -> Iterator[Position]:
-    """Where the buffer of an element may be defined, the nearest first."""
-    elements = [start]
-    for owner, instruction, index in islice(elements, _MOST_HOPS * 4):
+    """Where the buffer of an element may be defined, the likeliest first."""
+    pending = [start]
+    for _ in range(_MOST_HOPS * 4):
+        if not pending:
+            return
+        owner, instruction, index = pending.pop()
         yield module.label(owner, instruction.name), index
-        if instruction.opcode in ("call", "conditional"):
-            callees = filter(None, (module.computations.get(name) for _, name in instruction.calls))
-            elements += [(callee, callee.root, index) for callee in callees]
-        elif behind := _behind(module, owner, instruction, index):
-            elements.append(behind)
         if instruction.opcode in ("while", "opt-barrier"):
             operands = filter(None, map(owner.by_name.get, instruction.operands[:1]))
-            elements += [(owner, operand, index) for operand in operands]
+            pending += [(owner, operand, index) for operand in operands]
+        if instruction.opcode in ("call", "conditional"):
+            callees = filter(None, (module.computations.get(name) for _, name in instruction.calls))
+            pending += [(callee, callee.root, index) for callee in callees]
+        elif instruction.opcode != "parameter":
+            pending += filter(None, [_behind(module, owner, instruction, index)])
 
 
 def _maker(module: Module, start: _Element) -> _Place:

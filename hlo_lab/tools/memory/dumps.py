@@ -186,7 +186,8 @@ def of_compile(module: Module, xla: Xla, options: RunOptions) -> Memory:
     if given := heap_simulation.donated(module):
         notes.append(
             f"The module donates {count(len(given), 'argument')}, which this compile does not: "
-            "their outputs count as well. A jitted JAX function keeps it, if on= is left out."
+            "their outputs count as well. Donation is kept by estimate=True, and for a jitted "
+            "function of JAX's if on= is left out."
         )
     return replace(result, notes=(*notes, *result.notes))
 

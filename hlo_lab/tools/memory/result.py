@@ -273,7 +273,7 @@ def _row(buffer: Buffer) -> tuple[str, ...]:
         byte_size(buffer.size),
         byte_size(buffer.padding) if buffer.padding else "",
         shape_text(buffer),
-        shorten(buffer.label, 40) if buffer.path is None else "",
+        "" if buffer.path and buffer.output is None else shorten(buffer.label, 40),
         "" if buffer.kind == "other" else kind_text(buffer.kind),
         place(buffer),
     )

@@ -37,11 +37,7 @@ def blocks(profile: Profile) -> Iterator[Block]:
     ops = merged_ops(profile.ops)
     kernels = runtime.tensorflow_kernels(profile._events)
     yield Heading(_heading(profile, kernels))
-    rows = _rows(profile, ops)
-    if any(row[-1] for row in rows):
-        yield from top_table((*_HEADINGS, "code"), rows)
-    else:
-        yield from top_table(_HEADINGS, [row[:-1] for row in rows])
+    yield from top_table(*_top_rows(profile, ops))
     if not kernels.empty:
         yield _kernel_table(kernels, is_alone=ops.empty)
         yield Data(lambda: {"tensorflow_ops": json_rows(kernels)})
@@ -109,19 +105,31 @@ def _kernel_table(kernels: pd.DataFrame, is_alone: bool) -> Section:
     return Section([Text(f"Also {caption}:", only="text"), table], f"Also {caption}")
 
 
-def _rows(profile: Profile, ops: pd.DataFrame) -> list[list[str]]:
-    has_several, rows = ops["module"].nunique() > 1, []
-    for op in ops.head(MOST_OPS).to_dict("records"):
+def _top_rows(profile: Profile, ops: pd.DataFrame) -> tuple[Sequence[str], list[list[str]]]:
+    """The headings and rows of the slowest ops. A last column has what best tells them apart."""
+    has_several, rows, codes = ops["module"].nunique() > 1, [], []
+    top = ops.head(MOST_OPS)
+    for op in top.to_dict("records"):
         name = shorten(op["instruction"], 50)
         if has_several:
             name += f" in {shorten(short_name(op['module']), 30)}"
         figures = duration(op["self_seconds"]), f"{op['share']:.1%}", f"{op['count']:,}"
-        place, code = place_of(op["source"], op["scope"]), ""
-        with contextlib.suppress(HloLabError):  # The notes tell of what is absent or damaged.
-            module = profile.modules[op["module"]].ir
-            code = module.code_at(module.source_of(*module.find(op["instruction"])))
-        rows.append([*figures, name, op["opcode"], place, shorten(code, 60)])
-    return rows
+        rows.append([*figures, name, op["opcode"], place_of(op["source"], op["scope"])])
+        codes.append(shorten(_code(profile, op["module"], op["instruction"]), 60))
+    if not any(codes):
+        return _HEADINGS, rows
+    is_one_line = top["source"].nunique() == 1 < top["scope"].nunique()
+    last = [place_of("", scope) for scope in top["scope"]] if is_one_line else codes
+    headings = (*_HEADINGS, "scope" if is_one_line else "code")
+    return headings, [[*row, cell] for row, cell in zip(rows, last, strict=True)]
+
+
+def _code(profile: Profile, name: str, instruction: str) -> str:
+    try:
+        module = profile.modules[name].ir
+        return module.code_at(module.source_of(*module.find(instruction)))
+    except HloLabError:  # The profile's notes tell of what is absent or damaged.
+        return ""
 
 
 def board(profile: Profile) -> Board:
