@@ -14,7 +14,7 @@ from typing import Any
 
 from hlo_lab.inputs import files, hlo_text, stablehlo
 from hlo_lab.inputs.candidates import Candidate
-from hlo_lab.inputs.frameworks import jax_objects, torch_objects
+from hlo_lab.inputs.frameworks import jax_objects, tensorflow_objects, torch_objects
 from hlo_lab.inputs.logs.cleaning.streams import Stream
 from hlo_lab.inputs.logs.notebooks import NOTEBOOK_START
 from hlo_lab.inputs.protos import modules as protos
@@ -129,6 +129,13 @@ _COMPRESSED = r"(?:\.(?:gz|xz|bz2))?$"
 
 # The first entry whose test passes says what an input is.
 FORMATS: tuple[Format | Framework, ...] = (
+    # Before PyTorch, since a Keras layer can also be an `nn.Module`.
+    Framework(
+        "TensorFlow",
+        "a TensorFlow or Keras program",
+        tensorflow_objects.is_tensorflow_object,
+        tensorflow_objects.read_tensorflow_object,
+    ),
     Framework(
         "PyTorch",
         "a PyTorch program",

@@ -1,0 +1,304 @@
+"""Traces a TensorFlow program to a module that has its inputs, its paths and its lines."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.ops.resource_variable_ops import get_eager_safe_handle_data
+
+from hlo_lab.inputs.candidates import with_findings
+from hlo_lab.inputs.frameworks import keras_layers
+from hlo_lab.inputs.frameworks.tensorflow_arguments import (
+    Parameters,
+    TensorFlowBinding,
+    copied,
+    is_array,
+    leaves_by_path,
+    packed,
+    values_by_path,
+)
+from hlo_lab.inputs.frameworks.tensorflow_compiler import Lowered, lower
+from hlo_lab.inputs.frameworks.tensorflow_lines import CALLS, Lines
+from hlo_lab.inputs.frameworks.tensorflow_variables import reachable, variable_of
+from hlo_lab.ir.cloning import legal_name
+from hlo_lab.ir.diagnostics import Finding
+from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.module import Module
+from hlo_lab.ir.wording import count, listing, shorten
+
+_Concrete = tf.types.experimental.ConcreteFunction
+_Function = tf.types.experimental.PolymorphicFunction
+_NODE = re.compile(r"\{\{node ([^}]+)\}\}|node [`']([^`']+)[`']")
+_AFTER_REASON = re.compile(
+    r"\s*(?:The op is created at|Stack trace for op definition|\[\[|tf2xla conversion failed)"
+)
+
+
+def read_program(
+    source: Any, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None
+) -> Module:
+    """Lowers a function, a concrete function, a model, or what `get_compiler_ir` returns."""
+    if getattr(source, "__name__", "") == "compiler_ir_generator":
+        if args is not None or kwargs is not None:
+            raise HloLabError(
+                "What experimental_get_compiler_ir returns has its arguments already. "
+                "To give others, load the function itself."
+            )
+        return _read_generator(source)
+    name = _name_of(source)
+    parameters = _parameters_of(source)
+    is_bare = args is None and kwargs is None
+    if is_bare:
+        args, kwargs = _declared(source)
+    arguments = parameters.bind(args or (), kwargs or {})
+    try:
+        trace = _Trace(source, name, arguments, len(args or ()))
+    except HloLabError:
+        raise
+    except Exception as error:
+        hint = " Pass its arguments with hl.load(program, args=...)." if is_bare else ""
+        reason = re.sub(r"\x1b\[\d*m", "", f"{type(error).__name__}: {error}")
+        raise HloLabError(
+            f"TensorFlow could not trace {name}.{hint}\n{shorten(reason, 2000)}"
+        ) from error
+    return trace.module(parameters)
+
+
+def _name_of(source: Any) -> str:
+    if isinstance(source, _Concrete):
+        return str(source.graph.name)
+    if keras_layers.is_layer(source):
+        return str(source.name)
+    return str(getattr(source, "__name__", type(source).__name__))
+
+
+def _declared(source: Any) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    """The specs that a program has for its positional and keyword arguments."""
+    if isinstance(source, _Concrete):
+        if source.structured_input_signature is None:
+            own = source.inputs[: len(source.inputs) - len(source.captured_inputs)]
+            return [tf.TensorSpec.from_tensor(x) for x in own], {}
+        args, kwargs = source.structured_input_signature
+        return args, kwargs
+    return (source.input_signature if isinstance(source, _Function) else None) or (), {}
+
+
+def _parameters_of(source: Any) -> Parameters:
+    try:
+        if isinstance(source, _Concrete):
+            signature = source.function_type
+        else:
+            signature = inspect.signature(source.call if keras_layers.is_layer(source) else source)
+    except (TypeError, ValueError):
+        signature = None
+    signature = signature or inspect.Signature()
+    args, kwargs = _declared(source)
+    names = Parameters(signature, {}).names(len(args))
+    return Parameters(signature, {**dict(zip(names, args, strict=True)), **kwargs})
+
+
+def _concrete(source: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """A trace of the program. A `tf.function` is copied, so that its own traces stay as they are."""
+    if isinstance(source, _Concrete):
+        return source
+    if type(source).__name__ == "RestoredFunction" or not isinstance(source, _Function):
+        function = tf.function(source if inspect.isroutine(source) else partial(source))
+    else:
+        function = tf.function(
+            source.python_function,
+            input_signature=source.input_signature,
+            autograph=source._autograph,
+            experimental_autograph_options=source._experimental_autograph_options,
+        )
+    return function.get_concrete_function(*args, **kwargs)
+
+
+class _Trace:
+    """A program, traced inside a function whose arguments and results are flat tensors."""
+
+    def __init__(self, source: Any, name: str, arguments: dict[str, Any], positional: int) -> None:
+        self._source, self._name, self._arguments = source, name, arguments
+        self._positional = positional
+        self._leaves = [pair for key, x in arguments.items() for pair in leaves_by_path(key, x)]
+        self._tensors = {path: _tensor(path, x) for path, x in self._leaves if is_array(x)}
+        self._created: list[Any] = []
+        specs = [tf.TensorSpec(x.shape, x.dtype) for x in self._tensors.values()]
+
+        def flat(*tensors: Any) -> list[Any]:
+            return self._call(dict(zip(self._tensors, tensors, strict=True)))
+
+        flat.__name__ = legal_name(name)
+        # As under jit_compile, so that a loop's gradient keeps its values in arrays of fixed size.
+        function = tf.function(flat, autograph=False, jit_compile=True)
+        self._flat = function.get_concrete_function(*specs)
+
+    def _call(self, tensors: dict[str, Any]) -> list[Any]:
+        leaves = [tensors.get(path, leaf) for path, leaf in self._leaves]
+        values = packed(list(self._arguments.values()), leaves)
+        args = values[: self._positional]
+        kwargs = dict(list(zip(self._arguments, values, strict=True))[self._positional :])
+        self._program = _concrete(self._source, args, kwargs)
+        result = self._program(*args, **kwargs)
+        if isinstance(result, tf.Operation):
+            result = None
+        outputs = {path: x for path, x in leaves_by_path("", result) if x is not None}
+        self._output_paths = list(outputs)
+        self._structure = tf.nest.map_structure(
+            lambda x: None if x is None else tf.type_spec_from_value(x), result
+        )
+        return list(outputs.values())
+
+    def module(self, parameters: Parameters) -> Module:
+        """The module, with its inputs unless an argument is only a spec."""
+        name, flat, tensors = self._name, self._flat, list(self._tensors.values())
+        abstract = [x for x, tensor in self._tensors.items() if isinstance(tensor, tf.TensorSpec)]
+        if len(abstract) < len(tensors):  # TensorFlow takes either all specs or none.
+            tensors = [tf.zeros(x.shape, x.dtype) if not tf.is_tensor(x) else x for x in tensors]
+        lines = Lines(flat.graph, keras_layers.line_finder(self._source))
+        lowered = _lower(flat, tensors, name, lines, self._program.name.decode())
+        folded = [x for n, x in enumerate(self._tensors) if n not in lowered.parameters]
+        if unknown := [path for path in folded if path in abstract]:
+            raise HloLabError(f"XLA needs the value of {listing(unknown)}, and not only a spec.")
+
+        given = values_by_path(self._arguments)
+        arrays = {path: tf.TensorSpec(x.shape, x.dtype) for path, x in self._tensors.items()}
+        argument_paths: dict[int, str] = {}
+        aliases = {}
+        for path, value in given.items():
+            if (variable := variable_of(value)) is not None:
+                arrays[path] = tf.TensorSpec(variable.shape, variable.dtype)
+                if (first := argument_paths.setdefault(id(variable.handle), path)) != path:
+                    aliases[path] = first
+        constants = {
+            path: copied(x) if is_array(x) else x
+            for path, x in given.items()
+            if path in folded or path not in arrays
+        }
+        own = self._captured_paths()
+        paths = [
+            *self._tensors,
+            *(argument_paths.get(id(x)) or own[id(x)] for x in flat.captured_inputs),
+        ]
+        is_argument = [
+            *(True for _ in tensors),
+            *(id(x) in argument_paths for x in flat.captured_inputs),
+        ]
+        values = [*tensors, *flat.captured_inputs]
+        paths = [paths[number] for number in lowered.parameters]
+        inputs = [_value(values[number]) for number in lowered.parameters]
+        sources = [
+            path if is_argument[number] else value
+            for number, path, value in zip(lowered.parameters, paths, inputs, strict=True)
+        ]
+        unfolded = {path: spec for path, spec in arrays.items() if path not in folded}
+        binding = TensorFlowBinding(
+            parameters, unfolded, constants, aliases, sources, self._structure
+        )
+
+        call = next((op.name for op in flat.graph.get_operations() if op.type in CALLS), "")
+        module = lines.annotate(lowered.module, paths, hidden_scope=call)
+        module = replace(module, name=legal_name(name), is_live=True)
+        module = replace(module, inputs=None if abstract else tuple(inputs))
+        outputs = [*self._output_paths, *(paths[number] for number in lowered.updates)]
+        module = module.with_signature(paths, outputs, binding)
+        return with_findings(module, _notes(name, lowered, lines, folded))
+
+    def _captured_paths(self) -> dict[int, str]:
+        """The path of each variable and tensor that the program uses, by the `id` of its handle."""
+        captured = self._flat.captured_inputs
+        paths = _own_names(self._program, captured)
+        missing = set(paths)
+        root = "function" if isinstance(self._source, _Function | partial) else "model"
+        for path, value in reachable([*self._arguments.items(), (root, self._source)]):
+            if not missing:
+                break
+            variable = variable_of(value)
+            if (key := id(value if variable is None else variable.handle)) in missing:
+                missing.remove(key)
+                paths[key] = path
+        return paths
+
+
+def _own_names(function: Any, captured: Sequence[Any]) -> dict[int, str]:
+    """What a concrete function alone can tell: a variable's name, or else its place."""
+    paths = {id(x): f"captured_inputs[{number}]" for number, x in enumerate(captured)}
+    names = [variable.name.partition(":")[0] for variable in function.variables]
+    for number, (name, variable) in enumerate(zip(names, function.variables, strict=True)):
+        is_telling = name[:1].isidentifier() and name != "Variable" and names.count(name) == 1
+        paths[id(variable.handle)] = name if is_telling else f"variables[{number}]"
+    return paths
+
+
+def _tensor(path: str, value: Any) -> Any:
+    if isinstance(value, tf.TensorSpec) and not value.shape.is_fully_defined():
+        raise HloLabError(
+            f"XLA needs every size of {path}, whose shape is {value.shape}. "
+            "Give a tensor or a whole tf.TensorSpec for it, in args=."
+        )
+    if not isinstance(value, tf.TensorSpec | tf.Tensor):
+        value = tf.convert_to_tensor(copied(value))
+    if value.dtype == tf.string:
+        raise HloLabError(f"{path} is a tensor of strings, which XLA does not have.")
+    return value
+
+
+def _value(tensor: Any) -> Any:
+    """A copy of a tensor, or of the variable that it is the handle of."""
+    if isinstance(tensor, tf.TensorSpec):
+        return None
+    if tensor.dtype == tf.resource:
+        dtype = get_eager_safe_handle_data(tensor).shape_and_type[0].dtype
+        tensor = tf.raw_ops.ReadVariableOp(resource=tensor, dtype=dtype)
+    return copied(tensor)
+
+
+def _lower(
+    function: Any, arguments: Sequence[Any], name: str, lines: Lines, inline: str = ""
+) -> Lowered:
+    try:
+        return lower(function, arguments, f"<{name}>", inline)
+    except (ValueError, tf.errors.OpError) as error:
+        message = str(error).removeprefix("Failed getting HLO text: '").removesuffix("'")
+        nodes = [first or second for first, second in _NODE.findall(message)]
+        source = next(filter(None, map(lines.source, nodes)), None)
+        reason = shorten(_AFTER_REASON.split(message)[0], 1500)
+        place = f" at {source}" if source else ""
+        raise HloLabError(f"XLA cannot compile {name}{place}.\n{reason}") from error
+
+
+def _notes(name: str, lowered: Lowered, lines: Lines, folded: Sequence[str]) -> list[Finding]:
+    note = partial(Finding, severity="note", file=f"<{name}>")
+    notes = []
+    if folded:
+        message = f"XLA needs to know {listing(folded)}, and so the module has that as a constant"
+        notes.append(note("load.constant-arguments", message=message))
+    for source in dict.fromkeys(map(lines.source, lowered.asserts)):
+        notes.append(note("load.assert", message="XLA ignores this assert", source=source))
+    return notes
+
+
+def _read_generator(generator: Callable[..., Any]) -> Module:
+    """What `experimental_get_compiler_ir` returns holds a concrete function and flat arguments."""
+    held = inspect.getclosurevars(generator).nonlocals
+    function = held["concrete_fn"]
+    arguments = list(held.get("filtered_flat_args", held.get("filtered_flat_specs", ())))
+    name, lines = _name_of(function), Lines(function.graph)
+    lowered = _lower(function, arguments, name, lines)
+    captured = _own_names(function, function.captured_inputs)
+    names = [x.op.name for x in function.inputs[: len(arguments)]]
+    names += [captured[id(x)] for x in function.captured_inputs]
+    values = [*arguments, *function.captured_inputs]
+    paths = [names[number] for number in lowered.parameters]
+    inputs = tuple(_value(values[number]) for number in lowered.parameters)
+    is_abstract = any(value is None for value in inputs)
+    module = replace(lines.annotate(lowered.module, paths), name=legal_name(name), is_live=True)
+    module = replace(module, inputs=None if is_abstract else inputs)
+    outputs = [x for x, leaf in leaves_by_path("", function.structured_outputs) if leaf is not None]
+    module = module.with_signature(paths, [*outputs, *(paths[n] for n in lowered.updates)], None)
+    folded = [x for number, x in enumerate(names) if number not in lowered.parameters]
+    return with_findings(module, _notes(name, lowered, lines, folded))
