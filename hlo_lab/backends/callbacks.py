@@ -37,10 +37,10 @@ OUT_OF_REACH = (
 _ONLY_IN_RUN = "Left out {}: prints and other effects happen only in hl.run."
 _GONE = "Dropped {}: a Python callback with no result, whose function this module does not hold."
 _REPLAYED = (
-    "The result of {} is needed, so each call was made once, with its effect, and then replayed: "
+    "The results depend on {}, so each call was made once, with its effect, and then replayed: "
     "every backend and every probe gets the same values."
 )
-_FROM_RUN = "Replayed the results that {} gave in the module's last hl.run, without its effect."
+_FROM_RUN = "Did not repeat the effect of {}: its calls were replayed from the last hl.run."
 _OTHER_OPERANDS = (
     "{} had other operands than in the call that was replayed, and its result does not show that."
 )
@@ -78,6 +78,8 @@ class Callback:
     """A function of a live program, as `Module.callbacks` holds it: from arrays to arrays."""
 
     function: Callable[..., Sequence[Any]]
+    is_needed: bool = False
+    """Whether an ordered callback with a result may read what this one writes."""
     last_run: dict[int, list[_Call]] = field(default_factory=dict)
     """By device, its calls in the last `hl.run`, if it has an effect and a result."""
 
@@ -138,12 +140,11 @@ class Host:
 
     def leaves_out(self, site: Site) -> bool:
         """Whether the callback is not to be called in this run. If so, that is noted."""
-        if site.op.results:
+        function = self._function(site.op)
+        if _is_needed(site.op, function) or (function is not None and self._effects):
             return False
-        is_held = self._function(site.op) is not None
-        if not (is_held and self._effects):
-            self.note(_ONLY_IN_RUN if is_held or self._module.is_live else _GONE, site)
-        return not (is_held and self._effects)
+        self.note(_GONE if function is None and self._recording else _ONLY_IN_RUN, site)
+        return True
 
     def require_functions(self, module: Module, sites: Sequence[Site]) -> None:
         """Raises if a callback that every run reaches has no function. `module` has the sites."""
@@ -166,7 +167,7 @@ class Host:
             raise self._missing(op)
         # The function may keep what it gets, and XLA uses its buffers again.
         operands = [np.array(operand) for operand in operands]
-        if not (op.is_effect and op.results):
+        if not (op.is_effect and _is_needed(op, function)):
             return self._invoke(op, function, operands)
 
         key = (id(function), op.key, device)
@@ -272,10 +273,14 @@ class Host:
         return f"{label} ({self._module.where(*place, short=True)})" if has_line else label
 
 
+def _is_needed(op: PythonCallback, function: Callable[..., Any] | None) -> bool:
+    return bool(op.results) or (isinstance(function, Callback) and function.is_needed)
+
+
 def _arguments(
     op: PythonCallback, function: Callable[..., Any], arrays: Sequence[Array]
 ) -> Sequence[Any]:
-    """The arrays alone. A registered function that needs more also gets None for each token."""
+    """The arrays alone. A function that needs more also gets None for each token."""
     try:
         inspect.signature(function).bind(*arrays, **registered.keywords(function, op))
     except ValueError:  # Some functions that are written in C have no signature.

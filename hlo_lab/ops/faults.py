@@ -21,7 +21,7 @@ class Undefined(Invalid):
 
 
 class CallbackFailed(Exception):
-    """A Python callback has no function, or that raised or returned something else than it should."""
+    """A Python callback has no function, or its function raised or gave a result that misfits."""
 
 
 class Unsupported(Exception):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -145,7 +145,7 @@ class Interpreter:
         """The results of the Python callback that is running."""
         step, module = self.running, self._setting.planner.module
         assert step
-        assert isinstance(op := step.op, PythonCallback)
+        op = cast(PythonCallback, step.op)
         host = self._setting.host or Host(module, effects=False, recording=Recording())
         site = Site(step.owner, step.instruction, op)
         if host.leaves_out(site):

@@ -58,7 +58,7 @@ def adapt_callbacks(
     opcodes = {
         index: "partition-id" if is_global else "replica-id"
         for index, (_, _, op) in numbered.items()
-        if devices > 1 and op.is_effect and op.results and op.key not in on_one
+        if devices > 1 and op.is_effect and (op.results or op.is_ordered) and op.key not in on_one
     }
     numbers = {(x.owner.name, x.instruction.name): index for index, x in numbered.items()}
     done = rewrite(module, [for_jaxlib("cpu" if platform == "cpu" else "gpu", numbers, opcodes)])

@@ -38,12 +38,15 @@ from hlo_lab.ir.traversal import without_dead_computations
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.faults import CallbackFailed
 from hlo_lab.ops.op import data_bytes
+from hlo_lab.transforms.callbacks import resultless_callback
+from hlo_lab.transforms.driver import rewrite
 from hlo_lab.values.dtypes import Value
 from hlo_lab.values.literals import to_literal
 from hlo_lab.values.memory import require_memory
 
 _T = TypeVar("_T")
 _SEARCHED_UP_TO = 300
+_ROUND_TRIP = "The time of {} includes the way from the worker process to this one and back."
 _UNPARTITIONED = "With devices=1 in hl.Xla, one device computes it and nothing is partitioned."
 
 
@@ -209,12 +212,16 @@ def compile_module(module: Module, xla: Xla, options: RunOptions) -> tuple[str, 
 
 
 def program_of(module: Module, inputs: object, xla: Xla, options: RunOptions) -> Program | None:
-    """What a run gives to XLA, even if XLA then fails on it. None if it never gets that far."""
+    """What a run gives to XLA, even if XLA then fails on it. None if it never gets that far.
+
+    It has no Python callback without a result, so that a script with no function can run it.
+    """
     program = None
     with contextlib.suppress(HloLabError):
         dispatcher = Dispatcher(module, xla, options.timeout)
         request = _request(dispatcher, xla, inputs)
-        prepared = prepare(module, options.check, dispatcher.reprint, request)
+        quiet = rewrite(module, [resultless_callback]).module
+        prepared = prepare(quiet, options.check, dispatcher.reprint, request)
         program = lower(prepared, {})
         if program.lowered:
             # Where XLA rejects its dynamic shapes, a run lowers them.
@@ -274,6 +281,9 @@ def _execute(
     attempt = partial(dispatcher.execute, rows=rows, plan=plan, host=host)
     program, done = _with_fallback(memo, program, xla, attempt)
     outputs = [trim_outputs(program, row) for row in done.outputs]
+    for site in program.prepared.callbacks.sites.values() if plan and not xla.in_process else ():
+        if site.op.results:
+            host.note(_ROUND_TRIP, site)
     notes = (*given.notes, *program.notes, *host.notes)
     return program, given, done._replace(outputs=outputs, notes=notes)
 

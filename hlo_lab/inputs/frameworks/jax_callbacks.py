@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import starmap
 from types import SimpleNamespace
 from typing import Any
 
@@ -25,19 +26,23 @@ _LOGGERS = ("jax._src.callback", "jax._src.debugging")
 
 
 def with_callbacks(module: Module, stage: object) -> Module:
-    """The module with the callbacks of `stage`, the `Lowered` or `Compiled` that it is the HLO of."""
+    """The module with the callbacks of `stage`, the `Lowered` or `Compiled` that it came from."""
     if not (functions := _host_callbacks(stage)):
         return module
-    ops = {site.op.index: site.op for site in sites_of(module)}
-    if not ops:
+    if not (sites := {site.op.index: site for site in sites_of(module)}):
         return module
+    has_ordered_result = any(op.is_ordered and op.results for _, _, op in sites.values())
     has_x64 = bool(jax.config.jax_enable_x64)  # type: ignore[attr-defined]
-    # A function whose instruction the compiler removed only keeps the others at their indices.
-    callbacks = (
-        Callback(partial(_call, function, ops[index], has_x64) if index in ops else function)
-        for index, function in enumerate(functions)
-    )
-    return replace(module, callbacks=tuple(callbacks))
+
+    def callback(index: int, function: Callable[..., Any]) -> Callback:
+        if index not in sites:  # The compiler removed it, and the others keep their indices.
+            return Callback(function)
+        op = sites[index].op
+        # All ordered `io_callback`s share one token. Ordered prints have another.
+        is_io = op.is_ordered and "io_callback" in op.attributes.get("metadata", "")
+        return Callback(partial(_call, function, op, has_x64), is_io and has_ordered_result)
+
+    return replace(module, callbacks=tuple(starmap(callback, enumerate(functions))))
 
 
 def _host_callbacks(stage: object) -> Sequence[Callable[..., Any]]:

@@ -65,6 +65,11 @@ class PythonCallback(CustomCall):
         return self.attributes.get("custom_call_has_side_effect") == "true" or not self.results
 
     @property
+    def is_ordered(self) -> bool:
+        """Whether a token keeps it in order with others."""
+        return ArrayShape("token") in self.operands
+
+    @property
     def is_partitioned(self) -> bool:
         """Whether each device calls it with its own shard of a global array."""
         return "partitioned" in self.custom_call_target
