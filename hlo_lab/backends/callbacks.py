@@ -254,12 +254,13 @@ class Host:
             for x in sites_of(self._module)
             if x.op.results and x.op.custom_call_target == op.custom_call_target
         )
+        takes = shown(*op.arguments) if op.arguments else "nothing"
         name = op.key if len(keys) > 1 else op.custom_call_target
         return CallbackFailed(
             "is a custom-call to a Python callback, whose function this module does not hold. "
             "Load the program itself, or call "
             f'hl.register_custom_call("{name}", function) with a function that takes '
-            f"{shown(*op.arguments) if op.arguments else 'nothing'} and returns {shown(*op.results)}"
+            f"{takes} and returns {shown(*op.results)}"
         )
 
     def _own(self, owner: str, name: str) -> tuple[Computation, Instruction] | None:
@@ -286,7 +287,7 @@ def _arguments(
     except ValueError:  # Some functions that are written in C have no signature.
         return arrays
     except TypeError:
-        return with_tokens(TupleShape(tuple(op.passed(op.operands))), arrays)  # type: ignore[no-any-return]
+        return list(with_tokens(TupleShape(tuple(op.passed(op.operands))), arrays))
     return arrays
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from hlo_lab.ir.module import Instruction
+from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import ArrayShape, Layout, Shape, TupleShape
 from hlo_lab.ir.tuple_tree import map_leaves
 from hlo_lab.ops.custom_calls.callbacks import CALLBACK_TARGETS, PythonCallback
-from hlo_lab.transforms.driver import Rule, Scope, Unportable, rule
+from hlo_lab.transforms.driver import Rewritten, Rule, Scope, Unportable, rewrite, rule
 
 _TOKEN = ArrayShape("token")
+_TO_PYTHON = '_xla_host_transfer_handler_name="pjrt_rendezvous"'
 _KEPT = ("custom_call_has_side_effect", "sharding", "frontend_attributes", "control-predecessors")
 
 
@@ -67,7 +68,68 @@ def resultless_callback(old: Instruction, scope: Scope) -> Instruction | None:
         return "tuple", tuple(scope.emit(old, opcode, x, *names) for x, opcode, names in parts)
 
     opcode, operands = part(old.shape)
-    attributes = old.attributes.without(*old.attributes)
+    return _plain(old, opcode, *operands)
+
+
+def without_uncallable(module: Module) -> Rewritten:
+    """Drops the callbacks with no result that no backend can make, whoever holds the function."""
+    is_needed = any(
+        x.opcode == "send" or (x.opcode == "custom-call" and "InspectSharding" in x.attributes.text)
+        for x in module.instructions
+    )
+    return rewrite(module, [tpu_callback, inspection]) if is_needed else Rewritten(module, ())
+
+
+@rule("send", "send-done", "recv", "recv-done")
+def tpu_callback(old: Instruction, scope: Scope) -> Instruction | None:
+    """A TPU's Python callback with no result, such as a print, cannot be called, and was dropped."""
+    owner = scope.computation
+    start = (
+        owner.by_name.get(old.operands[0]) if old.opcode.endswith("-done") and old.operands else old
+    )
+    if not (start and start.operands and _TO_PYTHON in start.attributes.text):
+        return None
+    if not (isinstance(start.shape, TupleShape) and len(start.shape.elements) == 3):
+        return None
+    data, context, _ = start.shape.elements
+    if not (isinstance(data, ArrayShape) and isinstance(context, ArrayShape)):
+        return None
+    if start.opcode == "recv" and _is_received(owner, start):
+        return None
+    if old is start:
+        sent = old.operands[0] if old.opcode == "send" else scope.filled(old, data)
+        return _plain(old, "tuple", sent, scope.filled(old, context), old.operands[-1])
+    if old.opcode == "send-done":
+        return _plain(old, "after-all", start.operands[-1])
+    return _plain(old, "tuple", scope.filled(old, data), start.operands[-1])
+
+
+def _is_received(owner: Computation, recv: Instruction) -> bool:
+    """Whether the data is used. JAX receives a dummy to learn that a print has ended."""
+
+    def users(of: Instruction) -> list[Instruction]:
+        return [user for user in owner.instructions if of.name in user.operands]
+
+    def reads_data(user: Instruction) -> bool:
+        if user.opcode != "get-tuple-element":
+            return True
+        return user.attributes.integer("index") == 0 and (user is owner.root or bool(users(user)))
+
+    return any(
+        done.opcode != "recv-done" or done is owner.root or any(map(reads_data, users(done)))
+        for done in users(recv)
+    )
+
+
+@rule("custom-call")
+def inspection(old: Instruction, scope: Scope) -> Instruction | None:
+    """Only JAX's own compile can report a sharding to Python, so that callback was dropped."""
+    is_inspection = old.custom_call_target == "InspectSharding" and len(old.operands) == 1
+    return _plain(old, "copy", *old.operands) if is_inspection else None
+
+
+def _plain(old: Instruction, opcode: str, *operands: str) -> Instruction:
+    attributes = old.attributes.without(*(key for key in old.attributes if key != "metadata"))
     return replace(old, opcode=opcode, operands=operands, attributes=attributes)
 
 

@@ -11,6 +11,7 @@ from hlo_lab.ir.module import Module
 from hlo_lab.ir.traversal import without_dead_computations
 from hlo_lab.ops.table import definition_of
 from hlo_lab.syntax.collector import collector_paused
+from hlo_lab.transforms.callbacks import without_uncallable
 from hlo_lab.transforms.upgrade import upgrade
 
 
@@ -55,7 +56,9 @@ def runnable(original: Module, check: bool) -> Runnable:
         _require_sound(original, verdict.errors or unread)
         for fault in verifier_faults(verdict.uses, upgraded.changes)[:1]:
             notes.append(f"It ran, though XLA's verifier would refuse it: {fault.headline}")
-    return Runnable(module, (*notes, *upgraded.summaries("Upgraded")))
+    quiet = without_uncallable(module)
+    changes = (*upgraded.summaries("Upgraded"), *quiet.summaries("Adapted"))
+    return Runnable(quiet.module, (*notes, *changes))
 
 
 def _require_sound(module: Module, faults: list[Finding]) -> None:

@@ -23,12 +23,13 @@ from hlo_lab.backends.reference.settings import (
     overdue,
     require_holdable,
 )
-from hlo_lab.backends.result import Run
+from hlo_lab.backends.result import Run, paths_of
 from hlo_lab.ir.deadlines import Deadline, OutOfTime
 from hlo_lab.ir.diagnostics import Finding, Severity
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.shapes import TupleShape
+from hlo_lab.ir.signature import output_name
 from hlo_lab.ir.tuple_tree import unflatten
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.faults import CallbackFailed
@@ -179,7 +180,9 @@ def _copied(leaf: Value) -> Value:
 
 def _padding_finding(original: Module, read: PaddingRead, result: Any) -> Finding:
     taints = map(dynamic_arrays.taint_of, leaves_of(result))
-    reached = [str(n) for n, taint in enumerate(taints) if taint & read.taint_bit]
+    numbers = [n for n, taint in enumerate(taints) if taint & read.taint_bit][:8]
+    paths = paths_of(original, len(leaves_of(result)))
+    reached = ", ".join(str(n) if paths[n] is None else output_name(paths[n], n) for n in numbers)
     times = f", over {read.times:,} of its runs" if read.times > 1 else ""
     message = (
         f"reads padding of {read.operand} into {count(read.elements, 'real element')}{times}. "
@@ -187,5 +190,5 @@ def _padding_finding(original: Module, read: PaddingRead, result: Any) -> Findin
     if not reached:
         message += "No output of this run depends on it"
         return finding_at(original, read.place, "trace.padding", message, "note")
-    message += f"Output {', '.join(reached[:8])} depends on it, and padding has no defined value"
+    message += f"Output {reached} depends on it, and padding has no defined value"
     return finding_at(original, read.place, "trace.padding", message, "warning")

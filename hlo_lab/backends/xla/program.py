@@ -219,8 +219,17 @@ def _host_dependencies(module: Module) -> Iterator[Finding]:
     """Finds what only worked in the process that the module came from."""
     for owner, instruction in module.walk():
         if instruction.opcode in _HOST_TRANSFERS:
+            code = "transfer"
             reason = f"({instruction.opcode}) needs a host or peer at its other end"
-            yield module.finding(owner, instruction, "run.transfer", f"{instruction.name} {reason}")
+        elif instruction.custom_call_target == "CustomSPMDPartitioning":
+            code = "callback"
+            reason = (
+                "is JAX's custom_partitioning, whose Python functions only JAX's own compile can "
+                "call. Load the program as it is compiled, or lowered for one device"
+            )
+        else:
+            continue
+        yield module.finding(owner, instruction, f"run.{code}", f"{instruction.name} {reason}")
 
 
 def _unusable_shapes(module: Module) -> Iterator[Finding]:

@@ -302,7 +302,8 @@ def _require_room(prepared: Prepared) -> None:
     outputs = data_bytes(entry.root.shape) * assignment.for_pjrt[0]
     largest = sizes.index(max(sizes))
     where = f" on {count(assignment.devices, 'device')}" if assignment.devices > 1 else ""
-    what = f"parameter {largest} ({entry.parameters[largest].name}) and the other values{where}"
+    path = prepared.module.input_paths[largest] or entry.parameters[largest].name
+    what = f"parameter {largest} ({path}) and the other values{where}"
     require_memory(2 * (sum(sizes) + outputs), what)
 
 

@@ -81,6 +81,13 @@ class Hint(_Unchanged):
     )
 
 
+@target("InspectSharding")
+class InspectSharding(_Unchanged):
+    """Has the partitioner tell a Python function how the operand is sharded, while it compiles."""
+
+    examples = (_example("InspectSharding"),)
+
+
 @target("Pin", "Unpin")
 class Pin(_Unchanged):
     """Turns a value into a buffer that stays where it is, or the buffer back into a value."""
