@@ -64,7 +64,7 @@ def _select(array: Any, mask: Any) -> Any:
         raise TypeError(f"masked_select: expected a mask of torch.bool, but got {mask.dtype}")
     order, size = _order(mask)
     rows = array.reshape(mask.numel(), *array.shape[mask.ndim :])
-    return _Shorten.apply(rows.index_select(0, order), size)
+    return _Shorten.apply(rows[order], size)
 
 
 def _nonzero(array: Any, *, as_tuple: bool) -> Any:

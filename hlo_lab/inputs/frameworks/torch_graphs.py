@@ -1,7 +1,7 @@
 """The pending graph of lazy tensors, and the stand-ins that a trace builds one from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from hlo_lab.inputs.protos.modules import binary_candidate
 from hlo_lab.ir.diagnostics import errors, report
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
+from hlo_lab.ir.traversal import backward_slice, without_dead_computations
 from hlo_lab.values.dtypes import Array, dtype_of
 
 native = import_torch_xla()
@@ -111,7 +112,7 @@ class Graph:
         if faults := errors(found.module.findings):
             raise HloLabError(f"Cannot read the HLO that torch_xla made.\n{report(faults)}")
         ids, data = native._get_tensors_xla_device_data_node(list(tensors))
-        return cls(found.module, ids, data, native._get_tensors_handle(data))
+        return cls(_without_dead_code(found.module), ids, data, native._get_tensors_handle(data))
 
     def inputs(self, known: dict[int, StandIn]) -> list[Array]:
         """The value of each parameter. `known` has those that need not be read, by handle."""
@@ -129,3 +130,13 @@ class Graph:
         on = "reference" if len(self.module.entry.instructions) < _INTERPRETED else "cpu"
         run = live_backend_of(on, RunOptions()).run(self.module, self.inputs(known))
         return np.asarray(run.outputs[0])
+
+
+def _without_dead_code(module: Module) -> Module:
+    """torch_xla lowers every result of an op, such as a pooling's indices, used or not."""
+    entry = module.entry
+    effects = [x.name for x in entry.instructions if "custom_call_has_side_effect" in x.attributes]
+    kept = backward_slice(entry, [entry.root.name, *effects], keep_parameters=True)
+    live = replace(entry, instructions=tuple(kept))
+    definitions = tuple(live if owner is entry else owner for owner in module.definitions)
+    return without_dead_computations(replace(module, definitions=definitions))
