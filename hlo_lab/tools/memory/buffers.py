@@ -216,7 +216,8 @@ def trace_back(buffers: Iterable[Buffer], compiled: Module | None, original: Mod
         origin = restorer.origin(path) if path else Origin()
         if not path and restored and buffer.name in known:
             origin = restored.origins.of(*known[buffer.name])
-        buffer.source, buffer.op_name, buffer.is_backward, _ = origin
+        buffer.source, buffer.op_name = origin.source, origin.op_name
+        buffer.is_backward = origin.is_backward
 
 
 def measure_padding(buffers: Iterable[Buffer]) -> None:

@@ -69,7 +69,7 @@ class _Index:
         owner, instruction = self._places[name]
         label, inside = self._module.label(owner, name), self._inside(instruction)
         cost = self._costs.get(label, Cost(None, None, None))
-        source, scope, *_ = self._module.origins.of(owner, instruction)
+        origin = self._module.origins.of(owner, instruction)
         origins = [
             theirs
             for where, inner in (*inside, (owner, instruction))
@@ -83,8 +83,8 @@ class _Index:
             _figure(cost.flops),
             _figure(cost.bytes_accessed),
             ", ".join(dict.fromkeys(x.opcode for _, x in inside)) or None,
-            scope or None,
-            str(source) if source else None,
+            origin.op_name or None,
+            str(origin.source) if origin.source else None,
             str(instruction.shape),
             ", ".join(dict.fromkeys(origins)) or None,
         )
