@@ -22,6 +22,8 @@ from hlo_lab.syntax.collector import collector_paused
 _MOST_WARNINGS = 10
 # Loading reports these too, and says less of them.
 _FOUND_AGAIN = ("structure.operand", "structure.callee")
+# These are about how a framework writes HLO, which the user of a live program cannot change.
+_FRAMEWORKS_DOING = ("dead.trivial", "dead.computation", "old.", "layout.cancels")
 
 
 class Checked(NamedTuple):
@@ -60,6 +62,8 @@ def run_checks(module: Module, verdict: Verdict) -> Checked:
         if not errors(found):
             found += verifier_faults(uses, verdict.changes)
         found += (finding for kind in costly for finding in _largest_first(kind))
+    if module.is_live:
+        found = [module.quoting(x) for x in found if not x.code.startswith(_FRAMEWORKS_DOING)]
     return Checked(ranked(found), tuple(sizes))
 
 

@@ -18,7 +18,7 @@ _METADATA = re.compile(
 _BACKWARD = re.compile(
     r"\btranspose\((?:\w+\()*jvp\("  # JAX
     r"|(?:^|/)(?:gradient_tape|gradients(?:_\d+)?(?=/.*_grad/))/"  # TensorFlow
-    r"|\b(?:aten|xla)_+\w*_backward|(?:^|/)(?:backward/|[A-Z]\w*Backward\d)"  # PyTorch
+    r"|\b(?:aten|xla)_+\w*_backward|^backward/|(?:^|/)[A-Z]\w*Backward\d"  # PyTorch
 )
 _DEEPEST = 200
 

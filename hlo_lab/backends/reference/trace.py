@@ -1,5 +1,6 @@
 """A run on the interpreter, with the value of every instruction and what went wrong in them."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,10 +23,11 @@ from hlo_lab.backends.reference.store import (
     summary,
 )
 from hlo_lab.backends.result import Run
+from hlo_lab.ir.attributes import fields
 from hlo_lab.ir.cloning import legal_name
 from hlo_lab.ir.diagnostics import Finding, Severity, ranked
 from hlo_lab.ir.errors import BackendError, HloLabError, UnknownNameError
-from hlo_lab.ir.frames import Source
+from hlo_lab.ir.frames import Source, metadata_in
 from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ir.tuple_tree import map_values
@@ -41,6 +43,8 @@ from hlo_lab.values.convert import leaves_of
 from hlo_lab.values.dtypes import Array, Value
 
 _MOST_MESSAGES = 4
+_DROPS_ON_PURPOSE = re.compile(r"(?:^|/)(?:Where|Unique\w*|DynamicPartition)(?:_\d+)?$")
+"""The ops that TensorFlow lowers to a scatter which sends what is not selected out of range."""
 _Test = Callable[[Array], Array]
 _KINDS: dict[str, tuple[str, _Test, _Test]] = {
     "nan": ("NaN", np.isnan, np.isnan),
@@ -161,9 +165,11 @@ def trace(
 
     def result(run: Run | None, padding: list[Finding]) -> Trace:
         found: dict[Finding, int] = {}
+        outputs = _floats_in(tuple(map(tuple, run.per_device))) if run else []
+        is_healthy = run is not None and all(map(_is_finite, outputs))
         for n, recorder in enumerate(recorders):
             told = {(finding.code, finding.instruction, finding.source) for finding in found}
-            own = recorder.findings(f", on device {n}" if len(recorders) > 1 else "")
+            own = recorder.findings(is_healthy, f", on device {n}" if len(recorders) > 1 else "")
             for finding, first_run in own:
                 if (finding.code, finding.instruction, finding.source) not in told:
                     found[finding] = first_run
@@ -316,16 +322,19 @@ class Recorder:
         if type(step.op).out_of_bounds is not Op.out_of_bounds and (
             fault := step.op.out_of_bounds(*plain(tuple(operands)))
         ):
-            self._note(f"index.{fault[0]}", place, fault[1])
+            metadata = fields(metadata_in(step.instruction.attributes.text))
+            if not _DROPS_ON_PURPOSE.search(metadata.get("op_type") or metadata.get("op_name", "")):
+                self._note(f"index.{fault[0]}", place, fault[1])
         for kind, message in self._detector.made(step, operands, value):
             self._note(f"trace.{kind}", place, message)
             if isinstance(step.op, Distributed):
                 self._collectives.add(id(step.instruction))
 
-    def findings(self, suffix: str = "") -> Iterator[tuple[Finding, int]]:
+    def findings(self, is_healthy: bool, suffix: str) -> Iterator[tuple[Finding, int]]:
         """The findings, each with the run of its instruction in which it first arose.
 
-        They come in that order. After the first NaN or infinity, more are notes.
+        They come in that order. After the first NaN or infinity, more are notes. So is one that
+        a library makes for itself, if the run `is_healthy`: if all its outputs are finite.
         """
 
         def frequency(event: _Event) -> float:
@@ -345,11 +354,27 @@ class Recorder:
                 again = f"; also in {event.times - 1:,} later" if event.times > 1 else ""
                 message += f" (in run {event.first_run:,} of {runs:,}{again})"
             severity: Severity = "note" if code in seen and code.startswith("trace.") else "warning"
-            seen.add(code)
+            if is_healthy and code in ("trace.nan", "trace.inf") and self._is_internal(event):
+                severity = "note"
+                message += ". That is inside a library's own op, and all outputs are finite"
+            else:
+                seen.add(code)
             found = finding_at(
                 self._original, event.place, code, message + suffix, severity, event.calls
             )
             yield found, event.first_run
+
+    def _is_internal(self, event: _Event) -> bool:
+        """Whether an op is a step of a library's function, and not one that the user wrote."""
+        if not event.calls:
+            return False
+        original = self._original
+        op, *calls = (
+            original.origins.own(own_place(original, place)[1])
+            for place in (event.place, *event.calls)
+        )
+        is_part = bool(op.op_name) and any(call.op_name == op.op_name for call in calls)
+        return is_part or (op.source is None and any(call.source for call in calls))
 
     def _keep(self, owner: Computation, instruction: Instruction, value: Any) -> None:
         key = id(instruction)
