@@ -23,7 +23,7 @@ _MOST_WARNINGS = 10
 # Loading reports these too, and says less of them.
 _FOUND_AGAIN = ("structure.operand", "structure.callee")
 # These are about how a framework writes HLO, which the user of a live program cannot change.
-_FRAMEWORKS_DOING = ("dead.trivial", "dead.computation", "old.", "layout.cancels")
+_FRAMEWORKS_DOING = ("dead.", "old.", "layout.cancels")
 
 
 class Checked(NamedTuple):

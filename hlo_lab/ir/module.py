@@ -277,7 +277,7 @@ class Module:
     def with_texts_of(self, original: Module) -> Module:
         """A copy with what is known of the program behind `original`, which this was compiled from.
 
-        That is its Python text, and its paths if the parameters and the outputs are as many.
+        That is its Python text, its callbacks, and its paths as far as they fit.
         """
         signature = self.signature
         names = [parameter.name for parameter in self.entry.parameters]
@@ -290,6 +290,7 @@ class Module:
             self,
             signature=signature,
             source_texts=original.source_texts,
+            callbacks=self.callbacks or original.callbacks,
             is_live=original.is_live,
             user_packages=original.origins.user_packages,
         )

@@ -7,7 +7,7 @@ An op with no user frame has its caller's, and one that lost its metadata has a 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -37,6 +37,8 @@ _HANDS_ON = re.compile(r"copy.*|get-tuple-element|.*-done")
 """Opcodes that belong with their operand. Any other that a pass adds leads up to its user."""
 _UNLABELLED = ("constant", "broadcast", "get-tuple-element")
 """What frameworks emit with no metadata."""
+_PRODUCTS = ("dot", "convolution")
+_PRODUCT_NAME = re.compile(r"(?i:conv(?!ert)|dot|matmul|mm|einsum)\w*$")
 _AUTOGRAD = re.compile(r"torch[/\\]autograd[/\\](?:__init__|graph)\.py$")
 _DEEPEST_FUSION = 8
 
@@ -132,12 +134,12 @@ class Origins:
         is_wrapper = instruction.opcode == "fusion" or not origin.is_labelled
         if is_wrapper and depth < _DEEPEST_FUSION and (calls := instruction.calls):
             worker = self._worker(calls[-1][1], depth)
-            if worker.source or (not origin.source and worker.op_name):
+            if worker.source or worker.stack or (not origin.source and worker.op_name):
                 return worker
         return origin
 
     def _worker(self, name: str, depth: int) -> Origin:
-        """The origin of the op that does most of a computation's work, of those with a line."""
+        """The origin of the op that does most of a computation's work."""
         if name not in self._workers:
             self._workers[name] = Origin()
             if callee := self._module.computations.get(name):
@@ -146,7 +148,7 @@ class Origins:
                 ranked = [origins[op.name] for op in ops if op.opcode != "parameter"]
                 named = next((origin for origin in ranked if origin.op_name), Origin())
                 # A product that only a library's frame names is not the work of the relu after it.
-                is_known = named.is_labelled and not self._module.is_live
+                is_known = named.stack and not self._module.is_live
                 with_line = (origin for origin in ranked if origin.source)
                 self._workers[name] = named if is_known else next(with_line, named)
         return self._workers[name]
@@ -166,7 +168,7 @@ class Origins:
         if not lost or not any(origin.source for origin in known.values()):
             return {}
 
-        def borrow(op: Instruction, origins: Iterator[Origin | None]) -> None:
+        def borrow(op: Instruction, origins: Iterable[Origin | None]) -> None:
             if op.name not in known and (origin := next(filter(None, origins), None)):
                 known[op.name] = origin
 
@@ -177,6 +179,9 @@ class Origins:
         for op in lost:
             if _HANDS_ON.fullmatch(op.opcode):
                 borrow(op, map(known.get, op.operands))
+            elif op.opcode in _PRODUCTS:
+                borrow(op, (x for x in from_users(op) if x and _PRODUCT_NAME.search(x.op_name)))
+                borrow(op, [self._twin(computation, op)])
         for _ in range(2):
             for op in reversed(lost):
                 borrow(op, from_users(op))
@@ -184,6 +189,28 @@ class Origins:
                 if op.opcode != "tuple":
                     borrow(op, map(known.get, op.operands))
         return {op.name: known[op.name] for op in lost if op.name in known}
+
+    def _twin(self, computation: Computation, product: Instruction) -> Origin | None:
+        """The line of the product that this is a gradient of, if only one can be that.
+
+        Otherwise a weight's gradient would be taken for a part of the update that uses it.
+        """
+        twins = self._products.get(_sizes(computation, product), [])
+        if len({twin.source for twin in twins}) != 1:
+            return None
+        return twins[0]._replace(is_backward=self._has_backward_pass)
+
+    @cached_property
+    def _products(self) -> dict[object, list[Origin]]:
+        products: dict[object, list[Origin]] = {}
+        for owner, op in self._module.walk():
+            if op.opcode in _PRODUCTS and (origin := self.own(op)).source:
+                products.setdefault(_sizes(owner, op), []).append(origin)
+        return products
+
+    @cached_property
+    def _has_backward_pass(self) -> bool:
+        return any(self.own(op).is_backward for op in self._module.instructions)
 
     def _may_borrow(self, op: Instruction, is_entry: bool) -> bool:
         if op.opcode == "parameter" and is_entry:
@@ -252,6 +279,12 @@ def _within(origin: Origin, outer: Origin | None) -> Origin:
 
 def _in_autograd(file: str) -> bool:
     return "autograd" in file and _AUTOGRAD.search(file) is not None
+
+
+def _sizes(computation: Computation, product: Instruction) -> object:
+    """What a product has in common with its gradients: the sizes of its three arrays."""
+    ops = filter(None, (product, *map(computation.by_name.get, product.operands)))
+    return product.opcode, *sorted(leaf.element_count for op in ops for leaf in op.shape.leaves())
 
 
 def _work(computation: Computation, op: Instruction) -> int:

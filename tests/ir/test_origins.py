@@ -203,3 +203,18 @@ def test_the_lines_of_a_large_module_take_linear_time():
     start = time.process_time()
     assert lines(module)["v99999"] == 99_951
     assert time.process_time() - start < 5
+
+
+def test_a_weights_gradient_that_lost_its_metadata_has_the_line_of_its_product():
+    module = hl.load(
+        entry(
+            "x = f32[2,3] parameter(0)",
+            "w = f32[3,5] parameter(1)",
+            f"y = f32[2,5] dot(x, w), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}{at(2)}",
+            f"dy = f32[2,5] negate(y){at(3, 'transpose(jvp())/neg;neg')}",
+            "dw = f32[3,5] dot(x, dy), lhs_contracting_dims={0}, rhs_contracting_dims={0}",
+            f"ROOT new = f32[3,5] subtract(w, dw){at(9)}",
+        )
+    )
+    assert module["dw"].source.line == 2
+    assert module.ir.is_backward(*module.ir.find("dw"))

@@ -17,6 +17,7 @@ from hlo_lab.report.progress import progress
 from hlo_lab.report.result import Result
 from hlo_lab.tools.diff.result import Diff, diff
 from hlo_lab.tools.passes import report
+from hlo_lab.transforms.restoring import Restorer
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,9 +41,18 @@ class _Cache:
 
     def __init__(self, stages: Sequence[Stage], original: IrModule | None) -> None:
         readers = {stage.digest: stage.read for stage in reversed(stages)}
-        self.module: Callable[[bytes], IrModule] = lru_cache(_KEPT)(
-            lambda key: readers[key]().with_texts_of(original) if original else readers[key]()
+        # A module is compiled without its metadata, which has to be put back.
+        has_metadata = original and any(
+            "metadata=" in x.attributes.text for x in original.instructions
         )
+
+        def read(key: bytes) -> IrModule:
+            module = readers[key]()
+            if original and has_metadata:
+                return Restorer(original).restored(module)
+            return module.with_texts_of(original) if original else module
+
+        self.module: Callable[[bytes], IrModule] = lru_cache(_KEPT)(read)
         self.diff: Callable[[bytes, bytes], Diff] = lru_cache(_KEPT)(
             lambda old, new: diff(self.module(old), self.module(new))
         )
