@@ -37,6 +37,7 @@ _HANDS_ON = re.compile(r"copy.*|get-tuple-element|.*-done")
 """Opcodes that belong with their operand. Any other that a pass adds leads up to its user."""
 _UNLABELLED = ("constant", "broadcast", "get-tuple-element")
 """What frameworks emit with no metadata."""
+_SCAN_NAME = re.compile(r"jit\(_?cum\w+\)+$")
 _PRODUCTS = ("dot", "convolution")
 _PRODUCT_NAME = re.compile(r"(?i:conv(?!ert)|dot|matmul|mm|einsum)\w*$")
 _AUTOGRAD = re.compile(r"torch[/\\]autograd[/\\](?:__init__|graph)\.py$")
@@ -60,7 +61,8 @@ class Origins:
     def __init__(self, module: Module) -> None:
         self._module = module
         self._by_metadata: dict[tuple[str, int], Origin] = {}
-        self._by_computation: dict[str, dict[str, Origin]] = {}
+        self._borrowed: dict[str, dict[str, Origin | None]] = {}
+        self._positions: dict[str, dict[str, int]] = {}
         self._workers: dict[str, Origin] = {}
         self._inherited: dict[str, Origin] = {}
 
@@ -71,6 +73,8 @@ class Origins:
 
         Beyond those, each computation is taken to be reached by its first call.
         """
+        if not self._has_metadata:
+            return Origin()
         origin = self.local(computation, instruction)
         for owner, call in reversed(calls):
             # JAX once gave a cached helper the frames of its first call, wherever else it is used.
@@ -122,11 +126,12 @@ class Origins:
     def local(self, computation: Computation, instruction: Instruction) -> Origin:
         """The origin as far as the instruction's own computation tells."""
         origin = self._direct(instruction)
-        if origin.source:
+        if not self._is_lost(computation, instruction):
             return origin
-        if computation.name not in self._by_computation:
-            self._by_computation[computation.name] = self._from_neighbours(computation)
-        return _within(origin, self._by_computation[computation.name].get(instruction.name))
+        borrowed = self._borrowed.setdefault(computation.name, {})
+        if instruction.name not in borrowed:
+            borrowed.update(self._from_neighbours(computation, instruction))
+        return _within(origin, borrowed[instruction.name])
 
     def _direct(self, instruction: Instruction, depth: int = 0) -> Origin:
         """The origin as far as the instruction and what it wraps tell."""
@@ -153,42 +158,78 @@ class Origins:
                 self._workers[name] = named if is_known else next(with_line, named)
         return self._workers[name]
 
-    def _from_neighbours(self, computation: Computation) -> dict[str, Origin]:
-        """For each op that lost its metadata, the origin of the nearest op that has it."""
-        is_entry = computation.name == self._module.entry_name
-        known: dict[str, Origin] = {}
-        lost = []
-        for op in computation.instructions:
-            origin = self._direct(op)
-            # The entry has no caller, and all of a live program is some line's doing.
-            if origin.source or (origin.is_labelled and not (is_entry and self._module.is_live)):
-                known[op.name] = origin
-            elif self._may_borrow(op, is_entry):
-                lost.append(op)
-        if not lost or not any(origin.source for origin in known.values()):
-            return {}
+    def _from_neighbours(
+        self, computation: Computation, start: Instruction
+    ) -> dict[str, Origin | None]:
+        """For a connected set of ops that lost their metadata, the origins of those around it."""
+        lost, known = self._lost_around(computation, start)
 
         def borrow(op: Instruction, origins: Iterable[Origin | None]) -> None:
             if op.name not in known and (origin := next(filter(None, origins), None)):
                 known[op.name] = origin
 
-        def from_users(op: Instruction) -> Iterator[Origin | None]:
-            for user in computation.users[op.name]:
-                yield self._at_use(computation.by_name[user], op.name) or known.get(user)
+        def from_operands(op: Instruction) -> Iterator[Origin]:
+            return filter(None, map(known.get, op.operands))
+
+        def from_users(op: Instruction) -> Iterator[Origin]:
+            for user in computation.users.get(op.name, ()):
+                if origin := self._at_use(computation.by_name[user], op.name) or known.get(user):
+                    yield origin
 
         for op in lost:
-            if _HANDS_ON.fullmatch(op.opcode):
-                borrow(op, map(known.get, op.operands))
+            if _HANDS_ON.fullmatch(op.opcode) or self.own(op).op_name.startswith("reduce_window"):
+                borrow(op, reversed(list(from_operands(op))))
             elif op.opcode in _PRODUCTS:
-                borrow(op, (x for x in from_users(op) if x and _PRODUCT_NAME.search(x.op_name)))
+                borrow(op, (x for x in from_users(op) if _PRODUCT_NAME.search(x.op_name)))
                 borrow(op, [self._twin(computation, op)])
+            elif "reduce-window" in op.name:
+                # Of a cumulative sum, only the initial value keeps its frame.
+                borrow(op, (x for x in from_operands(op) if _SCAN_NAME.search(x.op_name)))
         for _ in range(2):
             for op in reversed(lost):
                 borrow(op, from_users(op))
             for op in lost:
                 if op.opcode != "tuple":
-                    borrow(op, map(known.get, op.operands))
-        return {op.name: known[op.name] for op in lost if op.name in known}
+                    borrow(op, from_operands(op))
+        return {op.name: known.get(op.name) for op in lost}
+
+    def _lost_around(
+        self, computation: Computation, start: Instruction
+    ) -> tuple[list[Instruction], dict[str, Origin]]:
+        """The lost ops that reach one by way of others, in order, and the origins next to them."""
+        lost, known, seen = [start], {}, {start.name}
+        for op in lost:
+            for name in (*op.operands, *computation.users.get(op.name, ())):
+                if name not in seen and (other := computation.by_name.get(name)):
+                    seen.add(name)
+                    if self._is_lost(computation, other):
+                        lost.append(other)
+                    elif (origin := self._direct(other)).source or (
+                        origin.is_labelled and other.opcode != "parameter"
+                    ):
+                        known[name] = origin
+        if len(lost) > 1:
+            if computation.name not in self._positions:
+                names = (op.name for op in computation.instructions)
+                self._positions[computation.name] = {name: n for n, name in enumerate(names)}
+            lost.sort(key=lambda op: self._positions[computation.name].get(op.name, 0))
+        return lost, known
+
+    def _is_lost(self, computation: Computation, op: Instruction) -> bool:
+        """Whether an op lacks a line that its neighbours may give it."""
+        module, origin = self._module, self._direct(op)
+        is_entry = computation.name == module.entry_name
+        if origin.source or (is_entry and op.opcode == "parameter"):
+            return False
+        # The entry has no caller, and all of a live program is some line's doing.
+        if is_entry and module.is_live:
+            return True
+        if origin.is_labelled:
+            # Once its calls are inlined, each op that JAX made has a frame.
+            return not origin.stack and module.name.startswith("jit_") and self._is_optimised
+        return (
+            op.opcode in _UNLABELLED or module.is_live or self._is_optimised or self._has_merged_ops
+        )
 
     def _twin(self, computation: Computation, product: Instruction) -> Origin | None:
         """The line of the product that this is a gradient of, if only one can be that.
@@ -212,18 +253,18 @@ class Origins:
     def _has_backward_pass(self) -> bool:
         return any(self.own(op).is_backward for op in self._module.instructions)
 
-    def _may_borrow(self, op: Instruction, is_entry: bool) -> bool:
-        if op.opcode == "parameter" and is_entry:
-            return False
-        return self._is_generated or op.opcode in _UNLABELLED
+    @cached_property
+    def _has_metadata(self) -> bool:
+        return any("metadata=" in op.attributes.text for op in self._module.instructions)
 
     @cached_property
-    def _is_generated(self) -> bool:
-        """Whether a framework or a compiler wrote every op, rather than a person."""
-        module = self._module
-        return module.is_live or any(
-            op.opcode == "fusion" or ";" in self.own(op).op_name for op in module.instructions
-        )
+    def _is_optimised(self) -> bool:
+        return any(op.opcode == "fusion" for op in self._module.instructions)
+
+    @cached_property
+    def _has_merged_ops(self) -> bool:
+        ops = (op for op in self._module.instructions if ";" in op.attributes.text)
+        return any(";" in self.own(op).op_name for op in ops)
 
     def _at_use(self, user: Instruction, operand: str) -> Origin | None:
         """The origin of the first op with a line that reads an operand inside a fusion."""

@@ -43,8 +43,7 @@ from hlo_lab.values.convert import leaves_of
 from hlo_lab.values.dtypes import Array, Value
 
 _MOST_MESSAGES = 4
-_DROPS_ON_PURPOSE = re.compile(r"(?:^|/)(?:Where|Unique\w*|DynamicPartition)(?:_\d+)?$")
-"""The ops that TensorFlow lowers to a scatter which sends what is not selected out of range."""
+_SELECTS = re.compile(r"(?:^|/)(?:Where|Unique\w*|DynamicPartition)(?:_\d+)?$")
 _Test = Callable[[Array], Array]
 _KINDS: dict[str, tuple[str, _Test, _Test]] = {
     "nan": ("NaN", np.isnan, np.isnan),
@@ -319,12 +318,12 @@ class Recorder:
         """Keeps a result, and notes an out-of-bounds index, a new NaN or a new infinity."""
         place = step.owner, step.instruction
         self._keep(*place, value)
-        if type(step.op).out_of_bounds is not Op.out_of_bounds and (
-            fault := step.op.out_of_bounds(*plain(tuple(operands)))
+        if (
+            type(step.op).out_of_bounds is not Op.out_of_bounds
+            and (fault := step.op.out_of_bounds(*plain(tuple(operands))))
+            and not _drops_on_purpose(*place)
         ):
-            metadata = fields(metadata_in(step.instruction.attributes.text))
-            if not _DROPS_ON_PURPOSE.search(metadata.get("op_type") or metadata.get("op_name", "")):
-                self._note(f"index.{fault[0]}", place, fault[1])
+            self._note(f"index.{fault[0]}", place, fault[1])
         for kind, message in self._detector.made(step, operands, value):
             self._note(f"trace.{kind}", place, message)
             if isinstance(step.op, Distributed):
@@ -417,6 +416,24 @@ class Recorder:
             finding = finding_at(self._original, place, code, "", calls=self._calls)
             self._lines[site[1], self._route] = finding.source
         self._events.setdefault((*site, told, self._lines[site[1], self._route]), event).times += 1
+
+
+def _drops_on_purpose(owner: Computation, op: Instruction) -> bool:
+    """Whether an op is how a framework selects elements: it sends the others out of range."""
+    own = fields(metadata_in(op.attributes.text))
+    if _SELECTS.search(own.get("op_type") or own.get("op_name", "")):
+        return True
+    # JAX's `nonzero`, `unique` and `repeat` scatter and then sum, all in one Python call.
+    users = (owner.by_name[name] for name in owner.users.get(op.name, ()))
+    return (
+        op.opcode == "scatter"
+        and "stack_frame_id" in own
+        and any(
+            theirs.get("stack_frame_id") == own["stack_frame_id"]
+            and "cumsum" in theirs.get("op_name", "")
+            for theirs in (fields(metadata_in(user.attributes.text)) for user in users)
+        )
+    )
 
 
 def _message(name: str, is_new: Array, step: Step, operands: Sequence[Any]) -> str:

@@ -140,3 +140,22 @@ def test_what_a_framework_does_on_purpose_is_no_warning(case):
     module, arrays = hl.load(path), np.load(path.with_suffix(".npz"))
     trace = hl.trace(module, [arrays[f"in{n}"] for n in range(len(module.entry.parameters))])
     assert [x for x in trace.findings if x.severity != "note"] == []
+
+
+def test_only_an_index_of_the_users_is_reported():
+    def f(x):
+        kept = jnp.nonzero(x > 0, size=2), jnp.unique(x, size=3)
+        return kept, jnp.cumsum(jax.ops.segment_sum(x, jnp.array([0, 1, 5]), 2))
+
+    (found,) = hl.trace(f, args=(X,)).findings
+    assert "segment_sum" in found.quote
+
+
+def test_the_parts_of_a_compiled_cumulative_sum_have_its_line():
+    def f(x):
+        total = jnp.cumsum(x * 3, 1)
+        return total.at[jnp.arange(64)].add(x)
+
+    text = jax.jit(f).lower(np.ones((64, 64), np.float32)).compile().as_text()
+    parts = [x for x in hl.load(text).instructions if x.name.startswith(("reduce-", "reduce_w"))]
+    assert {x.source.line for x in parts} == {f.__code__.co_firstlineno + 1}
