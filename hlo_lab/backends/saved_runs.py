@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+from hlo_lab.backends.callbacks import sites_of
 from hlo_lab.backends.result import Run
 from hlo_lab.ir.diagnostics import Document, errors
 from hlo_lab.ir.errors import HloLabError
@@ -26,6 +27,7 @@ from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.saving import absolute, require_not_input, writing
 from hlo_lab.ir.shapes import ELEMENT_TYPES, ArrayShape
 from hlo_lab.ir.traversal import backward_slice
+from hlo_lab.ir.wording import listing
 from hlo_lab.ops import traits
 from hlo_lab.syntax.parser import parse
 from hlo_lab.syntax.printer import to_text
@@ -276,7 +278,7 @@ def _write(run: Run, archive: zipfile.ZipFile) -> None:
         "version": VERSION,
         "backend": run.backend,
         "details": {"saved": now, "hlo_lab": version, **run.details},
-        "notes": list(run.notes),
+        "notes": [*run.notes, *_notes_on_callbacks(run.ir_module)],
         "seed": run.seed,
         "inputs": node(run.inputs),
         "constants": {name: node(value) for name, value in run.constants.items()},
@@ -293,6 +295,12 @@ def _write(run: Run, archive: zipfile.ZipFile) -> None:
     text = to_text(run.ir_module).encode(errors="replace")
     archive.writestr(MODULE, text, zipfile.ZIP_DEFLATED)
     archive.writestr(MANIFEST, json.dumps(manifest, indent=1), zipfile.ZIP_DEFLATED)
+
+
+def _notes_on_callbacks(module: Module) -> list[str]:
+    sites = sites_of(module) if module.callbacks else ()
+    names = listing([site.instruction.name for site in sites if site.op.results], most=3)
+    return [f"The file does not hold the Python function of {names}."] if names else []
 
 
 def with_values(

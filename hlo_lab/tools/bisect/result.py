@@ -12,7 +12,7 @@ from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Section, Ta
 from hlo_lab.report.result import Result
 from hlo_lab.report.text import to_json
 from hlo_lab.tools.diff import report as diffs
-from hlo_lab.tools.locate.result import Location, named
+from hlo_lab.tools.locate.result import Location, creator_of
 from hlo_lab.tools.passes.result import Snapshot
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ class Bisection(Result):
 
     def _whereabouts(self) -> Iterator[str]:
         if location := self.location:
-            place = named(location, location.instruction)
+            place = creator_of(location)
             if location.together_with:
                 place += f", together with {listing(location.together_with, 5)}"
             yield f"They first differ at {place}."

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from hlo_lab.inputs import files, formats
+from hlo_lab.inputs.logs.metrics import has_compile_log
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.saving import write_bytes, write_folder
 from hlo_lab.tools.load.api import load
@@ -74,7 +75,7 @@ def _cells_for(path: Path) -> list[Cell]:
         verbs.add("scan")
     if any(incident.kind == "out-of-memory" for incident in dump.incidents):
         verbs.add("memory")
-    if dump.metrics:
+    if dump.metrics or has_compile_log(dump._contents.logs):
         verbs.add("metrics")
     cells = [cell for verb, own in _CELLS.items() if verb in verbs for cell in own]
     return cells + (_module_cells(dump) if dump.modules or not cells else [])

@@ -52,7 +52,8 @@ def load(
     raises only if no instruction can be read; other faults are in the module's `findings`.
 
     Args:
-        source: A file, a dump folder, text or bytes; a function, or its `Lowered` or `Compiled`.
+        source: A file, a dump folder, text or bytes; or a program of JAX, PyTorch/XLA or
+            TensorFlow, such as a function, a model, a `Lowered` or a lazy tensor.
         name: Among several modules, the name of the one to read, or of its file in a folder.
         index: Among several modules, its place in `scan(source).modules`.
         args: A program's arguments, as you would call it. They stay with the module, as `inputs`.
@@ -76,7 +77,7 @@ def open_source(
     """Opens anything that `load` takes, and does no more than is needed to tell what it is."""
     _require_arguments(args, kwargs)
     if framework := formats.framework_of(source, args, kwargs):
-        return with_source_texts(framework.read(source, args, kwargs), None)
+        return with_source_texts(framework.read(source, args, kwargs), None, source)
     opened = _open_stored(source)
     if args is None and kwargs is None:
         return opened

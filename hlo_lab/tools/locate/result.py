@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from hlo_lab.ir.wording import count, listing, shorten
+from hlo_lab.ir.origins import Origin
+from hlo_lab.ir.wording import count, file_and_line, listing, shorten
 from hlo_lab.module import Module
 from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Text
 from hlo_lab.report.result import Result
@@ -64,10 +65,14 @@ class Location(Result):
 
     def _blocks(self) -> Iterable[Block]:
         first, second = self.backends
-        place = named(self, self.instruction)
-        yield Heading(f"{self.name}: {second} first differs from {first} at {place}")
+        yield Heading(f"{self.name}: {second} first differs from {first} at {creator_of(self)}")
         for role, name, sentences in _roles(self):
-            yield Code(f"{role}: {_written(self, name)}", indent=2)
+            origin = _origin(self, name)
+            yield Code(f"{role}: {_written(self, name, origin)}", indent=2)
+            if code := self.module.ir.code_at(origin.source):
+                yield Code(shorten(code, _WIDTH), indent=4)
+            if origin.is_backward:
+                sentences.insert(0, "It belongs to the backward pass.")
             yield Text("\n".join(sentences), indent=4)
         yield Notes([*self.notes, f"It took {count(self.compiles, 'compile')}."], prefix="  ")
         yield GraphView(lambda: session(self), panes=("details",), with_picture=True)
@@ -88,6 +93,13 @@ class Location(Result):
 
     def _input_paths(self) -> Iterable[str]:
         return [self.module.ir.document.path]
+
+
+def creator_of(found: Location) -> str:
+    """The instruction that creates the difference, with the user's line if it has one."""
+    source = _origin(found, found.instruction).source
+    place = named(found, found.instruction)
+    return f"{place}, {file_and_line(source)}" if source else place
 
 
 def named(found: Location, name: str, iteration: int | None = None) -> str:
@@ -134,6 +146,7 @@ def _rows(found: Location) -> list[dict[str, Any]]:
             "role": _role_of(found, name),
             "tolerances": _tolerances(reading),
             **{key: getattr(reading.error, key) for key in _MEASURES},
+            "source": str(source) if (source := _origin(found, name).source) else None,
         }
         for name, opcode in labels
         if (reading := found.errors.get(name))
@@ -188,11 +201,20 @@ def _number(value: complex) -> str:
     return f"{value:.9g}" if is_narrow else str(value)
 
 
-def _written(found: Location, name: str) -> str:
+def _origin(found: Location, name: str) -> Origin:
+    """Where an instruction came from. For the creator, the calls that led to it are known."""
+    module = found.module.ir
+    within = found.within if name == found.instruction else ()
+    calls = [module.find(caller.instruction) for caller in within]
+    return module.origins.of(*module.find(name), calls)
+
+
+def _written(found: Location, name: str, origin: Origin) -> str:
     instruction = found.module[name].ir
     attributes = instruction.attributes.without("metadata", "backend_config")
     text = shorten(to_text(replace(instruction, attributes=attributes)).replace("\n", " "), _WIDTH)
-    places = [f"line {instruction.line}"] if instruction.line else []
-    if instruction.source:
-        places.append(str(instruction.source))
+    has_text = instruction.line and not found.module.ir.is_live
+    places = [f"line {instruction.line}"] if has_text else []
+    if origin.source or origin.op_name:
+        places.append(str(origin.source or shorten(origin.op_name, _WIDTH)))
     return f"{text}  ({', '.join(places)})" if places else text

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from hlo_lab.backends.arguments import devices_in, resolve_arguments
+from hlo_lab.backends.callbacks import sites_of
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.protocol import XlaBackend
 from hlo_lab.backends.result import Run
@@ -19,6 +20,7 @@ from hlo_lab.backends.xla.run import program_of
 from hlo_lab.backends.xla.settings import Xla, compile_options, using_xla_flags
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.saving import PathLike, as_path, require_not_input, write_folder
+from hlo_lab.ir.wording import listing
 from hlo_lab.syntax.printer import to_text
 from hlo_lab.tools.reduce.failures import Mismatch
 from hlo_lab.tools.reduce.reproducer import Reproducer, environment_of
@@ -85,6 +87,13 @@ def require_folder(path: PathLike, inputs: Iterable[PathLike]) -> None:
 
 def write(path: PathLike, reproducer: Reproducer) -> Path:
     """Writes the folder whole, in place of any earlier reproducer in it."""
+    module = reproducer.case.module
+    if names := [site.instruction.name for site in sites_of(module) if site.op.results]:
+        raise HloLabError(
+            f"Cannot write a script that stands alone: the failure needs the Python callback "
+            f"{listing(names)}, whose function is in your program. Report `.module` and `.inputs` "
+            "with that function, or save the page as .html."
+        )
     folder = _Folder()
     case = _described(folder, reproducer)
     literal = pprint.pformat(case, width=92, compact=True, sort_dicts=False)

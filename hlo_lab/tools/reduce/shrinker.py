@@ -16,9 +16,10 @@ from typing import TypeVar
 import numpy as np
 
 from hlo_lab.analysis.verifier import verify
+from hlo_lab.backends.callbacks import Recording
 from hlo_lab.backends.generate import QUICKLY_GENERATED, generate
 from hlo_lab.backends.options import RunOptions
-from hlo_lab.backends.protocol import ReferenceBackend
+from hlo_lab.backends.protocol import ReferenceBackend, XlaBackend
 from hlo_lab.backends.reference.settings import Reference
 from hlo_lab.ir import deadlines
 from hlo_lab.ir.cloning import FreshNames, clone_computation, with_control_predecessors
@@ -62,19 +63,22 @@ class Shrinker:
         self._cost, self._most = _cost(case), len(case.module.instructions)
         self._faults = _faults(case)
         self._refused: set[int] = set()
-        self._reference = _reference(_STEPS[0])
+        live = (x for x in failure.backends if isinstance(x, XlaBackend | ReferenceBackend))
+        recording = next((backend.options.recording for backend in live), Recording())
+        self._options = RunOptions(_REFERENCE_SECONDS, recording=recording)
+        self._reference = self._limited_to(_STEPS[0])
         self._ends = False
 
     def start(self) -> None:
         """Counts the reference's steps, so that it can tell a candidate that was made endless."""
         can_run = _has_loop(self.best) and not _is_too_large(self.best)
         for steps in _STEPS if can_run else ():
-            self._reference = _reference(steps)
+            self._reference = self._limited_to(steps)
             if self._runs(self.best):
                 self._ends = True
                 break
         else:
-            self._reference = _reference(_STEPS[2] + len(self.best.module.instructions))
+            self._reference = self._limited_to(_STEPS[2] + len(self.best.module.instructions))
         self._guess()
 
     def offer(self, candidate: Case | None) -> bool:
@@ -117,16 +121,15 @@ class Shrinker:
         self._step(count(len(self.best.module.instructions), "instruction"))
         return holds
 
+    def _limited_to(self, steps: int) -> ReferenceBackend:
+        return ReferenceBackend(Reference(max_steps=steps), self._options)
+
     def _runs(self, case: Case) -> bool:
         try:
             run_case(self._reference, case)
         except HloLabError:
             return False
         return True
-
-
-def _reference(steps: int) -> ReferenceBackend:
-    return ReferenceBackend(Reference(max_steps=steps), RunOptions(_REFERENCE_SECONDS))
 
 
 def _cost(case: Case) -> tuple[int, ...]:

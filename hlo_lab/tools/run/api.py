@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -43,7 +44,8 @@ def run(
 ) -> Run:
     """Runs a module on XLA, in a worker process, or on the reference interpreter.
 
-    The result has `.outputs`, `.per_device` and `.notes`, and `.save(path)` writes it.
+    The run has `.result`, in the program's own structure, the flat `.outputs`, `.per_device` and
+    `.notes`, and `.save(path)` writes it.
 
     Args:
         source: A module, or anything that `load` takes. Old syntax is upgraded.
@@ -69,7 +71,8 @@ def run(
     try:
         return Run.of(backend.run(module, inputs))
     except BackendError as error:
-        error.attempt = module, snapshot(inputs), backend
+        quiet = backend.with_options(replace(backend.options, effects=False))
+        error.attempt = module, snapshot(inputs), quiet
         raise
 
 
@@ -120,10 +123,13 @@ def backends() -> Backends:
 
 
 def register_custom_call(target: str, function: Callable[..., Any] | None) -> None:
-    """Says what the custom-call `target` computes, for the reference interpreter alone.
+    """Says what the custom-call `target` computes.
+
+    The reference interpreter calls the function. XLA does so only for a Python callback.
 
     Args:
         target: The value of `custom_call_target`. An earlier or built-in meaning is replaced.
+            `target[index]` names one Python callback among several.
         function: Gets the operands as read-only NumPy arrays, with a tuple as a tuple and a token
             as None. Returns an array, or a tuple or list if the result is a tuple. A parameter
             named `backend_config` gets the decoded config, and one named `shape` the declared

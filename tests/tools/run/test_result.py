@@ -44,7 +44,7 @@ def test_a_notebook_shows_outputs_and_backends_as_tables():
 def test_a_notebook_says_how_many_outputs_it_leaves_out():
     wide = f"t = ({', '.join(['s32[]'] * 23)}) tuple({', '.join(['c'] * 23)})"
     run = hl.run(entry("c = s32[] constant(7)", wide), on="reference")
-    assert cells_of(run).count("7") == 21  # Twenty values, and the number of one.
+    assert cells_of(run).count("7") == 20
     assert run._repr_mimebundle_()["text/html"].count("and 3 more in .outputs") == 1
 
 
