@@ -152,7 +152,7 @@ class TensorFlowBinding:
         for path, value in given.items():
             is_known = path in self.arrays or path in self.constants
             # Keras adds attributes to an object as it is used.
-            is_held = path.rpartition(".")[0].startswith(self._objects)
+            is_held = is_plain(value) and path.rpartition(".")[0].startswith(self._objects)
             if not (is_known or is_held or self.parameters.is_default(path, value)):
                 raise HloLabError(f"The module was traced without {path}. {_AGAIN}")
         for path, old in self.constants.items():

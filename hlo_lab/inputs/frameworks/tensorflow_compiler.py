@@ -10,8 +10,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context
+from tensorflow.python.ops.resource_variable_ops import get_eager_safe_handle_data
 
 from hlo_lab.inputs.candidates import relocated
 from hlo_lab.inputs.frameworks.tensorflow_lines import functions_called
@@ -21,6 +23,7 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Computation, Instruction, Module
 
 _COPIES = itertools.count()
+_COUNTS = (tf.int32.as_datatype_enum, tf.int64.as_datatype_enum)
 _PRINT_TARGET = "tf.print"
 
 
@@ -75,6 +78,45 @@ def _unfolded(function: Any, arguments: Sequence[Any], name: str) -> list[int]:
     outputs = entry.root.operands[first:] if entry.root.opcode == "tuple" else [entry.root_name]
     folded = {n for n, x in zip(tensors, outputs, strict=False) if not _is_parameter(entry, x)}
     return [number for number in range(len(inputs)) if number not in folded]
+
+
+def folded_variables(function: Any, arguments: Sequence[Any], handles: Sequence[Any]) -> list[Any]:
+    """Of these variables, those whose values are in the HLO, though they stay parameters.
+
+    They are those for which another value gives other HLO, or none.
+    """
+    definitions = _Definitions(f"_{next(_COPIES)}")
+    main = definitions.copy(function.function_def)
+
+    def compiled(changed: Sequence[Any]) -> Module | None:
+        others = {id(x): tf.Variable(np.array(value_of(x) + 1, value_of(x).dtype)) for x in changed}
+        captured = [
+            others[id(x)].handle if id(x) in others else x for x in function.captured_inputs
+        ]
+        try:
+            return definitions.compile(main, arguments, captured, "")
+        except (ValueError, tf.errors.OpError):
+            return None
+
+    # What XLA needs to know is shapes, axes and counts.
+    counts = [x for x in handles if _shape_and_type(x).dtype in _COUNTS]
+    if not counts or compiled(counts) == (original := compiled([])):
+        return []
+    return [handle for handle in counts if compiled([handle]) != original]
+
+
+def value_of(tensor: Any) -> Any:
+    """A NumPy copy of a tensor, or of the variable that it is the handle of. None for a spec."""
+    if isinstance(tensor, tf.TensorSpec):
+        return None
+    if tensor.dtype == tf.resource:
+        dtype = _shape_and_type(tensor).dtype
+        tensor = tf.raw_ops.ReadVariableOp(resource=tensor, dtype=dtype)
+    return np.array(tensor.numpy())
+
+
+def _shape_and_type(handle: Any) -> Any:
+    return get_eager_safe_handle_data(handle).shape_and_type[0]
 
 
 def _is_parameter(entry: Computation, name: str) -> bool:

@@ -39,21 +39,26 @@ def functions_called(node: Any) -> Iterator[Any]:
         yield from [value.func] if value.HasField("func") else value.list.func
 
 
+def graphs_in(graph: Any) -> dict[str, Any]:
+    """The graphs of the functions that a graph uses, however deep, by the functions' names."""
+    graphs, pending = {}, [graph]
+    while pending:
+        for name, function in pending.pop()._functions.items():
+            if name not in graphs and function.graph is not None:
+                graphs[name] = function.graph
+                pending.append(function.graph)
+    return graphs
+
+
 class Lines:
     """The Python stacks of a graph's ops, by the names that they have in HLO."""
 
     def __init__(self, graph: Any, made_at: Callable[[str], Frame | None] = lambda _: None) -> None:
         """`made_at` gives the line that made the Keras layer which an op's name is in."""
         self._made_at = made_at
-        self._graphs: dict[str, Any] = {}
+        self._graphs = graphs_in(graph)
         self._forward: dict[Any, dict[Any, Any]] = {}
         self._stacks: dict[Place, Stack] = {}
-        pending = [graph]
-        while pending:
-            for name, function in pending.pop()._functions.items():
-                if name not in self._graphs and function.graph is not None:
-                    self._graphs[name] = function.graph
-                    pending.append(function.graph)
         self._main = graph
         self._places: dict[str, dict[str, Place]] = {}
         self._index("", graph, ())

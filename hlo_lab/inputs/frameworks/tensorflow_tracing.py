@@ -7,12 +7,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
-from tensorflow.python.ops.resource_variable_ops import get_eager_safe_handle_data
 
 from hlo_lab.inputs.candidates import with_findings
 from hlo_lab.inputs.frameworks import keras_layers
+from hlo_lab.inputs.frameworks.keras_state import Unbuilt
 from hlo_lab.inputs.frameworks.tensorflow_arguments import (
     Parameters,
     TensorFlowBinding,
@@ -22,14 +21,14 @@ from hlo_lab.inputs.frameworks.tensorflow_arguments import (
     packed,
     values_by_path,
 )
-from hlo_lab.inputs.frameworks.tensorflow_compiler import Lowered, lower
-from hlo_lab.inputs.frameworks.tensorflow_lines import CALLS, Lines
+from hlo_lab.inputs.frameworks.tensorflow_compiler import Lowered, folded_variables, lower, value_of
+from hlo_lab.inputs.frameworks.tensorflow_lines import CALLS, Lines, graphs_in
 from hlo_lab.inputs.frameworks.tensorflow_variables import reachable, variable_of
 from hlo_lab.ir.cloning import legal_name
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
-from hlo_lab.ir.wording import count, listing, shorten
+from hlo_lab.ir.wording import listing, shorten
 
 _Concrete = tf.types.experimental.ConcreteFunction
 _Function = tf.types.experimental.PolymorphicFunction
@@ -102,20 +101,16 @@ def _parameters_of(source: Any) -> Parameters:
     return Parameters(signature, {**dict(zip(names, args, strict=True)), **kwargs})
 
 
-def _concrete(source: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """A trace of the program. A `tf.function` is copied, so that its own traces stay as they are."""
-    if isinstance(source, _Concrete):
-        return source
+def _traceable(source: Any) -> Any:
+    """The program as a `tf.function`. One is copied, so that its own traces stay as they are."""
     if type(source).__name__ == "RestoredFunction" or not isinstance(source, _Function):
-        function = tf.function(source if inspect.isroutine(source) else partial(source))
-    else:
-        function = tf.function(
-            source.python_function,
-            input_signature=source.input_signature,
-            autograph=source._autograph,
-            experimental_autograph_options=source._experimental_autograph_options,
-        )
-    return function.get_concrete_function(*args, **kwargs)
+        return tf.function(source if inspect.isroutine(source) else partial(source))
+    return tf.function(
+        source.python_function,
+        input_signature=source.input_signature,
+        autograph=source._autograph,
+        experimental_autograph_options=source._experimental_autograph_options,
+    )
 
 
 class _Trace:
@@ -126,24 +121,41 @@ class _Trace:
         self._positional = positional
         self._leaves = [pair for key, x in arguments.items() for pair in leaves_by_path(key, x)]
         self._tensors = {path: _tensor(path, x) for path, x in self._leaves if is_array(x)}
-        self._created: list[Any] = []
-        specs = [tf.TensorSpec(x.shape, x.dtype) for x in self._tensors.values()]
+        self._specs = {path: tf.TensorSpec(x.shape, x.dtype) for path, x in self._tensors.items()}
 
         def flat(*tensors: Any) -> list[Any]:
             return self._call(dict(zip(self._tensors, tensors, strict=True)))
 
         flat.__name__ = legal_name(name)
-        # As under jit_compile, so that a loop's gradient keeps its values in arrays of fixed size.
-        function = tf.function(flat, autograph=False, jit_compile=True)
-        self._flat = function.get_concrete_function(*specs)
+        before = self._objects()
+        unbuilt = Unbuilt(value for _, value in before.values())
+        was_eager = tf.config.functions_run_eagerly()
+        try:
+            tf.config.run_functions_eagerly(False)
+            # As under jit_compile, so that a loop's gradient keeps values in arrays of fixed size.
+            function = tf.function(flat, autograph=False, jit_compile=True)
+            self._flat = function.get_concrete_function(*self._specs.values())
+        finally:
+            tf.config.run_functions_eagerly(was_eager)
+        self._found = self._objects()  # This also keeps new variables alive.
+        used = [id(x) for x in self._flat.captured_inputs if x.dtype == tf.resource]
+        new = [key for key in used if key in self._found and key not in before]
+        # What was built has to stay if something that cannot be put back knows of it.
+        if self._found.keys() >= set(used) and not self._is_used_by_another_trace(new):
+            unbuilt.restore()
+        now = self._objects() if new else {}
+        self._created = [self._found[key][0] for key in new if key in now]
 
     def _call(self, tensors: dict[str, Any]) -> list[Any]:
         leaves = [tensors.get(path, leaf) for path, leaf in self._leaves]
         values = packed(list(self._arguments.values()), leaves)
         args = values[: self._positional]
         kwargs = dict(list(zip(self._arguments, values, strict=True))[self._positional :])
-        self._program = _concrete(self._source, args, kwargs)
-        result = self._program(*args, **kwargs)
+        function = self._program = self._source
+        if not isinstance(function, _Concrete):
+            function = _traceable(function)
+            self._program = function.get_concrete_function(*args, **kwargs)
+        result = function(*args, **kwargs)
         if isinstance(result, tf.Operation):
             result = None
         outputs = {path: x for path, x in leaves_by_path("", result) if x is not None}
@@ -153,75 +165,94 @@ class _Trace:
         )
         return list(outputs.values())
 
+    def _objects(self) -> dict[int, tuple[str, Any]]:
+        """What the program can reach, with its path, by its `id` or that of a variable's handle."""
+        root = "function" if isinstance(self._source, _Function | partial) else "model"
+        found: dict[int, tuple[str, Any]] = {}
+        for path, value in reachable([*self._arguments.items(), (root, self._source)]):
+            found.setdefault(_key(value), (path, value))
+        return found
+
+    def _is_used_by_another_trace(self, keys: Sequence[int]) -> bool:
+        """Whether a `tf.function` that the program calls has kept a trace with these variables."""
+        graphs = graphs_in(self._program.graph)
+        called = (graph for name, graph in graphs.items() if name.startswith("__"))
+        return any(_key(variable) in keys for graph in called for variable in graph.variables)
+
     def module(self, parameters: Parameters) -> Module:
         """The module, with its inputs unless an argument is only a spec."""
-        name, flat, tensors = self._name, self._flat, list(self._tensors.values())
+        captured = self._flat.captured_inputs
+        lines = Lines(self._flat.graph, keras_layers.line_finder(self._source))
         abstract = [x for x, tensor in self._tensors.items() if isinstance(tensor, tf.TensorSpec)]
-        if len(abstract) < len(tensors):  # TensorFlow takes either all specs or none.
-            tensors = [tf.zeros(x.shape, x.dtype) if not tf.is_tensor(x) else x for x in tensors]
-        lines = Lines(flat.graph, keras_layers.line_finder(self._source))
-        lowered = _lower(flat, tensors, name, lines, self._program.name.decode())
+        tensors, lowered = self._lower(lines, abstract)
         folded = [x for n, x in enumerate(self._tensors) if n not in lowered.parameters]
         if unknown := [path for path in folded if path in abstract]:
             raise HloLabError(f"XLA needs the value of {listing(unknown)}, and not only a spec.")
 
         given = values_by_path(self._arguments)
-        arrays = {path: tf.TensorSpec(x.shape, x.dtype) for path, x in self._tensors.items()}
-        argument_paths: dict[int, str] = {}
-        aliases = {}
-        for path, value in given.items():
-            if (variable := variable_of(value)) is not None:
-                arrays[path] = tf.TensorSpec(variable.shape, variable.dtype)
-                if (first := argument_paths.setdefault(id(variable.handle), path)) != path:
-                    aliases[path] = first
-        constants = {
-            path: copied(x) if is_array(x) else x
-            for path, x in given.items()
-            if path in folded or path not in arrays
-        }
-        own = self._captured_paths()
-        paths = [
-            *self._tensors,
-            *(argument_paths.get(id(x)) or own[id(x)] for x in flat.captured_inputs),
-        ]
-        is_argument = [
-            *(True for _ in tensors),
-            *(id(x) in argument_paths for x in flat.captured_inputs),
-        ]
-        values = [*tensors, *flat.captured_inputs]
-        paths = [paths[number] for number in lowered.parameters]
-        inputs = [_value(values[number]) for number in lowered.parameters]
-        sources = [
-            path if is_argument[number] else value
-            for number, path, value in zip(lowered.parameters, paths, inputs, strict=True)
-        ]
-        unfolded = {path: spec for path, spec in arrays.items() if path not in folded}
-        binding = TensorFlowBinding(
-            parameters, unfolded, constants, aliases, sources, self._structure
-        )
+        variables = {x: value for x, value in given.items() if variable_of(value) is not None}
+        first_paths = {_key(value): path for path, value in reversed(variables.items())}
+        passed = [handle for handle in captured if id(handle) in first_paths]
+        folded += [first_paths[id(x)] for x in folded_variables(self._flat, tensors, passed)]
+        own_names = _own_names(self._program, captured)
+        own_names |= {key: self._found[key][0] for key in own_names.keys() & self._found.keys()}
+        # Each of the function's inputs: its path, its tensor, and whether it is an argument.
+        everything = [(path, x, True) for path, x in zip(self._tensors, tensors, strict=True)]
+        for key, x in zip(map(id, captured), captured, strict=True):
+            everything.append((first_paths.get(key) or own_names[key], x, key in first_paths))
+        kept = [everything[number] for number in lowered.parameters]
+        paths, inputs = [path for path, _, _ in kept], [value_of(x) for _, x, _ in kept]
 
-        call = next((op.name for op in flat.graph.get_operations() if op.type in CALLS), "")
+        specs = self._specs | {x: _spec(variable_of(value)) for x, value in variables.items()}
+        constants = {path: value for path, value in given.items() if path not in specs}
+        constants |= {path: given[path] for path in folded}
+        binding = TensorFlowBinding(
+            parameters,
+            specs,
+            {
+                x: copied(value) if hasattr(value, "__array__") else value
+                for x, value in constants.items()
+            },
+            {path: first_paths[_key(value)] for path, value in variables.items()},
+            [path if is_given else x for (path, _, is_given), x in zip(kept, inputs, strict=True)],
+            self._structure,
+        )
+        call = next((op.name for op in self._flat.graph.get_operations() if op.type in CALLS), "")
         module = lines.annotate(lowered.module, paths, hidden_scope=call)
-        module = replace(module, name=legal_name(name), is_live=True)
+        module = replace(module, name=legal_name(self._name), is_live=True)
         module = replace(module, inputs=None if abstract else tuple(inputs))
         outputs = [*self._output_paths, *(paths[number] for number in lowered.updates)]
         module = module.with_signature(paths, outputs, binding)
-        return with_findings(module, _notes(name, lowered, lines, folded))
+        return _with_notes(module, lowered, lines, folded, self._created)
 
-    def _captured_paths(self) -> dict[int, str]:
-        """The path of each variable and tensor that the program uses, by the `id` of its handle."""
-        captured = self._flat.captured_inputs
-        paths = _own_names(self._program, captured)
-        missing = set(paths)
-        root = "function" if isinstance(self._source, _Function | partial) else "model"
-        for path, value in reachable([*self._arguments.items(), (root, self._source)]):
-            if not missing:
-                break
-            variable = variable_of(value)
-            if (key := id(value if variable is None else variable.handle)) in missing:
-                missing.remove(key)
-                paths[key] = path
-        return paths
+    def _lower(self, lines: Lines, abstract: Sequence[str]) -> tuple[list[Any], Lowered]:
+        """TensorFlow takes either all specs or none, and folds in only what has a value."""
+        inline = self._program.name.decode()
+        if abstract:
+            specs = list(self._specs.values())
+            try:
+                return specs, _lower(self._flat, specs, self._name, lines, inline)
+            except HloLabError:
+                if len(abstract) == len(specs):
+                    raise
+        tensors = [
+            x if tf.is_tensor(x) else tf.ones(x.shape, x.dtype) for x in self._tensors.values()
+        ]
+        try:
+            return tensors, _lower(self._flat, tensors, self._name, lines, inline)
+        except HloLabError as error:
+            if not abstract:
+                raise
+            raise HloLabError(f"{error}\nIt may need the value of {listing(abstract)}.") from error
+
+
+def _key(value: object) -> int:
+    variable = variable_of(value)
+    return id(value if variable is None else variable.handle)
+
+
+def _spec(variable: Any) -> Any:
+    return tf.TensorSpec(variable.shape, variable.dtype)
 
 
 def _own_names(function: Any, captured: Sequence[Any]) -> dict[int, str]:
@@ -247,16 +278,6 @@ def _tensor(path: str, value: Any) -> Any:
     return value
 
 
-def _value(tensor: Any) -> Any:
-    """A copy of a tensor, or of the variable that it is the handle of."""
-    if isinstance(tensor, tf.TensorSpec):
-        return None
-    if tensor.dtype == tf.resource:
-        dtype = get_eager_safe_handle_data(tensor).shape_and_type[0].dtype
-        tensor = tf.raw_ops.ReadVariableOp(resource=tensor, dtype=dtype)
-    return copied(tensor)
-
-
 def _lower(
     function: Any, arguments: Sequence[Any], name: str, lines: Lines, inline: str = ""
 ) -> Lowered:
@@ -271,15 +292,20 @@ def _lower(
         raise HloLabError(f"XLA cannot compile {name}{place}.\n{reason}") from error
 
 
-def _notes(name: str, lowered: Lowered, lines: Lines, folded: Sequence[str]) -> list[Finding]:
-    note = partial(Finding, severity="note", file=f"<{name}>")
+def _with_notes(
+    module: Module, lowered: Lowered, lines: Lines, folded: Sequence[str], new: Sequence[str] = ()
+) -> Module:
+    note = partial(Finding, severity="note", file=module.document.name)
     notes = []
     if folded:
         message = f"XLA needs to know {listing(folded)}, and so the module has that as a constant"
         notes.append(note("load.constant-arguments", message=message))
+    if new:
+        message = f"the program created {listing(new)}, as it does whenever it is first called"
+        notes.append(note("load.new-variables", message=message))
     for source in dict.fromkeys(map(lines.source, lowered.asserts)):
         notes.append(note("load.assert", message="XLA ignores this assert", source=source))
-    return notes
+    return with_findings(module, notes)
 
 
 def _read_generator(generator: Callable[..., Any]) -> Module:
@@ -294,11 +320,11 @@ def _read_generator(generator: Callable[..., Any]) -> Module:
     names += [captured[id(x)] for x in function.captured_inputs]
     values = [*arguments, *function.captured_inputs]
     paths = [names[number] for number in lowered.parameters]
-    inputs = tuple(_value(values[number]) for number in lowered.parameters)
+    inputs = tuple(value_of(values[number]) for number in lowered.parameters)
     is_abstract = any(value is None for value in inputs)
     module = replace(lines.annotate(lowered.module, paths), name=legal_name(name), is_live=True)
     module = replace(module, inputs=None if is_abstract else inputs)
     outputs = [x for x, leaf in leaves_by_path("", function.structured_outputs) if leaf is not None]
     module = module.with_signature(paths, [*outputs, *(paths[n] for n in lowered.updates)], None)
     folded = [x for number, x in enumerate(names) if number not in lowered.parameters]
-    return with_findings(module, _notes(name, lowered, lines, folded))
+    return _with_notes(module, lowered, lines, folded)

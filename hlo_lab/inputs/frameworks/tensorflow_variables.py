@@ -3,18 +3,21 @@
 import heapq
 import itertools
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import partial
+from operator import attrgetter
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from hlo_lab.inputs.frameworks.tensorflow_objects import names_used
 from hlo_lab.ir.frames import is_library
 
-_MOST_OBJECTS = 200_000
+_FUNCTION = "tensorflow.types.experimental.PolymorphicFunction"
+_VARIABLES = ("keras.Variable", "tensorflow.Variable")
+_LEAVES = (*_VARIABLES, "tensorflow.Graph", "tensorflow.types.experimental.ConcreteFunction")
+_MOST_OBJECTS, _MOST_ELEMENTS = 200_000, 10_000
 _PRIVATE_COST, _REGISTRY_COST = 100, 10_000
 # Where Keras and TensorFlow list again what has a better name elsewhere.
 _REGISTRIES = ("_variables", "_trainable_variables", "_non_trainable_variables", "_self_")
@@ -24,15 +27,20 @@ _PLAIN = (str, bytes, int, float, complex, type(None), np.ndarray, np.generic)
 
 def variable_of(value: object) -> Any:
     """The `tf.Variable` that a value is, or that a Keras variable holds. Otherwise None."""
-    keras = sys.modules.get("keras")
-    if isinstance(value, getattr(keras, "Variable", ())):
+    if _is_a(value, "keras.Variable"):
         value = vars(value).get("_value")
-    return value if isinstance(value, tf.Variable) else None
+    return value if _is_a(value, "tensorflow.Variable") else None
+
+
+def _is_a(value: object, name: str) -> bool:
+    """Keras can do without TensorFlow, so neither is imported."""
+    package, _, rest = name.partition(".")
+    return package in sys.modules and isinstance(value, attrgetter(rest)(sys.modules[package]))
 
 
 def is_plain(value: object) -> bool:
     """Whether this is data that tracing takes as a constant."""
-    return isinstance(value, (*_PLAIN, tf.Tensor))
+    return isinstance(value, _PLAIN) or _is_a(value, "tensorflow.Tensor")
 
 
 def reachable(roots: Iterable[tuple[str, object]]) -> Iterator[tuple[str, Any]]:
@@ -52,11 +60,11 @@ def reachable(roots: Iterable[tuple[str, object]]) -> Iterator[tuple[str, Any]]:
 
 
 def _children(path: str, value: Any) -> Iterator[tuple[int, str, object]]:
-    if variable_of(value) is not None or isinstance(value, ModuleType | type | tf.Graph):
+    if isinstance(value, ModuleType | type) or any(_is_a(value, name) for name in _LEAVES):
         return
-    if isinstance(value, tf.types.experimental.ConcreteFunction):
+    if isinstance(value, dict | list | tuple) and len(value) > _MOST_ELEMENTS:
         return
-    if isinstance(value, tf.types.experimental.PolymorphicFunction):
+    if _is_a(value, _FUNCTION):
         yield 0, path, value.python_function
     elif isinstance(value, MethodType):
         # TensorFlow holds the owner of a method weakly, through a `target`.
@@ -70,7 +78,7 @@ def _children(path: str, value: Any) -> Iterator[tuple[int, str, object]]:
             yield 0, path, wrapped
         if not is_library(value.__code__.co_filename):
             yield from ((2, name, used) for name, used in names_used(value))
-    elif isinstance(value, Mapping):
+    elif isinstance(value, dict):
         yield from ((1, f"{path}[{key!r}]", child) for key, child in value.items())
     elif isinstance(value, list | tuple):
         keys = [f".{x}" for x in getattr(value, "_fields", ())]
@@ -88,7 +96,7 @@ def _attributes(path: str, value: Any) -> Iterator[tuple[int, str, object]]:
         if name.startswith(_REGISTRIES):
             yield _REGISTRY_COST, f"{path}.{name}", child
         elif name == public or (
-            variable_of(child) is not None
+            any(_is_a(child, name) for name in _VARIABLES)
             and isinstance(getattr(kind, public, None), property)
             and getattr(value, public, None) is child
         ):
@@ -98,5 +106,5 @@ def _attributes(path: str, value: Any) -> Iterator[tuple[int, str, object]]:
     if hasattr(kind, "get_layer"):
         yield 3, f"{path}.layers", value.layers
     for method in vars(kind).values():  # A method may use globals.
-        if isinstance(method, FunctionType | tf.types.experimental.PolymorphicFunction):
+        if isinstance(method, FunctionType) or _is_a(method, _FUNCTION):
             yield _PRIVATE_COST, path, method

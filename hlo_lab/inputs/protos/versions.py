@@ -5,8 +5,9 @@ from dataclasses import replace
 from functools import partial
 
 from hlo_lab.inputs.protos.columns import Buffer
+from hlo_lab.inputs.protos.outline import read_shape
 from hlo_lab.inputs.protos.schema import MESSAGES
-from hlo_lab.inputs.protos.wire import Message, delimited, with_changed
+from hlo_lab.inputs.protos.wire import Message, delimited, with_changed, without
 from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import kind_of
 
@@ -17,6 +18,7 @@ _FIRST_RECENT = _FIELDS["has_dynamic_root"].number
 """The first field that jaxlib 0.10 lacks."""
 _LAST_KNOWN = max(field.number for field in _FIELDS.values())
 _PRINTED_BY_NAME = ("has_dynamic_root", "block_scaling_config")
+_NOT_DATA = {MESSAGES["Literal"][name].number for name in ("shape", "tuple_literals")}
 
 
 class Instructions:
@@ -31,7 +33,10 @@ class Instructions:
         """The module's bytes, with what XLA once wrote in other fields moved to today's."""
         groups = self._all.message(_FIELDS["collective_device_list"].number)
         iota = groups.repeated(MESSAGES["CollectiveDeviceList"]["iota_replica_group_list"].number)
-        if not len(iota[1]) + len(self._all.repeated(_FIELDS["custom_call_opaque"].number)[1]):
+        opaque = self._all.repeated(_FIELDS["custom_call_opaque"].number)
+        last_fields = self._all.message(_FIELDS["literal"].number).highest_numbers()
+        may_lack_data = any((last_fields == number).any() for number in _NOT_DATA)
+        if not (len(iota[1]) or len(opaque[1]) or may_lack_data):
             return bytes(self._data)
         in_computation = partial(with_changed, number=_INSTRUCTIONS, change=_upgraded_instruction)
         return with_changed(self._data, _COMPUTATIONS, in_computation)
@@ -68,8 +73,21 @@ def _upgraded_instruction(data: memoryview) -> bytes:
             moved["iota_collective_device_list"] = groups.payloads("iota_replica_group_list")
     if not instruction.payloads("backend_config"):
         moved["backend_config"] = instruction.payloads("custom_call_opaque")
+    if instruction.text("opcode") == "constant" and _lacks_data(instruction.message("literal")):
+        data = memoryview(without(data, _FIELDS["literal"].number))
     added = (delimited(_FIELDS[name].number, x) for name, found in moved.items() for x in found)
     return b"".join([data, *added])
+
+
+def _lacks_data(literal: Message) -> bool:
+    """XLA refuses a literal that has only its shape. With no literal, a constant is elided."""
+    leaves = read_shape(literal.message("shape")).leaves()
+    pending = [literal]
+    for part in pending:
+        if not _NOT_DATA.issuperset(part.numbers):
+            return False
+        pending += part.messages("tuple_literals")
+    return any(not leaf.is_token and leaf.element_count for leaf in leaves)
 
 
 def _lost(message: Message, printed: Instruction | None) -> Iterator[str]:

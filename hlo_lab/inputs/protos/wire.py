@@ -65,6 +65,17 @@ def with_changed(data: memoryview, number: int, change: Callable[[memoryview], b
     return b"".join(parts)
 
 
+def without(data: memoryview, number: int) -> bytes:
+    """A whole message, less the fields of this number."""
+    parts, position = [], 0
+    while position < len(data):
+        key, _, end = field_at(data, position)
+        if key >> 3 != number:
+            parts.append(data[position:end])
+        position = end
+    return b"".join(parts)
+
+
 def field_at(data: memoryview, position: int) -> tuple[int, int, int]:
     """A field's key, and the start and the end of its payload."""
     key, start = read_varint(data, position)
