@@ -145,7 +145,8 @@ class Lines:
             return None  # The user wrote this gradient.
         for match in list(_GRADIENT_SCOPE.finditer(op.name))[::-1]:
             # The graph of a gradient is named after that of its function.
-            graphs = [x for x in (self._main, *self._graphs.values()) if x.name in op.graph.name]
+            known = (self._main, *self._graphs.values())
+            graphs = [x for x in known if x.name.partition("_rewritten")[0] in op.graph.name]
             for graph in sorted(graphs, key=lambda x: -len(x.name)):
                 if found := _op_named(graph, match[1]):
                     return self._forward_op(found) or found

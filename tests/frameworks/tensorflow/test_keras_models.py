@@ -127,7 +127,7 @@ def test_the_step_of_fit_loads():
 def test_named_inputs_and_outputs():
     a, b = keras.Input((5,), name="a"), keras.Input((5,), name="b")
     model = keras.Model({"a": a, "b": b}, {"sum": a + b, "dense": layers.Dense(1)(a)})
-    batch = {"a": X, "b": np.ones((4, 5))}
+    batch = {"a": X, "b": X * 2}
     module = hl.load(model, args=(batch,))
     assert module.ir.input_paths[:2] == ("inputs['a']", "inputs['b']")
     result = hl.run(module, on="reference").result
