@@ -302,7 +302,7 @@ class Module:
 
     def source_of(self, computation: Computation, instruction: Instruction) -> Source | None:
         """The user's line that an instruction belongs to. Whatever shows a line asks this."""
-        return self.origins.of(computation, instruction).source
+        return self.origins.source(computation, instruction)
 
     def where(self, computation: Computation, instruction: Instruction, short: bool = False) -> str:
         """The user's `file:line`, or else the scope, or nothing. `short` is for a table's cell."""

@@ -85,6 +85,10 @@ class Origins:
             return origin
         return _within(origin, self._from_callers(computation))
 
+    def source(self, computation: Computation, instruction: Instruction) -> Source | None:
+        """The line alone, for which an op that has its own needs no look at the call graph."""
+        return self._direct(instruction).source or self.of(computation, instruction).source
+
     def all_sources(self, computation: Computation, instruction: Instruction) -> list[Source]:
         """Its line, or for an op of a shared helper that has none, the line of each call."""
         found: dict[Source, None] = {}
