@@ -1,6 +1,12 @@
 """The errors that hlo-lab raises on purpose."""
 
+from typing import TYPE_CHECKING
+
+from hlo_lab.ir.frames import Source
 from hlo_lab.ir.wording import printable
+
+if TYPE_CHECKING:
+    from hlo_lab.ir.diagnostics import Finding
 
 
 class HloLabError(Exception):
@@ -24,6 +30,7 @@ class BackendError(HloLabError):
         status: The worker's exit status, if it exited by itself.
         stderr: The end of what the worker wrote during this call.
         instruction: The instruction at fault, where it is known.
+        source: That instruction's line in the user's Python code, where it is known.
         trace: From `hl.trace`, the values up to the failure.
         attempt: From `hl.run`, the module, the inputs and the backend, for `hl.reduce`.
     """
@@ -32,6 +39,7 @@ class BackendError(HloLabError):
     __slots__ = ("attempt",)
     attempt: tuple[object, object, object]
     trace: object = None
+    source: Source | None = None
 
     def __init__(
         self,
@@ -49,3 +57,11 @@ class BackendError(HloLabError):
         self.status = status
         self.stderr = printable(stderr)
         self.instruction = instruction
+
+    @classmethod
+    def of(cls, finding: "Finding", stage: str) -> "BackendError":
+        """The error that says what a finding does."""
+        error = cls(str(finding), stage=stage, instruction=finding.instruction)
+        if finding.source:
+            error.source = finding.source
+        return error
