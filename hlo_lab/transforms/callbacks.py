@@ -82,7 +82,7 @@ def without_uncallable(module: Module) -> Rewritten:
 
 @rule("send", "send-done", "recv", "recv-done")
 def tpu_callback(old: Instruction, scope: Scope) -> Instruction | None:
-    """A TPU's Python callback with no result, such as a print, cannot be called, and was dropped."""
+    """A TPU's Python callback with no result, such as a print, cannot be made and was dropped."""
     owner = scope.computation
     start = (
         owner.by_name.get(old.operands[0]) if old.opcode.endswith("-done") and old.operands else old

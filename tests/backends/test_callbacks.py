@@ -120,7 +120,7 @@ def test_a_buffer_callback(on):
         np.asarray(out)[0] += 1
 
     program = buffer_callback(add_one, X, input_output_aliases={0: 0})
-    np.testing.assert_array_equal(hl.run(program, args=(X,), on=on).result, X + [[1], [0]])
+    np.testing.assert_array_equal(hl.run(program, args=(X,), on=on).result, np.add(X, [[1], [0]]))
 
 
 @on_both

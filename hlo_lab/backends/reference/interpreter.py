@@ -11,6 +11,7 @@ from hlo_lab.analysis.device_counts import global_width, is_partitioned
 from hlo_lab.backends.callbacks import Host, Recording, Site
 from hlo_lab.backends.reference import dynamic_arrays
 from hlo_lab.backends.reference.dynamic_arrays import FRESH, DynamicArray
+from hlo_lab.backends.reference.places import Calls
 from hlo_lab.backends.reference.plan import Failure, Place, Plan, Planner, Step, as_declared
 from hlo_lab.backends.reference.settings import Exceeded, Filling, Limits, Overdue
 from hlo_lab.ir.errors import BackendError, HloLabError
@@ -39,6 +40,9 @@ _WHOLE = "The reference shards no array, so {} was called once with the whole of
 class Watcher(Protocol):
     """Is told of each value as the interpreter computes it."""
 
+    def enter(self, calls: Calls) -> None:
+        """Called as a computation begins and as it returns, with the calls that are then open."""
+
     def parameter(self, owner: Computation, instruction: Instruction, value: Any) -> None:
         """Called as a computation begins, for each of its parameters."""
 
@@ -53,6 +57,7 @@ class PaddingRead:
     place: Place
     operand: str
     taint_bit: int
+    calls: Calls
     elements: int = 0
     times: int = 0
 
@@ -94,6 +99,7 @@ class Interpreter:
             setting.padding, np.random.default_rng([setting.seed, 3, device])
         )
         self._steps = self._held = self._steering = 0
+        self._calls: Calls = ()
 
     def run(self, computation: Computation, values: Sequence[Any]) -> Any:
         """Runs the entry computation. Raises `Failure`."""
@@ -104,11 +110,18 @@ class Interpreter:
 
     def call(self, callee: Callee, *values: Any) -> Any:
         """Runs a computation once."""
-        computation = callee.computation
+        computation, caller, outer = callee.computation, self.running, self._calls
+        if caller:
+            self._calls = (*outer, (caller.owner, caller.instruction))
         if self._watcher:
+            self._watcher.enter(self._calls)
             for parameter, value in zip(computation.parameters, values, strict=True):
                 self._watcher.parameter(computation, parameter, value)
-        return self.follow(self._setting.planner.plan(computation), values)
+        result = self.follow(self._setting.planner.plan(computation), values)
+        self.running, self._calls = caller, outer
+        if self._watcher:
+            self._watcher.enter(outer)
+        return result
 
     def map(self, callee: Callee, *arrays: Array) -> list[Array]:
         """Applies a scalar computation to each element: to whole arrays, where it allows."""
@@ -186,9 +199,10 @@ class Interpreter:
                     self.tick()
                 values[step.instruction.name] = evaluate(step, operands)
             except Failure as failure:
+                failure.calls = ((step.owner, step.instruction), *failure.calls)
                 # Running out of steps or time is the outermost loop's fault, not its last op's.
                 if failure.is_overdue and step.op.opcode == "while":
-                    failure.place = step.owner, step.instruction
+                    failure.place, failure.calls = failure.calls[0], ()
                 raise
             except Exception as error:
                 raise _failure((step.owner, step.instruction), error) from error
@@ -265,7 +279,8 @@ class Interpreter:
             # The last bit serves all that come after the others are taken.
             taint_bit = 1 << min(len(self.padding_reads), 62)
             place = step.owner, step.instruction
-            self.padding_reads[id(step.instruction)] = PaddingRead(place, operand, taint_bit)
+            first = PaddingRead(place, operand, taint_bit, self._calls)
+            self.padding_reads[id(step.instruction)] = first
         read = self.padding_reads[id(step.instruction)]
         read.times += 1
 

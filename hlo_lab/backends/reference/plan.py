@@ -61,6 +61,7 @@ class Failure(Exception):
     def __init__(self, place: Place, code: str, message: str, *, is_overdue: bool = False) -> None:
         super().__init__(message)
         self.place, self.code, self.is_overdue = place, code, is_overdue
+        self.calls: tuple[Place, ...] = ()
 
 
 class Planner:

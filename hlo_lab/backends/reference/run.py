@@ -14,7 +14,8 @@ from hlo_lab.backends.generate import QUICKLY_GENERATED
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.reference import dynamic_arrays
 from hlo_lab.backends.reference.interpreter import Interpreter, PaddingRead, Setting, Watcher
-from hlo_lab.backends.reference.plan import Failure, Place, Planner
+from hlo_lab.backends.reference.places import finding_at
+from hlo_lab.backends.reference.plan import Failure, Planner
 from hlo_lab.backends.reference.rendezvous import Rendezvous
 from hlo_lab.backends.reference.settings import (
     Limits,
@@ -23,9 +24,9 @@ from hlo_lab.backends.reference.settings import (
     overdue,
     require_holdable,
 )
-from hlo_lab.backends.result import Run, paths_of
+from hlo_lab.backends.result import Run
 from hlo_lab.ir.deadlines import Deadline, OutOfTime
-from hlo_lab.ir.diagnostics import Finding, Severity
+from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.shapes import TupleShape
@@ -34,7 +35,6 @@ from hlo_lab.ir.tuple_tree import unflatten
 from hlo_lab.ir.wording import count
 from hlo_lab.ops.faults import CallbackFailed
 from hlo_lab.ops.op import data_bytes
-from hlo_lab.transforms.driver import users_own
 from hlo_lab.transforms.runnable import runnable
 from hlo_lab.values.convert import leaves_of
 from hlo_lab.values.dtypes import Value
@@ -112,7 +112,7 @@ def _interpret(
     try:
         results = _run_all(setting, work)
     except Failure as failure:
-        found = finding_at(original, failure.place, failure.code, str(failure))
+        found = finding_at(original, failure.place, failure.code, str(failure), calls=failure.calls)
         cause = failure.__cause__
         if failure.code != "run.kernel":
             cause = cause.__cause__ if isinstance(cause, CallbackFailed) else None
@@ -152,17 +152,6 @@ def _run_all(setting: Setting, work: Sequence[Callable[[], Any]]) -> list[Any]:
     return rendezvous.run()
 
 
-def finding_at(
-    original: Module, place: Place, code: str, message: str, severity: Severity = "error"
-) -> Finding:
-    """A finding about the user's own instruction for `place`, which is in the upgraded module.
-
-    `message` goes after the instruction's name.
-    """
-    owner, instruction = users_own(original, f"{place[0].name}/{place[1].name}") or place
-    return original.finding(owner, instruction, code, f"{instruction.name} {message}", severity)
-
-
 def _parameters(module: Module, leaves: Sequence[Value]) -> tuple[Any, ...]:
     """One device's inputs as the entry's parameters, dynamic where they are declared so."""
     shape = TupleShape(tuple(parameter.shape for parameter in module.entry.parameters))
@@ -180,15 +169,16 @@ def _copied(leaf: Value) -> Value:
 
 def _padding_finding(original: Module, read: PaddingRead, result: Any) -> Finding:
     taints = map(dynamic_arrays.taint_of, leaves_of(result))
-    numbers = [n for n, taint in enumerate(taints) if taint & read.taint_bit][:8]
-    paths = paths_of(original, len(leaves_of(result)))
-    reached = ", ".join(str(n) if paths[n] is None else output_name(paths[n], n) for n in numbers)
+    reached = [n for n, taint in enumerate(taints) if taint & read.taint_bit]
     times = f", over {read.times:,} of its runs" if read.times > 1 else ""
     message = (
         f"reads padding of {read.operand} into {count(read.elements, 'real element')}{times}. "
     )
     if not reached:
         message += "No output of this run depends on it"
-        return finding_at(original, read.place, "trace.padding", message, "note")
-    message += f"Output {reached} depends on it, and padding has no defined value"
-    return finding_at(original, read.place, "trace.padding", message, "warning")
+        return finding_at(original, read.place, "trace.padding", message, "note", read.calls)
+    paths = original.output_paths
+    names = [output_name(paths[n], n) for n in reached[:8] if n < len(paths) and paths[n]]
+    outputs = ", ".join(names) or f"Output {', '.join(map(str, reached[:8]))}"
+    message += f"{outputs} depends on it, and padding has no defined value"
+    return finding_at(original, read.place, "trace.padding", message, "warning", read.calls)

@@ -107,6 +107,7 @@ class Answers:
                 results = self._host.call(site, arrays, device)
             except CallbackFailed as failure:
                 self.failure = self._host.error(site, failure)
-            self.running = None
+            finally:
+                self.running = None
         remaining = iter(map(zeros, site.op.results) if results is None else results)
         return [None if leaf.is_token else next(remaining) for leaf in site.op.shape.leaves()]

@@ -5,10 +5,11 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain, count
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,13 +17,14 @@ from hlo_lab.backends.result import Execution, Plan
 from hlo_lab.backends.xla import activity
 from hlo_lab.backends.xla.callbacks import Answers
 from hlo_lab.backends.xla.failures import BEHIND_ANOTHER
-from hlo_lab.backends.xla.process import WorkerProcess
+from hlo_lab.backends.xla.process import Answer, WorkerProcess
 from hlo_lab.backends.xla.program import Program
 from hlo_lab.backends.xla.settings import Xla, compile_options, xla_flags
-from hlo_lab.ir.deadlines import Deadline
+from hlo_lab.ir.deadlines import Deadline, OutOfTime
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.values.dtypes import Value
 
+_T = TypeVar("_T")
 _KEPT_EXECUTABLES = 32
 _LEAST_HOST_DEVICES = 8
 _SETTINGS = ("XLA_", "JAX_", "TF_", "CUDA_", "HIP_", "ROCR_", "TPU_", "LIBTPU_")
@@ -40,8 +42,13 @@ class Worker:
         self._settings: dict[str, str] = {}
         self._loaded: dict[str, float] = {}
         """The executables, the latest last, each with the seconds that its compile took."""
-        self.is_calling_back = False
+        self._answers: Answers | None = None
+
+    @property
+    def is_calling_back(self) -> bool:
         """Whether it waits for a function of the user's, which may itself need a worker."""
+        answers = self._answers
+        return answers is not None and answers.running is not None
 
     def transform(
         self, conversion: str, source: str | bytes, deadline: Deadline, seconds: float | None = None
@@ -79,11 +86,13 @@ class Worker:
         """Compiles unless it has already, and runs: once, or by a plan and under the profiler."""
         with self._exclusive(deadline, program.assignment.devices) as process:
             key = self._load(process, xla, program, deadline)
-            answer = partial(self._answer, answers, deadline, program.assignment.devices)
             request = {"outputs": program.dimensions, "plan": plan, "left_out": answers.left_out}
+            call = partial(process.call, "execute", deadline, rows, key=key, **request)
             try:
-                *outputs, (xspace, seconds) = process.call(
-                    "execute", deadline, rows, answer, key=key, **request
+                *outputs, (xspace, seconds) = (
+                    self._calling_back(call, answers, deadline, program.assignment.devices)
+                    if program.prepared.callbacks.sites
+                    else call()
                 )
             except BackendError:
                 if self._platform != "cpu":
@@ -102,24 +111,29 @@ class Worker:
             self._process.stop()
         self._process, self._loaded = None, {}
 
-    def _answer(
-        self,
-        answers: Answers,
-        deadline: Deadline,
-        devices: int,
-        index: int,
-        launch: int,
-        operands: list[Value],
-    ) -> list[Value] | None:
-        self.is_calling_back = True
+    def _calling_back(
+        self, call: Callable[[Answer], _T], answers: Answers, deadline: Deadline, devices: int
+    ) -> _T:
+        """Makes a call that may wait for a function of the user's, which Python cannot stop."""
+
+        def answer(index: int, launch: int, operands: list[Value]) -> list[Value] | None:
+            results = answers(index, launch, operands)
+            if answers.failure and devices > 1:
+                # This ends the worker, whose other devices would wait for the one that failed.
+                raise answers.failure
+            return None if answers.failure else results
+
+        self._answers = answers
         try:
-            results = deadline.call(partial(answers, index, launch, operands))
+            return deadline.call(partial(call, answer))
+        except OutOfTime:
+            self.stop()
+            raise BackendError(deadline.verdict, stage="execute", signal="SIGKILL") from None
+        except KeyboardInterrupt:
+            self.stop()
+            raise
         finally:
-            self.is_calling_back = False
-        if answers.failure and devices > 1:
-            # This ends the worker, whose other devices would wait for the one that failed.
-            raise answers.failure
-        return None if answers.failure else results
+            self._answers = None
 
     @contextmanager
     def _exclusive(self, deadline: Deadline, devices: int = 1) -> Iterator[WorkerProcess]:

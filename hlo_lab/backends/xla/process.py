@@ -15,7 +15,7 @@ from pathlib import Path
 from hlo_lab.backends.xla import activity
 from hlo_lab.backends.xla.activity import Stages
 from hlo_lab.backends.xla.worker import wire
-from hlo_lab.ir.deadlines import POLL_SECONDS, Deadline, OutOfTime
+from hlo_lab.ir.deadlines import POLL_SECONDS, Deadline
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.values import memory
 from hlo_lab.values.dtypes import Value
@@ -205,9 +205,6 @@ class WorkerProcess:
             verdict, answered = watchdog.verdict, not watchdog.verdict
         except (EOFError, OSError):
             verdict, answered = watchdog.verdict, False
-        except OutOfTime:
-            self._kill()
-            verdict, answered = deadline.verdict, False
         except MemoryError:
             self._kill()
             verdict, answered = "ran out of memory", False

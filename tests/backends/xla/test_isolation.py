@@ -67,7 +67,18 @@ def test_abort():
 
 
 def test_segmentation_fault():
-    error = failure(CALLBACK, check=False)
+    pid = worker_pid()
+
+    def crash(x):
+        os.kill(pid, signal.SIGSEGV)
+        ends_soon(pid)
+        return x
+
+    hl.register_custom_call("xla_ffi_python_cpu_callback", crash)
+    try:
+        error = failure(CALLBACK)
+    finally:
+        hl.register_custom_call("xla_ffi_python_cpu_callback", None)
     assert (error.stage, error.signal) == ("execute", "SIGSEGV")
 
 
