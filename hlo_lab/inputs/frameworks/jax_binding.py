@@ -1,7 +1,12 @@
 """Converts between a JAX program's own values and its module's flat ones."""
 
+import contextlib
+import functools
 import hashlib
+import marshal
+import pickle
 import reprlib
+import sys
 import types
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -159,7 +164,7 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
         return dict.fromkeys(value)
     if isinstance(value, types.FunctionType):
         cells = {n: _contents(cell) for n, cell in enumerate(value.__closure__ or ())}
-        return {"code": value.__code__, "defaults": value.__defaults__, **cells}
+        return {"code": marshal.dumps(value.__code__, 2), "defaults": value.__defaults__, **cells}
     if isinstance(value, type | types.ModuleType) or not hasattr(value, "__dict__"):
         return None
     kind = type(value)
@@ -288,3 +293,32 @@ class JaxBinding:
 
     def __deepcopy__(self, memo: object) -> "JaxBinding":
         return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The user's classes and functions may not pickle, and the module must all the same."""
+        for pickler in filter(None, (pickle, sys.modules.get("cloudpickle"))):
+            with contextlib.suppress(Exception):
+                return _PickledBinding, (pickler.dumps(vars(self)),)
+        return _PickledBinding, (None,)
+
+
+class _PickledBinding:
+    """A binding that is unpickled only if it is used, since that imports the user's libraries."""
+
+    def __init__(self, data: bytes | None) -> None:
+        self._data = data
+
+    @functools.cached_property
+    def _binding(self) -> JaxBinding:
+        if self._data is None:
+            raise HloLabError(
+                "The structure of this program's arguments and result could not be pickled. "
+                "Use inputs and .outputs, or load the program again."
+            )
+        return JaxBinding(**pickle.loads(self._data))
+
+    def inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[object, ...]:
+        return self._binding.inputs(args, kwargs)
+
+    def result(self, outputs: Sequence[Any]) -> Any:
+        return self._binding.result(outputs)

@@ -5,7 +5,7 @@ import inspect
 import keyword
 import types
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -111,6 +111,57 @@ def call_of(source: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call
     return Call(function, name, arguments, keywords, frozenset(held), names)
 
 
+def with_captured_models(call: Call) -> Call | None:
+    """The call with the NNX objects that its function closes over as arguments, if it has any."""
+    function = call.function
+    if not isinstance(function, types.FunctionType):
+        return None
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    used = _globals_used(function)
+    captured = {**used, **inspect.getclosurevars(function).nonlocals}
+    models = {
+        name: value
+        for name, value in captured.items()
+        if is_nnx_object(value) and name not in call.arguments
+    }
+
+    def opened(*args: Any, **kwargs: Any) -> Any:
+        copies = {name: kwargs.pop(name) for name in models}
+        namespace = dict(function.__globals__)
+        for name, value in used.items():
+            if inspect.isfunction(value) and value.__globals__ is function.__globals__:
+                namespace[name] = _rebound(value, namespace, value.__closure__)
+            elif name in copies and name not in cells:
+                namespace[name] = copies[name]
+        closure = [types.CellType(copies[x]) if x in copies else cells[x] for x in cells]
+        return _rebound(function, namespace, tuple(closure))(*args, **kwargs)
+
+    arguments, keywords = {**call.arguments, **models}, (*call.keywords, *models)
+    held = call.held.union(models)
+    opened_call = replace(call, function=opened, arguments=arguments, keywords=keywords, held=held)
+    return opened_call if models else None
+
+
+def _globals_used(function: types.FunctionType) -> dict[str, Any]:
+    """The globals that a function names, with those of the functions of its file that it names."""
+    namespace, used, pending = function.__globals__, {}, [function.__code__]
+    for code in pending:
+        pending += (x for x in code.co_consts if isinstance(x, types.CodeType))
+        for name in code.co_names:
+            if name in namespace and name not in used:
+                used[name] = value = namespace[name]
+                if inspect.isfunction(value) and value.__globals__ is namespace:
+                    pending.append(value.__code__)
+    return used
+
+
+def _rebound(function: Any, namespace: dict[str, Any], closure: Any) -> Any:
+    code, defaults = function.__code__, function.__defaults__
+    copy = types.FunctionType(code, namespace, function.__name__, defaults, closure)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
 def _call(model: Any, /, *args: Any, **kwargs: Any) -> Any:
     return model(*args, **kwargs)
 
@@ -165,7 +216,7 @@ def library_of(value: object) -> str:
 
 
 def is_jitted(function: Any) -> bool:
-    """Whether a function lowers itself. A wrapper of one has a copy of its `lower`, and does not."""
+    """Whether a function lowers itself. Having `lower` is no sign, since a wrapper copies it."""
     if library_of(function) in ("flax", "equinox"):
         # `nnx.jit_partial` would write into the user's variables.
         return hasattr(type(function), "lower") and not getattr(function, "partial_args", ())

@@ -47,6 +47,8 @@ class Program:
     outputs: Sequence[str] = ()
     arguments: Arguments | None = None
     returned: Returned | None = None
+    traced: Any = None
+    """The `Traced` that the stage was lowered from, if that is at hand."""
 
 
 def lower(source: Any, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None) -> Program:
@@ -62,7 +64,8 @@ def lower(source: Any, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | N
         return _of_exported_call(source, args, kwargs)
     is_wrapped = library_of(source) in ("flax", "equinox")
     if isinstance(source, jax.stages.Traced) or (is_wrapped and hasattr(source, "traced")):
-        source = source.lower()
+        traced = getattr(source, "traced", source)
+        return dataclasses.replace(lower(source.lower(), args, kwargs), traced=traced)
     if isinstance(source, _STAGES):
         return _of_stage(source)
     if is_wrapped and isinstance(stage := _inner_stage(source), _STAGES):
@@ -75,9 +78,16 @@ def lower(source: Any, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | N
 
     call = jax_calls.call_of(source, args or (), kwargs or {})
     if not jax_calls.is_jitted(call.function):
-        return _of_plain(call)
+        try:
+            return _of_plain(call)
+        except Exception as error:
+            # NNX lets a trace change only the objects that were passed to it.
+            if "trace level" in str(error) and (opened := jax_calls.with_captured_models(call)):
+                return _of_plain(opened)
+            raise
     if library_of(call.function) in ("flax", "equinox"):
-        return _of_wrapper(_lowered_by_library(call), call)
+        wrapper, traced = _lowered_by_library(call)
+        return dataclasses.replace(_of_wrapper(wrapper, call), traced=traced)
     return _of_jitted(call)
 
 
@@ -94,13 +104,16 @@ def _of_plain(call: Call) -> Program:
     trace = trace_afresh(call, tree)
     lowered = trace.traced.lower()
     inputs = _inputs(call, tree, trace.inputs, lowered)
-    return Program(lowered, inputs, trace.outputs, _arguments(call, inputs), trace.returned)
+    arguments = _arguments(call, inputs)
+    return Program(lowered, inputs, trace.outputs, arguments, trace.returned, trace.traced)
 
 
 def _of_jitted(call: Call) -> Program:
     args, kwargs = call.split(call.arguments)
+    # A pmap has no `trace`, unless it has copied that of a jitted function inside it.
+    traced = call.function.trace(*args, **kwargs) if jax_calls.jit_options(call.function) else None
     try:
-        lowered = call.function.lower(*args, **kwargs)
+        lowered = traced.lower() if traced else call.function.lower(*args, **kwargs)
     except Exception as error:
         # JAX rebuilds the arguments around placeholders, which a node of the user's may refuse.
         if _was_in(error, "make_args_info"):
@@ -110,7 +123,7 @@ def _of_jitted(call: Call) -> Program:
     static = call.named(*jax_calls.static_arguments(call.function))
     inputs = _inputs(call, tree, [x for x in tree.leaves if not is_under(x, static)], lowered)
     outputs, returned = _result_of(lowered)
-    return Program(lowered, inputs, outputs, _arguments(call, inputs, False), returned)
+    return Program(lowered, inputs, outputs, _arguments(call, inputs, False), returned, traced)
 
 
 def _was_in(error: Exception, function: str) -> bool:
@@ -229,17 +242,22 @@ def _call_of_wrapper(wrapper: Any, args: Sequence[Any], kwargs: Mapping[str, Any
     return jax_calls.call_of(function, args, kwargs)
 
 
-def _lowered_by_library(call: Call) -> Any:
+def _lowered_by_library(call: Call) -> tuple[Any, Any]:
+    """The library's own `Lowered`, and JAX's `Traced` if that can be had."""
     tree = Tree(call.arguments)
     abstract = {path: leaf for path, leaf in tree.leaves.items() if is_abstract(leaf)}
 
-    def lowered(stand_ins: Sequence[Any]) -> Any:
+    def lowered(stand_ins: Sequence[Any]) -> tuple[Any, Any]:
         leaves = {**tree.leaves, **dict(zip(abstract, stand_ins, strict=True))}
         args, kwargs = call.split(tree.structure.unflatten(list(leaves.values())))
-        return call.function.lower(*args, **kwargs)
+        if hasattr(type(call.function), "trace"):
+            traced = call.function.trace(*args, **kwargs)
+            return traced.lower(), traced.traced
+        wrapper, inner = call.function.lower(*args, **kwargs), getattr(call.function, "_cached", None)
+        return wrapper, inner and inner.trace(*wrapper.preprocess(wrapper.info, args, kwargs, True))
 
     if abstract and library_of(call.function) == "equinox":  # It would hold them static.
-        return with_tracers(list(abstract.values()), lowered)
+        return with_tracers(list(abstract.values()), lowered)  # type: ignore[no-any-return]
     return lowered(list(abstract.values()))
 
 
@@ -294,6 +312,13 @@ def _of_wrapper(wrapper: Any, call: Call) -> Program:
 
     program: Program = with_tracers([*types.values(), *_output_types(stage)], follow)
     return dataclasses.replace(program, arguments=_arguments(call, program.inputs))
+
+
+def is_traced_here(stage: Any) -> bool:
+    """False for an `Exported` that was read from bytes, which may name any file."""
+    if not isinstance(stage, jax.export.Exported):
+        return True
+    return getattr(stage._get_vjp, "__module__", "") == "jax._src.export._export"
 
 
 def text_of(program: Any) -> str | None:

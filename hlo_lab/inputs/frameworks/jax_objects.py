@@ -26,15 +26,18 @@ def read_jax_object(
     source: object, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None
 ) -> Module:
     """Lowers a function, a model or a stage. The module keeps the arguments as its inputs."""
-    from hlo_lab.inputs.frameworks import jax_callbacks, jax_lowering, jax_signatures
+    from hlo_lab.inputs.frameworks import checkpoint_names, jax_callbacks, jax_lowering, jax_signatures
 
     with _explained(source, lacks_arguments=args is None and kwargs is None):
         program = jax_lowering.lower(source, args, kwargs)
-        text = jax_lowering.text_of(program.stage)
+        stage = checkpoint_names.lowered_with_names(program.traced) or program.stage
+        text = jax_lowering.text_of(stage)
     if text is None:
         raise HloLabError(f"JAX's {type(source).__name__} holds no HLO.")
-    module = jax_callbacks.with_callbacks(read_printed(text, _name_of(source)), program.stage)
-    return jax_signatures.with_signature(replace(module, is_live=True), program, args, kwargs)
+    module = checkpoint_names.with_checkpoint_names(read_printed(text, _name_of(source)))
+    module = jax_callbacks.with_callbacks(module, stage)
+    module = replace(module, is_live=jax_lowering.is_traced_here(stage))
+    return jax_signatures.with_signature(module, program, args, kwargs)
 
 
 def stage_of(source: object, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None) -> Any:
@@ -62,6 +65,8 @@ def _explained(source: object, lacks_arguments: bool) -> Iterator[None]:
         hint = ""
         if lacks_arguments and callable(source):
             hint = " Pass its arguments with hl.load(function, args=...)."
+        elif "trace level" in str(error):
+            hint = " Pass the NNX objects that it changes as arguments."
         reason = shorten(f"{type(error).__name__}: {error}", 1000)
         raise HloLabError(
             f"JAX could not lower {_name_of(source)}.{hint}\n{_place_of(error)}{reason}"

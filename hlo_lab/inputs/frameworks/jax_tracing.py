@@ -13,7 +13,6 @@ from hlo_lab.backends.xla.worker import pjrt
 from hlo_lab.inputs.frameworks.jax_binding import ArrayType, Output, Returned, holds_tracer
 from hlo_lab.inputs.frameworks.jax_calls import Call, is_under, jit_options, static_arguments
 from hlo_lab.inputs.frameworks.jax_trees import SCALARS, Tree, is_array
-from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.signature import output_name
 
 _MOST_RETRACES = 16
