@@ -155,6 +155,14 @@ FORMATS: tuple[Format | Framework, ...] = (
         _starts(rb"ML\xefR"),
         read=stablehlo.bytecode_candidate,
     ),
+    Format(
+        "jax.export",
+        "a program that jax.export serialised",
+        lambda sample: jax_objects.exported_bytecode(sample.data),
+        read=lambda data, name: stablehlo.bytecode_candidate(
+            jax_objects.exported_bytecode(data) or b"", name
+        ),
+    ),
     PROTO := Format(
         "proto",
         "a module's proto, or a snapshot",

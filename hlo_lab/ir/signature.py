@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 _STEP = re.compile(r"""\[(\d{1,9}|'[^'\\\0\r\n]*+'|"[^"\\\0\r\n]*+")\]|\.(\w++)""")
 _DEEPEST = 100
@@ -19,6 +19,15 @@ class Binding(Protocol):
 
     def result(self, outputs: Sequence[Any]) -> Any:
         """What the program returns, from the leaves of the module's result."""
+        ...
+
+
+@runtime_checkable
+class ShardedBinding(Protocol):
+    """A binding that also knows which part of each output a device has."""
+
+    def joined(self, per_device: Sequence[Sequence[Any]]) -> list[Any]:
+        """The whole outputs, from those of each device."""
         ...
 
 

@@ -276,7 +276,9 @@ def shard_map_matmul():
     mesh = jax.sharding.Mesh(np.array(devices), ("i",))
 
     @jax.jit
-    @partial(jax.shard_map, mesh=mesh, in_specs=(jax.P(None, "i"), jax.P("i")), out_specs=jax.P("i"))
+    @partial(
+        jax.shard_map, mesh=mesh, in_specs=(jax.P(None, "i"), jax.P("i")), out_specs=jax.P("i")
+    )
     def matmul_reduce_scatter(a_block, b_block):
         partial_sum = jnp.dot(a_block, b_block)
         return jax.lax.psum_scatter(partial_sum, "i", scatter_dimension=0, tiled=True)
@@ -347,4 +349,6 @@ def trimmed_regression_step():
         value, gradient = jax.value_and_grad(loss)(w, x, y, keep)
         return w - learning_rate * gradient, value
 
-    return called(step, normal(3), normal(64, 3, seed=1), normal(64, seed=2), 48, learning_rate=0.05)
+    return called(
+        step, normal(3), normal(64, 3, seed=1), normal(64, seed=2), 48, learning_rate=0.05
+    )

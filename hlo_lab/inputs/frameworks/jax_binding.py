@@ -2,12 +2,9 @@
 
 import contextlib
 import functools
-import hashlib
-import marshal
 import pickle
 import reprlib
 import sys
-import types
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,12 +13,14 @@ import jax
 import numpy as np
 
 from hlo_lab.inputs.frameworks.jax_calls import Names
-from hlo_lab.inputs.frameworks.jax_trees import SCALARS, Structure, Tree, is_array
+from hlo_lab.inputs.frameworks.jax_statics import Static, are_equal
+from hlo_lab.inputs.frameworks.jax_trees import SCALARS, Structure, Tree, data_of, is_array
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import listing, printable, shorten
+from hlo_lab.values import tensors
+from hlo_lab.values.convert import PerDevice
 
 _AGAIN = "Load the program again to trace it with these arguments."
-_DEEPEST = 6
 _NARROWED = {"float64": "float32", "int64": "int32", "uint64": "uint32", "complex128": "complex64"}
 
 
@@ -44,18 +43,6 @@ class ArrayType(NamedTuple):
     def __str__(self) -> str:
         name = "float0" if self.dtype == jax.dtypes.float0 else self.dtype.name
         return f"{name}[{','.join(map(str, self.shape))}]"
-
-
-class Static(NamedTuple):
-    """A value that tracing made part of the program."""
-
-    text: str
-    fingerprint: Any
-
-    @classmethod
-    def of(cls, value: Any) -> "Static":
-        """Records the value as it is now, since it may change."""
-        return cls(shorten(printable(reprlib.repr(value)), 80), _fingerprint(value, _DEEPEST))
 
 
 class Output(NamedTuple):
@@ -85,7 +72,7 @@ class Arguments:
             value = given.leaves[path]
             if isinstance(traced, ArrayType):
                 arrays[path] = to_numpy(path, value, traced, self.has_x64)
-            elif not _equal(traced.fingerprint, (new := Static.of(value)).fingerprint):
+            elif not are_equal(traced.fingerprint, (new := Static.of(value)).fingerprint):
                 other = "has changed since" if new.text == traced.text else f"is now {new.text}"
                 raise HloLabError(
                     f"{path} is static: it was traced as {traced.text}, and {other}. {_AGAIN}"
@@ -102,7 +89,7 @@ class Arguments:
             raise HloLabError(f"The arguments {', and '.join(faults)}.")
         for path in traced:
             old, new = self.nodes.get(path), given.nodes.get(path)
-            if (path in self.leaves) != (path in given.leaves) or not _equal(old, new):
+            if (path in self.leaves) != (path in given.leaves) or not are_equal(old, new):
                 raise HloLabError(
                     f"{path} differs in its type or in a static field from what was traced"
                     f"{_difference(old, new)}. {_AGAIN}"
@@ -129,74 +116,6 @@ def _difference(old: Any, new: Any) -> str:
     return f": `{first}` is now `{second}`"
 
 
-def _equal(first: Any, second: Any) -> bool:
-    try:
-        return first is second or bool(first == second)
-    except (TypeError, ValueError):
-        return False
-
-
-def _fingerprint(value: Any, depth: int) -> Any:
-    """What a value is compared by. It holds no array, and does not change when the value does."""
-    kind = type(value)
-    if isinstance(value, jax.core.Tracer):
-        return kind
-    if isinstance(value, np.ndarray | np.generic | jax.Array):
-        array = np.asarray(_data(value))
-        if array.shape == () and type(array.item()) in SCALARS:
-            return repr(array.item())
-        return array.shape, array.dtype, hashlib.sha256(array.tobytes()).digest()
-    if kind in SCALARS:
-        return repr(value)
-    parts = _parts(value) if depth else None
-    if parts is None:
-        return kind, value
-    return kind, {key: _fingerprint(part, depth - 1) for key, part in parts.items()}
-
-
-def _parts(value: Any) -> Mapping[Any, Any] | None:
-    """What is inside a value, unless its own equality can be trusted, as `jax.jit` trusts it."""
-    if isinstance(value, Mapping):
-        return value
-    if isinstance(value, list | tuple):
-        return dict(enumerate(value))
-    if isinstance(value, set):
-        return dict.fromkeys(value)
-    if isinstance(value, types.FunctionType):
-        cells = {n: _contents(cell) for n, cell in enumerate(value.__closure__ or ())}
-        return {"code": marshal.dumps(value.__code__, 2), "defaults": value.__defaults__, **cells}
-    if isinstance(value, type | types.ModuleType) or not hasattr(value, "__dict__"):
-        return None
-    kind = type(value)
-    if kind.__hash__ is None or (
-        kind.__eq__ is object.__eq__ and vars(value) and not callable(value)
-    ):
-        return vars(value)
-    return None
-
-
-def _contents(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return None
-
-
-def holds_tracer(value: Any, depth: int = _DEEPEST) -> bool:
-    """Whether an object that JAX cannot flatten has a traced array inside."""
-    if isinstance(value, jax.core.Tracer):
-        return True
-    parts = _parts(value) or ({} if callable(value) else getattr(value, "__dict__", {}))
-    return depth > 0 and any(holds_tracer(part, depth - 1) for part in parts.values())
-
-
-def _data(value: Any) -> Any:
-    if isinstance(value, jax.Ref):
-        value = value[...]
-    is_key = isinstance(value, jax.Array) and ArrayType.of(value).is_key
-    return jax.random.key_data(value) if is_key else value
-
-
 def is_abstract(value: Any) -> bool:
     """Whether a leaf has a shape and no data."""
     return isinstance(value, jax.ShapeDtypeStruct | jax.core.ShapedArray | jax.core.Tracer)
@@ -209,7 +128,7 @@ def to_numpy(path: str, value: Any, traced: ArrayType, has_x64: bool) -> Any:
     if isinstance(value, SCALARS) and not isinstance(value, np.generic):
         return _scalar(path, value, traced)
     if not is_array(value) and hasattr(value, "__array__"):
-        value = np.asarray(value)
+        value = tensors.to_numpy(value)
     if not is_array(value):
         raise HloLabError(f"{path} was traced as {traced}, but is {type(value).__name__}.")
     given = ArrayType.of(value)
@@ -223,7 +142,7 @@ def to_numpy(path: str, value: Any, traced: ArrayType, has_x64: bool) -> Any:
     if traced.dtype == jax.dtypes.float0:
         return np.zeros(traced.shape, bool)
     try:
-        return np.array(_data(value), None if traced.is_key else traced.dtype, order="C")
+        return np.array(data_of(value), None if traced.is_key else traced.dtype, order="C")
     except RuntimeError as error:  # It was donated, or is on another host.
         raise HloLabError(f"{path} cannot be read: {error}") from None
 
@@ -267,6 +186,24 @@ def _leaf(output: Output, outputs: Sequence[Any]) -> Any:
     return value
 
 
+class Shards(NamedTuple):
+    """Which part of an array each device has."""
+
+    shape: tuple[int, ...]
+    indices: tuple[tuple[slice, ...], ...]
+
+    def split(self, array: Any) -> PerDevice:
+        """The part of each device."""
+        return PerDevice(np.array(array[index]) for index in self.indices)
+
+    def join(self, parts: Sequence[Any]) -> Any:
+        """The whole array. A key's data has one more dimension than the key."""
+        whole = np.empty(self.shape + parts[0].shape[len(self.shape) :], parts[0].dtype)
+        for index, part in zip(self.indices, parts, strict=True):
+            whole[index] = part
+        return whole
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class JaxBinding:
     """The `Binding` of a JAX program. It holds none of the user's arrays."""
@@ -276,6 +213,9 @@ class JaxBinding:
     """For each, its path in the arguments, or else its value: a model's weight, or None."""
     returned: Returned
     tokens: int
+    input_shards: Mapping[int, Shards]
+    output_shards: Mapping[int, Shards]
+    """Both are by number. Only a program that was compiled for several devices has any."""
 
     def inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[object, ...]:
         """One value for each parameter."""
@@ -285,10 +225,27 @@ class JaxBinding:
             raise HloLabError(
                 f"A run needs values, and {listing(abstract, most=4)} has only a shape."
             )
-        return tuple(arrays[x] if isinstance(x, str) else x for x in self.parameters)
+        return self.placed(arrays)
+
+    def placed(self, arrays: Mapping[str, Any]) -> tuple[object, ...]:
+        """One value for each parameter, from the arguments' arrays by path."""
+        values = [arrays[x] if isinstance(x, str) else x for x in self.parameters]
+        for number, shards in self.input_shards.items():
+            values[number] = shards.split(values[number])
+        return tuple(values)
+
+    def joined(self, per_device: Sequence[Sequence[Any]]) -> list[Any]:
+        """The whole outputs, from those of each device."""
+        outputs = list(per_device[0])
+        for number, shards in self.output_shards.items():
+            outputs[number] = shards.join([own[number] for own in per_device])
+        return outputs
 
     def result(self, outputs: Sequence[Any]) -> Any:
         """What the program returns."""
+        for number, shards in self.output_shards.items():
+            if outputs[number].shape[: len(shards.shape)] != shards.shape:
+                raise HloLabError("These are one device's shards. hl.run gives the whole result.")
         return self.returned.build(outputs[self.tokens :])
 
     def __deepcopy__(self, memo: object) -> "JaxBinding":
@@ -319,6 +276,9 @@ class _PickledBinding:
 
     def inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[object, ...]:
         return self._binding.inputs(args, kwargs)
+
+    def joined(self, per_device: Sequence[Sequence[Any]]) -> list[Any]:
+        return self._binding.joined(per_device)
 
     def result(self, outputs: Sequence[Any]) -> Any:
         return self._binding.result(outputs)

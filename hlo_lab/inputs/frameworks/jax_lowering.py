@@ -5,6 +5,7 @@ import functools
 import os
 import re
 import traceback
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,18 +14,12 @@ from typing import Any, NamedTuple
 import jax
 
 from hlo_lab.backends.xla.worker import pjrt
-from hlo_lab.inputs.frameworks import jax_calls
-from hlo_lab.inputs.frameworks.jax_binding import (
-    Arguments,
-    ArrayType,
-    Returned,
-    Static,
-    is_abstract,
-)
+from hlo_lab.inputs.frameworks import jax_calls, jax_exported
+from hlo_lab.inputs.frameworks.jax_binding import Arguments, ArrayType, Returned, is_abstract
 from hlo_lab.inputs.frameworks.jax_calls import Call, Names, is_under, library_of
+from hlo_lab.inputs.frameworks.jax_statics import Static
 from hlo_lab.inputs.frameworks.jax_tracing import returned_of, run_on, trace_afresh
 from hlo_lab.inputs.frameworks.jax_trees import SCALARS, Tree, is_array, with_tracers
-from hlo_lab.ir.errors import HloLabError
 
 _STAGES = (jax.stages.Lowered, jax.stages.Compiled, jax.export.Exported)
 
@@ -58,10 +53,10 @@ def lower(source: Any, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | N
     """
     _hide_our_frames()
     has_arguments = args is not None or kwargs is not None
-    if isinstance(getattr(source, "__self__", None), jax.export.Exported):
-        source = source.__self__
-    if isinstance(source, jax.export.Exported) and not _stands_alone(source):
-        return _of_exported_call(source, args, kwargs)
+    if exported := jax_exported.exported_of(source):
+        if jax_exported.stands_alone(exported):
+            return _of_stage(exported)
+        return _of_exported_call(exported, args, kwargs)
     is_wrapped = library_of(source) in ("flax", "equinox")
     if isinstance(source, jax.stages.Traced) or (is_wrapped and hasattr(source, "traced")):
         traced = getattr(source, "traced", source)
@@ -86,7 +81,10 @@ def lower(source: Any, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | N
                 return _of_plain(opened)
             raise
     if library_of(call.function) in ("flax", "equinox"):
-        wrapper, traced = _lowered_by_library(call)
+        with warnings.catch_warnings():
+            if getattr(call.function, "filter_warning", False):  # As Equinox does in a call.
+                warnings.filterwarnings("ignore", "Some donated buffers were not usable")
+            wrapper, traced = _lowered_by_library(call)
         return dataclasses.replace(_of_wrapper(wrapper, call), traced=traced)
     return _of_jitted(call)
 
@@ -180,21 +178,21 @@ def _of_stage(stage: Any) -> Program:
 
 def _flat_names(stage: Any) -> Sequence[str]:
     """JAX's own name for each flat argument, if it has kept them."""
+    if isinstance(stage, jax.export.Exported):
+        return jax_exported.argument_names(stage)
     if isinstance(stage, jax.stages.Lowered):
         info = stage._lowering.compile_args.get("all_args_info")  # type: ignore[attr-defined]
     else:
         info = getattr(getattr(stage, "_executable", None), "_all_args_info", None)
-    names, count = (
-        getattr(getattr(info, "debug_info", None), "arg_names", None),
-        stage.in_tree.num_leaves,
-    )
+    names = getattr(getattr(info, "debug_info", None), "arg_names", None)
+    count = stage.in_tree.num_leaves
     return names[len(names) - count :] if names and len(names) >= count else [""] * count
 
 
 def _names_in(stage: Any) -> Names:
     flat, names = list(_flat_names(stage)), []
     for argument in stage.in_tree.children()[0].children():
-        names.append(re.split(r"[.\[]", flat[0])[0] if argument.num_leaves else "")
+        names.append(re.split(r"[.\[]", max(flat[: argument.num_leaves], default=""))[0])
         flat = flat[argument.num_leaves :]
     return Names(
         tuple(
@@ -205,25 +203,16 @@ def _names_in(stage: Any) -> Names:
     )
 
 
-def _stands_alone(exported: Any) -> bool:
-    """Whether its module takes only its arguments, and no sizes or choice of platform."""
-    return len(exported.platforms) == 1 and not exported.uses_global_constants
-
-
 def _of_exported_call(
     exported: Any, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None
 ) -> Program:
     if args is None and kwargs is None:
-        if not all(isinstance(size, int) for aval in exported.in_avals for size in aval.shape):
-            shapes = ", ".join(aval.str_short() for aval in exported.in_avals[:8])
-            raise HloLabError(
-                f"{exported.fun_name} was exported with symbolic shapes ({shapes}). "
-                "Pass args= to give them sizes."
-            )
-        shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in exported.in_avals]  # type: ignore[no-untyped-call]
-        args, kwargs = exported.in_tree.unflatten(shapes)
-    call = jax_calls.call_of(exported.call, args or (), kwargs or {})
-    return _of_plain(dataclasses.replace(call, name=exported.fun_name))
+        args, kwargs = jax_exported.abstract_arguments(exported)
+    names, keywords = _names_in(exported), tuple(sorted(kwargs or ()))
+    arguments = names.bind(args or (), kwargs or {})
+    return _of_plain(
+        Call(exported.call, exported.fun_name, arguments, keywords, frozenset(), names)
+    )
 
 
 # Flax NNX and Equinox rearrange the arguments for `jax.jit`, and have stages that wrap JAX's.
@@ -238,7 +227,9 @@ def _call_of_wrapper(wrapper: Any, args: Sequence[Any], kwargs: Mapping[str, Any
 
     if hasattr(wrapper, "jit_wrapped"):
         return jax_calls.call_of(wrapper.jit_wrapped, args, kwargs)
-    function.__signature__ = wrapper.info[0]  # type: ignore[attr-defined]
+    signature, arrays, rest, *_ = wrapper.info
+    combine = pjrt.probe("hashable_combine", "equinox._compile_utils")
+    vars(function).update(__signature__=signature, __wrapped__=combine(arrays, rest))
     return jax_calls.call_of(function, args, kwargs)
 
 
@@ -253,7 +244,10 @@ def _lowered_by_library(call: Call) -> tuple[Any, Any]:
         if hasattr(type(call.function), "trace"):
             traced = call.function.trace(*args, **kwargs)
             return traced.lower(), traced.traced
-        wrapper, inner = call.function.lower(*args, **kwargs), getattr(call.function, "_cached", None)
+        wrapper, inner = (
+            call.function.lower(*args, **kwargs),
+            getattr(call.function, "_cached", None),
+        )
         return wrapper, inner and inner.trace(*wrapper.preprocess(wrapper.info, args, kwargs, True))
 
     if abstract and library_of(call.function) == "equinox":  # It would hold them static.
@@ -314,22 +308,14 @@ def _of_wrapper(wrapper: Any, call: Call) -> Program:
     return dataclasses.replace(program, arguments=_arguments(call, program.inputs))
 
 
-def is_traced_here(stage: Any) -> bool:
-    """False for an `Exported` that was read from bytes, which may name any file."""
-    if not isinstance(stage, jax.export.Exported):
-        return True
-    return getattr(stage._get_vjp, "__module__", "") == "jax._src.export._export"
-
-
 def text_of(program: Any) -> str | None:
     """The HLO of one of JAX's stages, or of an object of jaxlib's. It is safe to print here."""
     if isinstance(program, jax.stages.Compiled):
         return pjrt.printed(program.runtime_executable().hlo_modules()[0])  # type: ignore[union-attr]
     if isinstance(program, jax.stages.Lowered):
         state = program._lowering.compile_args.get("shape_poly_state")  # type: ignore[attr-defined]
-        if getattr(state, "uses_dim_vars", False):  # JAX leaves this to the compile.
-            refine = pjrt.probe("refine_polymorphic_shapes", "jax._src.interpreters.mlir")
-            return pjrt.text_of_mlir(refine(program.compiler_ir()))
+        if getattr(state, "uses_dim_vars", False):
+            return pjrt.text_of_mlir(jax_exported.refined(program.compiler_ir()))
         text = pjrt.printed(program.compiler_ir("hlo").get_hlo_module())  # type: ignore[union-attr]
         return pjrt.with_counts(text, program.compiler_ir())
     if hasattr(program, "mlir_module_serialized"):

@@ -2,6 +2,7 @@
 
 import contextlib
 import linecache
+import struct
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -12,6 +13,8 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.frames import Source, is_library
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import printable, shorten
+
+_MLIR_MODULE_SLOT = 30
 
 
 def is_jax_object(source: object) -> bool:
@@ -26,7 +29,13 @@ def read_jax_object(
     source: object, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None
 ) -> Module:
     """Lowers a function, a model or a stage. The module keeps the arguments as its inputs."""
-    from hlo_lab.inputs.frameworks import checkpoint_names, jax_callbacks, jax_lowering, jax_signatures
+    from hlo_lab.inputs.frameworks import (
+        checkpoint_names,
+        jax_callbacks,
+        jax_exported,
+        jax_lowering,
+        jax_signatures,
+    )
 
     with _explained(source, lacks_arguments=args is None and kwargs is None):
         program = jax_lowering.lower(source, args, kwargs)
@@ -36,7 +45,7 @@ def read_jax_object(
         raise HloLabError(f"JAX's {type(source).__name__} holds no HLO.")
     module = checkpoint_names.with_checkpoint_names(read_printed(text, _name_of(source)))
     module = jax_callbacks.with_callbacks(module, stage)
-    module = replace(module, is_live=jax_lowering.is_traced_here(stage))
+    module = replace(module, is_live=not jax_exported.is_deserialised(source))
     return jax_signatures.with_signature(module, program, args, kwargs)
 
 
@@ -47,6 +56,25 @@ def stage_of(source: object, args: Sequence[Any] | None, kwargs: Mapping[str, An
     with _explained(source, lacks_arguments=args is None and kwargs is None):
         stage = jax_lowering.lower(source, args, kwargs).stage
     return stage if hasattr(stage, "cost_analysis") and hasattr(stage, "args_info") else None
+
+
+def exported_bytecode(data: bytes) -> bytes | None:
+    """The StableHLO in what `Exported.serialize` wrote, which is a FlatBuffer. Else None."""
+
+    def number(kind: str, position: int) -> int:
+        return int(struct.unpack_from(f"<{kind}", data, max(position, 0))[0])
+
+    try:
+        table = number("I", 0)
+        field = table + number("H", table - number("i", table) + _MLIR_MODULE_SLOT)
+        start = field + number("I", field) + 4
+        return (
+            data[start : start + number("I", start - 4)]
+            if data.startswith(b"ML\xefR", start)
+            else None
+        )
+    except struct.error:
+        return None
 
 
 def _name_of(source: object) -> str:

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import jax
 
 from hlo_lab.inputs.candidates import with_findings
-from hlo_lab.inputs.frameworks.jax_binding import ArrayType, JaxBinding, to_numpy
+from hlo_lab.inputs.frameworks.jax_binding import ArrayType, JaxBinding, Shards, to_numpy
 from hlo_lab.inputs.frameworks.jax_lowering import Input, Program
+from hlo_lab.inputs.frameworks.jax_trees import data_of
 from hlo_lab.ir.diagnostics import Finding, Severity
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ir.wording import listing
+from hlo_lab.values.dtypes import dtype_of
 
 
 class _Flat(NamedTuple):
@@ -39,28 +41,28 @@ def with_signature(
     if (
         tokens < 0
         or tokens + len(outputs) != len(list(module.entry.root.shape.leaves()))
-        or not all(isinstance(shape, ArrayShape) and shape.is_token for shape in shapes[:tokens])
+        or not all(map(_is_token, shapes[:tokens]))
     ):
         return _without_inputs(module) if is_given else module
 
     paths = ["token"] * tokens + [x.path for x in inputs], ["token"] * tokens + outputs
-    if program.arguments is None or not all(map(_is_whole, inputs, shapes[tokens:])):
+    if program.arguments is None:
         module = module.with_signature(*paths, None)
         return _without_inputs(module) if is_given else module
 
     has_x64 = program.arguments.has_x64
     held = {x.path: to_numpy(x.path, x.held, x.type, has_x64) for x in inputs if x.held is not None}
     parameters = (*[None] * tokens, *(held.get(x.path, x.path) for x in inputs))
-    module = module.with_signature(
-        *paths, JaxBinding(program.arguments, parameters, program.returned, tokens)
-    )
+    shards = _shards(program.stage, tokens)
+    binding = JaxBinding(program.arguments, parameters, program.returned, tokens, *shards)
+    module = module.with_signature(*paths, binding)
     if not is_given and program.arguments.leaves:
         return module
     arrays = {**program.arguments.arrays(args or (), kwargs or {}), **held}
-    values = [arrays[x.path] for x in inputs]
-    if any(x is None and not _is_token(s) for x, s in zip(values, shapes[tokens:], strict=True)):
+    pairs = zip(inputs, shapes[tokens:], strict=True)
+    if any(arrays[x.path] is None and not _is_token(shape) for x, shape in pairs):
         return module
-    return replace(module, inputs=(*[None] * tokens, *values))
+    return replace(module, inputs=binding.placed(arrays))
 
 
 def _flat(program: Program) -> _Flat:
@@ -92,11 +94,25 @@ def _is_token(shape: object) -> bool:
     return isinstance(shape, ArrayShape) and shape.is_token
 
 
-def _is_whole(input_: Input, shape: object) -> bool:
-    """Once a program is compiled for several devices, its parameters are shards."""
-    sizes = input_.type.shape
-    return isinstance(shape, ArrayShape) and (
-        shape.is_token or shape.dimensions[: len(sizes)] == sizes
+def _shards(stage: Any, tokens: int) -> tuple[dict[int, Shards], dict[int, Shards]]:
+    """Once a program is compiled for several devices, its parameters and outputs are shards."""
+    if not isinstance(stage, jax.stages.Compiled):
+        return {}, {}
+
+    def by_number(avals: Sequence[Any], shardings: Sequence[Any]) -> dict[int, Shards]:
+        found = {}
+        for number, (aval, sharding) in enumerate(zip(avals, shardings, strict=True), tokens):
+            if not sharding.is_fully_replicated:
+                indices = sharding.devices_indices_map(aval.shape)
+                found[number] = Shards(
+                    aval.shape, tuple(indices[x] for x in sharding._device_assignment)
+                )
+        return found
+
+    executable: Any = stage._executable
+    return (
+        by_number(executable.in_avals, executable._in_shardings),
+        by_number(executable.out_avals, executable._out_shardings),
     )
 
 
@@ -104,8 +120,6 @@ def _with_leaves(
     module: Module, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None
 ) -> Module:
     """An object of jaxlib's knows no structure, so its parameters are the leaves in JAX's order."""
-    from hlo_lab.values.dtypes import dtype_of
-
     leaves = jax.tree.leaves((args, dict(kwargs or {})))
     shapes = [parameter.shape for parameter in module.entry.parameters]
     arrays = [x for x in shapes if isinstance(x, ArrayShape) and not x.is_token]
@@ -113,10 +127,8 @@ def _with_leaves(
         return _without_inputs(module)
     values = []
     for number, (leaf, shape) in enumerate(zip(leaves, arrays, strict=True)):
-        if isinstance(leaf, jax.Array) and ArrayType.of(leaf).is_key:
-            leaf = jax.random.key_data(leaf)
         traced = ArrayType(shape.dimensions, dtype_of(shape.element_type))
-        values.append(to_numpy(f"Parameter {number}", leaf, traced, has_x64=False))
+        values.append(to_numpy(f"Parameter {number}", data_of(leaf), traced, has_x64=False))
     if any(value is None for value in values):
         return module
     return replace(module, inputs=tuple(None if _is_token(x) else values.pop(0) for x in shapes))

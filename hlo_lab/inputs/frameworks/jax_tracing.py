@@ -3,15 +3,17 @@
 import inspect
 import itertools
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import jax
+import numpy as np
 
 from hlo_lab.backends.xla.worker import pjrt
-from hlo_lab.inputs.frameworks.jax_binding import ArrayType, Output, Returned, holds_tracer
+from hlo_lab.inputs.frameworks.jax_binding import ArrayType, Output, Returned
 from hlo_lab.inputs.frameworks.jax_calls import Call, is_under, jit_options, static_arguments
+from hlo_lab.inputs.frameworks.jax_statics import holds_tracer
 from hlo_lab.inputs.frameworks.jax_trees import SCALARS, Tree, is_array
 from hlo_lab.ir.signature import output_name
 
@@ -33,25 +35,32 @@ def trace_afresh(call: Call, tree: Tree) -> Trace:
     """Traces a call, whose arguments are `tree`. Arrays are inputs, and numbers if they can be."""
     declared = call.named(*static_arguments(call.function))
     leaves = {path: leaf for path, leaf in tree.leaves.items() if not is_under(path, declared)}
-    numbers = [path for path, leaf in leaves.items() if type(leaf) in SCALARS]
-    state = {path for path in numbers if is_under(path, tree.mutable)}
-    arrays = state | {path for path, leaf in leaves.items() if is_array(leaf)}
-    # Equinox holds a module's numbers static, and the program's own are not the user's to pass.
-    numbers = [x for x in numbers if not (x in state or x in tree.in_equinox or call.is_held(x))]
+    inputs = {path for path, leaf in leaves.items() if is_array(leaf) or type(leaf) in SCALARS}
+    numbers = {}
+    for path, leaf in leaves.items():
+        kind = type(leaf.item() if isinstance(leaf, np.generic) else leaf)
+        if kind in SCALARS and not is_under(path, tree.mutable):
+            if not (path in tree.in_equinox or call.is_held(path)):
+                numbers[path] = kind
+            elif not is_array(leaf):
+                # Equinox holds a module's numbers static, and a partial's are not for passing.
+                inputs.remove(path)
+    arrays = inputs - numbers.keys()
 
-    def trace(inputs: Collection[str]) -> Trace:
-        return _trace(call, tree, arrays.union(inputs))
+    def trace(chosen: Collection[str]) -> Trace:
+        return _trace(call, tree, arrays.union(chosen))
 
-    found = _with_most_numbers(trace, {path: leaves[path] for path in numbers})
-    # A test such as `flag is True` raises nothing, but leaves its argument unused.
-    if unused := _unused(found).intersection(numbers):
-        static = trace(set(found.inputs) - unused)
-        if _computation(static) != _computation(found):
-            return static
+    found = _with_most_numbers(trace, numbers)
+    # A test such as `flag is True` or `isinstance(size, int)` raises nothing for a tracer.
+    for suspects in (_unused(found), {x for x in numbers if numbers[x] is bool}):
+        if suspects := suspects.intersection(numbers, found.inputs):
+            static = trace(set(found.inputs) - suspects)
+            if not _take_the_same_way(static, found):
+                found = static
     return found
 
 
-def _with_most_numbers(trace: Callable[[list[str]], Trace], numbers: Mapping[str, Any]) -> Trace:
+def _with_most_numbers(trace: Callable[[list[str]], Trace], numbers: Mapping[str, type]) -> Trace:
     """JAX's errors do not always say which value it needed, so this searches by halves."""
     try:
         return trace(list(numbers))
@@ -60,7 +69,7 @@ def _with_most_numbers(trace: Callable[[list[str]], Trace], numbers: Mapping[str
             raise
     found = trace([])  # What this raises is not our doing.
     inputs: list[str] = []
-    pending = [[x for x in numbers if type(numbers[x]) is kind] for kind in reversed(SCALARS)]
+    pending = [[x for x in numbers if numbers[x] is kind] for kind in reversed(SCALARS)]
     pending = [group for group in pending if group]
     for _ in range(_MOST_RETRACES):
         if not pending:
@@ -85,15 +94,30 @@ def _unused(trace: Trace) -> set[str]:
     return {path for path, x in zip(trace.inputs, variables, strict=True) if id(x) not in used}
 
 
-def _computation(trace: Trace) -> object:
-    """Enough of a trace to tell whether another took the same way through the function."""
-    jaxpr = trace.traced.jaxpr.jaxpr
+def _take_the_same_way(first: Trace, second: Trace) -> bool:
+    """Whether two traces agree, but for numbers that are literal in only one of them."""
+    ours, theirs = (list(_steps(trace.traced.jaxpr.jaxpr)) for trace in (first, second))
+    return (
+        first.outputs == second.outputs
+        and len(ours) == len(theirs)
+        and all(a == b or None in (a, b) for a, b in zip(ours, theirs, strict=True))
+    )
 
-    def operands(variables: Sequence[Any]) -> list[str]:
-        return [str(getattr(x, "val", x.aval)) for x in variables]
 
-    steps = [(eqn.primitive, operands(eqn.invars)) for eqn in jaxpr.eqns]
-    return steps, operands(jaxpr.outvars), trace.outputs
+def _steps(jaxpr: Any) -> Iterator[str | None]:
+    """Describes a jaxpr piece by piece, with None for a variable."""
+
+    def literals(variables: Sequence[Any]) -> Iterator[str | None]:
+        return (str(np.asarray(x.val, complex)) if hasattr(x, "val") else None for x in variables)
+
+    for eqn in jaxpr.eqns:
+        if eqn.primitive.name != "convert_element_type":
+            options = [x for x in eqn.params.values() if isinstance(x, int | str | tuple)]
+            yield f"{eqn.primitive} {[x.aval.str_short() for x in eqn.outvars]} {options}"
+            yield from literals(eqn.invars)
+            for inner in pjrt.probe("jaxprs_in_params", "jax._src.core")(eqn.params):
+                yield from _steps(inner)
+    yield from literals(jaxpr.outvars)
 
 
 @jax.tree_util.register_pytree_with_keys_class

@@ -18,6 +18,16 @@ def is_array(value: object) -> bool:
     return isinstance(value, jax.Array | jax.ShapeDtypeStruct | jax.Ref | jax.core.ShapedArray)
 
 
+def data_of(array: Any) -> Any:
+    """An array that NumPy can read: the contents of a Ref, or the data of a PRNG key."""
+    if isinstance(array, jax.Ref):
+        array = array[...]
+    is_key = isinstance(array, jax.Array) and jax.dtypes.issubdtype(
+        array.dtype, jax.dtypes.prng_key
+    )
+    return jax.random.key_data(array) if is_key else array
+
+
 def is_instance(value: object, library: str, name: str) -> bool:
     """Whether a value is of a library's class. Asking does not import the library."""
     return isinstance(value, getattr(sys.modules.get(library), name, ()))

@@ -46,7 +46,7 @@ def test_trees_keys_and_static_or_unused_arguments():
     args = ({"w": X, "b": X + 1}, 3, X + 2, jax.random.key(7))
     m = hl.load(jax.jit(f, static_argnames="times"), args=args)
     assert_computes(m, f(*args))
-    assert m.findings[0].message.endswith("args[0]['b'], args[2]")
+    assert m.findings[0].message.endswith("tree['b'], unused")
     assert len(hl.load(f, args=args).inputs) == 5
 
 
@@ -145,9 +145,12 @@ def test_a_librarys_function_is_made_at_the_callers_line():
 
 
 def test_arguments_that_do_not_fit_are_not_kept():
-    m = hl.load(jax.jit(lambda a: a + 1).lower(np.arange(40)), args=(X + 0.5,))
+    lowered = jax.jit(lambda a: a + 1).lower(np.arange(40))
+    with pytest.raises(hl.HloLabError, match=r"a was traced as int32\[40\], but is float32"):
+        hl.load(lowered, args=(X + 0.5,))
+    m = hl.load(lowered.compiler_ir("hlo"), args=(X, X))
     assert (m.inputs, m.findings[0].code) == (None, "load.inputs")
-    with pytest.raises(hl.HloLabError, match="keyword arguments"):
+    with pytest.raises(hl.HloLabError, match="lack a, z"):
         hl.load(jax.jit(lambda z, a: z - a).lower(z=1, a=2), args=(1, 2))
 
 
@@ -178,7 +181,7 @@ def test_an_op_that_a_library_made_has_the_line_that_called_the_library():
     for module in map(hl.load, (lowered, lowered.compile(), hl.load(lowered).to_proto())):
         sines = [instruction for instruction in module.instructions if instruction.opcode == "sine"]
         assert [str(sine.source) for sine in sines] == ["net.py:2", "net.py:3"]
-        assert str(sines[0].ir.sources[0]) == "/env/lib/site-packages/layers.py:2"
+        assert str(sines[0].stack[0]) == "/env/lib/site-packages/layers.py:2"
 
 
 GAIN = 2

@@ -1,0 +1,104 @@
+"""The values that tracing makes part of a program, and whether later ones are the same."""
+
+import functools
+import hashlib
+import marshal
+import reprlib
+import types
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from hlo_lab.inputs.frameworks.jax_trees import SCALARS, data_of, is_array
+from hlo_lab.ir.wording import printable, shorten
+
+_DEEPEST = 8
+
+
+class Static(NamedTuple):
+    """A static value as it was at one time. It holds no array."""
+
+    text: str
+    fingerprint: Any
+
+    @classmethod
+    def of(cls, value: Any) -> "Static":
+        """Records the value as it is now, since it may change."""
+        text = getattr(value, "__name__", None) if callable(value) else None
+        text = text if isinstance(text, str) else reprlib.repr(value)
+        return cls(shorten(printable(text), 80), _fingerprint(value, _DEEPEST, {}))
+
+
+def are_equal(first: Any, second: Any) -> bool:
+    """Whether two values are equal. Those that cannot say are not."""
+    try:
+        return first is second or bool(first == second)
+    except (TypeError, ValueError):
+        return False
+
+
+def _fingerprint(value: Any, depth: int, seen: dict[int, tuple[int, Any]]) -> Any:
+    kind = type(value)
+    if kind in SCALARS:
+        return repr(value)
+    if isinstance(value, jax.core.Tracer) or (isinstance(value, jax.Array) and value.is_deleted()):
+        return kind
+    if is_array(value) and not isinstance(value, jax.ShapeDtypeStruct | jax.core.ShapedArray):
+        array = np.asarray(data_of(value))
+        if array.shape == () and type(array.item()) in SCALARS:
+            return repr(array.item())  # A number that a step returned is an array in the next.
+        return array.shape, array.dtype, hashlib.sha256(array.tobytes()).digest()
+    parts = _parts(value) if depth else None
+    if parts is None:
+        return kind, value
+    if hasattr(value, "__dict__"):  # Objects may refer to one another in circles.
+        if id(value) in seen:
+            return seen[id(value)][0]
+        seen[id(value)] = len(seen), value
+    return kind, {key: _fingerprint(part, depth - 1, seen) for key, part in parts.items()}
+
+
+def _parts(value: Any) -> Mapping[Any, Any] | None:
+    """What is inside a value, unless its own equality can be trusted, as `jax.jit` trusts it."""
+    kind = type(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, list | tuple):
+        return dict(enumerate(value))
+    if isinstance(value, set):
+        return dict.fromkeys(value)
+    if isinstance(value, functools.partial):
+        return {"func": value.func, "args": value.args, "keywords": value.keywords}
+    if kind.__name__ == "PjitFunction":
+        return {"jitted": value.__wrapped__}
+    if isinstance(value, types.FunctionType):
+        cells = {number: _contents(cell) for number, cell in enumerate(value.__closure__ or ())}
+        defaults = value.__defaults__, value.__kwdefaults__
+        return {"code": marshal.dumps(value.__code__, 2), "defaults": defaults, **cells}
+    if isinstance(value, type | types.ModuleType) or not getattr(value, "__dict__", None):
+        return None
+    has_equality = kind.__hash__ is not None and kind.__eq__ is not object.__eq__
+    return None if has_equality else dict(vars(value))
+
+
+def _contents(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return None
+
+
+def holds_tracer(value: Any) -> bool:
+    """Whether an object that JAX cannot flatten has a traced array inside."""
+    level, seen = [value], {id(value): value}
+    for _ in range(_DEEPEST):
+        if any(isinstance(part, jax.core.Tracer) for part in level):
+            return True
+        owners = (x for x in level if not (is_array(x) or isinstance(x, type | types.ModuleType)))
+        inside = (
+            x for own in owners for x in (_parts(own) or getattr(own, "__dict__", {})).values()
+        )
+        level = [seen.setdefault(id(part), part) for part in inside if id(part) not in seen]
+    return False
