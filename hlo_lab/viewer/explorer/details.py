@@ -59,7 +59,9 @@ def instruction_details(subject: Subject, label: str, most: int = MOST_LINKS) ->
     }
     attributes = [pair for pair in instruction.attributes.items() if pair[0] not in shown_elsewhere]
     calls = (_link(role + x, {"focus": call_key(label, x)}) for role, x in roles(instruction))
-    about = description(instruction, owner, module).replace("`", "") or facts.meaning(instruction)
+    about = terms.worded(owner, description(instruction, owner, module)) or facts.meaning(
+        instruction
+    )
     return {
         "title": label,
         "subtitle": instruction.opcode,
@@ -188,6 +190,10 @@ def _output_links(terms: UserTerms, entry: Computation) -> Iterable[Link]:
 
 def _stack(frames: Sequence[Source], own: Source | None) -> str:
     """The frames, innermost first. Of those in a library, each run has its first and a count."""
+    if list(frames) == [own] or (
+        own and not all(is_library(x.file) for x in frames) and own not in frames
+    ):
+        return ""  # A fusion has the frames of its root, and the line of the op that does its work.
     rows = []
     for is_theirs, run in groupby(frames, lambda frame: frame != own and is_library(frame.file)):
         first, *rest = run
@@ -200,7 +206,7 @@ def _stack(frames: Sequence[Source], own: Source | None) -> str:
             rows += map(file_and_line, [first, *rest])
     if len(rows) > _MOST_FRAMES:
         rows[_MOST_FRAMES:] = ["…"]
-    return "" if list(frames) == [own] else "\n".join(rows)
+    return "\n".join(rows)
 
 
 def _size_links(subject: Subject, label: str) -> Iterable[Link]:

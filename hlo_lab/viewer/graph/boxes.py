@@ -121,15 +121,16 @@ def _op(scene: Scene, node: Node, instruction: Instruction, seen: Seen | None) -
     value = Row("value", glance, f"last of {runs:,}" if runs > 1 else "")
     shapes = [Row("shape", line) for line in _shape_lines(instruction.shape, real)]
     owner = node.outline.computation
-    if argument := scene.terms.input_path(owner, instruction.name):
-        shapes.insert(0, Row("value", tail(argument, _PATH_CHARACTERS)))
-    elif len(shapes[0].text) < _GIST_CHARACTERS:
-        shapes[0] = shapes[0]._replace(aside=_place(scene, owner, instruction))
+    argument = tail(scene.terms.input_path(owner, instruction.name), _PATH_CHARACTERS)
+    if len(shapes[0].text) < _GIST_CHARACTERS:
+        aside = shorten(instruction.name, 18) if argument else _place(scene, owner, instruction)
+        shapes[0] = shapes[0]._replace(aside=aside)
+    name = argument or shorten(instruction.name, 40)
     outputs = scene.terms.output_paths(owner, instruction.name)
     results = [Row("value", f"→ {tail(path, _PATH_CHARACTERS)}") for path in outputs]
     chips = [_operand(scene, node, chip) for chip in scene.inward[node.key]]
     return [
-        Row("name", root + shorten(instruction.name, 40), shorten(_operation(instruction), 40)),
+        Row("name", root + name, shorten(_operation(instruction), 40)),
         *_capped(shapes, "elements"),
         *([value] if glance and instruction.opcode != "constant" else []),
         *_capped(results, "outputs"),
@@ -198,7 +199,8 @@ def _far_end(scene: Scene, node: Node, arrow: str, chips: Sequence[Chip]) -> Row
     more = f"+{len(chips) - 1:,}" if len(chips) > 1 else ""
     if isinstance(other, Group):
         return Row("chip", arrow + shorten(other.title, 32), more, first.node)
-    return Row("chip", arrow + shorten(first.name, 32), more, scene.module.label(owner, first.name))
+    name = tail(scene.terms.input_path(owner, first.name), 32) or shorten(first.name, 32)
+    return Row("chip", arrow + name, more, scene.module.label(owner, first.name))
 
 
 def _call(scene: Scene, caller: Instruction, role: str, name: str) -> Row:

@@ -61,6 +61,12 @@ class UserTerms:
         """The outputs that an instruction of the entry gives, such as `result['loss']`."""
         return self._outputs.get(name, []) if owner.name == self.module.entry_name else []
 
+    def worded(self, owner: Computation, description: str) -> str:
+        """An op's description as plain text, with the path of each argument that it quotes."""
+        parts = description.split("`")
+        parts[1::2] = [self.input_path(owner, name) or name for name in parts[1::2]]
+        return "".join(parts)
+
     def paths(self, owner: Computation, name: str) -> list[str]:
         """An instruction's argument and its outputs."""
         if name not in self._inputs and name not in self._outputs:

@@ -298,7 +298,7 @@ def _does(module: Module, label: str) -> str:
         words = checked_op(instruction, owner, module.computations).describe(*instruction.operands)
     except Obstacle:  # An old spelling, which ran in today's form.
         words = ""
-    return words.replace("`", "") or meaning(instruction)
+    return UserTerms(module).worded(owner, words) or meaning(instruction)
 
 
 def _gives(timeline: Timeline, step: int) -> str:
