@@ -42,7 +42,7 @@ export class SourcePane {
     this.sheet.setAttribute("aria-label", "Python source. Arrow keys go from line to line.");
     this.rest = element("div", "hl-hint");
     const head = element("div", "hl-bar", this.counter, ...this.steppers);
-    this.root = element("div", "hl-source", head, this.sheet, this.rest);
+    this.root = element("div", "hl-program", head, this.sheet, this.rest);
     this.resizes = new ResizeObserver(() => this.wanted && this.reveal(this.wanted));
     this.resizes.observe(this.sheet);
   }
@@ -90,6 +90,8 @@ export class SourcePane {
     });
     const hint = element("div", "hl-hint", source?.hint ?? "Reading the module's lines…");
     this.sheet.replaceChildren(hint, element("div", "hl-sections", ...sections));
+    const last = Math.max(1, ...files.flatMap(({ rows }) => rows.map((x) => x.last ?? x.number)));
+    this.sheet.style.setProperty("--hl-digits", `${`${last}`.length + 1}ch`);
     const options = files.map(({ name }, number) => new Option(name, `${number}`));
     this.files.replaceChildren(new Option(`${files.length} files`, ""), ...options);
     if (files.length > 1) this.counter.after(this.files);

@@ -43,6 +43,11 @@ export class Viewer {
     this.line = new ChosenLine(this);
     /** @type {SourcePane} */
     this.source = new SourcePane(host, this.line);
+    /** The source is beside the graph, or in a narrow cell above it. */
+    this.sourceBars = [
+      splitter(this.source.root, "width", 1),
+      splitter(this.source.root, "height", 1),
+    ];
     this.findings = new FindingsPane(go);
     this.details = new DetailsPane(host, go, {
       press: (action) => this.graph.press(action),
@@ -85,9 +90,7 @@ export class Viewer {
       button("hl-tool", "?", "Legend and keys", () => this.toggleLegend()),
     ];
     const main = element("div", "hl-main", graph.root, splitter(text.root, "height"), text.root);
-    const { root } = this.source;
-    const bars = [splitter(root, "width", 1), splitter(root, "height", 1)];
-    const work = element("div", "hl-work", element("div", "hl-beside", root, ...bars, main));
+    const work = element("div", "hl-work", element("div", "hl-beside", this.source.root, main));
     const head = [this.trail.back, this.trail.forward, toolbar.path, this.search.root, ...tools];
     const foot = [this.status, toolbar.overlays, ...toolbar.toggles];
     const frame = element(
@@ -109,6 +112,10 @@ export class Viewer {
     const chosen = selected || this.group;
     this.applyTheme();
     this.source.root.hidden = !panes.includes("source");
+    for (const bar of this.sourceBars) {
+      if (this.source.root.hidden) bar.remove();
+      else if (!bar.parentNode) this.source.root.after(bar);
+    }
     this.text.root.hidden = !panes.includes("text");
     this.findings.root.hidden = !panes.includes("findings");
     // Until that pane has been opened or closed, a selection brings it up for a while.

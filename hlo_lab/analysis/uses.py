@@ -282,13 +282,20 @@ def _stand_in(
     return Computation(name, (*parameters, Instruction("root", "custom-call", result)), "root")
 
 
-def description(instruction: Instruction, owner: Computation, module: Module) -> str:
-    """What this one instruction does, or nothing if that cannot be said at once."""
+def description(
+    instruction: Instruction, owner: Computation, module: Module, names: Sequence[str] = ()
+) -> str:
+    """What this one instruction does, or nothing if that cannot be said at once.
+
+    `names` stand in for those of its operands.
+    """
     # A loop's state can have thousands of elements, and as many users.
     shapes = (x.shape for x in filter(None, map(owner.by_name.get, instruction.operands[:2])))
     if any(isinstance(x, TupleShape) and len(x.elements) > _LONGEST_TUPLE for x in shapes):
         return ""
     try:
-        return checked_op(instruction, owner, module.computations).describe(*instruction.operands)
+        return checked_op(instruction, owner, module.computations).describe(
+            *names or instruction.operands
+        )
     except Obstacle:
         return ""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby, islice
-from pathlib import PurePath
+from pathlib import PurePath, PureWindowsPath
 from typing import Any
 
 from hlo_lab.analysis.scopes import op_name
@@ -59,9 +59,8 @@ def instruction_details(subject: Subject, label: str, most: int = MOST_LINKS) ->
     }
     attributes = [pair for pair in instruction.attributes.items() if pair[0] not in shown_elsewhere]
     calls = (_link(role + x, {"focus": call_key(label, x)}) for role, x in roles(instruction))
-    about = terms.worded(owner, description(instruction, owner, module)) or facts.meaning(
-        instruction
-    )
+    words = description(instruction, owner, module, terms.operand_names(owner, instruction))
+    about = words.replace("`", "") or facts.meaning(instruction)
     return {
         "title": label,
         "subtitle": instruction.opcode,
@@ -189,24 +188,28 @@ def _output_links(terms: UserTerms, entry: Computation) -> Iterable[Link]:
 
 
 def _stack(frames: Sequence[Source], own: Source | None) -> str:
-    """The frames, innermost first. Of those in a library, each run has its first and a count."""
-    if list(frames) == [own] or (
-        own and not all(is_library(x.file) for x in frames) and own not in frames
-    ):
-        return ""  # A fusion has the frames of its root, and the line of the op that does its work.
+    """The frames, innermost first, without what started the user's program.
+
+    Of those in a library, each run has its first and a count.
+    """
+    runs = groupby(frames, lambda frame: frame != own and is_library(frame.file))
+    grouped = [(is_theirs, list(run)) for is_theirs, run in runs]
+    if len(grouped) > 1 and grouped[-1][0]:
+        grouped.pop()
+    users = [frame for is_theirs, run in grouped if not is_theirs for frame in run]
+    # A fusion has the frames of its root, and the line of the op that does its work.
+    if users and own not in users:
+        return ""
     rows = []
-    for is_theirs, run in groupby(frames, lambda frame: frame != own and is_library(frame.file)):
-        first, *rest = run
+    for is_theirs, (first, *rest) in grouped:
         if is_theirs:
-            place = "/".join(
-                str(first).replace("\\", "/").rpartition("-packages/")[2].split("/")[-4:]
-            )
-            rows.append(place + (f" and {len(rest):,} more" if rest else ""))
+            place = "/".join(PureWindowsPath(str(first).rpartition("-packages")[2]).parts[1:][-4:])
+            rows.append((place or str(first)) + (f" and {len(rest):,} more" if rest else ""))
         else:
             rows += map(file_and_line, [first, *rest])
     if len(rows) > _MOST_FRAMES:
         rows[_MOST_FRAMES:] = ["…"]
-    return "\n".join(rows)
+    return "" if len(rows) == len(users) == 1 else "\n".join(rows)
 
 
 def _size_links(subject: Subject, label: str) -> Iterable[Link]:

@@ -78,15 +78,16 @@ class Listing:
         }
 
     def _origin(self, owner: Computation, instruction: Instruction) -> dict[str, Any]:
-        """A row's path or Python line in words, the key of that line, and those in a fusion."""
+        """A row's path or Python line in words, that line's key, and those of its other lines."""
         terms, name = self._terms, instruction.name
         paths = [terms.input_path(owner, name), *terms.output_paths(owner, name)[:1]]
         at = terms.key_of(owner, instruction)
         place = "" if paths[0] or at is None else self._module.where(owner, instruction, short=True)
         words = " → ".join(tail(x, _WIDEST_ASIDE) for x in [paths[0] or place, *paths[1:]]).strip()
         found: dict[str, Any] = {"aside": printable(words)} if words else {}
-        if instruction.opcode == "fusion" and (held := terms.keys_within(owner, [instruction])):
-            found["holds"] = sorted(held)
+        fused = terms.keys_within(owner, [instruction]) if instruction.opcode == "fusion" else ()
+        if others := {*fused, *terms.keys_of(owner, instruction)} - {at}:
+            found["holds"] = sorted(key for key in others if key is not None)
         return found if at is None else {**found, "at": at}
 
     def _pieces(self, owner: Computation, instruction: Instruction) -> list[Piece]:

@@ -27,6 +27,7 @@ _MOST_ROWS = 4_000
 """If its functions are longer than this, only the lines that have instructions are shown."""
 _ROWS_AT_ONCE = 300
 _FEWEST_STEPS = 3
+_MINOR = traits.RESHAPES | traits.LAYOUT_CHANGES
 _CLASS = re.compile(r"\s*class (\w+)\s*[(:\[]")
 _NO_LINES = (
     "No instruction names a line of your Python code. PyTorch/XLA records lines only with "
@@ -57,7 +58,7 @@ class SourceMap:
         for name in dict.fromkeys([module.entry_name, *module.callers, *module.computations]):
             owner = module.computations[name]
             for instruction in owner.by_name.values():
-                if (key := self._terms.key_of(owner, instruction)) is not None:
+                for key in self._terms.keys_of(owner, instruction):
                     step = _rank(module, owner, instruction), module.label(owner, instruction.name)
                     ranked.setdefault(key, []).append(step)
         return {
@@ -134,8 +135,9 @@ def lines_held(scene: Scene) -> dict[str, dict[str, Any]]:
         if isinstance(item, Group):
             found[key] = {"holds": sorted(terms.keys_within(owner, item.instructions))}
             continue
-        inside = terms.keys_within(owner, [item]) if item.calls else ()
-        found[key] = {"at": terms.key_of(owner, item), "holds": sorted(inside)}
+        inside = {*terms.keys_within(owner, [item]), *terms.keys_of(owner, item)}
+        at = terms.key_of(owner, item)
+        found[key] = {"at": at, "holds": sorted(line for line in inside if line != at)}
         for chip in scene.inward[key]:
             if chip.why == "folded":
                 at = terms.key_of(owner, owner.by_name[chip.name])
@@ -148,7 +150,7 @@ def _rank(module: Module, owner: Computation, instruction: Instruction) -> int:
     is_reducer = caller is not None and caller[1].opcode not in traits.CALLS_WHOLE
     if instruction.opcode in traits.PLUMBING:
         return 3
-    if is_reducer or instruction.opcode in traits.RESHAPES | traits.LAYOUT_CHANGES:
+    if is_reducer or instruction.opcode in _MINOR:
         return 2
     return 0 if instruction.opcode in traits.PRODUCTS else 1
 

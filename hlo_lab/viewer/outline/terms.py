@@ -22,8 +22,19 @@ class UserTerms:
 
     def key_of(self, owner: Computation, instruction: Instruction) -> int | None:
         """The key of an instruction's own line, if it has one."""
-        if (source := self.module.source_of(owner, instruction)) is None:
-            return None
+        source = self.module.source_of(owner, instruction)
+        return None if source is None else self._key(source)
+
+    def keys_of(self, owner: Computation, instruction: Instruction) -> list[int]:
+        """Its own line and, in a helper that several lines call, such as `relu`, theirs."""
+        if (key := self.key_of(owner, instruction)) is None:
+            return []
+        origins = self.module.origins
+        if owner.name == self.module.entry_name or origins.own(instruction).source:
+            return [key]
+        return list(dict.fromkeys([key, *map(self._key, origins.all_sources(owner, instruction))]))
+
+    def _key(self, source: Source) -> int:
         if source not in self._keys:
             self._keys[source] = len(self.sources)
             self.sources.append(source)
@@ -40,17 +51,19 @@ class UserTerms:
         return keys
 
     def _keys_below(self, name: str) -> frozenset[int]:
+        """A shared helper's ops add none: in each call they belong to that call's own line."""
         if name not in self._within:
-            keys, seen, pending = set[int | None](), {name}, [name]
+            keys, seen, pending = set[int](), {name}, [name]
             while pending:
                 if (known := self._within.get(current := pending.pop())) is not None:
                     keys |= known
                 elif owner := self.module.computations.get(current):
-                    keys.update(self.key_of(owner, member) for member in owner.instructions)
+                    found = (self.keys_of(owner, member) for member in owner.instructions)
+                    keys.update(own[0] for own in found if len(own) == 1)
                     callees = {callee for x in owner.instructions for _, callee in x.calls} - seen
                     seen |= callees
                     pending += sorted(callees)
-            self._within[name] = frozenset(key for key in keys if key is not None)
+            self._within[name] = frozenset(keys)
         return self._within[name]
 
     def input_path(self, owner: Computation, name: str) -> str:
@@ -61,11 +74,9 @@ class UserTerms:
         """The outputs that an instruction of the entry gives, such as `result['loss']`."""
         return self._outputs.get(name, []) if owner.name == self.module.entry_name else []
 
-    def worded(self, owner: Computation, description: str) -> str:
-        """An op's description as plain text, with the path of each argument that it quotes."""
-        parts = description.split("`")
-        parts[1::2] = [self.input_path(owner, name) or name for name in parts[1::2]]
-        return "".join(parts)
+    def operand_names(self, owner: Computation, instruction: Instruction) -> list[str]:
+        """What to call each operand: by its path if it is an argument."""
+        return [self.input_path(owner, name) or name for name in instruction.operands]
 
     def paths(self, owner: Computation, name: str) -> list[str]:
         """An instruction's argument and its outputs."""

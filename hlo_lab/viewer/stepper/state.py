@@ -294,11 +294,12 @@ def _call(call: Call) -> str:
 
 def _does(module: Module, label: str) -> str:
     owner, instruction = module.find(label)
+    names = UserTerms(module).operand_names(owner, instruction)
     try:
-        words = checked_op(instruction, owner, module.computations).describe(*instruction.operands)
+        words = checked_op(instruction, owner, module.computations).describe(*names)
     except Obstacle:  # An old spelling, which ran in today's form.
         words = ""
-    return UserTerms(module).worded(owner, words) or meaning(instruction)
+    return words.replace("`", "") or meaning(instruction)
 
 
 def _gives(timeline: Timeline, step: int) -> str:
