@@ -221,7 +221,8 @@ def test_a_node_with_no_line_shows_its_scope():
 def test_the_stepper_and_the_playground_use_paths_and_lines(live):
     stepper = hl.trace(live).stepper()
     said = []
-    for stepper.step in range(1, stepper.steps + 1):
+    for step in range(1, stepper.steps + 1):
+        stepper.step = step
         said.append(repr(stepper))
     assert all(x in "".join(said) for x in ("the argument params['w']", "at program.py:5"))
     result = hl.playground(live)._shows._panes["result"].text

@@ -129,7 +129,7 @@ class SourceMap:
 
 def lines_held(scene: Scene) -> dict[str, dict[str, Any]]:
     """For each node and chip of a view: the key of its own line, and those of the lines inside."""
-    terms, found = scene.terms, {}
+    terms, found = scene.terms, dict[str, dict[str, Any]]()
     for key, node in scene.nodes.items():
         owner, item = node.outline.computation, node.item
         if isinstance(item, Group):
