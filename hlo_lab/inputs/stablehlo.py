@@ -1,11 +1,13 @@
 """StableHLO as text or bytecode. XLA converts it to HLO, in a worker."""
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
 
+from hlo_lab.inputs import pretty_locations
 from hlo_lab.inputs.candidates import Candidate, read_printed, relocated, with_findings
 from hlo_lab.inputs.logs.cleaning.rows import row_before
 from hlo_lab.inputs.logs.cleaning.streams import Stream
@@ -46,8 +48,15 @@ _START = re.compile(
 _BRACES = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|//[^\n]*+|[{}]|^[ \t]*+(?:```|~~~)', re.MULTILINE)
 _GOES_ON = re.compile(r"[^\n{]*+\{|[^\n]*+\s++(?:(?://[^\n]*+\s++)*+func\.func[ ])")
 _ALIAS = r"[#!][\w.]++[ ]=[ ]"
-_TRAILER = re.compile(rf"(?:[ ]*+loc\(.*\)|\)?[ ]:[ ]\(\).*+)?(?:\s++{_ALIAS}.*+)*+")
-_ALIAS_ROW = re.compile(rf"[ \t]*+(?:{_ALIAS}|$)")
+_CALLER = r"at[ ]#loc\d*+"
+_TRAILER = re.compile(
+    rf"(?:[ ]*+loc\(.*\)|\)?[ ]:[ ]\(\).*+|[ ]{pretty_locations.LOCATION})?"
+    rf"(?:\s++(?:{_ALIAS}|{_CALLER}).*+)*+"
+)
+_ALIAS_ROW = re.compile(rf"[ \t]*+(?:{_ALIAS}|{_CALLER}|$)")
+_NAMES = re.compile(r"\n// names: (.*)\s*+\Z")
+_PATH = re.compile(r"(?!\w*__|Arg_\d|[\w\-]+\.\d+$)[^\W\d]\w*+(?:[.\[].*)?")
+"""An argument's name, as JAX writes it. torch_xla's `xla__device_data` and XLA's `p.1` are not."""
 _FUNCTION = re.compile(r"func\.func|\bfunc[ ](?:public[ ])?@")
 _OP = re.compile(r'=[ ]"?([a-z_]++)\.[a-z]')
 _DIALECTS = {"stablehlo", "mhlo", "chlo", "vhlo"}
@@ -57,6 +66,7 @@ _DIAGNOSTIC = re.compile(r"-:(\d{1,9}):(\d{1,9}): error: (.*)")
 def repair(text: str) -> tuple[str, list[tuple[Severity, str]]]:
     """Changes StableHLO text that XLA would refuse, and says how. No line is added or removed."""
     repairs: list[tuple[Severity, str]] = []
+    text = pretty_locations.parsable(text)
     current = _OLD_FUNCTION.sub(r"\1func.func ", text)
     if "stablehlo." in text:
         current = _OLD_LIST.sub(_as_array, current)
@@ -83,7 +93,7 @@ def bytecode_candidate(data: bytes, name: str) -> Candidate:
     """The module of StableHLO bytecode."""
 
     def read() -> Module:
-        return read_printed(_convert(data, Document(name), 0), name)
+        return _with_paths(_convert(data, Document(name), 0), name)
 
     return Candidate(PurePath(name).stem, "StableHLO bytecode", name, None, read)
 
@@ -150,7 +160,27 @@ def _read(stream: Stream, text: str, first: int) -> Module:
             )
         return replace(instruction, line=own_line)
 
-    return with_findings(relocated(read_printed(printed, document.name), document, move), notes)
+    return with_findings(relocated(_with_paths(printed, document.name), document, move), notes)
+
+
+def _with_paths(printed: str, name: str) -> Module:
+    """Parses XLA's conversion, and names its inputs and outputs as JAX did in the StableHLO."""
+    found = _NAMES.search(printed)
+    module = read_printed(printed[: found.start()] if found else printed, name)
+    arguments, results = (json.loads(found[1]) if found else None) or ([], [])
+    parameters = module.entry.parameters
+    if len(arguments) != len(parameters) or not any(arguments):
+        places = (fields(x.attributes.get("metadata", "")).get("op_name", "") for x in parameters)
+        arguments = [place if _PATH.fullmatch(place) else "" for place in places]
+    outputs = list(module.entry.root.shape.leaves())
+    if len(results) == len(outputs) and any(path is not None for path in results):
+        # Only an effect's token has no name. Before 0.5, JAX left out the word "result".
+        paths = ["token" if path is None else path.removeprefix("result") for path in results]
+    elif any(arguments):
+        paths = [None] * len(outputs)
+    else:
+        return module
+    return module.with_signature([path or "" for path in arguments], paths, None)
 
 
 def _convert(code: bytes, document: Document, first: int) -> str:

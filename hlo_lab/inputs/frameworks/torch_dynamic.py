@@ -15,15 +15,33 @@ from torch_xla.core import xla_op_registry
 _SET_SIZE = xla_op_registry.register(
     "set_dimension_size", lambda array, size: array.set_dimension_size(size, 0)
 )
+_SET_SIZE_LIKE = xla_op_registry.register(
+    "set_size_like", lambda array, like: array.set_dimension_size(like.get_dimension_size(0), 0)
+)
+_ELEMENTWISE = {
+    *("add", "sub", "mul", "div", "truediv", "pow", "maximum", "minimum", "and", "or", "xor"),
+    *("eq", "ne", "lt", "le", "gt", "ge"),
+}
 
 
 def is_dynamic(value: object) -> bool:
     """Whether this is a tensor with a dimension whose size is known only when it runs."""
-    return isinstance(value, torch.Tensor) and any(isinstance(x, torch.SymInt) for x in value.shape)
+    return isinstance(value, torch.Tensor) and bool(_dynamic_axes(value))
 
 
-def lowered(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """The result of a call to the torch function of this name, or NotImplemented for any other."""
+def _dynamic_axes(tensor: Any) -> list[int]:
+    return [axis for axis, size in enumerate(tensor.shape) if isinstance(size, torch.SymInt)]
+
+
+def lowered(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """The result of a call to a torch function, or NotImplemented if torch_xla is to make it."""
+    name = getattr(function, "__name__", "")
+    if _is_elementwise_pair(name, args):
+        whole = function(*(_Resize.apply(_AT_BOUND, x) for x in args), **kwargs)
+        return _Resize.apply(_SET_SIZE_LIKE, whole, args[0])
+    if name == "index_select" and len(args) == 3 and isinstance(args[2], torch.Tensor):
+        # torch_xla 2.9 aborts if the indices come straight from an op with several results.
+        return function(*args[:2], args[2].reshape(1, -1).reshape(-1), **kwargs)
     if not args or is_dynamic(args[0]) or "out" in kwargs:
         return NotImplemented
     native = os.environ.get("XLA_EXPERIMENTAL", "").split(":")
@@ -64,7 +82,7 @@ def _select(array: Any, mask: Any) -> Any:
         raise TypeError(f"masked_select: expected a mask of torch.bool, but got {mask.dtype}")
     order, size = _order(mask)
     rows = array.reshape(mask.numel(), *array.shape[mask.ndim :])
-    return _Shorten.apply(rows[order], size)
+    return _Resize.apply(_SET_SIZE, rows[order], size)
 
 
 def _nonzero(array: Any, *, as_tuple: bool) -> Any:
@@ -79,24 +97,33 @@ def _nonzero(array: Any, *, as_tuple: bool) -> Any:
     return _SET_SIZE(torch.stack(indices, dim=1), size)
 
 
-class _Shorten(torch.autograd.Function):  # type: ignore[misc]
-    """Keeps the first `size` rows. The gradient of the others is zero."""
+def _is_elementwise_pair(name: str, args: Sequence[Any]) -> bool:
+    """torch_xla refuses these when both tensors are dynamic, as in `x[mask] - y[mask]`."""
+    return (
+        name.strip("_") in _ELEMENTWISE
+        and (name.startswith("__") or not name.endswith("_"))
+        and len(args) == 2
+        and all(is_dynamic(x) and _dynamic_axes(x) == [0] for x in args)
+        and args[0].ndim == args[1].ndim
+        and str(args[0].shape[0]) == str(args[1].shape[0])
+    )
+
+
+def _at_bound(array: Any) -> Any:
+    bound = array.shape().sizes[0]
+    return array.set_dimension_size(array.scalar(array.builder(), bound, dtype="s32"), 0)
+
+
+_AT_BOUND = xla_op_registry.register("at_bound", _at_bound)
+
+
+class _Resize(torch.autograd.Function):  # type: ignore[misc]
+    """Calls one of the ops above, whose results would otherwise silently have no gradient."""
 
     @staticmethod
-    def forward(context: Any, rows: Any, size: Any) -> Any:
-        context.size, context.shape = size, rows.shape
-        return _SET_SIZE(rows, size)
+    def forward(_: Any, op: Any, *args: Any) -> Any:
+        return op(*args)
 
     @staticmethod
-    def backward(context: Any, gradient: Any) -> Any:
-        size, bound = context.size, context.shape[0]
-        whole = _WHOLE(gradient, bound=bound)
-        kept = torch.arange(bound, device=size.device) < size
-        return torch.where(kept.reshape(-1, *[1] * (whole.ndim - 1)), whole, 0), None
-
-
-def _whole(array: Any, bound: int) -> Any:
-    return array.set_dimension_size(type(array).scalar(array.builder(), bound, dtype="s32"), 0)
-
-
-_WHOLE = xla_op_registry.register("remove_dynamic_dimension", _whole)
+    def backward(*_: Any) -> Any:
+        raise NotImplementedError("torch_xla has no gradient for a tensor of a dynamic size")

@@ -23,7 +23,7 @@ from hlo_lab.inputs.frameworks.torch_binding import (
 from hlo_lab.inputs.frameworks.torch_graphs import Graph, handle_of, is_pending, native
 from hlo_lab.inputs.frameworks.torch_metadata import Site, with_sites
 from hlo_lab.inputs.frameworks.torch_state import Walk
-from hlo_lab.inputs.frameworks.torch_tracing import Tracer
+from hlo_lab.inputs.frameworks.torch_tracing import Read, Tracer
 from hlo_lab.ir.cloning import legal_name
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.errors import HloLabError
@@ -205,6 +205,14 @@ class _Trace:
             places = listing(list(map(str, dict.fromkeys(syncs))), 3)
             message = f"torch_xla would end a graph at {places}, but this module goes on to the end"
             yield Finding("load.sync", "note", message, file=file, source=syncs[0])
+        if tracer.checkpoints:
+            source = tracer.checkpoints[0].source
+            message = (
+                f"the checkpoint at {source} was left out, since torch's own does not work on XLA. "
+                "The result is the same, but nothing is computed again to save memory"
+            )
+            advice = "Use torch_xla.utils.checkpoint.checkpoint."
+            yield Finding("load.checkpoint", "note", message, None, None, file, "", advice, source)
         unused = [
             x.path
             for x in tracer.stand_ins
@@ -232,8 +240,9 @@ def _output(leaf: Any, path: str, outputs: list[tuple[str, Any]], tracer: Tracer
     """Takes a tensor as the next output. So it does a value that was read, as in `loss.item()`."""
     read = (tensor for value, tensor in (tracer.values_read if tracer else ()) if value is leaf)
     tensor = leaf if isinstance(leaf, torch.Tensor) else next(read, None)
-    if isinstance(leaf, torch.SymInt):
-        tensor = torch.scalar_tensor(leaf, dtype=torch.int64, device=native._xla_get_default_device())
+    if tracer and isinstance(leaf, torch.SymInt):
+        tracer.reads.append(Read(tracer.sites[-1], None))
+        return int(leaf)
     if tensor is None:
         return leaf
     outputs.append((path, tensor))

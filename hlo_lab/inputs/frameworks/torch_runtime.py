@@ -46,11 +46,15 @@ def patched(owner: object, name: str, replacement: Callable[..., Any]) -> Iterat
     def either(*args: Any, **kwargs: Any) -> Any:
         return (replacement if threading.get_ident() == thread else original)(*args, **kwargs)
 
+    is_inherited = name not in vars(owner)
     setattr(owner, name, either)
     try:
         yield
     finally:
-        setattr(owner, name, original)
+        if is_inherited:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, original)
 
 
 @contextmanager
@@ -74,6 +78,13 @@ def tracing(on_sync: Callable[..., None]) -> Iterator[None]:
         (torch.backends.mha.get_fastpath_enabled, torch.backends.mha.set_fastpath_enabled, False),
     )
     with ExitStack() as stack:
+        # torch_xla cannot make a view in inference mode, which is otherwise like `no_grad`.
+        has_gradients = torch.is_grad_enabled()
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.set_grad_enabled(has_gradients))
+        stack.enter_context(
+            patched(torch._C, "_InferenceMode", lambda on: torch.set_grad_enabled(not on))
+        )
         stack.enter_context(_same_seed(native))
         stack.enter_context(torch.random.fork_rng(devices=[]))
         for get, put, value in settings:

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.utils import _pytree as pytree
+from torch.utils import checkpoint
 
 from hlo_lab.inputs.frameworks import torch_dynamic
 from hlo_lab.inputs.frameworks.torch_graphs import Graph, StandIn, native, on_host, stand_in_for
@@ -22,11 +24,16 @@ from hlo_lab.ir.frames import Source, is_library
 from hlo_lab.ir.traversal import breadth_first
 
 _OURS = f"{Path(__file__).parents[2]}{os.sep}"
+_TORCH = f"{Path(torch.__file__).parent}{os.sep}"
 _CALL_OF_LAYER = torch.nn.Module._call_impl.__code__
 _READS = {
     *("item", "tolist", "numpy", "__array__", "__bool__", "__int__", "__index__", "__float__"),
     *("__complex__", "__repr__", "__format__", "__contains__", "is_nonzero", "equal", "allclose"),
 }
+_READS_OF_SIZES = (
+    *((torch.SymInt, name) for name in ("__int__", "__index__", "__bool__")),
+    (torch.SymBool, "__bool__"),
+)
 _MOVES = {"cpu", "cuda", "pin_memory"}
 _READ_OF_SCALAR = "aten::_local_scalar_dense"
 
@@ -52,6 +59,7 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self.values_read: list[tuple[object, Any]] = []
         """Each Python value that was read, with its tensor, in case the program returns it."""
         self.syncs: list[Site] = []
+        self.checkpoints: list[Site] = []
         self.cleared: set[int] = set()
         """The ids of the tensors that `zero_grad` looked at while they had no gradient."""
         self.site: Site | None = None
@@ -61,6 +69,8 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._nodes: list[tuple[int, int]] = []
         """For each site that made autograd nodes, the number after its last one, and the site's."""
         self._layer_names: dict[int, str] = {}
+        self._layers: list[Any] = []
+        """Keeps those ids in use."""
         self._counts = _counts()
         self._is_backward = False
         self._top: FrameType | None = None
@@ -89,6 +99,9 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         with ExitStack() as stack:
             stack.enter_context(patched(torch.autograd, "_engine_run_backward", backward))
             stack.enter_context(patched(torch, "from_numpy", as_tensor))
+            for kind, name in _READS_OF_SIZES:
+                stack.enter_context(patched(kind, name, self._reading_size(getattr(kind, name))))
+            stack.enter_context(self._without_checkpoints())
             stack.callback(register_optimizer_step_pre_hook(adopt).remove)
             self._top, self._counts = sys._getframe(), _counts()
             stack.callback(setattr, self, "_top", None)
@@ -125,21 +138,36 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return args[0]
         site = self.here()
         self._note_hidden_reads(self.sites[-1] if self.sites else site)
-        if name in _READS or (name == "__len__" and torch_dynamic.is_dynamic(args[0])):
+        if name in _READS:
             return self._read(function, args, kwargs, site)
+        leaves = pytree.tree_leaves((args, kwargs))
+        takes_size = any(isinstance(x, torch.SymInt) for x in leaves) and name != "expand"
+        if takes_size or (name == "__len__" and torch_dynamic.is_dynamic(args[0])):
+            self.reads.append(Read(site, None))
+            # Most ops would take a placeholder for the size, and say nothing.
+            args, kwargs = pytree.tree_map_only(torch.SymInt, int, (args, kwargs))
         if isinstance(kwargs.get("device"), str) and kwargs["device"] != "meta":
             kwargs["device"] = self.device
         if name in ("to", "type") and len(args) > 1:
             function, args = torch.Tensor.to, [args[0], self._destination(args[1]), *args[2:]]
         number, first_node = len(self.sites), torch._C._autograd._get_sequence_nr()
         with self._scope(site), _autocast():
-            result = torch_dynamic.lowered(name, args, kwargs)
+            result = torch_dynamic.lowered(function, args, kwargs)
             if result is NotImplemented:
                 result = function(*args, **kwargs)
         if not self._nodes or torch._C._autograd._get_sequence_nr() > self._nodes[-1][0]:
             self._nodes.append((max(first_node, torch._C._autograd._get_sequence_nr()), number))
         self._note_hidden_reads(site)
         return result
+
+    def _reading_size(self, read: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def noted(size: Any) -> Any:
+            site = self.here()
+            if not (site.frames and site.frames[0][0].file.startswith(_TORCH)):
+                self.reads.append(Read(site, None))
+            return read(size)
+
+        return noted
 
     def _on_device(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
@@ -189,7 +217,7 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         """Its name in the layer that holds it, or else that of its class."""
         if id(layer) not in self._layer_names:
             self._layer_names[id(layer)] = type(layer).__name__
-            self.values_read.append((self, layer))  # Keeps the ids in use.
+            self._layers.append(layer)
             _name_children(layer, "", self._layer_names)
         return self._layer_names[id(layer)]
 
@@ -219,6 +247,24 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             self._is_backward = True
             yield
 
+    @contextmanager
+    def _without_checkpoints(self) -> Iterator[None]:
+        """torch's own checkpoints do not work on the XLA device, and do not change the result."""
+
+        def call(function: Any, _: object, *args: Any) -> Any:
+            self.checkpoints.append(self.here())
+            return function(*args)
+
+        def around(*_: object, **__: object) -> Iterator[None]:
+            self.checkpoints.append(self.here())
+            yield
+
+        with (
+            patched(checkpoint.CheckpointFunction, "apply", call),
+            patched(checkpoint, "_checkpoint_without_reentrant_generator", around),
+        ):
+            yield
+
     def _sync(self, *_: object, **__: object) -> None:
         self.syncs.append(self.here())
 
@@ -241,11 +287,11 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return value
 
     def _note_hidden_reads(self, site: Site) -> None:
-        """Finds out from torch_xla's counters whether it has had to run something."""
+        """Finds out from torch_xla's counters whether it has had to read a tensor."""
         counts = _counts()
         if counts == self._counts:
             return
-        ops = [name for name in counts if "::" in name and counts[name] != self._counts.get(name)]
+        ops = [name for name in counts if counts[name] != self._counts.get(name)]
         self._counts = counts
         if fallbacks := [name for name in ops if name != _READ_OF_SCALAR]:
             raise HloLabError(
@@ -258,7 +304,6 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
 def _counts() -> dict[str, int]:
     names = [*native._get_executed_fallback_ops(), _READ_OF_SCALAR]
-    names += ["CachedCompile", "UncachedCompile"]
     return {name: native._xla_counter_value(name) or 0 for name in names}
 
 

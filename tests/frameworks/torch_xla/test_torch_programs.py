@@ -54,20 +54,21 @@ def test_a_tutorial_gives_its_eager_result(name):
     module = hl.load(program.source, args=program.args)
     for on in ("cpu", "reference"):
         close(hl.run(module, on=on).result, program.expected, program.rtol)
-    assert not hl.check(module).findings
+    assert not [finding for finding in hl.check(module) if finding.severity != "note"]
     work = [x for x in module.ir.entry.instructions if x.opcode not in ("parameter", "tuple")]
     assert {os.path.basename(x.source.file) for x in work} == {"tutorials_torch.py"}
 
 
 @DEVICES
 def test_a_model_in_training_has_its_buffers_as_outputs_and_keeps_its_own(device):
-    model, eager, x = mlp().to(device), mlp(), torch.randn(5, 3)
+    # torch_xla updates the running variance with the biased one, unlike the CPU.
+    model, eager, x = mlp().to(device), mlp().to("xla"), torch.randn(5, 3)
     weights = list(model.parameters())
     outputs = by_path(hl.load(model, args=(x.to(device),)))
     close(model[1].running_mean.cpu().numpy(), eager[1].running_mean)
     assert model[1].num_batches_tracked.item() == 0
     assert all(a is b and a.device.type == device for a, b in zip(model.parameters(), weights))
-    expected = {"": eager(x)} | {f"model[1].{k}": v for k, v in eager[1].named_buffers()}
+    expected = {"": eager(x.to("xla"))} | {f"model[1].{k}": v for k, v in eager[1].named_buffers()}
     close(outputs, {path: expected[path] for path in outputs})
     assert outputs.keys() == expected.keys()
 
@@ -369,7 +370,8 @@ def test_an_op_that_runs_on_the_cpu_is_refused_with_its_line():
         lambda x: torch.nonzero(x > 0),
         lambda x: torch.where(x > 0),
         lambda x: x.masked_select(x[0] > 0).sum(),
-        lambda x: torch.autograd.grad(x[x > 0].square().sum(), x),
+        lambda x: ((x[x > 0] - x.sin()[x > 0]) ** 2).mean(),
+        lambda x: x.index_select(0, x[:, 0].sort().indices),
     ],
 )
 def test_a_dynamic_result_has_its_real_size(f):
@@ -378,6 +380,23 @@ def test_a_dynamic_result_has_its_real_size(f):
     x = torch.randn(4, 3, requires_grad=True)
     for on in ("cpu", "reference"):
         close(hl.run(module, args=(x,), on=on).result, f(x))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: x / len(x[x > 0]),
+        lambda x: x / x[x > 0].shape[0],
+        lambda x: x * 2 if x[x > 0].numel() else x,
+        lambda x: x * int(x[x > 0].size(0)),
+    ],
+)
+def test_a_dynamic_size_that_is_read_is_never_stale(f):
+    x = torch.tensor([1.0, -1, 2])
+    module = hl.load(f, args=(x,))
+    close(hl.run(module).result, f(x))
+    with pytest.raises(hl.HloLabError, match="x differs"):
+        hl.run(module, args=(-x,))
 
 
 def test_dropout_draws_what_torch_xla_would_and_leaves_the_generators():
@@ -413,7 +432,7 @@ def test_nothing_is_left_behind_even_by_a_program_that_fails():
         hl.load(fails, args=(pending,))
     assert (settings(), ran, model[0].weight.is_cpu) == (before, [], True)
     assert native._check_tensor_need_materialization([pending]) == [True]
-    del pending
+    pending.cpu()
     metrics.clear_all()
     torch_xla.sync(wait=True)
     assert kept and metrics.metric_data("ExecuteTime") is None
