@@ -193,6 +193,12 @@ FORMATS: tuple[Format | Framework, ...] = (
     # Files that have to be unpacked or fetched, and others that no verb reads.
     EMPTY := Format("empty", "empty", _has(r"\A\s*\Z")),
     Format(
+        "PyTorch file",
+        "a file of PyTorch's, which can run code when it is read. If you trust it, load it in "
+        "Python, as in hl.load(torch.export.load(path))",
+        _starts(rb"PK\x03\x04.{26}[^/]{1,200}/(?:data\.pkl|data/(?:weights|constants|sample_in))"),
+    ),
+    Format(
         "archive", "an archive, which has to be unpacked first", _starts(rb"PK\x03\x04|.{257}ustar")
     ),
     Format(

@@ -19,19 +19,26 @@ _PLACES = re.compile(
     rf"|{_NAME}",
     re.MULTILINE,
 )
+_DEFINITION = re.compile(rf"^[ \t]*+({_ALIAS})[ ]=[ ](.*+)", re.MULTILINE)
 _CALL_SITE = re.compile(rf"(.*\S)(\s++at[ ]{_ALIAS})")
 _FILE = re.compile(r"(.*):(\d++:\d++)(?:[ ]to[ ][\d:]++)?")
 
 
 def parsable(text: str) -> str:
     """The text with each such location in MLIR's own syntax, and on the line where it was."""
-    return _PLACES.sub(_wrapped, text) if _SIGN.search(text) else text
+    if not _SIGN.search(text):
+        return text
+    # An op may name an alias that is defined later, but only as its whole location.
+    aliases = {value.rstrip(): alias for alias, value in _DEFINITION.findall(text)}
 
+    def wrapped(match: re.Match[str]) -> str:
+        if not match.lastindex:
+            return match[0]
+        before, location = match[match.lastindex - 1], match[match.lastindex].rstrip()
+        is_use = "#loc" not in before and "(#loc" in location
+        return f"{before}loc({_plain(aliases.get(location, location) if is_use else location)})"
 
-def _wrapped(match: re.Match[str]) -> str:
-    if not match.lastindex:
-        return match[0]
-    return f"{match[match.lastindex - 1]}loc({_plain(match[match.lastindex].rstrip())})"
+    return _PLACES.sub(wrapped, text)
 
 
 def _plain(location: str) -> str:

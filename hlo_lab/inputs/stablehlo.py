@@ -16,6 +16,7 @@ from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.diagnostics import Document, Finding, Severity, excerpt, report
 from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.ir.module import Computation, Instruction, Module
+from hlo_lab.ir.signature import Signature
 from hlo_lab.ir.wording import shorten
 from hlo_lab.syntax.cursor import Cursor
 
@@ -172,15 +173,13 @@ def _with_paths(printed: str, name: str) -> Module:
     if len(arguments) != len(parameters) or not any(arguments):
         places = (fields(x.attributes.get("metadata", "")).get("op_name", "") for x in parameters)
         arguments = [place if _PATH.fullmatch(place) else "" for place in places]
-    outputs = list(module.entry.root.shape.leaves())
-    if len(results) == len(outputs) and any(path is not None for path in results):
+    paths = [path or "" for path in arguments]
+    if len(results) == len(list(module.entry.root.shape.leaves())) and set(results) - {None}:
         # Only an effect's token has no name. Before 0.5, JAX left out the word "result".
-        paths = ["token" if path is None else path.removeprefix("result") for path in results]
-    elif any(arguments):
-        paths = [None] * len(outputs)
-    else:
-        return module
-    return module.with_signature([path or "" for path in arguments], paths, None)
+        outputs = ["token" if path is None else path.removeprefix("result") for path in results]
+        return module.with_signature(paths, outputs, None)
+    by_name = {parameter.name: path for parameter, path in zip(parameters, paths, strict=True)}
+    return replace(module, signature=Signature(by_name, (), None)) if any(paths) else module
 
 
 def _convert(code: bytes, document: Document, first: int) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from hlo_lab.inputs import files
 from hlo_lab.inputs.candidates import Candidate
 from hlo_lab.inputs.contents import Contents, module_at, of_bytes
+from hlo_lab.inputs.frameworks.torch_saved import saved_programs
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import count, listing
@@ -42,6 +43,8 @@ def of_folder(folder: Path) -> Contents:
             f"{listing([path.name for path in outside], 3)}. Name such a file itself to read it"
         )
         contents.findings.append(Finding("load.link", "warning", message, file=contents.name))
+    saved, paths = saved_programs(paths)
+    contents.candidates += saved
     for path in paths:
         groups.setdefault(_module_of(path, folder) or path, []).append(path)
 
