@@ -7,7 +7,7 @@ import linecache
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from types import CodeType, FunctionType
 from urllib.parse import unquote, urlparse
@@ -22,31 +22,29 @@ _confirmed: dict[str, Lines] = {}
 
 
 def texts(
-    used: Mapping[str, set[int]], read: Callable[[str], Lines]
+    used: Mapping[str, set[int]], read: Callable[[str], Lines], program: object
 ) -> tuple[dict[str, Lines], list[str]]:
     """The text of each file whose code is loaded, and the files whose `used` lines were edited."""
-    found: dict[str, Lines] = {}
-    doubtful = []
-    for file in sorted(used):
-        lines, is_cell = _cached(file)
-        if is_cell:
-            found[file] = lines
-        elif file in _confirmed and read(file) == _confirmed[file]:
-            found[file] = _confirmed[file]
-        elif not file.startswith("<"):
-            doubtful.append(file)
-    edited = []
-    for file, loaded in _loaded_code(doubtful).items():
+    cells = {file: lines for file in used for lines, is_cell in [_cached(file)] if is_cell}
+    on_disk = {file: read(file) for file in sorted(used) if file not in cells}
+    loaded = _loaded_code(x for x, lines in on_disk.items() if lines and lines != _confirmed.get(x))
+    # The program may be from before a reload, and so older than the rest of what is loaded.
+    functions = filter(inspect.isfunction, _unwrapped(program))
+    own = [code for function in functions for code in _nested(function.__code__)]
+    found, edited = cells, []
+    for file, current in on_disk.items():
+        if file not in loaded and file not in _confirmed:
+            continue
         # After an edit, the text that was loaded may still be held from earlier.
-        versions = list(filter(None, (read(file), _confirmed.get(file), _cached(file)[0])))
-        for lines in versions:
-            changed = _changed_lines(lines, loaded)
-            if not changed:
+        for lines in filter(None, (current, _confirmed.get(file), _cached(file)[0])):
+            changed = _changed_lines(lines, loaded.get(file, []))
+            if file in loaded and not changed:
                 _confirmed[file] = lines
-            if changed.isdisjoint(used[file]):
+            changed |= _changed_lines(lines, [x for x in own if x.co_filename == file])
+            if changed.isdisjoint(used[file]) and (file in loaded or lines == _confirmed[file]):
                 found[file] = lines
                 break
-        if versions and file not in found:
+        else:
             edited.append(file)
     return found, edited
 
@@ -87,19 +85,24 @@ def _changed_lines(lines: Lines, loaded: list[CodeType]) -> set[int]:
 
     After a reload, older code may linger. So one version that agrees is enough for a line.
     """
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            compiled = compile("\n".join(lines) + "\n", "<text>", "exec", dont_inherit=True)
-        fresh = set(map(_identity, _nested(compiled)))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        fresh = set()
     agreeing: set[int] = set()
     differing: set[int] = set()
+    fresh = _compiled(lines) if loaded else frozenset()
     for code in loaded:
         # pytest rewrites the functions that assert.
         agrees = _identity(code) in fresh or "@pytest_ar" in code.co_names
         (agreeing if agrees else differing).update(line for _, _, line in code.co_lines() if line)
     return differing - agreeing
+
+
+@lru_cache(maxsize=64)
+def _compiled(lines: Lines) -> frozenset[object]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            code = compile("\n".join(lines) + "\n", "<text>", "exec", dont_inherit=True)
+        return frozenset(map(_identity, _nested(code)))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return frozenset()
 
 
 def _identity(code: CodeType) -> object:
@@ -119,10 +122,16 @@ def user_packages(program: object, files: Iterable[str]) -> list[str]:
 
 def _defining_files(program: object) -> Iterator[str]:
     """The files of a function or a model's class, and of what it wraps."""
-    for _ in range(_MOST_WRAPPERS):
-        owner = program.__self__ if inspect.ismethod(program) else program
+    for layer in _unwrapped(program):
+        owner = layer.__self__ if inspect.ismethod(layer) else layer
         with suppress(TypeError, OSError):
             yield inspect.getfile(owner if inspect.isfunction(owner) else type(owner))
+
+
+def _unwrapped(program: object) -> Iterator[object]:
+    """A program, and what it wraps, as `jax.jit` and `functools.partial` do."""
+    for _ in range(_MOST_WRAPPERS):
+        yield program
         inner = (getattr(program, name, None) for name in ("__wrapped__", "func"))
         if (program := next(filter(callable, inner), None)) is None:
             return

@@ -56,7 +56,7 @@ def _with_running_code(module: Module, program: object) -> Module:
     for frame in frames:
         if is_users(frame.file, module.origins.user_packages):
             lines.setdefault(frame.file, set()).add(frame.line)
-    texts, edited = running_code.texts(lines, _read)
+    texts, edited = running_code.texts(lines, _read, program)
     name = module.document.name
     message = "{} has changed since Python loaded it. Its lines are numbered as they were then, "
     message += "and are not quoted. Reload it, or restart Python"

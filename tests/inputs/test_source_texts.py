@@ -70,6 +70,7 @@ def test_an_edit_elsewhere_and_a_reload_do_no_harm(tmp_path):
     assert quote(hl.load(old.f, args=(X,))) == "return y * 2"
     new = imported(tmp_path / "net.py", "\n" + NET.replace("* 2", "* 3"))
     assert quote(hl.load(new.f, args=(X,))) == "return y * 3"
+    assert quote(hl.load(jax.jit(old.f), args=(X,))) == ""
 
 
 def test_a_cell(monkeypatch):
@@ -95,6 +96,8 @@ def test_a_path_that_a_dump_names_is_never_read(tmp_path):
     assert not hl.load(hl.load(net.f, args=(X,)).to_text()).ir.source_texts
     stored = jax.export.export(jax.jit(net.f))(X)
     for program in (
+        stored,
+        stored.call,
         lambda x: jnp.cos(stored.call(x)),
         jax.jit(lambda x: jnp.cos(stored.call(x))).lower(X).compile(),
     ):

@@ -6,8 +6,6 @@ Each is lowered to a marker, and the markers are then taken out of the HLO.
 from dataclasses import replace
 from typing import Any
 
-import jax
-from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from hlo_lab.backends.xla.worker import pjrt
@@ -17,8 +15,8 @@ from hlo_lab.ir.module import Module
 _MARKER = "hlo_lab.checkpoint_name."
 
 
-def lowered_with_names(traced: jax.stages.Traced | None) -> jax.stages.Lowered | None:
-    """The program with its markers, to print and never to compile. None if it names no value."""
+def lowered_with_names(traced: Any) -> Any:
+    """A `Traced` lowered with markers, to print and never to compile. None if it names no value."""
     primitive = pjrt.probe("name_p", "jax._src.ad_checkpoint")
     if traced is None or not _uses(traced.jaxpr.jaxpr, primitive):
         return None
@@ -39,7 +37,7 @@ def _uses(jaxpr: Any, primitive: object) -> bool:
     return False
 
 
-def _marker(_: object, value: ir.Value, *, name: object) -> list[ir.Value]:
+def _marker(_: object, value: Any, *, name: object) -> list[Any]:
     target = _MARKER + str(name).encode(errors="replace").hex()
     return list(stablehlo.CustomCallOp([value.type], [value], target).results)
 
