@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytest.register_assert_rewrite("support.every_verb")
+
 CHECKOUT = Path(__file__).parents[2]
 EXAMPLE_LOG = CHECKOUT / "notebooks/examples/routing_crash.log"
 EXAMPLE_INPUTS = [[0.2, 0.9, 0.1, 0.5, 0.6, 0.3], 0.4]
