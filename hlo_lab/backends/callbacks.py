@@ -40,7 +40,7 @@ _REPLAYED = (
     "The results depend on {}, so each call was made once, with its effect, and then replayed: "
     "every backend and every probe gets the same values."
 )
-_FROM_RUN = "Did not repeat the effect of {}: its calls were replayed from the last hl.run."
+_FROM_RUN = "Did not repeat the effect of {}: its calls were replayed from hl.run."
 _OTHER_OPERANDS = (
     "{} had other operands than in the call that was replayed, and its result does not show that."
 )
@@ -95,6 +95,12 @@ class Recording:
     size: int = 0
     incomplete: set[Hashable] = field(default_factory=set)
     """The keys of `calls` with calls that there was no room for."""
+
+    def adopt(self, other: "Recording") -> None:
+        """Takes over the calls of a run that this verb compares with."""
+        for key, calls in other.calls.items():
+            self.calls.setdefault(key, list(calls))
+        self.incomplete |= other.incomplete
 
     def add(self, key: Hashable, call: _Call) -> None:
         """Keeps a call, if there is room."""
@@ -195,7 +201,7 @@ class Host:
         """The error that the user gets for a failed callback."""
         place = self._own(site.owner.name, site.instruction.name) or site[:2]
         finding = self._module.finding(*place, "run.callback", f"{place[1].name} {failure}")
-        error = BackendError(str(finding), stage=stage, instruction=finding.instruction)
+        error = BackendError.of(finding, stage)
         error.__cause__ = failure.__cause__
         return error
 

@@ -5,7 +5,7 @@ import json
 import os
 import platform
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -77,13 +77,21 @@ class _LiveBackend:
             ir_module=module,
             seed=options.seed,
             constants=constants,
-            _with_values=partial(
-                with_values, self.with_options(replace(options, effects=False)).run
-            ),
+            _with_values=_Rerun(self.with_options(replace(options, effects=False))),
         )
 
     def _run(self, module: Module, inputs: object, options: RunOptions) -> Run:
         raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class _Rerun:
+    """Runs a run's module again for its intermediate values, with its callbacks replayed."""
+
+    backend: _LiveBackend
+
+    def __call__(self, run: Run, names: Sequence[str] | None) -> Run:
+        return with_values(self.backend.run, run, names)
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,6 +211,9 @@ def backend_of(on: On, options: RunOptions) -> Backend:
     if isinstance(on, Xla | Reference) or (isinstance(on, str) and on in BACKEND_NAMES):
         return live_backend_of(on, options)
     if isinstance(on, Run) and on.ir_module:
+        recorded = isinstance(on._with_values, _Rerun) and on._with_values.backend.options.recording
+        if recorded and options.recording:
+            options.recording.adopt(recorded)
         return SavedBackend(f"saved {on.backend}", on)
     if isinstance(on, os.PathLike) or (isinstance(on, str) and _is_path(on)):
         return SavedBackend(os.path.basename(on), read_run(on))  # noqa: PTH119

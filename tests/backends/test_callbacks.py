@@ -146,7 +146,7 @@ def test_a_function_that_raises(on, kind, caplog):
     module = hl.load(program, args=(X,))
     with pytest.raises(hl.BackendError, match=f"raised {kind.__name__} at .*: not today") as caught:
         hl.run(module, args=(X + 1,), on=on)
-    assert f"test_callbacks.py:{program.__code__.co_firstlineno + 1}: error" in str(caught.value)
+    assert caught.value.source == (__file__, program.__code__.co_firstlineno + 1)
     assert f"test_callbacks.py:{refuse.__code__.co_firstlineno + 2}: not" in str(caught.value)
     assert type(caught.value.__cause__) is kind
     assert not caplog.records
@@ -238,8 +238,42 @@ def test_after_a_run_nothing_repeats_its_calls(tmp_path):
     module, numbers = counting()
     hl.run(module).save(tmp_path / "run.npz", values=True)
     assert [side.run.outputs[-1] for side in hl.compare(module).sides] == [11, 11]
-    assert noted(hl.trace(module), "replayed from the last hl.run")
+    assert noted(hl.trace(module), "replayed from hl.run")
     assert next(numbers) == 4
+
+
+def test_an_earlier_run_is_compared_on_its_own_calls():
+    module, _ = counting()
+    first, _ = hl.run(module), hl.run(module)
+    assert hl.compare(first).equal
+
+
+@pytest.mark.acceptance
+def test_the_probes_of_locate_and_reduce_have_no_effect(capsys):
+    numbers = itertools.count(1)
+
+    def program(x):
+        jax.debug.print("probed")
+        x += io_callback(lambda: np.float32(next(numbers)), SCALAR)
+        return jax.pure_callback(np.sqrt, x, x) * 1e-30 * 1e-10 * 1e30  # XLA flushes subnormals.
+
+    comparison = hl.compare(program, args=(X,), atol=0)
+    assert "multiply" in repr(hl.locate(comparison))
+    hl.reduce(comparison, budget=20)
+    assert (next(numbers), capsys.readouterr().out) == (2, "")
+
+
+@pytest.mark.acceptance
+def test_reducing_an_error_has_no_effect(capsys):
+    def program(x):
+        jax.debug.print("probed")
+        return jax.pure_callback(lambda x: 1 // 0, x, jnp.sin(x))
+
+    with pytest.raises(hl.BackendError) as caught:
+        hl.run(program, args=(X,))
+    capsys.readouterr()
+    assert "callback" in hl.reduce(caught.value, budget=20).module.text
+    assert capsys.readouterr().out == ""
 
 
 def test_the_repeats_of_a_profile_are_replayed():

@@ -70,7 +70,7 @@ def interpret(
     if step is None:
         raise deadline.error(f"preparing the values of {original.name}")
     found = finding_at(original, (step.owner, step.instruction), "run.limit", overdue(deadline))
-    raise BackendError(str(found), stage="execute", instruction=found.instruction)
+    raise BackendError.of(found, "execute")
 
 
 def _interpret(
@@ -116,7 +116,7 @@ def _interpret(
         cause = failure.__cause__
         if failure.code != "run.kernel":
             cause = cause.__cause__ if isinstance(cause, CallbackFailed) else None
-        raise BackendError(str(found), stage="execute", instruction=found.instruction) from cause
+        raise BackendError.of(found, "execute") from cause
 
     findings = {}
     for device, result in reversed(list(zip(devices, results, strict=True))):

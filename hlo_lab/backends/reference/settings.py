@@ -128,4 +128,4 @@ def require_holdable(module: Module) -> None:
         seen.add(id(instruction.shape))
         for reason in filter(None, map(why_unholdable, instruction.shape.leaves())):
             found = module.finding(owner, instruction, "run.shape", f"{instruction.name} {reason}")
-            raise BackendError(str(found), stage="prepare", instruction=found.instruction)
+            raise BackendError.of(found, "prepare")

@@ -105,18 +105,22 @@ def explain(
     lines = [f"XLA on {platform} {what} while {doing} (stage: {failure.stage})."]
 
     fields = dict(vars(failure))
+    source = fields.pop("source", None)
     if culprit:
         message = _rejection(module, culprit[1].name, failure.stage)
         finding = module.finding(*culprit, f"xla.{failure.stage}", message)
         lines.append(str(finding))
-        fields["instruction"] = finding.instruction
+        fields["instruction"], source = finding.instruction, finding.source
     kept = [line for line in detail.splitlines() if not _NOISE.match(line)]
     lines += [f"  {shorten(_PLACE_IN_OUR_TEXT.sub('', line), 400)}" for line in kept[:6]]
     if what.startswith("timed out") and not (failure.stage == "start" and failure.signal):
         lines.append(_timeout_advice(module, failure.stage))
     elif failure.stage == "start" and platform == "tpu":
         lines.append(_TPU_ADVICE)
-    return BackendError("\n".join(lines), **fields)
+    error = BackendError("\n".join(lines), **fields)
+    if source:
+        error.source = source
+    return error
 
 
 def _rejection(module: Module, name: str, stage: str) -> str:

@@ -212,7 +212,9 @@ def prepare(
 def _refuse(findings: list[Finding]) -> None:
     if findings:
         message = report(findings, most=3)
-        raise BackendError(message, stage="prepare", instruction=findings[0].instruction)
+        error = BackendError.of(findings[0], "prepare")
+        error.args = (message,)
+        raise error
 
 
 def _host_dependencies(module: Module) -> Iterator[Finding]:
@@ -328,7 +330,7 @@ def _refused(module: Module, strategy: LoweringStrategy, refusal: Unlowerable) -
         f"That is needed, since {strategy.lowered_because}"
     )
     finding = module.finding(refusal.owner, instruction, "run.dynamic", message)
-    return BackendError(str(finding), stage="prepare", instruction=finding.instruction)
+    return BackendError.of(finding, "prepare")
 
 
 def _adapted(module: Module, places: list[tuple[Computation, Instruction]]) -> list[str]:
@@ -367,7 +369,7 @@ def trim_outputs(program: Program, returned: list[Value]) -> list[Value]:
         owner, instruction, message = program.lowered.watches[number - 1]
         message = f"{instruction.name} {message.format(*wrong)}"
         finding = program.prepared.module.finding(owner, instruction, "run.size", message)
-        raise BackendError(str(finding), stage="execute", instruction=finding.instruction)
+        raise BackendError.of(finding, "execute")
     outputs = []
     for position, (value, shape) in enumerate(zip(values, real, strict=True)):
         if value is not None and value.shape != shape:

@@ -8,6 +8,7 @@ import difflib
 import functools
 import importlib
 import itertools
+import json
 import re
 import sys
 import tempfile
@@ -101,7 +102,10 @@ def export_stablehlo(module: Any, attributes: Mapping[str, str], donated: Sequen
 
 
 def text_of_stablehlo(code: bytes) -> str:
-    """The HLO of StableHLO text or bytecode. A fault is worded `file:line:column: error: why`."""
+    """The HLO of StableHLO text or bytecode. A fault is worded `file:line:column: error: why`.
+
+    A last line, which is a comment, has the paths of the inputs and the outputs.
+    """
     ir = _mlir_api()
     with _mlir_context():
         try:
@@ -109,7 +113,20 @@ def text_of_stablehlo(code: bytes) -> str:
             module = ir.Module.parse(code)
         except ir.MLIRError as error:
             raise ValueError(_faults(error)) from None
-        return text_of_mlir(module)
+        return f"{text_of_mlir(module)}\n// names: {json.dumps(_paths(module))}\n"
+
+
+def _paths(module: Any) -> list[list[str | None]]:
+    """JAX's names for the arguments of `main`, and those for its results. HLO has lost them."""
+    functions = (op for op in module.body.operations if op.operation.name == "func.func")
+    main = [op.attributes for op in functions if op.attributes["sym_name"].value == "main"]
+    return [
+        [getattr(row[key], "value", None) if key in row else None for row in attributes[table]]
+        if table in attributes
+        else []
+        for attributes in main[:1]
+        for table, key in (("arg_attrs", "jax.arg_info"), ("res_attrs", "jax.result_info"))
+    ]
 
 
 def text_of_mlir(module: Any) -> str:
