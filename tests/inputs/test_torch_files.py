@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import hlo_lab as hl
-from tests.support import shared, shared_files
+from support import shared, shared_files
 
 
 def torch_file(name):

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F  # noqa: N812
 from torch import nn
 
-from tests.support.programs import Program
+from support.programs import Program
 
 
 class Net(nn.Module):

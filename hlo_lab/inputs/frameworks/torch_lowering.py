@@ -1,6 +1,7 @@
 """Makes a module, with its inputs, paths and binding, of a PyTorch program or of lazy tensors."""
 
 import copy
+import inspect
 import re
 import sys
 import traceback
@@ -12,6 +13,7 @@ import torch
 
 from hlo_lab.inputs.candidates import with_findings
 from hlo_lab.inputs.frameworks import torch_state as state
+from hlo_lab.inputs.frameworks.frame_tables import Frame
 from hlo_lab.inputs.frameworks.torch_binding import (
     Frozen,
     Output,
@@ -27,7 +29,7 @@ from hlo_lab.inputs.frameworks.torch_tracing import Read, Tracer
 from hlo_lab.ir.cloning import legal_name
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.frames import Source, is_library
+from hlo_lab.ir.frames import Source, is_library, user_source
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import listing, shorten
 
@@ -64,8 +66,7 @@ def read_program(
         traceback.clear_frames(error.__traceback__)
         if isinstance(error, HloLabError):
             raise
-        lines = [Source(x.filename, x.lineno or 0) for x in reversed(frames)]
-        place = Site(tuple((line, "") for line in lines)).source
+        place = user_source(Source(x.filename, x.lineno or 0) for x in reversed(frames))
         lacks_arguments = args is None and kwargs is None and isinstance(error, TypeError)
         hint = " Pass its arguments with hl.load(program, args=...)." if lacks_arguments else ""
         reason = shorten(f"{type(error).__name__}: {error}".partition("\nException raised")[0], 1000)
@@ -217,15 +218,23 @@ class _Trace:
             x.path
             for x in tracer.stand_ins
             if x.path in tracer.walk.leaves and x.path not in paths and not x.is_changed
+            if not any(x.path in (read.paths or ()) for read in tracer.reads)
         ]
         if unused:
             message = f"torch_xla dropped what the program does not use: {listing(unused)}"
-            yield Finding("load.unused-arguments", "note", message, file=file)
+            yield Finding("load.unused-arguments", "note", message, file=file, source=self._line())
+
+    def _line(self) -> Source | None:
+        """Where the program is defined."""
+        function = inspect.unwrap(self.program)
+        function = inspect.unwrap(function.forward) if state.is_model(function) else function
+        code = getattr(function, "__code__", None)
+        return user_source([Source(code.co_filename, code.co_firstlineno)] if code else [])
 
 
 def _is_of_wrapper(site: Site) -> bool:
     """`torch_xla.compile` syncs before and after its function."""
-    return any(name == "_compile" for _, name in site.frames[:3])
+    return any(frame.function == "_compile" for frame in site.frames[:3])
 
 
 def _kept(leaf: Any) -> Any:
@@ -255,7 +264,7 @@ def _interpreted(program: Any, tracer: Tracer) -> Callable[..., Any]:
     class Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
         def run_node(self, node: Any) -> Any:
             rows = _STACK_ROW.findall(node.meta.get("stack_trace") or "")
-            frames = tuple((Source(file, int(line)), name) for file, line, name in reversed(rows))
+            frames = tuple(Frame(file, int(line), name) for file, line, name in reversed(rows))
             layers = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
             site = Site(frames, tuple(filter(None, layers[-1].split("."))) if layers else ())
             tracer.site = site if site.source else site._replace(frames=frames + caller.frames)

@@ -1,13 +1,13 @@
 """Gives each instruction of a trace the Python stack and the scope of the call that made it."""
 
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from hlo_lab.inputs.frameworks.frame_tables import Frame, FrameTablesBuilder, quoted
 from hlo_lab.ir.attributes import fields
-from hlo_lab.ir.frames import FrameTables, Source, is_library
+from hlo_lab.ir.frames import Source, user_source
 from hlo_lab.ir.module import Instruction, Module
 
 SCOPE = "hlo_lab_site_"
@@ -15,9 +15,6 @@ SCOPE = "hlo_lab_site_"
 
 _SITE = re.compile(rf"{SCOPE}(\d+)")
 _NOT_THE_USERS = re.compile(rf"{SCOPE}|(?:aten|xla|prim)_")
-
-Frame = tuple[Source, str]
-"""A line, and the name of its function."""
 
 
 class Site(NamedTuple):
@@ -32,35 +29,12 @@ class Site(NamedTuple):
     @property
     def source(self) -> Source | None:
         """The user's innermost line."""
-        return next((source for source, _ in self.frames if not is_library(source.file)), None)
-
-
-class _Tables:
-    """Numbers the rows of a module's `FrameTables` as they come."""
-
-    def __init__(self) -> None:
-        self.rows: tuple[dict[str, int], ...] = ({}, {}, {}, {})
-
-    def frame_id(self, frames: Sequence[Frame]) -> int:
-        frame = 0
-        for source, function in reversed(frames):
-            file, name = self._id(0, _string(source.file)), self._id(1, _string(function))
-            place = f"line={source.line} end_line={source.line} column=0 end_column=0"
-            location = self._id(2, f"{{file_name_id={file} function_name_id={name} {place}}}")
-            frame = self._id(3, f"{{file_location_id={location} parent_frame_id={frame + 1}}}")
-        return frame
-
-    def _id(self, table: int, row: str) -> int:
-        return self.rows[table].setdefault(row, len(self.rows[table]) + 1)
-
-
-def _string(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
+        return user_source(Source(frame.file, frame.line) for frame in self.frames)
 
 
 def with_sites(module: Module, sites: Sequence[Site], paths: Sequence[str]) -> Module:
     """The module with its sites as metadata. A parameter is called by its path, as in JAX."""
-    tables = _Tables()
+    tables = FrameTablesBuilder()
     frame_ids: dict[int, int] = {}
     inherited: dict[str, int] = {}
 
@@ -69,24 +43,24 @@ def with_sites(module: Module, sites: Sequence[Site], paths: Sequence[str]) -> M
         *scopes, op = known.get("op_name", "").split("/")
         number = instruction.parameter_number
         if number is not None and paths[number]:
-            return f"{{op_name={_string(paths[number])}}}"
+            return f"{{op_name={quoted(paths[number])}}}"
         # A view is made when it is first needed, which may be outside any call.
         numbers = _SITE.findall(known.get("op_name", "")) or [inherited.get(instruction.name)]
         if numbers[-1] is None or int(numbers[-1]) >= len(sites):
-            return f"{{op_type={_string(op)} op_name={_string(op)}}}" if op else ""
+            return f"{{op_type={quoted(op)} op_name={quoted(op)}}}" if op else ""
         site = int(numbers[-1])
         inherited.update(dict.fromkeys(instruction.operands, site))
         if site not in frame_ids:
-            frame_ids[site] = tables.frame_id(sites[site].frames)
+            frame_ids[site] = tables.frame_id(reversed(sites[site].frames))
         own = [x.rpartition(".")[0] or x for x in scopes if not _NOT_THE_USERS.match(x)]
         direction = ["backward"] if sites[site].is_backward else []
-        name = _string("/".join([*direction, *own, *sites[site].layers, op]))
+        name = quoted("/".join([*direction, *own, *sites[site].layers, op]))
         frame = f" stack_frame_id={frame_ids[site]}" if frame_ids[site] else ""
-        return f"{{op_type={_string(op)} op_name={name}{frame}}}"
+        return f"{{op_type={quoted(op)} op_name={name}{frame}}}"
 
     entry = module.entry
     texts = {x.name: metadata(x) for x in reversed(entry.instructions) if x is not entry.root}
-    frames = FrameTables(*map(tuple, tables.rows)) if tables.rows[0] else None
+    frames = tables.tables()
 
     def annotated(instruction: Instruction, text: str) -> Instruction:
         plain = instruction.attributes.without("metadata")

@@ -106,7 +106,7 @@ def argument_names(function: Any, given: int) -> list[str]:
 def parts_of(value: Any) -> list[Part] | None:
     """What a container, a model or a user's object holds. None for any other value."""
     if isinstance(value, dict):
-        parts = [Part(f"[{key!r}]", value, key, item) for key, item in dict.items(value)]
+        parts = [Part(f"[{_shown(key)}]", value, key, item) for key, item in dict.items(value)]
         # Some, such as the results of Hugging Face's models, hold each item as an attribute too.
         return parts + _attributes(value)
     if is_a(value, "torch", "Size"):
@@ -141,6 +141,11 @@ def rebuilt(original: tuple[Any, ...], items: list[Any]) -> tuple[Any, ...]:
     """A tuple of the same class with other items."""
     kind = type(original)
     return tuple.__new__(kind, items) if hasattr(kind, "_fields") else kind(items)
+
+
+def _shown(key: object) -> str:
+    """Printing a lazy tensor would compute it."""
+    return "tensor" if is_torch_tensor(key) else repr(key)
 
 
 def _attributes(value: object) -> list[Part]:
@@ -229,24 +234,26 @@ class Walk:
         """Those that the program's code and objects come from."""
         self._exchange, self._shares = exchange, shares
         self._seen: dict[int, tuple[str, Any, Any]] = {}
-        self._optimizers: deque[tuple[Any, str]] = deque()
+        self._deferred: deque[tuple[Any, str]] = deque()
         self._code: deque[Any] = deque()
+        self._seen_code: dict[int, Any] = {}
         self._is_argument = False
 
     def arguments(self, named: Mapping[str, Any]) -> dict[str, Any]:
         """Visits the arguments, and returns what to call the program with."""
         self._is_argument = True
         visited = {path: self._visit(named[path], path, is_plain=True) for path in sorted(named)}
-        self._visit_optimizers()
+        self._visit_deferred()
         self._is_argument = False
         return visited
 
     def captured(self, value: Any, path: str) -> None:
         """Visits an object that is not an argument, and all that the code met so far refers to."""
         self._visit(value, path)
-        while self._code:
-            self._visit_code(self._code.popleft())
-        self._visit_optimizers()
+        while self._code or self._deferred:
+            while self._code:
+                self._visit_code(self._code.popleft())
+            self._visit_deferred()
 
     def stand_in(self, tensor: Any) -> Any:
         """The stand-in for a tensor that the program came by in some other way."""
@@ -267,10 +274,11 @@ class Walk:
         if isinstance(value, FunctionType | MethodType | functools.partial | type):
             self._note_code(value)
             return self._leaf(value, path)
-        if is_a(value, "torch.optim", "Optimizer"):
-            # Its parameters are better named after their model, which may come later.
+        is_keyed = isinstance(value, dict) and any(map(is_torch_tensor, value))
+        if is_keyed or is_a(value, "torch.optim", "Optimizer"):
+            # Their parameters are better named after the model, which may come later.
             self._see(value, path, value)
-            self._optimizers.append((value, path))
+            self._deferred.append((value, path))
             return value
         return self._visit_parts(value, path, is_plain)
 
@@ -335,35 +343,37 @@ class Walk:
                 part.put(visited[key])
         return value
 
-    def _visit_optimizers(self) -> None:
-        while self._optimizers:
-            optimizer, path = self._optimizers.popleft()
-            self._leaf(Container(type(optimizer)), path)
-            parts = _attributes(optimizer)
-            self._keep(optimizer, parts)
-            self._keep(optimizer.state, [])
-            for part in parts:
-                if part.key != "state":
-                    part.put(self._visit(part.value, path + part.suffix))
-            # The state's keys are the parameters themselves.
-            state = {}
-            for key, value in optimizer.state.items():
-                name, _, replacement = self._seen.get(id(key), (repr(key), key, key))
-                state[replacement] = self._visit(value, f"{path}.state[{name}]")
+    def _visit_deferred(self) -> None:
+        while self._deferred:
+            value, path = self._deferred.popleft()
+            if not isinstance(value, dict):
+                self._visit_parts(value, path, is_plain=False)
+                continue
+            # Its keys are tensors, as those of an optimiser's state are.
+            self._leaf(Container(type(value)), path)
+            self._keep(value, [])
+            items = {}
+            for number, (key, item) in enumerate(value.items()):
+                new, name = key, _shown(key)
+                if is_torch_tensor(key):
+                    if id(key) not in self._seen:
+                        self._visit(key, f"list({path})[{number}]")
+                    name, _, new = self._seen[id(key)]
+                items[new] = self._visit(item, f"{path}[{name}]")
             if self._exchange:
-                _restore(optimizer.state, state)
+                _restore(value, items)
 
     def _note_code(self, code: Any) -> None:
-        if id(code) not in self._seen and not (isinstance(code, type) and not _is_own(code)):
+        if id(code) not in self._seen_code and not (isinstance(code, type) and not _is_own(code)):
             self._code.append(code)
         if isinstance(code, type):
             self.packages.update(map(package_of, code.__mro__))
 
     def _visit_code(self, code: Any) -> None:
         """Visits what a function or a class's methods could use besides their arguments."""
-        if (-id(code)) in self._seen:
+        if id(code) in self._seen_code:
             return
-        self._seen[-id(code)] = "", code, code
+        self._seen_code[id(code)] = code
         if isinstance(code, type):
             members = (x for kind in code.__mro__ if _is_own(kind) for x in vars(kind).values())
             functions = (getattr(x, "__func__", x) for x in members)

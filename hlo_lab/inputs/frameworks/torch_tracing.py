@@ -15,12 +15,13 @@ from torch.utils import _pytree as pytree
 from torch.utils import checkpoint
 
 from hlo_lab.inputs.frameworks import torch_dynamic
+from hlo_lab.inputs.frameworks.frame_tables import Frame
 from hlo_lab.inputs.frameworks.torch_graphs import Graph, StandIn, native, on_host, stand_in_for
-from hlo_lab.inputs.frameworks.torch_metadata import SCOPE, Frame, Site
+from hlo_lab.inputs.frameworks.torch_metadata import SCOPE, Site
 from hlo_lab.inputs.frameworks.torch_runtime import patched, tracing
 from hlo_lab.inputs.frameworks.torch_state import Walk
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.frames import Source, is_library
+from hlo_lab.ir.frames import is_library
 from hlo_lab.ir.traversal import breadth_first
 
 _OURS = f"{Path(__file__).parents[2]}{os.sep}"
@@ -163,7 +164,7 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def _reading_size(self, read: Callable[[Any], Any]) -> Callable[[Any], Any]:
         def noted(size: Any) -> Any:
             site = self.here()
-            if not (site.frames and site.frames[0][0].file.startswith(_TORCH)):
+            if not (site.frames and site.frames[0].file.startswith(_TORCH)):
                 self.reads.append(Read(site, None))
             return read(size)
 
@@ -209,7 +210,7 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 layers.insert(0, frame.f_locals["self"])
             file = code.co_filename
             if not file.startswith(_OURS) and (is_inside or not is_library(file)):
-                frames.append((Source(file, frame.f_lineno or 0), code.co_name))
+                frames.append(Frame(file, frame.f_lineno or 0, code.co_name))
             frame = frame.f_back
         return Site(tuple(frames), tuple(map(self._layer_name, layers)), self._is_backward)
 

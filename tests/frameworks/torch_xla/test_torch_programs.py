@@ -19,7 +19,7 @@ from torch_xla.core import xla_model
 from torch_xla.debug import metrics
 
 import hlo_lab as hl
-from tests.support.tutorials_torch import PROGRAMS, Net
+from support.tutorials_torch import PROGRAMS, Net
 
 native = torch_xla._XLAC
 DEVICES = pytest.mark.parametrize("device", ["cpu", "xla"])
@@ -99,8 +99,10 @@ def test_a_training_step_gives_the_new_state_and_changes_none(device, make, earl
     (step, optimizer), (eager_step, eager_optimizer) = trainer(model), trainer(eager)
     for _ in range(earlier):
         step(x.to(device)), eager_step(x)
+    torch_xla._XLAC._xla_wait_device_ops([]), metrics.clear_all()
     module = hl.load(step, args=(x.to(device),))
-    assert not module.findings
+    assert not module.findings and all(module.ir.input_paths)
+    assert device == "xla" or metrics.metric_data("ExecuteTime") is None
     outputs = by_path(module)
 
     assert optimizer.param_groups[0]["lr"] == eager_optimizer.param_groups[0]["lr"]
