@@ -11,11 +11,11 @@ import os
 import re
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from types import FrameType
 from typing import Any, NamedTuple
 
+from hlo_lab.backends.xla.calls import Argument, Call, caller, is_own_work, stack
 from hlo_lab.ir.frames import file_label
 
 _STAGES = {
@@ -25,34 +25,16 @@ _STAGES = {
 }
 _MEMORY = {"bytes_in_use": "InUse", "peak_bytes_in_use": "Peak", "bytes_limit": "Limit"}
 _WRAPPED = re.compile(r"(?:jit|pmap)\((.*)\)", re.DOTALL)
-
-
-class Argument(NamedTuple):
-    """What JAX's cache of compiles sees of one argument."""
-
-    shape: tuple[object, ...] = ()
-    dtype: str = ""
-    sharding: str = ""
-    static: str = ""
-    """The repr of a static argument."""
-
-
-class Call(NamedTuple):
-    """A call that made JAX trace or compile a function."""
-
-    name: str
-    defined_at: str = ""
-    is_eager: bool = False
-    """Whether it is one of JAX's own ops, called outside `jit`."""
-    identity: int = 0
-    """Differs between two function objects."""
-    arguments: dict[str, Argument] | None = None
-    caller: str = ""
-
-    @property
-    def key(self) -> tuple[str, str]:
-        """What tells its function from others of the same name."""
-        return self.name, "JAX" if self.is_eager else self.defined_at
+_TRANSFORMS = {
+    "_pjit_linearize": "grad",
+    "_pjit_partial_eval": "grad",
+    "_pjit_transpose": "backward",
+    "_pjit_transpose_fancy": "backward",
+    "_pjit_jvp": "jvp",
+    "_pjit_batcher": "vmap",
+}
+"""JAX's rules that make another program of a jitted function, which keeps its name."""
+_USUAL_FLAGS = ("jax_enable_x64", "jax_default_matmul_precision", "jax_numpy_dtype_promotion")
 
 
 class Event(NamedTuple):
@@ -62,6 +44,8 @@ class Event(NamedTuple):
     seconds: float | None = None
     call: Call | None = None
     """For a compile."""
+    earlier: Sequence[Call] = ()
+    """With a function's first compile in the recording, those from before it."""
 
 
 def subscribe(callback: Callable[[Event], None]) -> Callable[[], None]:
@@ -71,20 +55,24 @@ def subscribe(callback: Callable[[Event], None]) -> Callable[[], None]:
     traces = _Traces()
 
     def on_event(event: str, **_: object) -> None:
-        callback(Event(_named(event)))
+        if not is_own_work():
+            callback(Event(_named(event)))
 
     def on_duration(event: str, duration_secs: float, **details: object) -> None:
+        if is_own_work():
+            return
         if event not in _STAGES:
             callback(Event(_named(event), duration_secs))
             return
-        stage, name = _STAGES[event], str(details.get("fun_name", "?"))
-        if stage == "TraceTime":
-            call = traces.traced(name)
+        stage, name = _STAGES[event], _WRAPPED.sub(r"\1", str(details.get("fun_name", "?")))
+        if stage == "CompileTime":
+            call, earlier = traces.compiled(name)
+            callback(
+                Event(f"Eager{stage}" if call.is_eager else stage, duration_secs, call, earlier)
+            )
         else:
-            name = _WRAPPED.sub(r"\1", name)
-            call = traces.compiled(name) if stage == "CompileTime" else traces.latest(name)
-        event_name = f"Eager{stage}" if call.is_eager else stage
-        callback(Event(event_name, duration_secs, call if stage == "CompileTime" else None))
+            call = traces.traced(name) if stage == "TraceTime" else traces.latest(name)
+            callback(Event(f"Eager{stage}" if call.is_eager else stage, duration_secs))
 
     def unsubscribe() -> None:
         # Someone may have cleared all listeners.
@@ -100,6 +88,8 @@ def subscribe(callback: Callable[[Event], None]) -> Callable[[], None]:
 
 def device_memory() -> dict[str, int]:
     """The bytes in use, at peak and at most, where a device tells. Asking opens no backend."""
+    if "jax" not in sys.modules:
+        return {}
     import jax
 
     from hlo_lab.backends.xla.worker.pjrt import initialised_platforms
@@ -117,13 +107,18 @@ def _named(event: str) -> str:
 
 
 class _Traces:
-    """Pairs each compile with the function that was last traced under its name and line."""
+    """Pairs each compile with the call that led to it."""
 
     def __init__(self) -> None:
         self._by_name: dict[str, Call] = {}
         self._by_line: dict[str, Call] = {}
+        self._forward: dict[str, list[Call]] = {}
+        self._compiled: set[tuple[str, str]] = set()
         self._identities: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._numbers = itertools.count(1)
+        self._caches: _Caches | None = None
+        with contextlib.suppress(Exception):
+            self._caches = _Caches()
 
     def latest(self, name: str) -> Call:
         return self._by_name.get(name, Call(name))
@@ -133,56 +128,168 @@ class _Traces:
         # An error here, as from a user's own `__repr__`, would end the user's call.
         with contextlib.suppress(Exception):
             known = _locals_of("_trace_for_jit")
-            function = known["fun"]
-            call = Call(name, is_eager=_is_jax_own(function))
-            with contextlib.suppress(TypeError):
-                number = self._identities.setdefault(function, next(self._numbers))
-                call = call._replace(identity=number)
-            with contextlib.suppress(Exception):
-                call = call._replace(arguments=dict(_statics(known)))
+            call = self._called(name, known["fun"], known["ji"], known["args"], known["kwargs"])
             self._by_line[known["dbg"].func_src_info] = call
         self._by_name[name] = call
         return call
 
-    def compiled(self, name: str) -> Call:
-        call = self.latest(name)._replace(arguments=None)
+    def compiled(self, name: str) -> tuple[Call, list[Call]]:
+        """The call that is being compiled, and its function's compiles before the recording."""
+        rules = (_TRANSFORMS.get(frame.f_code.co_name) for frame in stack())
+        variant = " of ".join(filter(None, rules))
+        call, earlier = self.latest(name)._replace(arguments=None, variant=variant), []
         with contextlib.suppress(Exception):
-            known = _locals_of("from_hlo")
-            origin = known["all_args_info"].debug_info.func_src_info
-            file, _, line = origin.rpartition(" at ")[2].rpartition(":")
-            # It was traced before the recording began.
-            unseen = Call(name, is_eager=file.startswith(_jax_folder()))
-            call = self._by_line.get(origin, unseen)
-            arguments = dict(_arrays(known)) | (call.arguments or {})
-            call = call._replace(name=name, defined_at=_place(file, line), arguments=arguments)
-        return call._replace(caller=_caller())
+            call = self._described(name, variant)
+            if (
+                self._caches
+                and not call.is_eager
+                and (call.defined_at, variant) not in self._compiled
+            ):
+                self._compiled.add((call.defined_at, variant))
+                earlier = list(self._caches.calls_like(call, self._identity))
+        return call._replace(caller=caller()), earlier
+
+    def _described(self, name: str, variant: str) -> Call:
+        known = _locals_of("from_hlo")
+        info = known["all_args_info"]
+        if variant.startswith("backward") and self._forward.get(name):
+            # Its own arguments are residuals, which the user never sees.
+            return self._forward[name].pop()._replace(variant=variant)
+        origin, names, avals = (
+            info.debug_info.func_src_info,
+            info.debug_info.arg_names,
+            info.in_avals,
+        )
+        shardings = dict(zip(sorted(known["kept_var_idx"]), known["in_shardings"], strict=False))
+        # A function that is compiled ahead of time has no call, only a trace.
+        call = self._by_line.get(
+            origin, Call(name, is_eager=_file(origin).startswith(_jax_folder()))
+        )
+        with contextlib.suppress(Exception):
+            missed = _locals_of("cache_miss")
+            call = self._called(
+                name, missed["fun"], missed["jit_info"], missed["args"], missed["kwargs"]
+            )
+            if variant:
+                traced = _locals_of("_run_python_pjit")["p"]
+                shardings = shardings if len(avals) == len(traced.in_avals) else {}
+                names, avals = traced.arg_names, traced.in_avals
+        call = call._replace(
+            name=name,
+            defined_at=_place(origin),
+            arguments={**dict(_arrays(names, avals, shardings)), **(call.arguments or {})},
+            variant=variant,
+            settings=_settings(),
+        )
+        if variant.startswith("grad"):
+            self._forward.setdefault(name, []).append(call)
+        return call
+
+    def _called(
+        self, name: str, function: Any, info: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Call:
+        """What is known of a call besides its arrays."""
+        from jax import tree
+
+        call = Call(name, is_eager=_is_jax_own(function), identity=self._identity(function))
+        with contextlib.suppress(Exception):
+            names, places = _positional(info, len(args))
+            values = {**dict(zip(names, args, strict=True)), **kwargs}
+            static = {names[n] for n in places} | (kwargs.keys() & info.static_argnames)
+            trees = {key: str(tree.structure(x)) for key, x in values.items() if key not in static}
+            values = {key: x for key, x in values.items() if key in static} | _parameters(function)
+            statics = {key: Argument(static=repr(x)) for key, x in values.items()}
+            call = call._replace(arguments=statics, structure=trees)
+        return call
+
+    def _identity(self, function: Any) -> int:
+        try:
+            return self._identities.setdefault(function, next(self._numbers))
+        except TypeError:
+            return 0
 
 
-def _frames() -> Iterator[FrameType]:
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        yield frame
+class _Caches:
+    """The keys of JAX's caches as a recording starts, which tell what was compiled before it.
+
+    A key has a weak reference to what was asked about, the config flags, and the other arguments.
+    """
+
+    def __init__(self) -> None:
+        from hlo_lab.backends.xla.worker.pjrt import probe
+
+        def keys(cache: str, module: str) -> Any:
+            return probe(cache, f"jax._src.{module}").cache_keys()
+
+        self._calls = keys("_infer_params_cached", "pjit")
+        self._traces = keys("trace_to_jaxpr", "interpreters.partial_eval")
+        self._lowerings = keys("_pjit_lower", "pjit")
+        compiles = keys("_cached_compilation", "interpreters.pxla")
+        self._names = {_WRAPPED.sub(r"\1", key[2][0]) for key in compiles}
+
+    def calls_like(self, call: Call, identity: Callable[[Any], int]) -> Iterator[Call]:
+        """The earlier compiles of the same function, under the same transform."""
+        if call.name not in self._names or call.variant not in ("", "grad"):
+            return
+        for reference, context, (info, signature, avals, *_), _ in self._calls:
+            if (function := reference()) is None or _place(info.fun_sourceinfo) != call.defined_at:
+                continue
+            static, dynamic = _signature(info, signature)
+            traces = (key[2] for key in self._traces if key[0]() is function)
+            paths = next((x[1].arg_names for x in traces if tuple(x[0].vals) == tuple(avals)), ())
+            for shardings in self._shardings(call, avals, context):
+                yield call._replace(
+                    identity=identity(function),
+                    arguments=dict(_arrays(paths, avals, dict(enumerate(shardings)))) | static,
+                    structure=dynamic,
+                    settings=_settings(context),
+                    is_warm=True,
+                )
+
+    def _shardings(self, call: Call, avals: Sequence[Any], context: Any) -> Iterator[Sequence[Any]]:
+        """One for each lowering. A function that was only traced, as inside another, has none."""
+        for reference, own_context, (shardings, *_), _ in self._lowerings:
+            jaxpr = reference()
+            if jaxpr is None or _place(jaxpr.debug_info.func_src_info) != call.defined_at:
+                continue
+            is_transformed = bool(avals) and not any(jaxpr.debug_info.arg_names or ())
+            if (
+                is_transformed == bool(call.variant)
+                and tuple(jaxpr.in_avals) == tuple(avals)
+                and _settings(own_context) == _settings(context)
+            ):
+                yield shardings
 
 
 def _locals_of(function: str) -> Mapping[str, Any]:
-    return next(frame.f_locals for frame in _frames() if frame.f_code.co_name == function)
+    return next(frame.f_locals for frame in stack() if frame.f_code.co_name == function)
 
 
 def _jax_folder() -> str:
     return f"{Path(str(sys.modules['jax'].__file__)).parent}{os.sep}"
 
 
-def _caller() -> str:
-    """The innermost line that is not in a library, or else not in JAX."""
-    ours = (_jax_folder(), __file__, contextlib.__file__)
-    frames = [frame for frame in _frames() if not frame.f_code.co_filename.startswith(ours)]
-    own = (frame for frame in frames if "-packages" not in frame.f_code.co_filename)
-    frame = next(own, frames[0] if frames else None)
-    return _place(frame.f_code.co_filename, frame.f_lineno) if frame else ""
+def _file(origin: str) -> str:
+    return origin.rpartition(" at ")[2].rpartition(":")[0]
 
 
-def _place(file: str, line: object) -> str:
-    return f"{Path(file_label(file)).name}:{line}"
+def _place(origin: str) -> str:
+    """`train.py:3`, from `loss at /home/me/train.py:3`."""
+    return f"{Path(file_label(_file(origin))).name}:{origin.rpartition(':')[2]}"
+
+
+def _settings(context: Sequence[object] | None = None) -> dict[str, str]:
+    """The config flags that are part of JAX's keys: those of now, or those of a key."""
+    import jax
+
+    from hlo_lab.backends.xla.worker.pjrt import probe
+
+    try:
+        names = probe("trace_context_names", "jax._src.config")()
+    except ImportError:
+        return {} if context else {name: str(getattr(jax.config, name)) for name in _USUAL_FLAGS}
+    values = context or probe("trace_context", "jax._src.config")()
+    return {name: str(x) for name, x in zip(names, values, strict=True) if name != "axis_env_state"}
 
 
 def _is_jax_own(function: Any) -> bool:
@@ -194,28 +301,45 @@ def _is_jax_own(function: Any) -> bool:
     return getattr(sys.modules.get(function.__module__), function.__name__, None) is not function
 
 
-def _statics(known: Mapping[str, Any]) -> Iterator[tuple[str, Argument]]:
-    info, args = known["ji"], known["args"]
-    names = list(info.fun_signature.parameters) if info.fun_signature else []
-    places = [n % len(args) for n in info.static_argnums if -len(args) <= n < len(args)]
-    values = {names[n] if n < len(names) else f"args[{n}]": args[n] for n in places}
-    values |= {key: x for key, x in known["kwargs"].items() if key in info.static_argnames}
-    if hasattr(known["fun"], "_apply_primitive"):
-        settings = inspect.getclosurevars(known["fun"]).nonlocals["params"]
-        values |= {key: x for key, x in settings.items() if isinstance(x, int | str | tuple)}
-    for name, value in values.items():
-        yield name, Argument(static=repr(value))
+def _positional(info: Any, total: int) -> tuple[list[str], list[int]]:
+    """The names of so many positional arguments, and the places of those that are static."""
+    parameters = info.fun_signature.parameters.values() if info.fun_signature else ()
+    names = [x.name for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD][:total]
+    rest = next((x.name for x in parameters if x.kind is x.VAR_POSITIONAL), "args")
+    names += [f"{rest}[{n}]" for n in range(total - len(names))]
+    return names, sorted({n % total for n in info.static_argnums if -total <= n < total})
 
 
-def _arrays(known: Mapping[str, Any]) -> Iterator[tuple[str, Argument]]:
-    info = known["all_args_info"]
-    shardings = dict(zip(sorted(known["kept_var_idx"]), known["in_shardings"], strict=False))
-    names = info.debug_info.arg_names or ()
-    for number, value in enumerate(info.in_avals):
+def _signature(info: Any, signature: Any) -> tuple[dict[str, Argument], dict[str, str]]:
+    """The static arguments in a key, and the others' pytrees. In both, keywords come last."""
+    values, trees = signature.static_args, signature.dynamic_arg_treedefs
+    keywords = len(signature.static_arg_names) + len(signature.dynamic_arg_names)
+    names, places = _positional(info, len(values) + len(trees) - keywords)
+    static = [*(names[n] for n in places), *signature.static_arg_names]
+    dynamic = [*(x for n, x in enumerate(names) if n not in places), *signature.dynamic_arg_names]
+    return (
+        {name: Argument(static=repr(x)) for name, x in zip(static, values, strict=True)},
+        dict(zip(dynamic, map(str, trees), strict=True)),
+    )
+
+
+def _parameters(function: Any) -> dict[str, object]:
+    """The plain parameters of a primitive that is called outside `jit`, such as a shape."""
+    if not hasattr(function, "_apply_primitive"):
+        return {}
+    found = inspect.getclosurevars(function).nonlocals["params"]
+    return {key: x for key, x in found.items() if isinstance(x, int | str | tuple)}
+
+
+def _arrays(
+    paths: Sequence[str] | None, avals: Sequence[Any], shardings: Mapping[int, object]
+) -> Iterator[tuple[str, Argument]]:
+    names = paths if paths and len(paths) == len(avals) else [""] * len(avals)
+    for number, value in enumerate(avals):
         sharding = str(shardings.get(number, ""))
         dtype = str(getattr(value, "dtype", value))
         yield (
-            names[number] if len(names) == len(info.in_avals) and names[number] else f"#{number}",
+            names[number] or f"argument {number}",
             Argument(
                 tuple(getattr(value, "shape", ())),
                 f"weak {dtype}" if getattr(value, "weak_type", False) else dtype,

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import overload
+from dataclasses import replace
+from typing import Literal, overload
 
 from hlo_lab import module as public
 from hlo_lab.inputs.contents import Contents
@@ -15,8 +16,10 @@ from hlo_lab.ir.module import Module
 from hlo_lab.report.result import Findings
 from hlo_lab.syntax.collector import collector_paused
 from hlo_lab.tools.load.api import Loadable, open_contents
+from hlo_lab.tools.metrics.compile_logs import read_compile_logs
 from hlo_lab.tools.metrics.diagnosis import diagnose
-from hlo_lab.tools.metrics.recompiles import HOW_TO_DUMP, recompiles_in_dump
+from hlo_lab.tools.metrics.dumps import recompiles_in_dump
+from hlo_lab.tools.metrics.recompiles import HOW_TO_DUMP, with_recompiles
 from hlo_lab.tools.metrics.recorder import Recorder
 from hlo_lab.tools.metrics.result import Metrics
 from hlo_lab.tools.metrics.series import Reading, Report, in_series
@@ -30,7 +33,10 @@ def metrics(source: Loadable, *, dump: Loadable | None = None) -> Metrics: ...
 @overload
 def metrics(*, dump: Loadable) -> Metrics: ...
 def metrics(source: Loadable | None = None, *, dump: Loadable | None = None) -> Metrics | Recorder:
-    """Reads PyTorch/XLA's metrics reports, or with no source records JAX and hlo-lab live.
+    """Counts and explains compiles: from a log or a dump, or with no source as they happen.
+
+    A log may hold PyTorch/XLA's metrics reports, what PT_XLA_DEBUG, XLA_SAVE_TENSORS_FILE or
+    JAX_LOG_COMPILES wrote, or TensorFlow's warnings of retracing.
 
     The result has `.findings`, `.compiles`, `.recompiles`, `.to_frame()` and `.save(path)`. A
     recorder also has `.step()` and `.stop()`, and stops at the end of a `with` block.
@@ -58,34 +64,52 @@ def _contents(source: Loadable) -> Contents:
 @collector_paused()
 def _read(source: Contents, dump: Contents | None) -> Metrics:
     printed, findings = read_reports(find_metrics(source.logs))
+    logged = read_compile_logs(source)
+    modules = dump or replace(source, candidates=logged.other_modules)
     if dump is not None and not dump.candidates:
         raise HloLabError(f"{dump.name} holds no module. To get some, run with {HOW_TO_DUMP}.")
-    if not printed and not (dump or source).candidates:
+    if not printed and not logged.reports:
+        _require_modules(source, dump)
+        if dump is not None:
+            message = "there is no metrics report here, so only the dump was read"
+            findings.append(Finding("metrics.no-report", "note", message, file=source.name))
+    compiles, recompiles, unread = recompiles_in_dump(modules)
+    origin: Literal["log", "compile log", "dump"] = "dump"
+    # A dump tells more of the same compiles than a log does, but a module in a crash's log does not.
+    if (
+        logged.reports
+        and dump is None
+        and not any(x.number is not None for x in modules.candidates)
+    ):
+        compiles, recompiles, origin = dict(logged.compiles), logged.recompiles, "compile log"
+    if printed:
+        reports, origin = tuple(in_series(printed, may_restart=True)), "log"
+        findings = [*diagnose(reports, "PyTorch/XLA"), *findings]
+    else:
+        own = [_counted(compiles, source.name)] if origin == "dump" else logged.reports
+        reports = tuple(in_series(own, may_restart=False))
+    codes = {finding.code for finding in findings}
+    findings += (finding for finding in logged.findings if finding.code not in codes)
+    findings = with_recompiles(findings, recompiles, compiles, source.name)
+    passed_over = source.findings + (dump.findings if dump else [])
+    skipped = [finding for finding in passed_over if finding.severity != "note"]
+    found = Findings(source.name, (*findings, *unread, *skipped))
+    return Metrics(source.name, found, compiles, tuple(recompiles), reports, origin)
+
+
+def _require_modules(source: Contents, dump: Contents | None) -> None:
+    if not (dump or source).candidates:
         seems = f" It seems to be {source.seems}." if source.seems else ""
         raise HloLabError(
-            f"{source.name} holds no metrics report and no module.{seems} In PyTorch/XLA, print "
-            f"torch_xla.debug.metrics.metrics_report(); for modules, run with {HOW_TO_DUMP}."
+            f"{source.name} holds no metrics report and no module, and logs no compile.{seems} "
+            "In JAX, run with JAX_LOG_COMPILES=1. In PyTorch/XLA, run with PT_XLA_DEBUG=1, or print "
+            f"torch_xla.debug.metrics.metrics_report(). For modules, run with {HOW_TO_DUMP}."
         )
-    if not printed and dump is None and len(source.candidates) == 1 and not source.is_folder:
+    if dump is None and len(source.candidates) == 1 and not source.is_folder:
         raise HloLabError(
             f"{source.name} holds one module and no metrics report. To see why it was compiled "
             f"again, run with {HOW_TO_DUMP} and give that folder."
         )
-    compiles, recompiles, unread = recompiles_in_dump(dump or source)
-    if not printed and dump is not None:
-        message = "there is no metrics report here, so only the dump was read"
-        findings.append(Finding("metrics.no-report", "note", message, file=source.name))
-    reports = tuple(in_series(printed or [_counted(compiles, source.name)], may_restart=True))
-    passed_over = source.findings + (dump.findings if dump else [])
-    skipped = [finding for finding in passed_over if finding.severity != "note"]
-    return Metrics(
-        source.name,
-        Findings(source.name, (*diagnose(reports), *findings, *unread, *skipped)),
-        compiles,
-        tuple(recompiles),
-        reports,
-        "log" if printed else "dump",
-    )
 
 
 def _counted(compiles: Mapping[str, int], file: str) -> Report:

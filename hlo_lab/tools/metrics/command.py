@@ -18,7 +18,7 @@ def register(add: Add) -> None:
 
 
 def metrics(arguments: Namespace) -> Outcome:
-    """Read PyTorch/XLA's metrics reports, and say from a dump why a program recompiled."""
+    """Count compiles in a log or a dump, and say why a program recompiled."""
     from hlo_lab.tools.metrics import api
 
     found = api.metrics(source_of(arguments), dump=arguments.dump)

@@ -5,16 +5,24 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
+from hlo_lab.backends.xla.calls import Framework
 from hlo_lab.ir.diagnostics import Finding, Severity
 from hlo_lab.ir.wording import count, duration, listing
+from hlo_lab.tools.metrics.advice import AVOID_FALLBACKS, AVOID_READS, advice
 from hlo_lab.tools.metrics.series import Report, by_worker, steps_before, whole
 
 COMPILES = ("CompileTime", "EagerCompileTime", "EagerOpCompileTime")
-EXECUTIONS = ("ExecuteTime", "ExecuteReplicatedTime")
+EXECUTIONS = ("ExecuteTime", "ExecuteReplicatedTime", "EagerOpExecuteTime")
 SCALAR_READ = "aten::_local_scalar_dense"
 READS = ("TransferFromDeviceTime", "TransferFromServerTime")
+GRAPHS = "TracedGraphs"
+"""The graphs that TensorFlow traced and then ran."""
 CRASHES = "hlo_lab::Crashes"
 
+EVERY_STEP, STILL_COMPILING = "metrics.compile-every-step", "metrics.still-compiling"
+FALLBACK, HOST_SYNC = "metrics.cpu-fallback", "metrics.host-sync"
+
+_EAGER_RUNS = "EagerOpExecuteTime"
 _WARM_UP = 2
 """The steps in which a healthy run still compiles."""
 _NEARLY_ALL = 0.9
@@ -22,15 +30,19 @@ _NEARLY_ALL = 0.9
 _Symptom = tuple[str, Severity, str]
 
 
-def diagnose(reports: Sequence[Report]) -> list[Finding]:
+def diagnose(reports: Sequence[Report], framework: Framework) -> list[Finding]:
     """Finds what is slow. Workers mostly have the same trouble, so each kind is told once."""
     groups: dict[tuple[str, str], list[tuple[str, Finding]]] = {}
+    fixes = dict.fromkeys((EVERY_STEP, STILL_COMPILING), advice(framework, "unknown"))
+    fixes |= {FALLBACK: AVOID_FALLBACKS, HOST_SYNC: AVOID_READS}
     for worker, own in by_worker(reports).items():
         own = whole(own)
         steps = steps_before(own)
         for check in (_compiles, _fallbacks, _syncs, _crashes, _restarts):
             for code, severity, message in check(own, steps):
-                found = Finding(code, severity, message, file=own[-1].file)
+                found = Finding(
+                    code, severity, message, file=own[-1].file, advice=fixes.get(code, "")
+                )
                 groups.setdefault((code, severity), []).append((worker, found))
     return [_for_all(group) for group in groups.values()]
 
@@ -45,7 +57,12 @@ def _for_all(group: list[tuple[str, Finding]]) -> Finding:
 
 def _compiles(reports: list[Report], steps: list[float]) -> Iterator[_Symptom]:
     def keeps_up(pair: tuple[Report, float]) -> bool:
-        return pair[0].added(*COMPILES) >= _NEARLY_ALL * pair[1]
+        report, taken = pair
+        added = report.added(*COMPILES)
+        # In eager mode the first step compiles each op, and the others use them again.
+        if added == report.count(*COMPILES) and added <= 2 * report.count(_EAGER_RUNS) / taken:
+            added -= report.count("EagerOpCompileTime")
+        return added >= _NEARLY_ALL * taken
 
     timed = [pair for pair in zip(reports, steps, strict=True) if pair[1] > 0]
     run = list(takewhile(keeps_up, reversed(timed)))
@@ -54,20 +71,20 @@ def _compiles(reports: list[Report], steps: list[float]) -> Iterator[_Symptom]:
         which = "" if len(run) == len(timed) else "the last "
         span = f"{which}{count(int(taken), 'step')}"
         told = _compiling([report for report, _ in run], span)
-        yield "metrics.compile-every-step", "warning", f"a compile at every step: {told}"
+        yield EVERY_STEP, "warning", f"a compile at every step: {told}"
     elif not timed and last.count(*COMPILES) > max(2 * _WARM_UP, last.count(*EXECUTIONS) / 2):
         if executions := int(last.count(*EXECUTIONS)):
             message = (
                 f"a compile for most executions, and so probably at every step: "
                 f"{count(int(last.count(*COMPILES)), 'compile')} for {executions:,}."
             )
-            yield "metrics.compile-every-step", "warning", message
+            yield EVERY_STEP, "warning", message
     else:
         earlier = list(zip(reports, steps, strict=True))[:-1]
         is_warm = sum(number if number >= 0 else 1 for _, number in earlier) >= _WARM_UP
         if is_warm and last.added(*COMPILES) and not last.restarted:
             told = _compiling([last], "the last report alone")
-            yield "metrics.still-compiling", "note", f"compiles have not stopped: {told}"
+            yield STILL_COMPILING, "note", f"compiles have not stopped: {told}"
 
 
 def _compiling(reports: list[Report], span: str) -> str:
@@ -98,9 +115,9 @@ def _fallbacks(reports: list[Report], _: list[float]) -> Iterator[_Symptom]:
         ops = listing([f"{name} ({count(calls[name], 'time')})" for name in ranked])
         message = (
             f"a fallback to the CPU: {ops}. Each call cuts the graph "
-            "and copies its inputs to the host. Use an op that PyTorch/XLA lowers."
+            "and copies its inputs to the host."
         )
-        yield "metrics.cpu-fallback", "warning", message
+        yield FALLBACK, "warning", message
 
 
 def _syncs(reports: list[Report], steps: list[float]) -> Iterator[_Symptom]:
@@ -114,12 +131,8 @@ def _syncs(reports: list[Report], steps: list[float]) -> Iterator[_Symptom]:
         per_step = sum(x.added(*names) for x, n in own if n > 0) / taken if taken else 0
         is_often = per_step >= _NEARLY_ALL and taken > _WARM_UP
         pace = f", {per_step:.3g} a step" if per_step else ""
-        message = (
-            f"a host sync: the host waited for a value {count(total, 'time')}{pace} ({name}). "
-            "Look for .item(), a printed tensor or a branch on a tensor, and move it out of the "
-            "step or into xm.add_step_closure."
-        )
-        yield "metrics.host-sync", "warning" if is_often else "note", message
+        message = f"a host sync: the host waited for a value {count(total, 'time')}{pace} ({name})."
+        yield HOST_SYNC, "warning" if is_often else "note", message
         return
 
 

@@ -1,50 +1,42 @@
-"""The live recorder, which counts what JAX and hlo-lab compile, run and transfer."""
+"""The live recorder, which counts what the frameworks and hlo-lab compile, run and transfer."""
 
 from __future__ import annotations
 
-import math
+import linecache
 import time
 import weakref
-from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from hlo_lab.backends.xla import activity, monitoring
+from hlo_lab.backends.xla.calls import Framework
+from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.report.blocks import Block
 from hlo_lab.report.result import Findings, Result
-from hlo_lab.tools.metrics.diagnosis import CRASHES, diagnose
-from hlo_lab.tools.metrics.recompiles import Recompile, function_labels, recompiles_in_calls
+from hlo_lab.tools.metrics import live_tensorflow, live_torch_xla
+from hlo_lab.tools.metrics.arguments import function_labels, recompiles_in_calls
+from hlo_lab.tools.metrics.diagnosis import (
+    CRASHES,
+    EVERY_STEP,
+    FALLBACK,
+    HOST_SYNC,
+    STILL_COMPILING,
+    diagnose,
+)
+from hlo_lab.tools.metrics.graphs import cuts_in, recompiles_in_runs
+from hlo_lab.tools.metrics.hooks import when_imported
+from hlo_lab.tools.metrics.recompiles import Recompile, with_recompiles
 from hlo_lab.tools.metrics.result import Metrics
-from hlo_lab.tools.metrics.series import PERCENTILES, Reading, Report, Unit, in_series
+from hlo_lab.tools.metrics.samples import Emit, Mark, Sample, reports_of
+from hlo_lab.tools.metrics.series import in_series
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_KEPT_SAMPLES = 1024
-"""Percentiles are of the latest samples, as PyTorch/XLA's are."""
-
-
-class _Sample(NamedTuple):
-    """One event, as a sample of a metric or an increment of a counter."""
-
-    name: str
-    value: float | None = None
-    """None adds 1 to a counter."""
-    unit: Unit = "seconds"
-    call: monitoring.Call | None = None
-
-
-class _Mark(NamedTuple):
-    """The end of a report."""
-
-    samples: int
-    seconds: float
-    memory: Mapping[str, int]
-    step: int
 
 
 class Recorder(Result):
@@ -53,14 +45,17 @@ class Recorder(Result):
     name: ClassVar[str] = "recording"
 
     def __init__(self) -> None:
-        self._samples: list[_Sample] = []
-        self._marks: list[_Mark] = []
+        self._samples: list[Sample] = []
+        self._marks: list[Mark] = []
         self._result: Metrics | None = None
         # The listeners hold only the list, so that a recorder that is dropped also stops.
-        subscriptions = ExitStack()
-        subscriptions.callback(monitoring.subscribe(partial(_add_jax, self._samples)))
-        subscriptions.callback(activity.subscribe(partial(_add_own, self._samples)))
-        self._unsubscribe = weakref.finalize(self, subscriptions.close)
+        emit, undo = self._samples.append, ExitStack()
+        self._torch_xla = live_torch_xla.Listener(emit)
+        undo.callback(activity.subscribe(partial(_add_own, self._samples)))
+        when_imported("jax", partial(_listen_to_jax, emit), undo)
+        when_imported("torch_xla", self._torch_xla.attach, undo)
+        when_imported("tensorflow", live_tensorflow.Listener(emit).attach, undo)
+        self._unsubscribe = weakref.finalize(self, undo.close)
         self._start = time.perf_counter()
 
     def __enter__(self) -> Self:
@@ -73,8 +68,9 @@ class Recorder(Result):
     def step(self) -> None:
         """Marks the end of a step, and with it of a report."""
         self._require_running()
+        self._torch_xla.poll()
         now, last = time.perf_counter() - self._start, self._marks[-1].seconds if self._marks else 0
-        self._samples += [_Sample("StepTime", now - last), _Sample("MarkStep")]
+        self._samples += [Sample("StepTime", now - last), Sample("MarkStep")]
         self._marks.append(self._mark())
 
     def stop(self) -> Metrics:
@@ -108,87 +104,94 @@ class Recorder(Result):
         if self._result is not None:
             raise HloLabError("This recorder has stopped. Start another with hl.metrics().")
 
-    def _mark(self) -> _Mark:
+    def _mark(self) -> Mark:
         seconds, step = time.perf_counter() - self._start, len(self._marks) + 1
-        return _Mark(len(self._samples), seconds, monitoring.device_memory(), step)
+        return Mark(len(self._samples), seconds, monitoring.device_memory(), step)
 
     def _now(self) -> Metrics:
         if self._result is not None:
             return self._result
+        self._torch_xla.poll()
         marks, end = list(self._marks), self._mark()
-        if not marks or marks[-1].samples < end.samples:
-            marks.append(end)
-        samples = self._samples[: end.samples]
+        samples = [x.settle() if x.settle else x for x in self._samples[: end.samples]]
+        if not marks:
+            samples, marks = self._with_syncs_as_steps(samples)
+        if not marks or any(sample.name for sample in samples[marks[-1].samples :]):
+            marks.append(end._replace(step=len(marks) + 1))
         calls = [sample.call for sample in samples if sample.call]
+        runs = [sample.run for sample in samples if sample.run]
         labels = function_labels(calls)
-        reports = tuple(in_series(_reports(samples, marks, labels), may_restart=False))
-        compiles = Counter(
-            labels[call.key] for call in sorted(calls, key=lambda call: call.is_eager)
-        )
+        reports = tuple(in_series(reports_of(samples, marks, labels, self.name), may_restart=False))
+        compiles, recompiles = recompiles_in_runs(runs)
+        ordered = sorted(calls, key=lambda call: call.is_eager)
+        compiles.update(labels[call.key] for call in ordered if not call.is_warm)
+        recompiles += recompiles_in_calls(calls)
+
+        frameworks = Counter[Framework](call.framework for call in calls)
+        frameworks["PyTorch/XLA"] = len(runs) + int(reports[-1].count("EagerOpCompileTime"))
+        framework = frameworks.most_common(1)[0][0]
+        # Runs tell more than totals: which reads cut a graph, and which graphs are only new.
+        is_eager = reports[-1].count("EagerOpCompileTime") and len(reports) > 1
+        may_recompile = recompiles or frameworks["JAX"] or is_eager
+        known = (HOST_SYNC,) if may_recompile else (HOST_SYNC, EVERY_STEP, STILL_COMPILING)
+        findings = [
+            _placed(x, samples) for x in diagnose(reports, framework) if x.code not in known
+        ]
+        findings += cuts_in(runs, self.name)
+        if not self._has_settled(samples):
+            findings = with_recompiles(findings, recompiles, compiles, self.name)
         return Metrics(
             self.name,
-            Findings(self.name, tuple(diagnose(reports))),
+            Findings(self.name, tuple(map(_quoting, findings))),
             dict(compiles),
-            tuple(recompiles_in_calls(calls)),
+            tuple(recompiles),
             reports,
             "live",
+            live_tensorflow.hint(samples),
         )
 
+    def _with_syncs_as_steps(self, samples: list[Sample]) -> tuple[list[Sample], list[Mark]]:
+        """Unless the user marks the steps, each `torch_xla.sync()` ends one."""
+        marks: list[Mark] = []
+        for number, sample in enumerate(samples):
+            if sample.seconds:
+                samples[number] = Sample("MarkStep")
+                marks.append(Mark(number + 1, sample.seconds - self._start, {}, len(marks) + 1))
+        return samples, marks
 
-def _add_jax(samples: list[_Sample], event: monitoring.Event) -> None:
-    samples.append(_Sample(event.name, event.seconds, call=event.call))
+    def _has_settled(self, samples: Sequence[Sample]) -> bool:
+        """Whether nothing has compiled since the start of the last step that the user marked."""
+        if len(self._marks) < 2:
+            return False
+        latest = samples[self._marks[-2].samples :]
+        return not any(x.call or (x.run and x.run.is_compile) for x in latest)
 
 
-def _add_own(samples: list[_Sample], event: activity.Event) -> None:
+def _placed(finding: Finding, samples: Sequence[Sample]) -> Finding:
+    """A fallback to the CPU gets the line of its first op that was seen at one."""
+    if finding.code != FALLBACK:
+        return finding
+    return replace(finding, source=next((x.source for x in samples if x.source), None))
+
+
+def _quoting(finding: Finding) -> Finding:
+    code = linecache.getline(*finding.source).strip() if finding.source else ""
+    return replace(finding, quote=code)
+
+
+def _listen_to_jax(emit: Emit, undo: ExitStack) -> None:
+    def add(event: monitoring.Event) -> None:
+        for call in event.earlier:
+            emit(Sample("", call=call))
+        emit(Sample(event.name, event.seconds, call=event.call))
+
+    undo.callback(monitoring.subscribe(add))
+
+
+def _add_own(samples: list[Sample], event: activity.Event) -> None:
     if event.kind == "crash":
-        samples.append(_Sample(CRASHES))
+        samples.append(Sample(CRASHES))
         return
-    samples.append(_Sample(f"hlo_lab::{event.kind.title()}Time", event.seconds))
+    samples.append(Sample(f"hlo_lab::{event.kind.title()}Time", event.seconds))
     if event.kind == "transfer":
-        samples.append(_Sample("hlo_lab::TransferData", event.size, "bytes"))
-
-
-@dataclass
-class _Total:
-    """The running total of one metric or counter."""
-
-    unit: Unit
-    count: int = 0
-    value: float = 0.0
-    latest: deque[float] = field(default_factory=lambda: deque(maxlen=_KEPT_SAMPLES))
-    percentiles: Mapping[float, float] | None = None
-
-    def add(self, value: float | None) -> None:
-        self.count += 1
-        if value is not None:
-            self.value += value
-            self.latest.append(value)
-            self.percentiles = None
-
-    def reading(self, name: str, seconds: float) -> Reading:
-        rate, value_rate = (n / seconds if seconds else math.nan for n in (self.count, self.value))
-        if not self.latest:
-            return Reading(name, "counter", self.count, rate=rate)
-        if self.percentiles is None:
-            ranked = sorted(self.latest)
-            self.percentiles = {p: ranked[int(p * len(ranked) / 100)] for p in PERCENTILES}
-        measured = self.value, self.unit, self.count, rate, value_rate
-        return Reading(name, "metric", *measured, percentiles=self.percentiles)
-
-
-def _reports(
-    samples: Sequence[_Sample], marks: Sequence[_Mark], labels: Mapping[tuple[str, str], str]
-) -> Iterator[Report]:
-    totals: dict[str, _Total] = {}
-    done = 0
-    for mark in marks:
-        for sample in samples[done : mark.samples]:
-            names = [sample.name]
-            if sample.call and not sample.call.is_eager:
-                names.append(f"{sample.name}[{labels[sample.call.key]}]")
-            for name in names:
-                totals.setdefault(name, _Total(sample.unit)).add(sample.value)
-        done = mark.samples
-        readings = {name: totals[name].reading(name, mark.seconds) for name in sorted(totals)}
-        readings |= {name: Reading(name, "counter", n, "bytes") for name, n in mark.memory.items()}
-        yield Report(readings, Recorder.name, step=mark.step)
+        samples.append(Sample("hlo_lab::TransferData", event.size, "bytes"))

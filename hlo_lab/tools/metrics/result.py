@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import TYPE_CHECKING, Literal
 
+from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.wording import byte_size, count, duration, listing, shorten
 from hlo_lab.report.blocks import (
     Block,
@@ -23,7 +24,14 @@ from hlo_lab.report.blocks import (
 )
 from hlo_lab.report.result import Findings, Result
 from hlo_lab.tools.diff.report import ColouredLines, verdict
-from hlo_lab.tools.metrics.diagnosis import COMPILES, EXECUTIONS, READS
+from hlo_lab.tools.metrics.diagnosis import (
+    COMPILES,
+    EVERY_STEP,
+    EXECUTIONS,
+    GRAPHS,
+    READS,
+    STILL_COMPILING,
+)
 from hlo_lab.tools.metrics.recompiles import HOW_TO_DUMP, Recompile
 from hlo_lab.tools.metrics.series import PERCENTILES, Reading, Report, Unit, by_worker, whole
 from hlo_lab.viewer.blocks import Board, Dashboard
@@ -56,7 +64,7 @@ _MAIN = (
     *EXECUTIONS,
     *READS,
     *("TransferToDeviceTime", "TransferToServerTime", "InboundData", "OutboundData", "StepTime"),
-    *("TraceTime", "LoweringTime", "MarkStep", "CachedCompile", "UncachedCompile"),
+    *(GRAPHS, "TraceTime", "LoweringTime", "MarkStep", "CachedCompile", "UncachedCompile"),
     *("aten::", "MemoryInUse[", "MemoryPeak[", "hlo_lab::", "CompileTime[", "jax::"),
 )
 """Whole names, and the starts of names."""
@@ -74,24 +82,31 @@ class Metrics(Result):
     """How often each function or module was compiled. A report alone does not tell."""
     recompiles: tuple[Recompile, ...]
     _reports: tuple[Report, ...]
-    _origin: Literal["log", "dump", "live"]
-    """A dump has only modules."""
+    _origin: Literal["log", "compile log", "dump", "live"]
+    """A dump has only modules, and a log of compiles no report of its own."""
+    _blind_spot: str = ""
+    """What may have compiled unseen."""
 
     def _input_paths(self) -> list[str]:
         return [] if self._origin == "live" else [self.name]
 
     def _blocks(self) -> Iterator[Block]:
         yield Heading(_heading(self))
-        yield from (Text(f"{x.severity}: {x.message}", only="text") for x in self.findings)
+        for finding in self.findings:
+            yield from _plain(finding)
         yield FindingList(self.findings, only="html")
         programs: dict[str, list[Recompile]] = {}
         for recompile in self.recompiles:
             programs.setdefault(recompile.name, []).append(recompile)
+        advised = {"", *(finding.advice for finding in self.findings)}
         for name in list(programs)[:_MOST_PROGRAMS]:
             yield from _reasons(name, self.compiles[name], programs[name])
+            if (fix := programs[name][-1]._finding.advice) not in advised:
+                advised.add(fix)
+                yield Text(f"Try: {fix}", indent=2)
         if others := list(programs)[_MOST_PROGRAMS:]:
             yield Notes([f"Also in .recompiles: {listing(others)}."])
-        yield Text(_hint(self), muted=True)
+        yield Text(self._blind_spot or _hint(self), muted=True)
         if self._origin != "dump":
             yield from _totals(self)
         yield Dashboard(lambda: board(self))
@@ -111,6 +126,15 @@ def board(metrics: Metrics) -> Board:
     return Board(charts=charts(metrics))
 
 
+def _plain(finding: Finding) -> Iterator[Block]:
+    yield Text(f"{finding.severity}: {finding.message}", only="text")
+    if finding.source:
+        place = ": ".join(filter(None, [f"at {finding.source}", finding.quote]))
+        yield Text(place, indent=2, only="text")
+    if finding.advice:
+        yield Text(f"Try: {finding.advice}", indent=2, only="text")
+
+
 def _fields(metrics: Metrics) -> dict[str, object]:
     fields = {name: getattr(metrics, name) for name in ("name", "findings", "compiles")}
     recompiles = [
@@ -124,11 +148,22 @@ def _heading(metrics: Metrics) -> str:
     reports = metrics._reports
     if metrics._origin == "dump":
         compiles = count(sum(metrics.compiles.values()), "compile")
-        return f"{metrics.name}: {compiles} of {count(len(metrics.compiles), 'program')}"
-    if metrics._origin == "live":
-        text = f"{count(int(reports[-1].count('CompileTime')), 'compile')} of jitted functions"
-        if eager := int(reports[-1].count("EagerCompileTime")):
-            text += f", {eager:,} of eager ops"
+        return f"{metrics.name}: {compiles}, {count(len(metrics.recompiles), 'recompile')}"
+    if metrics._origin != "log":
+        lasts = [own[-1] for own in by_worker(reports).values()]
+
+        def total(*names: str) -> int:
+            return int(sum(last.count(*names) for last in lasts))
+
+        text = count(total("CompileTime"), "compile")
+        if eager := total("EagerCompileTime", "EagerOpCompileTime"):
+            text += f", {eager:,} more of eager ops"
+        if traces := total(GRAPHS):
+            text += f", {count(traces, 'trace')} of tf.functions"
+        if executions := total(*EXECUTIONS):
+            text += f", {count(executions, 'execution')}"
+        if len(lasts) > 1:
+            text += f", by {len(lasts):,} workers"
     else:
         text = count(len(reports), "report")
         if (workers := len(by_worker(reports))) > 1:
@@ -140,7 +175,9 @@ def _heading(metrics: Metrics) -> str:
 
 def _reasons(name: str, compiles: int, recompiles: list[Recompile]) -> Iterator[Block]:
     """Why one program was compiled again. Of a run with one reason, the last stands for all."""
-    heading = f"Why {name} compiled {count(compiles, 'time')}"
+    # The first compile may have been before the recording.
+    times = count(compiles, "time") if compiles > len(recompiles) else "again"
+    heading = f"Why {name} {recompiles[-1]._verb} {times}"
     if len(recompiles) > _MOST_REASONS:
         heading += f", the last {_MOST_REASONS} of {len(recompiles):,} recompiles"
     yield Heading(f"{heading}:", apart=True)
@@ -160,10 +197,11 @@ def _reasons(name: str, compiles: int, recompiles: list[Recompile]) -> Iterator[
 def _hint(metrics: Metrics) -> str:
     if metrics.recompiles or metrics._origin == "live":
         return ""
+    if metrics._origin == "compile log":
+        return "Nothing was compiled again, beyond the first steps."
     if metrics._origin == "dump" or sum(metrics.compiles.values()) > 1:
         return "No module of the dump is a new version of an earlier one."
-    codes = ("metrics.compile-every-step", "metrics.still-compiling")
-    if any(finding.code in codes for finding in metrics.findings):
+    if any(finding.code in (EVERY_STEP, STILL_COMPILING) for finding in metrics.findings):
         return f"To see why it recompiles, run with {HOW_TO_DUMP}, and add dump= or --dump."
     return ""
 
@@ -174,8 +212,9 @@ def _totals(metrics: Metrics) -> Iterator[Block]:
     main, rest = divided(last)
     if not main:
         return
-    if metrics._origin == "live":
+    if metrics._origin != "log":
         heading = f"Totals, and the change in step {last.step}" if earlier else "Totals"
+        heading += f" of {last.worker}" if last.worker else ""
     else:
         heading = f"Totals in report {last.number}" + (f" of {last.worker}" if last.worker else "")
         if earlier:

@@ -191,6 +191,6 @@ def test_a_recompile_is_a_finding_at_the_line_that_called():
         call()
         call()
     (recompile,) = recorder.recompiles
-    assert recompile._finding.source == ("test_recorder.py", call.__code__.co_firstlineno + 1)
-    assert recompile._finding.advice == "call jax.jit on it once"
+    assert recompile._finding.source == (__file__, call.__code__.co_firstlineno + 1)
+    assert recompile._finding.advice.startswith("call jax.jit once")
     assert recompile.reason.endswith("made anew: call jax.jit on it once")

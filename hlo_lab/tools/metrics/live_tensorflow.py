@@ -1,0 +1,308 @@
+"""What TensorFlow traces, compiles and runs in the user's own process.
+
+Python cannot read its count of XLA's compiles. But XLA compiles a traced graph once for each set of
+input shapes and of values that it needs as constants, and those are seen as the graph is called.
+"""
+
+import contextlib
+import functools
+import inspect
+import itertools
+import math
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hlo_lab.backends.xla.calls import Argument, Call, caller, is_own_work, stack
+from hlo_lab.ir.frames import Source
+from hlo_lab.ir.wording import file_and_line, listing
+from hlo_lab.tools.metrics.diagnosis import GRAPHS
+from hlo_lab.tools.metrics.hooks import wrap
+from hlo_lab.tools.metrics.recompiles import HOW_TO_DUMP
+from hlo_lab.tools.metrics.samples import Emit, Sample
+
+_FUNCTIONS = "tensorflow.python.eager.polymorphic_function"
+_UNSEEN = "UnseenShapes"
+_MOST_CONSTANT_ELEMENTS = 8
+_QUICKEST_COMPILE, _SLOWER = 0.003, 3
+"""A call that compiled takes at least so many seconds, and so many times as long as the others."""
+
+
+@dataclass
+class _Graph:
+    """What is known of one concrete function."""
+
+    call: Call
+    """With the arguments that it was traced for."""
+    is_new: bool
+    """Whether it was traced during the recording."""
+    places: dict[str, int]
+    """Of each argument among its flat inputs."""
+    earlier: list[Call] = field(default_factory=list)
+    keys: set[object] = field(default_factory=set)
+    fastest: float = math.inf
+    """Of the calls that surely did not compile."""
+    constants: dict[str, bool] = field(default_factory=dict)
+    """Whether XLA needs the value of a small integer argument."""
+
+
+class Listener:
+    """Turns TensorFlow's traces and calls into samples, once it is attached."""
+
+    def __init__(self, emit: Emit) -> None:
+        self._emit = emit
+        self._graphs: weakref.WeakKeyDictionary[Any, _Graph | None] = weakref.WeakKeyDictionary()
+        self._identities: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._numbers = itertools.count(1)
+        self._tracing = set[int]()
+        self._tf: Any = None
+
+    def attach(self, undo: ExitStack) -> None:
+        """Listens until `undo` closes."""
+        self._tf = sys.modules["tensorflow"]
+        tracing = sys.modules.get(f"{_FUNCTIONS}.tracing_compilation")
+        if hasattr(tracing, "_create_concrete_function"):
+            wrap(tracing, "_create_concrete_function", self._trace, undo)
+        if functions := sys.modules.get(f"{_FUNCTIONS}.concrete_function"):
+            wrap(functions.ConcreteFunction, "_call_flat", self._call, undo)
+
+    def _trace(self, trace: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        thread = threading.get_ident()
+        if thread in self._tracing:
+            return trace(*args, **kwargs)
+        self._tracing.add(thread)
+        started = time.perf_counter()
+        try:
+            concrete = trace(*args, **kwargs)
+        finally:
+            self._tracing.discard(thread)
+        seconds = time.perf_counter() - started
+        # An error here, as from a user's own `__repr__`, would end the user's call.
+        with contextlib.suppress(Exception):
+            if (graph := self._graph(concrete, is_new=True)) and not is_own_work():
+                self._emit(Sample("TraceTime", seconds))
+                cache = args[-1].function_cache
+                unseen = [x for x in (cache.values() if cache else ()) if x not in self._graphs]
+                graph.earlier = [
+                    graph.call._replace(arguments=dict(_arguments(x)[0]), is_warm=True)
+                    for x in unseen
+                ]
+        return concrete
+
+    def _call(self, call: Callable[..., Any], concrete: Any, *args: Any, **kwargs: Any) -> Any:
+        if not self._tf.executing_eagerly() or is_own_work():
+            return call(concrete, *args, **kwargs)
+        started = time.perf_counter()
+        result = call(concrete, *args, **kwargs)
+        seconds = time.perf_counter() - started
+        with contextlib.suppress(Exception):
+            if graph := self._graph(concrete, is_new=False):
+                self._called(graph, concrete, args[0] if args else kwargs["tensor_inputs"], seconds)
+        return result
+
+    def _graph(self, concrete: Any, *, is_new: bool) -> _Graph | None:
+        """None for TensorFlow's own functions, as those of a dataset's `map` are."""
+        if concrete not in self._graphs:
+            call, (arguments, places) = self._function(concrete), _arguments(concrete)
+            self._graphs[concrete] = call and _Graph(
+                call._replace(arguments=arguments, uses_xla=bool(_compiled_parts(concrete))),
+                is_new,
+                places,
+            )
+        return self._graphs[concrete]
+
+    def _function(self, concrete: Any) -> Call | None:
+        frames = (x for x in stack() if x.f_globals.get("__name__", "").startswith(_FUNCTIONS))
+        owners = (frame.f_locals.get("self") for frame in frames)
+        function = next((x for x in owners if hasattr(x, "_python_function")), None)
+        call = Call(concrete.graph.name, framework="TensorFlow")
+        if function is None:  # The user holds the concrete function.
+            return call._replace(
+                identity=self._identities.setdefault(concrete, next(self._numbers))
+            )
+        python, is_method = _unwrapped(function._python_function)
+        code = getattr(python, "__code__", None)
+        file = code.co_filename if code else ""
+        is_restored = call.name == "restored_function_body"
+        if file.startswith(f"{Path(self._tf.__file__).parent}{os.sep}") and not is_restored:
+            return None
+        return call._replace(
+            defined_at=file_and_line(Source(file, code.co_firstlineno)) if code else "",
+            identity=self._identities.setdefault(function, next(self._numbers)),
+            is_method=is_method or is_restored or "keras" in Path(file).parts,
+        )
+
+    def _called(self, graph: _Graph, concrete: Any, inputs: Sequence[Any], seconds: float) -> None:
+        arguments = dict(graph.call.arguments or {})
+        if graph.call.uses_xla:
+            arguments |= self._as_xla_sees(graph, concrete, inputs)
+        key, is_first = tuple(arguments.values()), not graph.keys
+        ran = Sample("ExecuteTime", seconds)
+        if key in graph.keys:
+            graph.fastest = min(graph.fastest, seconds)
+            self._emit(ran)
+            return
+        graph.keys.add(key)
+        call = graph.call._replace(arguments=arguments, caller=caller())
+        compiled = Sample("CompileTime", seconds, call=call)
+        is_static = all(None not in x.shape for x in (graph.call.arguments or {}).values())
+        if is_first and (hidden := _hidden_shapes(concrete, is_static)):
+            self._emit(Sample(f"{_UNSEEN}[{listing(hidden)}]"))
+        if graph.is_new:
+            for earlier in graph.earlier if is_first else ():
+                self._emit(Sample("", call=earlier))
+            if is_first:
+                self._emit(Sample(GRAPHS, call=None if graph.call.uses_xla else call))
+            # Its time is nearly all the compile's, and the run cannot be timed apart.
+            for sample in (compiled, ran._replace(value=0.0)) if graph.call.uses_xla else (ran,):
+                self._emit(sample)
+            return
+
+        def settle() -> Sample:
+            """It may have seen these shapes before the recording, and only its time tells."""
+            usual = _SLOWER * graph.fastest if graph.fastest < math.inf else 0
+            is_slow = seconds > max(_QUICKEST_COMPILE, usual)
+            may_compile = graph.call.uses_xla and not (is_static and is_first)
+            return (
+                compiled
+                if may_compile and is_slow
+                else Sample("", call=call._replace(is_warm=True))
+            )
+
+        self._emit(Sample("", settle=settle))
+        self._emit(ran)
+
+    def _as_xla_sees(
+        self, graph: _Graph, concrete: Any, inputs: Sequence[Any]
+    ) -> dict[str, Argument]:
+        """The real shape of each input, and the value of those that XLA takes as constants."""
+        found = {}
+        for path, place in graph.places.items():
+            tensor = inputs[place]
+            if not hasattr(tensor, "_numpy") or tensor.dtype.name in ("resource", "variant"):
+                continue
+            found[path] = Argument(tuple(tensor.shape), tensor.dtype.name)
+            is_small = (
+                tensor.shape.rank <= 1 and tensor.shape.num_elements() <= _MOST_CONSTANT_ELEMENTS
+            )
+            if is_small and tensor.dtype.is_integer:
+                if path not in graph.constants:
+                    graph.constants[path] = place in _constant_inputs(concrete)
+                if graph.constants[path]:
+                    found[path] = Argument(static=str(tensor.numpy().tolist()))
+        return found
+
+
+def hint(samples: Sequence[Sample]) -> str:
+    """Words for the compiles that a recording cannot see, if there may be any."""
+    names = dict.fromkeys(
+        x.name[len(_UNSEEN) + 1 : -1] for x in samples if x.name.startswith(_UNSEEN)
+    )
+    if not names:
+        return ""
+    return (
+        f"XLA compiles {listing(list(names))} again for each new shape that its graph gives it, "
+        f"which Python cannot see. To count those, run with {HOW_TO_DUMP}."
+    )
+
+
+def _unwrapped(function: Any) -> tuple[Any, bool]:
+    """The Python function under decorators and partials, and whether it is a method."""
+    is_method = False
+    for _ in range(20):
+        is_method |= inspect.ismethod(function)
+        if isinstance(function, functools.partial):
+            function = function.func
+        elif inner := getattr(function, "__func__", None) or getattr(function, "__wrapped__", None):
+            function = inner
+        elif not inspect.isfunction(function) and inspect.isfunction(type(function).__call__):
+            function, is_method = type(function).__call__, True
+        else:
+            break
+    return function, is_method
+
+
+def _arguments(concrete: Any) -> tuple[dict[str, Argument], dict[str, int]]:
+    """What a graph was traced for, by path, and the place of each tensor among its inputs."""
+    arguments, places = {}, {}
+    flat = list(concrete.function_type.flat_inputs)
+    for name, parameter in concrete.function_type.parameters.items():
+        for path, kind in _leaves(name, parameter.type_constraint):
+            if not (hasattr(kind, "shape") and hasattr(kind, "dtype")):
+                arguments[path] = Argument(static=repr(getattr(kind, "value", kind)))
+                continue
+            shape = (None,) if kind.shape.rank is None else tuple(kind.shape.as_list())
+            arguments[path] = Argument(shape, kind.dtype.name)
+            if (place := next((n for n, x in enumerate(flat) if x is kind), None)) is not None:
+                places[path], flat[place] = place, None
+    return arguments, places
+
+
+def _leaves(path: str, kind: Any) -> Iterator[tuple[str, Any]]:
+    """The parts of one of TensorFlow's trace types."""
+    kind = getattr(kind, "named_attributes", getattr(kind, "components_tuple", kind))
+    if hasattr(kind, "attribute_names"):
+        parts = zip(
+            [f".{x}" for x in kind.attribute_names], kind.attributes.components, strict=True
+        )
+    elif hasattr(kind, "mapping"):
+        parts = zip([f"[{key!r}]" for key in kind.mapping], kind.mapping.values(), strict=True)
+    elif hasattr(kind, "components"):
+        parts = zip([f"[{n}]" for n in range(len(kind.components))], kind.components, strict=True)
+    else:
+        yield path, kind
+        return
+    for step, part in parts:
+        yield from _leaves(path + step, part)
+
+
+def _compiled_parts(concrete: Any) -> list[Any]:
+    """The function, or those that it calls, if they have `jit_compile=True`."""
+    parts = [concrete._inference_function, *concrete.graph._functions.values()]
+    flags = (part.cached_definition.attr.get("_XlaMustCompile") for part in parts)
+    return [part for part, flag in zip(parts, flags, strict=True) if flag and flag.b]
+
+
+def _hidden_shapes(concrete: Any, is_static: bool) -> list[str]:
+    """The compiled functions whose shapes are decided inside the graph, as by an iterator."""
+    names = [
+        part.graph.name
+        for part in (_compiled_parts(concrete) if is_static else ())
+        if part is not concrete._inference_function
+        and not all(x.shape.is_fully_defined() for x in part.function_type.flat_inputs)
+    ]
+    return list(dict.fromkeys(names))
+
+
+_CONSTANT_OPERANDS = frozenset(
+    "shape dims multiples paddings perm axis dim dimension reduction_indices num_segments depth k "
+    "size size_splits split_dim limit start delta num num_samples input_sizes".split()
+)
+"""The names of the operands that decide an op's shape, and that XLA therefore has to know."""
+
+
+def _constant_inputs(concrete: Any) -> set[int]:
+    """The places of the inputs whose values, not only their shapes, reach such an operand."""
+    needed, seen = [], set()
+    for op in concrete.graph.get_operations():
+        names = [argument.name for argument in op.op_def.input_arg]
+        if len(names) == len(op.inputs):
+            pairs = zip(names, op.inputs, strict=True)
+            needed += [x.op for name, x in pairs if name in _CONSTANT_OPERANDS]
+        # A slice may start anywhere, but one end alone that moves changes its size.
+        if op.type == "StridedSlice" and not op.get_attr("shrink_axis_mask"):
+            if op.get_attr("begin_mask") != op.get_attr("end_mask"):
+                needed += [x.op for x in op.inputs[1:3]]
+    while needed:
+        op = needed.pop()
+        if op not in seen and op.type not in ("Shape", "ShapeN", "Size", "Rank"):
+            seen.add(op)
+            needed += [x.op for x in op.inputs]
+    return {place for place, x in enumerate(concrete.graph.inputs) if x.op in seen}
