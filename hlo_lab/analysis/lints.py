@@ -1,5 +1,6 @@
 """Lints: what is valid but unlikely to be meant, is wasteful, or could not be checked."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeGuard
 
@@ -7,8 +8,8 @@ import numpy as np
 
 from hlo_lab.analysis.dataflow import small_constant
 from hlo_lab.analysis.uses import Use, Uses
-from hlo_lab.ir.attributes import braced
-from hlo_lab.ir.diagnostics import Finding
+from hlo_lab.ir.attributes import braced, fields
+from hlo_lab.ir.diagnostics import Finding, Severity
 from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import ELEMENT_TYPES, UNBOUNDED, ArrayShape, Shape
 from hlo_lab.ir.tiling import has_sound_layout, is_tiled, major_to_minor, stored_bytes
@@ -30,6 +31,7 @@ _LARGE_WASTE = 2**16
 # Builders leave these behind all the time, and they compute nothing.
 _FREE = traits.PLUMBING | traits.RESHAPES | {"iota", "after-all"}
 _BORROWS_BUFFER = traits.ALIASING | traits.IN_PLACE
+_LOWERED_OP = re.compile(r"[A-Z]|(?:aten|xla|prim)__")
 
 Weighed = tuple[int, Finding]
 """How many bytes or instructions are wasted, and the finding that says so."""
@@ -154,11 +156,19 @@ def dead_code(uses: Uses, live: Mapping[str, set[str]]) -> Iterator[Weighed]:
                 continue
             rest = f", nor on the {count(len(feeding), 'instruction')} behind it" if feeding else ""
             message = f"{name} is dead code: no result of {owner.name} depends on it{rest}"
-            yield len(feeding), module.finding(owner, end, "dead.code", message, "warning")
+            severity = _severity(module, end)
+            yield len(feeding), module.finding(owner, end, "dead.code", message, severity)
         if free:
             names = listing([unused.name for unused in reversed(free)], 4)
             message = f"nothing uses {names}, which {'cost' if len(free) > 1 else 'costs'} nothing"
             yield 0, module.finding(owner, free[-1], "dead.trivial", message, "note")
+
+
+def _severity(module: Module, waste: Instruction) -> Severity:
+    """TensorFlow and PyTorch/XLA lower each op alone, and leave it to XLA to remove the waste."""
+    op_type = fields(waste.attributes.get("metadata", "")).get("op_type", "")
+    is_lowering = _LOWERED_OP.match(op_type)
+    return "note" if is_lowering and "is_scheduled" not in module.attributes else "warning"
 
 
 def _take_with_operands(dead: dict[str, Instruction], name: str) -> list[Instruction]:
@@ -176,14 +186,14 @@ def needless_moves(uses: Uses) -> Iterator[Weighed]:
         size = _bytes(move.shape)
         is_relayout = _keeps_axes(use) and _order(move.shape) != _order(before.shape)
         if message := _cancelled(owner, move, use, before):
-            code = "layout.cancels"
+            code, severity = "layout.cancels", _severity(module, move)
         elif is_relayout and owner.name not in fused:
             old, new = (braced(major_to_minor(x)[::-1]) for x in (before.shape, move.shape))
-            code = "layout.only"
+            code, severity = "layout.only", "warning"
             message = f"moves {byte_size(size)} only to change the layout from {old} to {new}"
         else:
             continue
-        yield size, module.finding(owner, move, code, f"{move.name} {message}", "warning")
+        yield size, module.finding(owner, move, code, f"{move.name} {message}", severity)
 
 
 def _is_laid_out(shape: Shape) -> TypeGuard[ArrayShape]:

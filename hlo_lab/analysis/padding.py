@@ -151,6 +151,8 @@ def _read_at_bound(
     # A gather reads padding only if an index says so, and a custom-call may know of sizes.
     if op.is_opaque or instruction.opcode in ("gather", "custom-call"):
         return None
+    if instruction.opcode == "set-dimension-size" and _is_set_again(owner, instruction):
+        return None
     found = [inference.shape(owner, name) for name in instruction.operands]
     shapes = [shape for shape in found if isinstance(shape, ArrayShape)]
     if len(shapes) < len(found) or not any(shape.dynamic for shape in shapes):
@@ -166,6 +168,28 @@ def _read_at_bound(
                     f"Past the real size that is padding, which its result takes for data"
                 )
     return None
+
+
+def _is_set_again(owner: Computation, setter: Instruction) -> bool:
+    """Whether each use first sets that size anew, as in TensorFlow's sort of a dynamic array."""
+    axis = setter.attributes.integer("dimensions")
+    pending: list[tuple[str, tuple[int, ...]]] = [(setter.name, ())]
+    for name, place in pending:  # `place` is where the array is in the tuples around it.
+        if name == owner.root_name:
+            return False
+        for user in (owner.by_name[x] for x in owner.users[name]):
+            if user.opcode == "tuple":
+                pending += [
+                    (user.name, (n, *place)) for n, x in enumerate(user.operands) if x == name
+                ]
+            elif user.opcode == "get-tuple-element":
+                if (user.attributes.integer("index"),) == place[:1]:
+                    pending.append((user.name, place[1:]))
+            elif user.opcode != setter.opcode or user.attributes.integer("dimensions") != axis:
+                return False
+            elif small_constant(owner, user.operands[1]) is not None:
+                return False
+    return True
 
 
 def _extent_read(

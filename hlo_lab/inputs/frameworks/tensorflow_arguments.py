@@ -50,8 +50,9 @@ def packed(structure: Any, leaves: Sequence[Any]) -> Any:
     for leaf in tf.nest.flatten(structure):
         old = _parts(leaf)
         new = [next(remaining) for _ in old]
-        is_whole = old[0] is leaf
-        whole.append(new[0] if is_whole else tf.nest.pack_sequence_as(leaf, new, True))
+        if old[0] is not leaf:
+            new = [tf.nest.pack_sequence_as(leaf, list(map(tf.convert_to_tensor, new)), True)]
+        whole += new
     return tf.nest.pack_sequence_as(structure, whole)
 
 

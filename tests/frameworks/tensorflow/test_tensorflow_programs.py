@@ -245,7 +245,8 @@ def test_a_dynamic_result_has_its_real_size(name):
     for x in (first, tf.constant([-5.0, -5, -5, 1, -5, -5])):
         for backend in ("cpu", "reference"):
             assert_same(hl.run(module, args=(x,), on=backend).result, function(x))
-    assert [str(x) for x in hl.trace(module).findings if x.severity != "note"] == []
+    findings = [*hl.check(module), *hl.trace(module).findings]
+    assert [str(x) for x in findings if x.severity != "note"] == []
 
 
 @pytest.mark.parametrize("backend", ["cpu", "reference"])

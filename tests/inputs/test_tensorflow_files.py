@@ -1,0 +1,83 @@
+"""What TensorFlow's compiler wrote, against TensorFlow's own results. It need not be installed."""
+
+import numpy as np
+import pytest
+
+import hlo_lab as hl
+from tests.support import entry, shared, shared_files
+
+BACKENDS = ("reference", "cpu")
+FOLDER = "frameworks/tf"
+# Their results are not defined by the file: one reads padding, and the others lack constants.
+UNDEFINED = ("mask_last.hlo", "const.hlo", "dense.optimized_hlo_proto_serialized")
+
+
+def recorded(path, prefix):
+    with np.load(path.with_suffix(".npz")) as arrays:
+        count = sum(name.startswith(prefix) for name in arrays)
+        return [arrays[f"{prefix}{number}"] for number in range(count)]
+
+
+def runnable(pattern):
+    return [x for x in shared_files(f"{FOLDER}/{pattern}") if x.id not in UNDEFINED]
+
+
+def alarms(findings):
+    return [finding.code for finding in findings if finding.severity != "note"]
+
+
+@pytest.mark.parametrize("path", runnable("cases/*hlo") + runnable("stages/*hlo*"))
+@pytest.mark.parametrize("on", ["reference", pytest.param("cpu", marks=pytest.mark.acceptance)])
+def test_a_module_gives_tensorflows_result_and_has_no_fault(path, on):
+    module = hl.load(path)
+    outputs = hl.run(module, recorded(path, "in"), on=on).outputs
+    for found, expected in zip(outputs, recorded(path, "out"), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5, strict=True)
+    assert alarms(hl.check(module)) == []
+
+
+@pytest.mark.parametrize("suffix", ["hlo", "pb"])
+@pytest.mark.parametrize("on", BACKENDS)
+def test_top_k_puts_nan_first(suffix, on):
+    x = np.float32([1, np.nan, 3, -0.0, 0, 2])
+    values, indices = hl.run(shared(f"{FOLDER}/topk_order_total.{suffix}"), [x], on=on).outputs
+    np.testing.assert_array_equal(values, [np.nan, 3, 2])
+    assert indices.tolist() == [1, 2, 5]
+
+
+def test_constants_that_a_proto_has_no_data_for_are_elided():
+    module = hl.load(shared(f"{FOLDER}/stages/dense.optimized_hlo_proto_serialized"))
+    assert alarms(hl.check(module)) == ["constant.elided"] * 3
+    assert "236 FLOP" in str(hl.cost(module))
+    with pytest.raises(hl.HloLabError, match="has no data"):
+        hl.run(module, on="reference")
+
+
+def test_where_has_no_fault_and_the_last_of_a_mask_reads_padding():
+    where, last = (shared(f"{FOLDER}/cases/{name}.hlo") for name in ("where", "mask_last"))
+    assert alarms(hl.trace(where, recorded(where, "in")).findings) == []
+    assert alarms(hl.check(last)) == ["padding.read"]
+    assert alarms(hl.trace(last, recorded(last, "in")).findings) == ["trace.padding"]
+
+
+@pytest.mark.parametrize(
+    ("op_type", "severity"), [("Sin", "note"), ("aten__sin", "note"), ("sin", "warning")]
+)
+def test_what_a_frameworks_lowering_left_dead_is_only_a_note(op_type, severity):
+    dead = f'a = f32[4] sine(x), metadata={{op_type="{op_type}"}}'
+    (finding,) = hl.check(entry("x = f32[4] parameter(0)", dead, "ROOT y = f32[4] negate(x)"))
+    assert (finding.code, finding.severity) == ("dead.code", severity)
+
+
+@pytest.mark.parametrize(("size", "expected"), [("n", []), ("four", ["padding.read"])])
+def test_a_size_that_is_set_to_its_bound_and_at_once_set_again_reads_no_padding(size, expected):
+    text = entry(
+        "x = f32[<=4] parameter(0)",
+        "n = s32[] get-dimension-size(x), dimensions={0}",
+        "four = s32[] constant(4)",
+        "whole = f32[4] set-dimension-size(x, four), dimensions={0}",
+        "pair = (s32[], f32[4]) tuple(n, whole)",
+        "second = f32[4] get-tuple-element(pair), index=1",
+        f"ROOT y = f32[<=4] set-dimension-size(second, {size}), dimensions={{0}}",
+    )
+    assert alarms(hl.check(text)) == expected
