@@ -68,7 +68,7 @@ def memory(
         if on is None:
             return analysis.of_estimate(module)
         return dumps.of_compile(module, xla, options)
-    if formats.framework_of(source) or args is not None or kwargs is not None:
+    if args is not None or kwargs is not None or formats.framework_of(source):
         module = load(source, name=name, index=index, args=args, kwargs=kwargs).ir
         stage = stage_of(source, args, kwargs) if _is_jitted(source) else None
         return _of_stage(stage, module) if stage else _of_module(module, options)

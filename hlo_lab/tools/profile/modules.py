@@ -1,11 +1,15 @@
 """The modules that a profile embeds, by the names that its tables give them."""
 
+import gc
 import re
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from hlo_lab import module as public
+from hlo_lab.analysis.scopes import op_name
 from hlo_lab.inputs.protos.modules import binary_candidate
 from hlo_lab.inputs.source_texts import with_source_texts
 from hlo_lab.ir.errors import HloLabError, UnknownNameError
@@ -19,7 +23,24 @@ _AROUND_FUNCTION = re.compile(r"^a_inference_|__XlaMustCompile_[\w.]*+")
 
 def as_live(module: Module) -> Module:
     """A module that this process traced and compiled, with the text of the user's files."""
+    if graph := _tensorflow_graph(module.name):
+        from hlo_lab.inputs.frameworks.tensorflow_lines import Lines
+
+        module = Lines(graph).annotate(module, [op_name(x) for x in module.entry.parameters])
     return with_source_texts(replace(module, is_live=True), None)
+
+
+def _tensorflow_graph(module: str) -> Any:
+    """The graph that a module was compiled from, which alone has the user's lines."""
+    if not (module.startswith("a_inference_") and sys.modules.get("tensorflow")):
+        return None
+    for function in gc.get_objects():
+        if type(function).__name__ == "ConcreteFunction":
+            # XLA allows no name to start with two underscores.
+            name = re.sub(r"\W", "_", f"a{function.name.decode()[1:]}__", flags=re.ASCII)
+            if module.startswith(name):
+                return function.graph
+    return None
 
 
 def short_name(module: str) -> str:
