@@ -106,7 +106,7 @@ def of_this_process(capture: Capture) -> Recording:
     """The recording of a `with hl.profile()` block, with a trace for each framework that worked."""
     traces = [
         replace(_read_trace(xspace, f"{name}'s profile of the block", may_be_empty=True), host=name)
-        for name, xspace in capture.xspaces.items()
+        for name, xspace in sorted(capture.xspaces.items())
     ]
     working = [trace for trace in traces if has_work(trace)] if len(traces) > 1 else traces
     name = " and ".join(trace.host for trace in working or traces)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.wording import count, duration, shorten
+from hlo_lab.ir.wording import count, duration, listing, shorten
 from hlo_lab.report.blocks import Block, Data, Heading, Notes, Section, Table, Text
 from hlo_lab.tools.profile import runtime
 from hlo_lab.tools.profile.events import Events
@@ -171,6 +172,36 @@ def notes_on(recording: Recording, events: Events) -> Iterator[str]:
         )
     yield from _notes_on_kernels(events)
     yield from recording.notes
+
+
+def notes_on_lines(profile: Profile) -> Iterator[str]:
+    """Why the ops of some modules have no Python line, or may have that of another call."""
+    ops = profile._ops.frame
+    lines = ops.groupby("module")["source"].nunique()
+    if any(str(name).startswith("SyncTensorsGraph") for name in lines.index[lines == 0]):
+        yield (
+            "PyTorch/XLA gives a graph its Python lines only if it is compiled inside "
+            f"`with hl.profile()`, or with XLA_HLO_DEBUG=1. {_FOR_OPS}"
+        )
+    if profile._recording.is_block and "jax" in sys.modules:
+        names = (str(name) for name in lines.index[lines == 1])
+        eager = [name for name in names if _is_jaxs_own(profile, name)]
+        seconds = ops["self_seconds"]
+        if seconds[ops["module"].isin(eager)].sum() > _WORTH_A_NOTE * seconds.sum():
+            yield (
+                f"JAX ran ops one by one, outside jit: {listing(eager, 3)}. Each has the line that "
+                "first ran it with those shapes. Under jax.jit, every use has its own."
+            )
+
+
+def _is_jaxs_own(profile: Profile, module: str) -> bool:
+    """Whether a module is that of a function such as `jnp.sort`, and not of one of the user's."""
+    name = Program.of(module).name.removeprefix("jit_")
+    jax = sys.modules["jax"]
+    if not any(name.strip("_") in vars(package) for package in (jax.numpy, jax.lax, jax.nn)):
+        return False
+    frames = profile.modules[module].ir.frames if module in profile.modules else None
+    return not (frames and frames.files_that_define(name))
 
 
 def _why_no_ops(recording: Recording, events: Events) -> str:

@@ -61,7 +61,11 @@ class Profile(Result):
     @property
     def notes(self) -> tuple[str, ...]:
         """What is missing from the tables, or was changed to get them."""
-        notes = (*report.notes_on(self._recording, self._events), *self._ops.notes)
+        notes = (
+            *report.notes_on(self._recording, self._events),
+            *self._ops.notes,
+            *report.notes_on_lines(self),
+        )
         return tuple(dict.fromkeys(notes))
 
     @property

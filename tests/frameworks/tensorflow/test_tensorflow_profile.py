@@ -90,8 +90,8 @@ def test_the_time_of_a_tutorial_has_the_users_lines(name):
 
 def test_memory_has_paths_and_tensorflows_own_advice():
     def loss(batch, *, power):
-        scores = tf.sort(batch["x"] @ tf.transpose(batch["x"]))
-        return tf.reduce_sum(scores**power)
+        scores = batch["x"] @ tf.transpose(batch["x"])
+        return tf.reduce_sum(tf.sort(scores * 2) * tf.sort(scores**power) * tf.sort(scores + 1))
 
     found = hl.memory(tf.function(loss), args=({"x": tf.ones((1024, 16))},), kwargs={"power": 2})
     assert found.buffers.set_index("path").loc["batch['x']", "bytes"] == 4 * 16 * 1024

@@ -40,6 +40,15 @@ def test_a_block_has_its_ops_its_compile_and_its_lines():
     assert not torch_xla._XLAC._get_ir_debug()
 
 
+def test_a_graph_that_was_compiled_without_lines_says_how_to_get_them():
+    x = ones(10)
+    step(x).cpu()
+    with hl.profile() as profile:
+        step(x).cpu()
+    assert profile.ops["source"].isna().all()
+    assert "XLA_HLO_DEBUG=1" in str(profile)
+
+
 def test_lazy_work_is_left_pending_and_told_of():
     x = ones(8)
     with hl.profile() as first:
@@ -94,7 +103,8 @@ def test_memory_has_paths_and_torchs_own_advice():
     )
 
     def loss(model, x, *, power):
-        return (torch.sort(model[:2](x)).values ** power).sum()
+        y = model[:2](x)
+        return (torch.sort(y**power).values * torch.sort(y + 1).values).sum()
 
     found = hl.memory(loss, args=(model, torch.ones(1024, 16)), kwargs={"power": 2})
     sizes = dict(zip(found.buffers["path"], found.buffers["bytes"], strict=True))

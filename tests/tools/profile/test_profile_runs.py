@@ -12,6 +12,7 @@ import hlo_lab as hl
 from hlo_lab.cli import main
 from hlo_lab.tools.profile import recording
 from support import ENDLESS, NEGATE, entry, python
+from support.profiles import line_of
 
 SIDE = 768
 X = np.ones((SIDE, SIDE), np.float32)
@@ -61,6 +62,41 @@ def test_a_convolution_has_its_time_and_its_line():
     assert "convolution" in (first["opcode"], first["fused"])
 
 
+def two_sorts(x):
+    large = jnp.sort(x)
+    small = jnp.sort(x[:8])
+    return large, small, jnp.sort(-x)
+
+
+def in_a_block(function, *args):
+    compiled = jax.jit(function)
+    compiled(*args)
+    with hl.profile() as profile:
+        compiled(*args)
+    return profile
+
+
+@pytest.mark.parametrize("take", [in_a_block, lambda f, x: hl.profile(f, args=[x], repeats=1)])
+def test_each_call_of_a_shared_helper_has_its_own_line(take):
+    profile = take(two_sorts, X[:128, :128])
+    sorts = profile.ops[profile.ops["opcode"] == "sort"]
+    lines = [line_of(two_sorts, code) for code in ("large =", "small =", "return")]
+    assert sorted(sorts["source"]) == sorted(lines)
+    assert sorts[sorts["shape"].str.startswith("f32[8,")]["source"].item() == lines[1]
+    module = profile.modules["jit_two_sorts"]
+    for op in profile.ops.dropna(subset="source").itertuples():
+        assert str(module[op.instruction].source) == op.source
+    assert "large = jnp.sort(x)" in str(profile)
+    assert list(module.ir.source_texts) == [__file__]
+    assert "one by one" not in str(profile)
+
+
+def test_an_eager_op_is_said_to_have_the_line_of_its_first_use():
+    with hl.profile() as profile:
+        jnp.sort(X[:16])
+    assert "one by one, outside jit: jit_sort" in str(profile)
+
+
 def test_a_block_has_its_own_work_though_nothing_waits_for_it():
     jitted(X)
     with hl.profile() as profile:
@@ -80,6 +116,7 @@ def test_jaxs_own_three_files_agree(tmp_path):
         jax.block_until_ready(jitted(X))
     profile = hl.load_profile(tmp_path)
     assert_matmul_is_first(profile, 1)
+    assert not profile.modules["jit_step"].ir.source_texts
     expected = profile.ops.set_index("instruction")["self_seconds"].to_dict()
     first, second = tmp_path.rglob("*.json.gz")
     for path in (first, second):
