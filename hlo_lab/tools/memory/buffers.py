@@ -200,8 +200,11 @@ def add_paths(buffers: Iterable[Buffer], module: Module, original: Module) -> No
     leaves = zip(indexed_leaves(entry.root.shape), original.output_paths, strict=False)
     for number, ((index, _), path) in enumerate(leaves):
         if path is not None:
-            holders = (by_position.get(x) for x in _positions(module, (entry, entry.root, index)))
-            if (found := next(filter(None, holders), None)) and found.path is None:
+            positions = _positions(module, (entry, entry.root, index))
+            holders = list(filter(None, map(by_position.get, positions)))
+            # A loop's state has several buffers in one place, and one may stand for them all.
+            found = min(holders, key=lambda holder: holder.start is None, default=None)
+            if found and found.path is None:
                 found.path, found.output = path, number
 
 

@@ -47,7 +47,7 @@ def test_arguments_and_outputs_have_their_paths(function, options):
 
 
 def test_donation_is_kept_with_keyword_arguments():
-    donating = jax.jit(update, donate_argnames="params")
+    donating = jax.jit(update, donate_argnames="params", static_argnames="rate")
     for found in (
         hl.memory(donating, args=ARGS, kwargs={"rate": 0.5}),
         hl.memory(partial(donating, rate=0.5), args=ARGS),
