@@ -289,7 +289,6 @@ class Recorder:
         self._messages: dict[tuple[str, int], list[str]] = {}
         self._detector = detector
         self._collectives: set[int] = set()
-        self._open: list[tuple[Computation, Instruction]] = []
         self.routes: list[Calls] = [()]
         self._route_numbers: dict[tuple[int, ...], int] = {(): 0}
         self._calls: Calls = ()
@@ -386,22 +385,9 @@ class Recorder:
             )
         if not self._store:
             return
-        depth = self._depth(owner, instruction)
         if label := self._labels[key]:
             kept = value if type(value) is np.ndarray else plain(value)
-            self._store.add(label, kept, depth, self._route)
-
-    def _depth(self, owner: Computation, instruction: Instruction) -> int:
-        if self._owners.get(owner.name) is self._original.entry:
-            return 0
-        if not self._open or self._open[-1][0] is not owner:
-            # Parameters come first, wherever they are written.
-            others = (x for x in reversed(owner.instructions) if x.opcode != "parameter")
-            self._open.append((owner, next(others, None) or owner.parameters[-1]))
-        depth = len(self._open)
-        if instruction is self._open[-1][1]:
-            self._open.pop()
-        return depth
+            self._store.add(label, kept, len(self._calls), self._route)
 
     def _note(self, code: str, place: Place, message: str) -> None:
         """Counts an event. Each out-of-bounds index is its own, up to a few for an instruction."""
