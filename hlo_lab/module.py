@@ -104,6 +104,7 @@ class Module:
 
         from hlo_lab.report.tables import with_origin
 
+        paths = dict(zip(map(id, self.ir.entry.parameters), self.ir.input_paths, strict=True))
         rows = (
             {
                 "instruction": self.ir.label(computation, instruction.name),
@@ -114,6 +115,7 @@ class Module:
                 "operands": instruction.operands,
                 "line": instruction.line,
                 "source": (source := self.ir.source_of(computation, instruction)) and str(source),
+                "path": paths.get(id(instruction)),
             }
             for computation, instruction in self.ir.walk()
         )

@@ -39,9 +39,11 @@ def with_source_texts(
 
     `program` is the object that the module was just traced from.
     """
+    # A bare MLIR or HLO object may have been parsed from anywhere.
+    is_parsed = type(program).__module__.startswith("jaxlib") and not callable(program)
     if root is not None:
         module = _with_files_under(module, root)
-    elif module.is_live and not module.source_texts:
+    elif module.is_live and not (module.source_texts or is_parsed):
         module = _with_running_code(module, program)
     return replace(module, findings=tuple(map(module.quoting, module.findings)))
 
@@ -164,7 +166,7 @@ def function_ranges(module: Module) -> dict[str, list[range]]:
     They count from 1, and are sorted and disjoint. Outside a function, a statement stands for it.
     """
     used: dict[str, set[int]] = {}
-    for source in {module.source_of(*place) for place in module.walk()}:
+    for source in {module.origins.local(*place).source for place in module.walk()}:
         if source and 0 < source.line <= len(module.source_texts.get(source.file, ())):
             used.setdefault(source.file, set()).add(source.line)
     ranges: dict[str, list[range]] = {}

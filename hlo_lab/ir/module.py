@@ -103,11 +103,6 @@ class Instruction:
         """Every Python frame that its metadata names, innermost first."""
         return stack_of(fields(metadata_in(self.attributes.text)), self.frames)
 
-    @property
-    def sources(self) -> tuple[Source, ...]:
-        """The innermost Python line, and after a library's, the user's that called it."""
-        return tuple(dict.fromkeys(filter(None, (*self.stack[:1], self.source))))
-
     def __repr__(self) -> str:
         return printable(f"<Instruction {self.name} = {self.shape} {self.opcode}>")
 

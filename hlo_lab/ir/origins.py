@@ -82,8 +82,12 @@ class Origins:
                 origin = origin._replace(source=None)
             origin, computation = _within(origin, self.local(owner, call)), owner
         if computation.name == self._module.entry_name:
-            return origin
-        return _within(origin, self._from_callers(computation))
+            is_work = instruction.opcode not in ("parameter", "tuple") and self._module.is_live
+            return _within(origin, self._program) if is_work and not origin.source else origin
+        origin = _within(origin, self._from_callers(computation))
+        return (
+            origin if origin.source or not self._module.is_live else _within(origin, self._program)
+        )
 
     def source(self, computation: Computation, instruction: Instruction) -> Source | None:
         """The line alone, for which an op that has its own needs no look at the call graph."""
@@ -256,6 +260,16 @@ class Origins:
     @cached_property
     def _has_backward_pass(self) -> bool:
         return any(self.own(op).is_backward for op in self._module.instructions)
+
+    @cached_property
+    def _program(self) -> Origin:
+        """The line that calls the whole program, for a copy of an argument to the result."""
+        origins = [x for op in self._module.entry.instructions if (x := self.own(op)).source]
+        if not origins:
+            return Origin()
+        stacks = {origin.stack for origin in origins}
+        common = (x for x in origins[-1].stack if all(x in stack for stack in stacks))
+        return Origin(user_source(common, self.user_packages) or origins[-1].source)
 
     @cached_property
     def _has_metadata(self) -> bool:

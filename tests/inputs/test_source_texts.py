@@ -96,8 +96,7 @@ def test_a_path_that_a_dump_names_is_never_read(tmp_path):
     assert not hl.load(hl.load(net.f, args=(X,)).to_text()).ir.source_texts
     stored = jax.export.export(jax.jit(net.f))(X)
     for program in (
-        stored,
-        stored.call,
+        jax.jit(net.f).lower(X).compiler_ir(),
         lambda x: jnp.cos(stored.call(x)),
         jax.jit(lambda x: jnp.cos(stored.call(x))).lower(X).compile(),
     ):

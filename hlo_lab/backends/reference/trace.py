@@ -30,6 +30,7 @@ from hlo_lab.ir.errors import BackendError, HloLabError, UnknownNameError
 from hlo_lab.ir.frames import Source, metadata_in
 from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import ArrayShape
+from hlo_lab.ir.traversal import breadth_first
 from hlo_lab.ir.tuple_tree import map_values
 from hlo_lab.ir.wording import byte_size, count, listing
 from hlo_lab.ops import traits
@@ -364,15 +365,21 @@ class Recorder:
 
     def _is_internal(self, event: _Event) -> bool:
         """Whether an op is a step of a library's function, and not one that the user wrote."""
-        if not event.calls:
-            return False
-        original = self._original
-        op, *calls = (
-            original.origins.own(own_place(original, place)[1])
-            for place in (event.place, *event.calls)
-        )
-        is_part = bool(op.op_name) and any(call.op_name == op.op_name for call in calls)
-        return is_part or (op.source is None and any(call.source for call in calls))
+        own = self._original.origins.own
+        owner, instruction = own_place(self._original, event.place)
+        op = own(instruction)
+        calls = [own(own_place(self._original, call)[1]) for call in event.calls]
+        if op.source is None and any(call.source for call in calls):
+            return True
+        if not op.op_name or any(call.op_name == op.op_name for call in calls):
+            return bool(op.op_name)
+
+        # One op of TensorFlow's or PyTorch's may discard the value itself, as `divide_no_nan` does.
+        def users(name: str) -> Iterator[str]:
+            return (user for user in owner.users[name] if own(owner.by_name[user]) == op)
+
+        parts = breadth_first(users(instruction.name), users)
+        return any(owner.by_name[name].opcode == "select" for name in parts)
 
     def _keep(self, owner: Computation, instruction: Instruction, value: Any) -> None:
         key = id(instruction)

@@ -159,3 +159,15 @@ def test_the_parts_of_a_compiled_cumulative_sum_have_its_line():
     text = jax.jit(f).lower(np.ones((64, 64), np.float32)).compile().as_text()
     parts = [x for x in hl.load(text).instructions if x.name.startswith(("reduce-", "reduce_w"))]
     assert {x.source.line for x in parts} == {f.__code__.co_firstlineno + 1}
+
+
+def test_a_copy_of_an_argument_has_a_line_too():
+    compiled = jax.jit(lambda x, kept: (net(x), kept)).lower(X, X).compile()
+    module = hl.load(compiled)
+    copies = [x for x in module.entry.instructions if x.opcode == "copy"]
+    assert {x.source.file for x in copies} == {__file__}
+    assert module.to_frame().path.dropna().tolist() == ["x", "kept"]
+
+
+def test_a_diff_gives_the_arguments_only_to_a_program():
+    assert hl.diff(hl.load(doubled, args=(X,)).to_text(), doubled, args=(X,)).equal
