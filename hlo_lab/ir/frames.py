@@ -21,6 +21,7 @@ _BACKWARD = re.compile(
     r"|\b(?:aten|xla)_+\w*_backward|^backward/|(?:^|/)[A-Z]\w*Backward\d"  # PyTorch
 )
 _DEEPEST = 200
+_LONGEST_NAME = 4000
 
 
 class Source(NamedTuple):
@@ -130,7 +131,7 @@ def user_source(stack: Iterable[Source], packages: tuple[str, ...] = ()) -> Sour
 
 def is_backward_name(op_name: str) -> bool:
     """Whether an `op_name` says that its op belongs to the backward pass."""
-    return _BACKWARD.search(op_name) is not None
+    return _BACKWARD.search(op_name, 0, _LONGEST_NAME) is not None
 
 
 def _row(table: tuple[str, ...], number: int) -> str:

@@ -39,7 +39,7 @@ _UNLABELLED = ("constant", "broadcast", "get-tuple-element")
 """What frameworks emit with no metadata."""
 _SCAN_NAME = re.compile(r"jit\(_?cum\w+\)+$")
 _PRODUCTS = ("dot", "convolution")
-_PRODUCT_NAME = re.compile(r"(?i:conv(?!ert)|dot|matmul|mm|einsum)\w*$")
+_PRODUCT_NAME = re.compile(r"(?i:conv(?!ert)|dot|matmul|mm|einsum)\w{0,40}$")
 _AUTOGRAD = re.compile(r"torch[/\\]autograd[/\\](?:__init__|graph)\.py$")
 _DEEPEST_FUSION = 8
 
