@@ -16,6 +16,7 @@ from hlo_lab.inputs import files, hlo_text, stablehlo
 from hlo_lab.inputs.candidates import Candidate
 from hlo_lab.inputs.frameworks import jax_objects, tensorflow_objects, torch_objects
 from hlo_lab.inputs.logs.cleaning.streams import Stream
+from hlo_lab.inputs.logs.metrics import COMPILE_LOG
 from hlo_lab.inputs.logs.notebooks import NOTEBOOK_START
 from hlo_lab.inputs.protos import modules as protos
 from hlo_lab.ir.diagnostics import Finding
@@ -246,6 +247,12 @@ FORMATS: tuple[Format | Framework, ...] = (
         "metrics report",
         "a metrics report of PyTorch/XLA",
         _has(r"Metric: \w+\s.{0,200}TotalSamples"),
+        verb="metrics",
+    ),
+    Format(
+        "compile log",
+        "a log of compiles, for hl.metrics",
+        _has(COMPILE_LOG.pattern),
         verb="metrics",
     ),
     Format("jaxpr", "a jaxpr, which comes before HLO", _has(r"^ *+\{ lambda ")),

@@ -12,7 +12,7 @@ from hlo_lab.ir.diagnostics import Document
 COMPILE_LOG = re.compile(
     r"Compilation Cause|Execution Cause|pt-xla-profiler: (?:Op\(s\)|\w+ too)|TensorsGraphInfo:"
     r"|Compiling \S.{0,200}? (?:with global shapes and types|(?:for|with) args)"
-    r"|Finished XLA compilation of |TRACING CACHE MISS at |triggered tf\.function retracing"
+    r"|Finished XLA compilation of |TRACING CACHE MISS at |triggered\s+tf\.function"
 )
 """Finds what PyTorch/XLA, JAX and TensorFlow can be made to log as they compile or trace."""
 

@@ -23,6 +23,7 @@ from hlo_lab.tools.diff.result import Diff, diff
 from hlo_lab.tools.metrics.advice import Cause
 from hlo_lab.tools.metrics.names import is_anonymous, is_eager_op, program_of
 from hlo_lab.tools.metrics.recompiles import (
+    EAGER_PROGRAMS,
     LEAST_LIKENESS,
     MOST_EAGER,
     Explanation,
@@ -38,8 +39,8 @@ _MOST_COMPARED = 50
 _CLOSE, _VERY_CLOSE = 0.8, 0.9
 _WARM_UP_VERSIONS = 4
 """So many similar graphs come of a healthy start: a forward pass and a whole step, each twice."""
-_EAGER_OPCODES, _EAGER_PROGRAMS = 3, 4
-"""A dump with so many different programs of so few ops is of PyTorch/XLA's eager mode."""
+_EAGER_OPCODES = 3
+"""One op of PyTorch's is about so many of XLA's."""
 
 
 class _Version:
@@ -192,7 +193,7 @@ def _eager(name: str, versions: list[_Version], framework: Framework) -> list[_V
     else:
         found = [version for version in versions if version.work.total() <= _EAGER_OPCODES]
         programs = {frozenset(version.work.items()) for version in found}
-        if framework != "PyTorch/XLA" or len(programs) < _EAGER_PROGRAMS:
+        if framework != "PyTorch/XLA" or len(programs) < EAGER_PROGRAMS:
             return []
     changes = {version: _way_of_change(version) for version in found}
     times = Counter(changes.values())
@@ -249,8 +250,8 @@ def _reason(found: Diff) -> tuple[str, Cause]:
         is_elided = any(instruction.is_elided for instruction in found.ir_after.instructions)
         hidden = ", unless a constant printed as {...} differs" if is_elided else ""
         message = (
-            f"the modules are the same{hidden}: the function was made anew, a cache was cleared "
-            "or full, or another process compiled it"
+            f"the modules are the same{hidden}: the function was made anew, a config flag changed, "
+            "a cache was cleared or full, or another process compiled it"
         )
         return message, "made anew"
     structure = [

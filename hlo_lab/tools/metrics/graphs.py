@@ -19,6 +19,7 @@ from hlo_lab.tools.metrics.advice import AVOID_READS, Cause
 from hlo_lab.tools.metrics.diagnosis import HOST_SYNC
 from hlo_lab.tools.metrics.dumps import compare
 from hlo_lab.tools.metrics.recompiles import (
+    EAGER_PROGRAMS,
     LEAST_LIKENESS,
     MOST_EAGER,
     Explanation,
@@ -96,7 +97,10 @@ class _Version:
             return ()
         if not module or errors(module.findings):
             return self.run.nodes
-        return [Node(x.opcode, _LAYOUT.sub("", str(x.shape))) for x in module.entry.instructions]
+        return [
+            Node(x.opcode, _LAYOUT.sub("", str(x.shape)), x.literal)
+            for x in module.entry.instructions
+        ]
 
     @cached_property
     def ops(self) -> Counter[str]:
@@ -116,10 +120,12 @@ class _Version:
         """Whether it surely is the same code, run with other shapes or constants."""
         if not self.ops or self.ops != old.ops:
             return False
-        return self.order == old.order or self.inputs.keys() != old.inputs.keys()
+        if self.order == old.order:  # If nothing differs, it may be only what is donated.
+            return self.nodes != old.nodes
+        return self.inputs.keys() != old.inputs.keys()
 
 
-@dataclass
+@dataclass(eq=False)
 class _Program:
     """The graphs that one line ran, or that are the same but for shapes and constants."""
 
@@ -136,9 +142,14 @@ def recompiles_in_runs(runs: Sequence[Run]) -> tuple[Counter[str], list[Recompil
             compiles[_name(run)] += 1
         else:
             workers.setdefault(run.worker, []).append(run)
-    for program in (program for own in workers.values() for program in _programs(own)):
-        compiles[program.name] += sum(version.run.is_compile for version in program.versions)
-        recompiles += _recompiles(program)
+    for programs in map(_programs, workers.values()):
+        single = [x for x in programs if all(y.nodes and y.ops.total() <= 1 for y in x.versions)]
+        for program in programs:
+            compiles[program.name] += sum(version.run.is_compile for version in program.versions)
+            found = list(_recompiles(program))
+            # In eager mode each op is a graph, and is meant to serve many shapes.
+            if len(single) < EAGER_PROGRAMS or program not in single or len(found) > MOST_EAGER:
+                recompiles += found
     return +compiles, recompiles
 
 
@@ -161,6 +172,8 @@ def _programs(runs: list[Run]) -> list[_Program]:
             continue
         ops = run.trigger, frozenset(new.ops.items())
         program = by_ops.get(ops) if new.ops else None
+        if program and program not in own and program.versions[-1].inputs == new.inputs:
+            program = None
         program = program or next((x for x in own[::-1][:_MOST_COMPARED] if _follows(x, new)), None)
         if program is None:
             programs.append(program := _Program(_name(run)))
@@ -190,10 +203,6 @@ def _recompiles(program: _Program) -> Iterator[Recompile]:
     rebuilt = [new for old, new in pairs if not new.is_variant_of(old)]
     if rebuilt and _is_warm_up(versions, versions.index(rebuilt[-1])):
         pairs = [(old, new) for old, new in pairs if new not in rebuilt]
-    # Many tensors of different shapes are made or read with one op, which is no loop.
-    is_single_op = all(x.nodes and x.ops.total() <= 1 for x in versions)
-    if is_single_op and len({x.run.source for x in versions}) > 1 and len(pairs) <= MOST_EAGER:
-        return
     for repeats, (old, new) in enumerate(pairs, 1):
         where = file_and_line(new.run.source) or f"line {new.run.line}"
         overall = "" if new.nodes else _sizes(versions[0].run, new.run)

@@ -4,24 +4,75 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 _INHERITED = object()
 
 
-def wrap(owner: Any, name: str, around: Callable[..., Any], undo: ExitStack) -> Callable[..., Any]:
-    """Until `undo` closes, a call of `owner.name` goes to `around`, with the original first.
-
-    Recorders may stop in any order, so a wrapper that lies under another is only switched off.
-    """
-    original, state = getattr(owner, name), {"before": vars(owner).get(name, _INHERITED)}
+def wrap(owner: Any, name: str, around: Callable[..., Any], undo: ExitStack) -> None:
+    """Until `undo` closes, a call of `owner.name` goes to `around`, with the original first."""
+    original, state = getattr(owner, name), dict[str, object]()
 
     @functools.wraps(original, updated=())
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         return original(*args, **kwargs) if "is_off" in state else around(original, *args, **kwargs)
+
+    _replace(owner, name, wrapper, state, undo)
+
+
+def surround(
+    owner: Any, name: str, context: Callable[[], AbstractContextManager[object]], undo: ExitStack
+) -> None:
+    """Until `undo` closes, each call of `owner.name` runs in a context, and sees no frame of ours.
+
+    PyTorch/XLA tells why it compiles from the innermost Python frames, which a wrapper would be.
+    """
+    state: dict[str, object] = {}
+    _replace(owner, name, _Frameless(getattr(owner, name), context, state), state, undo)
+
+
+class _Frameless:
+    """Python asks for `__call__`, calls what it gets, and then drops that."""
+
+    def __init__(
+        self,
+        original: Callable[..., Any],
+        context: Callable[[], AbstractContextManager[object]],
+        state: dict[str, object],
+    ) -> None:
+        self._original, self._context, self._state = original, context, state
+
+    @property
+    def __call__(self) -> Callable[..., Any]:
+        call = _Closing(self._original)
+        call.contexts = ExitStack()
+        if "is_off" not in self._state:
+            call.contexts.enter_context(self._context())
+        return call
+
+
+class _Closing(functools.partial[Any]):
+    """A function that leaves its contexts when it is dropped."""
+
+    contexts: ExitStack
+
+    def __del__(self) -> None:
+        self.contexts.close()
+
+
+def entry_points() -> list[CodeType]:
+    """The code that a framework enters when it calls something that is wrapped or surrounded."""
+    wrapper = next(x for x in wrap.__code__.co_consts if isinstance(x, CodeType))
+    return [wrapper, vars(_Frameless)["__call__"].fget.__code__, _Closing.__del__.__code__]
+
+
+def _replace(
+    owner: Any, name: str, hook: object, state: dict[str, object], undo: ExitStack
+) -> None:
+    """Recorders may stop in any order, so a hook that lies under another is only switched off."""
 
     def restore() -> None:
         state["is_off"] = True
@@ -31,10 +82,10 @@ def wrap(owner: Any, name: str, around: Callable[..., Any], undo: ExitStack) -> 
             else:
                 setattr(owner, name, top["before"])
 
-    vars(wrapper)["_hlo_lab_hook"] = state
-    setattr(owner, name, wrapper)
+    state["before"] = vars(owner).get(name, _INHERITED)
+    vars(hook)["_hlo_lab_hook"] = state
+    setattr(owner, name, hook)
     undo.callback(restore)
-    return wrapper
 
 
 def when_imported(package: str, attach: Callable[[ExitStack], None], undo: ExitStack) -> None:

@@ -33,6 +33,9 @@ _MAPPING = re.compile(r"UnspecifiedValue|\w++Sharding(?=\()|[(\[{]|[)\]}]")
 _MISS = re.compile(r"TRACING CACHE MISS at (.{1,1000}?):(\d{1,9})(?::\d++)?(?: \(.*?\))?(?: |:|$)")
 _MISSED = re.compile(r"(?:\bfor (\S++)|(\S++) id=\d++) defined at ")
 _DETAIL = re.compile(r"\* (\S.*)")
+_WORDY = re.compile(
+    r"<class '[\w.]++'> with pytree metadata Static\(val=(.{0,200}?)\)(?= and|,)|, so the pytree.*"
+)
 _SAID: dict[str, Cause] = {
     "being re-defined repeatedly": "made anew",
     "different input types": "shape",
@@ -163,7 +166,9 @@ class _Reader:
         if named := _MISSED.search(text):
             name = named[1] or named[2]
             cause = next((cause for sign, cause in _SAID.items() if sign in text), None)
-            details = "; ".join(shorten(x.strip(), 200) for x in _DETAIL.findall(text)[:3])
+            details = "; ".join(
+                shorten(x.strip(), 200) for x in _DETAIL.findall(_WORDY.sub(r"\1", text))[:3]
+            )
             miss = _Miss(Source(head[1], int(head[2])), details, cause)
             self._misses.setdefault(name, []).append(
                 _Compile(_call(name, None), *place, True, miss)
@@ -231,13 +236,21 @@ def _recompiles(name: str, compiles: Sequence[_Compile], has_traces: bool) -> It
         pairs = [(own[max(0, n - _MOST_COMPARED) : n], own[n]) for n in range(1, len(own))]
         if own[0].call.is_eager:
             pairs = _persistent(pairs)
-        elif len(pairs) == 1 and not (own[1].miss and own[1].miss.cause):
-            is_transformed = has_traces and not (own[0].is_traced and own[1].is_traced)
-            if is_shared or (is_transformed and not changes(own[0].call, own[1].call)):
-                continue
+        elif is_shared and len(pairs) == 1 and not (own[1].miss and own[1].miss.cause):
+            continue
+        elif has_traces:
+            pairs = [pair for pair in pairs if not _is_transformed(*pair)]
         for repeats, (earlier, new) in enumerate(pairs, 1):
             where = file_and_line(new.miss.source) if new.miss else f"line {new.line}"
             yield Recompile(name, where, partial(_explain, earlier, new), repeats)
+
+
+def _is_transformed(earlier: Sequence[_Compile], new: _Compile) -> bool:
+    """Whether it is the program of `grad` or `vmap` for arguments that one other compile had."""
+    same = [old for old in earlier if not changes(old.call, new.call)]
+    if len(same) != 1 or (new.miss and new.miss.cause not in (None, "shape")):
+        return False
+    return not (same[0].is_traced and new.is_traced)
 
 
 def _persistent(

@@ -282,8 +282,7 @@ def _hidden_shapes(concrete: Any, is_static: bool) -> list[str]:
 
 
 _CONSTANT_OPERANDS = frozenset(
-    "shape dims multiples paddings perm axis dim dimension reduction_indices num_segments depth k "
-    "size size_splits split_dim limit start delta num num_samples input_sizes".split()
+    ["shape", "dims", "multiples", "paddings", "perm", "axis", "dim", "dimension", "reduction_indices", "num_segments", "depth", "k", "size", "size_splits", "split_dim", "limit", "start", "delta", "num", "num_samples", "input_sizes"]
 )
 """The names of the operands that decide an op's shape, and that XLA therefore has to know."""
 

@@ -18,17 +18,19 @@ from hlo_lab.backends.xla.calls import caller, is_own_work, stack
 from hlo_lab.ir.frames import Source
 from hlo_lab.tools.metrics.diagnosis import EXECUTIONS, SCALAR_READ
 from hlo_lab.tools.metrics.graphs import Run, Trigger, nodes_in
-from hlo_lab.tools.metrics.hooks import wrap
+from hlo_lab.tools.metrics.hooks import entry_points, surround, wrap
 from hlo_lab.tools.metrics.samples import Emit, Sample
 
 _COMPILES = ("CompileTime", "EagerOpCompileTime")
 _METRICS = (*_COMPILES, *EXECUTIONS, "TransferToDeviceTime", "TransferFromDeviceTime")
 _COUNTERS = ("aten::", "CachedCompile", "UncachedCompile")
-_CUTS: dict[str, Trigger] = {
-    "_xla_sync_multi": "sync",
-    "_xla_warm_up_cache": "dynamo",
-    "_xla_get_cpu_tensors": "tensor read",
+_SYNCS: dict[str, Trigger] = {
+    "_clear_pending_ops_before_compile": "sync before torch_xla.compile",
+    "extract_compiled_graph": "dynamo",
+    "extract_graph_helper": "dynamo",
+    "next": "loader's sync",
 }
+"""PyTorch/XLA's own functions that sync."""
 _READS = ("item", "cpu", "to", "tolist", "__bool__", "__float__", "__int__")
 _TICK_SECONDS = 0.003
 _FREE_SECONDS, _SHARE_OF_COMPILING, _SHARE_OF_ALL = 1.0, 0.1, 0.01
@@ -62,10 +64,10 @@ class Listener:
         self._wait()
         self._news()
         undo.callback(self._detach)
-        _hide_from_dynamo(torch, wrap(native, "_xla_step_marker", self._sync, undo))
-        for name, trigger in _CUTS.items():
-            if hasattr(native, name):
-                wrap(native, name, partial(self._cut_at, trigger), undo)
+        _hide_from_dynamo(torch)
+        surround(native, "_xla_step_marker", self._sync, undo)
+        surround(native, "_xla_sync_multi", partial(self._cut, "sync", str), undo)
+        surround(native, "_xla_warm_up_cache", partial(self._cut, "dynamo", self._dynamos), undo)
         for name in _READS:
             wrap(torch.Tensor, name, partial(self._read, name), undo)
         for name in ("_clear_xla_counters", "_clear_xla_metrics"):
@@ -136,46 +138,39 @@ class Listener:
             self._seen.clear()
             self._news()
 
-    def _sync(self, sync: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        callers = {
-            frame.f_code.co_name for frame in stack() if "torch_xla" in frame.f_code.co_filename
-        }
-        if "_clear_pending_ops_before_compile" in callers:
-            return self._cut("sync before torch_xla.compile", str, partial(sync, *args, **kwargs))
-        is_dynamo = any(name.startswith("extract_") for name in callers)
-        trigger: Trigger = (
-            "dynamo" if is_dynamo else "loader's sync" if "next" in callers else "sync"
-        )
-        result = self._cut(trigger, self._pending_graphs, partial(sync, *args, **kwargs))
-        if not is_dynamo and not is_own_work():
+    @contextlib.contextmanager
+    def _sync(self) -> Iterator[None]:
+        callers = {x.f_code.co_name for x in stack() if "torch_xla" in x.f_code.co_filename}
+        trigger = next((x for name, x in _SYNCS.items() if name in callers), "sync")
+        is_step = trigger in ("sync", "loader's sync")
+        with self._cut(trigger, self._pending_graphs):
+            yield
+        if is_step and not is_own_work():
             self._emit(Sample("", seconds=time.perf_counter()))
-        return result
-
-    def _cut_at(self, trigger: Trigger, cut: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:
-        # Printing a tensor that is still on the host would put it into the user's graph.
-        graph = partial(self._graph_of, tensors)
-        return self._cut(trigger, graph, partial(cut, tensors, *args, **kwargs))
 
     def _read(self, name: str, read: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
         is_plain = type(tensor).__name__ in ("Tensor", "Parameter")
         if not (is_plain and tensor.is_xla) or (name == "to" and not _is_to_cpu(args, kwargs)):
             return read(tensor, *args, **kwargs)
-        return self._cut_at("tensor read", read, tensor, *args, **kwargs)
+        with self._cut("tensor read", partial(self._graph_of, [tensor])):
+            return read(tensor, *args, **kwargs)
 
-    def _cut(self, trigger: Trigger, graph: Callable[[], str], call: Callable[[], Any]) -> Any:
-        """Makes a call that may compile or run a graph, and emits what it did."""
+    @contextlib.contextmanager
+    def _cut(self, trigger: Trigger, graph: Callable[[], str]) -> Iterator[None]:
+        """Goes around a call that may compile or run a graph, and emits what it did."""
         thread = threading.get_ident()
         if thread in self._inside:
-            return call()
+            yield
+            return
         self.poll()
         is_own = is_own_work()
         text = "" if is_own else self._printed(graph)
         self._inside.add(thread)
         try:
-            return call()
+            yield
         finally:
             self._inside.discard(thread)
-            if is_own and self._native:
+            if is_own:
                 self._wait()
             with self._lock:
                 news = self._news() if self._native else []
@@ -216,10 +211,14 @@ class Listener:
         is_cheap = walk < min(_LONGEST_WALK, self._spare_seconds() / _PRINTING_PER_WALK)
         return str(self._native._xla_tensors_report(0, "")) if is_cheap else ""
 
-    def _graph_of(self, tensors: Any) -> str:
-        listed = tensors if isinstance(tensors, list | tuple) else [tensors]
+    def _dynamos(self) -> str:
+        frame = next(x for x in stack() if x.f_code.co_name == "extract_graph_helper")
+        return self._graph_of(frame.f_locals["args_and_out_tensor_only"])
+
+    def _graph_of(self, tensors: list[Any]) -> str:
+        """Printing a tensor that is still on the host would put it into the user's graph."""
         describe = self._native._get_xla_tensor_debug_info
-        pending = [x for x in listed if x.is_xla and "IR: None" not in describe(x)]
+        pending = [x for x in tensors if x.is_xla and "IR: None" not in describe(x)]
         return str(self._native._get_xla_tensors_text(pending)) if pending else ""
 
     def _watch(self, thread: int, stopped: threading.Event) -> None:
@@ -258,9 +257,10 @@ def _is_to_cpu(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     return target == "cpu" if isinstance(target, str) else getattr(target, "type", "") == "cpu"
 
 
-def _hide_from_dynamo(torch: Any, wrapper: Callable[..., Any]) -> None:
-    """Dynamo compiles each Python frame that it meets. All wrappers share this one's code."""
+def _hide_from_dynamo(torch: Any) -> None:
+    """Dynamo compiles each Python frame that it meets."""
     with contextlib.suppress(AttributeError, TypeError):
         frames = torch._C._dynamo.eval_frame
         skip = frames._FrameAction.SKIP
-        frames.set_code_exec_strategy(wrapper.__code__, frames._FrameExecStrategy(skip, skip))
+        for code in entry_points():
+            frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))

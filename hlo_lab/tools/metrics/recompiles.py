@@ -18,6 +18,8 @@ LEAST_LIKENESS = 0.5
 """Two graphs that share less of their ops are different programs."""
 MOST_EAGER = 8
 """An op outside `jit` is meant to serve many shapes, so up to this many alike are no fault."""
+EAGER_PROGRAMS = 4
+"""So many different graphs of a single op come of PyTorch/XLA's eager mode."""
 
 _CODE = "metrics.recompile"
 _MOST_CAUSES = 3

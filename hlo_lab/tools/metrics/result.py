@@ -168,6 +168,11 @@ def _heading(metrics: Metrics) -> str:
         text = count(len(reports), "report")
         if (workers := len(by_worker(reports))) > 1:
             text += f" from {workers:,} workers"
+        if (last := shown_reports(metrics)[-1]).count("EagerOpExecuteTime"):
+            compiles, runs = int(last.count(*COMPILES)), int(last.count(*EXECUTIONS))
+            text += (
+                f", {count(compiles, 'compile')}, {count(runs, 'execution')} with the eager ones"
+            )
     if steps := int(shown_reports(metrics)[-1].count("MarkStep")):
         text += f", {count(steps, 'step')}"
     return f"{metrics.name}: {text}"

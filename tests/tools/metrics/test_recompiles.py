@@ -6,8 +6,9 @@ import pytest
 
 import hlo_lab as hl
 from hlo_lab.report.html import to_html
+from hlo_lab.tools.metrics.names import program_of
 from hlo_lab.viewer.blocks import Dashboard
-from support import entry
+from support import entry, shared
 from support.metrics_printer import report
 
 
@@ -119,3 +120,113 @@ def test_a_dump_that_xla_wrote(tmp_path):
     assert metrics.compiles == {"jit_project": 3}
     assert metrics.recompiles[0].reason.startswith("parameter 1 (batch")
     assert metrics.recompiles[0].reason.endswith(": dimension 0 from 32 to 48")
+
+
+def test_the_passes_of_grad_in_a_dump(tmp_path):
+    @jax.jit
+    def loss(weights, batch):
+        return jax.numpy.tanh(batch @ weights).sum()
+
+    def passes(rows):
+        value, backward = jax.vjp(loss, np.ones((3, 2)), np.ones((rows, 3)))
+        return backward(value)
+
+    for number, rows in enumerate((4, 5)):
+        calls = [
+            x for x in jax.make_jaxpr(passes, static_argnums=0)(rows).eqns if "jaxpr" in x.params
+        ]
+        for place, call in enumerate(calls):
+            program = jax.jit(
+                lambda *xs, j=call.params["jaxpr"]: jax.core.eval_jaxpr(j.jaxpr, (), *xs)
+            )
+            text = program.lower(*(x.aval for x in call.invars)).as_text("hlo")
+            name = f"module_{2 * number + place:04}.jit_loss.before_optimizations.txt"
+            (tmp_path / name).write_text(text.replace("jit__lambda", "jit_loss"))
+    forward, backward = hl.metrics(tmp_path).recompiles
+    assert (forward.where, backward.where) == (
+        "module_0000 to module_0002",
+        "module_0001 to module_0003",
+    )
+    assert all(
+        x.reason.partition(": ")[2] == "dimension 0 from 4 to 5" for x in (forward, backward)
+    )
+
+
+def chain(*opcodes, rows=4):
+    names = ["p0.1", *(f"v{n}" for n in range(len(opcodes)))]
+    steps = zip(opcodes, names, names[1:], strict=False)
+    return [
+        f"p0.1 = f32[{rows}] parameter(0)",
+        *(f"{b} = f32[{rows}] {op}({a})" for op, a, b in steps),
+    ]
+
+
+def test_similar_graphs_are_different_programs_unless_they_keep_coming(tmp_path):
+    forward = ["tanh", "sine", "cosine", "negate"]
+    train, evaluate = chain(*forward, "abs", "log", "sqrt"), chain(*forward, rows=9)
+    assert not hl.metrics(dumped(tmp_path, train, evaluate)).recompiles
+    (growing := tmp_path / "growing").mkdir()
+    dumped(growing, *(chain(*forward * n, rows=n) for n in range(1, 6)))
+    assert len(hl.metrics(growing).recompiles) == 4
+
+
+def test_eager_ops_serve_many_shapes(tmp_path):
+    ops = [chain(op, rows=n) for op in ("tanh", "sine", "abs", "log") for n in (2, 3, 4)]
+    assert not hl.metrics(dumped(tmp_path, *ops)).recompiles
+
+
+def test_replicas_that_recompile_count_once(tmp_path):
+    for path in dumped(tmp_path, step(32, 0), step(32, 1), step(48, 0), step(48, 1)).iterdir():
+        path.write_text(path.read_text().replace("\nENTRY", ", replica_count=2\nENTRY"))
+    assert [x.reason for x in hl.metrics(tmp_path).recompiles] == [
+        "parameter 0 (p0.1): dimension 0 from 32 to 48"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("module", "program"),
+    [
+        ("a_inference_layer_1_55__XlaMustCompile_true_config_proto_12_.7", "layer_1"),
+        ("a_inference_f_13__.9", "f"),
+        ("a_inference___call___40__.9", "__call__"),
+        ("a_forward_loss_3382__XlaMustCompile_true_.1", "loss (forward)"),
+        ("a_inference___backward_loss_3370_3383__XlaMustCompile_true_.1", "loss (backward)"),
+        ("cluster_3__XlaCompiledKernel_true__XlaNumConstantArgs_0_.27", "cluster_3"),
+    ],
+)
+def test_tensorflows_names(module, program):
+    assert program_of(module) == (program, "TensorFlow")
+
+
+def test_tensorflows_retraces():
+    metrics = hl.metrics(shared("frameworks/tf/retrace_dump"))
+    assert metrics.compiles == {"one_step_on_data": 2, "f": 7}
+    changes = [(x.name, x.reason.partition(": ")[2]) for x in metrics.recompiles]
+    assert changes == [
+        ("one_step_on_data", "dimension 0 from 8 to 4"),
+        *(("f", f"dimension 0 from {n} to {n + 1}") for n in range(2, 8)),
+    ]
+    (finding,) = metrics.findings
+    assert "reduce_retracing" in finding.advice
+    assert finding.source is None
+
+
+@pytest.mark.parametrize(
+    ("folder", "compiles"),
+    [("tf/keras_dump", 1), ("torch/two_replicas_dump", 2), ("torch/spmd_dump", 1)],
+)
+def test_healthy_dumps(folder, compiles):
+    metrics = hl.metrics(shared(f"frameworks/{folder}"))
+    assert (sum(metrics.compiles.values()), metrics.recompiles, metrics.findings) == (
+        compiles,
+        (),
+        [],
+    )
+
+
+def test_a_real_training_loop_whose_batch_grows():
+    metrics = hl.metrics(shared("frameworks/torch/train_dump"))
+    assert len(metrics.recompiles) == 5
+    (finding,) = metrics.findings
+    assert finding.source.file.endswith("train.py")
+    assert "DataLoader" in finding.advice

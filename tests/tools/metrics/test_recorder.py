@@ -194,3 +194,113 @@ def test_a_recompile_is_a_finding_at_the_line_that_called():
     assert recompile._finding.source == (__file__, call.__code__.co_firstlineno + 1)
     assert recompile._finding.advice.startswith("call jax.jit once")
     assert recompile.reason.endswith("made anew: call jax.jit on it once")
+
+
+def test_the_passes_of_grad_are_programs_of_their_own():
+    @jax.jit
+    def loss(weights, batch):
+        return jnp.tanh(batch["x"] @ weights).sum()
+
+    with hl.metrics() as recorder:
+        loss(np.ones((3, 2)), {"x": np.ones((4, 3))})
+        for rows in (4, 5):
+            jax.grad(loss)(np.ones((3, 2)), {"x": np.ones((rows, 3))})
+    assert reasons(recorder) == [
+        "batch['x']: dimension 0 from 4 to 5",
+        "batch['x']: dimension 0 from 4 to 5 (its backward pass)",
+    ]
+
+
+def test_the_closest_earlier_call_is_the_one_compared():
+    scale = jax.jit(lambda x, mode: x, static_argnums=1)
+    with hl.metrics() as recorder:
+        for rows, mode in ((2, "train"), (7, "test"), (3, "train")):
+            scale(np.ones((rows, len(mode))), mode)
+    assert reasons(recorder)[-1] == "x: dimension 0 from 2 to 3"
+    (finding,) = recorder.findings
+    assert (finding.code, finding.source.file) == ("metrics.recompile", __file__)
+    assert finding.quote == "scale(np.ones((rows, len(mode))), mode)"
+    assert "jnp.where" in finding.advice
+
+
+def test_a_changed_flag_is_named():
+    square, x = jax.jit(lambda x: x @ x), np.ones((2, 2), np.float32)
+    with hl.metrics() as recorder:
+        square(x)
+        with jax.default_matmul_precision("highest"):
+            square(x)
+        with jax.enable_x64():
+            square(x)
+    assert reasons(recorder) == [
+        "jax_default_matmul_precision: config value from None to highest",
+        "jax_enable_x64: config value from False to True",
+    ]
+
+
+def test_a_static_field_of_a_pytree():
+    @jax.tree_util.register_static
+    class Mode(str):
+        pass
+
+    first = jax.jit(lambda state: state["x"])
+    with hl.metrics() as recorder:
+        for mode in ("train", "test"):
+            first({"x": 1.0, "mode": Mode(mode)})
+    (reason,) = reasons(recorder)
+    assert reason.startswith("state: pytree from")
+    assert reason.index("train") < reason.index("test")
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.grad], ids=["plain", "grad"])
+def test_the_first_recompile_of_a_warm_function(transform):
+    @jax.jit(static_argnames="power")
+    def energy(x, batch, power):
+        return (x * batch["y"] ** power).sum()
+
+    def first_reason(rows, power):
+        with hl.metrics() as recorder:
+            transform(energy)(1.0, {"y": np.ones(rows)}, power=power)
+        return reasons(recorder)[:1]
+
+    assert first_reason(2, 2) == first_reason(2, 2) == []
+    assert first_reason(3, 2) == ["batch['y']: dimension 0 from 2 to 3"]
+    assert first_reason(2, 4) == ["power: static value from 2 to 4"]
+
+
+def test_a_warm_function_under_a_new_flag_or_sharding():
+    halve, x = jax.jit(lambda x: x / 2), np.ones(2, np.float32)
+    halve(x)
+    with hl.metrics() as flagged, jax.numpy_rank_promotion("raise"):
+        halve(x)
+    with hl.metrics() as placed:
+        halve(jax.device_put(x, jax.devices()[0]))
+    assert reasons(flagged) == ["jax_numpy_rank_promotion: config value from allow to raise"]
+    assert reasons(placed)[0].startswith("x: sharding from uncommitted to")
+
+
+def test_loading_a_function_is_not_the_users_compile():
+    @jax.jit
+    def loaded(x):
+        return x + jnp.ones(x.shape)
+
+    hl.load(loaded, args=[np.ones(41)])
+    with hl.metrics() as recorder:
+        hl.load(loaded, args=[np.ones(42)])
+        assert recorder.to_frame().query("name in ('TraceTime', 'LoweringTime')").empty
+        loaded(np.ones(43))
+    assert (recorder.compiles, recorder.recompiles) == ({"loaded": 1}, ())
+
+
+def test_it_imports_no_framework_and_sees_one_that_comes_later():
+    printed = python("""
+import sys, hlo_lab as hl
+with hl.metrics() as recorder:
+    repr(recorder)
+    assert not {"jax", "torch", "tensorflow"} & sys.modules.keys()
+    import jax
+    jax.jit(lambda x: x)(1)
+assert not [x for x in sys.meta_path if "hlo_lab" in type(x).__module__]
+assert "exec_module" not in vars(jax.__spec__.loader)
+print(recorder.compiles)
+""")
+    assert printed == "{'<lambda>': 1}"
