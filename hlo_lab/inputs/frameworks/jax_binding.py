@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import pickle
 import reprlib
 import sys
@@ -12,14 +13,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from hlo_lab.inputs.frameworks.jax_calls import Names
-from hlo_lab.inputs.frameworks.jax_statics import Static, are_equal
+from hlo_lab.inputs.frameworks.jax_calls import Names, library_of
+from hlo_lab.inputs.frameworks.jax_statics import Static, are_alike
 from hlo_lab.inputs.frameworks.jax_trees import SCALARS, Structure, Tree, data_of, is_array
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import listing, printable, shorten
 from hlo_lab.values import tensors
 from hlo_lab.values.convert import PerDevice
 
+SURPLUS = "surplus"
+"""What the arguments are called that a stage does not take."""
 _AGAIN = "Load the program again to trace it with these arguments."
 _NARROWED = {"float64": "float32", "int64": "int32", "uint64": "uint32", "complex128": "complex64"}
 
@@ -72,7 +75,7 @@ class Arguments:
             value = given.leaves[path]
             if isinstance(traced, ArrayType):
                 arrays[path] = to_numpy(path, value, traced, self.has_x64)
-            elif not are_equal(traced.fingerprint, (new := Static.of(value)).fingerprint):
+            elif not are_alike(traced.fingerprint, (new := Static.of(value)).fingerprint):
                 other = "has changed since" if new.text == traced.text else f"is now {new.text}"
                 raise HloLabError(
                     f"{path} is static: it was traced as {traced.text}, and {other}. {_AGAIN}"
@@ -86,10 +89,13 @@ class Arguments:
         if extra:
             faults.append(f"have {listing(extra, most=4)}, which the program was not traced with")
         if faults:
-            raise HloLabError(f"The arguments {', and '.join(faults)}.")
+            hint = ""
+            if any(path.startswith(SURPLUS) for path in extra):
+                hint = " Leave out the static ones, as in a call of what JAX compiled."
+            raise HloLabError(f"The arguments {', and '.join(faults)}.{hint}")
         for path in traced:
             old, new = self.nodes.get(path), given.nodes.get(path)
-            if (path in self.leaves) != (path in given.leaves) or not are_equal(old, new):
+            if (path in self.leaves) != (path in given.leaves) or not are_alike(old, new):
                 raise HloLabError(
                     f"{path} differs in its type or in a static field from what was traced"
                     f"{_difference(old, new)}. {_AGAIN}"
@@ -123,7 +129,7 @@ def is_abstract(value: Any) -> bool:
 
 def to_numpy(path: str, value: Any, traced: ArrayType, has_x64: bool) -> Any:
     """A copy of a leaf as its parameter takes it, or None if it is abstract."""
-    if type(value).__name__ == "Token":
+    if library_of(value) == "jax" and type(value).__name__ == "Token":
         return None
     if isinstance(value, SCALARS) and not isinstance(value, np.generic):
         return _scalar(path, value, traced)
@@ -180,7 +186,7 @@ class Returned:
 def _leaf(output: Output, outputs: Sequence[Any]) -> Any:
     value = outputs[output.number]
     if output.type.is_key:
-        return jax.random.wrap_key_data(value, impl=output.type.dtype._impl)
+        return jax.random.wrap_key_data(jax.device_put(value), impl=output.type.dtype._impl)
     if output.type.dtype == jax.dtypes.float0:
         return np.zeros(output.type.shape, jax.dtypes.float0)
     return value
@@ -223,7 +229,7 @@ class JaxBinding:
         needed = (x for x in self.parameters if isinstance(x, str))
         if abstract := [path for path in needed if arrays[path] is None]:
             raise HloLabError(
-                f"A run needs values, and {listing(abstract, most=4)} has only a shape."
+                f"A run needs values, and there is only a shape for {listing(abstract, most=4)}."
             )
         return self.placed(arrays)
 
@@ -253,10 +259,22 @@ class JaxBinding:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The user's classes and functions may not pickle, and the module must all the same."""
-        for pickler in filter(None, (pickle, sys.modules.get("cloudpickle"))):
+        for library in filter(None, (pickle, sys.modules.get("cloudpickle"))):
             with contextlib.suppress(Exception):
-                return _PickledBinding, (pickler.dumps(vars(self)),)
+                return _PickledBinding, (_pickled(vars(self), library.Pickler),)
         return _PickledBinding, (None,)
+
+
+def _pickled(value: object, base: Any) -> bytes:
+    class Pickler(base):  # type: ignore[misc]
+        def reducer_override(self, part: object) -> object:
+            # Equinox tells this sentinel by its identity, which only its `unflatten` restores.
+            if type(part).__name__ == "_Missing" and library_of(part) == "equinox":
+                return jax.tree.unflatten, (jax.tree.structure(part), ())
+            return getattr(super(), "reducer_override", lambda _: NotImplemented)(part)
+
+    Pickler(file := io.BytesIO()).dump(value)
+    return file.getvalue()
 
 
 class _PickledBinding:

@@ -3,6 +3,8 @@
 import functools
 import inspect
 import keyword
+import linecache
+import sys
 import types
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +14,7 @@ import jax
 
 from hlo_lab.inputs.frameworks.jax_trees import is_array, is_instance, is_nnx_object
 from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.frames import Source, is_library
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,17 @@ class Call:
     names: Names
     """Of the arguments that the user passes."""
 
+    @property
+    def definition(self) -> Source | None:
+        """The line of the function's `def`, if it is the user's."""
+        code = getattr(inspect.unwrap(self.function), "__code__", None)
+        if code is None or is_library(code.co_filename):
+            return None
+        first = code.co_firstlineno  # That of its first decorator.
+        lines = enumerate(linecache.getlines(code.co_filename)[first - 1 :], first)
+        start = "lambda" if code.co_name == "<lambda>" else "def "
+        return Source(code.co_filename, next((n for n, text in lines if start in text), first))
+
     def split(self, arguments: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """Values in the place of `arguments`, as positional and keyword arguments."""
         values = [arguments[name] for name in self.arguments]
@@ -94,12 +108,8 @@ def call_of(source: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call
     if isinstance(function, functools.partial):
         name = getattr(function.func, "__name__", name)
     own = Names.of(function)
-    first = list(own.bind(bound, {}))
-    names = Names(
-        own.positional[len(bound) :], "args" if bound[len(own.positional) :] else own.rest
-    )
-    if bound[len(own.positional) :]:
-        first = [*own.positional, *(f"bound[{n}]" for n in range(len(bound) - len(own.positional)))]
+    first = list(Names(own.positional, "bound").bind(bound, {}))
+    names = Names(own.positional[len(bound) :], own.rest)
     if _is_model(function) and not is_jitted(function):
         function, bound, first = _call, (function, *bound), ["self", *first]
     passed = names.bind(args, {**bound_kwargs, **kwargs})
@@ -178,8 +188,19 @@ def _unwrapped(function: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
             function, args = function.__func__, (function.__self__, *args)
         elif "cached_args" in (cells := closure_of(function, "flax.nnx")) and "f" in cells:
             function, args = cells["f"], (*cells["cached_args"], *args)  # nnx.cached_partial
+        elif is_jit_partial(function):
+            cells = closure_of(function.fun, "flax.nnx")
+            bound = cells["partial_treedef"].unflatten(function.partial_args)
+            if function.graph:
+                bound = sys.modules["flax.nnx.extract"].from_tree2(bound)
+            function, args = cells["fun"], (*bound, *args)
         else:
             return function, args, kwargs
+
+
+def is_jit_partial(function: Any) -> bool:
+    """Whether `nnx.jit_partial` made this. A call of it writes into the user's variables."""
+    return library_of(function) == "flax" and bool(getattr(function, "partial_args", ()))
 
 
 def _is_method(function: Any) -> bool:
@@ -218,8 +239,7 @@ def library_of(value: object) -> str:
 def is_jitted(function: Any) -> bool:
     """Whether a function lowers itself. Having `lower` is no sign, since a wrapper copies it."""
     if library_of(function) in ("flax", "equinox"):
-        # `nnx.jit_partial` would write into the user's variables.
-        return hasattr(type(function), "lower") and not getattr(function, "partial_args", ())
+        return hasattr(type(function), "lower") and not is_jit_partial(function)
     if library_of(function) in ("jax", "jaxlib"):
         return hasattr(function, "_jit_info") and type(function).__name__ == "PjitFunction"
     return bool(_pmap_settings(function))
@@ -241,4 +261,5 @@ def static_arguments(function: Any) -> tuple[Sequence[int], Sequence[str]]:
 def jit_options(function: Any) -> Any:
     """What `jax.jit` or `nnx.jit` was given with this function, or None."""
     inner = getattr(function, "jitted_fn", function)
-    return getattr(inner, "_jit_info", None) if is_jitted(function) else None
+    is_jit = is_jitted(function) and not isinstance(function, types.FunctionType)
+    return getattr(inner, "_jit_info", None) if is_jit else None

@@ -15,11 +15,19 @@ import jax
 
 from hlo_lab.backends.xla.worker import pjrt
 from hlo_lab.inputs.frameworks import jax_calls, jax_exported
-from hlo_lab.inputs.frameworks.jax_binding import Arguments, ArrayType, Returned, is_abstract
+from hlo_lab.inputs.frameworks.jax_binding import (
+    SURPLUS,
+    Arguments,
+    ArrayType,
+    Returned,
+    is_abstract,
+)
 from hlo_lab.inputs.frameworks.jax_calls import Call, Names, is_under, library_of
 from hlo_lab.inputs.frameworks.jax_statics import Static
 from hlo_lab.inputs.frameworks.jax_tracing import returned_of, run_on, trace_afresh
 from hlo_lab.inputs.frameworks.jax_trees import SCALARS, Tree, is_array, with_tracers
+from hlo_lab.ir.frames import Source
+from hlo_lab.values import tensors
 
 _STAGES = (jax.stages.Lowered, jax.stages.Compiled, jax.export.Exported)
 
@@ -44,6 +52,8 @@ class Program:
     returned: Returned | None = None
     traced: Any = None
     """The `Traced` that the stage was lowered from, if that is at hand."""
+    definition: Source | None = None
+    """The first line of the user's function."""
 
 
 def lower(source: Any, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None) -> Program:
@@ -52,6 +62,8 @@ def lower(source: Any, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | N
     A jitted function gives the program that JAX would run. Any other is traced afresh.
     """
     _hide_our_frames()
+    if any(map(tensors.is_tensor, jax.tree.leaves((args, kwargs)))):
+        args, kwargs = jax.tree.map(_without_tensor, (args, kwargs))
     has_arguments = args is not None or kwargs is not None
     if exported := jax_exported.exported_of(source):
         if jax_exported.stands_alone(exported):
@@ -64,8 +76,7 @@ def lower(source: Any, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | N
     if isinstance(source, _STAGES):
         return _of_stage(source)
     if is_wrapped and isinstance(stage := _inner_stage(source), _STAGES):
-        function = getattr(source, "jit_wrapped", None)
-        if has_arguments and not getattr(function, "partial_args", ()):
+        if has_arguments and not jax_calls.is_jit_partial(getattr(source, "jit_wrapped", None)):
             return _of_wrapper(source, _call_of_wrapper(source, args or (), kwargs or {}))
         return dataclasses.replace(_of_stage(stage), arguments=None)
     if not callable(source):
@@ -89,6 +100,10 @@ def lower(source: Any, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | N
     return _of_jitted(call)
 
 
+def _without_tensor(leaf: Any) -> Any:
+    return tensors.to_numpy(leaf) if tensors.is_tensor(leaf) else leaf
+
+
 @functools.cache
 def _hide_our_frames() -> None:
     """Otherwise JAX takes this file for the user's, and puts its lines in the metadata."""
@@ -108,7 +123,7 @@ def _of_plain(call: Call) -> Program:
 
 def _of_jitted(call: Call) -> Program:
     args, kwargs = call.split(call.arguments)
-    # A pmap has no `trace`, unless it has copied that of a jitted function inside it.
+    # A pmap has no `trace`.
     traced = call.function.trace(*args, **kwargs) if jax_calls.jit_options(call.function) else None
     try:
         lowered = traced.lower() if traced else call.function.lower(*args, **kwargs)
@@ -121,7 +136,9 @@ def _of_jitted(call: Call) -> Program:
     static = call.named(*jax_calls.static_arguments(call.function))
     inputs = _inputs(call, tree, [x for x in tree.leaves if not is_under(x, static)], lowered)
     outputs, returned = _result_of(lowered)
-    return Program(lowered, inputs, outputs, _arguments(call, inputs, False), returned, traced)
+    return Program(
+        lowered, inputs, outputs, _arguments(call, inputs, False), returned, traced, call.definition
+    )
 
 
 def _was_in(error: Exception, function: str) -> bool:
@@ -199,7 +216,7 @@ def _names_in(stage: Any) -> Names:
             name if name not in ("", "args") and names.count(name) == 1 else f"args[{number}]"
             for number, name in enumerate(names)
         ),
-        rest="more_args",
+        rest=SURPLUS,
     )
 
 
@@ -305,7 +322,9 @@ def _of_wrapper(wrapper: Any, call: Call) -> Program:
         return Program(stage, inputs, outputs, None, returned_of(result, outputs))
 
     program: Program = with_tracers([*types.values(), *_output_types(stage)], follow)
-    return dataclasses.replace(program, arguments=_arguments(call, program.inputs))
+    return dataclasses.replace(
+        program, arguments=_arguments(call, program.inputs), definition=call.definition
+    )
 
 
 def text_of(program: Any) -> str | None:

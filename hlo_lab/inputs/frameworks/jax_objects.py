@@ -15,6 +15,7 @@ from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import printable, shorten
 
 _MLIR_MODULE_SLOT = 30
+_UNBOUND = ("CallCompactUnboundModuleError", "CallSetupUnboundModuleError")
 
 
 def is_jax_object(source: object) -> bool:
@@ -93,6 +94,8 @@ def _explained(source: object, lacks_arguments: bool) -> Iterator[None]:
         hint = ""
         if lacks_arguments and callable(source):
             hint = " Pass its arguments with hl.load(function, args=...)."
+        elif type(error).__name__ in _UNBOUND:
+            hint = " For a module of Linen, pass model.apply, with args=(variables, ...)."
         elif "trace level" in str(error):
             hint = " Pass the NNX objects that it changes as arguments."
         reason = shorten(f"{type(error).__name__}: {error}", 1000)

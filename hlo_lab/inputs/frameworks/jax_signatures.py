@@ -7,10 +7,17 @@ from typing import Any, NamedTuple
 import jax
 
 from hlo_lab.inputs.candidates import with_findings
-from hlo_lab.inputs.frameworks.jax_binding import ArrayType, JaxBinding, Shards, to_numpy
+from hlo_lab.inputs.frameworks.jax_binding import (
+    ArrayType,
+    JaxBinding,
+    Shards,
+    is_abstract,
+    to_numpy,
+)
 from hlo_lab.inputs.frameworks.jax_lowering import Input, Program
 from hlo_lab.inputs.frameworks.jax_trees import data_of
 from hlo_lab.ir.diagnostics import Finding, Severity
+from hlo_lab.ir.frames import Source
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ir.wording import listing
@@ -35,7 +42,7 @@ def with_signature(
     inputs, outputs, dropped = _flat(program)
     if dropped:
         message = f"JAX dropped what the function does not use: {listing(dropped)}"
-        module = _noted(module, "load.unused-arguments", "note", message)
+        module = _noted(module, "load.unused-arguments", "note", message, program.definition)
     shapes = [parameter.shape for parameter in module.entry.parameters]
     tokens = len(shapes) - len(inputs)
     if (
@@ -52,15 +59,19 @@ def with_signature(
 
     has_x64 = program.arguments.has_x64
     held = {x.path: to_numpy(x.path, x.held, x.type, has_x64) for x in inputs if x.held is not None}
+    held |= {
+        x.path: None for x, shape in zip(inputs, shapes[tokens:], strict=True) if _is_token(shape)
+    }
     parameters = (*[None] * tokens, *(held.get(x.path, x.path) for x in inputs))
     shards = _shards(program.stage, tokens)
     binding = JaxBinding(program.arguments, parameters, program.returned, tokens, *shards)
+    if any(is_abstract(x.held) for x in inputs):
+        return module.with_signature(*paths, None)  # The model itself has no weights yet.
     module = module.with_signature(*paths, binding)
     if not is_given and program.arguments.leaves:
         return module
-    arrays = {**program.arguments.arrays(args or (), kwargs or {}), **held}
-    pairs = zip(inputs, shapes[tokens:], strict=True)
-    if any(arrays[x.path] is None and not _is_token(shape) for x, shape in pairs):
+    arrays = program.arguments.arrays(args or (), kwargs or {})
+    if any(arrays[x.path] is None for x in inputs if x.path not in held):
         return module
     return replace(module, inputs=binding.placed(arrays))
 
@@ -139,5 +150,9 @@ def _without_inputs(module: Module) -> Module:
     return _noted(module, "load.inputs", "warning", message)
 
 
-def _noted(module: Module, code: str, severity: Severity, message: str) -> Module:
-    return with_findings(module, [Finding(code, severity, message, file=module.document.name)])
+def _noted(
+    module: Module, code: str, severity: Severity, message: str, source: Source | None = None
+) -> Module:
+    source = source or module.source_of(module.entry, module.entry.root)
+    finding = Finding(code, severity, message, file=module.document.name, source=source)
+    return with_findings(module, [finding])

@@ -1,5 +1,7 @@
 """The values that tracing makes part of a program, and whether later ones are the same."""
 
+import contextlib
+import dataclasses
 import functools
 import hashlib
 import marshal
@@ -31,12 +33,32 @@ class Static(NamedTuple):
         return cls(shorten(printable(text), 80), _fingerprint(value, _DEEPEST, {}))
 
 
-def are_equal(first: Any, second: Any) -> bool:
-    """Whether two values are equal. Those that cannot say are not."""
-    try:
-        return first is second or bool(first == second)
-    except (TypeError, ValueError):
+def are_alike(first: Any, second: Any, depth: int = 2 * _DEEPEST) -> bool:
+    """Whether two values are equal, or are made of the same code and values.
+
+    Two calls of `optax.adam(0.1)` give functions that are alike, though they are not equal.
+    """
+    with contextlib.suppress(TypeError, ValueError):
+        if first is second or first == second:
+            return True
+    if type(first) is not type(second) or not depth:
         return False
+    if is_array(first):
+        return bool(_fingerprint(first, 0, {}) == _fingerprint(second, 0, {}))
+    ours, theirs = _fields(first), _fields(second)
+    if ours is None or theirs is None or ours.keys() != theirs.keys():
+        return False
+    return all(are_alike(part, theirs[key], depth - 1) for key, part in ours.items())
+
+
+def _fields(value: Any) -> Mapping[Any, Any] | None:
+    if isinstance(value, jax.tree_util.PyTreeDef):
+        return {"node": value.node_data(), "children": value.children()}
+    if isinstance(value, types.MethodType):
+        return {"function": value.__func__, "self": value.__self__}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {x.name: getattr(value, x.name, None) for x in dataclasses.fields(value)}
+    return _parts(value)
 
 
 def _fingerprint(value: Any, depth: int, seen: dict[int, tuple[int, Any]]) -> Any:
@@ -57,7 +79,8 @@ def _fingerprint(value: Any, depth: int, seen: dict[int, tuple[int, Any]]) -> An
         if id(value) in seen:
             return seen[id(value)][0]
         seen[id(value)] = len(seen), value
-    return kind, {key: _fingerprint(part, depth - 1, seen) for key, part in parts.items()}
+    label = "function" if kind is types.FunctionType else kind  # Which cannot be pickled.
+    return label, {key: _fingerprint(part, depth - 1, seen) for key, part in parts.items()}
 
 
 def _parts(value: Any) -> Mapping[Any, Any] | None:

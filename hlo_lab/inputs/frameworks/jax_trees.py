@@ -118,7 +118,9 @@ class Tree:
         if not in_mutable and (is_variable or is_nnx_object(value)):
             self.mutable[path], in_mutable = value, True
         if (number := self._numbers.get(id(value))) is not None:
-            self.nodes[path] = self._graphdef if number == 0 else type(value)
+            # Only the graph of them all says what they share, so the last one answers for that.
+            own, is_last = sys.modules["flax.nnx"].graphdef(value), number == len(self._numbers) - 1
+            self.nodes[path] = (own, self._graphdef) if is_last and number else own
             for keys, variable in self._unvisited.pop(number, ()):
                 self._state[keys] = self._visit(path + _nnx_path(value, keys[1:]), variable, True)
             return _NnxObject(number)

@@ -300,6 +300,24 @@ def test_stages_take_arguments_as_their_function_does():
         assert_same(result(stage, {"w": X * 2}, X, shift=3.0), {"y": X * 2 + 3})
 
 
+def test_static_arguments_are_no_longer_a_stages():
+    refuses(jax.jit(jnp.sum, static_argnums=1).lower(X, 0), "Leave out the static ones", X, 0)
+
+
+def test_a_note_on_unused_arguments_quotes_the_definition():
+    @jax.jit
+    def first(x, y):
+        return x + 1
+
+    assert hl.load(first, args=(X, X)).findings[0].quote == "def first(x, y):"
+
+
+def test_a_token_as_an_argument_and_a_pmap_of_a_jitted_function():
+    m = hl.load(jax.jit(lambda token, x: (token, -x)), args=(jax.lax.create_token(), X))
+    assert_same(result(m, jax.lax.create_token(), X), (None, -X))
+    assert_same(result(jax.pmap(jax.jit(jnp.negative)), X[:1]), -X[:1])
+
+
 def test_exports_for_any_size_and_for_several_platforms():
     def f(x):
         return jnp.sin(x).mean(0) * x.shape[0]

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import pickle
 import weakref
 
 import equinox as eqx
@@ -10,7 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from flax import linen as nn
 from flax import nnx
+from flax.training.train_state import TrainState
 
 import hlo_lab as hl
 from support.jax_results import assert_same
@@ -47,9 +50,9 @@ def step(model, optimizer, x):
     return loss
 
 
-def trained():
+def trained(rate=0.5):
     model = Scale()
-    return model, nnx.Optimizer(model, optax.sgd(0.5), wrt=nnx.Param)
+    return model, nnx.Optimizer(model, optax.sgd(rate), wrt=nnx.Param)
 
 
 STEPS = {
@@ -84,9 +87,10 @@ def test_updates_in_place_are_outputs_and_the_objects_stay(form):
         lambda model: model.jitted,
         lambda model: functools.partial(Scale.__call__, model),
         lambda model: nnx.cached_partial(nnx.jit(lambda model, x: model(x)), model),
+        lambda model: nnx.jit_partial(lambda model, x: model(x), model, graph=False),
         lambda model: lambda x: model(x),
     ],
-    ids=["model", "method", "jitted method", "partial", "cached_partial", "closure"],
+    ids=["model", "method", "jitted method", "partial", "cached_partial", "jit_partial", "closure"],
 )
 def test_a_model_in_the_program_brings_its_weights(program):
     model = Scale()
@@ -153,6 +157,26 @@ def test_the_functional_form_and_a_returned_model():
     assert_same(run(lambda weight: Scale(weight), 3.0).result.weight[...], np.full(3, 3, "f4"))
 
 
+def test_an_optimiser_that_was_made_anew_fits_if_its_settings_are_the_same():
+    m = hl.load(step, args=(*trained(), X))
+    assert_same(run(m, *trained(), X).result, step(*trained(), X))
+    with pytest.raises(hl.HloLabError, match="optimizer differs"):
+        run(m, *trained(rate=0.1), X)
+
+
+def test_a_train_state_that_was_made_anew():
+    def state(rate):
+        params = {"kernel": X.T, "bias": X[0, :2]}
+        return TrainState.create(apply_fn=nn.Dense(2).apply, params=params, tx=optax.adam(rate))
+
+    m = hl.load(lambda state, x: state.apply_fn({"params": state.params}, x), args=(state(0.1), X))
+    assert_same(run(m, state(0.1), X).result, X @ X.T + X[0, :2])
+    with pytest.raises(hl.HloLabError, match="state differs"):
+        run(m, state(0.2), X)
+    with pytest.raises(hl.HloLabError, match=r"pass model\.apply"):
+        run(nn.Dense(2), X)
+
+
 def test_an_abstract_model():
     m = hl.load(nnx.jit(lambda model, x: model(x)), args=(nnx.eval_shape(Scale), X))
     assert m.inputs is None
@@ -201,7 +225,7 @@ def test_a_modules_other_leaves_are_static(wrap):
     model = affine()
     m = hl.load(wrap(descend), args=(model, X))
     assert set(m.ir.input_paths) == {"model.weight", "x"}
-    once, _ = run(m, model, X).result
+    once, _ = run(pickle.loads(pickle.dumps(m)), model, X).result
     assert_same(run(m, once, X).result, descend(descend(model, X)[0], X))
     with pytest.raises(hl.HloLabError, match=r"model.shift is static: it was traced as 1.0"):
         run(m, affine(2.0), X)
