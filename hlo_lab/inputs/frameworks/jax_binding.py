@@ -41,7 +41,7 @@ class ArrayType(NamedTuple):
     @property
     def is_key(self) -> bool:
         """Whether its elements are PRNG keys."""
-        return bool(jax.dtypes.issubdtype(self.dtype, jax.dtypes.prng_key))
+        return bool(jax.numpy.issubdtype(self.dtype, jax.dtypes.prng_key))
 
     def __str__(self) -> str:
         name = "float0" if self.dtype == jax.dtypes.float0 else self.dtype.name
@@ -68,7 +68,10 @@ class Arguments:
 
     def arrays(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The arrays among new arguments, by path. Raises if anything differs but their values."""
-        given = Tree(self.names.bind(args, kwargs), self.as_graphs)
+        try:
+            given = Tree(self.names.bind(args, kwargs), self.as_graphs)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise HloLabError(f"JAX could not flatten the arguments: {error}") from error
         self._require_structure(given)
         arrays = {}
         for path, traced in self.leaves.items():
@@ -156,7 +159,7 @@ def to_numpy(path: str, value: Any, traced: ArrayType, has_x64: bool) -> Any:
 def _scalar(path: str, value: Any, traced: ArrayType) -> Any:
     kinds = {bool: np.bool_, int: np.number, float: np.inexact, complex: np.complexfloating}
     fitting = next(kind for python, kind in kinds.items() if isinstance(value, python))
-    if traced.shape == () and jax.dtypes.issubdtype(traced.dtype, fitting):
+    if traced.shape == () and jax.numpy.issubdtype(traced.dtype, fitting):
         try:
             with np.errstate(over="ignore"):
                 return np.array(value, traced.dtype)

@@ -35,9 +35,9 @@ def stands_alone(exported: Any) -> bool:
 def abstract_arguments(exported: Any) -> Any:
     """The positional and the keyword arguments that it was exported for."""
     if not all(isinstance(size, int) for aval in exported.in_avals for size in aval.shape):
-        shapes = ", ".join(aval.str_short() for aval in exported.in_avals[:8])
+        types = ", ".join(aval.str_short() for aval in exported.in_avals[:8])
         raise HloLabError(
-            f"{exported.fun_name} was exported with symbolic shapes ({shapes}). "
+            f"{exported.fun_name} was exported with symbolic shapes ({types}). "
             "Pass args= to give them sizes."
         )
     shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in exported.in_avals]  # type: ignore[no-untyped-call]

@@ -156,7 +156,7 @@ def _arguments(call: Call, inputs: Sequence[Input], as_graphs: bool = True) -> A
     passed = {name: value for name, value in call.arguments.items() if name not in call.held}
     tree, types = Tree(passed, as_graphs), {x.path: x.type for x in inputs}
     leaves = {x: types[x] if x in types else Static.of(leaf) for x, leaf in tree.leaves.items()}
-    return Arguments(call.names, tree.nodes, leaves, as_graphs, jax.config.jax_enable_x64)
+    return Arguments(call.names, tree.nodes, leaves, as_graphs, jax.enable_x64.value)
 
 
 def _input_types(stage: Any) -> list[ArrayType]:
@@ -168,7 +168,7 @@ def _input_types(stage: Any) -> list[ArrayType]:
 def _output_types(stage: Any) -> list[ArrayType]:
     """Those of the result. The new contents of any Refs follow them."""
     if isinstance(stage, jax.stages.Lowered):
-        avals = stage._lowering.compile_args["global_out_avals"]  # type: ignore[attr-defined]
+        avals = stage._lowering.compile_args["global_out_avals"]
     else:
         avals = getattr(stage, "_executable", stage).out_avals
     return [ArrayType.of(aval) for aval in avals[: stage.out_tree.num_leaves]]
@@ -188,7 +188,7 @@ def _of_stage(stage: Any) -> Program:
     tree = with_tracers(types, lambda x: Tree(names.bind(*stage.in_tree.unflatten(x)), False))
     inputs = [Input(path, type_) for path, type_ in zip(tree.leaves, types, strict=True)]
     leaves = {x.path: x.type for x in inputs}
-    arguments = Arguments(names, tree.nodes, leaves, False, jax.config.jax_enable_x64)
+    arguments = Arguments(names, tree.nodes, leaves, False, jax.enable_x64.value)
     outputs, returned = _result_of(stage)
     return Program(stage, inputs, outputs, arguments, returned)
 
@@ -198,7 +198,7 @@ def _flat_names(stage: Any) -> Sequence[str]:
     if isinstance(stage, jax.export.Exported):
         return jax_exported.argument_names(stage)
     if isinstance(stage, jax.stages.Lowered):
-        info = stage._lowering.compile_args.get("all_args_info")  # type: ignore[attr-defined]
+        info = stage._lowering.compile_args.get("all_args_info")
     else:
         info = getattr(getattr(stage, "_executable", None), "_all_args_info", None)
     names = getattr(getattr(info, "debug_info", None), "arg_names", None)
@@ -332,7 +332,7 @@ def text_of(program: Any) -> str | None:
     if isinstance(program, jax.stages.Compiled):
         return pjrt.printed(program.runtime_executable().hlo_modules()[0])  # type: ignore[union-attr]
     if isinstance(program, jax.stages.Lowered):
-        state = program._lowering.compile_args.get("shape_poly_state")  # type: ignore[attr-defined]
+        state = program._lowering.compile_args.get("shape_poly_state")
         if getattr(state, "uses_dim_vars", False):
             return pjrt.text_of_mlir(jax_exported.refined(program.compiler_ir()))
         text = pjrt.printed(program.compiler_ir("hlo").get_hlo_module())  # type: ignore[union-attr]

@@ -80,14 +80,14 @@ def _flat(program: Program) -> _Flat:
     """JAX may put the function's constants before its arguments, and puts its Refs after them."""
     stage = program.stage
     if isinstance(stage, jax.stages.Lowered):
-        facts = stage._lowering.compile_args  # type: ignore[attr-defined]
-        constants, kept, refs = stage._lowering.const_args, facts["kept_var_idx"], facts.get("mut")  # type: ignore[attr-defined]
+        facts = stage._lowering.compile_args
+        constants, kept, refs = stage._lowering.const_args, facts["kept_var_idx"], facts.get("mut")
     elif isinstance(stage, jax.stages.Compiled):
         executable: Any = stage._executable
         constants, kept = stage._params.const_args, executable._kept_var_idx
         refs = getattr(executable.unsafe_call, "mut", None)
     else:
-        constants, kept, refs = (), stage.module_kept_var_idx, None
+        constants, kept, refs = [], stage.module_kept_var_idx, None
     numbered = list(enumerate([*_held("constants", constants), *program.inputs]))
     inputs = [x for number, x in numbered if number in kept]
     outputs = list(program.outputs)

@@ -95,14 +95,14 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, functools.partial):
         return {"func": value.func, "args": value.args, "keywords": value.keywords}
     if kind.__name__ == "PjitFunction":
-        return {"jitted": value.__wrapped__}
+        return {"jitted": value.__getstate__()["fun"]}  # One that was pickled has no attributes.
     if isinstance(value, types.FunctionType):
         cells = {number: _contents(cell) for number, cell in enumerate(value.__closure__ or ())}
         defaults = value.__defaults__, value.__kwdefaults__
         return {"code": marshal.dumps(value.__code__, 2), "defaults": defaults, **cells}
     if isinstance(value, type | types.ModuleType) or not getattr(value, "__dict__", None):
         return None
-    has_equality = kind.__hash__ is not None and kind.__eq__ is not object.__eq__
+    has_equality = kind.__hash__ is not None and any("__eq__" in vars(x) for x in kind.__mro__[:-1])
     return None if has_equality else dict(vars(value))
 
 

@@ -22,9 +22,7 @@ def data_of(array: Any) -> Any:
     """An array that NumPy can read: the contents of a Ref, or the data of a PRNG key."""
     if isinstance(array, jax.Ref):
         array = array[...]
-    is_key = isinstance(array, jax.Array) and jax.dtypes.issubdtype(
-        array.dtype, jax.dtypes.prng_key
-    )
+    is_key = isinstance(array, jax.Array) and jax.numpy.issubdtype(array.dtype, jax.dtypes.prng_key)
     return jax.random.key_data(array) if is_key else array
 
 
@@ -125,6 +123,7 @@ class Tree:
                 self._state[keys] = self._visit(path + _nnx_path(value, keys[1:]), variable, True)
             return _NnxObject(number)
 
+        treedef: Any
         keyed, treedef = jax.tree.flatten_with_path(value, is_leaf=lambda x: x is not value)
         if treedef.node_data() is None:
             self.leaves[path] = value

@@ -7,6 +7,7 @@ import functools
 import gc
 import pickle
 import struct
+import threading
 import types
 import weakref
 
@@ -379,7 +380,7 @@ def test_a_module_is_copied_and_pickled():
     m = hl.load(lambda x, key, f: {"y": f(x), "key": key}, args=(X, key, jax.nn.identity))
     for other in (copy.deepcopy(m), pickle.loads(pickle.dumps(m))):
         assert_same(result(other, X + 1, key, jax.nn.identity), {"y": X + 1, "key": key})
-    lock = (x for x in "no pickler takes a generator")
+    lock = threading.Lock()
     other = pickle.loads(pickle.dumps(hl.load(lambda x: (x, lock), args=(X,))))
     run = hl.run(other, on="reference")
     assert_same(run.outputs, [X])
