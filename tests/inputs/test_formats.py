@@ -69,7 +69,7 @@ def test_a_format_or_a_framework_is_one_entry(monkeypatch, tmp_path):
         lambda sample: sample.data.startswith(b"TOY"),
         read=lambda data, name: Candidate("flip", "toy", name, None, lambda: module),
     )
-    live = formats.Framework("sets", "a set", lambda x: isinstance(x, set), lambda x, args: module)
+    live = formats.Framework("sets", "a set", lambda x, *_: isinstance(x, set), lambda *_: module)
     monkeypatch.setattr(formats, "FORMATS", (toy, live, *formats.FORMATS))
     (tmp_path / "a").write_bytes(b"TOY\0\0\0")
     assert hl.load(tmp_path / "a") == hl.load({1}) == hl.load(NEGATE)

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
-import marshal
 import reprlib
 import types
 from collections.abc import Mapping
@@ -79,7 +78,7 @@ def _fingerprint(value: Any, depth: int, seen: dict[int, tuple[int, Any]]) -> An
         if id(value) in seen:
             return seen[id(value)][0]
         seen[id(value)] = len(seen), value
-    label = "function" if kind is types.FunctionType else kind  # Which cannot be pickled.
+    label = kind.__name__ if kind.__module__ == "builtins" else kind  # Not all of those pickle.
     return label, {key: _fingerprint(part, depth - 1, seen) for key, part in parts.items()}
 
 
@@ -99,7 +98,9 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, types.FunctionType):
         cells = {number: _contents(cell) for number, cell in enumerate(value.__closure__ or ())}
         defaults = value.__defaults__, value.__kwdefaults__
-        return {"code": marshal.dumps(value.__code__, 2), "defaults": defaults, **cells}
+        return {"module": value.__module__, "code": value.__code__, "defaults": defaults, **cells}
+    if isinstance(value, types.CodeType):
+        return {"code": value.co_code, "names": value.co_names, **dict(enumerate(value.co_consts))}
     if isinstance(value, type | types.ModuleType) or not getattr(value, "__dict__", None):
         return None
     has_equality = kind.__hash__ is not None and any("__eq__" in vars(x) for x in kind.__mro__[:-1])
