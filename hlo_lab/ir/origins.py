@@ -190,7 +190,7 @@ class Origins:
             elif op.opcode in _PRODUCTS:
                 borrow(op, (x for x in from_users(op) if _PRODUCT_NAME.search(x.op_name)))
                 borrow(op, [self._twin(computation, op)])
-            elif "reduce-window" in op.name:
+            elif self._wrapped_opcode(op) == "reduce-window":
                 # Of a cumulative sum, only the initial value keeps its frame.
                 borrow(op, (x for x in from_operands(op) if _SCAN_NAME.search(x.op_name)))
         for _ in range(2):
@@ -200,6 +200,13 @@ class Origins:
                 if op.opcode != "tuple":
                     borrow(op, from_operands(op))
         return {op.name: known.get(op.name) for op in lost}
+
+    def _wrapped_opcode(self, op: Instruction) -> str:
+        """An op's opcode, or for a fusion that of its root."""
+        calls = op.calls if op.opcode == "fusion" else ()
+        callee = self._module.computations.get(calls[0][1]) if calls else None
+        root = callee.by_name.get(callee.root_name) if callee else None
+        return (root or op).opcode
 
     def _lost_around(
         self, computation: Computation, start: Instruction
@@ -286,10 +293,9 @@ class Origins:
 
     def _at_use(self, user: Instruction, operand: str) -> Origin | None:
         """The origin of the first op with a line that reads an operand inside a fusion."""
-        calls = user.calls if user.opcode == "fusion" else ()
+        calls = user.calls if user.opcode == "fusion" and operand in user.operands else ()
         callee = self._module.computations.get(calls[0][1]) if calls else None
-        number = user.operands.index(operand)
-        if callee is None or number >= len(callee.parameters):
+        if callee is None or (number := user.operands.index(operand)) >= len(callee.parameters):
             return None
         reached = {callee.parameters[number].name}
         for op in callee.instructions:
