@@ -167,8 +167,8 @@ class _Figures(View):
 
 
 def _sentences(finding: Finding) -> str:
-    code = f"The line is `{shorten(finding.quote, 120)}`." if finding.quote else ""
-    return " ".join(filter(None, (finding.message, code, finding.advice)))
+    code = finding.quote and f"{file_and_line(finding.source)} is `{shorten(finding.quote, 120)}`."
+    return " ".join(filter(None, (finding.message, finding.advice, code)))
 
 
 def board(memory: Memory) -> Board:

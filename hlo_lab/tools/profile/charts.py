@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 
 _MOST_POINTS, _MOST_CHANGES = 1_000, 12
+_SHORT_CAPTION = 45
+"""Letters. A scope is often longer, and needs more room beside its bar."""
 _MARGIN = 3
 _NO_OPS = "This profile has no events of XLA's ops."
 _SIDES = {"after": LIGHT["movement"], "before": LIGHT["line"]}
@@ -137,7 +139,11 @@ def top_chart(profile: Profile, n: int) -> go.Figure:
         return _blank(_NO_OPS)
     top = ops.head(n)
     heading = f"{len(top):,} of {count(len(ops), 'op')}, with {top['share'].sum():.0%}"
-    return bars(_portions(top), f"{heading} of the self time", "s")
+    portions = _portions(top)
+    figure = bars(portions, f"{heading} of the self time", "s")
+    if max(len(portion.caption) for portion in portions) > _SHORT_CAPTION:
+        figure.update_xaxes(range=[0, 2.2 * portions[0].value or 1])
+    return figure
 
 
 def scope_chart(profile: Profile) -> go.Figure:

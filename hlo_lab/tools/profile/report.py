@@ -6,6 +6,7 @@ import contextlib
 import json
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -38,7 +39,7 @@ def blocks(profile: Profile) -> Iterator[Block]:
     ops = merged_ops(profile.ops)
     kernels = runtime.tensorflow_kernels(profile._events)
     yield Heading(_heading(profile, kernels))
-    yield from top_table(*_top_rows(profile, ops))
+    yield from _top_ops(profile, ops)
     if not kernels.empty:
         yield _kernel_table(kernels, is_alone=ops.empty)
         yield Data(lambda: {"tensorflow_ops": json_rows(kernels)})
@@ -106,8 +107,8 @@ def _kernel_table(kernels: pd.DataFrame, is_alone: bool) -> Section:
     return Section([Text(f"Also {caption}:", only="text"), table], f"Also {caption}")
 
 
-def _top_rows(profile: Profile, ops: pd.DataFrame) -> tuple[Sequence[str], list[list[str]]]:
-    """The headings and rows of the slowest ops. A last column has what best tells them apart."""
+def _top_ops(profile: Profile, ops: pd.DataFrame) -> Iterator[Block]:
+    """The table of the slowest ops. A last column has what best tells them apart."""
     has_several, rows, codes = ops["module"].nunique() > 1, [], []
     top = ops.head(MOST_OPS)
     for op in top.to_dict("records"):
@@ -117,12 +118,18 @@ def _top_rows(profile: Profile, ops: pd.DataFrame) -> tuple[Sequence[str], list[
         figures = duration(op["self_seconds"]), f"{op['share']:.1%}", f"{op['count']:,}"
         rows.append([*figures, name, op["opcode"], place_of(op["source"], op["scope"])])
         codes.append(shorten(_code(profile, op["module"], op["instruction"]), 60))
-    if not any(codes):
-        return _HEADINGS, rows
-    is_one_line = top["source"].nunique() == 1 < top["scope"].nunique()
-    last = [place_of("", scope) for scope in top["scope"]] if is_one_line else codes
-    headings = (*_HEADINGS, "scope" if is_one_line else "code")
-    return headings, [[*row, cell] for row, cell in zip(rows, last, strict=True)]
+
+    def with_column(heading: str, cells: Sequence[str]) -> Iterator[Block]:
+        longer = [[*row, cell] for row, cell in zip(rows, cells, strict=True)]
+        return top_table((*_HEADINGS, heading), longer)
+
+    if top["source"].all() and top["source"].nunique() == 1 < top["scope"].nunique():
+        yield from with_column("scope", [place_of("", scope) for scope in top["scope"]])
+    elif any(codes):  # A page that is passed on is to have none of the user's code.
+        yield from (replace(block, only="text") for block in with_column("code", codes))
+        yield from (replace(block, only="html") for block in top_table(_HEADINGS, rows))
+    else:
+        yield from top_table(_HEADINGS, rows)
 
 
 def _code(profile: Profile, name: str, instruction: str) -> str:

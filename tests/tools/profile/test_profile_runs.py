@@ -91,6 +91,12 @@ def test_each_call_of_a_shared_helper_has_its_own_line(take):
     assert "one by one" not in str(profile)
 
 
+def test_a_saved_page_has_none_of_the_users_code(tmp_path):
+    page = in_a_block(two_sorts, X[:128, :128]).save(tmp_path / "p.html").read_text()
+    assert "test_profile_runs.py:" in page
+    assert "jnp.sort(x)" not in page
+
+
 def test_an_eager_op_is_said_to_have_the_line_of_its_first_use():
     with hl.profile() as profile:
         jnp.sort(X[:16])
