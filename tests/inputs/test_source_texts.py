@@ -134,3 +134,11 @@ def test_source_root_is_never_left(tmp_path):
     assert (module.ir.source_texts, module.findings[0].code) == ({}, "load.source")
     with pytest.raises(hl.HloLabError, match="takes a folder"):
         hl.load(dump("net.py"), source_root=root / "absent")
+
+
+def test_a_package_that_was_installed_from_a_folder_is_the_users(tmp_path):
+    net = imported(tmp_path / "site-packages/mine/net.py")
+    (record := tmp_path / "site-packages/mine-1.0.dist-info").mkdir()
+    (record / "RECORD").write_text("mine/net.py,,\n")
+    (record / "direct_url.json").write_text(f'{{"dir_info": {{}}, "url": "{tmp_path.as_uri()}"}}')
+    assert quote(hl.load(lambda x: net.f(x + 1), args=(X,))) == "return y * 2"

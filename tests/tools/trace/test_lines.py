@@ -171,3 +171,16 @@ def test_a_copy_of_an_argument_has_a_line_too():
 
 def test_a_diff_gives_the_arguments_only_to_a_program():
     assert hl.diff(hl.load(doubled, args=(X,)).to_text(), doubled, args=(X,)).equal
+
+
+def test_a_runs_error_leads_with_its_line():
+    @jax.jit
+    def climb(x):
+        return jax.lax.while_loop(lambda v: v > 0, jnp.abs, x)
+
+    def f(x):
+        return climb(-x) + climb(x)
+
+    with pytest.raises(hl.BackendError, match="while_loop") as caught:
+        hl.run(f, args=(X[0],), on=hl.Reference(max_steps=100))
+    assert str(caught.value).startswith(f"{caught.value.source}: error[run.limit]")
