@@ -272,7 +272,8 @@ def test_reducing_an_error_has_no_effect(capsys):
     with pytest.raises(hl.BackendError) as caught:
         hl.run(program, args=(X,))
     capsys.readouterr()
-    assert "callback" in hl.reduce(caught.value, budget=20).module.text
+    reduced = hl.reduce(caught.value, budget=20).module
+    assert [x.opcode for x in reduced.instructions] == ["parameter", "custom-call"]
     assert capsys.readouterr().out == ""
 
 

@@ -86,8 +86,16 @@ class Worker:
         """Compiles unless it has already, and runs: once, or by a plan and under the profiler."""
         with self._exclusive(deadline, program.assignment.devices) as process:
             key = self._load(process, xla, program, deadline)
-            request = {"outputs": program.dimensions, "plan": plan, "left_out": answers.left_out}
-            call = partial(process.call, "execute", deadline, rows, key=key, **request)
+            call = partial(
+                process.call,
+                "execute",
+                deadline,
+                rows,
+                key=key,
+                outputs=program.dimensions,
+                plan=plan,
+                left_out=answers.left_out,
+            )
             try:
                 *outputs, (xspace, seconds) = (
                     self._calling_back(call, answers, deadline, program.assignment.devices)

@@ -73,7 +73,7 @@ def _filled(
     """A `buffer_callback` writes its results into arrays that it is given."""
     results = [np.zeros(leaf.dimensions, dtype_of(leaf.element_type)) for leaf in op.results]
     for result, operand in _ALIAS.findall(op.attributes.get("output_to_operand_aliasing", "")):
-        results[int(result or 0)] = given[int(operand)]
+        results[int(result or 0)] = given[int(operand)].copy()
     stage = pjrt.probe("ExecutionStage", "jax.experimental.buffer_callback").EXECUTE
     function(SimpleNamespace(stage=stage), *given, *results)
     return tuple(results)
