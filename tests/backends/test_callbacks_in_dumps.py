@@ -173,6 +173,12 @@ def test_each_platform_gets_its_own_target():
         text_for("tpu", f"r = f32[] {call('x')}")
 
 
+def test_custom_partitioning_is_refused():
+    root = 'r = f32[2,3] custom-call(x), custom_call_target="CustomSPMDPartitioning"'
+    with pytest.raises(hl.BackendError, match="r is JAX's custom_partitioning"):
+        hl.run(entry(PARAMETER, root))
+
+
 def test_a_reproducer_has_no_print():
     module = hl.load(entry(PARAMETER, "t = token[] after-all()", f"r = (token[]) {call('t, x')}"))
     text = program_of(module.ir, None, hl.Xla(), RunOptions()).text
