@@ -185,9 +185,11 @@ def _is_set_again(owner: Computation, setter: Instruction) -> bool:
             elif user.opcode == "get-tuple-element":
                 if (user.attributes.integer("index"),) == place[:1]:
                     pending.append((user.name, place[1:]))
-            elif user.opcode != setter.opcode or user.attributes.integer("dimensions") != axis:
-                return False
-            elif small_constant(owner, user.operands[1]) is not None:
+            elif (
+                user.opcode != setter.opcode
+                or user.attributes.integer("dimensions") != axis
+                or small_constant(owner, user.operands[1]) is not None
+            ):
                 return False
     return True
 

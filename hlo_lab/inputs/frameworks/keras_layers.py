@@ -52,13 +52,14 @@ def _made_at(model: Any, scopes: list[Calls]) -> dict[str, Frame]:
     for inner in (x for x in layers if hasattr(x, "get_layer")):
         frames |= _made_at(inner, scopes)
     layers = [x for x in layers if not hasattr(x, "get_layer")]
-    matches = {
-        tuple(ast.dump(call) for call, _ in calls): calls
-        for scope in scopes
-        for calls in _matches(layers, scope)
-    }  # Of a cell that ran several times, the last is left.
-    if len(matches) == 1:
-        (calls,) = matches.values()
+    matches = [calls for scope in scopes for calls in _matches(layers, scope)]
+    # A cell that ran several times is there under as many names, and its last run counts.
+    places = {
+        tuple((frame.line, frame.function, ast.dump(call)) for call, frame in calls)
+        for calls in matches
+    }
+    if len(places) == 1:
+        calls = matches[-1]
         frames |= {layer.name: frame for layer, (_, frame) in zip(layers, calls, strict=True)}
     return frames
 

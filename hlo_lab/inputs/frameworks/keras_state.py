@@ -25,8 +25,8 @@ class Unbuilt:
             if id(value) in self._saved:
                 continue
             if kind:
-                # A subclass would track what is put back, so only the base class's methods are used.
-                copy = dict(dict.items(value)) if kind is dict else kind.copy(value)
+                # The base class's methods are used, since a subclass tracks what is put back.
+                copy: Any = dict(dict.items(value)) if kind is dict else kind.copy(value)
                 self._saved[id(value)] = kind, value, copy
                 pending += copy.values() if kind is dict else copy
             elif isinstance(value, tuple):
@@ -43,6 +43,6 @@ class Unbuilt:
         for kind, value, copy in self._saved.values():
             kind.clear(value)
             (kind.extend if kind is list else kind.update)(value, copy)
-        # Keras seeds its initialisers from this, so the user's own first call gets the same weights.
+        # Keras seeds its initialisers from this, so the first real call gets the same weights.
         random.setstate(self._random)
         return True

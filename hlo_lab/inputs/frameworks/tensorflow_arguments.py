@@ -128,6 +128,16 @@ def values_by_path(arguments: Mapping[str, Any]) -> dict[str, Any]:
                 is_setting = is_plain(value) and "._" not in path
                 if path.startswith(root) and (is_setting or variable_of(value) is not None):
                     found.setdefault(path, value)
+    for name, argument in arguments.items():
+        # An `ExtensionType` or a dataclass has fields that are not among its leaves.
+        for path, value in reachable([(name, argument)]):
+            if (
+                path.startswith(name)
+                and "._" not in path
+                and is_plain(value)
+                and not is_array(value)
+            ):
+                found.setdefault(path, value)
     return found
 
 

@@ -41,7 +41,7 @@ class Lowered:
 
 
 def lower(function: Any, arguments: Sequence[Any], name: str, inline: str = "") -> Lowered:
-    """Lowers a concrete function for flat tensors, or for specs. `inline` names one that it calls."""
+    """Lowers a concrete function for flat tensors or specs. `inline` names one that it calls."""
     inputs = [*arguments, *function.captured_inputs]
     definitions = _Definitions(f"_{next(_COPIES)}", inline)
     main = definitions.copy(function.function_def)
@@ -163,6 +163,7 @@ class _Definitions:
 
     def _print_by_callback(self, node: Any, text: Any, definition: Any) -> None:
         """XLA has no strings, so a custom-call hands the tensors to Python, which prints them."""
+        format_: Callable[..., Any]
         if text.op == "StringFormat":
             template, placeholder = text.attr["template"].s, text.attr["placeholder"].s
             settings = {"placeholder": placeholder, "summarize": text.attr["summarize"].i}

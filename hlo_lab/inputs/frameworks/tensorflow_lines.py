@@ -3,12 +3,12 @@
 TensorFlow itself names the same line of `framework/ops.py` for every instruction.
 """
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 from tensorflow.python.framework.ops import get_gradient_function
@@ -20,7 +20,7 @@ from hlo_lab.ir.frames import Source, is_library
 from hlo_lab.ir.module import Computation, Instruction, Module
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
-_HERE = os.path.dirname(__file__)
+_HERE = str(Path(__file__).parent)
 _FRAMEWORK = re.compile(r"[/\\](?:tensorflow[/\\](?:python|core)|(?:tf_)?keras[/\\]src)[/\\]")
 _SOURCE_FIELDS = re.compile(rf"({STRING})|\s*\b(?:source_\w+|stack_frame_id)=(?:{STRING}|\d+)")
 _TAPE = "gradient_tape/"
@@ -211,7 +211,8 @@ def _taped_pairs(graph: Any) -> Iterator[tuple[Any, Any]]:
             by_scope[getattr(function, "__name__", ""), scope].append(op)
     done = set()
     for function, run in _gradient_runs(ops):
-        scope, found = run[0].name.partition(_TAPE)[2], []
+        scope = run[0].name.partition(_TAPE)[2]
+        found: list[Any] = []
         while scope and not found:
             scope = scope.rpartition("/")[0]
             found = [x for x in by_scope[function, scope] if order[x] < order[run[0]]]

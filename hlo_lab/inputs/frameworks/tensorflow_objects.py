@@ -46,7 +46,7 @@ def read_tensorflow_object(
     """Has TensorFlow lower a program. The module keeps arguments and variables as its inputs."""
     if not callable(source):
         raise HloLabError(
-            f"A {type(source).__name__} cannot be called, and so is no program. Give a "
+            f"This {type(source).__name__} cannot be called, and so is no program. Give a "
             "tf.function or a Keras model, or one of a SavedModel's `.signatures`."
         )
     owner = getattr(source, "__self__", source)

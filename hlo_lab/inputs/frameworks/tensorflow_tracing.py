@@ -33,6 +33,7 @@ from hlo_lab.ir.wording import listing, shorten
 _Concrete = tf.types.experimental.ConcreteFunction
 _Function = tf.types.experimental.PolymorphicFunction
 _NODE = re.compile(r"\{\{node ([^}]+)\}\}|node [`']([^`']+)[`']")
+_NO_KERNEL = re.compile(r"No registered '(\w+)' OpKernel")
 _AFTER_REASON = re.compile(
     r"\s*(?:The op is created at|Stack trace for op definition|\[\[|tf2xla conversion failed)"
 )
@@ -56,6 +57,8 @@ def read_program(
         args, kwargs = _declared(source)
     arguments = parameters.bind(args or (), kwargs or {})
     try:
+        if is_bare and not isinstance(source, _Concrete):
+            parameters.signature.bind(*args or ())
         trace = _Trace(source, name, arguments, len(args or ()))
     except HloLabError:
         raise
@@ -70,10 +73,10 @@ def read_program(
 
 def _name_of(source: Any) -> str:
     if isinstance(source, _Concrete):
-        return str(source.graph.name)
+        return str(source.graph.name).strip("<>")
     if keras_layers.is_layer(source):
         return str(source.name)
-    return str(getattr(source, "__name__", type(source).__name__))
+    return str(getattr(source, "__name__", type(source).__name__)).strip("<>")
 
 
 def _declared(source: Any) -> tuple[Sequence[Any], Mapping[str, Any]]:
@@ -159,6 +162,8 @@ class _Trace:
         if isinstance(result, tf.Operation):
             result = None
         outputs = {path: x for path, x in leaves_by_path("", result) if x is not None}
+        if strings := [f"result{path}" for path, x in outputs.items() if x.dtype == tf.string]:
+            raise HloLabError(f"{self._name} returns strings, which XLA lacks: {listing(strings)}.")
         self._output_paths = list(outputs)
         self._structure = tf.nest.map_structure(
             lambda x: None if x is None else tf.type_spec_from_value(x), result
@@ -288,6 +293,8 @@ def _lower(
         nodes = [first or second for first, second in _NODE.findall(message)]
         source = next(filter(None, map(lines.source, nodes)), None)
         reason = shorten(_AFTER_REASON.split(message)[0], 1500)
+        if missing := _NO_KERNEL.search(reason):
+            reason = f"It lacks the op {missing[1]}, or lacks it for these types, such as strings."
         place = f" at {source}" if source else ""
         raise HloLabError(f"XLA cannot compile {name}{place}.\n{reason}") from error
 

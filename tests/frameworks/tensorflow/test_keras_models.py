@@ -175,3 +175,35 @@ print(module.ir.input_paths[0], module.ir.input_paths[-1], module.ir.output_path
 def test_keras_on_jax_is_read_as_a_jax_program():
     printed = python(ON_JAX, env={**os.environ, "KERAS_BACKEND": "jax"})
     assert printed == "model.layers[0].kernel inputs ('', 'model.layers[1].moving_mean')"
+
+
+def one_twin():
+    return keras.Sequential([layers.Dense(81), layers.Softmax(), layers.Dense(82)])
+
+
+def other_twin():
+    return keras.Sequential([layers.Dense(81), layers.Softmax(), layers.Dense(82)])
+
+
+def test_no_line_is_guessed_between_two_places_that_make_the_same_layers():
+    for make in (one_twin, other_twin):
+        module = hl.load(make(), args=(X,))
+        assert set(code_of(module, "dot")) == {"module = hl.load(make(), args=(X,))"}
+
+
+IN_CELLS = """
+from IPython.core.interactiveshell import InteractiveShell
+shell = InteractiveShell.instance()
+for cell in (
+    "import keras, numpy as np, hlo_lab as hl\\nfrom keras.layers import Dense",
+    *["model = keras.Sequential([\\nDense(3),\\nDense(2),\\n])"] * 2,
+    "m = hl.load(model, args=(np.ones((1, 2)),))",
+    "print([(m.ir.code_at(x.source)) for x in m.instructions if x.opcode == 'dot'])",
+):
+    shell.run_cell(cell, store_history=True).raise_error()
+"""
+
+
+def test_layers_are_found_in_a_cell_that_ran_twice(tmp_path):
+    printed = python(IN_CELLS, env={**os.environ, "IPYTHONDIR": str(tmp_path)})
+    assert printed == "['Dense(3),', 'Dense(2),']"

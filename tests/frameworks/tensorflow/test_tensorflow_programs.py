@@ -332,3 +332,42 @@ def test_the_stage_without_data_has_elided_constants(generator):
 def test_the_drawn_stage_is_told_from_hlo(generator):
     with pytest.raises(hl.HloLabError, match="Graphviz"):
         hl.load(generator[0](stage="optimized_hlo_dot"))
+
+
+class Scaled(tf.experimental.ExtensionType):
+    values: tf.Tensor
+    factor: int
+
+
+def test_a_python_field_of_an_extension_type_is_not_silently_stale():
+    module = hl.load(lambda scaled: scaled.values * scaled.factor, args=(Scaled(X, 2),))
+    assert_same(result(module, Scaled(-X, 2)), X * -2)
+    with pytest.raises(hl.HloLabError, match=r"scaled\.factor is 3, but 2"):
+        result(module, Scaled(X, 3))
+
+
+def test_the_gradient_of_a_lookup_is_usable_as_slices():
+    table = tf.Variable(tf.ones([3, 2]))
+
+    def gradient(ids):
+        with tf.GradientTape() as tape:
+            loss = tf.gather(table, ids)
+        return tape.gradient(loss, table)
+
+    slices = result(gradient, tf.constant([2, 2]))
+    assert tf.convert_to_tensor(slices).numpy().tolist() == [[0, 0], [0, 0], [2, 2]]
+
+
+@pytest.mark.parametrize(
+    ("program", "args", "words"),
+    [
+        (tf.function(lambda x: x), None, r"(?s)Pass its arguments.*missing.*'x'"),
+        (lambda x: (x, "label"), (X,), r"returns strings, which XLA lacks: result\[1\]"),
+        (lambda name: name, (tf.constant("a"),), "name is a tensor of strings"),
+        (X, None, "cannot be called"),
+    ],
+    ids=range(4),
+)
+def test_what_cannot_be_lowered_is_explained(program, args, words):
+    with pytest.raises(hl.HloLabError, match=words):
+        hl.load(program, args=args)
