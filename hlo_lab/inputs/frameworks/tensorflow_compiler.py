@@ -98,8 +98,13 @@ def folded_variables(function: Any, arguments: Sequence[Any], handles: Sequence[
         except (ValueError, tf.errors.OpError):
             return None
 
-    # What XLA needs to know is shapes, axes and counts.
-    counts = [x for x in handles if _shape_and_type(x).dtype in _COUNTS]
+    # What XLA needs to know is shapes, axes, counts and the limits of ranges.
+    kinds = map(_shape_and_type, handles)
+    counts = [
+        x
+        for x, kind in zip(handles, kinds, strict=True)
+        if kind.dtype in _COUNTS or not kind.shape.dim
+    ]
     if not counts or compiled(counts) == (original := compiled([])):
         return []
     return [handle for handle in counts if compiled([handle]) != original]

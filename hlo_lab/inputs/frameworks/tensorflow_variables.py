@@ -4,7 +4,7 @@ import heapq
 import itertools
 import sys
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from operator import attrgetter
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -32,10 +32,18 @@ def variable_of(value: object) -> Any:
     return value if _is_a(value, "tensorflow.Variable") else None
 
 
-def _is_a(value: object, name: str) -> bool:
+def _is_a(value: object, *names: str) -> bool:
+    kind: type = type(value)
+    return _is_subclass(kind, names)
+
+
+@lru_cache(maxsize=1024)
+def _is_subclass(kind: type, names: tuple[str, ...]) -> bool:
     """Keras can do without TensorFlow, so neither is imported."""
-    package, _, rest = name.partition(".")
-    return package in sys.modules and isinstance(value, attrgetter(rest)(sys.modules[package]))
+    return any(
+        package in sys.modules and issubclass(kind, attrgetter(rest)(sys.modules[package]))
+        for package, _, rest in (name.partition(".") for name in names)
+    )
 
 
 def is_plain(value: object) -> bool:
@@ -60,7 +68,7 @@ def reachable(roots: Iterable[tuple[str, object]]) -> Iterator[tuple[str, Any]]:
 
 
 def _children(path: str, value: Any) -> Iterator[tuple[int, str, object]]:
-    if isinstance(value, ModuleType | type) or any(_is_a(value, name) for name in _LEAVES):
+    if isinstance(value, ModuleType | type) or _is_a(value, *_LEAVES):
         return
     if isinstance(value, dict | list | tuple) and len(value) > _MOST_ELEMENTS:
         return
@@ -96,7 +104,7 @@ def _attributes(path: str, value: Any) -> Iterator[tuple[int, str, object]]:
         if name.startswith(_REGISTRIES):
             yield _REGISTRY_COST, f"{path}.{name}", child
         elif name == public or (
-            any(_is_a(child, name) for name in _VARIABLES)
+            _is_a(child, *_VARIABLES)
             and isinstance(getattr(kind, public, None), property)
             and getattr(value, public, None) is child
         ):
