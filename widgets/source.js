@@ -43,6 +43,7 @@ export class SourcePane {
     this.rest = element("div", "hl-hint");
     const head = element("div", "hl-bar", this.counter, ...this.steppers);
     this.root = element("div", "hl-program", head, this.sheet, this.rest);
+    this.root.hidden = true;
     this.resizes = new ResizeObserver(() => this.wanted && this.reveal(this.wanted));
     this.resizes.observe(this.sheet);
   }

@@ -1,6 +1,6 @@
 import { placeOf } from "./camera.js";
 import { DetailsPane } from "./details.js";
-import { button, element, own } from "./dom.js";
+import { button, element, middleOf, own } from "./dom.js";
 import { FindingsPane } from "./findings.js";
 import { GraphPane } from "./graph.js";
 import { Trail } from "./history.js";
@@ -111,11 +111,7 @@ export class Viewer {
     if (selected || view.svg !== this.graph.view?.svg) this.group = "";
     const chosen = selected || this.group;
     this.applyTheme();
-    this.source.root.hidden = !panes.includes("source");
-    for (const bar of this.sourceBars) {
-      if (this.source.root.hidden) bar.remove();
-      else if (!bar.parentNode) this.source.root.after(bar);
-    }
+    this.openSource(panes.includes("source"));
     this.text.root.hidden = !panes.includes("text");
     this.findings.root.hidden = !panes.includes("findings");
     // Until that pane has been opened or closed, a selection brings it up for a while.
@@ -139,6 +135,21 @@ export class Viewer {
       if (details) this.line.follow(chosen, details.at);
       if (isNew && (details || !this.line.isPicked)) this.text.reveal(details?.row ?? view.row);
     });
+  }
+
+  /**
+   * What was in the middle of the graph stays there.
+   * @param {boolean} isOpen
+   */
+  openSource(isOpen) {
+    const { root } = this.source;
+    const { viewport, isPlaced } = this.graph;
+    if (root.hidden !== isOpen) return;
+    const { x, y } = middleOf(viewport.visible);
+    root.hidden = !isOpen;
+    if (isOpen) root.after(...this.sourceBars);
+    else for (const bar of this.sourceBars) bar.remove();
+    if (isPlaced && viewport.frame.clientWidth > 0) viewport.centre(x, y);
   }
 
   /** Whether the view has caught up with the selection. */

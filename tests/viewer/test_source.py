@@ -213,6 +213,14 @@ def test_details_have_the_stack_and_name_operands_by_path(live):
     assert (inner, outer.partition(":")[0]) == ("program.py:4", "test_source.py")
 
 
+def test_a_snapshot_and_a_profiles_module_have_the_pane(live):
+    (profiled,) = hl.profile(live).modules.values()
+    for module in (hl.passes(live)[-1].module, profiled):
+        explorer = hl.explore(module)
+        assert {number for _, number in keys(explorer)} == {4, 5, 6}
+        assert "hidden_layer" in str(explorer._source)
+
+
 def test_a_node_with_no_line_shows_its_scope():
     text = 'x = f32[] parameter(0)\nROOT y = f32[] negate(x), metadata={op_name="net/dense_1/Neg"}'
     assert ">net/dense_1<" in hl.graph(f"ENTRY e {{\n{text}\n}}").to_svg()

@@ -81,7 +81,9 @@ def saved_graph(linked: Linked, most_nodes: int) -> dict[str, Any]:
             scenes.append(scene)
             room -= len(scene.nodes)
     for drawing in lay_out(scenes, subject.seen) if scenes else ():
-        data["views"].append(saved_view(session, drawing, data["outset"]["overlays"]))
+        data["views"].append(
+            saved_view(session, drawing, data["outset"]["overlays"], data["source"])
+        )
         for key, details in details_of(subject, drawing.scene, _MOST_LINKS):
             data["details"].setdefault(key, details)
             if (number := details["row"] // PAGE_ROWS) not in data["pages"]:

@@ -192,7 +192,8 @@ def _stack(frames: Sequence[Source], own: Source | None) -> str:
 
     Of those in a library, each run has its first and a count.
     """
-    runs = groupby(frames, lambda frame: frame != own and is_library(frame.file))
+    distinct = (frame for frame, _ in groupby(frames))
+    runs = groupby(distinct, lambda frame: frame != own and is_library(frame.file))
     grouped = [(is_theirs, list(run)) for is_theirs, run in runs]
     if len(grouped) > 1 and grouped[-1][0]:
         grouped.pop()

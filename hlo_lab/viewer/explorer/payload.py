@@ -28,7 +28,7 @@ from hlo_lab.viewer.explorer.listing import MOST_HITS, PAGE_ROWS, saved_index
 from hlo_lab.viewer.explorer.margins import margin
 from hlo_lab.viewer.explorer.overlays import shade
 from hlo_lab.viewer.explorer.session import Session
-from hlo_lab.viewer.explorer.source import lines_held
+from hlo_lab.viewer.explorer.source import LEFT_OUT, lines_held
 from hlo_lab.viewer.explorer.subject import Subject
 from hlo_lab.viewer.graph import views
 from hlo_lab.viewer.graph.layout import Drawing, lay_out
@@ -123,10 +123,11 @@ def margins(session: Session, overlays: Sequence[str]) -> dict[str, Any]:
     return {name: margin(session.overlay_named(name)).paints for name in overlays}
 
 
-def saved_view(session: Session, drawing: Drawing, overlays: Sequence[str]) -> dict[str, Any]:
+def saved_view(
+    session: Session, drawing: Drawing, overlays: Sequence[str], source: dict[str, Any]
+) -> dict[str, Any]:
     """A view for a file, which cannot ask later which lines its nodes hold."""
-    has_lines = session.subject.source_map.has_lines
-    held = lines_held(drawing.scene) if has_lines else {}
+    held = lines_held(drawing.scene) if source["files"] else {}
     return {**_view_of(session, drawing, overlays), "held": held}
 
 
@@ -311,13 +312,18 @@ def saved_data(session: Session, most_nodes: int, panes: Sequence[str]) -> dict[
     findings = {
         label: findings_of(subject, label) for label in subject.findings_at if label not in details
     }
-    source = subject.source_map.pane(most_nodes * _ROWS_FOR_EACH_NODE, with_text="source" in panes)
+    if is_huge and "source" not in panes:
+        source = LEFT_OUT
+    else:
+        source = subject.source_map.pane(
+            most_nodes * _ROWS_FOR_EACH_NODE, with_text="source" in panes
+        )
     return {
         "source": source,
         "margins": margins(session, overlays) if source["files"] else {},
         "panes": list(panes),
         "outset": {**outset(session), "overlays": overlays},
-        "views": [saved_view(session, drawing, overlays) for drawing in drawings],
+        "views": [saved_view(session, drawing, overlays, source) for drawing in drawings],
         "details": details,
         "homes": homes,
         "pages": pages,

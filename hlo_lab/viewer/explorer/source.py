@@ -42,6 +42,8 @@ _NOT_HELD = (
     'folder of your code: hl.load(dump, source_root="…").'
 )
 _NOT_FOUND = "Python had no text for {} when the program was loaded."
+LEFT_OUT: dict[str, Any] = {"files": [], "lines": {}, "hint": _NOT_SAVED}
+"""The closed pane of a small copy of a huge module."""
 
 
 class SourceMap:
@@ -65,11 +67,6 @@ class SourceMap:
             key: [label for _, label in sorted(steps, key=lambda step: step[0])]
             for key, steps in sorted(ranked.items(), key=lambda pair: -len(pair[1]))
         }
-
-    @property
-    def has_lines(self) -> bool:
-        """Whether any instruction has a Python line."""
-        return bool(self._steps)
 
     def pane(self, most_steps: int, *, with_text: bool) -> dict[str, Any]:
         """The pane as `Source` in `widgets/types.js`, with about `most_steps` instructions."""

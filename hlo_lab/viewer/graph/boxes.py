@@ -94,7 +94,9 @@ def boxes(scene: Scene, seen: Seen | None = None) -> list[Box]:
 def refilled(box: Box, rows: list[Row]) -> Box:
     """The box with other rows, which are cut so that it keeps its size."""
     most = int((box.width - INSET - 8) / _CHARACTER_WIDTH)
-    return box._replace(rows=_shortened(rows[: len(box.rows)], most))
+    kept = _shortened(rows[: len(box.rows)], most)
+    fitted = [x._replace(aside="") if x.kind == "shape" and len(x.line) > most else x for x in kept]
+    return box._replace(rows=fitted)
 
 
 def _shortened(rows: list[Row], most: int) -> list[Row]:
@@ -122,16 +124,20 @@ def _op(scene: Scene, node: Node, instruction: Instruction, seen: Seen | None) -
     shapes = [Row("shape", line) for line in _shape_lines(instruction.shape, real)]
     owner = node.outline.computation
     argument = tail(scene.terms.input_path(owner, instruction.name), _PATH_CHARACTERS)
-    if len(shapes[0].text) < _GIST_CHARACTERS:
-        aside = shorten(instruction.name, 18) if argument else _place(scene, owner, instruction)
+    aside = shorten(instruction.name, 18) if argument else _place(scene, owner, instruction)
+    shapes = _capped(shapes, "elements")
+    # By the declared shape, so that a stepper's box has the same rows at every step.
+    if len(_shape_lines(instruction.shape, [])[0]) < _GIST_CHARACTERS:
         shapes[0] = shapes[0]._replace(aside=aside)
+    elif aside:
+        shapes.append(Row("quiet", "", aside))
     name = argument or shorten(instruction.name, 40)
     outputs = scene.terms.output_paths(owner, instruction.name)
     results = [Row("value", f"→ {tail(path, _PATH_CHARACTERS)}") for path in outputs]
     chips = [_operand(scene, node, chip) for chip in scene.inward[node.key]]
     return [
         Row("name", root + name, shorten(_operation(instruction), 40)),
-        *_capped(shapes, "elements"),
+        *shapes,
         *([value] if glance and instruction.opcode != "constant" else []),
         *_capped(results, "outputs"),
         *_capped(chips, "operands"),
