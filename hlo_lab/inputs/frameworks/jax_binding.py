@@ -86,6 +86,11 @@ class Arguments:
         return arrays
 
     def _require_structure(self, given: Tree) -> None:
+        for path, leaf in self.leaves.items():
+            if path in given.nodes and path not in self.nodes:
+                was = leaf if isinstance(leaf, ArrayType) else leaf.text
+                now = "None" if given.nodes[path] == jax.tree.structure(None) else "a container"
+                raise HloLabError(f"{path} was traced as {was}, but is {now}. {_AGAIN}")
         traced, found = {**self.nodes, **self.leaves}, {**given.nodes, **given.leaves}
         missing, extra = _outermost(traced, found), _outermost(found, traced)
         faults = [f"lack {listing(missing, most=4)}"] if missing else []

@@ -22,7 +22,8 @@ class Names:
     """What a function calls its positional arguments."""
 
     positional: tuple[str, ...] = ()
-    rest: str = "args"
+    rest: str = ""
+    """The name of its `*args`, if it has that."""
 
     @classmethod
     def of(cls, function: Any) -> "Names":
@@ -32,12 +33,13 @@ class Names:
         except (TypeError, ValueError):
             return cls()
         positional = (x.name for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD)
-        rest = next((x.name for x in parameters if x.kind == x.VAR_POSITIONAL), "args")
+        rest = next((x.name for x in parameters if x.kind == x.VAR_POSITIONAL), "")
         return cls(tuple(positional), rest)
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments by name, in the order in which JAX flattens them."""
-        extra = (f"{self.rest}[{number}]" for number in range(len(args)))
+        first = 0 if self.rest else len(self.positional)
+        extra = (f"{self.rest or 'args'}[{number}]" for number in range(first, len(args)))
         named = dict(zip((*self.positional, *extra), args, strict=False))
         for key in sorted(kwargs):
             if key in named:
@@ -58,7 +60,7 @@ class Call:
     name: str
     arguments: dict[str, Any]
     keywords: tuple[str, ...]
-    """The keys of the last arguments."""
+    """The keys of the last arguments, in the order in which they were given."""
     held: frozenset[str]
     """The arguments that the program brought: a model, or what a partial had bound."""
     names: Names
@@ -77,13 +79,16 @@ class Call:
 
     def split(self, arguments: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """Values in the place of `arguments`, as positional and keyword arguments."""
-        values = [arguments[name] for name in self.arguments]
-        count = len(values) - len(self.keywords)
-        return values[:count], dict(zip(self.keywords, values[count:], strict=True))
+        args = [arguments[name] for name in self._positional]
+        return args, {key: arguments[_keyword_name(key)] for key in self.keywords}
+
+    @property
+    def _positional(self) -> list[str]:
+        return list(self.arguments)[: len(self.arguments) - len(self.keywords)]
 
     def named(self, numbers: Sequence[int], keys: Sequence[str]) -> set[str]:
         """The names of the arguments that options such as `static_argnums` pick."""
-        positional = list(self.arguments)[: len(self.arguments) - len(self.keywords)]
+        positional = self._positional
         size = len(positional)
         picked = {positional[number] for number in numbers if -size <= number < size}
         return picked | {_keyword_name(key) for key in self.keywords if key in keys}
@@ -117,7 +122,7 @@ def call_of(source: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call
         first[0] = "model"
     held = {*first, *(_keyword_name(key) for key in bound_kwargs if key not in kwargs)}
     arguments = {**dict(zip(first, bound, strict=True)), **passed}
-    keywords = tuple(sorted({*bound_kwargs, *kwargs}))
+    keywords = tuple({**bound_kwargs, **kwargs})
     return Call(function, name, arguments, keywords, frozenset(held), names)
 
 

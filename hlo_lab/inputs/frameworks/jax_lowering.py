@@ -70,7 +70,7 @@ def lower(source: Any, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | N
             return _of_stage(exported)
         return _of_exported_call(exported, args, kwargs)
     is_wrapped = library_of(source) in ("flax", "equinox")
-    if isinstance(source, jax.stages.Traced) or (is_wrapped and hasattr(source, "traced")):
+    if isinstance(source, jax.stages.Traced) or (is_wrapped and "traced" in dir(source)):
         traced = getattr(source, "traced", source)
         return dataclasses.replace(lower(source.lower(), args, kwargs), traced=traced)
     if isinstance(source, _STAGES):

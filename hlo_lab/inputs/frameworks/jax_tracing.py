@@ -157,6 +157,8 @@ def _trace(call: Call, tree: Tree, inputs: Collection[str]) -> Trace:
         return [*outputs.values(), *updates.values()]
 
     flat.__name__ = flat.__qualname__ = call.name
+    if call.definition:  # For JAX's messages, which say where the function is.
+        flat.__wrapped__ = call.function  # type: ignore[attr-defined]
     parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in groups]
     flat.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     options = jit_options(call.function)

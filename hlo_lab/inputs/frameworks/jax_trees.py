@@ -1,6 +1,7 @@
 """JAX's pytrees and Flax's object graphs, flattened with a readable path for each leaf."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -39,6 +40,8 @@ def is_nnx_object(value: object) -> bool:
 class _Node(NamedTuple):
     treedef: Any
     children: tuple["_Part", ...]
+    keys: tuple[Any, ...]
+    """A dict's, in its own order. JAX sorts them, which a function that loops over it notices."""
 
 
 class _NnxObject(NamedTuple):
@@ -64,7 +67,10 @@ class Structure:
 
         def build(part: _Part) -> Any:
             if isinstance(part, _Node):
-                return part.treedef.unflatten([build(child) for child in part.children])
+                node = part.treedef.unflatten([build(child) for child in part.children])
+                for key in part.keys:
+                    node[key] = node.pop(key)
+                return node
             return objects[part.number] if isinstance(part, _NnxObject) else leaves[part]
 
         if self.graphdef is not None:
@@ -141,7 +147,9 @@ class Tree:
             self._visit(path + step, child, in_mutable, in_equinox)
             for step, (_, child) in zip(steps, keyed, strict=True)
         )
-        return _Node(treedef, tuple(children))
+        return _Node(
+            treedef, tuple(children), tuple(value) if type(value) in (dict, defaultdict) else ()
+        )
 
     def updates(self) -> dict[str, Any]:
         """The arrays that were put into its mutable objects since it was flattened, by path."""

@@ -84,6 +84,19 @@ def test_an_argument_may_change_between_position_and_keyword(wrap):
     refuses(m, "z is in both", X, z=X)
 
 
+def test_a_plain_function_sees_dicts_and_keywords_in_their_own_order():
+    def f(layers, **more):
+        x = 0
+        for shift in (*layers.values(), *more.values()):
+            x = x * 2 + shift
+        return {"y": x, "a": x}
+
+    layers = {"input": X, "hidden": X + 1}
+    found = result(f, layers, z=X * 3, b=X)
+    assert_same(found, f(layers, z=X * 3, b=X))
+    assert list(found) == ["y", "a"]
+
+
 def test_what_a_function_needs_concrete_is_static_and_the_rest_are_inputs():
     def f(x, size, shift, rate, scale, activation, mode, train, missing=None):
         y = activation(x.reshape(size, -1)) * scale + shift
@@ -164,6 +177,8 @@ def test_new_arguments_that_do_not_fit_are_named(wrap):
     refuses(m, r"p\['size'\] was traced as", fitting | {"size": X[0]}, 2)
     refuses(m, r"lack p\['a'\], and have p\['b'\],", {"b": {"w": X}, "size": X}, 2)
     refuses(m, "lack n", fitting)
+    refuses(m, r"have args\[2\],", fitting, 2, 3)
+    refuses(m, r"n was traced as int32\[\], but is a container", fitting, [2])
     refuses(m, r"n was traced as int32\[\], but is 2.5", fitting, 2.5)
     refuses(m, "but is 1099511627776", fitting, 2**40)
     refuses(m, "but is str", fitting, "2")
@@ -355,6 +370,7 @@ def test_a_fault_in_tracing_names_the_users_line():
         return jnp.zeros(size) + x @ x
 
     line = f.__code__.co_firstlineno + 1
+    refuses(lambda x: x if x.sum() else -x, f"tracing the function <lambda> at {__file__}", X)
     refuses(f, rf"py:{line}: return jnp.zeros\(size\) \+ x @ x\nTypeError: dot_general", X, 3)
 
 
