@@ -39,9 +39,6 @@ def lowered(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> An
     if _is_elementwise_pair(name, args):
         whole = function(*(_Resize.apply(_AT_BOUND, x) for x in args), **kwargs)
         return _Resize.apply(_SET_SIZE_LIKE, whole, args[0])
-    if name == "index_select" and len(args) == 3 and isinstance(args[2], torch.Tensor):
-        # torch_xla 2.9 aborts if the indices come straight from an op with several results.
-        return function(*args[:2], args[2].reshape(1, -1).reshape(-1), **kwargs)
     if not args or is_dynamic(args[0]) or "out" in kwargs:
         return NotImplemented
     native = os.environ.get("XLA_EXPERIMENTAL", "").split(":")

@@ -69,7 +69,9 @@ def read_program(
         place = user_source(Source(x.filename, x.lineno or 0) for x in reversed(frames))
         lacks_arguments = args is None and kwargs is None and isinstance(error, TypeError)
         hint = " Pass its arguments with hl.load(program, args=...)." if lacks_arguments else ""
-        reason = shorten(f"{type(error).__name__}: {error}".partition("\nException raised")[0], 1000)
+        reason = shorten(
+            f"{type(error).__name__}: {error}".partition("\nException raised")[0], 1000
+        )
         where = f" at {place}" if place else ""
         raise HloLabError(f"torch_xla could not trace <{name}>{where}.{hint}\n{reason}") from error
 
@@ -115,7 +117,9 @@ class _Trace:
         returned = mapped(result, lambda leaf, path: _output(leaf, path, outputs, tracer))
         outputs += self._updates(tracer, named)
         if not outputs:
-            raise HloLabError(f"<{self.name}> returns no tensor and changes none, so it has no HLO.")
+            raise HloLabError(
+                f"<{self.name}> returns no tensor and changes none, so it has no HLO."
+            )
         changed = {x.path for x in tracer.stand_ins if x.is_changed}
         if pair := overlapping({x.path: x.original for x in tracer.stand_ins if x.path}, changed):
             if not shares:

@@ -1,5 +1,6 @@
 """Imports torch_xla, and sets it up for a trace in a way that leaves nothing behind."""
 
+import logging
 import os
 import sys
 import threading
@@ -18,6 +19,18 @@ def import_torch_xla() -> Any:
     """torch_xla's native module. If the user has chosen no device, it starts on the CPU."""
     if sys.modules.get("torch_xla"):
         return sys.modules["torch_xla"]._XLAC
+    import torch._dynamo
+    import torch._functorch.config
+
+    # The import changes these too, and the user did not ask for it.
+    settings = [
+        (torch.nn, "GRU"),
+        (torch.nn.utils, "clip_grad_norm_"),
+        (torch._dynamo.config, "automatic_dynamic_shapes"),
+        (torch._dynamo.config, "specialize_float"),
+        (torch._functorch.config, "view_replay_for_aliased_outputs"),
+    ]
+    values, handlers = [getattr(*setting) for setting in settings], logging.root.handlers[:]
     before = dict(os.environ)
     if "PJRT_DEVICE" not in before:
         os.environ.update({**_ON_CPU, **before})
@@ -26,7 +39,7 @@ def import_torch_xla() -> Any:
 
         torch_xla.device()  # The runtime reads the environment now.
     except (ImportError, OSError, RuntimeError) as error:
-        release = ".".join(sys.modules["torch"].__version__.split(".")[:2])
+        release = ".".join(torch.__version__.split(".")[:2])
         raise HloLabError(
             f"PyTorch makes HLO through torch_xla, which cannot be started: {error}. "
             f"Install the release that matches your torch: pip install 'torch-xla=={release}.*'"
@@ -35,6 +48,9 @@ def import_torch_xla() -> Any:
         for name in os.environ.keys() - before.keys():
             del os.environ[name]
         os.environ.update(before)
+        logging.root.handlers[:] = handlers
+        for (owner, name), value in zip(settings, values, strict=True):
+            setattr(owner, name, value)
     return torch_xla._XLAC
 
 
@@ -62,6 +78,7 @@ def tracing(on_sync: Callable[..., None]) -> Iterator[None]:
     """Has torch_xla record one graph, with its metadata, and call `on_sync` in place of running."""
     native = import_torch_xla()
     import torch
+    from torch.distributions import Distribution
     from torch_xla.core import xla_model
 
     settings = (
@@ -74,6 +91,8 @@ def tracing(on_sync: Callable[..., None]) -> Iterator[None]:
             native._set_xla_all_numbers_special_scalars,
             True,
         ),
+        # A distribution would check its arguments by reading them.
+        (lambda: Distribution._validate_args, Distribution.set_default_validate_args, False),
         # The fast path of attention is for other devices, and finds that out by reading tensors.
         (torch.backends.mha.get_fastpath_enabled, torch.backends.mha.set_fastpath_enabled, False),
     )

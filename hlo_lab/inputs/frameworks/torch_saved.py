@@ -31,7 +31,9 @@ def saved_programs(paths: list[Path]) -> tuple[list[Candidate], list[Path]]:
         forms = (meta.with_suffix(suffix) for suffix in (".bytecode", ".mlir"))
         if code := next((path for path in forms if path in present), None):
             read = partial(_read, meta, code, present)
-            found.append(Candidate(meta.stem, "StableHLO", str(code), None, read, is_in_folder=True))
+            found.append(
+                Candidate(meta.stem, "StableHLO", str(code), None, read, is_in_folder=True)
+            )
     roots = {Path(candidate.file).parent.parent for candidate in found}
     own = {root / name for root in roots for name in ("functions", "data", "constants")}
     return found, [path for path in paths if path.parent not in own] if found else paths

@@ -1,10 +1,13 @@
 """Runs a PyTorch program on stand-ins, so that all of it becomes one pending graph."""
 
 import bisect
+import dis
 import os
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import takewhile
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
@@ -14,7 +17,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils import _pytree as pytree
 from torch.utils import checkpoint
 
-from hlo_lab.inputs.frameworks import torch_dynamic
+from hlo_lab.inputs.frameworks import torch_dynamic, torch_workarounds
 from hlo_lab.inputs.frameworks.frame_tables import Frame
 from hlo_lab.inputs.frameworks.torch_graphs import Graph, StandIn, native, on_host, stand_in_for
 from hlo_lab.inputs.frameworks.torch_metadata import SCOPE, Site
@@ -35,6 +38,7 @@ _READS_OF_SIZES = (
     *((torch.SymInt, name) for name in ("__int__", "__index__", "__bool__")),
     (torch.SymBool, "__bool__"),
 )
+_PACKING = {"BUILD_TUPLE", "BUILD_LIST", "BUILD_MAP", "BUILD_CONST_KEY_MAP"}
 _MOVES = {"cpu", "cuda", "pin_memory"}
 _READ_OF_SCALAR = "aten::_local_scalar_dense"
 
@@ -152,10 +156,10 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if name in ("to", "type") and len(args) > 1:
             function, args = torch.Tensor.to, [args[0], self._destination(args[1]), *args[2:]]
         number, first_node = len(self.sites), torch._C._autograd._get_sequence_nr()
-        with self._scope(site), _autocast():
+        with self._scope(site), torch_workarounds.cpu_autocast():
             result = torch_dynamic.lowered(function, args, kwargs)
             if result is NotImplemented:
-                result = function(*args, **kwargs)
+                result = torch_workarounds.call(function, args, kwargs)
         if not self._nodes or torch._C._autograd._get_sequence_nr() > self._nodes[-1][0]:
             self._nodes.append((max(first_node, torch._C._autograd._get_sequence_nr()), number))
         self._note_hidden_reads(site)
@@ -282,10 +286,19 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
         with torch._C.DisableTorchFunction():
             value = function(*map(value_of, args), **{k: value_of(v) for k, v in kwargs.items()})
-        self.reads.append(Read(site, paths - {""}))
+        is_number = function.__name__ == "item" and isinstance(value, float)
+        if not (is_number and self._is_only_returned()):
+            self.reads.append(Read(site, paths - {""}))
         if isinstance(value, float) or function.__name__ in ("numpy", "__array__"):
             self.values_read.append((value, args[0].detach().clone()))
         return value
+
+    def _is_only_returned(self) -> bool:
+        """Whether the program's own `return` takes what is being read, as in `loss.item()`."""
+        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+        inside = takewhile(lambda frame: frame is not self._top, frames)
+        own = [x for x in inside if not x.f_code.co_filename.startswith((_OURS, _TORCH))]
+        return len(own) == 1 and _goes_to_return(own[0])
 
     def _note_hidden_reads(self, site: Site) -> None:
         """Finds out from torch_xla's counters whether it has had to read a tensor."""
@@ -303,6 +316,23 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self.reads.append(Read(site, None))
 
 
+def _goes_to_return(frame: FrameType) -> bool:
+    """Whether the value of a frame's current call is returned, at most inside tuples and dicts."""
+    depth = 1  # Of the interpreter's stack, from that value up.
+    for step in dis.get_instructions(frame.f_code):
+        if step.offset <= frame.f_lasti:
+            continue
+        if step.opname == "RETURN_VALUE":
+            return depth == 1
+        if step.opcode in dis.hasjrel or step.opname in ("SWAP", "COPY"):
+            return False
+        depth += dis.stack_effect(step.opcode, step.arg)
+        if depth <= 1 and step.opname not in _PACKING:
+            return False
+        depth = max(depth, 1)
+    return False
+
+
 def _counts() -> dict[str, int]:
     names = [*native._get_executed_fallback_ops(), _READ_OF_SCALAR]
     return {name: native._xla_counter_value(name) or 0 for name in names}
@@ -314,13 +344,3 @@ def _name_children(layer: Any, prefix: str, names: dict[int, str]) -> None:
         # A list of layers is never called, so its name goes into theirs.
         is_list = isinstance(child, torch.nn.ModuleList | torch.nn.ModuleDict)
         _name_children(child, f"{prefix}{name}." if is_list else "", names)
-
-
-@contextmanager
-def _autocast() -> Iterator[None]:
-    """Carries over `torch.autocast("cpu")`, which would do nothing to the stand-ins."""
-    if torch.is_autocast_enabled("cpu") and not torch.is_autocast_enabled("xla"):
-        with torch.autocast("xla", torch.get_autocast_dtype("cpu")):
-            yield
-    else:
-        yield

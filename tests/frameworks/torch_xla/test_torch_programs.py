@@ -356,6 +356,33 @@ def test_a_value_that_is_read_is_reported_and_never_stale(read):
         hl.run(module, args=(-x, x))
 
 
+def test_a_number_that_is_only_returned_is_an_output():
+    def f(x):
+        return x.sum().item(), {"max": x.max().item(), "x": x + 1}
+
+    module, x = hl.load(f, args=(torch.ones(2),)), torch.tensor([1.0, 3])
+    assert not module.findings
+    close(hl.run(module, args=(x,)).result, (x.sum(), {"max": x.max(), "x": x + 1}))
+    for used in (lambda x: (x, x.sum().item() + 1), lambda x: (x, -x.sum().item())):
+        assert [finding.code for finding in hl.load(used, args=(x,)).findings] == ["load.read"]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: F.embedding(x.max(0).indices, x),
+        lambda x: x.index_add(0, x[0].argsort(), x),
+        lambda x: torch.index_select(x, dim=0, index=x[0].topk(2)[1].long()),
+        lambda x: torch.linalg.inv(x + 9 * torch.eye(3)),
+        lambda x: torch.distributions.Normal(x, 1.0).log_prob(x * 2),
+        lambda x: torch.func.vmap(torch.func.grad(lambda row: row.sin().sum()))(x),
+    ],
+)
+def test_what_needs_no_value_runs_on_new_arguments(f):
+    module, x = hl.load(f, args=(torch.ones(3, 3),)), torch.randn(3, 3)
+    close(hl.run(module, args=(x,)).result, f(x))
+
+
 def test_an_op_that_runs_on_the_cpu_is_refused_with_its_line():
     def f(x):
         return torch.unique(x * 2) + 1
@@ -373,7 +400,6 @@ def test_an_op_that_runs_on_the_cpu_is_refused_with_its_line():
         lambda x: torch.where(x > 0),
         lambda x: x.masked_select(x[0] > 0).sum(),
         lambda x: ((x[x > 0] - x.sin()[x > 0]) ** 2).mean(),
-        lambda x: x.index_select(0, x[:, 0].sort().indices),
     ],
 )
 def test_a_dynamic_result_has_its_real_size(f):
