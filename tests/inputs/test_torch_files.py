@@ -29,7 +29,8 @@ def test_a_log_of_stablehlo_with_debug_locations():
     assert len(hl.scan(log).modules) == 3
     for index, rows in enumerate([2, 3, 3]):
         module = hl.load(log, index=index)
-        assert not module.findings and module.ir.input_paths == (None, None)
+        assert not module.findings
+        assert module.ir.input_paths == (None, None)
         assert lines_of(module, "dot") == {"/home/user/pr/fmt.py:6"}
         w, x = np.eye(4, dtype="f4"), np.ones((rows, 4), "f4")
         (total,) = hl.run(module, [w, x], on="reference").outputs
@@ -58,7 +59,7 @@ module @IrToHlo.4 {
 #loc6 = C:\\my files\\m.py:8:0
 #loc7 = "g"(#loc6)
 #loc8 = "aten__neg"(#loc7)
-"""  # noqa: E501
+"""
 
 
 @pytest.mark.parametrize("prefix", ["", "[rank0]: "])

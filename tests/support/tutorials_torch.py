@@ -4,7 +4,7 @@ import copy
 import math
 
 import torch
-import torch.nn.functional as F  # noqa: N812
+import torch.nn.functional as F
 from torch import nn
 
 from support.programs import Program

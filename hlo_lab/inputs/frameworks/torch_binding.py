@@ -95,7 +95,7 @@ def _extent(tensor: Any) -> tuple[object, int, int]:
 
 
 class Frozen(NamedTuple):
-    """An argument whose value went through Python, so that the module is true only of that value."""
+    """An argument whose value was read into Python, so that the module holds only for it."""
 
     value: Array
     where: str

@@ -3,6 +3,9 @@
 torch_xla has these only if XLA_EXPERIMENTAL named them when it first looked, which cannot be set
 for one trace. Otherwise it runs them on the CPU. These lower as its own do: a stable sort brings
 the chosen elements to the front, and `set-dimension-size` drops the rest.
+
+Many of its ops then refuse such a tensor, and some silently use the bound for the size. So an op
+that treats each row alone is applied at the bound, and only those known to be right are left to it.
 """
 
 import os
@@ -10,17 +13,34 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 from torch_xla.core import xla_op_registry
 
 _SET_SIZE = xla_op_registry.register(
     "set_dimension_size", lambda array, size: array.set_dimension_size(size, 0)
 )
-_SET_SIZE_LIKE = xla_op_registry.register(
-    "set_size_like", lambda array, like: array.set_dimension_size(like.get_dimension_size(0), 0)
-)
-_ELEMENTWISE = {
-    *("add", "sub", "mul", "div", "truediv", "pow", "maximum", "minimum", "and", "or", "xor"),
-    *("eq", "ne", "lt", "le", "gt", "ge"),
+_ROWS = "_hlo_lab_rows"
+"""The attribute in which a dynamic tensor keeps all its rows, in a static shape, and its size."""
+_TRUSTED = {
+    *("sum", "mean", "var", "std", "prod", "max", "min", "amax", "amin", "argmax", "argmin"),
+    *("any", "all", "count_nonzero", "logsumexp", "norm", "cumsum", "softmax", "topk", "tril"),
+    *("matmul", "mm", "linear", "batch_norm", "embedding", "index_select", "index_add", "getitem"),
+    *("t", "flip", "cat", "stack", "repeat", "squeeze", "unsqueeze", "expand", "ones_like"),
+    *("zeros_like", "size", "numel", "dim", "len", "is_floating_point"),
+}
+_OPERATORS = {"truediv", "rtruediv", "rdiv", "rsub", "rpow", "and", "or", "xor", "invert", "mod"}
+_COPIES = {
+    *("to", "type_as", "float", "double", "half", "bfloat16", "long", "int", "bool"),
+    *("clone", "detach", "contiguous"),
+}
+_ALONG_AXIS = {
+    *("softmax", "log_softmax", "normalize", "gather", "sort", "argsort", "cumsum", "squeeze"),
+    *("sum", "mean", "prod", "max", "min", "amax", "amin", "argmax", "argmin", "any", "all"),
+}
+"""Ops that treat each row alone, if they are given a `dim` other than 0."""
+_LOSSES = {
+    *("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "cross_entropy", "nll_loss"),
+    *("binary_cross_entropy", "binary_cross_entropy_with_logits"),
 }
 
 
@@ -29,23 +49,18 @@ def is_dynamic(value: object) -> bool:
     return isinstance(value, torch.Tensor) and bool(_dynamic_axes(value))
 
 
-def _dynamic_axes(tensor: Any) -> list[int]:
-    return [axis for axis, size in enumerate(tensor.shape) if isinstance(size, torch.SymInt)]
-
-
 def lowered(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """The result of a call to a torch function, or NotImplemented if torch_xla is to make it."""
-    name = getattr(function, "__name__", "")
-    if _is_elementwise_pair(name, args):
-        whole = function(*(_Resize.apply(_AT_BOUND, x) for x in args), **kwargs)
-        return _Resize.apply(_SET_SIZE_LIKE, whole, args[0])
-    if not args or is_dynamic(args[0]) or "out" in kwargs:
+    name = getattr(function, "__name__", "").partition(".")[0]
+    if {"nonzero", "masked_select"} & set(os.environ.get("XLA_EXPERIMENTAL", "").split(":")):
+        return NotImplemented  # The user is looking at torch_xla's own, right or wrong.
+    if dynamic := list(filter(is_dynamic, pytree.tree_leaves((args, kwargs)))):
+        return _of_dynamic(name, function, args, kwargs, dynamic)
+    if not args or "out" in kwargs:
         return NotImplemented
-    native = os.environ.get("XLA_EXPERIMENTAL", "").split(":")
-    if name == "masked_select" and name not in native:
-        array, mask = torch.broadcast_tensors(*args, *kwargs.values())
-        return _select(array, mask)
-    if name in ("nonzero", "argwhere", "where") and len(args) == 1 and "nonzero" not in native:
+    if name == "masked_select":
+        return _select(*torch.broadcast_tensors(*args, *kwargs.values()))
+    if name in ("nonzero", "argwhere", "where") and len(args) == 1:
         if args[0].ndim and kwargs.keys() <= {"as_tuple"}:
             return _nonzero(args[0], as_tuple=name == "where" or kwargs.get("as_tuple", False))
     elif name == "__getitem__" and _is_mask_of(args[1], args[0]):
@@ -59,6 +74,104 @@ def lowered(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> An
     return NotImplemented
 
 
+def _dynamic_axes(tensor: Any) -> list[int]:
+    return [axis for axis, size in enumerate(tensor.shape) if isinstance(size, torch.SymInt)]
+
+
+def _of_dynamic(
+    name: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], dynamic: list[Any]
+) -> Any:
+    """A call with these dynamic tensors among its arguments."""
+    plain, first = name.strip("_"), dynamic[0]
+    is_pointwise = plain in _COPIES or _is_pointwise(plain)
+    is_in_place = name.endswith("_") and not name.endswith("__")
+    if is_in_place:
+        vars(args[0]).pop(_ROWS, None)
+    elif all(hasattr(x, _ROWS) for x in dynamic):
+        if plain in _LOSSES and kwargs.get("weight") is None and "reduction" in kwargs:
+            return _loss(plain, function, args, kwargs, first)
+        if plain in ("sum", "mean") and len(args) == 1 and not kwargs and first.requires_grad:
+            return _total(first, is_mean=plain == "mean")
+        ranks = {x.ndim for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)}
+        is_aligned = all(x.ndim == max(ranks) for x in dynamic) and (plain != "where" or args[1:])
+        if (is_pointwise and is_aligned) or _keeps_rows(plain, args, kwargs, dynamic):
+            return _by_rows(function, args, kwargs, first)
+    if is_pointwise or (plain in _TRUSTED and not (plain == "getitem" and first is args[0])):
+        return NotImplemented
+    raise NotImplementedError(
+        f"torch_xla has no correct {name} of a tensor whose size depends on the data. "
+        "Keep the whole tensor, and mask it with torch.where."
+    )
+
+
+def _is_pointwise(name: str) -> bool:
+    op = getattr(torch.ops.aten, name, None)
+    overloads = [getattr(op, x) for x in op.overloads()] if hasattr(op, "overloads") else []
+    is_tagged = any(torch.Tag.pointwise in overload.tags for overload in overloads)
+    return name in _OPERATORS or (is_tagged and name not in ("max", "min"))
+
+
+def _keeps_rows(
+    name: str, args: Sequence[Any], kwargs: Mapping[str, Any], dynamic: list[Any]
+) -> bool:
+    """Whether each row of the result comes from that row of the dynamic tensors alone."""
+    if not args or dynamic[0] is not args[0]:
+        is_index = len(args) == 2 and dynamic[0] is args[1] and args[1].dtype != torch.bool
+        return name == "getitem" and is_index
+    rank = args[0].ndim
+    if name in _ALONG_AXIS or name == "unsqueeze":
+        axis = kwargs.get("dim", args[1] if len(args) > 1 else None)
+        return isinstance(axis, int) and axis % (rank + (name == "unsqueeze")) != 0
+    if name == "getitem" and isinstance(args[1], tuple) and args[1]:
+        head, *rest = args[1]
+        is_whole = head is Ellipsis and len(rest) < rank
+        is_whole = is_whole or (isinstance(head, slice) and head == slice(None))
+        return is_whole and all(isinstance(x, int | slice | None) for x in rest)
+    if name in ("linear", "matmul", "mm"):
+        return len(dynamic) == 1 and rank > 1 and args[1].ndim <= 2
+    return len(dynamic) == 1 and (
+        name == "embedding" or (name == "layer_norm" and len(args[1]) < rank)
+    )
+
+
+def _shortened(rows: Any, size: Any) -> Any:
+    """A dynamic tensor with the first `size` rows."""
+    result = _Resize.apply(rows, size)
+    setattr(result, _ROWS, (rows, size))
+    return result
+
+
+def _by_rows(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], like: Any) -> Any:
+    args, kwargs = pytree.tree_map(
+        lambda x: getattr(x, _ROWS)[0] if is_dynamic(x) else x, (args, kwargs)
+    )
+    size = getattr(like, _ROWS)[1]
+    return pytree.tree_map(lambda rows: _shortened(rows, size), function(*args, **kwargs))
+
+
+def _total(array: Any, *, is_mean: bool) -> Any:
+    """A sum or a mean with a mask, which has a gradient."""
+    rows, size = getattr(array, _ROWS)
+    kept = torch.arange(len(rows), device=rows.device) < size
+    total = torch.where(kept.reshape(-1, *[1] * (rows.ndim - 1)), rows, 0).sum()
+    return total / (size * rows.shape[1:].numel()) if is_mean else total
+
+
+def _loss(
+    name: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], like: Any
+) -> Any:
+    losses, reduction = (
+        _by_rows(function, args, {**kwargs, "reduction": "none"}, like),
+        kwargs["reduction"],
+    )
+    if reduction == "none":
+        return losses
+    has_classes = name in ("cross_entropy", "nll_loss") and not args[1].is_floating_point()
+    if reduction == "mean" and has_classes:
+        return _total(losses, is_mean=False) / (args[1] != kwargs["ignore_index"]).sum()
+    return _total(losses, is_mean=reduction == "mean")
+
+
 def _is_mask_of(index: object, array: Any) -> bool:
     return (
         isinstance(index, torch.Tensor)
@@ -69,9 +182,13 @@ def _is_mask_of(index: object, array: Any) -> bool:
 
 
 def _order(mask: Any) -> tuple[Any, Any]:
-    """The flat indices with the chosen ones first, and how many those are."""
+    """The flat indices with the chosen ones first, and how many those are.
+
+    The rest repeat the first, so that an op on all rows makes no NaN that the program would not.
+    """
     chosen = mask.reshape(-1).to(torch.int32)
-    return torch.sort(chosen, descending=True, stable=True).indices, chosen.sum(dtype=torch.int32)
+    flags, order = torch.sort(chosen, descending=True, stable=True)
+    return torch.where(flags > 0, order, order[:1]), chosen.sum(dtype=torch.int32)
 
 
 def _select(array: Any, mask: Any) -> Any:
@@ -79,7 +196,7 @@ def _select(array: Any, mask: Any) -> Any:
         raise TypeError(f"masked_select: expected a mask of torch.bool, but got {mask.dtype}")
     order, size = _order(mask)
     rows = array.reshape(mask.numel(), *array.shape[mask.ndim :])
-    return _Resize.apply(_SET_SIZE, rows[order], size)
+    return _shortened(rows[order], size)
 
 
 def _nonzero(array: Any, *, as_tuple: bool) -> Any:
@@ -90,36 +207,16 @@ def _nonzero(array: Any, *, as_tuple: bool) -> Any:
         rest = torch.div(rest, extent, rounding_mode="trunc")
     indices.insert(0, rest)
     if as_tuple:
-        return tuple(_SET_SIZE(index, size) for index in indices)
-    return _SET_SIZE(torch.stack(indices, dim=1), size)
-
-
-def _is_elementwise_pair(name: str, args: Sequence[Any]) -> bool:
-    """torch_xla refuses these when both tensors are dynamic, as in `x[mask] - y[mask]`."""
-    return (
-        name.strip("_") in _ELEMENTWISE
-        and (name.startswith("__") or not name.endswith("_"))
-        and len(args) == 2
-        and all(is_dynamic(x) and _dynamic_axes(x) == [0] for x in args)
-        and args[0].ndim == args[1].ndim
-        and str(args[0].shape[0]) == str(args[1].shape[0])
-    )
-
-
-def _at_bound(array: Any) -> Any:
-    bound = array.shape().sizes[0]
-    return array.set_dimension_size(array.scalar(array.builder(), bound, dtype="s32"), 0)
-
-
-_AT_BOUND = xla_op_registry.register("at_bound", _at_bound)
+        return tuple(_shortened(index, size) for index in indices)
+    return _shortened(torch.stack(indices, dim=1), size)
 
 
 class _Resize(torch.autograd.Function):  # type: ignore[misc]
-    """Calls one of the ops above, whose results would otherwise silently have no gradient."""
+    """Sets the size. The result would otherwise silently have no gradient."""
 
     @staticmethod
-    def forward(_: Any, op: Any, *args: Any) -> Any:
-        return op(*args)
+    def forward(_: Any, rows: Any, size: Any) -> Any:
+        return _SET_SIZE(rows, size)
 
     @staticmethod
     def backward(*_: Any) -> Any:

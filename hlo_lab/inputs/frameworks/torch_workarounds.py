@@ -1,4 +1,4 @@
-"""Calls that torch_xla would abort on, or treat otherwise than the CPU, if it got them unchanged."""
+"""Calls that torch_xla would abort on, or treat otherwise than the CPU does."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -6,11 +6,12 @@ import dataclasses
 import functools
 import inspect
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F  # noqa: N812
+import torch.nn.functional as F
 import torch_xla
 from torch import nn
 from torch.utils._pytree import tree_flatten
@@ -56,7 +57,7 @@ def test_a_tutorial_gives_its_eager_result(name):
         close(hl.run(module, on=on).result, program.expected, program.rtol)
     assert not [finding for finding in hl.check(module) if finding.severity != "note"]
     work = [x for x in module.ir.entry.instructions if x.opcode not in ("parameter", "tuple")]
-    assert {os.path.basename(x.source.file) for x in work} == {"tutorials_torch.py"}
+    assert {Path(x.source.file).name for x in work} == {"tutorials_torch.py"}
 
 
 @DEVICES
@@ -67,7 +68,9 @@ def test_a_model_in_training_has_its_buffers_as_outputs_and_keeps_its_own(device
     outputs = by_path(hl.load(model, args=(x.to(device),)))
     close(model[1].running_mean.cpu().numpy(), eager[1].running_mean)
     assert model[1].num_batches_tracked.item() == 0
-    assert all(a is b and a.device.type == device for a, b in zip(model.parameters(), weights))
+    assert [(id(x), x.device.type) for x in model.parameters()] == [
+        (id(x), device) for x in weights
+    ]
     expected = {"": eager(x.to("xla"))} | {f"model[1].{k}": v for k, v in eager[1].named_buffers()}
     close(outputs, {path: expected[path] for path in outputs})
     assert outputs.keys() == expected.keys()
@@ -101,7 +104,8 @@ def test_a_training_step_gives_the_new_state_and_changes_none(device, make, earl
         step(x.to(device)), eager_step(x)
     torch_xla._XLAC._xla_wait_device_ops([]), metrics.clear_all()
     module = hl.load(step, args=(x.to(device),))
-    assert not module.findings and all(module.ir.input_paths)
+    assert not module.findings
+    assert all(module.ir.input_paths)
     assert device == "xla" or metrics.metric_data("ExecuteTime") is None
     outputs = by_path(module)
 
@@ -156,7 +160,8 @@ def test_custom_functions_checkpoints_and_hooks_work_on_the_stand_ins():
 
     x = torch.randn(2, 3)
     module = hl.load(step, args=(x,))
-    assert model.bias.grad is None and not seen
+    assert model.bias.grad is None
+    assert not seen
     step(x)
     expected = {"seen['y']": seen["y"], "model.weight.grad": model.weight.grad}
     close(by_path(module), expected | {"model.bias.grad": model.bias.grad})
@@ -400,6 +405,10 @@ def test_an_op_that_runs_on_the_cpu_is_refused_with_its_line():
         lambda x: torch.where(x > 0),
         lambda x: x.masked_select(x[0] > 0).sum(),
         lambda x: ((x[x > 0] - x.sin()[x > 0]) ** 2).mean(),
+        lambda x: F.mse_loss(x[x > 0], x.sin()[x > 0]),
+        lambda x: x[torch.nonzero(x[:, 0] > 0).squeeze(1)][:, 1:].log_softmax(1).max(0).values,
+        lambda x: torch.autograd.grad(x[x > 0].sqrt().mean(), x),
+        lambda x: torch.autograd.grad(F.cross_entropy(x[x[:, 0] > 0], x.argmin(1)[x[:, 0] > 0]), x),
     ],
 )
 def test_a_dynamic_result_has_its_real_size(f):
@@ -408,6 +417,13 @@ def test_a_dynamic_result_has_its_real_size(f):
     x = torch.randn(4, 3, requires_grad=True)
     for on in ("cpu", "reference"):
         close(hl.run(module, args=(x,), on=on).result, f(x))
+    findings = [*hl.check(module), *hl.trace(module, args=(x,)).findings]
+    assert {finding.severity for finding in findings} <= {"note"}
+
+
+def test_an_op_that_would_take_the_bound_for_the_size_is_refused():
+    with pytest.raises(hl.HloLabError, match="no correct roll"):
+        hl.load(lambda x: x[x > 0].roll(1), args=(torch.ones(3),))
 
 
 @pytest.mark.parametrize(
@@ -463,7 +479,8 @@ def test_nothing_is_left_behind_even_by_a_program_that_fails():
     pending.cpu()
     metrics.clear_all()
     torch_xla.sync(wait=True)
-    assert kept and metrics.metric_data("ExecuteTime") is None
+    assert kept
+    assert metrics.metric_data("ExecuteTime") is None
 
 
 def test_lazy_tensors_keep_their_graph_and_name_the_callers_weights():
