@@ -96,6 +96,8 @@ def _of_dynamic(
         is_aligned = all(x.ndim == max(ranks) for x in dynamic) and (plain != "where" or args[1:])
         if (is_pointwise and is_aligned) or _keeps_rows(plain, args, kwargs, dynamic):
             return _by_rows(function, args, kwargs, first)
+        if args and first is args[0] and (moved := _rearranged(plain, args, kwargs)) is not None:
+            return moved
     if is_pointwise or (plain in _TRUSTED and not (plain == "getitem" and first is args[0])):
         return NotImplemented
     raise NotImplementedError(
@@ -134,6 +136,30 @@ def _keeps_rows(
     )
 
 
+def _rearranged(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """A dynamic tensor flattened, selected from again or sorted. None for any other op."""
+    (rows, size), rest = getattr(args[0], _ROWS), args[1:]
+    is_flat = name in ("view", "reshape") and pytree.tree_leaves(rest) == [-1]
+    if is_flat or (name == "flatten" and not rest and not kwargs):
+        return _shortened(rows.reshape(-1), size * rows.shape[1:].numel())
+    if name in ("getitem", "masked_select") and rest and hasattr(rest[0], _ROWS):
+        mask = getattr(rest[0], _ROWS)[0]
+        if _is_mask_of(mask, rows) and (name == "getitem" or mask.ndim == rows.ndim):
+            return _select(rows, mask & _is_real(mask, size))
+    if name in ("sort", "argsort") and rows.ndim == 1:
+        descending = kwargs.get("descending", rest[1] if len(rest) > 1 else False)
+        values, indices = torch.sort(rows, descending=descending, stable=True)
+        order, _ = _order(indices < size)
+        both = [_shortened(x[order], size) for x in (values, indices)]
+        return torch.return_types.sort(both) if name == "sort" else both[1]
+    return None
+
+
+def _is_real(rows: Any, size: Any) -> Any:
+    """A mask of the first `size` rows."""
+    return (torch.arange(len(rows), device=rows.device) < size).reshape(-1, *[1] * (rows.ndim - 1))
+
+
 def _shortened(rows: Any, size: Any) -> Any:
     """A dynamic tensor with the first `size` rows."""
     result = _Resize.apply(rows, size)
@@ -152,18 +178,15 @@ def _by_rows(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], like
 def _total(array: Any, *, is_mean: bool) -> Any:
     """A sum or a mean with a mask, which has a gradient."""
     rows, size = getattr(array, _ROWS)
-    kept = torch.arange(len(rows), device=rows.device) < size
-    total = torch.where(kept.reshape(-1, *[1] * (rows.ndim - 1)), rows, 0).sum()
+    total = torch.where(_is_real(rows, size), rows, 0).sum()
     return total / (size * rows.shape[1:].numel()) if is_mean else total
 
 
 def _loss(
     name: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], like: Any
 ) -> Any:
-    losses, reduction = (
-        _by_rows(function, args, {**kwargs, "reduction": "none"}, like),
-        kwargs["reduction"],
-    )
+    reduction = kwargs["reduction"]
+    losses = _by_rows(function, args, {**kwargs, "reduction": "none"}, like)
     if reduction == "none":
         return losses
     has_classes = name in ("cross_entropy", "nll_loss") and not args[1].is_floating_point()

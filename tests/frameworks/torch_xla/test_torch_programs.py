@@ -20,6 +20,7 @@ from torch_xla.core import xla_model
 from torch_xla.debug import metrics
 
 import hlo_lab as hl
+from support import python
 from support.tutorials_torch import PROGRAMS, Net
 
 native = torch_xla._XLAC
@@ -405,6 +406,8 @@ def test_an_op_that_runs_on_the_cpu_is_refused_with_its_line():
         lambda x: torch.where(x > 0),
         lambda x: x.masked_select(x[0] > 0).sum(),
         lambda x: ((x[x > 0] - x.sin()[x > 0]) ** 2).mean(),
+        lambda x: tuple(x[x > -1].sort(descending=True)),
+        lambda x: (lambda y: y[y[:, 1] < 0.5].view(-1))(x[x[:, 0] > -1]),
         lambda x: F.mse_loss(x[x > 0], x.sin()[x > 0]),
         lambda x: x[torch.nonzero(x[:, 0] > 0).squeeze(1)][:, 1:].log_softmax(1).max(0).values,
         lambda x: torch.autograd.grad(x[x > 0].sqrt().mean(), x),
@@ -531,6 +534,21 @@ def test_a_tensor_of_any_kind_is_an_input(device):
     assert echo("f32", list(x)) == echo("bf16", x.bfloat16()) == x.tolist()
     assert echo("f8e4m3fn", x.cpu().to(torch.float8_e4m3fn)) == x.tolist()
     assert echo("c64", (x.cpu() * 1j).conj()) == [[-1j, -2j], [-3j, -4j]]
+
+
+def test_a_sharded_model_keeps_its_shardings():
+    code = """
+import numpy as np, torch, torch_xla.runtime, hlo_lab as hl
+from torch_xla.distributed import spmd
+torch_xla.runtime.use_spmd()
+model, x = torch.nn.Linear(4, 4), torch.randn(2, 4)
+expected = model(x).detach().numpy()
+spmd.mark_sharding(model.to("xla").weight, spmd.Mesh([0, 1], (2, 1)), (0, 1))
+module = hl.load(model, args=(x.to("xla"),))
+np.testing.assert_allclose(hl.run(module).result, expected, atol=1e-6)
+print(module.ir.entry.parameters[module.ir.input_paths.index("model.weight")].attributes["sharding"])
+"""
+    assert "devices=[2,1]" in python(code, env={**os.environ, "CPU_NUM_DEVICES": "2"})
 
 
 def test_a_jax_function_takes_tensors_too():
