@@ -17,6 +17,7 @@ from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import did_you_mean, listing
 from hlo_lab.tools.profile.trace import Program
 
+TORCH_GRAPH = "SyncTensorsGraph"
 _UNKNOWN = "unknown module"
 _AROUND_FUNCTION = re.compile(r"^a_inference_|__XlaMustCompile_[\w.]*+")
 
@@ -27,7 +28,10 @@ def as_live(module: Module) -> Module:
         from hlo_lab.inputs.frameworks.tensorflow_lines import Lines
 
         module = Lines(graph).annotate(module, [op_name(x) for x in module.entry.parameters])
-    return with_source_texts(replace(module, is_live=True), None)
+    module = with_source_texts(replace(module, is_live=True), None)
+    # In a live module an op with no frame takes a neighbour's line. But torch's backward pass has
+    # no frames, and would then be taken for a part of the optimiser's step.
+    return replace(module, is_live=not module.name.startswith(TORCH_GRAPH))
 
 
 def _tensorflow_graph(module: str) -> Any:

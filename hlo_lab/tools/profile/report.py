@@ -17,7 +17,7 @@ from hlo_lab.ir.wording import count, duration, listing, shorten
 from hlo_lab.report.blocks import Block, Data, Heading, Notes, Section, Table, Text
 from hlo_lab.tools.profile import runtime
 from hlo_lab.tools.profile.events import Events
-from hlo_lab.tools.profile.modules import short_name
+from hlo_lab.tools.profile.modules import TORCH_GRAPH, short_name
 from hlo_lab.tools.profile.ops import merged_ops, place_of
 from hlo_lab.tools.profile.recording import Recording
 from hlo_lab.tools.profile.trace import Program, Role
@@ -184,16 +184,16 @@ def notes_on(recording: Recording, events: Events) -> Iterator[str]:
 def notes_on_lines(profile: Profile) -> Iterator[str]:
     """Why the ops of some modules have no Python line, or may have that of another call."""
     ops = profile._ops.frame
-    lines = ops.groupby("module")["source"].nunique()
-    if any(str(name).startswith("SyncTensorsGraph") for name in lines.index[lines == 0]):
+    seconds, lines = ops["self_seconds"], ops.groupby("module")["source"].nunique()
+    is_torchs = ops["module"].astype(str).str.startswith(TORCH_GRAPH)
+    if seconds[is_torchs & ops["source"].isna()].sum() > _WORTH_A_NOTE * seconds.sum():
         yield (
-            "PyTorch/XLA gives a graph its Python lines only if it is compiled inside "
-            f"`with hl.profile()`, or with XLA_HLO_DEBUG=1. {_FOR_OPS}"
+            "PyTorch/XLA records no Python lines in a backward pass, and others only if a graph is "
+            f"compiled inside `with hl.profile()` or with XLA_HLO_DEBUG=1. {_FOR_OPS}"
         )
     if profile._recording.is_block and "jax" in sys.modules:
         names = (str(name) for name in lines.index[lines == 1])
         eager = [name for name in names if _is_jaxs_own(profile, name)]
-        seconds = ops["self_seconds"]
         if seconds[ops["module"].isin(eager)].sum() > _WORTH_A_NOTE * seconds.sum():
             yield (
                 f"JAX ran ops one by one, outside jit: {listing(eager, 3)}. Each has the line that "

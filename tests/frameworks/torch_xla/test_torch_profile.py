@@ -49,6 +49,22 @@ def test_a_graph_that_was_compiled_without_lines_says_how_to_get_them():
     assert "XLA_HLO_DEBUG=1" in str(profile)
 
 
+def test_a_backward_pass_is_not_taken_for_the_optimisers_step():
+    def train(model, optimizer, x):
+        model(x).square().sum().backward()
+        optimizer.step()
+
+    model = torch.nn.Conv2d(8, 8, 3).to(torch_xla.device())
+    x = torch.ones(4, 8, 16, 16).to(torch_xla.device())
+    with hl.profile() as profile:
+        train(model, torch.optim.SGD(model.parameters(), 0.1), x)
+        torch_xla.sync()
+    convolutions = profile.ops[profile.ops["opcode"] == "convolution"]
+    assert len(convolutions) == 2
+    assert line_of(train, "step()") not in set(convolutions["source"])
+    assert convolutions["scope"].str.contains("backward").sum() == 1
+
+
 def test_lazy_work_is_left_pending_and_told_of():
     x = ones(8)
     with hl.profile() as first:
