@@ -11,7 +11,7 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
 
 PACKAGES = frozenset({"tensorflow", "keras", "tf_keras"})
-_OTHER_PACKAGES = frozenset({"jax", "jaxlib", "torch", "torch_xla"})
+_OTHER_PACKAGES = frozenset({"jax", "jaxlib", "flax", "equinox", "optax", "torch", "torch_xla"})
 
 
 def is_tensorflow_object(
@@ -34,7 +34,7 @@ def is_tensorflow_object(
         return True
     # On its other backends, Keras's functions are those of that framework.
     own = PACKAGES if keras_backend() == "tensorflow" else {"tensorflow"}
-    given, used = packages_of([args, kwargs]), packages_of(dict(names_used(function)).values())
+    given, used = packages_of([args, kwargs]), packages_of([owner, dict(names_used(function))])
     return (
         bool((given | used) & own) and not (used if given & own else given | used) & _OTHER_PACKAGES
     )

@@ -371,3 +371,9 @@ def test_the_gradient_of_a_lookup_is_usable_as_slices():
 def test_what_cannot_be_lowered_is_explained(program, args, words):
     with pytest.raises(hl.HloLabError, match=words):
         hl.load(program, args=args)
+
+
+def test_a_jax_function_that_is_given_a_tensor_stays_jaxs():
+    import jax.numpy as jnp
+
+    assert_same(result(lambda x: jnp.sort(x), X), tf.sort(X))
