@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import hlo_lab as hl
-from tests.support import entry, shared, shared_files
+from support import entry, shared, shared_files
 
 BACKENDS = ("reference", "cpu")
 FOLDER = "frameworks/tf"

@@ -5,7 +5,7 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
-from tests.support.programs import Program
+from support.programs import Program
 
 
 def _normal(*shape):

@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +58,7 @@ class Lines:
         self._made_at = made_at
         self._graphs = graphs_in(graph)
         self._forward: dict[Any, dict[Any, Any]] = {}
-        self._stacks: dict[Place, Stack] = {}
+        self._stacks: dict[Place, tuple[Stack, Stack]] = {}
         self._main = graph
         self._places: dict[str, dict[str, Place]] = {}
         self._index("", graph, ())
@@ -82,7 +82,7 @@ class Lines:
         """The user's line of an op that a message names."""
         for places in self._places.values():
             if op_name in places:
-                own = [x for x in self._stack(places[op_name]) if not is_library(x.file)]
+                own = [x for x in chain(*self._stack(places[op_name])) if not is_library(x.file)]
                 return Source(own[-1].file, own[-1].line) if own else None
         return None
 
@@ -99,6 +99,14 @@ class Lines:
             prefix = max(own, key=len, default=None)
             by_computation[name] = prefixes[prefix] if prefix else by_computation[caller.name]
 
+        stacks = {}
+        for owner, x in module.walk():
+            op_name = fields(x.attributes.get("metadata", "")).get("op_name", "")
+            if place := _place_of(by_computation.get(owner.name, {}), op_name):
+                stacks[owner.name, x.name] = self._stack(place)
+        # The line that called hlo-lab is the last resort: a neighbour's line tells more.
+        stacks = {key: stack for key, stack in stacks.items() if stack[1]} or stacks
+
         def annotated(owner: Computation, instruction: Instruction) -> Instruction:
             if not (metadata := instruction.attributes.get("metadata")):
                 return instruction
@@ -107,14 +115,12 @@ class Lines:
                 return replace(
                     instruction, attributes=instruction.attributes.updated(metadata=named)
                 )
-            op_name = fields(metadata).get("op_name", "")
-            place = _place_of(by_computation.get(owner.name, {}), op_name)
             text = _SOURCE_FIELDS.sub(lambda match: match[1] or "", metadata)[1:-1].strip()
             if hidden_scope:
                 # XLA lists the names of ops that it has merged, with a semicolon between them.
                 text = re.sub(rf'(op_name=")(?:[^";]*;)*{hidden_scope}/', r"\1", text)
-            if place and (stack := self._stack(place)):
-                text += f" stack_frame_id={tables.frame_id(stack)}"
+            if frame_id := tables.frame_id(chain(*stacks.get((owner.name, instruction.name), ()))):
+                text += f" stack_frame_id={frame_id}"
             attributes = instruction.attributes.updated(metadata=f"{{{text}}}")
             return replace(instruction, attributes=attributes)
 
@@ -123,17 +129,18 @@ class Lines:
         module = relocated(module, module.document, lambda _, x: replace(x, frames=frames))
         return replace(module, frames=frames)
 
-    def _stack(self, place: Place) -> Stack:
+    def _stack(self, place: Place) -> tuple[Stack, Stack]:
+        """The frames that led to hlo-lab, and then those of the program, if one is the user's."""
         if place not in self._stacks:
             op = place[-1]
             forward = self._forward_op(op)
             outer, inner = _frames(forward or op)
             if not inner and len(place) > 1:  # A restored function has no traceback of its own.
-                outer, inner = self._stack(place[:-1]), ()
+                outer, inner = self._stack(place[:-1])
             if all(is_library(frame.file) for frame in inner):
                 made = self._made_at((forward or op).name)
                 inner = (made,) if made else ()
-            self._stacks[place] = (*outer, *inner)
+            self._stacks[place] = outer, inner
         return self._stacks[place]
 
     def _forward_op(self, op: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from hlo_lab.inputs.candidates import with_findings
+from hlo_lab.inputs.candidates import read_printed, with_findings
 from hlo_lab.inputs.frameworks import keras_layers
 from hlo_lab.inputs.frameworks.keras_state import Unbuilt
 from hlo_lab.inputs.frameworks.tensorflow_arguments import (
@@ -24,15 +24,18 @@ from hlo_lab.inputs.frameworks.tensorflow_arguments import (
 from hlo_lab.inputs.frameworks.tensorflow_compiler import Lowered, folded_variables, lower, value_of
 from hlo_lab.inputs.frameworks.tensorflow_lines import CALLS, Lines, graphs_in
 from hlo_lab.inputs.frameworks.tensorflow_variables import reachable, variable_of
-from hlo_lab.ir.cloning import legal_name
+from hlo_lab.ir.cloning import clone_module, legal_name
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.frames import Source, is_library
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import listing, shorten
+from hlo_lab.syntax.printer import to_text
 
 _Concrete = tf.types.experimental.ConcreteFunction
 _Function = tf.types.experimental.PolymorphicFunction
 _NODE = re.compile(r"\{\{node ([^}]+)\}\}|node [`']([^`']+)[`']")
+_COUNTERS = re.compile(r"^a_(?:inference|forward)_|_\d+(?=[_.])")
 _NO_KERNEL = re.compile(r"No registered '(\w+)' OpKernel")
 _AFTER_REASON = re.compile(
     r"\s*(?:The op is created at|Stack trace for op definition|\[\[|tf2xla conversion failed)"
@@ -224,11 +227,11 @@ class _Trace:
         )
         call = next((op.name for op in self._flat.graph.get_operations() if op.type in CALLS), "")
         module = lines.annotate(lowered.module, paths, hidden_scope=call)
-        module = replace(module, name=legal_name(self._name), is_live=True)
+        module = _finished(module, self._name)
         module = replace(module, inputs=None if abstract else tuple(inputs))
         outputs = [*self._output_paths, *(paths[number] for number in lowered.updates)]
         module = module.with_signature(paths, outputs, binding)
-        return _with_notes(module, lowered, lines, folded, self._created)
+        return _with_notes(module, self._source, lowered, lines, folded, self._created)
 
     def _lower(self, lines: Lines, abstract: Sequence[str]) -> tuple[list[Any], Lowered]:
         """TensorFlow takes either all specs or none, and folds in only what has a value."""
@@ -299,10 +302,39 @@ def _lower(
         raise HloLabError(f"XLA cannot compile {name}{place}.\n{reason}") from error
 
 
+def _finished(module: Module, name: str) -> Module:
+    """The module without the numbers that TensorFlow counts its traces by, and with its own text.
+
+    So two loads of a program give the same names.
+    """
+    names = {}
+    for number, old in enumerate(module.computations, 1):
+        stem = name if old == module.entry_name else _COUNTERS.sub("", old).rpartition(".")[0]
+        names[old] = legal_name(f"{stem.strip('_') or 'computation'}.{number}")
+    text = to_text(replace(clone_module(module, callees=names), name=legal_name(name)))
+    return replace(read_printed(text, f"<{name}>"), callbacks=module.callbacks, is_live=True)
+
+
+def _definition_of(source: Any, module: Module) -> Source | None:
+    """The line that defines a program, or else the first that has an instruction."""
+    function = inspect.unwrap(getattr(source, "python_function", getattr(source, "call", source)))
+    code = getattr(function, "__code__", None)
+    if code and not is_library(code.co_filename):
+        return Source(code.co_filename, code.co_firstlineno)
+    return next(filter(None, (x.source for x in module.entry.instructions)), None)
+
+
 def _with_notes(
-    module: Module, lowered: Lowered, lines: Lines, folded: Sequence[str], new: Sequence[str] = ()
+    module: Module,
+    program: Any,
+    lowered: Lowered,
+    lines: Lines,
+    folded: Sequence[str],
+    new: Sequence[str] = (),
 ) -> Module:
-    note = partial(Finding, severity="note", file=module.document.name)
+    note = partial(
+        Finding, severity="note", file=module.document.name, source=_definition_of(program, module)
+    )
     notes = []
     if folded:
         message = f"XLA needs to know {listing(folded)}, and so the module has that as a constant"
@@ -329,9 +361,9 @@ def _read_generator(generator: Callable[..., Any]) -> Module:
     paths = [names[number] for number in lowered.parameters]
     inputs = tuple(value_of(values[number]) for number in lowered.parameters)
     is_abstract = any(value is None for value in inputs)
-    module = replace(lines.annotate(lowered.module, paths), name=legal_name(name), is_live=True)
+    module = _finished(lines.annotate(lowered.module, paths), name)
     module = replace(module, inputs=None if is_abstract else inputs)
     outputs = [x for x, leaf in leaves_by_path("", function.structured_outputs) if leaf is not None]
     module = module.with_signature(paths, [*outputs, *(paths[n] for n in lowered.updates)], None)
     folded = [x for number, x in enumerate(names) if number not in lowered.parameters]
-    return _with_notes(module, lowered, lines, folded)
+    return _with_notes(module, function, lowered, lines, folded)

@@ -9,8 +9,8 @@ import tensorflow as tf
 from keras import layers
 
 import hlo_lab as hl
-from tests.support import python
-from tests.support.tutorials_tensorflow import PROGRAMS, Classifier
+from support import python
+from support.tutorials_tensorflow import PROGRAMS, Classifier
 
 X = tf.constant(np.random.default_rng(0).normal(size=(4, 5)), tf.float32)
 
@@ -147,6 +147,7 @@ def test_an_op_of_a_sequential_model_has_the_line_that_made_its_layer():
         "layers.Conv2D(8",
     ]
     assert code_of(module, "reduce-window") == ["layers.MaxPooling2D(pool_size=(2, 2)),"]
+    assert __file__ not in {x.source.file for x in module.instructions if x.source}
 
 
 def test_layers_that_cannot_be_found_have_the_line_of_the_verb():

@@ -177,3 +177,8 @@ def test_a_trace_names_the_line_of_a_nan():
 
     (finding,) = (x for x in hl.trace(loss, args=(X,)).findings if x.severity != "note")
     assert finding.source == (__file__, loss.__code__.co_firstlineno + 2)
+
+
+def test_two_loads_give_the_same_text():
+    first, second = (hl.load(flow, args=(X,)).to_text() for _ in range(2))
+    assert first.partition("\n%")[2] == second.partition("\n%")[2] != ""

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import hlo_lab as hl
-from tests.support.tutorials_tensorflow import PROGRAMS
+from support.tutorials_tensorflow import PROGRAMS
 
 X = tf.constant([1.0, -2.0, 3.0])
 Pair = collections.namedtuple("Pair", "left right")
@@ -89,7 +89,8 @@ def test_a_tensor_that_xla_folds_in_is_told_from_its_twin():
 
     module = hl.load(fill, args=(tf.constant(3), tf.constant(3), tf.constant(3)))
     assert module.ir.input_paths == ("before", "after")
-    assert [x.code for x in module.findings] == ["load.constant-arguments"]
+    (note,) = module.findings
+    assert (note.code, note.source.file) == ("load.constant-arguments", __file__)
     assert result(module, np.int32(9), tf.constant(3), 2).tolist() == [7, 7, 7]
     with pytest.raises(hl.HloLabError, match="size is 4, but 3 is a constant"):
         result(module, 9, tf.constant(4), 2)
