@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 from hlo_lab.backends.constraints import input_constraints
 from hlo_lab.backends.generate import generate
@@ -15,6 +15,14 @@ from hlo_lab.values.convert import PerDevice, convert, convert_inputs
 from hlo_lab.values.dtypes import Value
 
 Constants = Mapping[str, object] | Literal["random"] | None
+
+
+@runtime_checkable
+class _HasWeights(Protocol):
+    """The binding of a program that was saved with its weights, but with no arguments."""
+
+    @property
+    def weights(self) -> Mapping[int, Value]: ...
 
 
 class Elided(NamedTuple):
@@ -110,25 +118,24 @@ def resolve_arguments(
     if inputs is None:
         constraints = input_constraints(module) if parameters else {}
         names = [path or x.name for path, x in zip(module.input_paths, parameters, strict=True)]
-        generated = [
-            leaf
-            for number, parameter in enumerate(parameters)
-            for leaf in generate(
-                parameter.shape,
-                f"parameter {number} ({names[number]})",
-                seed,
-                (0, number),
-                constraints.get((module.entry_name, parameter.name)),
-            )
-        ]
+        weights = original.binding.weights if isinstance(original.binding, _HasWeights) else {}
+        generated: list[Value] = []
+        for number, parameter in enumerate(parameters):
+            what = f"parameter {number} ({names[number]})"
+            if number in weights:
+                generated.append(weights[number])
+            else:
+                use = constraints.get((module.entry_name, parameter.name))
+                generated += generate(parameter.shape, what, seed, (0, number), use)
         leaves = [generated] * devices
         suited = [
             name
             for name, x in zip(names, parameters, strict=True)
-            if (module.entry_name, x.name) in constraints
+            if (module.entry_name, x.name) in constraints and x.parameter_number not in weights
         ]
         how = f" The values of {listing(suited, most=3)} suit their use." if suited else ""
         notes += [f"No inputs were given, so they were generated from seed {seed}.{how}"]
+        notes += ["The weights are those that were saved with the program."] if weights else []
     elif _per_device_in(inputs):
         leaves = [convert_inputs(parameters, own) for own in _split(inputs, devices)]
     else:

@@ -60,4 +60,4 @@ def _of_torch(tensor: Any) -> Array:
     import ml_dtypes
 
     bits = tensor.view(torch.int16 if name == "bfloat16" else torch.uint8)
-    return np.asarray(bits.numpy()).view(getattr(ml_dtypes, name))
+    return np.asarray(bits.numpy().view(getattr(ml_dtypes, name)))

@@ -99,6 +99,12 @@ def test_a_saved_program_runs_with_its_weights(folder, without):
         hl.run(module, args=(known["x"], 1))
 
 
+def test_only_the_arguments_of_a_saved_program_are_generated(folder):
+    run = hl.run(folder, on="reference")
+    np.testing.assert_array_equal(run.inputs[0], np.load(folder / "data/2.bias"))
+    assert run.inputs[4].std() > 0
+
+
 def test_a_saved_program_reads_only_plain_arrays_of_its_own_folder(folder):
     meta = folder / "functions/forward.meta"
     text = meta.read_text()

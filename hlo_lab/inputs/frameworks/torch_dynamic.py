@@ -52,6 +52,9 @@ def is_dynamic(value: object) -> bool:
 def lowered(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """The result of a call to a torch function, or NotImplemented if torch_xla is to make it."""
     name = getattr(function, "__name__", "").partition(".")[0]
+    if name == "index" and len(args) == 2 and isinstance(args[1], list) and len(args[1]) == 1:
+        # How an exported program spells `x[mask]`.
+        name, function, args = "__getitem__", torch.Tensor.__getitem__, (args[0], args[1][0])
     if {"nonzero", "masked_select"} & set(os.environ.get("XLA_EXPERIMENTAL", "").split(":")):
         return NotImplemented  # The user is looking at torch_xla's own, right or wrong.
     if dynamic := list(filter(is_dynamic, pytree.tree_leaves((args, kwargs)))):
@@ -107,7 +110,7 @@ def _of_dynamic(
 
 
 def _is_pointwise(name: str) -> bool:
-    op = getattr(torch.ops.aten, name, None)
+    op: Any = getattr(torch.ops.aten, name, None)
     overloads = [getattr(op, x) for x in op.overloads()] if hasattr(op, "overloads") else []
     is_tagged = any(torch.Tag.pointwise in overload.tags for overload in overloads)
     return name in _OPERATORS or (is_tagged and name not in ("max", "min"))

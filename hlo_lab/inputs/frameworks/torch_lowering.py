@@ -34,6 +34,7 @@ from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import listing, shorten
 
 SEED = "rng_seed"
+_CHECKS_OF_SIZES = ("_assert_scalar", "sym_constrain_range")
 _STACK_ROW = re.compile(r'^\s*File "(.+)", line (\d+), in (.+)$', re.MULTILINE)
 
 
@@ -47,8 +48,6 @@ def read_program(
     """Traces a model, a function or an `ExportedProgram`."""
     source = getattr(source, "_orig_mod", source) if state.is_model(source) else source
     name = getattr(source, "__name__", type(source).__name__)
-    if isinstance(source, torch.jit.ScriptModule | torch.jit.ScriptFunction):
-        raise HloLabError("TorchScript cannot be traced. Load the model that it was made from.")
     try:
         is_exported = isinstance(source, torch.export.ExportedProgram)
         if is_exported:
@@ -103,7 +102,7 @@ class _Trace:
             with tracer.recording():
                 return self._record(tracer, shares)
         finally:
-            vars(tracer).clear()  # It is in a cycle, and holds pending tensors.
+            tracer.__dict__.clear()  # It is in a cycle, and holds pending tensors.
 
     def _record(self, tracer: Tracer, shares: bool) -> Module:
         walk = tracer.walk
@@ -267,6 +266,8 @@ def _interpreted(program: Any, tracer: Tracer) -> Callable[..., Any]:
 
     class Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
         def run_node(self, node: Any) -> Any:
+            if node in checks:
+                return None
             rows = _STACK_ROW.findall(node.meta.get("stack_trace") or "")
             frames = tuple(Frame(file, int(line), name) for file, line, name in reversed(rows))
             layers = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
@@ -283,6 +284,13 @@ def _interpreted(program: Any, tracer: Tracer) -> Callable[..., Any]:
         outputs = interpreter.run(*flat, enable_io_processing=False)
         return torch.utils._pytree.tree_unflatten(outputs, program._out_spec)
 
+    # An export checks each dynamic size, which would read it.
+    checks: set[Any] = set()
+    for node in reversed(program.graph.nodes):
+        is_size = isinstance(node.meta.get("val"), torch.SymInt | torch.SymBool)
+        is_check = getattr(node.target, "__name__", "").startswith(_CHECKS_OF_SIZES)
+        if is_check or (node.op == "call_function" and is_size and checks.issuperset(node.users)):
+            checks.add(node)
     caller = tracer.here()
     return run
 

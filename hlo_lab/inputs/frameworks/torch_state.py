@@ -25,6 +25,7 @@ from types import (
 )
 from typing import Any, NamedTuple
 
+from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.frames import is_library
 
 _ATOMS = (type(None), bool, int, float, complex, str, bytes)
@@ -281,6 +282,13 @@ class Walk:
             return self._seen[id(value)][2]
         if isinstance(value, FunctionType | MethodType | functools.partial | type):
             self._note_code(value)
+            return self._leaf(value, path)
+        if is_a(value, "torch.jit", "ScriptModule"):
+            if self._exchange:
+                raise HloLabError(
+                    f"{path} is TorchScript, whose weights cannot be exchanged for a trace. "
+                    "Use the model that it was made from."
+                )
             return self._leaf(value, path)
         is_keyed = isinstance(value, dict) and any(map(is_torch_tensor, value))
         if is_keyed or is_a(value, "torch.optim", "Optimizer"):

@@ -13,13 +13,21 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
+from torch._subclasses.fake_tensor import is_fake
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils import _pytree as pytree
 from torch.utils import checkpoint
 
 from hlo_lab.inputs.frameworks import torch_dynamic, torch_workarounds
 from hlo_lab.inputs.frameworks.frame_tables import Frame
-from hlo_lab.inputs.frameworks.torch_graphs import Graph, StandIn, native, on_host, stand_in_for
+from hlo_lab.inputs.frameworks.torch_graphs import (
+    Graph,
+    StandIn,
+    is_pending,
+    native,
+    on_host,
+    stand_in_for,
+)
 from hlo_lab.inputs.frameworks.torch_metadata import SCOPE, Site
 from hlo_lab.inputs.frameworks.torch_runtime import patched, tracing
 from hlo_lab.inputs.frameworks.torch_state import Walk
@@ -39,6 +47,7 @@ _READS_OF_SIZES = (
     (torch.SymBool, "__bool__"),
 )
 _PACKING = {"BUILD_TUPLE", "BUILD_LIST", "BUILD_MAP", "BUILD_CONST_KEY_MAP"}
+_EXPORTS = {"__reduce_ex__", "__dlpack__"}
 _MOVES = {"cpu", "cuda", "pin_memory"}
 _READ_OF_SCALAR = "aten::_local_scalar_dense"
 
@@ -76,6 +85,7 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._layer_names: dict[int, str] = {}
         self._layers: list[Any] = []
         """Keeps those ids in use."""
+        self._evaluated: dict[object, Any] = {}
         self._counts = _counts()
         self._is_backward = False
         self._top: FrameType | None = None
@@ -105,7 +115,11 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             stack.enter_context(patched(torch.autograd, "_engine_run_backward", backward))
             stack.enter_context(patched(torch, "from_numpy", as_tensor))
             for kind, name in _READS_OF_SIZES:
-                stack.enter_context(patched(kind, name, self._reading_size(getattr(kind, name))))
+                stack.enter_context(patched(kind, name, self._noting_read(getattr(kind, name))))
+            to_host = self._noting_read(native._xla_get_cpu_tensors)
+            stack.enter_context(patched(native, "_xla_get_cpu_tensors", to_host))
+            for name in ("_run_stablehlo", "_run_cached_graph"):
+                stack.enter_context(patched(native, name, self._refuse_compiled))
             stack.enter_context(self._without_checkpoints())
             stack.callback(register_optimizer_step_pre_hook(adopt).remove)
             self._top, self._counts = sys._getframe(), _counts()
@@ -132,6 +146,9 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self, function: Any, _: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
+        if torch._C._len_torch_dispatch_stack():
+            # torch is tracing a function for itself, with fake tensors, as `scan` does.
+            return function(*args, **(kwargs or {}))
         name = getattr(function, "__name__", "")
         args, kwargs = self._on_device(args), self._on_device(kwargs or {})
         if name == "__get__":
@@ -147,7 +164,11 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return self._read(function, args, kwargs, site)
         leaves = pytree.tree_leaves((args, kwargs))
         takes_size = any(isinstance(x, torch.SymInt) for x in leaves) and name != "expand"
-        if takes_size or (name == "__len__" and torch_dynamic.is_dynamic(args[0])):
+        if (
+            takes_size
+            or name in _EXPORTS
+            or (name == "__len__" and torch_dynamic.is_dynamic(args[0]))
+        ):
             self.reads.append(Read(site, None))
             # Most ops would take a placeholder for the size, and say nothing.
             args, kwargs = pytree.tree_map_only(torch.SymInt, int, (args, kwargs))
@@ -165,18 +186,28 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._note_hidden_reads(site)
         return result
 
-    def _reading_size(self, read: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        def noted(size: Any) -> Any:
+    def _noting_read(self, read: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def noted(value: Any) -> Any:
             site = self.here()
+            # torch's own code looks at sizes all the time, to check them.
             if not (site.frames and site.frames[0].file.startswith(_TORCH)):
                 self.reads.append(Read(site, None))
-            return read(size)
+            return read(value)
 
         return noted
 
+    def _refuse_compiled(self, *_: object) -> None:
+        raise HloLabError(
+            f"At {self.here().source}, the program runs a graph that is already compiled, which "
+            "cannot be part of another. Load the model that it was made from."
+        )
+
     def _on_device(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
-            return value if value.is_meta or self.is_ours(value) else self.walk.stand_in(value)
+            has_data = not (value.is_meta or is_fake(value))
+            return self.walk.stand_in(value) if has_data and not self.is_ours(value) else value
+        if isinstance(value, torch.Generator):
+            self.walk.undo.callback(value.set_state, value.get_state())
         if type(value) in (list, tuple):
             return type(value)(map(self._on_device, value))
         if type(value) is dict:
@@ -280,9 +311,17 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         def value_of(tensor: Any) -> Any:
             if not isinstance(tensor, torch.Tensor):
                 return tensor
-            graph = Graph.of([tensor], "<a tensor that is read>")
-            paths.update(self.by_handle[x].path for x in graph.handles if x in self.by_handle)
-            return on_host(graph.evaluate(self.by_handle)).to(tensor.dtype)
+            data = native._get_tensors_xla_device_data_node([tensor])[1]
+            inputs = [self.by_handle.get(handle) for handle in native._get_tensors_handle(data)]
+            paths.update(x.path for x in inputs if x)
+            # An optimiser reads the same count of steps for each of its parameters.
+            scalars = [x.value.tobytes() for x in inputs if x and x.value.ndim == 0]
+            is_small = len(scalars) == len(inputs) and is_pending(tensor)
+            key = (native._get_graph_hash([tensor]), *scalars) if is_small else None
+            if key is None or key not in self._evaluated:
+                graph = Graph.of([tensor], "<a tensor that is read>")
+                self._evaluated[key] = graph.evaluate(self.by_handle)
+            return on_host(self._evaluated[key]).to(tensor.dtype)
 
         with torch._C.DisableTorchFunction():
             value = function(*map(value_of, args), **{k: value_of(v) for k, v in kwargs.items()})

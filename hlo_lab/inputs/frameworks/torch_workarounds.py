@@ -20,6 +20,9 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if name in ("linalg_inv", "inverse") and len(args) == 1 and not kwargs:
         # The usual form reads a status, to raise an error if the matrix is singular.
         return torch.linalg.inv_ex(*args).inverse
+    if kwargs.get("generator") and not pytree.tree_any(torch.is_tensor, (args, kwargs)):
+        # Only the CPU can draw from a generator. The numbers become an input.
+        return function(*args, **{**kwargs, "device": "cpu"})
     return function(*args, **kwargs)
 
 

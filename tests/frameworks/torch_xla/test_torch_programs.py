@@ -16,6 +16,7 @@ import torch_xla
 from torch import nn
 from torch.utils._pytree import tree_flatten
 from torch.utils.checkpoint import checkpoint
+from torch_xla import stablehlo
 from torch_xla.core import xla_model
 from torch_xla.debug import metrics
 
@@ -513,6 +514,63 @@ def test_an_exported_program_has_its_examples_its_state_and_its_lines():
     assert lines == {line_of(Net, "fc1(x)"), line_of(Net, "fc2(x)")}
     more = torch.randn(3, 1, 12, 12)
     close(hl.run(exported, args=(more,)).result, model(more))
+
+
+class Mixed(nn.Linear):
+    def forward(self, batch, scale, unused, y):
+        logits = super().forward(batch["x"]) * scale + torch.arange(2)
+        return {"logits": logits, "rest": (y.max(), [y + batch["more"][1]])}
+
+
+def test_a_program_that_torch_xla_has_saved_or_converted(tmp_path):
+    def arguments():
+        batch = {"x": torch.randn(4, 3), "more": [torch.ones(1), torch.randn(2)]}
+        return batch, 3, torch.ones(5), torch.randn(2)
+
+    model, args = Mixed(3, 2), arguments()
+    converted = stablehlo.exported_program_to_stablehlo(torch.export.export(model, arguments()))
+    converted.save(tmp_path)
+    for source in (tmp_path, converted):
+        close(hl.run(source, args=args).result, model(*args))
+    with pytest.raises(hl.HloLabError, match="already compiled"):
+        hl.load(lambda *args: converted(*args), args=args)
+
+
+def test_an_exported_program_with_a_dynamic_size_and_keywords():
+    class Positive(nn.Module):
+        def forward(self, x, *, scale):
+            return x[x > 0] * scale
+
+    x, scale = torch.tensor([1.0, -1, 2]), torch.tensor(3.0)
+    module = hl.load(torch.export.export(Positive(), (x,), {"scale": scale}))
+    close(hl.run(module, args=(-x,), kwargs={"scale": -scale}).result, torch.tensor([-3.0]))
+
+
+def test_torch_xlas_own_gru_which_is_a_scan():
+    model, x = nn.GRU(3, 4), torch.randn(3, 1, 3)
+    module = hl.load(model, args=(x,))
+    close(hl.run(module, args=(-x,)).result, nn.GRU._orig.forward(model, -x))
+
+
+def test_a_generator_is_drawn_from_and_left_as_it_was():
+    def f(x):
+        return x + torch.randn(2, generator=generator)
+
+    generator = torch.Generator().manual_seed(0)
+    close(hl.run(f, args=(torch.ones(2),)).result, f(torch.ones(2)))
+
+
+def test_equal_looking_reads_have_their_own_values():
+    def f(a, b):
+        return a * (a + 2).item() * (b + 2).item() * (a + 3).item() * (a + 3.5).item()
+
+    args = torch.tensor(1.0), torch.tensor(5.0)
+    close(hl.run(f, args=args).result, f(*args))
+
+
+def test_torchscript_is_refused():
+    with pytest.raises(hl.HloLabError, match="m is TorchScript"):
+        hl.load(lambda m, x: m(x), args=(torch.jit.script(nn.Linear(2, 2)), torch.ones(2)))
 
 
 def test_autocast_for_the_cpu_is_kept():
