@@ -250,6 +250,12 @@ FORMATS: tuple[Format | Framework, ...] = (
         verb="metrics",
     ),
     Format(
+        "log of lazy tensor IR",
+        "a log of PyTorch/XLA's own IR, for hl.metrics; XLA_SAVE_TENSORS_FMT=hlo saves HLO instead",
+        _has(r"^## BEGIN_GRAPH\s++IR \{"),
+        verb="metrics",
+    ),
+    Format(
         "compile log",
         "a log of compiles, for hl.metrics",
         _has(COMPILE_LOG.pattern),

@@ -146,14 +146,14 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self, function: Any, _: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if torch._C._len_torch_dispatch_stack():
+        caller = sys._getframe(1).f_code.co_name
+        if torch._C._len_torch_dispatch_stack() or caller == "preserve_rng_state":
             # torch is tracing a function for itself, with fake tensors, as `scan` does.
             return function(*args, **(kwargs or {}))
         name = getattr(function, "__name__", "")
         args, kwargs = self._on_device(args), self._on_device(kwargs or {})
         if name == "__get__":
-            is_cleared = sys._getframe(1).f_code.co_name == "zero_grad"
-            if is_cleared and function.__self__ is torch._C.TensorBase.grad:
+            if caller == "zero_grad" and function.__self__ is torch._C.TensorBase.grad:
                 self.cleared.add(id(args[0]))
             return function(*args)
         if name in _MOVES and isinstance(args[0], torch.Tensor):

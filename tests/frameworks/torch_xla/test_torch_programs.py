@@ -25,6 +25,7 @@ from support import python
 from support.tutorials_torch import PROGRAMS, Net
 
 native = torch_xla._XLAC
+torch_xla.device()  # Autograd counts the devices once, at the first backward pass.
 DEVICES = pytest.mark.parametrize("device", ["cpu", "xla"])
 
 

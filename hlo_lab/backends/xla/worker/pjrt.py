@@ -113,7 +113,12 @@ def text_of_stablehlo(code: bytes) -> str:
             module = ir.Module.parse(code)
         except ir.MLIRError as error:
             raise ValueError(_faults(error)) from None
-        return f"{text_of_mlir(module)}\n// names: {json.dumps(_paths(module))}\n"
+        text = text_of_mlir(module)
+        is_versioned = any(op.operation.name == "vhlo.func_v1" for op in module.body.operations)
+        if is_versioned and code.startswith(b"ML\xefR"):
+            read = probe("deserialize_portable_artifact", "jaxlib.mlir.dialects.stablehlo")
+            module = read(module.context, code)
+        return f"{text}\n// names: {json.dumps(_paths(module))}\n"
 
 
 def _paths(module: Any) -> list[list[str | None]]:
