@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import takewhile
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import torch
+import torch_xla
 from torch._subclasses.fake_tensor import is_fake
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils import _pytree as pytree
@@ -37,6 +38,7 @@ from hlo_lab.ir.traversal import breadth_first
 
 _OURS = f"{Path(__file__).parents[2]}{os.sep}"
 _TORCH = f"{Path(torch.__file__).parent}{os.sep}"
+_TORCH_XLA = f"{Path(torch_xla.__file__).parent}{os.sep}"
 _CALL_OF_LAYER = torch.nn.Module._call_impl.__code__
 _READS = {
     *("item", "tolist", "numpy", "__array__", "__bool__", "__int__", "__index__", "__float__"),
@@ -146,14 +148,14 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self, function: Any, _: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        caller = sys._getframe(1).f_code.co_name
-        if torch._C._len_torch_dispatch_stack() or caller == "preserve_rng_state":
-            # torch is tracing a function for itself, with fake tensors, as `scan` does.
-            return function(*args, **(kwargs or {}))
+        caller = sys._getframe(1).f_code
+        if _is_internal(caller, (args, kwargs)):
+            with torch._C.DisableTorchFunction():
+                return function(*args, **(kwargs or {}))
         name = getattr(function, "__name__", "")
         args, kwargs = self._on_device(args), self._on_device(kwargs or {})
         if name == "__get__":
-            if caller == "zero_grad" and function.__self__ is torch._C.TensorBase.grad:
+            if caller.co_name == "zero_grad" and function.__self__ is torch._C.TensorBase.grad:
                 self.cleared.add(id(args[0]))
             return function(*args)
         if name in _MOVES and isinstance(args[0], torch.Tensor):
@@ -353,6 +355,16 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 "Use another op there, or load the parts before and after it as two functions."
             )
         self.reads.append(Read(site, None))
+
+
+def _is_internal(caller: CodeType, arguments: object) -> bool:
+    """Whether a call is torch's own tracing with fake tensors, or torch_xla's work on the host."""
+    if torch._C._len_torch_dispatch_stack() or caller.co_name == "preserve_rng_state":
+        return True
+    return caller.co_filename.startswith(_TORCH_XLA) and not any(
+        x.is_xla if isinstance(x, torch.Tensor) else str(x).startswith("xla")
+        for x in pytree.tree_leaves(arguments)
+    )
 
 
 def _goes_to_return(frame: FrameType) -> bool:
