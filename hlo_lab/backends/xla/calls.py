@@ -44,6 +44,10 @@ class Call(NamedTuple):
     framework: Framework = "JAX"
     variant: str = ""
     """What tells apart the programs that come from one function, such as its backward pass."""
+    wrappers: str = ""
+    """Likewise, for the transforms that are inside the `jit`."""
+    aliases: Mapping[str, str] = MappingProxyType({})
+    """The user's path for an argument, where a library has passed it on under another."""
     structure: Mapping[str, str] = MappingProxyType({})
     """The pytree of each argument, with its static fields."""
     settings: Mapping[str, str] = MappingProxyType({})

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hlo_lab.backends.xla.calls import Argument, Call, caller, is_own_work, stack
+from hlo_lab.backends.xla.wrappers import as_the_user_called, bound_values, transforms_of
 from hlo_lab.ir.frames import file_label
 
 _STAGES = {
@@ -34,6 +35,7 @@ _TRANSFORMS = {
     "_pjit_batcher": "vmap",
 }
 """JAX's rules that make another program of a jitted function, which keeps its name."""
+_SETS_UP = re.compile(r"_*init(?:_|ial|$)")
 _USUAL_FLAGS = ("jax_enable_x64", "jax_default_matmul_precision", "jax_numpy_dtype_promotion")
 
 
@@ -113,7 +115,7 @@ class _Traces:
         self._by_name: dict[str, Call] = {}
         self._by_line: dict[str, Call] = {}
         self._forward: dict[str, list[Call]] = {}
-        self._compiled: set[tuple[str, str]] = set()
+        self._compiled: set[tuple[str, str, str]] = set()
         self._identities: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._numbers = itertools.count(1)
         self._caches: _Caches | None = None
@@ -140,13 +142,16 @@ class _Traces:
         call, earlier = self.latest(name)._replace(arguments=None, variant=variant), []
         with contextlib.suppress(Exception):
             call = self._described(name, variant)
-            if (
-                self._caches
-                and not call.is_eager
-                and (call.defined_at, variant) not in self._compiled
-            ):
-                self._compiled.add((call.defined_at, variant))
+            program = call.defined_at, variant, call.wrappers
+            if self._caches and not call.is_eager and program not in self._compiled:
+                self._compiled.add(program)
                 earlier = list(self._caches.calls_like(call, self._identity))
+        with contextlib.suppress(Exception):
+            paths = _locals_of("_run_python_pjit")["p"].arg_names
+            call = as_the_user_called(call, paths, _locals_of("cache_miss")["args"])
+        if call.is_eager and any(_SETS_UP.match(frame.f_code.co_name) for frame in stack()):
+            # A model's weights have many shapes, and each is made once.
+            call = call._replace(variant=f"set-up {next(self._numbers)}")
         return call._replace(caller=caller()), earlier
 
     def _described(self, name: str, variant: str) -> Call:
@@ -155,11 +160,8 @@ class _Traces:
         if variant.startswith("backward") and self._forward.get(name):
             # Its own arguments are residuals, which the user never sees.
             return self._forward[name].pop()._replace(variant=variant)
-        origin, names, avals = (
-            info.debug_info.func_src_info,
-            info.debug_info.arg_names,
-            info.in_avals,
-        )
+        origin = info.debug_info.func_src_info
+        names, avals = info.debug_info.arg_names, info.in_avals
         shardings = dict(zip(sorted(known["kept_var_idx"]), known["in_shardings"], strict=False))
         # A function that is compiled ahead of time has no call, only a trace.
         call = self._by_line.get(
@@ -199,7 +201,10 @@ class _Traces:
             trees = {key: str(tree.structure(x)) for key, x in values.items() if key not in static}
             values = {key: x for key, x in values.items() if key in static} | _parameters(function)
             statics = {key: Argument(static=repr(x)) for key, x in values.items()}
-            call = call._replace(arguments=statics, structure=trees)
+            arguments = statics | bound_values(function)
+            call = call._replace(
+                arguments=arguments, structure=trees, wrappers=transforms_of(function)
+            )
         return call
 
     def _identity(self, function: Any) -> int:
@@ -234,7 +239,10 @@ class _Caches:
         for reference, context, (info, signature, avals, *_), _ in self._calls:
             if (function := reference()) is None or _place(info.fun_sourceinfo) != call.defined_at:
                 continue
+            if transforms_of(function) != call.wrappers:
+                continue
             static, dynamic = _signature(info, signature)
+            static |= bound_values(function)
             traces = (key[2] for key in self._traces if key[0]() is function)
             paths = next((x[1].arg_names for x in traces if tuple(x[0].vals) == tuple(avals)), ())
             for shardings in self._shardings(call, avals, context):

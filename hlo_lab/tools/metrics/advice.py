@@ -30,7 +30,7 @@ _ADVICE: dict[Framework, dict[Cause, str]] = {
         "sharding": "place the input the same way before every call, with jax.device_put, or give "
         "jax.jit in_shardings",
         "setting": "set the flag once with jax.config.update, before the first call",
-        "made anew": "call jax.jit once, outside the loop, and not on a new lambda or partial each time",
+        "made anew": "call jax.jit once, outside the loop, not on a new lambda or partial",
         "unknown": "keep the shapes, dtypes and static arguments of each jax.jit function the "
         "same; JAX_EXPLAIN_CACHE_MISSES=1 says which changed",
     },

@@ -75,7 +75,7 @@ def _read(source: Contents, dump: Contents | None) -> Metrics:
             findings.append(Finding("metrics.no-report", "note", message, file=source.name))
     compiles, recompiles, unread = recompiles_in_dump(modules)
     origin: Literal["log", "compile log", "dump"] = "dump"
-    # A dump tells more of the same compiles than a log does, but a module in a crash's log does not.
+    # A dump tells more of the same compiles than a log does. A module in a crash's log does not.
     if (
         logged.reports
         and dump is None
@@ -102,8 +102,8 @@ def _require_modules(source: Contents, dump: Contents | None) -> None:
         seems = f" It seems to be {source.seems}." if source.seems else ""
         raise HloLabError(
             f"{source.name} holds no metrics report and no module, and logs no compile.{seems} "
-            "In JAX, run with JAX_LOG_COMPILES=1. In PyTorch/XLA, run with PT_XLA_DEBUG=1, or print "
-            f"torch_xla.debug.metrics.metrics_report(). For modules, run with {HOW_TO_DUMP}."
+            "In JAX, run with JAX_LOG_COMPILES=1. In PyTorch/XLA, run with PT_XLA_DEBUG=1, or "
+            f"print torch_xla.debug.metrics.metrics_report(). For modules, use {HOW_TO_DUMP}."
         )
     if dump is None and len(source.candidates) == 1 and not source.is_folder:
         raise HloLabError(

@@ -39,7 +39,9 @@ def recompiles_in_calls(calls: Sequence[Call]) -> list[Recompile]:
     names, groups = function_labels(calls), dict[object, list[Call]]()
     for call in sorted(calls, key=lambda call: call.is_eager):
         # One op serves many lines, which have nothing to do with each other.
-        groups.setdefault((call.key, call.variant, call.is_eager and call.caller), []).append(call)
+        groups.setdefault(
+            (call.key, call.variant, call.wrappers, call.is_eager and call.caller), []
+        ).append(call)
     found = []
     for own in (program for group in groups.values() for program in _programs(group)):
         if own[0].is_eager and len(own) <= _USUAL_EAGER_COMPILES:
@@ -84,7 +86,7 @@ def _reason(old: Call, new: Call) -> tuple[str, Cause]:
     if found := changes(old, new):
         things: dict[str, list[str]] = {}
         for thing, change, _ in found:
-            things.setdefault(thing, []).append(change)
+            things.setdefault(new.aliases.get(thing, thing), []).append(change)
         return causes((thing, listing(own)) for thing, own in things.items()), found[0][2]
     same = "the arguments are as before"
     if new.is_eager:

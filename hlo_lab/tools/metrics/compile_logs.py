@@ -225,7 +225,7 @@ def _read_retraces(
             address = "".join(_ADDRESS.findall(found[3]))
             warning = int(found[1]), found[2], address, document, document.numbers[row]
             warnings.setdefault(name, []).append(warning)
-    compiles, recompiles = Counter[str](), []
+    compiles, recompiles = Counter[str](), list[Recompile]()
     for name, own in warnings.items():
         traces, calls, _, document, line = max(own, key=lambda warning: warning[0])
         is_made_anew = len({address for _, _, address, _, _ in own}) > 1

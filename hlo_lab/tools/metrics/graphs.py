@@ -69,6 +69,8 @@ class Run(NamedTuple):
     worker: str = ""
     is_copy: bool = False
     """Whether another replica compiled the same graph."""
+    is_partial: bool = False
+    """Whether the nodes are only those of the forward pass."""
     file: str = "<text>"
     line: int | None = None
 
@@ -201,8 +203,10 @@ def _recompiles(program: _Program) -> Iterator[Recompile]:
     until_last = sum(version.runs for version in versions[: compiled[-1]]) + 1
     pairs = [(_closest(versions[:n], versions[n]), versions[n]) for n in compiled if n]
     rebuilt = [new for old, new in pairs if not new.is_variant_of(old)]
-    if rebuilt and _is_warm_up(versions, versions.index(rebuilt[-1])):
-        pairs = [(old, new) for old, new in pairs if new not in rebuilt]
+    for number, last in reversed(list(enumerate(rebuilt[:_LONG_WARM_UP]))):
+        if (last is rebuilt[-1] or last.runs > 1) and _is_warm_up(versions, versions.index(last)):
+            pairs = [(old, new) for old, new in pairs if new not in rebuilt[: number + 1]]
+            break
     for repeats, (old, new) in enumerate(pairs, 1):
         where = file_and_line(new.run.source) or f"line {new.run.line}"
         overall = "" if new.nodes else _sizes(versions[0].run, new.run)
@@ -270,6 +274,9 @@ def _difference(old: _Version, new: _Version) -> tuple[str, Cause]:
         # Each op passes a change on, so only the first one is its cause.
         changes = dict.fromkeys(_change(a, b) for a, b in inputs or pairs[:1])
         if not changes:
+            if new.run.is_partial:
+                same = "the forward pass has the same ops and shapes"
+                return f"{same}, so a constant, an index or an op after it changed", "value"
             return "the ops and shapes are as before, so a constant or an index changed", "value"
         return causes(changes), "shape" if inputs or pairs[0][0].shape != pairs[0][
             1

@@ -30,6 +30,12 @@ from hlo_lab.tools.metrics.samples import Emit, Sample
 
 _FUNCTIONS = "tensorflow.python.eager.polymorphic_function"
 _UNSEEN = "UnseenShapes"
+_CONSTANT_OPERANDS = (
+    *("shape", "dims", "multiples", "paddings", "perm", "axis", "dim", "dimension", "depth", "k"),
+    *("reduction_indices", "num_segments", "size", "size_splits", "split_dim", "input_sizes"),
+    *("start", "limit", "delta", "num", "num_samples"),
+)
+"""The names of the operands that decide an op's shape, and that XLA therefore has to know."""
 _MOST_CONSTANT_ELEMENTS = 8
 _QUICKEST_COMPILE, _SLOWER = 0.003, 3
 """A call that compiled takes at least so many seconds, and so many times as long as the others."""
@@ -281,12 +287,6 @@ def _hidden_shapes(concrete: Any, is_static: bool) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-_CONSTANT_OPERANDS = frozenset(
-    ["shape", "dims", "multiples", "paddings", "perm", "axis", "dim", "dimension", "reduction_indices", "num_segments", "depth", "k", "size", "size_splits", "split_dim", "limit", "start", "delta", "num", "num_samples", "input_sizes"]
-)
-"""The names of the operands that decide an op's shape, and that XLA therefore has to know."""
-
-
 def _constant_inputs(concrete: Any) -> set[int]:
     """The places of the inputs whose values, not only their shapes, reach such an operand."""
     needed, seen = [], set()
@@ -296,9 +296,9 @@ def _constant_inputs(concrete: Any) -> set[int]:
             pairs = zip(names, op.inputs, strict=True)
             needed += [x.op for name, x in pairs if name in _CONSTANT_OPERANDS]
         # A slice may start anywhere, but one end alone that moves changes its size.
-        if op.type == "StridedSlice" and not op.get_attr("shrink_axis_mask"):
-            if op.get_attr("begin_mask") != op.get_attr("end_mask"):
-                needed += [x.op for x in op.inputs[1:3]]
+        is_slice = op.type == "StridedSlice" and not op.get_attr("shrink_axis_mask")
+        if is_slice and op.get_attr("begin_mask") != op.get_attr("end_mask"):
+            needed += [x.op for x in op.inputs[1:3]]
     while needed:
         op = needed.pop()
         if op not in seen and op.type not in ("Shape", "ShapeN", "Size", "Rank"):

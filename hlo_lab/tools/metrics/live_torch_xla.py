@@ -8,9 +8,10 @@ import contextlib
 import sys
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -35,8 +36,19 @@ _READS = ("item", "cpu", "to", "tolist", "__bool__", "__float__", "__int__")
 _TICK_SECONDS = 0.003
 _FREE_SECONDS, _SHARE_OF_COMPILING, _SHARE_OF_ALL = 1.0, 0.1, 0.01
 """Graphs are printed before it is known whether they compile, within this much time."""
-_PRINTING_PER_WALK, _LONGEST_WALK = 100, 0.05
+_PRINTING_PER_WALK, _LONGEST_WALK = 300, 0.02
 """A sync's graphs can only be printed one tensor at a time. Walking them tells what that costs."""
+
+
+@dataclass
+class _Step:
+    """What has happened since the last sync."""
+
+    forward: list[str] = field(default_factory=list)
+    """The graph of each loss, or "" for one that was not printed."""
+    moved: set[object] = field(default_factory=set)
+    """The shapes that went to the device."""
+    moved_before: set[object] = field(default_factory=set)
 
 
 class Listener:
@@ -53,6 +65,8 @@ class Listener:
         self._unannounced: list[Source | None] = []
         self._fallbacks: dict[str, Source | None] = {}
         self._is_own = False
+        self._steps: defaultdict[int, _Step] = defaultdict(_Step)
+        """By thread."""
         self._start, self._printing, self._compiling = time.perf_counter(), 0.0, 0.0
 
     def attach(self, undo: ExitStack) -> None:
@@ -70,14 +84,14 @@ class Listener:
         surround(native, "_xla_warm_up_cache", partial(self._cut, "dynamo", self._dynamos), undo)
         for name in _READS:
             wrap(torch.Tensor, name, partial(self._read, name), undo)
+        wrap(torch.Tensor, "backward", self._backward, undo)
         for name in ("_clear_xla_counters", "_clear_xla_metrics"):
             wrap(native, name, self._clear, undo)
         stopped = threading.Event()
         watched = threading.get_ident()
         watcher = threading.Thread(target=self._watch, args=(watched, stopped), daemon=True)
         watcher.start()
-        undo.callback(lambda: watcher is threading.current_thread() or watcher.join(1))
-        undo.callback(stopped.set)
+        undo.callback(_stop, watcher, stopped)
 
     def poll(self) -> None:
         """Emits what has happened outside the calls that are listened to."""
@@ -141,22 +155,38 @@ class Listener:
     @contextlib.contextmanager
     def _sync(self) -> Iterator[None]:
         callers = {x.f_code.co_name for x in stack() if "torch_xla" in x.f_code.co_filename}
-        trigger = next((x for name, x in _SYNCS.items() if name in callers), "sync")
+        trigger: Trigger = next((x for name, x in _SYNCS.items() if name in callers), "sync")
         is_step = trigger in ("sync", "loader's sync")
-        with self._cut(trigger, self._pending_graphs):
+        step = self._steps[threading.get_ident()]
+        forward, step.forward = step.forward, []
+        step.moved_before, step.moved = step.moved_before | step.moved, set()
+        with self._cut(trigger, self._pending_graphs, "".join(forward) if forward else None):
             yield
         if is_step and not is_own_work():
             self._emit(Sample("", seconds=time.perf_counter()))
 
+    def _backward(self, backward: Any, loss: Any, *args: Any, **kwargs: Any) -> Any:
+        """A training step has too many outputs to print, so its forward pass stands for it."""
+        if type(loss).__name__ == "Tensor" and loss.is_xla:
+            step = self._steps[threading.get_ident()]
+            is_urgent = not step.moved <= step.moved_before
+            step.forward.append(self._printed(partial(self._graph_of, [loss]), is_urgent=is_urgent))
+        return backward(loss, *args, **kwargs)
+
     def _read(self, name: str, read: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
         is_plain = type(tensor).__name__ in ("Tensor", "Parameter")
-        if not (is_plain and tensor.is_xla) or (name == "to" and not _is_to_cpu(args, kwargs)):
+        target = _target(args, kwargs) if is_plain and name == "to" else "cpu"
+        if target == "xla":
+            self._steps[threading.get_ident()].moved.add(tensor.shape)
+        if not (is_plain and tensor.is_xla and target == "cpu"):
             return read(tensor, *args, **kwargs)
         with self._cut("tensor read", partial(self._graph_of, [tensor])):
             return read(tensor, *args, **kwargs)
 
     @contextlib.contextmanager
-    def _cut(self, trigger: Trigger, graph: Callable[[], str]) -> Iterator[None]:
+    def _cut(
+        self, trigger: Trigger, graph: Callable[[], str], forward: str | None = None
+    ) -> Iterator[None]:
         """Goes around a call that may compile or run a graph, and emits what it did."""
         thread = threading.get_ident()
         if thread in self._inside:
@@ -164,7 +194,7 @@ class Listener:
             return
         self.poll()
         is_own = is_own_work()
-        text = "" if is_own else self._printed(graph)
+        text = self._printed(graph) if forward is None and not is_own else forward or ""
         self._inside.add(thread)
         try:
             yield
@@ -175,7 +205,11 @@ class Listener:
             with self._lock:
                 news = self._news() if self._native else []
             if not is_own:
-                self._report(news, Run(trigger, caller(), False, worker=str(thread)), text)
+                self._report(
+                    news,
+                    Run(trigger, caller(), False, worker=str(thread), is_partial=bool(forward)),
+                    text,
+                )
 
     def _report(self, news: list[Sample], run: Run, text: str) -> None:
         compiles = [sample for sample in news if sample.name == "CompileTime"]
@@ -196,9 +230,9 @@ class Listener:
         allowed = _SHARE_OF_ALL * (time.perf_counter() - self._start)
         return _FREE_SECONDS + _SHARE_OF_COMPILING * self._compiling + allowed - self._printing
 
-    def _printed(self, graph: Callable[[], str]) -> str:
+    def _printed(self, graph: Callable[[], str], *, is_urgent: bool = False) -> str:
         started, text = time.perf_counter(), ""
-        if self._spare_seconds() > 0:
+        if is_urgent or self._spare_seconds() > 0:
             with contextlib.suppress(Exception):
                 text = graph()
         self._printing += time.perf_counter() - started
@@ -252,9 +286,16 @@ class Listener:
                             self._fallbacks.setdefault(name, source)
 
 
-def _is_to_cpu(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+def _stop(watcher: threading.Thread, stopped: threading.Event) -> None:
+    stopped.set()
+    if watcher is not threading.current_thread():  # A dropped recorder is collected on any thread.
+        watcher.join(1)
+
+
+def _target(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    """The kind of device that `Tensor.to` is given, if any."""
     target = args[0] if args else kwargs.get("device")
-    return target == "cpu" if isinstance(target, str) else getattr(target, "type", "") == "cpu"
+    return target.partition(":")[0] if isinstance(target, str) else str(getattr(target, "type", ""))
 
 
 def _hide_from_dynamo(torch: Any) -> None:

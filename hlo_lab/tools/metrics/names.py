@@ -13,7 +13,7 @@ _TRACED = re.compile(
 _CLUSTER = re.compile(r"(cluster_.{1,300}?)(?:_\d{8,}+)?(?:__.*)?")
 _LAZY = ("SyncTensorsGraph", "IrToHlo", "ReplicateShardedData")
 _ANONYMOUS = re.compile(
-    r"_*+<?(?:lambda|unnamed[ _a-z]*?)>?_*+|fn|fun|wrapped\w*+|wrapper|scan|while|cond"
+    r"_*+<?(?:lambda|unnamed[ _a-z]*?)>?_*+|fn|_*fun|wrapped\w*+|wrapper|scan|while|cond"
     r"|one_step_on_data\w*+|(?:train|test|predict)_function"
 )
 _EAGER_OPS = re.compile(

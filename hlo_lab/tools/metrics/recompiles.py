@@ -98,6 +98,18 @@ def with_recompiles(
     return [*result, *added]
 
 
+def notes_on(recompiles: Sequence[Recompile], file: str) -> list[Finding]:
+    """A note for each program that was recompiled only once, or that then settled."""
+    warned = {x.name for x in recompiles if x._repeats > 1 and not x._is_settled}
+    latest = {x.name: x for x in recompiles if x.name not in warned}
+    return [
+        replace(
+            x._finding, severity="note", message=f"{x.name} {x._verb} again: {x.reason}.", file=file
+        )
+        for x in list(latest.values())[:_MOST_FINDINGS]
+    ]
+
+
 def _told(last: Recompile, compiles: int, file: str) -> Finding:
     finding = last._finding
     why = f": {last._overall}" if last._overall else f". The last time, {last.reason}"

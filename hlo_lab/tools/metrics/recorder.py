@@ -23,6 +23,7 @@ from hlo_lab.tools.metrics.arguments import function_labels, recompiles_in_calls
 from hlo_lab.tools.metrics.diagnosis import (
     CRASHES,
     EVERY_STEP,
+    EXECUTIONS,
     FALLBACK,
     HOST_SYNC,
     STILL_COMPILING,
@@ -30,7 +31,7 @@ from hlo_lab.tools.metrics.diagnosis import (
 )
 from hlo_lab.tools.metrics.graphs import cuts_in, recompiles_in_runs
 from hlo_lab.tools.metrics.hooks import when_imported
-from hlo_lab.tools.metrics.recompiles import Recompile, with_recompiles
+from hlo_lab.tools.metrics.recompiles import Recompile, notes_on, with_recompiles
 from hlo_lab.tools.metrics.result import Metrics
 from hlo_lab.tools.metrics.samples import Emit, Mark, Sample, reports_of
 from hlo_lab.tools.metrics.series import in_series
@@ -116,8 +117,12 @@ class Recorder(Result):
         samples = [x.settle() if x.settle else x for x in self._samples[: end.samples]]
         if not marks:
             samples, marks = self._with_syncs_as_steps(samples)
-        if not marks or any(sample.name for sample in samples[marks[-1].samples :]):
+        # An execution counts when it ends, which may be after its step does.
+        later = samples[marks[-1].samples :] if marks else samples
+        if not marks or any(x.name not in ("", *EXECUTIONS) for x in later):
             marks.append(end._replace(step=len(marks) + 1))
+        else:
+            marks[-1] = marks[-1]._replace(samples=end.samples)
         calls = [sample.call for sample in samples if sample.call]
         runs = [sample.run for sample in samples if sample.run]
         labels = function_labels(calls)
@@ -140,6 +145,7 @@ class Recorder(Result):
         findings += cuts_in(runs, self.name)
         if not self._has_settled(samples):
             findings = with_recompiles(findings, recompiles, compiles, self.name)
+            findings += notes_on(recompiles, self.name)
         return Metrics(
             self.name,
             Findings(self.name, tuple(map(_quoting, findings))),

@@ -169,9 +169,9 @@ def _heading(metrics: Metrics) -> str:
         if (workers := len(by_worker(reports))) > 1:
             text += f" from {workers:,} workers"
         if (last := shown_reports(metrics)[-1]).count("EagerOpExecuteTime"):
-            compiles, runs = int(last.count(*COMPILES)), int(last.count(*EXECUTIONS))
+            compiled, runs = int(last.count(*COMPILES)), int(last.count(*EXECUTIONS))
             text += (
-                f", {count(compiles, 'compile')}, {count(runs, 'execution')} with the eager ones"
+                f", {count(compiled, 'compile')}, {count(runs, 'execution')} with the eager ones"
             )
     if steps := int(shown_reports(metrics)[-1].count("MarkStep")):
         text += f", {count(steps, 'step')}"

@@ -1,3 +1,4 @@
+import functools
 import gc
 import os
 from types import SimpleNamespace
@@ -275,6 +276,7 @@ def test_a_warm_function_under_a_new_flag_or_sharding():
     with hl.metrics() as placed:
         halve(jax.device_put(x, jax.devices()[0]))
     assert reasons(flagged) == ["jax_numpy_rank_promotion: config value from allow to raise"]
+    assert [(x.code, x.severity) for x in flagged.findings] == [("metrics.recompile", "note")]
     assert reasons(placed)[0].startswith("x: sharding from uncommitted to")
 
 
@@ -304,3 +306,53 @@ assert "exec_module" not in vars(jax.__spec__.loader)
 print(recorder.compiles)
 """)
     assert printed == "{'<lambda>': 1}"
+
+
+def test_transforms_inside_jit_and_partials():
+    def energy(x, power=2):
+        return x**power
+
+    with hl.metrics() as recorder:
+        jax.jit(energy)(1.0)
+        jax.jit(jax.grad(energy))(1.0)
+        jax.jit(jax.vmap(energy))(np.ones(2))
+    assert not recorder.recompiles
+    with hl.metrics() as recorder:
+        for power in (3, 4):
+            jax.jit(functools.partial(lambda x, power: x**power, power=power))(1.0)
+    assert reasons(recorder) == ["power: static value from 3 to 4"]
+
+
+def test_pmap_keeps_the_users_names():
+    @jax.pmap
+    def double(batch):
+        return batch["x"] * 2
+
+    @jax.pmap
+    def halve(batch):
+        return batch["x"] / 2
+
+    with hl.metrics() as recorder:
+        for function, size in ((double, 2), (halve, 2), (double, 3)):
+            function({"x": np.ones((1, size))})
+    assert [(x.name, x.reason) for x in recorder.recompiles] == [
+        ("double", "batch['x']: dimension 1 from 2 to 3")
+    ]
+
+
+def test_equinox_keeps_the_users_names():
+    eqx = pytest.importorskip("equinox")
+    total = eqx.filter_jit(lambda weights, batch: (batch["x"] @ weights).sum())
+    total(np.ones(3), {"x": np.ones((2, 3))})
+    with hl.metrics() as recorder:
+        total(np.ones(3), {"x": np.ones((4, 3))})
+    assert reasons(recorder) == ["batch['x']: dimension 0 from 2 to 4"]
+
+
+def test_making_a_models_weights_is_no_recompile():
+    def init_params():
+        return [jax.lax.iota(np.int16, rows) for rows in range(101, 107)]
+
+    with hl.metrics() as recorder:
+        init_params()
+    assert (recorder.compiles, recorder.recompiles) == ({"iota (eager)": 6}, ())
