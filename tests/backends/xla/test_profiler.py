@@ -8,7 +8,7 @@ import hlo_lab as hl
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.result import Plan
 from hlo_lab.backends.xla import run
-from hlo_lab.backends.xla.profiling import profiling
+from hlo_lab.backends.xla.profiling import JAX, Capture, profiling
 from support import NEGATE
 
 pytestmark = pytest.mark.filterwarnings("ignore:builtin type:DeprecationWarning")
@@ -29,13 +29,13 @@ def test_only_the_repeats_are_profiled(in_process):
 
 
 def test_a_block_ends_after_its_work_and_adds_no_op():
-    square, x, kept = jax.jit(lambda x: x @ x), np.ones((700, 700), np.float32), []
-    with profiling(kept.append):
+    square, x, kept = jax.jit(lambda x: x @ x), np.ones((700, 700), np.float32), Capture()
+    with profiling(kept):
         square(x)
-    assert modules_of_ops(*kept) == ["jit__lambda"]
+    assert modules_of_ops(kept.xspaces[JAX]) == ["jit__lambda"]
 
 
 def test_a_block_does_not_start_inside_jaxs_profiler(tmp_path):
     refusal = pytest.raises(hl.HloLabError, match="recording already")
-    with jax.profiler.trace(tmp_path), refusal, profiling(print):
+    with jax.profiler.trace(tmp_path), refusal, profiling(Capture()):
         pass
