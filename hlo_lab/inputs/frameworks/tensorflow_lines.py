@@ -104,8 +104,13 @@ class Lines:
             op_name = fields(x.attributes.get("metadata", "")).get("op_name", "")
             if place := _place_of(by_computation.get(owner.name, {}), op_name):
                 stacks[owner.name, x.name] = self._stack(place)
-        # The line that called hlo-lab is the last resort: a neighbour's line tells more.
+        # The line that called hlo-lab is the last resort: an operand's line tells more.
         stacks = {key: stack for key, stack in stacks.items() if stack[1]} or stacks
+        for owner, x in module.walk():
+            known = (stacks[owner.name, y] for y in x.operands if (owner.name, y) in stacks)
+            is_one_value = x.opcode != "tuple" or len(x.operands) == 1
+            if is_one_value and (stack := next(known, None)):
+                stacks.setdefault((owner.name, x.name), stack)
 
         def annotated(owner: Computation, instruction: Instruction) -> Instruction:
             if not (metadata := instruction.attributes.get("metadata")):
