@@ -50,12 +50,15 @@ class Listing:
             self._places[number] = dict(zip(names[::-1], range(len(names))[::-1], strict=True))
         return self._starts[number] + 2 + self._places[number][name]
 
-    def page(self, number: int) -> list[dict[str, Any]]:
-        """The rows of one page, as the browser gets them."""
-        rows = range(max(number, 0) * PAGE_ROWS, min((number + 1) * PAGE_ROWS, self.length))
-        return [self._row(row) for row in rows]
+    def page(self, number: int, *, is_hasty: bool = False) -> list[dict[str, Any]]:
+        """The rows of one page, as the browser gets them.
 
-    def _row(self, row: int) -> dict[str, Any]:
+        If it `is_hasty`, only the entry's have Python lines, since others need the call graph.
+        """
+        rows = range(max(number, 0) * PAGE_ROWS, min((number + 1) * PAGE_ROWS, self.length))
+        return [self._row(row, is_hasty) for row in rows]
+
+    def _row(self, row: int, is_hasty: bool) -> dict[str, Any]:
         module = self._module
         if row == 0:
             rest = f", {module.attributes.text}" if module.attributes.text else ""
@@ -74,7 +77,7 @@ class Listing:
         return {
             **_shown_row(self._pieces(owner, instruction), instruction.line),
             "name": module.label(owner, instruction.name),
-            **self._origin(owner, instruction),
+            **({} if is_hasty and owner is not module.entry else self._origin(owner, instruction)),
         }
 
     def _origin(self, owner: Computation, instruction: Instruction) -> dict[str, Any]:

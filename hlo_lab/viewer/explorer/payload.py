@@ -107,7 +107,8 @@ def live_view(session: Session) -> dict[str, Any]:
     view["details"] = _within(details, min(_DETAILS_BYTES, room - _TEXT_BYTES))
     rows = [view["row"], *(pane["row"] for pane in view["details"].values())]
     numbers = dict.fromkeys((row + step) // PAGE_ROWS for row in rows for step in (0, -20, 20))
-    pages = ((str(n), subject.listing.page(n)) for n in numbers if n >= 0)
+    is_hasty = not subject.is_checked  # The view is sent again after the check.
+    pages = ((str(n), subject.listing.page(n, is_hasty=is_hasty)) for n in numbers if n >= 0)
     return {**view, "pages": _within(pages, min(_TEXT_BYTES, room))}
 
 
