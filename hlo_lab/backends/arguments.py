@@ -118,7 +118,8 @@ def resolve_arguments(
     if inputs is None:
         constraints = input_constraints(module) if parameters else {}
         names = [path or x.name for path, x in zip(module.input_paths, parameters, strict=True)]
-        weights = original.binding.weights if isinstance(original.binding, _HasWeights) else {}
+        binding = original.binding
+        weights: Mapping[int, Value] = binding.weights if isinstance(binding, _HasWeights) else {}
         generated: list[Value] = []
         for number, parameter in enumerate(parameters):
             what = f"parameter {number} ({names[number]})"

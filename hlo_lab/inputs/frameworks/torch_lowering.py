@@ -47,7 +47,7 @@ def read_program(
 ) -> Module:
     """Traces a model, a function or an `ExportedProgram`."""
     source = getattr(source, "_orig_mod", source) if state.is_model(source) else source
-    name = getattr(source, "__name__", type(source).__name__)
+    name = getattr(source, "__name__", type(source).__name__).strip("<>")
     try:
         is_exported = isinstance(source, torch.export.ExportedProgram)
         if is_exported:
@@ -199,7 +199,7 @@ class _Trace:
                 reads.setdefault(read.site.source, set()).update(read.paths or ["its inputs"])
         for source, inputs in reads.items():
             message = (
-                f"at {source} the program reads a tensor's value into Python. Whatever it does "
+                f"the program reads a tensor's value into Python. Whatever it does "
                 f"with that value is fixed in the module, though it depends on "
                 f"{listing(sorted(inputs), 3)}"
             )
@@ -212,7 +212,7 @@ class _Trace:
         if tracer.checkpoints:
             source = tracer.checkpoints[0].source
             message = (
-                f"the checkpoint at {source} was left out, since torch's own does not work on XLA. "
+                "a checkpoint was left out, since torch's own does not work on XLA. "
                 "The result is the same, but nothing is computed again to save memory"
             )
             advice = "Use torch_xla.utils.checkpoint.checkpoint."

@@ -73,7 +73,7 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self.sites: list[Site] = []
         self.reads: list[Read] = []
         self.values_read: list[tuple[object, Any]] = []
-        """Each Python value that was read, with its tensor, in case the program returns it."""
+        """Each Python value that was read only to be returned, with its tensor."""
         self.syncs: list[Site] = []
         self.checkpoints: list[Site] = []
         self.cleared: set[int] = set()
@@ -327,11 +327,12 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
         with torch._C.DisableTorchFunction():
             value = function(*map(value_of, args), **{k: value_of(v) for k, v in kwargs.items()})
-        is_number = function.__name__ == "item" and isinstance(value, float)
-        if not (is_number and self._is_only_returned()):
-            self.reads.append(Read(site, paths - {""}))
-        if isinstance(value, float) or function.__name__ in ("numpy", "__array__"):
+        name = function.__name__
+        is_tensor_like = name == "numpy" or (name == "item" and isinstance(value, float))
+        if is_tensor_like and self._is_only_returned():
             self.values_read.append((value, args[0].detach().clone()))
+        else:
+            self.reads.append(Read(site, paths - {""}))
         return value
 
     def _is_only_returned(self) -> bool:

@@ -371,6 +371,8 @@ def test_a_number_that_is_only_returned_is_an_output():
     module, x = hl.load(f, args=(torch.ones(2),)), torch.tensor([1.0, 3])
     assert not module.findings
     close(hl.run(module, args=(x,)).result, (x.sum(), {"max": x.max(), "x": x + 1}))
+    as_array = hl.load(lambda x: (x * 2).cpu().numpy(), args=(x,))
+    close(hl.run(as_array, args=(-x,)).result, -2 * x)
     for used in (lambda x: (x, x.sum().item() + 1), lambda x: (x, -x.sum().item())):
         assert [finding.code for finding in hl.load(used, args=(x,)).findings] == ["load.read"]
 
