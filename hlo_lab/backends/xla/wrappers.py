@@ -57,7 +57,8 @@ def as_the_user_called(call: Call, paths: Sequence[str], jit_args: Sequence[Any]
             return call._replace(aliases=aliases | {"static": "an argument that is no array"})
         if place == ("jax._src.pmap", "wrapped") and not call.is_eager:
             known = frame.f_locals
-            mapped = inspect.getclosurevars(known["infer_params"]).nonlocals["wrapped_fun"].f
+            outer = inspect.getclosurevars(known["infer_params"]).nonlocals
+            mapped = outer["fun"] if "fun" in outer else outer["wrapped_fun"].f
             function = list(_layers(mapped))[-1]
             leaves = _leaves(inspect.signature(mapped), known["args"], known["kwargs"])
             own = [path for path, _ in leaves]

@@ -1,5 +1,6 @@
 """Reads what the frameworks log as they compile, run a graph or retrace."""
 
+import html
 import math
 import re
 from bisect import bisect_left
@@ -11,7 +12,7 @@ from pathlib import PurePath
 
 from hlo_lab.inputs.candidates import Candidate
 from hlo_lab.inputs.contents import Contents
-from hlo_lab.inputs.logs.metrics import has_compile_log
+from hlo_lab.inputs.logs.metrics import COMPILE_LOG, has_compile_log
 from hlo_lab.ir.diagnostics import Document, Finding
 from hlo_lab.ir.frames import Source, user_source
 from hlo_lab.ir.wording import count, listing
@@ -23,6 +24,13 @@ from hlo_lab.tools.metrics.recompiles import Explanation, Recompile, explanation
 from hlo_lab.tools.metrics.samples import Mark, Sample, reports_of
 from hlo_lab.tools.metrics.series import Reading, Report
 
+_ESCAPED_BREAK = re.compile(r"(?:\\r)?\\n(?![\w.\\ -]*+\.py:)")
+"""As in a string's repr, and not in a Windows path."""
+_WORKER = re.compile(
+    r"\s*+(?:(\d{1,5}): |([\w.\-]{1,60}+) *+\| "  # Slurm's srun, and Docker Compose
+    r"|.{0,60}?\b((?:rank|worker|host|node|process|task)[ =:#_\-]{0,2}+\d++)\b(?![(\[]))",
+    re.IGNORECASE,
+)
 _ANALYSIS = re.compile(r"(?<!Post )(?<!Unexpected )(Compilation|Execution) Analysis:(.*)")
 _FRAME = re.compile(r"[\w<>.]++ \((.{1,1000}):(\d{1,9})\)\W*+$")
 _HASH = re.compile(r"Graph Hash: *+(\w++)")
@@ -46,6 +54,7 @@ _RETRACING = re.compile(
 _FUNCTION = re.compile(r"<(?:function|bound\s++method)\s++(\S++)|<([\w.]++)")
 _ADDRESS = re.compile(r"0x[0-9a-fA-F]++")
 _WARM_UP = 2
+_MOST_REPLICAS = 64
 
 
 @dataclass
@@ -67,7 +76,9 @@ def read_compile_logs(contents: Contents) -> Logged:
     processes: dict[tuple[str, str], list[Document]] = {}
     for log in logs:
         file = log.document.name.partition("[cell ")[0]
-        processes.setdefault((file, log.tag.strip(": ")), []).append(log.document)
+        for prefix, document in _by_prefix(log.document).items():
+            tag = f"{log.tag.strip(': ')} {prefix}".strip()
+            processes.setdefault((file, tag), []).append(document)
     found, saved = Logged([]), set[Candidate | None]()
     for (file, tag), documents in processes.items():
         printed = [entry for document in documents for entry in _runs(document, contents)]
@@ -99,6 +110,29 @@ def read_compile_logs(contents: Contents) -> Logged:
     return found
 
 
+def _by_prefix(document: Document) -> dict[str, Document]:
+    """The rows of each worker that a prefix names. A row with none goes with the one above."""
+    rows = [
+        (line, part)
+        for line, row in zip(document.numbers, document.rows, strict=False)
+        for part in _ESCAPED_BREAK.split(html.unescape(row) if "&lt;" in row else row)
+    ]
+    found = [_WORKER.match(row) for _, row in rows]
+    names = [(match[1] or match[2] or match[3]) if match else "" for match in found]
+    workers = Counter(x for x, (_, row) in zip(names, rows, strict=True) if COMPILE_LOG.search(row))
+    # A viewer's line numbers differ in every row.
+    are_workers = len(workers) > 1 and "" not in workers and len(set(names)) < len(rows) / 2
+    groups: dict[str, list[tuple[int, str]]] = {}
+    worker = ""
+    for name, row in zip(names, rows, strict=True):
+        worker = name if are_workers and name in workers else worker
+        groups.setdefault(worker, []).append(row)
+    return {
+        worker: Document(document.name, "\n".join(row for _, row in own), [line for line, _ in own])
+        for worker, own in groups.items()
+    }
+
+
 def _runs(document: Document, contents: Contents) -> Iterator[tuple[Run, str, bool]]:
     """Each graph, with its hash and whether it was saved as it ran."""
     rows = document.rows
@@ -123,7 +157,9 @@ def _runs(document: Document, contents: Contents) -> Iterator[tuple[Run, str, bo
                 blocks.append((document.numbers[number], found[1], []))
             elif blocks and blocks[-1][1] == found[1]:
                 blocks[-1][2].append(found[2].strip())
-    for line, kind, own in blocks:
+    for number, (line, kind, own) in enumerate(blocks):
+        # Replicas with no prefix may print row by row together, which fills only the last block.
+        own = own or next((x[2] for x in blocks[number : number + _MOST_REPLICAS] if x[2]), own)
         run, key = _analysed(own, is_compile=kind == "Compilation")
         yield run._replace(file=document.name, line=line), key, False
 

@@ -1,3 +1,5 @@
+import functools
+import html
 import logging
 
 import jax
@@ -60,9 +62,10 @@ def test_counts_whatever_the_prefix_and_line_ends(name, prefix):
 
 
 @pytest.mark.parametrize("name", LOGS)
-def test_each_process_compiles_for_itself(name):
+@pytest.mark.parametrize("tag", ["[rank{}]: ", "{}: ", "trainer-{}  | "])
+def test_each_process_compiles_for_itself(name, tag):
     rows, alone = shared(name).read_text().splitlines(), hl.metrics(shared(name))
-    both = hl.metrics("".join(f"[rank{rank}]: {row}\n" for row in rows for rank in (0, 1)))
+    both = hl.metrics("".join(f"{tag.format(rank)}{row}\n" for row in rows for rank in (0, 1)))
     assert both.compiles == {program: 2 * n for program, n in LOGS[name].items()}
     assert reasons(both) == 2 * reasons(alone)
     assert len(both.findings) == len(alone.findings)
@@ -73,6 +76,12 @@ def test_a_log_that_is_cut_anywhere_never_counts_more(name):
     text = shared(name).read_text()
     for end in range(len(text) * 3 // 4, len(text), len(text) // 40):
         assert sum(hl.metrics(text[:end]).compiles.values()) <= sum(LOGS[name].values())
+
+
+@pytest.mark.parametrize("name", LOGS)
+@pytest.mark.parametrize("escape", [repr, functools.partial(html.escape, quote=False)])
+def test_a_log_in_a_string_or_a_page(name, escape):
+    assert hl.metrics(escape(shared(name).read_text()) + "\n").compiles == LOGS[name]
 
 
 def test_jax_log_compiles():
