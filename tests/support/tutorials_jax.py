@@ -251,7 +251,13 @@ def numpyro_svi_step():
     x, y = normal(10, 2), normal(10, seed=1)
     svi = SVI(regression, AutoNormal(regression), Adam(step_size=0.05), loss=Trace_ELBO())
     state = svi.init(jax.random.PRNGKey(0), x, y)
-    return Program(svi.update, (state, x, y), jax.jit(svi.update)(state, x, y))
+
+    @jax.jit
+    def train_step(svi_state, x, y):
+        svi_state, loss = svi.update(svi_state, x, y)
+        return svi_state, loss / len(x)
+
+    return called(train_step, state, x, y)
 
 
 @tutorial
