@@ -38,6 +38,10 @@ class _Package(_types.ModuleType):
     def __dir__(self) -> list[str]:
         return [*__all__, "__version__"]
 
+    def __reduce__(self) -> tuple[object, ...]:
+        # Dask pickles the globals that a function names, and knows only plain modules.
+        return _importlib.import_module, (self.__name__,)
+
 
 _sys.modules[__name__].__class__ = _Package
 

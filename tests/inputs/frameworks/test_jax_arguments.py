@@ -392,6 +392,7 @@ def test_a_module_keeps_no_array_alive(wrap):
 
 
 def test_a_module_is_copied_and_pickled():
+    assert pickle.loads(pickle.dumps(hl)) is hl
     key = jax.random.key(0)
     m = hl.load(lambda x, key, f: {"y": f(x), "key": key}, args=(X, key, jax.nn.identity))
     for other in (copy.deepcopy(m), pickle.loads(pickle.dumps(m))):
