@@ -1,4 +1,4 @@
-"""The public API is frozen: `public_api.txt` may gain lines, and may lose none.
+"""The public API is frozen: `public_api.txt` may gain lines and keywords, and may lose none.
 
 `docs/api.md` says which attributes are public. Their signatures, the tables' columns and the
 command's flags are read from the code.
