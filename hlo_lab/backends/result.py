@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.shapes import ArrayShape
-from hlo_lab.ir.signature import nested_by_path
+from hlo_lab.ir.signature import ShardedBinding, nested_by_path
 from hlo_lab.ir.tuple_tree import unflatten
 from hlo_lab.values.dtypes import Array, Value
 
@@ -38,11 +38,21 @@ class Run:
     values: Mapping[str, Array] = field(default_factory=dict)
     """In a run that was saved with them, device 0's intermediate values, by instruction."""
     _with_values: Callable[[Run, Sequence[str] | None], Run] | None = None
+    _joined: list[Value] | None = None
+    """In a saved run whose outputs are shards, the whole arrays."""
 
     @property
     def outputs(self) -> list[Value]:
         """The leaves of device 0's result, depth first, at their real sizes. A token is None."""
         return self.per_device[0]
+
+    @property
+    def _whole_outputs(self) -> list[Value]:
+        """The outputs, with the shards joined if the program was compiled for several devices."""
+        binding = self.ir_module.binding if self.ir_module else None
+        if len(self.per_device) > 1 and isinstance(binding, ShardedBinding):
+            return binding.joined(self.per_device)
+        return self._joined or self.outputs
 
 
 def paths_of(module: Module | None, outputs: int) -> tuple[str | None, ...]:

@@ -6,6 +6,7 @@ Nothing in a file that is read is executed, and nothing in it is trusted.
 import json
 import lzma
 import math
+import operator
 import os
 import reprlib
 import sys
@@ -111,6 +112,11 @@ class _Reader:
         module = replace(self._module(), inputs=tuple(inputs))
         if "paths" in manifest:
             module = _with_paths(module, _field(manifest, "paths", dict, list))
+        joined = None
+        if "joined" in manifest:
+            joined = list(map(self._value, _field(manifest, "joined", list)))
+            if len(joined) != len(shapes):
+                raise ValueError("its joined outputs are not as many as their shapes")
         return Run(
             devices,
             inputs,
@@ -123,6 +129,7 @@ class _Reader:
             constants={k: self._value(x) for k, x in _field(manifest, "constants", dict).items()},
             details=_field(manifest, "details", dict, str),
             values={k: self._array(x) for k, x in _field(manifest, "values", dict, dict).items()},
+            _joined=joined,
         )
 
     def _manifest(self) -> dict[str, Any]:
@@ -256,6 +263,7 @@ def write_run(run: Run, target: Path) -> Path:
 def _write(run: Run, archive: zipfile.ZipFile) -> None:
     assert run.ir_module
     members: dict[int, str] = {}
+    whole = run._whole_outputs
 
     def node(value: Any) -> object:
         if value is None:
@@ -292,6 +300,8 @@ def _write(run: Run, archive: zipfile.ZipFile) -> None:
     if None not in (outputs := run.ir_module.output_paths):
         inputs = [path or "" for path in run.ir_module.input_paths]
         manifest["paths"] = {"inputs": inputs, "outputs": outputs}
+    if any(map(operator.is_not, whole, run.outputs)):
+        manifest["joined"] = node(whole)
     text = to_text(run.ir_module).encode(errors="replace")
     archive.writestr(MODULE, text, zipfile.ZIP_DEFLATED)
     archive.writestr(MANIFEST, json.dumps(manifest, indent=1), zipfile.ZIP_DEFLATED)

@@ -304,7 +304,7 @@ class _PickledBinding:
         return self._binding.inputs(args, kwargs)
 
     def joined(self, per_device: Sequence[Sequence[Any]]) -> list[Any]:
-        return self._binding.joined(per_device)
+        return list(per_device[0]) if self._data is None else self._binding.joined(per_device)
 
     def result(self, outputs: Sequence[Any]) -> Any:
         return self._binding.result(outputs)
