@@ -31,6 +31,8 @@ class RunOptions:
     _: KW_ONLY
     effects: bool = False
     """Whether the program's prints and other effects happen. Only `hl.run` asks for them."""
+    donates: bool = False
+    """Whether a compile that is never run keeps the module's donation, for its memory figures."""
     recording: Recording | None = field(default_factory=Recording)
     """What callbacks with an effect have returned, which every run with these options gets again.
     None on a cluster, where the user's functions are out of reach."""

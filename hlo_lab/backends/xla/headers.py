@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from hlo_lab.ir.attributes import split_commas, unquote
 from hlo_lab.ir.module import Module
-from hlo_lab.ir.shapes import TupleShape
+from hlo_lab.ir.shapes import TupleShape, compatible
 from hlo_lab.ir.tuple_tree import indexed_leaves
 
 COUNTS = ("replica_count", "num_partitions")
@@ -99,6 +99,23 @@ def stablehlo_header(module: Module) -> dict[str, object]:
     donors = re.findall(_PARAMETER, header.get("buffer_donor", ""))
     donated = [leaf for number, path in donors for leaf in _below(arguments, f"{number},{path}")]
     return {"attributes": attributes, "donated": donated}
+
+
+def plain_aliases(module: Module) -> list[str]:
+    """The entries of `input_output_alias` that still fit, and need no tuple to be flattened."""
+    entry = module.entry
+    outputs = dict(indexed_leaves(entry.root.shape))
+    shapes = {str(n): parameter.shape for n, parameter in enumerate(entry.parameters)}
+    if module.is_dynamic or any(isinstance(shape, TupleShape) for shape in shapes.values()):
+        return []
+    if any(len(index) > 1 for index in outputs):
+        return []
+    written = {",".join(map(str, index)): shape for index, shape in outputs.items()}
+    return [
+        f"{{{output}}}: ({number}, {{}}, may-alias)"
+        for output, number, _, _ in _ALIAS.findall(module.attributes.get("input_output_alias", ""))
+        if output in written and number in shapes and compatible(written[output], shapes[number])
+    ]
 
 
 def _frontend_attributes(module: Module) -> list[str]:

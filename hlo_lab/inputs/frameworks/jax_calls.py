@@ -132,7 +132,7 @@ def with_captured_models(call: Call) -> Call | None:
     if not isinstance(function, types.FunctionType):
         return None
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-    used = _globals_used(function)
+    used = globals_used(function)
     captured = {**used, **inspect.getclosurevars(function).nonlocals}
     models = {
         name: value
@@ -157,7 +157,7 @@ def with_captured_models(call: Call) -> Call | None:
     return opened_call if models else None
 
 
-def _globals_used(function: types.FunctionType) -> dict[str, Any]:
+def globals_used(function: types.FunctionType) -> dict[str, Any]:
     """The globals that a function names, with those of the functions of its file that it names."""
     namespace, used, pending = function.__globals__, {}, [function.__code__]
     for code in pending:
@@ -261,6 +261,15 @@ def static_arguments(function: Any) -> tuple[Sequence[int], Sequence[str]]:
         return settings["static_broadcasted_tuple"], ()
     options = jit_options(function)
     return (options.static_argnums, options.static_argnames) if options else ((), ())
+
+
+def donated_arguments(call: Call) -> set[str]:
+    """The names of the arguments that a jitted function donates, even from inside a partial."""
+    function, bound, _ = _unwrapped(call.function)
+    if not (options := jit_options(function)):
+        return set()
+    numbers = [number - len(bound) for number in options.donate_argnums if number >= len(bound)]
+    return call.named(numbers, options.donate_argnames)
 
 
 def jit_options(function: Any) -> Any:

@@ -1,6 +1,7 @@
 """XLA's own figures come from `memory_analysis`, and from the text of its dump."""
 
 import re
+from functools import partial
 from types import SimpleNamespace
 
 import jax
@@ -87,7 +88,35 @@ def test_a_jitted_function_keeps_its_donation():
     doubled = jax.jit(lambda x: x * 2, donate_argnums=0)
     assert hl.memory(doubled, args=ARGS[1:]).totals["argument"] == ARGS[1].nbytes
     assert "output" not in hl.memory(doubled.trace(ARGS[1])).totals
-    assert "donates 1 argument" in hl.memory(doubled, args=ARGS[1:], on="cpu").notes[0]
+
+
+def test_a_module_and_a_partial_keep_their_donation():
+    def step(scale, x, y, rate):
+        return x * scale, y - rate
+
+    donating, (x, y) = jax.jit(step, donate_argnums=1), [ARGS[1]] * 2
+    stats = donating.lower(2.0, x, y, 0.5).compile().memory_analysis()
+    assert stats.alias_size_in_bytes == x.nbytes
+    module = hl.load(donating, args=(2.0, x, y, 0.5))
+    for found in (hl.memory(module), hl.memory(partial(donating, 2.0, rate=0.5), args=(x, y))):
+        assert found.totals["output"] == stats.output_size_in_bytes - stats.alias_size_in_bytes
+        assert not any("donates" in note for note in found.notes)
+    header = "input_output_alias={ {0}: (1, {}, may-alias) }"
+    unpaired = module.to_text().replace(header, "buffer_donor={ (1, {}) }")
+    assert "donates 1 argument" in hl.memory(unpaired).notes[0]
+
+
+def test_callbacks_are_counted_and_not_called():
+    def step(x):
+        jax.debug.callback(calls.append, x, ordered=True)
+        return jax.pure_callback(calls.append, x, x) + 1
+
+    calls = []
+    expected = hl.memory(jax.jit(step), args=ARGS[1:]).totals
+    module = hl.load(step, args=ARGS[1:])
+    for source in (module, module.to_text()):
+        assert hl.memory(source).totals == expected
+    assert not calls
 
 
 def test_a_backend_that_gives_only_totals(made):
