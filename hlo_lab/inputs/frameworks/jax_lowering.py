@@ -54,6 +54,8 @@ class Program:
     """The `Traced` that the stage was lowered from, if that is at hand."""
     definition: Source | None = None
     """The first line of the user's function."""
+    undone: Sequence[str] = ()
+    """Where tracing stored arrays in the user's objects, which were then restored."""
 
 
 def lower(source: Any, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None) -> Program:
@@ -118,7 +120,8 @@ def _of_plain(call: Call) -> Program:
     lowered = trace.traced.lower()
     inputs = _inputs(call, tree, trace.inputs, lowered)
     arguments = _arguments(call, inputs)
-    return Program(lowered, inputs, trace.outputs, arguments, trace.returned, trace.traced)
+    program = Program(lowered, inputs, trace.outputs, arguments, trace.returned, trace.traced)
+    return dataclasses.replace(program, undone=trace.undone)
 
 
 def _of_jitted(call: Call) -> Program:

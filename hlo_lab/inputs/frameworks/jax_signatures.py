@@ -43,6 +43,12 @@ def with_signature(
     if dropped:
         message = f"JAX dropped what the function does not use: {listing(dropped)}"
         module = _noted(module, "load.unused-arguments", "note", message, program.definition)
+    if program.undone:
+        message = (
+            f"the function stores arrays in {listing(program.undone, most=4)}, which a run "
+            "leaves unchanged. Return them to get their new values"
+        )
+        module = _noted(module, "load.side-effects", "note", message)
     shapes = [parameter.shape for parameter in module.entry.parameters]
     tokens = len(shapes) - len(inputs)
     if (

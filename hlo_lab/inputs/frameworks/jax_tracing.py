@@ -3,7 +3,9 @@
 import inspect
 import itertools
 import re
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +14,8 @@ import numpy as np
 
 from hlo_lab.backends.xla.worker import pjrt
 from hlo_lab.inputs.frameworks.jax_binding import ArrayType, Output, Returned
-from hlo_lab.inputs.frameworks.jax_calls import Call, is_under, jit_options, static_arguments
+from hlo_lab.inputs.frameworks.jax_calls import Call, donated_arguments, is_under, static_arguments
+from hlo_lab.inputs.frameworks.jax_guards import Steps, undoing_leaks, watching_type_tests
 from hlo_lab.inputs.frameworks.jax_statics import holds_tracer
 from hlo_lab.inputs.frameworks.jax_trees import SCALARS, Tree, is_array
 from hlo_lab.ir.signature import output_name
@@ -29,6 +32,10 @@ class Trace:
     outputs: list[str] = field(default_factory=list)
     returned: Returned | None = None
     traced: Any = None
+    steps: Steps = field(default_factory=set)
+    """The way that it took through the user's functions that test types, if that was watched."""
+    undone: list[str] = field(default_factory=list)
+    """Where it stored arrays in the user's objects, which were then restored."""
 
 
 def trace_afresh(call: Call, tree: Tree) -> Trace:
@@ -47,11 +54,26 @@ def trace_afresh(call: Call, tree: Tree) -> Trace:
                 inputs.remove(path)
     arrays = inputs - numbers.keys()
 
-    def trace(chosen: Collection[str]) -> Trace:
-        return _trace(call, tree, arrays.union(chosen))
+    def trace(chosen: Collection[str], watches: bool = bool(numbers)) -> Trace:
+        return _trace(call, tree, arrays.union(chosen), watches)
 
+    if numbers and sys.gettrace():
+        trace([], watches=False)  # For a debugger's breakpoints.
     found = _with_most_numbers(trace, numbers)
-    # A test such as `flag is True` or `isinstance(size, int)` raises nothing for a tracer.
+    # `isinstance(size, int)` and `f"top{k}"` raise nothing for a tracer.
+    if numbers.keys() & found.inputs and (found.steps or "Tracer" in "".join(found.outputs)):
+        direct = trace([])
+
+        def as_called_directly(chosen: list[str]) -> Trace:
+            attempt = trace(chosen) if chosen else direct
+            if (attempt.steps, attempt.outputs) != (direct.steps, direct.outputs):
+                raise ValueError("A number's type decides what the function does.")
+            return attempt
+
+        if (found.steps, found.outputs) != (direct.steps, direct.outputs):
+            inputs_so_far = {x: kind for x, kind in numbers.items() if x in found.inputs}
+            found = _with_most_numbers(as_called_directly, inputs_so_far)
+    # Nor does `flag is True` raise for a tracer, or a library's test of a type.
     for suspects in (_unused(found), {x for x in numbers if numbers[x] is bool}):
         if suspects := suspects.intersection(numbers, found.inputs):
             static = trace(set(found.inputs) - suspects)
@@ -135,7 +157,7 @@ class _Leaves:
         return cls(keys, values)
 
 
-def _trace(call: Call, tree: Tree, inputs: Collection[str]) -> Trace:
+def _trace(call: Call, tree: Tree, inputs: Collection[str], watches: bool) -> Trace:
     groups: dict[str, list[str]] = {}
     for path in tree.leaves:
         if path in inputs:
@@ -144,9 +166,13 @@ def _trace(call: Call, tree: Tree, inputs: Collection[str]) -> Trace:
 
     def flat(*arguments: _Leaves) -> list[Any]:
         tracers = itertools.chain(*(argument.values for argument in arguments))
-        result, updates = run_on(
-            call, call.function, tree, dict(zip(trace.inputs, tracers, strict=True))
-        )
+        given = dict(zip(trace.inputs, tracers, strict=True))
+        static = [(path, leaf) for path, leaf in tree.leaves.items() if path not in given]
+        with (
+            undoing_leaks([("self", call.function), *static]) as trace.undone,
+            watching_type_tests() if watches else nullcontext(trace.steps) as trace.steps,
+        ):
+            result, updates = run_on(call, call.function, tree, given)
         outputs = {
             path: leaf
             for path, leaf in result.leaves.items()
@@ -161,8 +187,7 @@ def _trace(call: Call, tree: Tree, inputs: Collection[str]) -> Trace:
         flat.__wrapped__ = call.function  # type: ignore[attr-defined]
     parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in groups]
     flat.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    options = jit_options(call.function)
-    donated = call.named(options.donate_argnums, options.donate_argnames) if options else ()
+    donated = donated_arguments(call)
     numbers = [number for number, name in enumerate(groups) if name in donated]
     arguments = [
         _Leaves([path[len(name) :] for path in paths], [tree.leaves[path] for path in paths])

@@ -7,6 +7,7 @@ import functools
 import gc
 import pickle
 import struct
+import sys
 import threading
 import types
 import weakref
@@ -132,6 +133,66 @@ def test_a_test_that_a_tracer_passes_silently_makes_its_argument_static():
 
 def test_a_number_of_numpys_can_be_static():
     assert_same(result(lambda x, size: x.reshape(size), X, np.prod(X.shape)), X.ravel())
+
+
+def by_case(x, n):
+    match n:
+        case int():
+            return x * n
+    return x + n
+
+
+def is_whole(n):
+    return isinstance(n, int)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, n: x * n if isinstance(n, int) else x + n,
+        lambda x, n: x * (2 * n if type(n + 1) is int else n),
+        lambda x, n: x * n if np.isscalar(n) else x + n,
+        lambda x, n: x * n if is_whole(n) else x + n,
+        lambda x, n: {f"times{n}": x * n},
+        by_case,
+    ],
+)
+def test_only_a_number_whose_type_decides_a_branch_is_static(f):
+    def outer(x, n, count):
+        assert isinstance(x, jax.Array | np.ndarray)
+        return f(x, n), count + 1
+
+    before = sys.gettrace()
+    m = hl.load(outer, args=(X, 3, 0))
+    assert sys.gettrace() is before
+    assert m.ir.input_paths == ("x", "count")
+    assert_same(hl.run(m, args=(X, 3, 7), on="reference").result[0], f(X, 3))
+
+
+LATEST = None
+
+
+def test_objects_that_a_function_stores_arrays_in_are_restored():
+    class Trainer:
+        def __init__(self):
+            self.w, self.steps, self.log = X, 0, {"losses": []}
+
+        def step(self, x):
+            global LATEST
+            nonlocal total
+            self.w, self.steps = self.w + x, self.steps + 1
+            self.log["losses"].append(self.w.sum())
+            LATEST, total = {"x": x}, total + x
+            return self.w
+
+    trainer, total = Trainer(), 0
+    for f, args in ((trainer.step, (X,)), (Trainer.step, (trainer, X))):
+        m = hl.load(f, args=args)
+        assert trainer.w is X
+        assert (trainer.steps, trainer.log, total, LATEST) == (0, {"losses": []}, 0, None)
+        (note,) = m.findings
+        assert all(x in note.message for x in ("self.w", "self.log['losses']", "total", "LATEST"))
+        assert_same(hl.run(m, on="reference").result, X * 2)
 
 
 def test_a_number_that_is_both_tested_and_used():
@@ -406,7 +467,7 @@ def test_a_module_is_copied_and_pickled():
 
 
 SEVERAL_DEVICES = """
-import functools, jax, numpy as np, hlo_lab as hl
+import functools, tempfile, jax, numpy as np, hlo_lab as hl
 jax.config.update("jax_num_cpu_devices", 4)
 x = np.arange(32, dtype="f4").reshape(4, 8)
 mesh = jax.sharding.Mesh(np.array(jax.devices()[::-1]).reshape(2, 2), ("a", "b"))
@@ -424,11 +485,14 @@ draw = jax.jit(jax.vmap(jax.random.bits))
 for source, args in [
     (f, (sharded, 2.0)), (f, (explicit, 2.0)), (f.lower(sharded, 2.0).compile(), (sharded, 2.0)),
     (draw.lower(keys).compile(), (keys,)), (mapped, (sharded,)), (parallel, (x, 3)),
+    (jax.jit(mapped).lower(sharded).compile(), (sharded,)), (jax.pmap(abs).lower(x).compile(), (x,)),
 ]:
     m = hl.load(source, args=args)
-    for on in ("cpu", "reference"):
-        for run in (hl.run(m, on=on), hl.run(m, args=args, on=on)):
-            jax.tree.map(functools.partial(np.testing.assert_array_equal, strict=True), run.result, source(*args))
+    runs = [hl.run(m, args=given, on=on) for on in ("cpu", "reference") for given in (None, args)]
+    with tempfile.TemporaryDirectory() as folder:
+        saved = hl.load_run(hl.load_run(runs[0].save(f"{folder}/a")).save(f"{folder}/b"))
+    for run in (*runs, hl.trace(m, device=1), saved):
+        jax.tree.map(functools.partial(np.testing.assert_array_equal, strict=True), run.result, source(*args))
 print("same")
 """
 
