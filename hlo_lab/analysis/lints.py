@@ -32,6 +32,7 @@ _LARGE_WASTE = 2**16
 _FREE = traits.PLUMBING | traits.RESHAPES | {"iota", "after-all"}
 _BORROWS_BUFFER = traits.ALIASING | traits.IN_PLACE
 _LOWERED_OP = re.compile(r"[A-Z]|(?:aten|xla|prim)__")
+_LOWERED_MODULE = re.compile(r"SyncTensorsGraph|IrToHlo|[a_]_(?:inference|forward)_|cluster_")
 
 Weighed = tuple[int, Finding]
 """How many bytes or instructions are wasted, and the finding that says so."""
@@ -156,7 +157,9 @@ def dead_code(uses: Uses, live: Mapping[str, set[str]]) -> Iterator[Weighed]:
                 continue
             rest = f", nor on the {count(len(feeding), 'instruction')} behind it" if feeding else ""
             message = f"{name} is dead code: no result of {owner.name} depends on it{rest}"
-            severity = _severity(module, end)
+            # A count or a sum of real elements that is dropped may be a size that was never set.
+            is_doubtful = any(_reduces_dynamic(owner, x) for x in (end, *feeding))
+            severity = "warning" if is_doubtful else _severity(module, end)
             yield len(feeding), module.finding(owner, end, "dead.code", message, severity)
         if free:
             names = listing([unused.name for unused in reversed(free)], 4)
@@ -167,8 +170,13 @@ def dead_code(uses: Uses, live: Mapping[str, set[str]]) -> Iterator[Weighed]:
 def _severity(module: Module, waste: Instruction) -> Severity:
     """TensorFlow and PyTorch/XLA lower each op alone, and leave it to XLA to remove the waste."""
     op_type = fields(waste.attributes.get("metadata", "")).get("op_type", "")
-    is_lowering = _LOWERED_OP.match(op_type)
+    is_lowering = _LOWERED_OP.match(op_type) or _LOWERED_MODULE.match(module.name)
     return "note" if is_lowering and "is_scheduled" not in module.attributes else "warning"
+
+
+def _reduces_dynamic(owner: Computation, instruction: Instruction) -> bool:
+    operands = instruction.operands if instruction.opcode == "reduce" else ()
+    return any(owner.by_name[name].shape.is_dynamic for name in operands)
 
 
 def _take_with_operands(dead: dict[str, Instruction], name: str) -> list[Instruction]:

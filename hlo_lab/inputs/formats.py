@@ -179,14 +179,14 @@ FORMATS: tuple[Format | Framework, ...] = (
     ),
     XPLANE := Format(
         "XPlane",
-        "a profile",
+        "a profile, for hl.load_profile",
         _is_xplane,
         verb="load_profile",
         file_names=rf"\.xplane\.pb{_COMPRESSED}",
     ),
     CHROME_TRACE := Format(
         "Chrome trace",
-        "a profile",
+        "a profile, for hl.load_profile",
         _is_chrome_trace,
         verb="load_profile",
         file_names=rf"trace.*\.json{_COMPRESSED}",

@@ -24,6 +24,8 @@ from hlo_lab.syntax.parser import COMPUTATION_LINE, MODULE_NAME, parse
 
 _HEADER = re.compile(rf"HloModule[ \t]++%?({MODULE_NAME})")
 _AFTER_NAME = re.compile(r"[ \t]*+(?:[,:\n]|/[/*]|\Z|ENTRY\b|%?[\w.\-]++[ \t]*+[({])")
+_MORE_WORDS = re.compile(r"[ ][a-z]++[ ][a-z]++[ ]")
+"""As in XLA's own message "HloModule dump enabled with path prefix"."""
 _BREAK = re.compile(
     r"^[ \t]*+(?:(?:```|~~~)++(?:[ ]?[\w+\-]*+[ ]*+$)?|//[ ]-----[ \t]*+$)|```[ \t]*+$",
     re.MULTILINE,
@@ -88,7 +90,7 @@ def _is_header(text: str, match: re.Match[str]) -> bool:
     """Tells a header from the same word in prose, a comment or a string."""
     before = row_before(match)
     if not before.strip():
-        return True
+        return not _MORE_WORDS.match(text, match.end())
     hidden = before.lstrip().startswith("//") or before[-1].isalnum() or '="' in before
     return not hidden and bool(_AFTER_NAME.match(text, match.end()))
 

@@ -1,5 +1,7 @@
 """What TensorFlow's compiler wrote, against TensorFlow's own results. It need not be installed."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -67,6 +69,20 @@ def test_what_a_frameworks_lowering_left_dead_is_only_a_note(op_type, severity):
     dead = f'a = f32[4] sine(x), metadata={{op_type="{op_type}"}}'
     (finding,) = hl.check(entry("x = f32[4] parameter(0)", dead, "ROOT y = f32[4] negate(x)"))
     assert (finding.code, finding.severity) == ("dead.code", severity)
+
+
+@pytest.mark.parametrize(
+    "name", ["tf/cases/rand", "torch/cases/masked_sum", "torch/cases/transformer"]
+)
+def test_a_dump_without_metadata_is_known_by_its_name_and_has_no_warning(name):
+    text = re.sub(r", metadata=\{.*?\}", "", shared(f"frameworks/{name}.hlo").read_text())
+    assert alarms(hl.check(text)) == []
+    renamed = re.sub(r"HloModule \w+", "HloModule mine", text)
+    assert {*alarms(hl.check(renamed))} & {"dead.code", "layout.cancels"}
+
+
+def test_the_message_that_dumping_is_enabled_is_no_header():
+    assert hl.scan(shared(f"{FOLDER}/retracing_warning.log")).findings == ()
 
 
 @pytest.mark.parametrize(("size", "expected"), [("n", []), ("four", ["padding.read"])])

@@ -188,7 +188,11 @@ def _reasons(name: str, compiles: int, recompiles: list[Recompile]) -> Iterator[
     yield Heading(f"{heading}:", apart=True)
     for reason, run in groupby(recompiles[-_MOST_REASONS:], key=lambda x: x.reason):
         *others, last = run
-        where = f"{last.where} and {len(others)} before it" if others else last.where
+        where = last.where
+        if any(other.where != where for other in others):
+            where += f" and {len(others)} before it"
+        elif others:
+            where += f", for {len(others) + 1} recompiles"
         text = f"{where}: {reason}"
         if (diff := last.diff) is None or diff.equal:
             yield Text(text, indent=2)

@@ -93,7 +93,9 @@ class Dump(Result):
             yield f"{listed} of {len(self.modules):,} modules are shown; .to_frame() has all."
         if has_compile_log(self._contents.logs):
             yield "It logs compiles or retraces, which hl.metrics counts and explains."
-        elif not (self.incidents or listed or self.metrics):
+        elif self.metrics:
+            yield "hl.metrics reads its reports, and says what is slow."
+        elif not (self.incidents or listed):
             yield f"It seems to be {self._contents.seems}."
             yield HOW_TO_DUMP
 

@@ -27,13 +27,17 @@ def show(arguments: Namespace) -> Outcome:
     """Summarise a module, and with -o draw it."""
     handle = load_module(arguments)
     module, entry = handle.ir, handle.ir.entry
-    lines = [f"parameter {x.literal}: {x.name} = {x.shape}" for x in entry.parameters]
+    parameters = list(zip(entry.parameters, module.input_paths, strict=True))
+    lines = [
+        f"parameter {x.literal}: {x.name} = {x.shape}" + (f", {path}" if path else "")
+        for x, path in parameters
+    ]
     lines.append(f"result: {entry.root_name} = {shorten(str(entry.root.shape), 400)}")
     fields = {
         "name": module.name,
         "computations": len(module.definitions),
         "instructions": len(module.instructions),
-        "parameters": [{"name": x.name, "shape": str(x.shape)} for x in entry.parameters],
+        "parameters": [{"name": x.name, "shape": str(x.shape), "path": p} for x, p in parameters],
         "result": str(entry.root.shape),
         "output": arguments.output,
     }
