@@ -35,6 +35,7 @@ from hlo_lab.tools.metrics.recompiles import (
 )
 
 _SKIPPED = "metrics.not-compared"
+_FORM = re.compile(r"(?:\.[a-z_]++)++$")
 _MOST_COMPARED = 50
 _CLOSE, _VERY_CLOSE = 0.8, 0.9
 _WARM_UP_VERSIONS = 4
@@ -92,7 +93,16 @@ def _inputs_of_compiles(contents: Contents) -> list[Candidate]:
     firsts = [compiled._files[0].candidate for compiled in compiles_in(contents)]
     # Beside those, a module with no such stage is one of the compiler's own, as in autotuning.
     inputs = [first for first in firsts if first.stage.endswith("before_optimizations")]
-    return inputs or firsts or contents.candidates
+    return inputs or firsts or list(_one_form_each(contents.candidates))
+
+
+def _one_form_each(candidates: Sequence[Candidate]) -> Iterator[Candidate]:
+    """`f.hlo`, `f.optimized_hlo` and `f.pb` are forms of one compile. The first stands for it."""
+    first_files: dict[tuple[str, str], str] = {}
+    for candidate in candidates:
+        key = program_of(candidate.name)[0], _FORM.sub("", candidate.file)
+        if first_files.setdefault(key, candidate.file) == candidate.file:
+            yield candidate
 
 
 def _readable(name: str, family: list[Candidate], findings: list[Finding]) -> Iterator[Candidate]:

@@ -159,7 +159,9 @@ def _heading(metrics: Metrics) -> str:
         if eager := total("EagerCompileTime", "EagerOpCompileTime"):
             text += f", {eager:,} more of eager ops"
         if traces := total(GRAPHS):
-            text += f", {count(traces, 'trace')} of tf.functions"
+            # Its warnings do not say whether XLA compiled anything.
+            text = f"{text}, " if total("CompileTime") or metrics._origin == "live" else ""
+            text += f"{count(traces, 'trace')} of tf.functions"
         if executions := total(*EXECUTIONS):
             text += f", {count(executions, 'execution')}"
         if len(lasts) > 1:

@@ -230,3 +230,26 @@ def test_a_real_training_loop_whose_batch_grows():
     (finding,) = metrics.findings
     assert finding.source.file.endswith("train.py")
     assert "DataLoader" in finding.advice
+
+
+def test_the_stages_of_one_program_are_one_compile(tmp_path):
+    def write(name, rows):
+        (tmp_path / name).write_text(entry(*step(rows)))
+
+    for name in ("f.1.hlo", "f.1.optimized_hlo", "f.1.hlo.txt"):
+        write(name, 4)
+    assert (hl.metrics(tmp_path).compiles, hl.metrics(tmp_path).recompiles) == ({"m": 1}, ())
+    write("f.2.hlo", 5)
+    (recompile,) = hl.metrics(tmp_path).recompiles
+    assert recompile.reason.endswith("dimension 0 from 4 to 5")
+    assert hl.metrics(shared("frameworks/tf/stages")).compiles == {"dense": 1}
+
+
+def test_retracing_warnings_do_not_claim_that_nothing_compiled():
+    text = str(hl.metrics(shared("frameworks/tf/retracing_warning.log")))
+    assert text.splitlines()[0].endswith(".log: 6 traces of tf.functions")
+
+
+def test_recompiles_of_one_line_are_counted():
+    text = str(hl.metrics(shared("frameworks/torch/compilation_analysis.log")))
+    assert "healthy.py:14, for 2 recompiles: reading a tensor" in text
