@@ -101,8 +101,7 @@ def _origin(module: Module, owner: Computation, instruction: Instruction) -> lis
     if not (where := module.where(owner, instruction)):
         return []
     side = "the backward pass of " if module.is_backward(owner, instruction) else ""
-    code = shorten(module.code_at(module.source_of(owner, instruction)), 200)
-    return [f"It comes from {side}`{where}`" + (f": `{code}`" if code else ".")]
+    return [f"It comes from {side}`{where}`."]
 
 
 def _own(
