@@ -7,7 +7,7 @@ import pytest
 
 import hlo_lab as hl
 from hlo_lab.cli import main
-from support import ENDLESS, EXAMPLE_INPUTS, EXAMPLE_LOG, NEGATE, entry, xla_text
+from support import ENDLESS, EXAMPLE_INPUTS, EXAMPLE_LOG, NEGATE, entry, shared, xla_text
 
 
 @pytest.fixture
@@ -126,3 +126,8 @@ def test_extract_and_run_on_the_reference(command):
     assert command("extract", "m.hlo", "y", "-o", "part.hlo", hlo=text)[0] == 0
     out = command("run", "part.hlo", "--on", "reference", "--inputs", "[[1, 2]]", "--json")[1]
     assert json.loads(out)["outputs"] == [[-1, -2]]
+
+
+def test_show_names_the_parameters_by_path(command):
+    _, out, _ = command("show", str(shared("frameworks/torch/export")))
+    assert "f32[16,8]{1,0}, model[0].weight" in out

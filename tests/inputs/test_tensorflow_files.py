@@ -81,6 +81,11 @@ def test_a_dump_without_metadata_is_known_by_its_name_and_has_no_warning(name):
     assert {*alarms(hl.check(renamed))} & {"dead.code", "layout.cancels"}
 
 
+def test_costs_by_source_fall_back_on_the_scope():
+    flops = hl.cost(shared(f"{FOLDER}/stages/dense.optimized_hlo")).by("source")["flops"]
+    assert (flops["MatMul"], flops["Softmax"]) == (2 * 3 * 8 * 4, 236 - 2 * 3 * 8 * 4)
+
+
 def test_the_message_that_dumping_is_enabled_is_no_header():
     assert hl.scan(shared(f"{FOLDER}/retracing_warning.log")).findings == ()
 

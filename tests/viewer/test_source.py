@@ -153,6 +153,8 @@ def test_a_closed_pane_saves_no_source(live, tmp_path):
     saved = [stored(closed), stored(hl.graph(live).widget), stored(stepper._explorer)]
     saved += [str(stepper._controls.get_state()), str(stepper._copy_bundle())]
     saved += [x.save(tmp_path / "page.html").read_text() for x in (closed, hl.cost(live))]
+    product = next(x.name for x in live.instructions if x.opcode == "dot")
+    saved.append(hl.explain(live, product).save(tmp_path / "page.html").read_text())
     for text in map(decoded, saved):
         assert "hidden_layer" not in text
         assert SECRET not in text
@@ -262,3 +264,8 @@ def test_highlighting_styles():
         ["1", "literal"],
         ["# if", "quiet"],
     ]
+
+
+def test_a_result_that_is_given_as_an_overlay_is_told_the_way(dump):
+    with pytest.raises(hl.HloLabError, match=r"\.to_frame\(\)\.set_index"):
+        hl.explore(dump, overlay=hl.cost(dump))

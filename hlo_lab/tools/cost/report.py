@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from hlo_lab.analysis.scopes import scopes_of
 from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.frames import Source
 from hlo_lab.ir.wording import byte_size, count, listing, quantity, shorten
 from hlo_lab.report.blocks import Block, Data, Heading, Notes, Table
 from hlo_lab.viewer.blocks import Board, Dashboard, Linked
@@ -66,11 +67,16 @@ def grouped(costs: CostAnalysis, key: str) -> pd.DataFrame:
 
 
 def _by_call(costs: CostAnalysis) -> pd.DataFrame:
-    """The figures of each instruction, for each line on whose behalf it runs."""
+    """The figures of each instruction, for each line on whose behalf it runs, or its scope."""
     import pandas as pd
 
+    def place(entry: Entry, source: Source | None) -> str | None:
+        if source:
+            return str(source)
+        return costs._module.origins.of(entry.owner, entry.instruction).op_name or None
+
     rows = [
-        (source and str(source), *_figures(entry.cost, runs))
+        (place(entry, source), *_figures(entry.cost, runs))
         for entry in costs._entries
         for source, runs in costs._runs_by_line(entry).items()
     ]

@@ -54,7 +54,7 @@ def instruction_details(subject: Subject, label: str, most: int = MOST_LINKS) ->
         "also fuses": ", ".join(map(file_and_line, others)),
         "stack": _stack(instruction.stack, source),
         "op_name": op_name(instruction),
-        "line": str(instruction.line or ""),
+        "HLO line" if source or module.is_live else "line": str(instruction.line or ""),
         "runs": "" if trace is None else _RUNS.get(runs, f"{runs:,}; the last is shown"),
     }
     attributes = [pair for pair in instruction.attributes.items() if pair[0] not in shown_elsewhere]

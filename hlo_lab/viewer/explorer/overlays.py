@@ -357,7 +357,10 @@ def series_overlay(subject: Subject, given: Any) -> Overlay:
     series = pd.Series(dict(given)) if isinstance(given, Mapping) else given
     if not isinstance(series, pd.Series):
         hint = ' Take one column: frame.set_index("instruction")["column"].'
-        hint = hint if isinstance(given, pd.DataFrame) else ""
+        if hasattr(given, "to_frame"):
+            hint = ' Take one column of its table: .to_frame().set_index("instruction")["column"].'
+        elif not isinstance(given, pd.DataFrame):
+            hint = ""
         raise HloLabError(
             'An overlay is "bytes", "findings", None, or a pandas Series indexed by instruction, '
             f"not a {type(given).__name__}.{hint}"
@@ -374,7 +377,8 @@ def series_overlay(subject: Subject, given: Any) -> Overlay:
         raise HloLabError(
             f"The overlay's index names no instruction of {subject.module.name}. It has "
             f'{listing(unknown, 3)}. Use .set_index("instruction"), and computation/name for a '
-            "name that repeats."
+            "name that repeats. A profile names the instructions of its own .modules, which are "
+            "optimised."
         )
     note = f"{count(len(unknown), 'row')} left out: {listing(unknown, 2)}" if unknown else ""
     written: Callable[[float], str] = _plain_number if "bytes" not in name else _bytes
