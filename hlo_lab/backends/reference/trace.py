@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,7 @@ from hlo_lab.values.dtypes import Array, Value
 
 _MOST_MESSAGES = 4
 _SELECTS = re.compile(r"(?:^|/)(?:Where|Unique\w*|DynamicPartition)(?:_\d+)?$")
+_EQUINOX_LOOP = re.compile(r"equinox[/\\]internal[/\\]_loop[/\\]")
 _Test = Callable[[Array], Array]
 _KINDS: dict[str, tuple[str, _Test, _Test]] = {
     "nan": ("NaN", np.isnan, np.isnan),
@@ -322,6 +324,7 @@ class Recorder:
             type(step.op).out_of_bounds is not Op.out_of_bounds
             and (fault := step.op.out_of_bounds(*plain(tuple(operands))))
             and not _drops_on_purpose(*place)
+            and not self._clamps_on_purpose(place)
         ):
             self._note(f"index.{fault[0]}", place, fault[1])
         for kind, message in self._detector.made(step, operands, value):
@@ -363,6 +366,12 @@ class Recorder:
             )
             yield found, event.first_run
 
+    def _clamps_on_purpose(self, place: Place) -> bool:
+        """Whether an op is part of a loop of Equinox's, which reads and writes past its end."""
+        origin = self._original.origins.own(own_place(self._original, place)[1])
+        inside = takewhile(lambda frame: frame != origin.source, origin.stack)
+        return any(_EQUINOX_LOOP.search(frame.file) for frame in inside)
+
     def _is_internal(self, event: _Event) -> bool:
         """Whether an op is a step of a library's function, and not one that the user wrote."""
         own = self._original.origins.own
@@ -373,6 +382,13 @@ class Recorder:
             return True
         if not op.op_name or any(call.op_name == op.op_name for call in calls):
             return bool(op.op_name)
+
+        # JAX writes one call, such as that of `sigmoid`, as several ops with one frame.
+        # Other frameworks have one frame for a whole line.
+        frame = self._original.name.startswith("jit_") and _frame_of(instruction)
+        readers = [owner.by_name[name] for name in owner.users[instruction.name]]
+        if frame and readers and all(_frame_of(x) == frame and own(x) != op for x in readers):
+            return True
 
         # One op of TensorFlow's or PyTorch's may discard the value itself, as `divide_no_nan` does.
         def users(name: str) -> Iterator[str]:
@@ -409,6 +425,10 @@ class Recorder:
             finding = finding_at(self._original, place, code, "", calls=self._calls)
             self._lines[site[1], self._route] = finding.source
         self._events.setdefault((*site, told, self._lines[site[1], self._route]), event).times += 1
+
+
+def _frame_of(op: Instruction) -> str | None:
+    return fields(metadata_in(op.attributes.text)).get("stack_frame_id")
 
 
 def _drops_on_purpose(owner: Computation, op: Instruction) -> bool:

@@ -142,6 +142,31 @@ def test_what_a_framework_does_on_purpose_is_no_warning(case):
     assert [x for x in trace.findings if x.severity != "note"] == []
 
 
+def test_a_saturated_sigmoid_is_a_note_and_the_users_own_overflow_a_warning():
+    def severity(f):
+        return hl.trace(f, args=(np.float32([-200, 1]),)).first_inf.severity
+
+    assert severity(lambda x: jax.nn.sigmoid(x)) == "note"
+    assert severity(lambda x: 1 / (1 + jnp.exp(-x))) == "warning"
+
+
+@pytest.mark.acceptance
+def test_a_solve_reports_only_the_users_own_indices():
+    diffrax = pytest.importorskip("diffrax")
+
+    def solve(rates, index):
+        term = diffrax.ODETerm(lambda t, y, _: -rates[index] * y)
+        saveat = diffrax.SaveAt(ts=jnp.array([0.5, 1.0]))
+        solver = diffrax.Euler()
+        return diffrax.diffeqsolve(term, solver, 0, 1, 0.5, 1.0, saveat=saveat, max_steps=4).ys[-1]
+
+    m = hl.load(jax.grad(solve), args=(jnp.ones(2), jnp.int32(1)))
+    assert not [x for x in hl.trace(m).findings if x.severity != "note"]
+    found = hl.trace(m, args=(jnp.ones(2), jnp.int32(2))).findings
+    (place,) = {str(x.source) for x in found if x.code.startswith("index.")}
+    assert place.endswith(line_of(solve, "term ="))
+
+
 def test_only_an_index_of_the_users_is_reported():
     def f(x):
         kept = jnp.nonzero(x > 0, size=2), jnp.unique(x, size=3)
