@@ -101,21 +101,30 @@ def stablehlo_header(module: Module) -> dict[str, object]:
     return {"attributes": attributes, "donated": donated}
 
 
-def plain_aliases(module: Module) -> list[str]:
-    """The entries of `input_output_alias` that still fit, and need no tuple to be flattened."""
-    entry = module.entry
-    outputs = dict(indexed_leaves(entry.root.shape))
-    shapes = {str(n): parameter.shape for n, parameter in enumerate(entry.parameters)}
-    if module.is_dynamic or any(isinstance(shape, TupleShape) for shape in shapes.values()):
-        return []
-    if any(len(index) > 1 for index in outputs):
-        return []
-    written = {",".join(map(str, index)): shape for index, shape in outputs.items()}
-    return [
-        f"{{{output}}}: ({number}, {{}}, may-alias)"
-        for output, number, _, _ in _ALIAS.findall(module.attributes.get("input_output_alias", ""))
-        if output in written and number in shapes and compatible(written[output], shapes[number])
-    ]
+def donation(module: Module) -> str:
+    """The header's fields on donation, for a compile. Empty if the compile changes the signature.
+
+    An alias that no longer fits, as in a cut of the module, is left out.
+    """
+    header, entry = module.attributes, module.entry
+    outputs = {",".join(map(str, index)): x for index, x in indexed_leaves(entry.root.shape)}
+    shapes = {str(number): parameter.shape for number, parameter in enumerate(entry.parameters)}
+    is_nested = any("," in index for index in outputs)
+    if module.is_dynamic or is_nested or any(isinstance(x, TupleShape) for x in shapes.values()):
+        return ""
+    fields = {
+        "input_output_alias": [
+            f"{{{output}}}: ({n}, {{}}, may-alias)"
+            for output, n, _, _ in _ALIAS.findall(header.get("input_output_alias", ""))
+            if output in outputs and n in shapes and compatible(outputs[output], shapes[n])
+        ],
+        "buffer_donor": [
+            f"({n}, {{}})"
+            for n, _ in re.findall(_PARAMETER, header.get("buffer_donor", ""))
+            if n in shapes
+        ],
+    }
+    return "".join(f", {key}={{ {', '.join(x)} }}" for key, x in fields.items() if x)
 
 
 def _frontend_attributes(module: Module) -> list[str]:

@@ -19,7 +19,7 @@ from hlo_lab.backends.xla import failures, inprocess, pool
 from hlo_lab.backends.xla.callbacks import Answers
 from hlo_lab.backends.xla.devices import jax_platform
 from hlo_lab.backends.xla.failures import detail_of, explain
-from hlo_lab.backends.xla.headers import plain_aliases
+from hlo_lab.backends.xla.headers import donation
 from hlo_lab.backends.xla.program import (
     Prepared,
     Program,
@@ -208,8 +208,8 @@ def compile_module(module: Module, xla: Xla, options: RunOptions) -> tuple[str, 
         return memo, _program(memo, values)[0]
 
     memo, program = dispatcher.in_time(ready)
-    if options.donates and (aliases := ", ".join(plain_aliases(module))):
-        text = program.text.replace("\n", f", input_output_alias={{ {aliases} }}\n", 1)
+    if options.donates and (fields := donation(module)):
+        text = program.text.replace("\n", f"{fields}\n", 1)
         program = replace(program, text=text, digest=f"{program.digest} donating")
     program, _ = _with_fallback(memo, program, xla, dispatcher.compile)
     return program.notes

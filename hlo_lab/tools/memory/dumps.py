@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from hlo_lab.backends.arguments import Constants
 from hlo_lab.backends.options import RunOptions
-from hlo_lab.backends.xla.headers import plain_aliases
+from hlo_lab.backends.xla.headers import donation
 from hlo_lab.backends.xla.run import describe
 from hlo_lab.backends.xla.settings import Xla
 from hlo_lab.inputs import contents, files
@@ -184,9 +184,9 @@ def of_compile(module: Module, xla: Xla, options: RunOptions) -> Memory:
     notes = list(dump.notes)
     if constants:
         notes.append("The entry's constants that have no data count as arguments.")
-    if (lost := len(heap_simulation.donated(module)) - len(plain_aliases(module))) > 0:
+    if (given := heap_simulation.donated(module)) and not donation(module):
         notes.append(
-            f"The module donates {count(lost, 'argument')} that this compile does not: "
+            f"The module donates {count(len(given), 'argument')}, which this compile does not: "
             "their outputs count as well. Donation is kept by estimate=True, and for a jitted "
             "function of JAX's if on= is left out."
         )

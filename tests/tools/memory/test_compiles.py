@@ -103,7 +103,15 @@ def test_a_module_and_a_partial_keep_their_donation():
         assert not any("donates" in note for note in found.notes)
     header = "input_output_alias={ {0}: (1, {}, may-alias) }"
     unpaired = module.to_text().replace(header, "buffer_donor={ (1, {}) }")
-    assert "donates 1 argument" in hl.memory(unpaired).notes[0]
+    assert header not in unpaired != module.to_text()
+    assert hl.memory(unpaired).totals == hl.memory(module).totals
+    in_a_tuple = """HloModule m, input_output_alias={ {}: (0, {0}, may-alias) }
+    ENTRY e {
+      p = (f32[8]) parameter(0)
+      x = f32[8] get-tuple-element(p), index=0
+      ROOT y = f32[8] negate(x)
+    }"""
+    assert "donates 1 argument" in hl.memory(in_a_tuple).notes[0]
 
 
 def test_callbacks_are_counted_and_not_called():

@@ -7,6 +7,7 @@ import contextlib
 import difflib
 import functools
 import importlib
+import io
 import itertools
 import json
 import re
@@ -90,15 +91,36 @@ def export_stablehlo(module: Any, attributes: Mapping[str, str], donated: Sequen
             raise ValueError(workarounds.restore_file_names(_faults(error))) from None
         for name, text in attributes.items():
             converted.operation.attributes[name] = ir.Attribute.parse(text)
-        if donated:
-            main = ir.SymbolTable(converted.operation)["main"]
-            rows: list[dict[str, Any]] = [{} for _ in main.arguments]
-            if "arg_attrs" in main.attributes:
-                rows = [{x.name: x.attr for x in row} for row in main.attributes["arg_attrs"]]
-            for number in donated:
-                rows[number]["jax.buffer_donor"] = ir.BoolAttr.get(True)
-            main.attributes["arg_attrs"] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, rows)))
+        _mark_donors(converted, donated)
         return str(converted.operation.get_asm())
+
+
+def with_donors(code: bytes, text: str) -> bytes:
+    """Gives the StableHLO of an HLO text the header's `buffer_donor`, which the conversion drops.
+
+    The text must have no tuple as a parameter.
+    """
+    _, _, donors = text[: text.find("\n")].partition(", buffer_donor=")
+    if not donors:
+        return code
+    with _mlir_context():
+        module = _mlir_api().Module.parse(code)
+        _mark_donors(module, [int(number) for number in re.findall(r"\d+", donors)])
+        module.operation.write_bytecode(file := io.BytesIO())
+    return file.getvalue()
+
+
+def _mark_donors(module: Any, donated: Sequence[int]) -> None:
+    if not donated:
+        return
+    ir = _mlir_api()
+    main = ir.SymbolTable(module.operation)["main"]
+    rows: list[dict[str, Any]] = [{} for _ in main.arguments]
+    if "arg_attrs" in main.attributes:
+        rows = [{x.name: x.attr for x in row} for row in main.attributes["arg_attrs"]]
+    for number in donated:
+        rows[number]["jax.buffer_donor"] = ir.BoolAttr.get(True)
+    main.attributes["arg_attrs"] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, rows)))
 
 
 def text_of_stablehlo(code: bytes) -> str:

@@ -50,7 +50,7 @@ class Service:
         """HLO text as StableHLO bytecode."""
         module = self._pjrt.parse(text.decode())
         self._announce("convert")
-        return self._pjrt.to_stablehlo(module)
+        return self._pjrt.with_donors(self._pjrt.to_stablehlo(module), text.decode())
 
     def to_proto(self, text: bytes) -> bytes:
         """HLO text as a serialised `HloModuleProto`."""
