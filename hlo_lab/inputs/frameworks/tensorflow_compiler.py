@@ -5,13 +5,15 @@ It compiles copies of the function's definitions, so that it can change them for
 
 import itertools
 import re
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compiler.xla.service.hlo_pb2 import HloModuleProto
 from tensorflow.python.eager import context
 from tensorflow.python.ops.resource_variable_ops import get_eager_safe_handle_data
 
@@ -23,6 +25,7 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Computation, Instruction, Module
 
 _COPIES = itertools.count()
+_PROBES, _PROBING = itertools.count(), threading.Lock()
 _COUNTS = (tf.int32.as_datatype_enum, tf.int64.as_datatype_enum)
 _PRINT_TARGET = "tf.print"
 
@@ -110,6 +113,28 @@ def folded_variables(function: Any, arguments: Sequence[Any], handles: Sequence[
     return [handle for handle in counts if compiled([handle]) != original]
 
 
+def count_modules() -> int:
+    """How many modules TensorFlow's XLA has made, which grows with each compile.
+
+    XLA numbers them, so this has it make an empty one. That takes less than a millisecond.
+    """
+    with _PROBING:
+        data = context.context().get_compiler_ir(
+            device_name="/job:localhost/replica:0/task:0/device:CPU:0",
+            platform_name=None,
+            function_name=_empty_function().name,
+            flat_args=[],
+            captured_inputs=[],
+            stage="hlo_serialized",
+        )
+        return int(HloModuleProto.FromString(data).id) - next(_PROBES)
+
+
+@cache
+def _empty_function() -> Any:
+    return tf.function(lambda: (), autograph=False).get_concrete_function()
+
+
 def value_of(tensor: Any) -> Any:
     """A NumPy copy of a tensor, or of the variable that it is the handle of. None for a spec."""
     if isinstance(tensor, tf.TensorSpec):
@@ -157,7 +182,7 @@ class _Definitions:
                 if callee.name not in self.copies:
                     self.copy(context.get_function_def(callee.name))
                 callee.name += self.suffix
-            if node.op == "Assert":
+            if node.op in ("Assert", "CheckNumerics"):
                 self.asserts.append(node.name)
             elif node.op == "PrintV2":
                 self._print_by_callback(node, nodes[node.input[0].partition(":")[0]], definition)

@@ -1,14 +1,13 @@
 """What TensorFlow traces, compiles and runs in the user's own process.
 
-Python cannot read its count of XLA's compiles. But XLA compiles a traced graph once for each set of
-input shapes and of values that it needs as constants, and those are seen as the graph is called.
+XLA compiles a traced graph once for each set of input shapes and of values that it needs as
+constants. So a call that may bring a new set is checked: XLA numbers each module that it compiles.
 """
 
 import contextlib
 import functools
 import inspect
 import itertools
-import math
 import os
 import sys
 import threading
@@ -30,15 +29,9 @@ from hlo_lab.tools.metrics.samples import Emit, Sample
 
 _FUNCTIONS = "tensorflow.python.eager.polymorphic_function"
 _UNSEEN = "UnseenShapes"
-_CONSTANT_OPERANDS = (
-    *("shape", "dims", "multiples", "paddings", "perm", "axis", "dim", "dimension", "depth", "k"),
-    *("reduction_indices", "num_segments", "size", "size_splits", "split_dim", "input_sizes"),
-    *("start", "limit", "delta", "num", "num_samples"),
-)
-"""The names of the operands that decide an op's shape, and that XLA therefore has to know."""
-_MOST_CONSTANT_ELEMENTS = 8
-_QUICKEST_COMPILE, _SLOWER = 0.003, 3
-"""A call that compiled takes at least so many seconds, and so many times as long as the others."""
+_MOST_CONSTANT_ELEMENTS = 64
+_MOST_IDLE_CHECKS = 100
+"""After so many new values that did not compile, as a step's number gives, values are ignored."""
 
 
 @dataclass
@@ -53,10 +46,48 @@ class _Graph:
     """Of each argument among its flat inputs."""
     earlier: list[Call] = field(default_factory=list)
     keys: set[object] = field(default_factory=set)
-    fastest: float = math.inf
-    """Of the calls that surely did not compile."""
-    constants: dict[str, bool] = field(default_factory=dict)
-    """Whether XLA needs the value of a small integer argument."""
+    first_values: dict[str, str] = field(default_factory=dict)
+    constants: set[str] | None = None
+    """The small arguments whose values XLA needs, once that is known."""
+    idle_checks: int = 0
+
+    def inputs(self, tensors: Sequence[Any]) -> tuple[dict[str, Argument], dict[str, str]]:
+        """The real shape of each input, and the value of those that XLA may take as constants."""
+        arguments, values = dict(self.call.arguments or {}), {}
+        for path, place in self.places.items() if self.call.uses_xla else ():
+            tensor = tensors[place]
+            if not hasattr(tensor, "_numpy") or tensor.dtype.name in ("resource", "variant"):
+                continue
+            arguments[path] = Argument(tuple(tensor.shape), tensor.dtype.name)
+            is_small = tensor.shape.num_elements() <= _MOST_CONSTANT_ELEMENTS
+            matters = self.constants is None or path in self.constants
+            # To read any other tensor would be to wait for an accelerator.
+            is_at_hand = tensor.dtype.is_integer or (
+                not tensor.shape.rank and "CPU" in tensor.device
+            )
+            if is_small and is_at_hand and matters:
+                values[path] = str(tensor.numpy().tolist())
+        return arguments, values
+
+    def learn(
+        self, concrete: Any, tensors: Sequence[Any], values: dict[str, str], has_compiled: bool
+    ) -> None:
+        """Finds the constants when they first matter, since TensorFlow has to lower the graph."""
+        if not self.keys:
+            self.first_values = values
+        if self.constants is not None or values == self.first_values:
+            return
+        if not has_compiled:
+            self.idle_checks += 1
+            self.constants = set() if self.idle_checks > _MOST_IDLE_CHECKS else None
+            return
+        from hlo_lab.inputs.frameworks.tensorflow_compiler import lower
+
+        # If only a part of the graph is for XLA, it may be any of those that changed.
+        self.constants = {x for x in values if values[x] != self.first_values.get(x)}
+        with contextlib.suppress(Exception):
+            kept = lower(concrete, tensors, self.call.name).parameters
+            self.constants = {path for path, place in self.places.items() if place not in kept}
 
 
 class Listener:
@@ -105,12 +136,18 @@ class Listener:
     def _call(self, call: Callable[..., Any], concrete: Any, *args: Any, **kwargs: Any) -> Any:
         if not self._tf.executing_eagerly() or is_own_work():
             return call(concrete, *args, **kwargs)
+        called = None
+        with contextlib.suppress(Exception):
+            if graph := self._graph(concrete, is_new=False):
+                called = self._calling(
+                    graph, concrete, args[0] if args else kwargs["tensor_inputs"]
+                )
         started = time.perf_counter()
         result = call(concrete, *args, **kwargs)
         seconds = time.perf_counter() - started
-        with contextlib.suppress(Exception):
-            if graph := self._graph(concrete, is_new=False):
-                self._called(graph, concrete, args[0] if args else kwargs["tensor_inputs"], seconds)
+        if called:
+            with contextlib.suppress(Exception):
+                called(seconds)
         return result
 
     def _graph(self, concrete: Any, *, is_new: bool) -> _Graph | None:
@@ -145,65 +182,49 @@ class Listener:
             is_method=is_method or is_restored or "keras" in Path(file).parts,
         )
 
-    def _called(self, graph: _Graph, concrete: Any, inputs: Sequence[Any], seconds: float) -> None:
-        arguments = dict(graph.call.arguments or {})
-        if graph.call.uses_xla:
-            arguments |= self._as_xla_sees(graph, concrete, inputs)
-        key, is_first = tuple(arguments.values()), not graph.keys
-        ran = Sample("ExecuteTime", seconds)
+    def _calling(
+        self, graph: _Graph, concrete: Any, tensors: Sequence[Any]
+    ) -> Callable[[float], None]:
+        """Looks at a call before it is made, and returns what records it once it has a time."""
+        from hlo_lab.inputs.frameworks.tensorflow_compiler import count_modules
+
+        arguments, values = graph.inputs(tensors)
+        key, is_first = (*arguments.values(), *values.items()), not graph.keys
         if key in graph.keys:
-            graph.fastest = min(graph.fastest, seconds)
-            self._emit(ran)
-            return
-        graph.keys.add(key)
-        call = graph.call._replace(arguments=arguments, caller=caller())
-        compiled = Sample("CompileTime", seconds, call=call)
+            return lambda seconds: self._emit(Sample("ExecuteTime", seconds))
+        is_traced = graph.is_new and is_first
+        before = count_modules() if graph.call.uses_xla and not is_traced else None
+
+        def called(seconds: float) -> None:
+            has_compiled = graph.call.uses_xla and (is_traced or count_modules() != before)
+            graph.learn(concrete, tensors, values, has_compiled)
+            graph.keys.add(key)
+            call = graph.call._replace(caller=caller(), is_warm=not (has_compiled or is_traced))
+            if is_first:
+                self._first_called(graph, concrete, call)
+
+            def settle() -> Sample:
+                known = values.keys() & (graph.constants or ())
+                final = call._replace(
+                    arguments=arguments | {x: Argument(static=values[x]) for x in known}
+                )
+                return Sample("CompileTime" if has_compiled else "", seconds, call=final)
+
+            if has_compiled or not graph.is_new:
+                self._emit(Sample("", settle=settle))
+            # A compile takes nearly all of its call's time, and the run cannot be timed apart.
+            self._emit(Sample("ExecuteTime", 0.0 if has_compiled else seconds))
+
+        return called
+
+    def _first_called(self, graph: _Graph, concrete: Any, call: Call) -> None:
         is_static = all(None not in x.shape for x in (graph.call.arguments or {}).values())
-        if is_first and (hidden := _hidden_shapes(concrete, is_static)):
+        if hidden := _hidden_shapes(concrete, is_static):
             self._emit(Sample(f"{_UNSEEN}[{listing(hidden)}]"))
         if graph.is_new:
-            for earlier in graph.earlier if is_first else ():
+            for earlier in graph.earlier:
                 self._emit(Sample("", call=earlier))
-            if is_first:
-                self._emit(Sample(GRAPHS, call=None if graph.call.uses_xla else call))
-            # Its time is nearly all the compile's, and the run cannot be timed apart.
-            for sample in (compiled, ran._replace(value=0.0)) if graph.call.uses_xla else (ran,):
-                self._emit(sample)
-            return
-
-        def settle() -> Sample:
-            """It may have seen these shapes before the recording, and only its time tells."""
-            usual = _SLOWER * graph.fastest if graph.fastest < math.inf else 0
-            is_slow = seconds > max(_QUICKEST_COMPILE, usual)
-            may_compile = graph.call.uses_xla and not (is_static and is_first)
-            return (
-                compiled
-                if may_compile and is_slow
-                else Sample("", call=call._replace(is_warm=True))
-            )
-
-        self._emit(Sample("", settle=settle))
-        self._emit(ran)
-
-    def _as_xla_sees(
-        self, graph: _Graph, concrete: Any, inputs: Sequence[Any]
-    ) -> dict[str, Argument]:
-        """The real shape of each input, and the value of those that XLA takes as constants."""
-        found = {}
-        for path, place in graph.places.items():
-            tensor = inputs[place]
-            if not hasattr(tensor, "_numpy") or tensor.dtype.name in ("resource", "variant"):
-                continue
-            found[path] = Argument(tuple(tensor.shape), tensor.dtype.name)
-            is_small = (
-                tensor.shape.rank <= 1 and tensor.shape.num_elements() <= _MOST_CONSTANT_ELEMENTS
-            )
-            if is_small and tensor.dtype.is_integer:
-                if path not in graph.constants:
-                    graph.constants[path] = place in _constant_inputs(concrete)
-                if graph.constants[path]:
-                    found[path] = Argument(static=str(tensor.numpy().tolist()))
-        return found
+            self._emit(Sample(GRAPHS, call=None if call.uses_xla else call))
 
 
 def hint(samples: Sequence[Sample]) -> str:
@@ -285,23 +306,3 @@ def _hidden_shapes(concrete: Any, is_static: bool) -> list[str]:
         and not all(x.shape.is_fully_defined() for x in part.function_type.flat_inputs)
     ]
     return list(dict.fromkeys(names))
-
-
-def _constant_inputs(concrete: Any) -> set[int]:
-    """The places of the inputs whose values, not only their shapes, reach such an operand."""
-    needed, seen = [], set()
-    for op in concrete.graph.get_operations():
-        names = [argument.name for argument in op.op_def.input_arg]
-        if len(names) == len(op.inputs):
-            pairs = zip(names, op.inputs, strict=True)
-            needed += [x.op for name, x in pairs if name in _CONSTANT_OPERANDS]
-        # A slice may start anywhere, but one end alone that moves changes its size.
-        is_slice = op.type == "StridedSlice" and not op.get_attr("shrink_axis_mask")
-        if is_slice and op.get_attr("begin_mask") != op.get_attr("end_mask"):
-            needed += [x.op for x in op.inputs[1:3]]
-    while needed:
-        op = needed.pop()
-        if op not in seen and op.type not in ("Shape", "ShapeN", "Size", "Rank"):
-            seen.add(op)
-            needed += [x.op for x in op.inputs]
-    return {place for place, x in enumerate(concrete.graph.inputs) if x.op in seen}

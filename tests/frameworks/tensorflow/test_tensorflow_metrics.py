@@ -1,6 +1,8 @@
 """The live recorder, on real TensorFlow and Keras."""
 
+import itertools
 import os
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -8,6 +10,7 @@ import tensorflow as tf
 from tensorflow.python.eager.polymorphic_function import concrete_function, tracing_compilation
 
 import hlo_lab as hl
+from hlo_lab.tools.metrics import live_tensorflow
 from support import python
 
 
@@ -43,6 +46,19 @@ def test_shapes_by_path_and_then_a_warm_function():
     with hl.metrics() as recorder:
         score({"x": tf.ones((3, 3))}, scale=5)
     assert reasons(recorder) == ["scale: static value from 2 to 5"]
+
+
+def test_a_warm_function_is_not_judged_by_its_time(monkeypatch):
+    double = tf.function(lambda x: x * 2, input_signature=[tf.TensorSpec([None])], jit_compile=True)
+    for size in (1, 2):
+        double(tf.ones(size))
+    seconds = itertools.count()
+    monkeypatch.setattr(live_tensorflow, "time", SimpleNamespace(perf_counter=seconds.__next__))
+    with hl.metrics() as recorder:
+        for size in (1, 2, 3, 1):
+            double(tf.ones(size))
+    assert recorder.compiles == {"<lambda>": 1}
+    assert reasons(recorder) == ["x: dimension 0 from 2 to 3"]
 
 
 def test_retraces_without_xla():
@@ -122,13 +138,17 @@ with hl.metrics() as recorder:
     @tf.function(jit_compile=True)
     def count_up(limit, offset):
         return tf.reduce_sum(tf.range(limit)) + offset
+    @tf.function(jit_compile=True)
+    def window(start):
+        return tf.slice(tf.range(9), [start], [2])
     for step, n in enumerate((2, 3, 3, 4)):
         any_size(tf.ones(n))
+        window(tf.constant(n))
         count_up(tf.constant(min(n, 3)), tf.constant(step))
-print(recorder.compiles, recorder.recompiles[-1].reason)
+print(recorder.compiles, *(x.reason for x in recorder.recompiles if x.name == "count_up"))
 """,
         env=os.environ | {"XLA_FLAGS": f"--xla_dump_to={tmp_path}"},
     )
     dumped = hl.metrics(tmp_path).compiles
-    assert dumped == {"any_size": 3, "count_up": 2}
+    assert dumped == {"any_size": 3, "window": 3, "count_up": 2}
     assert printed == f"{dumped} limit: static value from 2 to 3"
