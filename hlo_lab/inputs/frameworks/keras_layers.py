@@ -1,21 +1,35 @@
 """Finds the lines that made a Sequential or functional model's layers.
 
 No line of the user's is on the stack when such a model runs, and Keras does not keep where a layer
-was made. So this looks in the user's code for the one place that makes just these layers.
+was made. So this looks in the user's code for the one place that can have made just these layers.
 """
 
 import ast
+import inspect
 import linecache
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from hlo_lab.inputs.frameworks.frame_tables import Frame
 from hlo_lab.ir.frames import is_library
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
+_BRANCHES = (ast.If, ast.IfExp, ast.BoolOp, ast.Try, ast.Match, ast.For, ast.While)
+_COMPREHENSIONS = (ast.ListComp, ast.DictComp, ast.SetComp, ast.GeneratorExp)
+_NUMBER = re.compile(r"_(\d+)$")
+
+
+class _Call(NamedTuple):
+    """A call in the user's code."""
+
+    node: ast.Call
+    frame: Frame
+    statement: ast.AST
+    runs_once: bool
+    """Whether it is in no branch and no loop."""
 
 
 def is_layer(value: object) -> bool:
@@ -26,51 +40,77 @@ def is_layer(value: object) -> bool:
 
 def line_finder(source: object) -> Callable[[str], Frame | None]:
     """A function from the name of an op to the line that made its layer, if that is certain."""
-    model = getattr(source, "__self__", source)
-
-    @cache
-    def frames() -> dict[str, Frame]:
-        return _made_at(model, list(_calls_by_scope())) if is_layer(model) else {}
+    model: Any = getattr(source, "__self__", source)
+    scopes = cache(lambda: list(_calls_by_scope()))
+    frames = cache(lambda owner: _made_at(owner, scopes()))
+    layers_by_scope = cache(_layers_by_scope)
 
     def find(op_name: str) -> Frame | None:
-        for scope in op_name.split("/")[-2::-1]:
-            # A layer that is used again gets a number.
-            if found := frames().get(scope) or frames().get(re.sub(r"_\d+$", "", scope)):
-                return found
-        return None
+        names = op_name.split("/")[:-1]
+        if not (is_layer(model) and model.name in names):
+            return None
+        owner = layer = model
+        for name in names[names.index(model.name) + 1 :]:
+            if not _is_model(layer):
+                break
+            owner, layer = layer, layers_by_scope(layer).get(name)
+        return frames(owner).get(id(layer))
 
     return find
 
 
-Calls = list[tuple[ast.Call, Frame]]
+def _is_model(layer: Any) -> bool:
+    return hasattr(layer, "get_layer")
 
 
-def _made_at(model: Any, scopes: list[Calls]) -> dict[str, Frame]:
-    """The line of each layer by its name, with those of the models inside the model."""
-    layers = [x for x in getattr(model, "layers", [model]) if type(x).__name__ != "InputLayer"]
-    frames: dict[str, Frame] = {}
-    for inner in (x for x in layers if hasattr(x, "get_layer")):
-        frames |= _made_at(inner, scopes)
-    layers = [x for x in layers if not hasattr(x, "get_layer")]
-    matches = [calls for scope in scopes for calls in _matches(layers, scope)]
-    # A cell that ran several times is there under as many names, and its last run counts.
-    places = {
-        tuple((frame.line, frame.function, ast.dump(call)) for call, frame in calls)
-        for calls in matches
-    }
-    if len(places) == 1:
-        calls = matches[-1]
-        frames |= {layer.name: frame for layer, (_, frame) in zip(layers, calls, strict=True)}
-    return frames
+def _layers_by_scope(model: Any) -> dict[str, Any]:
+    """TensorFlow numbers the scope of a layer that is used again, which may take another's name."""
+    levels = sorted(getattr(model, "_nodes_by_depth", {}).items(), reverse=True)
+    nodes = [node for _, level in levels for node in level]
+    used = [x.operation if hasattr(x, "operation") else x.layer for x in nodes] or model.layers
+    graph = sys.modules["tensorflow"].Graph()
+    return {graph.unique_name(layer.name): layer for layer in used}
 
 
-def _matches(layers: Sequence[Any], scope: Calls) -> Iterator[Calls]:
-    """The runs of calls that make these layers in this order, with no other layer among them."""
+def _made_at(model: Any, scopes: list[list[_Call]]) -> dict[int, Frame]:
+    """The line of each of the model's own layers, by its `id`."""
+    own = model.layers if _is_model(model) else [model]
+    layers = _as_made([x for x in own if type(x).__name__ != "InputLayer" and not _is_model(x)])
     kinds = {type(layer) for layer in layers}
-    calls = [pair for pair in scope if any(_is_called(kind, pair[0]) for kind in kinds)]
+    distinct, files = {}, _module_files()
+    for number, scope in enumerate(scopes):
+        calls = [x for x in scope if any(_is_called(kind, x.node) for kind in kinds)]
+        # A cell that ran several times is there under as many names, and its last run counts.
+        is_cell = calls and calls[0].frame.file not in files
+        key = tuple((x.frame.function, ast.dump(x.statement)) for x in calls) if is_cell else number
+        distinct[key] = calls
+    runs = [run for calls in distinct.values() for run in _runs(layers, calls)]
+    if len(runs) != 1:
+        return {}
+    others = [x.node for calls in distinct.values() for x in calls if x not in runs[0]]
+    has_rival = [any(_makes(node, layer) for node in others) for layer in layers]
+    if all(has_rival):  # A loop or a helper may have made them.
+        return {}
+    return {
+        id(layer): call.frame
+        for layer, call, is_doubtful in zip(layers, runs[0], has_rival, strict=True)
+        if call.runs_once or not is_doubtful
+    }
+
+
+def _as_made(layers: list[Any]) -> list[Any]:
+    """A model lists its layers by depth, but Keras numbers those of a class as they are made."""
+    by_stem: dict[str, list[Any]] = {}
+    for layer in sorted(layers, key=lambda x: [*map(int, _NUMBER.findall(x.name))]):
+        by_stem.setdefault(_NUMBER.sub("", layer.name), []).append(layer)
+    return [by_stem[_NUMBER.sub("", x.name)].pop(0) for x in layers]
+
+
+def _runs(layers: Sequence[Any], calls: list[_Call]) -> Iterator[list[_Call]]:
+    """The runs of calls that make these layers in this order, with no other layer among them."""
     for start in range(len(calls) - len(layers) + 1 if layers else 0):
         run = calls[start : start + len(layers)]
-        if all(_makes(call, layer) for (call, _), layer in zip(run, layers, strict=True)):
+        if all(_makes(call.node, layer) for call, layer in zip(run, layers, strict=True)):
             yield run
 
 
@@ -82,46 +122,65 @@ def _is_called(kind: type, call: ast.Call) -> bool:
 
 
 def _makes(call: ast.Call, layer: Any) -> bool:
-    """Whether the call is of the layer's class, and no literal in it contradicts the layer."""
+    """Whether the call is of the layer's class, and nothing in it contradicts the layer."""
     if not _is_called(type(layer), call):
         return False
-    code = type(layer).__init__.__code__
-    given = [*zip(code.co_varnames[1 : code.co_argcount], call.args, strict=False)]
-    for name, node in given + [(x.arg or "", x.value) for x in call.keywords]:
-        actual = getattr(layer, name, None)
-        actual = getattr(actual, "__name__", actual) if name == "activation" else actual
-        is_comparable = isinstance(node, ast.Constant) and type(actual) is type(node.value)
-        if is_comparable and isinstance(node, ast.Constant) and actual != node.value:
+    parameters = inspect.signature(type(layer).__init__).parameters
+    given = dict(zip(list(parameters)[1:], call.args, strict=False))
+    given |= {x.arg or "": x.value for x in call.keywords}
+    is_whole = "" not in given and not any(isinstance(x, ast.Starred) for x in call.args)
+    # Keras keeps the arguments that a layer was made with, if they are all plain values.
+    kept = getattr(getattr(layer, "_auto_config", None), "config", {})
+    for name in kept.keys() - given.keys() - {"name"} if is_whole else ():
+        if name not in parameters or not _is_alike(parameters[name].default, kept[name]):
+            return False
+    for name, node in given.items():
+        try:
+            literal = ast.literal_eval(node)
+        except (ValueError, TypeError):
+            continue
+        actual = kept.get(name, getattr(layer, name, None))
+        actual = getattr(actual, "__name__", actual)
+        if (name in kept or type(actual) is type(literal)) and not _is_alike(actual, literal):
             return False
     return True
 
 
-def _calls_by_scope() -> Iterator[Calls]:
+def _is_alike(one: object, other: object) -> bool:
+    return one is other or repr(one) == repr(other)
+
+
+def _calls_by_scope() -> Iterator[list[_Call]]:
     """For each function and top level of the user's files and cells, its calls in order."""
-    for file in _user_files():
+    files = _module_files()
+    for file in dict.fromkeys([*files, *linecache.cache]):  # A notebook keeps its cells there.
+        if is_library(file):
+            continue
         text = "".join(linecache.getlines(file))
+        # A cell may use a name that another has imported.
+        if file in files and not re.search("keras|layers|Sequential", text):
+            continue
         try:
-            pending: list[ast.AST] = (
-                [ast.parse(text)] if re.search("keras|layers|Sequential", text) else []
-            )
+            pending: list[ast.AST] = [ast.parse(text)]
         except (SyntaxError, ValueError, RecursionError):
             continue
         while pending:
             scope = pending.pop()
-            calls, nodes = [], list(ast.iter_child_nodes(scope))
-            while nodes:
-                if isinstance(node := nodes.pop(), _SCOPES):
-                    pending.append(node)
-                else:
-                    nodes += ast.iter_child_nodes(node)
-                    calls += [node] if isinstance(node, ast.Call) else []
             name = getattr(scope, "name", "<module>")
+            calls, nodes = [], [(x, x, True) for x in ast.iter_child_nodes(scope)]
+            while nodes:
+                node, statement, runs_once = nodes.pop()
+                if isinstance(node, _SCOPES):
+                    pending.append(node)
+                    continue
+                if isinstance(node, ast.Call):
+                    calls.append(_Call(node, Frame(file, node.lineno, name), statement, runs_once))
+                runs_once &= not isinstance(node, _BRANCHES + _COMPREHENSIONS)
+                nodes += [(x, statement, runs_once) for x in ast.iter_child_nodes(node)]
             # In `b(a(x))`, the inner call ends first, and is the first to run.
-            calls.sort(key=lambda x: (x.end_lineno or 0, x.end_col_offset or 0))
-            yield [(call, Frame(file, call.lineno, name)) for call in calls]
+            yield sorted(calls, key=lambda x: (x.node.end_lineno or 0, x.node.end_col_offset or 0))
 
 
-def _user_files() -> list[str]:
-    modules = (getattr(x, "__dict__", {}).get("__file__") for x in list(sys.modules.values()))
-    files = dict.fromkeys([*modules, *linecache.cache])  # A notebook keeps its cells there.
-    return [x for x in files if isinstance(x, str) and not is_library(x)]
+def _module_files() -> list[str]:
+    files = (getattr(x, "__dict__", {}).get("__file__") for x in list(sys.modules.values()))
+    return [x for x in files if isinstance(x, str)]

@@ -99,13 +99,16 @@ class Lines:
             prefix = max(own, key=len, default=None)
             by_computation[name] = prefixes[prefix] if prefix else by_computation[caller.name]
 
-        stacks = {}
+        stacks, scoped = {}, set()
         for owner, x in module.walk():
             op_name = fields(x.attributes.get("metadata", "")).get("op_name", "")
             if place := _place_of(by_computation.get(owner.name, {}), op_name):
                 stacks[owner.name, x.name] = self._stack(place)
-        # The line that called hlo-lab is the last resort: an operand's line tells more.
-        stacks = {key: stack for key, stack in stacks.items() if stack[1]} or stacks
+                if "/" in place[-1].name:
+                    scoped.add((owner.name, x.name))
+        # An operand's line tells more than the line that called hlo-lab. But an op with a scope is
+        # of a layer, a loss or an optimiser, and must not take the line of another.
+        stacks = {key: x for key, x in stacks.items() if x[1] or key in scoped} or stacks
         for owner, x in module.walk():
             known = (stacks[owner.name, y] for y in x.operands if (owner.name, y) in stacks)
             is_one_value = x.opcode != "tuple" or len(x.operands) == 1
