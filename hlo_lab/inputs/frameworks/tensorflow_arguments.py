@@ -1,13 +1,18 @@
 """A TensorFlow program's arguments and results: their paths, and the way to and from a module's."""
 
 import inspect
+import re
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from hlo_lab.inputs.frameworks.keras_layers import is_layer
 from hlo_lab.inputs.frameworks.tensorflow_variables import is_plain, reachable, variable_of
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import shorten
@@ -15,6 +20,10 @@ from hlo_lab.values.tensors import to_numpy
 
 _AGAIN = "Load the program again with these arguments."
 _COMPONENTS = ("flat_values", "values", "indices", "dense_shape", "row_splits")
+_PRIVATE = re.compile(r"\._(?!trainable$)")
+_TRAINING_STATE = re.compile(
+    r"\.(?:optimizer|history|_compile_\w+|(?:train|test|predict)_function|stop_\w+ing)\b"
+)
 _Parameter = inspect.Parameter
 
 
@@ -90,13 +99,23 @@ class Parameters:
         named = dict(zip(self.names(len(args)), args, strict=True))
         if twice := named.keys() & kwargs.keys():
             raise HloLabError(f"{min(twice)} is in both args= and kwargs=.")
-        return {name: self._conformed(name, value) for name, value in {**named, **kwargs}.items()}
+        named |= kwargs
+        # A concrete function has Python values in place of some specs, and they may be left out.
+        for name, value in self.specs.items():
+            if name in self.signature.parameters and _is_python(value):
+                named.setdefault(name, value)
+        return {name: self._conformed(name, value) for name, value in named.items()}
 
-    def is_default(self, name: str, value: object) -> bool:
-        """Whether the program gets this Python value if the argument is left out."""
-        parameter = self.signature.parameters.get(name)
-        default = self.specs.get(name, parameter.default if parameter else _Parameter.empty)
-        return not is_array(value) and _is_same(default, value)
+    def left_out(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """The Python values that the program gets for the arguments that are not among these."""
+        missing = (x for name, x in self.signature.parameters.items() if name not in arguments)
+        defaults = {x.name: x.default for x in missing if x.default is not _Parameter.empty}
+        return {
+            path: value
+            for name, default in defaults.items()
+            if not any(map(is_array, tf.nest.flatten(default)))
+            for path, value in (*leaves_by_path(name, default), *_containers(name, default))
+        }
 
     def _conformed(self, name: str, value: Any) -> Any:
         def conform(spec: Any, leaf: Any) -> Any:
@@ -119,16 +138,36 @@ class Parameters:
             raise HloLabError(f"{name} does not fit the input signature: {reason}") from None
 
 
+def _is_setting(value: object) -> bool:
+    return is_plain(value) or isinstance(value, FunctionType)
+
+
+def _is_python(value: Any) -> bool:
+    return all(is_plain(leaf) and not is_array(leaf) for leaf in tf.nest.flatten(value))
+
+
+def _containers(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """What leaves do not tell of a nested value: which parts are empty, and an order of keys."""
+    if isinstance(value, OrderedDict):
+        yield f"list({path})", list(value)
+    if isinstance(value, Mapping | list | tuple):
+        if not value:
+            yield path, {} if isinstance(value, Mapping) else []
+        for key, child in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _containers(f"{path}[{key!r}]", child)
+
+
 def values_by_path(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The leaves of the arguments, and what is held by those that are objects, such as models."""
     found = dict(pair for name, x in arguments.items() for pair in leaves_by_path(name, x))
     for root, leaf in list(found.items()):
         if not is_array(leaf):
             for path, value in reachable([(root, leaf)]):
-                is_setting = is_plain(value) and "._" not in path
+                is_setting = _is_setting(value) and not _PRIVATE.search(path)
                 if path.startswith(root) and (is_setting or variable_of(value) is not None):
                     found.setdefault(path, value)
     for name, argument in arguments.items():
+        found.update(_containers(name, argument))
         # An `ExtensionType` or a dataclass has fields that are not among its leaves.
         for path, value in reachable([(name, argument)]):
             if (
@@ -159,15 +198,17 @@ class TensorFlowBinding:
 
     def inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[object, ...]:
         """One value for each parameter. Raises `HloLabError`, with the path, if they do not fit."""
-        given = values_by_path(self.parameters.bind(args, kwargs))
+        arguments = self.parameters.bind(args, kwargs)
+        given = values_by_path(arguments)
         for path, value in given.items():
             is_known = path in self.arrays or path in self.constants
             # Keras adds attributes to an object as it is used.
-            is_held = is_plain(value) and path.rpartition(".")[0].startswith(self._objects)
-            if not (is_known or is_held or self.parameters.is_default(path, value)):
+            is_held = _is_setting(value) and path.rpartition(".")[0].startswith(self._objects)
+            if not (is_known or is_held or self._is_unused_training_state(path)):
                 raise HloLabError(f"The module was traced without {path}. {_AGAIN}")
+        given |= self.parameters.left_out(arguments)
         for path, old in self.constants.items():
-            if path not in given and self.parameters.is_default(path, old):
+            if self._is_unused_training_state(path):
                 continue
             new = self._given(given, path)
             if not _is_same(old, new):
@@ -187,9 +228,18 @@ class TensorFlowBinding:
         specs = (spec for _, spec in leaves_by_path("", self.structure))
         return packed(self.structure, [None if x is None else next(remaining) for x in specs])
 
-    @property
+    @cached_property
     def _objects(self) -> tuple[str, ...]:
-        return tuple(path for path, value in self.constants.items() if not is_plain(value))
+        return tuple(path for path, value in self.constants.items() if not _is_setting(value))
+
+    def _is_unused_training_state(self, path: str) -> bool:
+        """Whether it is of what `fit` changes in a model, and the module has no input from that."""
+        match = _TRAINING_STATE.search(path)
+        if not (match and is_layer(self.constants.get(path[: match.start()]))):
+            return False
+        return not any(
+            x.startswith(path[: match.end()]) for x in self.sources if isinstance(x, str)
+        )
 
     def _given(self, given: Mapping[str, Any], path: str) -> Any:
         if path not in given:

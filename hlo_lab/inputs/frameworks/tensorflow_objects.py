@@ -1,6 +1,7 @@
 """Tells TensorFlow's and Keras's programs from others, without importing either."""
 
 import inspect
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -12,6 +13,9 @@ from hlo_lab.ir.module import Module
 
 PACKAGES = frozenset({"tensorflow", "keras", "tf_keras"})
 _OTHER_PACKAGES = frozenset({"jax", "jaxlib", "flax", "equinox", "optax", "torch", "torch_xla"})
+_KERAS_LOOPS = re.compile(
+    r"(?:tf_)?keras\..*(?:Trainer|Model)\.(?:fit|evaluate|predict|\w+_on_batch|_?make_\w*function\..*)"
+)
 
 
 def is_tensorflow_object(
@@ -48,6 +52,12 @@ def read_tensorflow_object(
         raise HloLabError(
             f"This {type(source).__name__} cannot be called, and so is no program. Give a "
             "tf.function or a Keras model, or one of a SavedModel's `.signatures`."
+        )
+    name = f"{getattr(source, '__module__', '')}.{getattr(source, '__qualname__', '')}"
+    if _KERAS_LOOPS.fullmatch(name):
+        raise HloLabError(
+            "This is Keras's Python loop around a step, and XLA compiles only the step. Give the "
+            "model with args=(x,), or model.train_step or model.test_step with args=((x, y),)."
         )
     owner = getattr(source, "__self__", source)
     if keras_backend() != "tensorflow" and "keras" in packages_of([owner]):

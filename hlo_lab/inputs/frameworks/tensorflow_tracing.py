@@ -213,6 +213,7 @@ class _Trace:
 
         specs = self._specs | {x: _spec(variable_of(value)) for x, value in variables.items()}
         constants = {path: value for path, value in given.items() if path not in specs}
+        constants |= parameters.left_out(self._arguments)
         constants |= {path: given[path] for path in folded}
         binding = TensorFlowBinding(
             parameters,

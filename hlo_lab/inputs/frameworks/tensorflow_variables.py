@@ -58,7 +58,7 @@ def reachable(roots: Iterable[tuple[str, object]]) -> Iterator[tuple[str, Any]]:
     seen: dict[int, object] = {}
     while pending and len(seen) < _MOST_OBJECTS:
         cost, _, path, value = heapq.heappop(pending)
-        if is_plain(value):
+        if is_plain(value) or (isinstance(value, FunctionType) and id(value) in seen):
             yield path, value
         elif id(value) not in seen:
             seen[id(value)] = value

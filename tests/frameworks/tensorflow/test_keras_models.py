@@ -1,5 +1,6 @@
 """Keras's models and optimisers, against Keras's own results."""
 
+import linecache
 import os
 
 import keras
@@ -192,19 +193,66 @@ def test_no_line_is_guessed_between_two_places_that_make_the_same_layers():
         assert set(code_of(module, "dot")) == {"module = hl.load(make(), args=(X,))"}
 
 
-IN_CELLS = """
-from IPython.core.interactiveshell import InteractiveShell
-shell = InteractiveShell.instance()
-for cell in (
-    "import keras, numpy as np, hlo_lab as hl\\nfrom keras.layers import Dense",
-    *["model = keras.Sequential([\\nDense(3),\\nDense(2),\\n])"] * 2,
-    "m = hl.load(model, args=(np.ones((1, 2)),))",
-    "print([(m.ir.code_at(x.source)) for x in m.instructions if x.opcode == 'dot'])",
-):
-    shell.run_cell(cell, store_history=True).raise_error()
-"""
+def lookalike():
+    return keras.Sequential([layers.Dense(7, use_bias=False), layers.Dense(9, use_bias=False)])
 
 
-def test_layers_are_found_in_a_cell_that_ran_twice(tmp_path):
-    printed = python(IN_CELLS, env={**os.environ, "IPYTHONDIR": str(tmp_path)})
-    assert printed == "['Dense(3),', 'Dense(2),']"
+def of_any_size(size):
+    return layers.EinsumDense("ab,bc->ac", size)
+
+
+def test_a_model_from_a_loop_or_a_file_does_not_take_the_lines_of_a_lookalike():
+    looped = keras.Sequential([layers.Dense(size, use_bias=False) for size in (7, 9)])
+    restored = layers.EinsumDense.from_config(
+        {"equation": "ab,bc->ac", "output_shape": 3, "lora_rank": 0}
+    )
+    for model in (looped, restored):
+        module = hl.load(model, args=(X,))
+        assert set(code_of(module, "dot")) == {"module = hl.load(model, args=(X,))"}
+
+
+def test_layers_keep_their_lines_out_of_order_and_beside_a_shared_one():
+    keras.utils.clear_session()  # So that the second use of `rescaling` is named like another layer.
+    shared = layers.Rescaling(2.0)
+    last = layers.Rescaling(float(3))
+    first = layers.Rescaling(float(5))
+    inputs = keras.Input(X.shape[1:])
+    module = hl.load(keras.Model(inputs, last(shared(shared(first(inputs))))), args=(X,))
+    names = [code.partition(" ")[0] for code in code_of(module, "multiply")]
+    assert names == ["first", "shared", "shared", "last"]
+
+
+def test_a_loss_does_not_take_the_line_of_a_layer():
+    model = keras.Sequential([layers.Dense(5, "softplus")])
+    model.compile(loss="mae")
+    module = hl.load(model.test_step, args=((X, X),))
+    assert code_of(module, "dot")[0].startswith("model = ")
+    assert code_of(module, "abs")[-1].startswith("module = ")
+
+
+def test_a_model_that_is_an_argument_may_be_fitted_but_not_changed():
+    model = keras.Sequential([keras.Input(X.shape[1:]), *(layers.Dense(n) for n in (2, 1))])
+    model.compile("adam", "mse", metrics=["mae"])
+    module = hl.load(lambda model, x: model(x), args=(model, X))
+    model.fit(X, X[:, :1], verbose=0)
+    assert_close(hl.run(module, args=(model, X)).result, model(X))
+    for loop in (model.fit, model.predict, model.train_on_batch, model.train_function):
+        with pytest.raises(hl.HloLabError, match="Give the model"):
+            hl.load(loop, args=(X,))
+    model.layers[1].activation = tf.tanh
+    with pytest.raises(hl.HloLabError, match=r"model.layers\[1\].activation is"):
+        hl.run(module, args=(model, X))
+    model.layers[1].activation, model.trainable = keras.activations.linear, False
+    with pytest.raises(hl.HloLabError, match="trainable is False"):
+        hl.run(module, args=(model, X))
+
+
+def test_layers_are_found_in_a_cell_that_ran_twice(monkeypatch):
+    scope = {"Chain": keras.Sequential, "Dense": layers.Dense}
+    cell = "model = Chain([\nDense(3, 'selu'),\nDense(2, 'selu'),\n])\n"
+    for number, text in enumerate((cell, f"# Edited.\n{cell}")):
+        name = f"<ipython-input-{number}-0>"  # IPython keeps its cells in this way.
+        monkeypatch.setitem(linecache.cache, name, (len(text), None, text.splitlines(True), name))
+        exec(compile(text, name, "exec"), scope)
+    module = hl.load(scope["model"], args=(X,))
+    assert [x.source for x in module.instructions if x.opcode == "dot"] == [(name, 3), (name, 4)]

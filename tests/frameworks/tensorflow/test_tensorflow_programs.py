@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+from collections import OrderedDict
 from functools import partial
 
 import numpy as np
@@ -69,10 +70,10 @@ def test_structures_go_in_and_come_out_by_path(wrap):
         (({"x": "text"},), {"n": 3}, r"b\['x'\] is 'text'"),
         (({"x": X},), {"n": 4}, "n is 4, but 3 is a constant"),
         (({"x": X},), {"n": 3.0}, r"n is 3\.0, but 3 is a constant"),
-        (({"x": X},), {}, "traced with n, which these arguments lack"),
+        (({"x": X},), {}, "n is 2, but 3"),
         (({"x": X, "y": X},), {"n": 3}, r"traced without b\['y'\]"),
         (({"x": X}, 3), {"n": 3}, "n is in both"),
-        (({"x": X}, 3, True), {}, "traced without flip"),
+        (({"x": X}, 3, True), {}, "flip is True, but False"),
     ],
 )
 def test_arguments_that_do_not_fit_are_refused_by_path(args, kwargs, words):
@@ -80,6 +81,32 @@ def test_arguments_that_do_not_fit_are_refused_by_path(args, kwargs, words):
     assert_same(result(module, b={"x": X}, n=3, flip=False), X * 3)
     with pytest.raises(hl.HloLabError, match=words):
         result(module, *args, **kwargs)
+
+
+def scaled_sum(batch, k=2, axes=(0, 1)):
+    return tf.reduce_sum(tf.stack(list(batch.values())), axes) * k
+
+
+@pytest.mark.parametrize("is_concrete", [False, True])
+def test_a_default_counts_as_its_value(is_concrete):
+    batch = {"x": tf.ones((4, 3))}
+    concrete = tf.function(scaled_sum).get_concrete_function({"x": tf.TensorSpec([None, 3])})
+    module = hl.load(concrete if is_concrete else scaled_sum, args=(batch,))
+    for rest in ((), (2, (0, 1))):
+        assert_same(hl.run(module, args=(batch, *rest)).result, scaled_sum(batch))
+    with pytest.raises(hl.HloLabError, match="k is 3, but 2 is a constant"):
+        hl.run(module, args=(batch, 3))
+
+
+def test_an_empty_list_and_an_order_of_keys_are_not_silently_stale():
+    batch = OrderedDict(a=tf.ones(2), b=tf.zeros(2))
+    for traced, given, words in [
+        ((batch,), (batch, 2, []), "axes"),
+        ((batch, 2, []), (batch,), "axes"),
+        ((batch,), (OrderedDict(reversed(batch.items())),), r"list\(batch\) is \['b', 'a'\]"),
+    ]:
+        with pytest.raises(hl.HloLabError, match=words):
+            hl.run(hl.load(scaled_sum, args=traced), args=given)
 
 
 def test_a_tensor_that_xla_folds_in_is_told_from_its_twin():
@@ -273,10 +300,11 @@ def test_an_assert_is_said_to_be_ignored():
     @tf.function
     def checked(x):
         tf.debugging.assert_positive(x, "must be positive")
-        return x + 1
+        return tf.debugging.check_numerics(x + 1, "must be finite")
 
     module = hl.load(checked, args=(X,))
-    (note,) = module.findings
+    note, other = module.findings
+    assert "check_numerics" in module.ir.code_at(other.source)
     assert note.code == "load.assert"
     assert "assert_positive" in module.ir.code_at(note.source)
     assert_same(hl.run(module).result, X + 1)
