@@ -197,7 +197,8 @@ def needless_moves(uses: Uses) -> Iterator[Weighed]:
             code, severity = "layout.cancels", _severity(module, move)
         elif is_relayout and owner.name not in fused:
             old, new = (braced(major_to_minor(x)[::-1]) for x in (before.shape, move.shape))
-            code, severity = "layout.only", "warning"
+            is_slight = size < _LARGE_WASTE and _LOWERED_MODULE.match(module.name)
+            code, severity = "layout.only", "note" if is_slight else "warning"
             message = f"moves {byte_size(size)} only to change the layout from {old} to {new}"
         else:
             continue

@@ -81,6 +81,12 @@ def test_a_dump_without_metadata_is_known_by_its_name_and_has_no_warning(name):
     assert {*alarms(hl.check(renamed))} & {"dead.code", "layout.cancels"}
 
 
+@pytest.mark.parametrize(("rows", "expected"), [(4, []), (4096, ["layout.only"])])
+def test_a_frameworks_change_of_layout_is_a_warning_only_if_it_is_large(rows, expected):
+    text = entry(f"x = f32[{rows},8]{{1,0}} parameter(0)", f"y = f32[{rows},8]{{0,1}} copy(x)")
+    assert alarms(hl.check(text.replace("HloModule m", "HloModule SyncTensorsGraph.3"))) == expected
+
+
 def test_costs_by_source_fall_back_on_the_scope():
     flops = hl.cost(shared(f"{FOLDER}/stages/dense.optimized_hlo")).by("source")["flops"]
     assert (flops["MatMul"], flops["Softmax"]) == (2 * 3 * 8 * 4, 236 - 2 * 3 * 8 * 4)

@@ -91,7 +91,7 @@ def read_compile_logs(contents: Contents) -> Logged:
             samples += own_samples
             compiles += own_compiles
             recompiles += own_recompiles
-        findings = [*cuts_in(runs, file), *_profilers_findings(documents)]
+        findings = [*cuts_in(runs, file), *_profilers_findings(documents, runs)]
         if not (samples or findings):
             continue
         labels = {sample.call.key: sample.call.name for sample in samples if sample.call}
@@ -223,8 +223,9 @@ def _samples(runs: Sequence[Run], printed: Sequence[tuple[Run, str, bool]]) -> l
     return compiles + [Sample("ExecuteTime", math.nan)] * max(executions.values(), default=0)
 
 
-def _profilers_findings(documents: Sequence[Document]) -> Iterator[Finding]:
+def _profilers_findings(documents: Sequence[Document], runs: Sequence[Run]) -> Iterator[Finding]:
     """PT_XLA_DEBUG also judges the metrics after each step, from the first on."""
+    are_reads_synced = bool(runs) and all(run.trigger != "tensor read" for run in runs)
     for document in documents:
         latest = {name: (int(n), int(m)) for name, n, m in _TOO_FREQUENT.findall(document.text)}
         for name, (times, steps) in latest.items():
@@ -237,6 +238,10 @@ def _profilers_findings(documents: Sequence[Document]) -> Iterator[Finding]:
                 waits = f"{count(times, 'time')} in {steps:,} steps ({name})"
                 message = f"a host sync: the host waited for a value {waits}."
                 code, fix = HOST_SYNC, AVOID_READS
+                if are_reads_synced:
+                    message += " Each read came after a sync, so it cut no graph."
+                    yield Finding(code, "note", message, file=document.name)
+                    continue
             yield Finding(code, "warning", message, file=document.name, advice=fix)
         listed = " ".join(_NOT_LOWERED.findall(document.text))
         if ops := list(dict.fromkeys(re.findall(r"aten::(?!_local_scalar_dense)\w++", listed))):

@@ -209,3 +209,14 @@ def test_what_this_jax_logs(caplog):
     explained = hl.metrics(caplog.text).findings[0]
     assert "at batch, now f32[53,3] and before f32[5" in explained.message
     assert explained.source.file == __file__
+
+
+@pytest.mark.parametrize(
+    ("cause", "severity"), [("user torch_xla.sync", "note"), ("access tensor value", "warning")]
+)
+def test_a_read_at_each_step_is_only_a_note_if_it_follows_the_sync(cause, severity):
+    log = (
+        f"Compilation Analysis: Compilation Cause\nCompilation Analysis:   {cause}\n"
+        "pt-xla-profiler: TransferFromDeviceTime too frequent: 7 counts during 8 steps\n"
+    )
+    assert [x.severity for x in hl.metrics(log).findings if "host sync" in x.message] == [severity]
