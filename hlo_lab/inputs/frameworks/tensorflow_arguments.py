@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from hlo_lab.inputs.frameworks.keras_layers import is_layer
+from hlo_lab.inputs.frameworks.tensorflow_objects import PACKAGES, packages_of
 from hlo_lab.inputs.frameworks.tensorflow_variables import is_plain, reachable, variable_of
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import shorten
@@ -82,6 +83,8 @@ class Parameters:
 
     signature: inspect.Signature
     specs: Mapping[str, Any]
+    takes_masks: bool = False
+    """Whether it is a Keras layer, which gets the mask that an earlier layer left on a tensor."""
 
     def names(self, count: int) -> list[str]:
         """The names of so many positional arguments."""
@@ -100,6 +103,10 @@ class Parameters:
         if twice := named.keys() & kwargs.keys():
             raise HloLabError(f"{min(twice)} is in both args= and kwargs=.")
         named |= kwargs
+        for name, value in list(named.items()) if self.takes_masks else ():
+            own = [x for x in (f"{name}_mask", "mask") if x in self.signature.parameters]
+            if own and (mask := getattr(value, "_keras_mask", None)) is not None:
+                named.setdefault(own[0], mask)
         # A concrete function has Python values in place of some specs, and they may be left out.
         for name, value in self.specs.items():
             if name in self.signature.parameters and _is_python(value):
@@ -162,8 +169,11 @@ def values_by_path(arguments: Mapping[str, Any]) -> dict[str, Any]:
     found = dict(pair for name, x in arguments.items() for pair in leaves_by_path(name, x))
     for root, leaf in list(found.items()):
         if not is_array(leaf):
+            # A private attribute may be TensorFlow's own, unless the object is all the user's.
+            start = len(root) + 1 if PACKAGES.isdisjoint(packages_of([leaf])) else len(root)
             for path, value in reachable([(root, leaf)]):
-                is_setting = _is_setting(value) and not _PRIVATE.search(path)
+                is_public = not _PRIVATE.search(path, start)
+                is_setting = is_public and (_is_setting(value) or is_layer(value))
                 if path.startswith(root) and (is_setting or variable_of(value) is not None):
                     found.setdefault(path, value)
     for name, argument in arguments.items():
@@ -203,7 +213,8 @@ class TensorFlowBinding:
         for path, value in given.items():
             is_known = path in self.arrays or path in self.constants
             # Keras adds attributes to an object as it is used.
-            is_held = _is_setting(value) and path.rpartition(".")[0].startswith(self._objects)
+            owner, _, name = path.rpartition(".")
+            is_held = _is_setting(value) and name.isidentifier() and owner.startswith(self._objects)
             if not (is_known or is_held or self._is_unused_training_state(path)):
                 raise HloLabError(f"The module was traced without {path}. {_AGAIN}")
         given |= self.parameters.left_out(arguments)

@@ -104,7 +104,8 @@ def _parameters_of(source: Any) -> Parameters:
     signature = signature or inspect.Signature()
     args, kwargs = _declared(source)
     names = Parameters(signature, {}).names(len(args))
-    return Parameters(signature, {**dict(zip(names, args, strict=True)), **kwargs})
+    specs = {**dict(zip(names, args, strict=True)), **kwargs}
+    return Parameters(signature, specs, keras_layers.is_layer(source))
 
 
 def _traceable(source: Any) -> Any:

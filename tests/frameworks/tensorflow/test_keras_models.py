@@ -125,6 +125,13 @@ def test_the_step_of_fit_loads():
         assert_close(run.result[key], expected[key])
 
 
+def test_a_layer_gets_the_mask_that_a_tensor_carries():
+    embed, pool = layers.Embedding(4, 2, mask_zero=True), layers.GlobalAveragePooling1D()
+    first, second = (embed(tf.constant([tokens])) for tokens in ([1, 2, 0], [3, 0, 0]))
+    module = hl.load(pool, args=(first,))
+    assert_close(hl.run(module, args=(second,)).result, pool(second))
+
+
 def test_named_inputs_and_outputs():
     a, b = keras.Input((5,), name="a"), keras.Input((5,), name="b")
     model = keras.Model({"a": a, "b": b}, {"sum": a + b, "dense": layers.Dense(1)(a)})

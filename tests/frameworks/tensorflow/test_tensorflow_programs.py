@@ -229,6 +229,21 @@ def test_an_object_argument_is_not_silently_stale():
         result(module, config, X)
 
 
+def test_a_list_that_grew_and_a_private_setting_are_not_silently_stale():
+    class Settings:
+        def __init__(self):
+            self.terms, self._scale = [1.0], 2.0
+
+    settings = Settings()
+    module = hl.load(lambda x, s: x * sum(s.terms) * s._scale, args=(X, settings))
+    settings._scale = 3.0
+    with pytest.raises(hl.HloLabError, match=r"s._scale is 3.0"):
+        hl.run(module, args=(X, settings))
+    settings.terms.append(2.0)
+    with pytest.raises(hl.HloLabError, match=r"without s.terms\[1\]"):
+        hl.run(module, args=(X, settings))
+
+
 def test_a_step_that_returns_nothing_has_only_its_update():
     total = tf.Variable(1.0)
 
