@@ -9,6 +9,7 @@ from hlo_lab.analysis.uses import Uses
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, TupleShape
+from hlo_lab.ir.signature import output_name
 from hlo_lab.ir.wording import count, listing
 from hlo_lab.ops.op import Op
 from hlo_lab.ops.opcodes.movement import Slice
@@ -59,17 +60,21 @@ def dynamic_sizes(
             tuple(n for n, x in enumerate(results) if any(origin in y for y in x.values())),
         )
         leaf = f" of leaf {origin.leaf}" if isinstance(instruction.shape, TupleShape) else ""
-        message = _describe_size(instruction, size, leaf)
+        message = _describe_size(instruction, size, leaf, module.output_paths)
         yield size, module.finding(owner, instruction, "dynamic.size", message, "note")
 
 
-def _describe_size(instruction: Instruction, size: DynamicSize, leaf: str) -> str:
+def _describe_size(
+    instruction: Instruction, size: DynamicSize, leaf: str, paths: tuple[str | None, ...]
+) -> str:
     what = f"the size of dimension {size.dimension}{leaf}"
     what += "" if size.bound is None else f" (at most {size.bound})"
     start = f"sets {what} to {size.set_by}" if size.set_by else f"brings {what}"
     names = list(dict.fromkeys(name for name, _ in size.reaches))
     flows = f"It flows to {count(len(names), 'instruction')} ({listing(names, 4)})"
     outputs = f", and to output {listing(list(map(str, size.outputs)))}" if size.outputs else ""
+    if size.outputs and None not in paths:
+        outputs = f", and to {listing([output_name(paths[n], n) for n in size.outputs])}"
     reach = flows if names else "It flows to no other instruction"
     return f"{instruction.name} {start}. {reach}{outputs}"
 

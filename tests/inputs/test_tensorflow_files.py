@@ -87,6 +87,12 @@ def test_a_frameworks_change_of_layout_is_a_warning_only_if_it_is_large(rows, ex
     assert alarms(hl.check(text.replace("HloModule m", "HloModule SyncTensorsGraph.3"))) == expected
 
 
+def test_a_real_size_flows_to_an_output_by_its_path():
+    module = hl.load(shared(f"{FOLDER}/cases/where.hlo")).ir
+    (note,) = hl.check(module.with_signature(["x"], ["['places']"], None))
+    assert note.message.endswith(", and to result['places']")
+
+
 def test_costs_by_source_fall_back_on_the_scope():
     flops = hl.cost(shared(f"{FOLDER}/stages/dense.optimized_hlo")).by("source")["flops"]
     assert (flops["MatMul"], flops["Softmax"]) == (2 * 3 * 8 * 4, 236 - 2 * 3 * 8 * 4)
