@@ -27,6 +27,14 @@ class Output:
     """Stands for a leaf of the module's result, in what the program returns."""
 
     number: int
+    dtype: str | None = None
+    """The tensor's. torch_xla computes some indices and counts in a narrower type."""
+
+    def of(self, outputs: Sequence[Any]) -> Any:
+        """Its value."""
+        value = outputs[self.number]
+        is_typed = self.dtype and isinstance(value, np.ndarray)
+        return value.astype(self.dtype, copy=False) if is_typed else value
 
 
 def mapped(value: Any, function: Callable[[Any, str], Any], path: str = "") -> Any:
@@ -151,7 +159,7 @@ class TorchBinding:
 
     def result(self, outputs: Sequence[Any]) -> Any:
         """What the program returns, with NumPy arrays for its tensors."""
-        return mapped(self.returned, lambda x, _: outputs[x.number] if isinstance(x, Output) else x)
+        return mapped(self.returned, lambda x, _: x.of(outputs) if isinstance(x, Output) else x)
 
     def _is_argument(self, path: str) -> bool:
         return path in self.leaves or path.removesuffix(".grad") in self.leaves

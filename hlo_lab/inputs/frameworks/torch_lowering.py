@@ -27,7 +27,7 @@ from hlo_lab.inputs.frameworks.torch_metadata import Site, with_sites
 from hlo_lab.inputs.frameworks.torch_state import Walk
 from hlo_lab.inputs.frameworks.torch_tracing import Read, Tracer
 from hlo_lab.ir.cloning import legal_name
-from hlo_lab.ir.diagnostics import Finding
+from hlo_lab.ir.diagnostics import Finding, Severity
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.frames import Source, is_library, user_source
 from hlo_lab.ir.module import Module
@@ -217,6 +217,11 @@ class _Trace:
             )
             advice = "Use torch_xla.utils.checkpoint.checkpoint."
             yield Finding("load.checkpoint", "note", message, None, None, file, "", advice, source)
+        for (op, is_wrong), site in tracer.decomposed.items():
+            fault = "can give a wrong result for" if is_wrong else "would use the CPU for"
+            message = f"torch_xla {fault} {op}, so this module computes it with other ops"
+            severity: Severity = "warning" if is_wrong else "note"
+            yield Finding("load.decomposed", severity, message, file=file, source=site.source)
         unused = [
             x.path
             for x in tracer.stand_ins
@@ -258,7 +263,10 @@ def _output(leaf: Any, path: str, outputs: list[tuple[str, Any]], tracer: Tracer
     if tensor is None:
         return leaf
     outputs.append((path, tensor))
-    return Output(len(outputs) - 1)
+    return Output(
+        len(outputs) - 1,
+        None if tensor.is_floating_point() else str(tensor.dtype).removeprefix("torch."),
+    )
 
 
 def _interpreted(program: Any, tracer: Tracer) -> Callable[..., Any]:

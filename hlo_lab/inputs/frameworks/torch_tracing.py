@@ -21,6 +21,7 @@ from torch.utils import checkpoint
 
 from hlo_lab.inputs.frameworks import torch_dynamic, torch_workarounds
 from hlo_lab.inputs.frameworks.frame_tables import Frame
+from hlo_lab.inputs.frameworks.torch_decompositions import decomposing
 from hlo_lab.inputs.frameworks.torch_graphs import (
     Graph,
     StandIn,
@@ -76,6 +77,8 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         """Each Python value that was read only to be returned, with its tensor."""
         self.syncs: list[Site] = []
         self.checkpoints: list[Site] = []
+        self.decomposed: dict[tuple[str, bool], Site] = {}
+        """By op, and whether torch_xla's own is wrong, where it was first written with others."""
         self.cleared: set[int] = set()
         """The ids of the tensors that `zero_grad` looked at while they had no gradient."""
         self.site: Site | None = None
@@ -112,6 +115,12 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         def adopt(optimizer: Any, *_: object) -> None:
             with torch._C.DisableTorchFunction():
                 self.walk.captured(optimizer, "optimizer")
+            torch_workarounds.keep_on_device(optimizer)
+
+        def note_decomposed(op: str, is_wrong: bool) -> None:
+            self.decomposed.setdefault(
+                (op, is_wrong), self.sites[-1] if self.sites else self.here()
+            )
 
         with ExitStack() as stack:
             stack.enter_context(patched(torch.autograd, "_engine_run_backward", backward))
@@ -123,6 +132,7 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             for name in ("_run_stablehlo", "_run_cached_graph"):
                 stack.enter_context(patched(native, name, self._refuse_compiled))
             stack.enter_context(self._without_checkpoints())
+            stack.enter_context(decomposing(note_decomposed))
             stack.callback(register_optimizer_step_pre_hook(adopt).remove)
             self._top, self._counts = sys._getframe(), _counts()
             stack.callback(setattr, self, "_top", None)
@@ -330,7 +340,8 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         name = function.__name__
         is_tensor_like = name == "numpy" or (name == "item" and isinstance(value, float))
         if is_tensor_like and self._is_only_returned():
-            self.values_read.append((value, args[0].detach().clone()))
+            kept = args[0].detach().clone()
+            self.values_read.append((value, kept.reshape(()) if name == "item" else kept))
         else:
             self.reads.append(Read(site, paths - {""}))
         return value

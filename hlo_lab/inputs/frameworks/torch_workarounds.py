@@ -1,5 +1,6 @@
 """Calls that torch_xla would abort on, or treat otherwise than the CPU does."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -7,9 +8,15 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from hlo_lab.inputs.frameworks.torch_dynamic import is_dynamic
 from hlo_lab.inputs.frameworks.torch_graphs import native
 
 _TAKE_INDICES = {"embedding", "index_select", "index_add", "index_copy", "index_fill"}
+_UNCHECKED = re.compile(
+    r"(adaptive_)?(max|avg)_pool\dd.*|pixel_(un)?shuffle|einsum|glu|roll|arange"
+)
+"""torch_xla leaves the arguments of these to XLA, which aborts, hangs or accepts a mistake."""
+_ON_HOST = {"tril_indices", "triu_indices", "logspace"}
 
 
 def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -17,13 +24,48 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     name = getattr(function, "__name__", "").partition(".")[0]
     if name.removesuffix("_") in _TAKE_INDICES:
         args, kwargs = pytree.tree_map_only(torch.Tensor, _own_op, (args, kwargs))
+    if _UNCHECKED.fullmatch(name) and (empty := _rehearsed(function, args, kwargs)) is not None:
+        return empty
     if name in ("linalg_inv", "inverse") and len(args) == 1 and not kwargs:
         # The usual form reads a status, to raise an error if the matrix is singular.
         return torch.linalg.inv_ex(*args).inverse
-    if kwargs.get("generator") and not pytree.tree_any(torch.is_tensor, (args, kwargs)):
-        # Only the CPU can draw from a generator. The numbers become an input.
+    is_for_host = kwargs.get("generator") or name in _ON_HOST
+    if is_for_host and not pytree.tree_any(torch.is_tensor, (args, kwargs)):
+        # Only the CPU can make these, or draw from a generator. The numbers become an input.
         return function(*args, **{**kwargs, "device": "cpu"})
     return function(*args, **kwargs)
+
+
+def _rehearsed(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Has torch check a call on tensors without data. Gives the result if it is empty."""
+    tensors = list(filter(torch.is_tensor, pytree.tree_leaves((args, kwargs))))
+    if function is torch.arange:
+        if not tensors:
+            function(*args, **{**kwargs, "device": "meta"})
+        return None
+    if "out" in kwargs or any(map(is_dynamic, tensors)):
+        return None
+    args, kwargs = pytree.tree_map_only(
+        torch.Tensor, lambda x: torch.empty(x.shape, device="meta"), (args, kwargs)
+    )
+    result = function(*args, **kwargs)
+    if pytree.tree_any(torch.numel, result):
+        return None
+    return pytree.tree_map(
+        lambda x: tensors[0].new_empty(x.shape, dtype=None if x.is_floating_point() else x.dtype),
+        result,
+    )
+
+
+def keep_on_device(optimizer: Any) -> None:
+    """Has an optimiser work with tensors alone, so that the module holds for its later steps."""
+    for group in optimizer.param_groups:
+        if group.get("fused"):
+            group["fused"] = False  # There is no such kernel for XLA.
+        # The form that reads no count of steps divides by the learning rate.
+        is_adam = isinstance(optimizer, torch.optim.Adam | torch.optim.AdamW)
+        if is_adam and (torch.is_tensor(group["lr"]) or group["lr"]):
+            group.update(capturable=True, foreach=False)
 
 
 def _own_op(tensor: Any) -> Any:
