@@ -33,7 +33,11 @@ class Contents:
     @property
     def seems(self) -> str:
         """The rest of "It seems to be …", for contents with no module."""
-        return "a folder with no dump in it" if self.is_folder else formats.describe(self.sample)
+        if not self.is_folder:
+            return formats.describe(self.sample)
+        if Path(self.name, "saved_model.pb").is_file():
+            return "a SavedModel. Open it with tf.saved_model.load, and give its function and args="
+        return "a folder with no dump in it"
 
 
 def open_bytes(data: bytes, name: str) -> Document | Contents:

@@ -200,6 +200,11 @@ FORMATS: tuple[Format | Framework, ...] = (
         _starts(rb"PK\x03\x04.{26}[^/]{1,200}/(?:data\.pkl|data/(?:weights|constants|sample_in))"),
     ),
     Format(
+        "Keras file",
+        "a Keras model. Open it with keras.saving.load_model, and give that with args=",
+        _starts(rb'PK\x03\x04.{26}metadata\.json.{0,100}"keras_version"'),
+    ),
+    Format(
         "archive", "an archive, which has to be unpacked first", _starts(rb"PK\x03\x04|.{257}ustar")
     ),
     Format(

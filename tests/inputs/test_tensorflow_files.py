@@ -1,6 +1,7 @@
 """What TensorFlow's compiler wrote, against TensorFlow's own results. It need not be installed."""
 
 import re
+import zipfile
 
 import numpy as np
 import pytest
@@ -114,3 +115,13 @@ def test_a_size_that_is_set_to_its_bound_and_at_once_set_again_reads_no_padding(
         f"ROOT y = f32[<=4] set-dimension-size(second, {size}), dimensions={{0}}",
     )
     assert alarms(hl.check(text)) == expected
+
+
+def test_a_saved_model_is_told_how_to_open(tmp_path):
+    with zipfile.ZipFile(tmp_path / "model.keras", "w") as archive:
+        archive.writestr("metadata.json", '{"keras_version": "3.11.0"}')
+    with pytest.raises(hl.HloLabError, match=r"keras\.saving\.load_model"):
+        hl.load(tmp_path / "model.keras")
+    (tmp_path / "saved_model.pb").write_bytes(b"\x08\x01")
+    with pytest.raises(hl.HloLabError, match=r"tf\.saved_model\.load"):
+        hl.load(tmp_path)
