@@ -1,7 +1,7 @@
 """The values that a run starts from: given, brought by the module, or generated."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 from hlo_lab.backends.constraints import input_constraints
@@ -115,9 +115,9 @@ def resolve_arguments(
     if inputs is None and original.inputs is not None:
         inputs = original.inputs
         notes += ["No inputs were given, so those that came with the module were used."]
+    names = [path or x.name for path, x in zip(module.input_paths, parameters, strict=True)]
     if inputs is None:
         constraints = input_constraints(module) if parameters else {}
-        names = [path or x.name for path, x in zip(module.input_paths, parameters, strict=True)]
         binding = original.binding
         weights: Mapping[int, Value] = binding.weights if isinstance(binding, _HasWeights) else {}
         generated: list[Value] = []
@@ -138,9 +138,9 @@ def resolve_arguments(
         notes += [f"No inputs were given, so they were generated from seed {seed}.{how}"]
         notes += ["The weights are those that were saved with the program."] if weights else []
     elif _per_device_in(inputs):
-        leaves = [convert_inputs(parameters, own) for own in _split(inputs, devices)]
+        leaves = [_converted(original, parameters, names, own) for own in _split(inputs, devices)]
     else:
-        leaves = [convert_inputs(parameters, inputs)] * devices
+        leaves = [_converted(original, parameters, names, inputs)] * devices
     notes = notes if parameters else []
     notes += invention_notes(elided, constants, seed)
 
@@ -149,6 +149,20 @@ def resolve_arguments(
     if _per_device_in(inputs):
         used = [PerDevice(values) for values in zip(*nested, strict=True)]
     return Arguments(leaves, values, used, notes)
+
+
+def _converted(
+    original: Module, parameters: Sequence[Instruction], names: list[str], inputs: object
+) -> list[Value]:
+    """The leaves of given inputs. An error calls each parameter by its name in `names`."""
+    named = [replace(x, name=name) for x, name in zip(parameters, names, strict=True)]
+    try:
+        return convert_inputs(named, inputs)
+    except HloLabError as error:
+        is_counted = isinstance(inputs, list | tuple) and len(inputs) == len(names)
+        if original.binding and not is_counted:
+            error.args = (f"{error} To give the program's own arguments, use args=.",)
+        raise
 
 
 def invention_notes(elided: list[Elided], constants: Constants, seed: int) -> tuple[str, ...]:

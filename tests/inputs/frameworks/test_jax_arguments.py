@@ -247,6 +247,14 @@ def test_new_arguments_that_do_not_fit_are_named(wrap):
     refuses(layered, "layer differs.*'first'.*'second'", Layer(X, "second"))
 
 
+def test_flat_inputs_that_do_not_fit_are_named_by_path():
+    m = hl.load(lambda params: params["a"] + params["b"], args=({"a": X, "b": X},))
+    with pytest.raises(hl.HloLabError, match=r"2 inputs \(params\['a'\]: .* use args="):
+        hl.run(m, [{"a": X, "b": X}], on="reference")
+    with pytest.raises(hl.HloLabError, match=r"Parameter 1 \(params\['b'\]\)"):
+        hl.run(m, [X, X[0]], on="reference")
+
+
 def test_partials_and_methods():
     class Model:
         def apply(self, x, train):
