@@ -499,7 +499,7 @@ for source, args in [
     runs = [hl.run(m, args=given, on=on) for on in ("cpu", "reference") for given in (None, args)]
     with tempfile.TemporaryDirectory() as folder:
         saved = hl.load_run(hl.load_run(runs[0].save(f"{folder}/a")).save(f"{folder}/b"))
-    for run in (*runs, hl.trace(m, device=1), saved):
+    for run in (*runs, hl.trace(m), saved):
         jax.tree.map(functools.partial(np.testing.assert_array_equal, strict=True), run.result, source(*args))
 print("same")
 """

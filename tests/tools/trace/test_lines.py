@@ -125,7 +125,7 @@ def test_a_diff_and_an_explanation_name_the_line():
     before, after = hl.load(doubled, args=(X,)), hl.load(lambda x: x, args=(X,))
     place = line_of(doubled, "* 2")
     assert place in str(hl.diff(before, after))
-    assert "return x * 2" in " ".join(str(hl.explain(before.entry.root)).split())
+    assert place in str(hl.explain(before.entry.root))
 
 
 def test_a_healthy_program_has_no_findings():
