@@ -70,7 +70,8 @@ class Trace(TraceData, Result):
     @property
     def result(self) -> Any:
         """The outputs in the structure that the program returns. None if the run failed."""
-        return result_of(self.ir_module, self._run._whole_outputs) if self._run else None
+        run = self._run and replace(self._run, ir_module=self.ir_module)
+        return result_of(self.ir_module, run._whole_outputs) if run else None
 
     def at(self, where: str | Source) -> dict[str, Any]:
         """The last value of each instruction at a place in the program, in the order they ran.
