@@ -18,7 +18,8 @@ WRITERS = [
     (name, action.option_strings[0])
     for name, parser in COMMANDS.items()
     for action in parser._actions
-    if action.option_strings and action.metavar in ("FILE", "FOLDER") and action.dest != "dump"
+    if action.option_strings and action.metavar in ("FILE", "FOLDER")
+    if action.dest not in ("dump", "source_root")
 ]
 FURTHER_WORDS = {"extract": ["loop"], "explain": ["loop"], "diff": ["m.hlo"]}
 

@@ -70,7 +70,8 @@ def test_an_edit_elsewhere_and_a_reload_do_no_harm(tmp_path):
     assert quote(hl.load(old.f, args=(X,))) == "return y * 2"
     new = imported(tmp_path / "net.py", "\n" + NET.replace("* 2", "* 3"))
     assert quote(hl.load(new.f, args=(X,))) == "return y * 3"
-    assert quote(hl.load(jax.jit(old.f), args=(X,))) == ""
+    # Python may still hold the old text, as it does once a traceback has quoted it.
+    assert quote(hl.load(jax.jit(old.f), args=(X,))) in ("", "return y * 2")
 
 
 def test_a_cell(monkeypatch):

@@ -11,7 +11,6 @@ from hlo_lab.backends.result import paths_of, result_of
 from hlo_lab.backends.saved_runs import write_run
 from hlo_lab.ir.errors import HloLabError, UnknownNameError
 from hlo_lab.ir.saving import PathLike, require_writable
-from hlo_lab.ir.signature import ShardedBinding
 from hlo_lab.ir.wording import count
 from hlo_lab.module import Module
 from hlo_lab.report.arrays import MOST_OUTPUTS, listed_outputs, output_lines, preview, real_shape
@@ -43,9 +42,7 @@ class Run(RunData, Result):
     def result(self) -> Any:
         """The outputs in the structure that the program returns."""
         assert self.ir_module
-        binding = self.ir_module.binding
-        whole = binding.joined(self.per_device) if isinstance(binding, ShardedBinding) else None
-        return result_of(self.ir_module, whole or self.outputs)
+        return result_of(self.ir_module, self._whole_outputs)
 
     @property
     def _paths(self) -> tuple[str | None, ...]:
