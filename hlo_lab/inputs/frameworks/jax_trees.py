@@ -38,6 +38,8 @@ def is_nnx_object(value: object) -> bool:
 
 
 class _Node(NamedTuple):
+    """One level of a pytree."""
+
     treedef: Any
     children: tuple["_Part", ...]
     keys: tuple[Any, ...]
@@ -45,6 +47,8 @@ class _Node(NamedTuple):
 
 
 class _NnxObject(NamedTuple):
+    """Stands for an object of NNX, which is flattened by NNX itself."""
+
     number: int
 
 

@@ -157,6 +157,7 @@ def _paths(module: Any) -> list[list[str | None]]:
 
 
 def text_of_mlir(module: Any) -> str:
+    """An MLIR module as HLO text."""
     code = module.operation.get_asm(enable_debug_info=True, print_generic_op_form=True)
     if '"mhlo.bitcast"' in code:
         code = workarounds.bitcasts_in_row_major(code, module.context, _mlir_api())
