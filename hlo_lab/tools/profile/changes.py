@@ -152,7 +152,7 @@ def compare_profiles(before: Profile, after: Profile) -> ProfileChanges:
 
 
 def _per_run(profile: Profile, which: str) -> tuple[list[Op], str]:
-    ops, found, counted = profile.ops, list[Op](), []
+    ops, found, counted = profile._xla_ops, list[Op](), []
     if ops.empty:
         raise HloLabError(f"The {which} profile has no ops to compare. {' '.join(profile.notes)}")
     ops[_WORDS] = ops[_WORDS].astype(object).fillna("")

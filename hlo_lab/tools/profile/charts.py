@@ -55,7 +55,7 @@ def roofline_chart(
 ) -> go.Figure:
     """Each op's FLOP/s against its arithmetic intensity, under the peaks that are known."""
     flops, moved, about = _peaks(profile, flops_per_second, bytes_per_second)
-    every = merged_ops(profile.ops)
+    every = merged_ops(profile._xla_ops)
     figures = every[["flops", "bytes_accessed", "self_seconds"]]
     ops = every[(figures > 0).all(axis=1)].head(_MOST_POINTS)
     if ops.empty:
@@ -134,7 +134,7 @@ def top_chart(profile: Profile, n: int) -> go.Figure:
     """The `n` ops with the most self time, as bars."""
     if isinstance(n, bool) or not isinstance(n, Integral) or n < 1:
         raise HloLabError(f"n is how many ops to show, 1 or more; not {n!r}.")
-    ops = merged_ops(profile.ops)
+    ops = merged_ops(profile._xla_ops)
     if ops.empty:
         return _blank(_NO_OPS)
     top = ops.head(n)
@@ -148,7 +148,7 @@ def top_chart(profile: Profile, n: int) -> go.Figure:
 
 def scope_chart(profile: Profile) -> go.Figure:
     """Self time by scope, as a treemap."""
-    portions = [portion for portion in _portions(merged_ops(profile.ops)) if portion.value > 0]
+    portions = [portion for portion in _portions(merged_ops(profile._xla_ops)) if portion.value > 0]
     return tiles(portions, "Self time by scope", duration) if portions else _blank(_NO_OPS)
 
 

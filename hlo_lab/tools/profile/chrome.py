@@ -220,7 +220,7 @@ def _nested(events: list[list[int]]) -> Iterator[tuple[int, int, int, int]]:
 
 def _facts(profile: Profile) -> dict[int, dict[str, Any]]:
     """Each op's source, shape and costs, by its label's identity and under the profiler's names."""
-    ops = profile.ops.drop_duplicates(["module", "instruction"]).to_dict("records")
+    ops = profile._xla_ops.drop_duplicates(["module", "instruction"]).to_dict("records")
     by_name = {(op["module"], op["instruction"].rpartition("/")[2]): op for op in ops}
     found = {}
     for kind in (kind for kind in profile._events.kinds if kind.op):

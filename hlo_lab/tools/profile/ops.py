@@ -168,6 +168,20 @@ def ops_of(events: Events, programs: Programs, restorer: Restorer | None) -> Ops
     return Ops(with_origin(frame), tuple(notes))
 
 
+def tensorflow_ops(events: Events) -> pd.DataFrame:
+    """The ops that TensorFlow ran without XLA, in the columns of `Profile.ops`."""
+    own = tensorflow_kernels(events)
+    own = own.assign(
+        opcode=own["kernel"],
+        instruction=own["scope"].where(own["scope"] != "(eager)", own["kernel"]),
+        runs=own["count"],
+        total_seconds=own["self_seconds"],
+        mean_seconds=own["self_seconds"] / own["count"],
+        async_seconds=0.0,
+    )
+    return with_origin(own.reindex(columns=list(_COLUMNS)))
+
+
 def _times(events: Events, row: np.ndarray, size: int) -> dict[str, np.ndarray]:
     overlapped = np.bincount(row + 1, events.overlap, size + 1)[1:]
     is_counted = (row >= 0) & ~events.having(Role.ASYNC_OPS)

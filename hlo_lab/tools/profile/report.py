@@ -36,7 +36,7 @@ _JSON_LIMITS = (1_000_000, 5_000_000)
 
 def blocks(profile: Profile) -> Iterator[Block]:
     """The report of a profile: its slowest ops, its notes and its charts."""
-    ops = merged_ops(profile.ops)
+    ops = merged_ops(profile._xla_ops)
     kernels = runtime.tensorflow_kernels(profile._events)
     yield Heading(_heading(profile, kernels))
     yield from _top_ops(profile, ops)
@@ -48,7 +48,7 @@ def blocks(profile: Profile) -> Iterator[Block]:
     yield Notes(profile.notes)
     if not profile.events.empty:
         yield Dashboard(lambda: board(profile))
-    yield Data(lambda: json_fields(profile, profile.notes, profile.ops))
+    yield Data(lambda: json_fields(profile, profile.notes, profile._xla_ops))
 
 
 def top_table(headings: Sequence[str], rows: list[list[str]]) -> Iterator[Block]:
@@ -70,7 +70,7 @@ def json_fields(profile: Profile, notes: Sequence[str], ops: pd.DataFrame) -> di
 
 
 def _heading(profile: Profile, kernels: pd.DataFrame) -> str:
-    ops, events = profile.ops, count(len(profile.events), "event")
+    ops, events = profile._xla_ops, count(len(profile.events), "event")
     if not ops.empty:
         return (
             f"{profile.name}: {duration(ops['self_seconds'].sum())} in "
@@ -142,7 +142,7 @@ def _code(profile: Profile, name: str, instruction: str) -> str:
 
 def board(profile: Profile) -> Board:
     """The charts of a profile, over the graphs of its modules."""
-    if profile.ops.empty:
+    if profile._xla_ops.empty:
         return Board(charts={"Timeline": profile.timeline()})
     charts = {
         "Top ops": profile.top_ops(),
@@ -151,7 +151,7 @@ def board(profile: Profile) -> Board:
         "Roofline": profile.roofline(),
     }
     graphs = {}
-    for name, ops in merged_ops(profile.ops).groupby("module", sort=False):
+    for name, ops in merged_ops(profile._xla_ops).groupby("module", sort=False):
         # The profile's notes tell of a module that is absent or damaged.
         with contextlib.suppress(HloLabError):
             times = ops.set_index("instruction")["self_seconds"]

@@ -25,7 +25,7 @@ from hlo_lab.tools.profile.changes import ProfileChanges, compare_profiles
 from hlo_lab.tools.profile.chrome import to_chrome_json
 from hlo_lab.tools.profile.events import Events
 from hlo_lab.tools.profile.modules import Programs, as_live
-from hlo_lab.tools.profile.ops import Ops, by_kernel, grouped, ops_of
+from hlo_lab.tools.profile.ops import Ops, by_kernel, grouped, ops_of, tensorflow_ops
 from hlo_lab.tools.profile.recording import (
     Peaks,
     Recording,
@@ -75,7 +75,10 @@ class Profile(Result):
 
     @property
     def ops(self) -> pd.DataFrame:
-        """A row for each module, device and instruction, the slowest first."""
+        """A row for each module, device and instruction, the slowest first.
+
+        If XLA ran nothing, the rows are TensorFlow's own ops.
+        """
         return self.to_frame()
 
     @property
@@ -180,6 +183,12 @@ class Profile(Result):
         return report.blocks(self)
 
     def _table(self) -> pd.DataFrame:
+        if self._ops.frame.empty and len(own := tensorflow_ops(self._events)):
+            return own
+        return self._xla_ops
+
+    @property
+    def _xla_ops(self) -> pd.DataFrame:
         return self._ops.frame.copy()
 
     def _input_paths(self) -> list[str]:

@@ -51,7 +51,7 @@ def test_keras_fit(jit_compile):
     model.compile("sgd", "mse", jit_compile=jit_compile)
     with hl.profile() as profile:
         model.fit(np.ones((512, 256)), np.ones(512), batch_size=256, verbose=0)
-    assert profile.ops.empty != jit_compile
+    assert profile.ops["opcode"].str.contains("MatMul").any() != jit_compile
     assert "wide" in str(profile)
     assert "ops.py" not in str(profile)
 

@@ -21,6 +21,8 @@ def test_tensorflow_without_xla_has_its_own_ops(capsys):
     path = shared("frameworks/tf/nojit.xplane.pb")
     profile = hl.load_profile(path)
     assert profile.by("kernel")["count"].to_dict() == {"MatMul": 3, "Tanh": 3}
+    assert profile.ops.set_index("opcode")["count"].to_dict() == {"MatMul": 3, "Tanh": 3}
+    assert profile.by("source")["count"].sum() == 6
     assert "2 ops that TensorFlow ran without XLA" in str(profile)
     assert "No XLA program ran" in profile.notes[0]
     assert main(["profile", str(path), "--json"]) == 0
