@@ -254,19 +254,15 @@ def _unnamed(tensor_id: int) -> str:
 
 
 def _output(leaf: Any, path: str, outputs: list[tuple[str, Any]], tracer: Tracer | None) -> Any:
-    """Takes a tensor as the next output. So it does a value that was read, as in `loss.item()`."""
-    read = (tensor for value, tensor in (tracer.values_read if tracer else ()) if value is leaf)
-    tensor = leaf if isinstance(leaf, torch.Tensor) else next(read, None)
+    """Takes a tensor as the next output."""
     if tracer and isinstance(leaf, torch.SymInt):
         tracer.reads.append(Read(tracer.sites[-1], None))
         return int(leaf)
-    if tensor is None:
+    if not isinstance(leaf, torch.Tensor):
         return leaf
-    outputs.append((path, tensor))
-    return Output(
-        len(outputs) - 1,
-        None if tensor.is_floating_point() else str(tensor.dtype).removeprefix("torch."),
-    )
+    outputs.append((path, leaf))
+    dtype = None if leaf.is_floating_point() else str(leaf.dtype).removeprefix("torch.")
+    return Output(len(outputs) - 1, dtype)
 
 
 def _interpreted(program: Any, tracer: Tracer) -> Callable[..., Any]:

@@ -79,6 +79,7 @@ def tracing(on_sync: Callable[..., None]) -> Iterator[None]:
     native = import_torch_xla()
     import torch
     from torch.distributions import Distribution
+    from torch.nn.modules import transformer
     from torch_xla.core import xla_model
 
     settings = (
@@ -114,6 +115,10 @@ def tracing(on_sync: Callable[..., None]) -> Iterator[None]:
         stack.enter_context(patched(xla_model, "_run_step_closures", xla_model._get_device_context))
         stack.enter_context(patched(xla_model, "add_step_closure", lambda *_, **__: None))
         stack.enter_context(patched(xla_model.ms, "save_metrics", lambda *_, **__: None))
+        # A transformer would read its mask, only to pass on a hint that it is causal.
+        stack.enter_context(
+            patched(transformer, "_detect_is_causal_mask", lambda _, hint=None, *__: bool(hint))
+        )
         stack.enter_context(torch.compiler.set_stance("force_eager"))
         # Scopes and Python's frames belong to a thread, so the backward pass has to be on this one.
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))

@@ -73,8 +73,6 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self.by_handle: dict[int, StandIn] = {}
         self.sites: list[Site] = []
         self.reads: list[Read] = []
-        self.values_read: list[tuple[object, Any]] = []
-        """Each Python value that was read only to be returned, with its tensor."""
         self.syncs: list[Site] = []
         self.checkpoints: list[Site] = []
         self.decomposed: dict[tuple[str, bool], Site] = {}
@@ -90,6 +88,8 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._layer_names: dict[int, str] = {}
         self._layers: list[Any] = []
         """Keeps those ids in use."""
+        self._batch_sizes: list[Any] = []
+        """Those of packed sequences, which torch needs on the CPU."""
         self._evaluated: dict[object, Any] = {}
         self._counts = _counts()
         self._is_backward = False
@@ -172,6 +172,10 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return args[0]
         site = self.here()
         self._note_hidden_reads(self.sites[-1] if self.sites else site)
+        if name in ("item", "numpy") and self._is_only_returned(sys._getframe(1)):
+            with self._scope(site):
+                kept = args[0].detach().clone()
+                return kept.reshape(()) if name == "item" else kept
         if name in _READS:
             return self._read(function, args, kwargs, site)
         leaves = pytree.tree_leaves((args, kwargs))
@@ -188,11 +192,18 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             kwargs["device"] = self.device
         if name in ("to", "type") and len(args) > 1:
             function, args = torch.Tensor.to, [args[0], self._destination(args[1]), *args[2:]]
+        if name == "_pack_padded_sequence":
+            args = [args[0], self._read(torch.clone, args[1:2], {}, site), *args[2:]]
+            self.decomposed.setdefault((f"aten::{name}", True), site)
         number, first_node = len(self.sites), torch._C._autograd._get_sequence_nr()
         with self._scope(site), torch_workarounds.cpu_autocast():
             result = torch_dynamic.lowered(function, args, kwargs)
             if result is NotImplemented:
                 result = torch_workarounds.call(function, args, kwargs)
+        if name == "_pack_padded_sequence":
+            self._batch_sizes.append(result[1])
+        elif name == "__getitem__" and any(args[0] is sizes for sizes in self._batch_sizes):
+            self._batch_sizes.append(result)
         if not self._nodes or torch._C._autograd._get_sequence_nr() > self._nodes[-1][0]:
             self._nodes.append((max(first_node, torch._C._autograd._get_sequence_nr()), number))
         self._note_hidden_reads(site)
@@ -216,6 +227,8 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def _on_device(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
+            if any(value is sizes for sizes in self._batch_sizes):
+                return value
             has_data = not (value.is_meta or is_fake(value))
             return self.walk.stand_in(value) if has_data and not self.is_ours(value) else value
         if isinstance(value, torch.Generator):
@@ -321,7 +334,7 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         paths: set[str] = set()
 
         def value_of(tensor: Any) -> Any:
-            if not isinstance(tensor, torch.Tensor):
+            if not isinstance(tensor, torch.Tensor) or tensor.is_cpu:
                 return tensor
             data = native._get_tensors_xla_device_data_node([tensor])[1]
             inputs = [self.by_handle.get(handle) for handle in native._get_tensors_handle(data)]
@@ -337,21 +350,15 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
         with torch._C.DisableTorchFunction():
             value = function(*map(value_of, args), **{k: value_of(v) for k, v in kwargs.items()})
-        name = function.__name__
-        is_tensor_like = name == "numpy" or (name == "item" and isinstance(value, float))
-        if is_tensor_like and self._is_only_returned():
-            kept = args[0].detach().clone()
-            self.values_read.append((value, kept.reshape(()) if name == "item" else kept))
-        else:
-            self.reads.append(Read(site, paths - {""}))
+        self.reads.append(Read(site, paths - {""}))
         return value
 
-    def _is_only_returned(self) -> bool:
+    def _is_only_returned(self, caller: FrameType) -> bool:
         """Whether the program's own `return` takes what is being read, as in `loss.item()`."""
-        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+        frames = (frame for frame, _ in traceback.walk_stack(caller))
         inside = takewhile(lambda frame: frame is not self._top, frames)
         own = [x for x in inside if not x.f_code.co_filename.startswith((_OURS, _TORCH))]
-        return len(own) == 1 and _goes_to_return(own[0])
+        return own == [caller] and _goes_to_return(caller)
 
     def _note_hidden_reads(self, site: Site) -> None:
         """Finds out from torch_xla's counters whether it has had to read a tensor."""

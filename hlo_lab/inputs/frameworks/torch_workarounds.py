@@ -29,6 +29,12 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if name in ("linalg_inv", "inverse") and len(args) == 1 and not kwargs:
         # The usual form reads a status, to raise an error if the matrix is singular.
         return torch.linalg.inv_ex(*args).inverse
+    if name == "_pack_padded_sequence":
+        # torch_xla's packs the wrong rows. So the CPU packs their numbers.
+        padded, *rest = args
+        numbers = torch.arange(padded.shape[:2].numel(), device="cpu").view(padded.shape[:2])
+        rows, sizes = function(numbers, *rest)
+        return padded.flatten(0, 1)[rows.to(padded.device)], sizes
     is_for_host = kwargs.get("generator") or name in _ON_HOST
     if is_for_host and not pytree.tree_any(torch.is_tensor, (args, kwargs)):
         # Only the CPU can make these, or draw from a generator. The numbers become an input.

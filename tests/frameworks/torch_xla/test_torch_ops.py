@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 import torch_xla
 from torch import nn
-from torch.nn.utils import parametrizations
+from torch.nn.utils import parametrizations, rnn
 
 import hlo_lab as hl
 from support.tutorials_torch import training_step
@@ -146,5 +146,44 @@ def test_one_module_gives_the_weights_of_each_later_step(make):
                 np.testing.assert_allclose(actual, weight.detach().numpy(), atol=1e-5)
 
 
-def test_an_item_has_no_dimensions():
-    assert hl.run(lambda x: (x * 2).item(), args=(torch.ones(1, 1),)).result.shape == ()
+def test_a_count_that_is_only_returned_is_an_output():
+    module = hl.load(lambda x: (x > 0).sum(0, keepdim=True).item(), args=(torch.ones(3),))
+    result = hl.run(module, args=(torch.tensor([1.0, -1, 1]),)).result
+    np.testing.assert_array_equal(result, np.array(2), strict=True)
+
+
+def test_a_value_that_torch_reads_under_a_return_is_never_stale():
+    def step(weight, optimizer):
+        weight.sum().backward()
+        return optimizer.step()
+
+    weight = nn.Parameter(torch.ones(2))
+    args = (weight, torch.optim.Adagrad([weight], lr_decay=0.5))
+    step(*args)
+    module = hl.load(step, args=args)
+    step(*args)
+    with pytest.raises(hl.HloLabError, match=r"\['step'\] differs"):
+        hl.run(module, args=args)
+
+
+def test_a_transformer_runs_on_another_mask():
+    layer = nn.TransformerEncoderLayer(4, 2, 4)
+    model, x = nn.TransformerEncoder(layer, 1, None, False).eval(), torch.randn(3, 1, 4)
+    mask = nn.Transformer.generate_square_subsequent_mask(3)
+    result = hl.run(hl.load(model, args=(x, mask)), args=(x, mask.T)).result
+    np.testing.assert_allclose(result, model(x, mask.T).detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.RNN])
+def test_a_packed_sequence_holds_for_its_lengths(kind):
+    def f(x, lengths):
+        y, _ = model(rnn.pack_padded_sequence(x, lengths.cpu(), enforce_sorted=False))
+        y, counts = rnn.pad_packed_sequence(y)
+        return y, counts, *torch.autograd.grad(y.sum(), model.weight_hh_l0)
+
+    model, x, lengths = kind(4, 3), torch.randn(3, 2, 4), torch.tensor([2, 3])
+    module = hl.load(f, args=(-x, lengths))
+    for ours, theirs in zip(hl.run(module, args=(x, lengths)).result, f(x, lengths), strict=True):
+        np.testing.assert_allclose(ours, theirs.detach(), atol=1e-5)
+    with pytest.raises(hl.HloLabError, match="lengths differs"):
+        hl.run(module, args=(x, lengths - 1))
