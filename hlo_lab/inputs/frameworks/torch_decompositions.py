@@ -15,7 +15,6 @@ import torch
 from torch._decomp import decomposition_table
 
 aten = torch.ops.aten
-_KEY = "AutogradXLA"
 _Form = Callable[..., Any]
 """Takes an op's arguments. It gives NotImplemented for those that torch_xla can be left with."""
 
@@ -122,6 +121,12 @@ def _svd(x: Any, *rest: Any, **options: Any) -> Any:
     return tuple(map(torch.stack, parts))
 
 
+def _unfold(x: Any, dim: int, size: int, step: int) -> Any:
+    """Below autograd a view would go by strides, which a lazy tensor does not have."""
+    span = (x.shape[dim] - size) // step * step + 1
+    return torch.stack([aten.slice_copy(x, dim, at, at + span, step) for at in range(size)], -1)
+
+
 def _upsample(op: Any) -> _Form:
     """torch_xla takes the ratio of the sizes for the scale."""
 
@@ -149,9 +154,9 @@ _UPSAMPLES = (aten.upsample_nearest2d.default, aten.upsample_bilinear2d.default)
 _TORCHS_OWN = """
     _weight_norm_interface vdot addmv aminmax nansum huber_loss multi_margin_loss renorm heaviside
     multilabel_margin_loss_forward logaddexp logaddexp2 sinc isposinf linalg_cross channel_shuffle
-    unfold grid_sampler_2d upsample_nearest1d upsample_nearest3d upsample_linear1d
+    grid_sampler_2d upsample_nearest1d upsample_nearest3d upsample_linear1d
     _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d special_entr
-    special_xlog1py im2col col2im glu_backward logit_backward upsample_bicubic2d
+    special_xlog1py im2col col2im glu_backward logit_backward unfold_backward upsample_bicubic2d
 """
 _ON_CPU: dict[Any, _Form] = {
     **{
@@ -165,6 +170,7 @@ _ON_CPU: dict[Any, _Form] = {
     aten._adaptive_avg_pool3d.default: _adaptive_avg_pool,
     aten._embedding_bag.default: _embedding_bag,
     aten._embedding_bag_forward_only.default: _embedding_bag,
+    aten.unfold_copy.default: _unfold,
     aten.complex.default: _complex,
     aten.polar.default: lambda r, angle: _complex(r * angle.cos(), r * angle.sin()),
     aten.exp2.default: lambda x: 2.0**x,
@@ -203,6 +209,8 @@ def decomposing(on_use: Callable[[str, bool], None]) -> Iterator[None]:
     with torch.library._scoped_library("aten", "IMPL") as library:
         # Before torch 2.9, a kernel cannot hand a call on to the one that it replaces.
         for op in _ON_CPU | _WRONG if hasattr(torch.library, "get_kernel") else ():
-            original = torch.library.get_kernel(op, _KEY)
-            library.impl(op, functools.partial(kernel, op, original), _KEY, with_keyset=True)
+            # A view has to stay one, and becomes a copy only below autograd.
+            key = "XLA" if op is aten.unfold_copy.default else "AutogradXLA"
+            original = torch.library.get_kernel(op, key)
+            library.impl(op, functools.partial(kernel, op, original), key, with_keyset=True)
         yield

@@ -29,6 +29,11 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if name in ("linalg_inv", "inverse") and len(args) == 1 and not kwargs:
         # The usual form reads a status, to raise an error if the matrix is singular.
         return torch.linalg.inv_ex(*args).inverse
+    if name == "fill_diagonal_" and len(args) == args[0].ndim == 2 and not kwargs:
+        args[0].diagonal().fill_(args[1])
+        return args[0]
+    if name == "as_strided" and args and args[0]._is_view():
+        raise NotImplementedError("torch_xla ignores a view's own strides. Use a clone() of it.")
     if name == "_pack_padded_sequence":
         # torch_xla's packs the wrong rows. So the CPU packs their numbers.
         padded, *rest = args

@@ -46,6 +46,7 @@ def assert_as_eager(f):
         lambda x: F.grid_sample(x, x[..., :2].tanh(), align_corners=False),
         lambda x: F.fold(F.unfold(x, 2), 4, 2),
         lambda x: F.glu(x),
+        lambda x: x[1:].mT.unfold(2, 2, 1).unfold(-2, 2, 2),
         lambda x: F.huber_loss(x, x.cos()),
         lambda x: F.embedding_bag(INDICES.view(2, 2), x[0, 0]),
         lambda x: F.embedding_bag(INDICES, x[0, 0], torch.tensor([0, 3, 3]), mode="sum"),
@@ -85,6 +86,7 @@ def test_an_op_that_torch_xla_gets_wrong_is_right_with_a_warning_at_its_line(f):
         lambda x: F.adaptive_avg_pool2d(x, 2),
         lambda x: x.norm(dim=1) + x.amax(1),
         lambda x: F.max_pool2d(x.detach(), 2, return_indices=True)[1],
+        lambda x: (x[0, 0] * 2).fill_diagonal_(9),
         lambda x: x.detach()[:0].roll(1, 0),
         lambda x: x[0, 0][tuple(torch.triu_indices(4, 4))],
     ],
@@ -110,6 +112,7 @@ def test_torchs_kernels_are_put_back():
         lambda x: F.adaptive_max_pool2d(x, (-1, 0)),
         lambda x: F.pixel_shuffle(x, 0),
         lambda x: F.glu(x, 7),
+        lambda x: x[1:].as_strided((2, 2), (1, 2)),
         lambda x: x + torch.arange(0, math.inf),
     ],
 )
