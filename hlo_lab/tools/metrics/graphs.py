@@ -31,7 +31,9 @@ from hlo_lab.tools.metrics.recompiles import (
     shape_changes,
 )
 
-Trigger = Literal["sync", "loader's sync", "sync before torch_xla.compile", "tensor read", "dynamo"]
+Trigger = Literal[
+    "sync", "loader's sync", "sync before torch_xla.compile", "tensor read", "fallback", "dynamo"
+]
 
 _NODE = re.compile(r"^.{0,200}?%\d++ = (.{1,2000}?) (\w++::\w++)\(([^()]*+)\)(.*+)$", re.MULTILINE)
 _ARRAY = re.compile(r"(\w++)\[([^\[\]]*+)\](?:\{[^{}]*+\})?")

@@ -105,7 +105,9 @@ class Listener:
             for sample in news:
                 if sample.name == "CompileTime":
                     source = sources.pop(0) if sources else None
-                    run = Run("tensor read", source, True, worker=str(threading.get_ident()))
+                    is_fallback = source is not None and source in self._fallbacks.values()
+                    trigger: Trigger = "fallback" if is_fallback else "tensor read"
+                    run = Run(trigger, source, True, worker=str(threading.get_ident()))
                     # With no line, it cannot be told from the compiles of other code.
                     sample = sample._replace(run=run._replace(is_copy=source is None))
                 self._emit(sample._replace(source=self._fallbacks.get(sample.name)))

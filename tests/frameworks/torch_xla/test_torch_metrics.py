@@ -104,6 +104,14 @@ def test_a_fallback_has_its_line_and_survives_a_clear():
     assert finding.quote.startswith("torch.unique(")
 
 
+def test_the_compiles_of_a_fallback_are_not_taken_for_reads():
+    with hl.metrics() as recorder:
+        for size in range(21, 25):
+            torch.unique((torch.ones(size).to(torch_xla.device()) * 3).sin())
+    assert [name.partition(" at ")[0] for name in recorder.compiles] == ["fallback"]
+    assert "reading a tensor" not in str(recorder)
+
+
 def test_a_warm_step():
     def step(rows):
         y = torch.randn(rows).to(torch_xla.device()).exp().sum()
