@@ -33,6 +33,8 @@ class Capture:
 
 
 class _Profiler(NamedTuple):
+    """One framework's profiler."""
+
     name: str
     package: str
     wait: Callable[[], None]
