@@ -44,6 +44,8 @@ def mapped(value: Any, function: Callable[[Any, str], Any], path: str = "") -> A
 
 @dataclass
 class _Mapper:
+    """Copies a structure, with a function applied to each tensor and its path."""
+
     function: Callable[[Any, str], Any]
     copies: dict[int, Any] = field(default_factory=dict)
 

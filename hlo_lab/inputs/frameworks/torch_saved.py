@@ -86,6 +86,8 @@ class _Tree(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _SavedBinding:
+    """The binding of a saved program, which holds its weights."""
+
     arguments: _Tree
     returned: _Tree
     parameters: Sequence[tuple[str, Shape]]

@@ -51,8 +51,8 @@ _ADVICE: dict[Framework, dict[Cause, str]] = {
         "drop_remainder=True; an input_signature or reduce_retracing=True stops tf.function's "
         "retraces, but XLA still compiles for each shape",
         "type": "give it one dtype with tf.cast, or give tf.function an input_signature",
-        "value": "pass tf.constant(value), since tf.function retraces for each Python value; if "
-        "a shape depends on it, keep it to a few values",
+        "value": "if it is a Python value, pass tf.constant(value), since tf.function retraces for "
+        "each; if a shape or an axis depends on it, XLA compiles for each, so keep it to a few",
         "structure": "pass tf.function the same nest of tensors in every call, and one tensor in "
         "place of a list whose length changes",
         "made anew": "create the tf.function, or the Keras model, once and outside the loop",
