@@ -53,7 +53,9 @@ def test_nothing_is_imported_by_a_computed_name():
     found = {
         path.relative_to(CHECKOUT / "hlo_lab").as_posix()
         for path in CHECKOUT.glob("hlo_lab/**/*.py")
-        if re.search(r"import_module|__import__|spec_from_file|import runpy", path.read_text("utf-8"))
+        if re.search(
+            r"import_module|__import__|spec_from_file|import runpy", path.read_text("utf-8")
+        )
     }
     lazy_exports, tables = {"__init__.py"}, {"ops/table.py", "tools/commands.py"}
     assert found == lazy_exports | tables | {"backends/xla/worker/pjrt.py"}
