@@ -59,8 +59,7 @@ def take_through_every_verb(program, file, folder):
     explorer = hl.explore(program.source, **given)
     assert "source" in explorer.panes
     explorer.save(folder / "explorer.html")
-    if "playground" not in program.skips:
-        assert hl.playground(program.source, **given).module.name == module.name
+    assert hl.playground(program.source, **given).module.name == module.name
 
     assert share_with_a_line(hl.profile(program.source, **given), file) >= 0.95
 
@@ -72,6 +71,7 @@ def take_through_every_verb(program, file, folder):
     if not comparison.equal:
         location = hl.locate(comparison)
         assert module[location.instruction].source.file == file
+        assert hl.bisect(comparison).tries
     opcode = computed.opcode
     reduction = hl.reduce(
         program.source, lambda m: any(x.opcode == opcode for x in m.instructions), **given, budget=5

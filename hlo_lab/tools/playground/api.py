@@ -51,11 +51,14 @@ def playground(
         raise HloLabError(
             f"inputs is a list with one value for each parameter, not a {type(inputs).__name__}."
         )
+    is_text = isinstance(source, str) and (not source or any(x in source for x in _SIGNS_OF_TEXT))
+    if (source is None or is_text) and not (args is None and kwargs is None):
+        raise HloLabError("args= is for a function or a model. For HLO text, give inputs.")
     module = None
     if source is None:
         text = identity = EXAMPLE
-    elif isinstance(source, str) and (not source or any(x in source for x in _SIGNS_OF_TEXT)):
-        text = identity = source
+    elif is_text:
+        text = identity = str(source)
     else:
         module, inputs = load_to_run(source, inputs, RunOptions(timeout), args, kwargs)
         text, inputs = to_text(module), module.inputs if inputs is None else inputs

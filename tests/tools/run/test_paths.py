@@ -135,3 +135,8 @@ def test_a_reproducer_cannot_hold_a_function(tmp_path):
 def test_arguments_in_the_wrong_form(source, keywords, message):
     with pytest.raises(hl.HloLabError, match=message):
         hl.run(source, **keywords)
+
+
+def test_a_playground_of_text_does_not_ignore_arguments():
+    with pytest.raises(hl.HloLabError, match="For HLO text, give inputs"):
+        hl.playground(NEGATE, args=(X,))
