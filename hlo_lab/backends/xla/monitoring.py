@@ -297,7 +297,9 @@ def _settings(context: Sequence[object] | None = None) -> dict[str, str]:
     except ImportError:
         return {} if context else {name: str(getattr(jax.config, name)) for name in _USUAL_FLAGS}
     values = context or probe("trace_context", "jax._src.config")()
-    return {name: str(x) for name, x in zip(names, values, strict=True) if name != "axis_env_state"}
+    # An import, as of Pallas, may have added flags at the end since the key was made.
+    pairs = zip(names, values, strict=False)
+    return {name: str(value) for name, value in pairs if name != "axis_env_state"}
 
 
 def _is_jax_own(function: Any) -> bool:

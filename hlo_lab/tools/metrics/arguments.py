@@ -108,9 +108,9 @@ def changes(old: Call, new: Call) -> list[_Change]:
     """All that differs between two calls. A flag comes first, since it may change the types."""
     before, after = old.arguments or {}, new.arguments or {}
     found: list[_Change] = [
-        (flag, from_to("config value", old.settings[flag], value), "setting")
+        (flag, from_to("config value", old.settings.get(flag, "undefined"), value), "setting")
         for flag, value in new.settings.items()
-        if old.settings.get(flag, value) != value
+        if old.settings and old.settings.get(flag) != value
     ]
     for path in after:
         if path in before and before[path] != after[path]:

@@ -349,6 +349,19 @@ def test_equinox_keeps_the_users_names():
     assert reasons(recorder) == ["batch['x']: dimension 0 from 2 to 4"]
 
 
+def test_a_flag_that_an_import_adds_explains_a_warm_functions_recompile():
+    code = """
+import jax, numpy as np, hlo_lab as hl
+f = jax.jit(lambda x: x + 1)
+f(np.ones(2))
+jax._src.config.bool_state("late", False, "", include_in_jit_key=True, include_in_trace_context=True)
+with hl.metrics() as recorder:
+    f(np.ones(2))
+print(f._cache_size(), [recompile.reason for recompile in recorder.recompiles])
+"""
+    assert python(code) == "2 ['late: config value from undefined to False']"
+
+
 def test_making_a_models_weights_is_no_recompile():
     def init_params():
         return [jax.lax.iota(np.int16, rows) for rows in range(101, 107)]
