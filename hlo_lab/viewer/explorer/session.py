@@ -79,7 +79,8 @@ class Session:
     def drawing(self) -> Drawing:
         """The current view, laid out."""
         if self._drawing is None or self._drawing.scene is not self.scene:
-            (self._drawing,) = lay_out([self.scene], self.subject.seen)
+            with collector_paused():
+                (self._drawing,) = lay_out([self.scene], self.subject.seen)
         return self._drawing
 
     def select(self, name: str) -> None:
