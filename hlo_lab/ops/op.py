@@ -310,6 +310,10 @@ class Op:
         """Which elements of the result depend on tainted ones, if the default would overstate."""
         return None
 
+    def aligned(self, result: Any, like: Any) -> Any:
+        """Of the results that are as right as this one, the nearest to `like`."""
+        return result
+
     def work(self) -> Work | None:
         """The arithmetic of one run, at the bounds. None if that cannot be known."""
         return Work()

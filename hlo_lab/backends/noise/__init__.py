@@ -1,0 +1,1 @@
+"""How far the right answers of one program can be apart: rounding, and what XLA leaves open."""
