@@ -3,14 +3,18 @@
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from hlo_lab.backends.saved_runs import DISTURBED
+from hlo_lab.ir.deadlines import GRACE_SECONDS, Deadline
 from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.module import Module as IrModule
 from hlo_lab.ir.wording import count, listing
 from hlo_lab.module import Module
 from hlo_lab.ops import traits
 from hlo_lab.report.progress import progress
 from hlo_lab.tools.compare.result import Comparison
+from hlo_lab.tools.locate.budget import DEFAULT_BUDGET, Ending, require_budget, spend
 from hlo_lab.tools.locate.cases import Case, Values
 from hlo_lab.tools.locate.cuts import Stretch
 from hlo_lab.tools.locate.descent import (
@@ -31,20 +35,32 @@ _NEAR = 4
 _REGION_ENDS = ("xla.sdy.LocalToGlobalShape", "SPMDShardToFullShape")
 
 
-def locate(comparison: Comparison) -> Location:
+def locate(comparison: Comparison, *, budget: float | None = DEFAULT_BUDGET) -> Location:
     """Finds where one backend first differs from another, inside loops, calls and fusions too.
 
     The result has `.instruction`, which creates the difference; `.amplifier`, which makes it
     large or a NaN, or None; `.within`, `.together_with` and `.compiles`. Of several backends, the
     first is set against the next that differs from it.
 
+    Args:
+        budget: Seconds from this call, or None for no limit. When they run out or you interrupt
+            the call, `.ending` says so, and `.suspects` has the instructions that are left.
+
     Raises:
         HloLabError: The backends agree, one of them failed, or a saved run lacks the values.
     """
     require_comparison(comparison, "locate")
+    require_budget(budget)
+    deadline, pairs, found = Deadline(budget, is_budget=True), list[Pair](), list[Location]()
     with progress("locate", unit="compile") as step:
-        pair = Pair(comparison, step)
-        return location_of(pair, find_fault(pair))
+        # However small the budget, a small comparison with nothing to follow is refused.
+        lenient = Deadline(deadline.left + GRACE_SECONDS, is_budget=True)
+        ending = spend(lenient, lambda: pairs.append(Pair(comparison, step)))
+        if ending != "finished":
+            return _unsearched(comparison, ending)
+        (pair,) = pairs
+        ending = spend(deadline, lambda: found.append(location_of(pair, find_fault(pair))))
+    return found[0] if found else location_so_far(pair, ending)
 
 
 def require_comparison(given: object, verb: str) -> None:
@@ -228,13 +244,7 @@ def _by_origin(case: Case, readings: Mapping[str, Reading]) -> dict[Origin, Read
 
 def location_of(pair: Pair, fault: Fault) -> Location:
     """A fault in the names of the user's own module."""
-    module, origins = pair.module, fault.case.origins
-
-    def label(place: Origin | CallSite) -> str:
-        own = users_own(module, f"{place.computation}/{place.name}")
-        own = own or users_own(module, place.name)
-        return module.label(own[0], own[1].name) if own else place.name
-
+    module, origins, label = pair.module, fault.case.origins, partial(_label, pair.module)
     errors: dict[str, Reading] = {}
     for origin, seen in fault.readings.items():
         for name in (label(origin), *map(label, origin.within)):
@@ -254,3 +264,35 @@ def location_of(pair: Pair, fault: Fault) -> Location:
         compiles=pair.compiles,
         notes=tuple(fault.notes),
     )
+
+
+def location_so_far(pair: Pair, ending: Ending) -> Location:
+    """The instructions that a search had not ruled out when it was stopped."""
+    (case, steps), label = pair.so_far, partial(_label, pair.module)
+    origins = [case.origins[step] for step in steps if step in case.origins]
+    *_, last = origins or [Origin(pair.module.entry_name, pair.module.entry.root_name)]
+    return Location(
+        Module(pair.module),
+        (pair.sides[0].name, pair.sides[1].name),
+        label(last),
+        tuple(Caller(label(site), site.iteration) for site in last.within),
+        compiles=pair.compiles,
+        ending=ending,
+        suspects=tuple(dict.fromkeys(map(label, origins or [last]))),
+    )
+
+
+def _unsearched(comparison: Comparison, ending: Ending) -> Location:
+    """The time ran out while the comparison was judged, so the whole entry is left."""
+    module, baseline = comparison.ir_module, comparison.baseline
+    others = " or ".join(side.name for side in comparison.sides if side is not baseline)
+    steps = [x.name for x in module.entry.instructions if x.opcode != "parameter"]
+    names = tuple(module.label(module.entry, x) for x in steps or [module.entry.root_name])
+    return Location(
+        comparison.module, (baseline.name, others), names[-1], ending=ending, suspects=names
+    )
+
+
+def _label(module: IrModule, place: Origin | CallSite) -> str:
+    own = users_own(module, f"{place.computation}/{place.name}") or users_own(module, place.name)
+    return module.label(own[0], own[1].name) if own else place.name

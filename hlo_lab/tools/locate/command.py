@@ -1,25 +1,30 @@
 """The command `locate`, and what `bisect` and `reduce` share with it."""
 
-from __future__ import annotations
-
-from argparse import Namespace
+import sys
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
+from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.report.blocks import Code, Data
 from hlo_lab.report.result import Result
 from hlo_lab.tools.commands import Add, Outcome, reported
 from hlo_lab.tools.compare.command import add_sides, comparison_of
-
-if TYPE_CHECKING:
-    from hlo_lab.tools.compare.result import Comparison
+from hlo_lab.tools.locate.budget import DEFAULT_BUDGET, require_budget
 
 
 def register(add: Add) -> None:
     """Declares the command and its flags."""
     parser = add(locate)
     add_sides(parser)
+    add_budget(parser)
     parser.add_argument("-o", "--output", metavar="FILE", help="write it as one .html file")
+
+
+def add_budget(parser: ArgumentParser) -> None:
+    """Declares `--budget`, of which `follow_difference` gives the verb what is left."""
+    parser.add_argument(
+        "--budget", type=float, default=DEFAULT_BUDGET, metavar="SECONDS", help="600 by default"
+    )
 
 
 def locate(arguments: Namespace) -> Outcome:
@@ -29,14 +34,17 @@ def locate(arguments: Namespace) -> Outcome:
     return follow_difference(arguments, api.locate)
 
 
-def follow_difference(arguments: Namespace, verb: Callable[[Comparison], Result]) -> Outcome:
+def follow_difference(arguments: Namespace, verb: Callable[..., Result]) -> Outcome:
     """Compares the backends, and applies the verb if they differ.
 
     Backends that agree are no error here: a script can run the command to find out.
     """
+    require_budget(budget := getattr(arguments, "budget", None))
+    deadline = Deadline(budget, is_budget=True)  # The comparison has its share of it.
     comparison = comparison_of(arguments)
     verdict = Data(lambda: {"module": comparison.name, "equal": comparison.equal})
     if comparison.equal:
         return Outcome([verdict, Code(repr(comparison))])
-    outcome = reported(verb(comparison), arguments, has_findings=True)
+    left = {"budget": max(deadline.left, sys.float_info.min)} if budget else {}
+    outcome = reported(verb(comparison, **left), arguments, has_findings=True)
     return outcome._replace(blocks=[verdict, *outcome.blocks])

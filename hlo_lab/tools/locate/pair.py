@@ -157,6 +157,13 @@ def patience(seconds: float) -> float:
     return _TIME_TO_START + 10 * seconds
 
 
+class Suspects(NamedTuple):
+    """Steps of a case, in order, of which one is the cause."""
+
+    case: Case
+    steps: Sequence[str]
+
+
 class Pair:
     """The baseline of a comparison, and the first other side that differs from it."""
 
@@ -172,6 +179,8 @@ class Pair:
         self.case = case_of(self.module, comparison.inputs, self.options)
         self.slowest = 0.0
         """The seconds of the longest run so far."""
+        self.so_far = Suspects(self.case, self.case.steps(self.case.root))
+        """What a search has not ruled out yet. Another thread may take it at any moment."""
         self._step = step
         self._compiled: set[object] = set()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Text
 from hlo_lab.report.result import Result
 from hlo_lab.report.tables import MAX, with_origin
 from hlo_lab.syntax.printer import to_text
+from hlo_lab.tools.locate.budget import ENDINGS, Ending
 from hlo_lab.tools.locate.pair import UNEQUAL, Reading
 from hlo_lab.tools.run.values import strict
 from hlo_lab.viewer.blocks import GraphView
@@ -47,16 +48,19 @@ class Location(Result):
     backends: tuple[str, str]
     instruction: str
     """The one that creates the difference."""
-    within: tuple[Caller, ...]
+    within: tuple[Caller, ...] = ()
     """The loops, calls and fusions around it, the outermost first."""
-    together_with: tuple[str, ...] | None
+    together_with: tuple[str, ...] | None = None
     """What must be compiled with it for it to differ. None if that could not be tried."""
-    amplifier: str | None
+    amplifier: str | None = None
     """The one that makes much more of the error, or a NaN."""
-    errors: Mapping[str, Reading]
+    errors: Mapping[str, Reading] = field(default_factory=dict)
     """For each instruction whose values were seen."""
-    compiles: int
-    notes: tuple[str, ...]
+    compiles: int = 0
+    notes: tuple[str, ...] = ()
+    ending: Ending = "finished"
+    suspects: tuple[str, ...] = ()
+    """If the search was stopped, those that it had not ruled out. `instruction` is the last."""
 
     @property
     def name(self) -> str:
@@ -66,6 +70,9 @@ class Location(Result):
     def _blocks(self) -> Iterable[Block]:
         first, second = self.backends
         yield Heading(f"{self.name}: {second} first differs from {first} at {creator_of(self)}")
+        if self.ending != "finished":
+            left = f"Not ruled out: {listing(self.suspects, 8)}."
+            yield Text(f"{ENDINGS[self.ending]}\n{left}", indent=2)
         for role, name, sentences in _roles(self):
             origin = _origin(self, name)
             yield Code(f"{role}: {_written(self, name, origin)}", indent=2)
@@ -81,7 +88,7 @@ class Location(Result):
     def _fields(self) -> dict[str, object]:
         keys = ("backends", "instruction", "together_with", "amplifier", "compiles", "notes")
         return {
-            **{key: getattr(self, key) for key in keys},
+            **{key: getattr(self, key) for key in (*keys, "ending", "suspects")},
             "within": [{"instruction": name, "turn": iteration} for name, iteration in self.within],
             "errors": strict(_rows(self)),
         }
@@ -97,6 +104,9 @@ class Location(Result):
 
 def creator_of(found: Location) -> str:
     """The instruction that creates the difference, with the user's line if it has one."""
+    if len(found.suspects) > 1:
+        ends = f"{found.suspects[0]} to {found.instruction}"
+        return f"one of {count(len(found.suspects), 'instruction')}, from {ends}"
     source = _origin(found, found.instruction).source
     place = named(found, found.instruction)
     return f"{place}, {file_and_line(source)}" if source else place
@@ -116,6 +126,11 @@ def session(found: Location) -> Session:
     from hlo_lab.viewer.explorer.subject import Subject
 
     module = found.module.ir
+    if not found.errors:
+        painted = Session(Subject(module))
+        painted.set("overlay", pd.Series(dict.fromkeys(found.suspects, "suspect"), name="role"))
+        painted.select(found.instruction)
+        return painted
     opened = {module.find(name)[0].name for name in found.errors}
     # A caller counts the roles inside it, so its own would be counted twice.
     names = [x for x in found.errors if opened.isdisjoint(name for _, name in module[x].calls)]
@@ -138,6 +153,9 @@ def _role_of(found: Location, name: str) -> str:
 def _rows(found: Location) -> list[dict[str, Any]]:
     """The role and the error of each instruction that was measured, in the module's order."""
     module = found.module.ir
+    if not found.errors:
+        opcodes = ((name, module[name].opcode) for name in found.suspects)
+        return [{"instruction": x, "opcode": opcode, "role": "suspect"} for x, opcode in opcodes]
     labels = ((module.label(owner, x.name), x.opcode) for owner, x in module.walk())
     return [
         {
@@ -158,7 +176,8 @@ def _tolerances(reading: Reading) -> float:
 
 
 def _roles(found: Location) -> Iterator[tuple[str, str, list[str]]]:
-    own = found.errors[found.instruction]
+    if not (own := found.errors.get(found.instruction)):
+        return
     said = []
     if found.within:
         said.append(f"It is inside {' › '.join(named(found, *site) for site in found.within)}.")

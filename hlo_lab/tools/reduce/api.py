@@ -1,6 +1,5 @@
 """`hl.reduce`, and the case that it starts from for each kind of failure."""
 
-import numbers
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,21 +10,21 @@ from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.protocol import Backend, ReferenceBackend, XlaBackend
 from hlo_lab.backends.xla.settings import xla_flags
 from hlo_lab.ir import deadlines
-from hlo_lab.ir.deadlines import GRACE_SECONDS, Deadline, OutOfTime
+from hlo_lab.ir.deadlines import GRACE_SECONDS, Deadline
 from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.report.progress import progress
 from hlo_lab.tools.compare.result import Comparison
 from hlo_lab.tools.load.api import Args, Kwargs, Loadable
+from hlo_lab.tools.locate.budget import DEFAULT_BUDGET, require_budget, spend
 from hlo_lab.tools.locate.cases import case_of
 from hlo_lab.tools.locate.pair import Pair, Step, disagreeing, is_absent
-from hlo_lab.tools.reduce.failures import Crash, Found, Mismatch, Predicate, Start
-from hlo_lab.tools.reduce.result import Ending, Reduction
+from hlo_lab.tools.reduce.failures import Crash, Found, Predicate, Start
+from hlo_lab.tools.reduce.mismatch import Mismatch
+from hlo_lab.tools.reduce.result import Reduction
 from hlo_lab.tools.reduce.shrinker import Shrinker, cheap_inputs, shrink
 from hlo_lab.tools.run.api import Inputs, load_to_run
 from hlo_lab.transforms.runnable import judge
-
-DEFAULT_BUDGET = 600.0
 
 Test = Callable[..., object]
 
@@ -79,12 +78,6 @@ def reduce(
         return _reduction(start, deadline, step, began)
 
 
-def require_budget(budget: float | None) -> None:
-    """Raises unless the budget is None or a positive number."""
-    if budget is not None and not (isinstance(budget, numbers.Real) and float(budget) > 0):
-        raise HloLabError(f"budget= takes a positive number of seconds or None, not {budget!r}.")
-
-
 def _loaded(
     source: Loadable, inputs: Inputs, args: Args, kwargs: Kwargs, budget: Deadline
 ) -> tuple[Module, Inputs]:
@@ -100,17 +93,13 @@ def _loaded(
 
 def _reduction(start: Start, deadline: Deadline, step: Step, began: float) -> Reduction:
     """`began` is when the deadline was set, by `time.monotonic`."""
-    shrinker: Shrinker | None = None
-    ending: Ending = "finished"
-    try:
-        # However small the budget, a small case is made ready, and a wrong start is refused.
-        lenient = Deadline(deadline.left + GRACE_SECONDS, is_budget=True)
-        shrinker = lenient.call(partial(_shrinker, start, step))
-        deadline.call(partial(shrink, shrinker))
-    except OutOfTime:
-        ending = "out of time"
-    except KeyboardInterrupt:
-        ending = "interrupted"
+    made: list[Shrinker] = []
+    # However small the budget, a small case is made ready, and a wrong start is refused.
+    lenient = Deadline(deadline.left + GRACE_SECONDS, is_budget=True)
+    ending = spend(lenient, lambda: made.append(Shrinker(*start.prepare(), step)))
+    if ending == "finished":
+        ending = spend(deadline, partial(shrink, made[0]))
+    shrinker = made[0] if made else None
     found = shrinker.found if shrinker else start
     if isinstance(found, Found):
         inputs, words = found.case.inputs, found.failure.describe()
@@ -123,14 +112,6 @@ def _reduction(start: Start, deadline: Deadline, step: Step, began: float) -> Re
     tries, seconds = shrinker.tries if shrinker else 0, time.monotonic() - began
     smallest, original = handles.Module(module), handles.Module(start.original)
     return Reduction(smallest, inputs, original, words, ending, tries, seconds, found, xla_flags())
-
-
-def _shrinker(start: Start, step: Step) -> Shrinker:
-    try:
-        return Shrinker(*start.prepare(), step)
-    except HloLabError:
-        deadlines.check()  # A run that the deadline cut short has not failed.
-        raise
 
 
 def _start_of_comparison(comparison: Comparison, step: Step) -> Start:

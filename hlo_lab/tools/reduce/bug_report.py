@@ -22,7 +22,7 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.saving import PathLike, as_path, require_not_input, write_folder
 from hlo_lab.ir.wording import listing
 from hlo_lab.syntax.printer import to_text
-from hlo_lab.tools.reduce.failures import Mismatch
+from hlo_lab.tools.reduce.mismatch import Mismatch
 from hlo_lab.tools.reduce.reproducer import Reproducer, environment_of
 from hlo_lab.transforms.trim import strip_metadata
 from hlo_lab.values.dtypes import Value

@@ -1,19 +1,17 @@
 """The command `reduce`."""
 
-import sys
 from argparse import Namespace
 
-from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.tools.commands import Add, Outcome, check_file
 from hlo_lab.tools.compare.command import add_sides
-from hlo_lab.tools.locate.command import follow_difference
+from hlo_lab.tools.locate.command import add_budget, follow_difference
 
 
 def register(add: Add) -> None:
     """Declares the command and its flags."""
     parser = add(reduce)
     add_sides(parser)
-    parser.add_argument("--budget", type=float, metavar="SECONDS", help="600 by default")
+    add_budget(parser)
     parser.add_argument(
         "-o", "--output", metavar="FOLDER", help="write the module, its inputs and a script here"
     )
@@ -24,14 +22,7 @@ def reduce(arguments: Namespace) -> Outcome:
     """Shrink a mismatch or a crash to a small module that fails in the same way."""
     from hlo_lab.tools.reduce import api
 
-    budget = api.DEFAULT_BUDGET if arguments.budget is None else arguments.budget
-    api.require_budget(budget)
-    # The comparison has its share of the budget too.
-    deadline = Deadline(budget, is_budget=True)
-    return follow_difference(
-        arguments,
-        lambda comparison: api.reduce(comparison, budget=max(deadline.left, sys.float_info.min)),
-    )
+    return follow_difference(arguments, api.reduce)
 
 
 def _check_output(output: str, inputs: list[str]) -> None:

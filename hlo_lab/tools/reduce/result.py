@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from hlo_lab.report.arrays import preview
 from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, and_more
 from hlo_lab.report.progress import progress
 from hlo_lab.report.result import Result
+from hlo_lab.tools.locate.budget import ENDINGS, Ending
 from hlo_lab.tools.reduce import bug_report
 from hlo_lab.tools.reduce.failures import Found, Start
 from hlo_lab.tools.reduce.reproducer import reproducer_of
@@ -25,14 +26,8 @@ from hlo_lab.values.convert import leaves_of
 if TYPE_CHECKING:
     import pandas as pd
 
-Ending = Literal["finished", "out of time", "interrupted"]
-
 _MOST_LINES, _MOST_INPUTS, _WIDTH = 40, 8, 200
-_ENDINGS = {
-    "finished": "No move shrinks it further.",
-    "out of time": "The budget ran out, and this is the best so far.",
-    "interrupted": "It was interrupted, and this is the best so far.",
-}
+_ENDINGS = {"finished": "No move shrinks it further.", **ENDINGS}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
