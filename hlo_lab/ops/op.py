@@ -30,6 +30,7 @@ from hlo_lab.ir.wording import count, did_you_mean
 from hlo_lab.ops.decoding import Callee, decode
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions
 from hlo_lab.ops.faults import BadAttribute, Invalid, Unsupported
+from hlo_lab.ops.rounding import Decides, Rounds
 from hlo_lab.values.dtypes import Array
 
 _SHORTHAND = re.compile(r"\b(add|multiply|maximum|minimum|or|and|lt|ge|gt)_(pred|[a-z]+\d+)\b")
@@ -247,6 +248,8 @@ class Op:
     """Whether its value depends on how its operand's type encodes numbers."""
     is_product: ClassVar[bool] = False
     """Whether it is a matrix product or a convolution."""
+    rounds: ClassVar[Rounds] = Rounds.NEVER
+    decides: ClassVar[Decides] = Decides.NOTHING
 
     is_opaque: ClassVar[bool] = False
     """Whether it hands values on without looking inside: `evaluate` gets them with their sizes."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol, cast
 
 import numpy as np
@@ -233,12 +234,8 @@ class Interpreter:
         if not has_sizes and step.op.opcode not in _MAY_SET_SIZES:
             return self._evaluate(step, operands)
 
-        def evaluate(op: Op, arrays: Sequence[Any]) -> Any:
-            result = op.evaluate(self, *arrays) if step.needs_machine else op.evaluate(*arrays)
-            return as_declared(result, op.shape)
-
         result, arrays = dynamic_arrays.apply(
-            step.op, evaluate, operands, self._fill, step.operands
+            step.op, partial(self._compute, step), operands, self._fill, step.operands
         )
         if step.makes_static:
             axis = step.instruction.attributes.integer("dimensions")
@@ -250,6 +247,11 @@ class Interpreter:
         if self._watcher:
             self._watcher.result(step, arrays, result)
         return result
+
+    def _compute(self, step: Step, op: Op, arrays: Sequence[Any]) -> Any:
+        """The value of a step's op, or of a copy of that op at the real sizes."""
+        result = op.evaluate(self, *arrays) if step.needs_machine else op.evaluate(*arrays)
+        return as_declared(result, op.shape)
 
     def _evaluate_steered(self, step: Step, operands: list[Any]) -> Any:
         """If padding decided a branch or ended a loop, the whole result depends on it."""

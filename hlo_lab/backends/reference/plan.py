@@ -103,7 +103,7 @@ class Planner:
         live = computation.by_name if self._keeps_dead else self._liveness.live(computation)
         for instruction in reversed(computation.instructions):
             if instruction.opcode != "parameter" and instruction.name in live:
-                step = self._step(computation, instruction)
+                step = self.step(computation, instruction)
                 step.makes_static = makes_static(computation, instruction)
                 step.frees = tuple({*instruction.operands, instruction.name} - needed)
                 needed.update(instruction.operands)
@@ -119,7 +119,8 @@ class Planner:
         names = tuple(parameter.name for parameter in computation.parameters)
         return Plan(names, steps, computation.root_name, computation)
 
-    def _step(self, owner: Computation, instruction: Instruction) -> Step:
+    def step(self, owner: Computation, instruction: Instruction) -> Step:
+        """Binds one instruction to its kernel."""
         shapes = [owner.by_name[name].shape for name in instruction.operands]
         try:
             op = bind(instruction, shapes, self.module.computations)

@@ -1,5 +1,6 @@
 """One run on the interpreter: values in, values out."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -50,6 +51,69 @@ class Interpreted:
     """Where padding entered a real element, and where real elements were dropped."""
 
 
+class Prepared:
+    """A checked module with its inputs, which can be run several times."""
+
+    def __init__(
+        self,
+        original: Module,
+        inputs: object,
+        on: Reference,
+        options: RunOptions,
+        deadline: Deadline,
+    ) -> None:
+        self.original, self._on, self._options, self._deadline = original, on, options, deadline
+        # There is no crash to reproduce here, and the kernels rely on the shape rules.
+        ready = runnable(original, check=True)
+        self.module = module = ready.module
+        require_holdable(module)
+        *self._counts, notes = device_counts(module, on.devices or devices_in(inputs))
+        self.devices: int = math.prod(self._counts)
+        if inputs is None and original.inputs is None:
+            _require_room(module, self.devices)
+        elided, constants = elided_in(original, module), options.constants_in(original)
+        self.given = resolve_arguments(
+            original, module, inputs, elided, constants, options.seed, self.devices
+        )
+        self._constants = {
+            (owner.name, constant.name): unflatten(constant.shape, leaves)
+            for (_, owner, constant), leaves in zip(elided, self.given.constants, strict=True)
+        }
+        self.notes = (*self.given.notes, *ready.notes, *notes)
+
+    def setting(self, planner: Planner) -> Setting:
+        """What the devices of one run share."""
+        on, options, (replicas, partitions) = self._on, self._options, self._counts
+        return Setting(
+            planner,
+            Limits(on.max_steps, on.max_bytes, self._deadline),
+            self._constants,
+            self.module.is_dynamic,
+            replicas,
+            partitions,
+            options.seed,
+            on.padding,
+            Host(self.original, options.effects, options.recording),
+        )
+
+    def run(self, setting: Setting, devices: Sequence[Interpreter]) -> list[Any]:
+        """The result of each device, as the interpreter holds it. Raises `BackendError`."""
+        entry = setting.planner.module.entry
+        work = [
+            partial(device.run, entry, _parameters(self.module, leaves))
+            for device, leaves in zip(devices, self.given.leaves, strict=True)
+        ]
+        try:
+            return _run_all(setting, work)
+        except Failure as failure:
+            place, calls = failure.place, failure.calls
+            found = finding_at(self.original, place, failure.code, str(failure), calls=calls)
+            cause = failure.__cause__
+            if failure.code != "run.kernel":
+                cause = cause.__cause__ if isinstance(cause, CallbackFailed) else None
+            raise BackendError.of(found, "execute") from cause
+
+
 def interpret(
     original: Module,
     inputs: object,
@@ -83,40 +147,12 @@ def _interpret(
     devices: list[Interpreter],
 ) -> Interpreted:
     """Fills `devices`, so that a caller who gives up can tell where they were."""
-    limits = Limits(on.max_steps, on.max_bytes, deadline)
-    # There is no crash to reproduce here, and the kernels rely on the shape rules.
-    ready = runnable(original, check=True)
-    module = ready.module
-    require_holdable(module)
-    replicas, partitions, notes = device_counts(module, on.devices or devices_in(inputs))
-    device_count, seed = replicas * partitions, options.seed
-    if inputs is None and original.inputs is None:
-        _require_room(module, device_count)
-    elided, constants = elided_in(original, module), options.constants_in(original)
-    given = resolve_arguments(original, module, inputs, elided, constants, seed, device_count)
-    filled = {
-        (owner.name, constant.name): unflatten(constant.shape, leaves)
-        for (_, owner, constant), leaves in zip(elided, given.constants, strict=True)
-    }
-    planner = Planner(module, keeps_dead=watchers is not None)
-    host = Host(original, options.effects, options.recording)
-    setting = Setting(
-        planner, limits, filled, module.is_dynamic, replicas, partitions, seed, on.padding, host
-    )
-    watching = watchers(device_count) if watchers else [None] * device_count
+    prepared = Prepared(original, inputs, on, options, deadline)
+    module = prepared.module
+    setting = prepared.setting(Planner(module, keeps_dead=watchers is not None))
+    watching = watchers(prepared.devices) if watchers else [None] * prepared.devices
     devices += [Interpreter(setting, n, watcher) for n, watcher in enumerate(watching)]
-    work = [
-        partial(device.run, module.entry, _parameters(module, leaves))
-        for device, leaves in zip(devices, given.leaves, strict=True)
-    ]
-    try:
-        results = _run_all(setting, work)
-    except Failure as failure:
-        found = finding_at(original, failure.place, failure.code, str(failure), calls=failure.calls)
-        cause = failure.__cause__
-        if failure.code != "run.kernel":
-            cause = cause.__cause__ if isinstance(cause, CallbackFailed) else None
-        raise BackendError.of(found, "execute") from cause
+    results = prepared.run(setting, devices)
 
     findings = {}
     for device, result in reversed(list(zip(devices, results, strict=True))):
@@ -129,8 +165,9 @@ def _interpret(
     require_memory(sum(shape.byte_count for shape in shapes) * len(results), "the outputs")
     outputs = [[_copied(leaf) for leaf in leaves_of(dynamic_arrays.plain(x))] for x in results]
     backend = "reference" + (f" ({count(len(devices), 'device')})" if len(devices) > 1 else "")
-    all_notes = (*given.notes, *ready.notes, *notes, *host.notes, *warnings)
-    run = Run(outputs, given.inputs, shapes, all_notes, original.name, backend)
+    assert setting.host
+    notes = (*prepared.notes, *setting.host.notes, *warnings)
+    run = Run(outputs, prepared.given.inputs, shapes, notes, original.name, backend)
     return Interpreted(run, list(findings.values()))
 
 

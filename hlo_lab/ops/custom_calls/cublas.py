@@ -15,6 +15,7 @@ from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.numerics import type_info, wide
 from hlo_lab.ops.op import Example, Machine, Work, target
 from hlo_lab.ops.opcodes.dots import Dot
+from hlo_lab.ops.rounding import Rounds
 from hlo_lab.ops.rules import others, require_axes, shown
 from hlo_lab.values.dtypes import Array, dtype_of
 
@@ -61,6 +62,8 @@ class Gemm(LibraryCall):
     result of bytes is scratch space.
     """
 
+    rounds = Rounds.NORMWISE
+    is_product = True
     examples = (
         Example(
             '(f32[1,2], s8[16]) custom-call(a, b, bias), custom_call_target="__cublas$lt$matmul", '

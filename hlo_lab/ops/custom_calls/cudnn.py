@@ -15,6 +15,7 @@ from hlo_lab.ops.custom_calls.library_call import ACTIVATIONS, ON_GPU, LibraryCa
 from hlo_lab.ops.numerics import converted_to
 from hlo_lab.ops.op import Example, Machine, Work, target
 from hlo_lab.ops.opcodes.convolution import Convolution, DimLabels, placed
+from hlo_lab.ops.rounding import Rounds
 from hlo_lab.ops.rules import INTEGER, shown
 from hlo_lab.ops.windows import Edge, Span, Window
 from hlo_lab.values.dtypes import Array
@@ -40,6 +41,8 @@ class Cudnn(LibraryCall):
     """The base of the cuDNN convolutions."""
 
     roles: ClassVar[tuple[int, int, int]] = (0, 1, 2)
+    rounds = Rounds.NORMWISE
+    is_product = True
     """Where the forward input, kernel and result are, among two operands and the result."""
 
     @property

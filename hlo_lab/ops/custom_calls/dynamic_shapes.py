@@ -18,6 +18,7 @@ from hlo_lab.ops.op import Example, Machine, Op, Work, target
 from hlo_lab.ops.opcodes.convolution import Convolution
 from hlo_lab.ops.opcodes.custom_call import CustomCall
 from hlo_lab.ops.opcodes.reduction import ReduceWindow
+from hlo_lab.ops.rounding import Rounds
 from hlo_lab.ops.rules import S32, shown
 from hlo_lab.ops.windows import Edge, Span, Window, padded
 from hlo_lab.values.dtypes import Array
@@ -107,6 +108,7 @@ class DynamicWindow(CustomCall):
     """A windowed op. With SAME padding, n real elements give n / stride windows, rounded up."""
 
     window: Window = Window()
+    rounds = Rounds.NORMWISE
     is_pure = True
     definition: ClassVar[type[Op]]
     plain_opcode: ClassVar[str]

@@ -13,6 +13,7 @@ from hlo_lab.ops.custom_calls.library_call import ON_GPU, LibraryCall
 from hlo_lab.ops.numerics import wide
 from hlo_lab.ops.op import Example, Machine, target
 from hlo_lab.ops.opcodes.solvers import TriangularSolve
+from hlo_lab.ops.rounding import Rounds
 from hlo_lab.ops.rules import shown
 from hlo_lab.values.dtypes import Array
 
@@ -22,6 +23,7 @@ class Lu(MatrixCall):
     """Both triangles of an LU factorisation in one matrix, and for each step the row that it
     swapped in, counted from 1."""
 
+    rounds = Rounds.COMPONENTWISE
     examples = (
         Example(
             "(f32[2,2]{0,1}, s32[2], s32[]) custom-call(a), "
@@ -40,6 +42,7 @@ class Lu(MatrixCall):
 class LuDecomposition(MatrixCall):
     """An LU factorisation with the swaps counted from 0, and the order of rows that they give."""
 
+    rounds = Rounds.COMPONENTWISE
     examples = (
         Example(
             '(f32[2,2], s32[2], s32[2]) custom-call(a), custom_call_target="LuDecomposition"',
@@ -90,6 +93,7 @@ def _permutation(pivots: Array, size: int) -> Array:
 class CholeskyCall(MatrixCall):
     """A Cholesky factor in one triangle. The other stays as it was."""
 
+    rounds = Rounds.COMPONENTWISE
     is_square = True
     examples = (
         Example(
@@ -197,6 +201,7 @@ class ApplyQ(MatrixCall):
 class TriangularSolveCall(MatrixCall):
     """A `triangular-solve`, times the last scalar operand if there is one."""
 
+    rounds = Rounds.COMPONENTWISE
     examples = (
         Example(
             f'f32[2,1] custom-call(a, b), custom_call_target="lapack_strsm_ffi", {FFI}, '
@@ -234,6 +239,7 @@ class TridiagonalSolve(MatrixCall):
     """Solves with a matrix that is given as three diagonals of one length, the lowest first. On
     CPU, three results of scratch space come before the solution."""
 
+    rounds = Rounds.COMPONENTWISE
     examples = (
         Example(
             "(f32[2], f32[2], f32[2], f32[2,1], s32[]) custom-call(below, on, above, b), "

@@ -12,6 +12,7 @@ from hlo_lab.ops.numerics import native, total_order, wide
 from hlo_lab.ops.op import Example, Machine, target
 from hlo_lab.ops.opcodes.randomness import threefry
 from hlo_lab.ops.opcodes.sorting import Sort, top
+from hlo_lab.ops.rounding import Decides, Rounds
 from hlo_lab.ops.rules import shown
 from hlo_lab.values.dtypes import Array
 
@@ -29,6 +30,7 @@ class TopKCall(LibraryCall):
     """The largest elements along the last dimension, and where they were. The declared shape says
     how many."""
 
+    decides = Decides.BY_RANK
     examples = (
         Example(
             '(f32[1,2], s32[1,2]) custom-call(x), custom_call_target="TopK", '
@@ -54,6 +56,7 @@ class ApproxTopK(LibraryCall):
     A TPU may miss some. The reference gives the exact first ones, as XLA does on CPU.
     """
 
+    decides = Decides.BY_RANK
     examples = (
         Example(
             '(f32[2], s32[2]) custom-call(x, i, a, b), custom_call_target="PartialReduce", '
@@ -91,6 +94,7 @@ class RadixSort(LibraryCall):
     """Sorts keys along the last dimension, and moves any values alike. Ties keep their order, and
     the two zeros are a tie. The last result is scratch space."""
 
+    decides = Decides.BY_RANK
     examples = (
         Example(
             "(f32[3], s32[3], u8[8]) custom-call(x, i), "
@@ -125,6 +129,7 @@ _FUNCTIONS = {
 class Function(LibraryCall):
     """The function in the target's name, of each element."""
 
+    rounds = Rounds.APPROXIMATELY
     examples = (
         Example(
             'f32[2] custom-call(x), custom_call_target="mhlo.erf"',

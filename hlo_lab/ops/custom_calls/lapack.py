@@ -9,6 +9,7 @@ import numpy as np
 from hlo_lab.ops.custom_calls.library_call import LibraryCall
 from hlo_lab.ops.numerics import native
 from hlo_lab.ops.op import Machine
+from hlo_lab.ops.rounding import Rounds
 from hlo_lab.ops.rules import shown
 from hlo_lab.values.dtypes import Array
 
@@ -53,6 +54,7 @@ class MatrixCall(LibraryCall):
 
     is_square: ClassVar[bool] = False
     iterates: ClassVar[bool] = False
+    rounds = Rounds.NORMWISE
     """Whether it may never end on a matrix that is not finite."""
 
     def solve(self, flags: Sequence[Any], *arrays: Any, **_: Any) -> Parts:

@@ -14,6 +14,7 @@ from hlo_lab.ops.faults import BadAttribute, Invalid, Unsupported
 from hlo_lab.ops.numerics import zeros
 from hlo_lab.ops.op import Machine, Op, Traffic, data_bytes
 from hlo_lab.ops.opcodes.custom_call import CustomCall
+from hlo_lab.ops.rounding import Rounds
 from hlo_lab.ops.rules import array, shown
 from hlo_lab.values.dtypes import Array
 
@@ -29,6 +30,7 @@ class LibraryCall(CustomCall):
     XLA checks none of its shapes, so a misfit is found when it runs.
     """
 
+    rounds = Rounds.NEVER
     is_pure = True
 
     def compute(self, machine: Machine, *arrays: Any, **_: Any) -> Sequence[Array | None]:

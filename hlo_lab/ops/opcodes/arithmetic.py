@@ -10,6 +10,7 @@ from hlo_lab.ir.shapes import ArrayShape, Shape
 from hlo_lab.ops.numerics import extreme, joined, native, quotient, type_info, wide
 from hlo_lab.ops.op import Example, Family, define
 from hlo_lab.ops.pointwise import Binary, Pointwise, Unary, common_dimensions, kernel_of, pointwise
+from hlo_lab.ops.rounding import Decides, Rounds
 from hlo_lab.ops.rules import (
     ANY,
     FLOAT,
@@ -27,20 +28,26 @@ from hlo_lab.values.dtypes import Array
 _SIGNED: Kinds = ("signed", *INEXACT)
 _PARTS = {"c64": "f32", "c128": "f64"}
 
+_rounded_kernel = partial(kernel_of, rounds=Rounds.ONCE)
+_function = partial(pointwise, is_transcendental=True, rounds=Rounds.APPROXIMATELY)
+_function_kernel = partial(kernel_of, is_transcendental=True, rounds=Rounds.APPROXIMATELY)
+_step = partial(pointwise, decides=Decides.BY_STEPS)
+_step_kernel = partial(kernel_of, decides=Decides.BY_STEPS)
 
-@kernel_of("add", ANY, [1, 2], [3, 4], [4, 6], formula="{0} + {1}")
+
+@_rounded_kernel("add", ANY, [1, 2], [3, 4], [4, 6], formula="{0} + {1}")
 def _add(x: Array, y: Array) -> Any:
     """Adds. Integers wrap around."""
     return x + y
 
 
-@kernel_of("subtract", NUMBER, [5, 2], [3, 4], [2, -2], formula="{0} - {1}")
+@_rounded_kernel("subtract", NUMBER, [5, 2], [3, 4], [2, -2], formula="{0} - {1}")
 def _subtract(x: Array, y: Array) -> Any:
     """The first minus the second."""
     return x - y
 
 
-@kernel_of("divide", NUMBER, [1, 6], [4, 3], [0.25, 2], formula="{0} / {1}")
+@_rounded_kernel("divide", NUMBER, [1, 6], [4, 3], [0.25, 2], formula="{0} / {1}")
 def _divide(x: Array, y: Array) -> Any:
     """Divides. Integers round toward 0."""
     if x.dtype.kind == "c":
@@ -52,13 +59,13 @@ def _divide(x: Array, y: Array) -> Any:
     return np.where(y == 0, ~x.dtype.type(0), (x - np.fmod(x, safe)) // safe)
 
 
-@kernel_of("remainder", (*INTEGER, *FLOAT), [7, -7], [3, 3], [1, -1])
+@kernel_of("remainder", (*INTEGER, *FLOAT), [7, -7], [3, 3], [1, -1], decides=Decides.BY_WRAPPING)
 def _remainder(x: Array, y: Array) -> Any:
     """What is left after dividing. It has the sign of the first operand, unlike Python's `%`."""
     return np.fmod(x, y) if x.dtype.kind == "f" else np.where(y == 0, x, np.fmod(x, y))
 
 
-@kernel_of("multiply", ANY, [2, 3], [4, 5], [8, 15], formula="{0} × {1}")
+@_rounded_kernel("multiply", ANY, [2, 3], [4, 5], [8, 15], formula="{0} × {1}")
 def _multiply(x: Array, y: Array) -> Any:
     """Multiplies. Integers wrap around."""
     if x.dtype.kind != "c":
@@ -67,7 +74,7 @@ def _multiply(x: Array, y: Array) -> Any:
     return joined(x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real)
 
 
-@kernel_of("power", NUMBER, [2, 9], [3, 0.5], [8, 3], formula="{0} ** {1}", is_transcendental=True)
+@_function_kernel("power", NUMBER, [2, 9], [3, 0.5], [8, 3], formula="{0} ** {1}")
 def _power(x: Array, y: Array) -> Any:
     """The first to the power of the second."""
     if x.dtype.kind in "fc":
@@ -78,13 +85,13 @@ def _power(x: Array, y: Array) -> Any:
     return np.where((y < 0) & (np.abs(x) != 1), 0, result)
 
 
-@kernel_of("sign", _SIGNED, [-3, 0, 2], [-1, 0, 1])
+@_step_kernel("sign", _SIGNED, [-3, 0, 2], [-1, 0, 1])
 def _sign(x: Array) -> Any:
     """-1, 0 or 1; NaN for NaN."""
     return np.where(x == 0, x, x / np.abs(x) if x.dtype.kind == "c" else np.sign(x))
 
 
-@kernel_of("round-nearest-afz", FLOAT, [2.5, -0.5], [3, -1])
+@_step_kernel("round-nearest-afz", FLOAT, [2.5, -0.5], [3, -1])
 def _round_away(x: Array) -> Any:
     """Rounds, halves away from 0."""
     whole = np.trunc(x)
@@ -104,15 +111,16 @@ def _minimum(x: Array, y: Array) -> Array:
 
 
 pointwise("negate", NUMBER, np.negative, "Changes the sign.", [1, -2], [-1, 2], formula="-{0}")
-pointwise("floor", FLOAT, np.floor, "Rounds down.", [1.5, -1.5], [1, -2])
-pointwise("ceil", FLOAT, np.ceil, "Rounds up.", [1.5, -1.5], [2, -1])
-pointwise("round-nearest-even", FLOAT, np.rint, "Rounds, halves to even.", [2.5, 3.5], [2, 4])
+_step("floor", FLOAT, np.floor, "Rounds down.", [1.5, -1.5], [1, -2])
+_step("ceil", FLOAT, np.ceil, "Rounds up.", [1.5, -1.5], [2, -1])
+_step("round-nearest-even", FLOAT, np.rint, "Rounds, halves to even.", [2.5, 3.5], [2, 4])
 
 
 @define("fma", family=Family.ELEMENTWISE)
 class Fma(Pointwise):
     """Multiplies the first two operands, adds the third, and rounds once."""
 
+    rounds = Rounds.ONCE
     formula = "{0} × {1} + {2}"
     examples = (Example("f32[2] fma(x, y, z)", x=[2, 3], y=[4, 5], z=[1, 1], gives=[9, 16]),)
 
@@ -223,9 +231,6 @@ class IsFinite(Pointwise):
 
 # Roots, exponentials and trigonometry. Each is computed in 64 bits and rounded once.
 
-_function = partial(pointwise, is_transcendental=True)
-_function_kernel = partial(kernel_of, is_transcendental=True)
-
 
 @_function_kernel("exponential", INEXACT, [0, 1], [1, 2.7182818], formula="exp({0})")
 def _exp(x: Array) -> Any:
@@ -278,7 +283,7 @@ def _log1p(x: Array) -> Any:
     return np.where(np.abs(x) < 0.5, near, np.log1p(x))
 
 
-@_function_kernel("atan2", INEXACT, [1], [-1], [2.3561945])
+@_function_kernel("atan2", INEXACT, [1], [-1], [2.3561945], decides=Decides.BY_WRAPPING)
 def _atan2(y: Array, x: Array) -> Any:
     """The angle of a point, height first."""
     y, x = wide(y), wide(x)

@@ -16,6 +16,7 @@ from hlo_lab.ops.faults import Invalid, Undefined
 from hlo_lab.ops.numerics import wide
 from hlo_lab.ops.op import Example, Family, Machine, Work, define, elements
 from hlo_lab.ops.phrases import fold_of, series, sized
+from hlo_lab.ops.rounding import Rounds
 from hlo_lab.ops.rules import array, one_or_tuple, require_one_axis, require_shape, shown
 from hlo_lab.values.dtypes import Array
 
@@ -26,6 +27,8 @@ class _Reducing(GlobalCollective):
     """A collective that folds the group's arrays with `to_apply`."""
 
     to_apply: Callee
+
+    rounds = Rounds.EACH_TERM
 
     def checked(self) -> Shape:
         # The types may differ: XLA merges all-reduces of several types, and keeps one computation.

@@ -10,6 +10,7 @@ from hlo_lab.ops.faults import Invalid, Unsupported
 from hlo_lab.ops.numerics import converted_to, native, reinterpreted, type_info, wide
 from hlo_lab.ops.op import Example, Family, Op, Work, define, elements
 from hlo_lab.ops.pointwise import Pointwise, common_dimensions
+from hlo_lab.ops.rounding import Rounds
 from hlo_lab.ops.rules import FLOAT, array, require_kind, require_shape, shown
 from hlo_lab.values.dtypes import Array, dtype_of
 
@@ -22,6 +23,7 @@ class Convert(Pointwise):
     gives the nearest end. An integer too large for its new type wraps around.
     """
 
+    rounds = Rounds.ONCE
     examples = (
         Example("s8[4] convert(x)", x=("f32", [1.9, -1.9, 300, np.nan]), gives=[1, -1, 127, 0]),
     )

@@ -15,6 +15,7 @@ from hlo_lab.ops.faults import Invalid, Unsupported
 from hlo_lab.ops.op import Example, Family, Machine, Op, Work, define
 from hlo_lab.ops.opcodes.dots import contract, factors, product_type
 from hlo_lab.ops.phrases import amount, sentences, sized, sliding
+from hlo_lab.ops.rounding import Rounds
 from hlo_lab.ops.rules import array, fits, shown
 from hlo_lab.ops.windows import Span, Window, windows
 from hlo_lab.values.dtypes import Array
@@ -65,6 +66,7 @@ class Convolution(Op):
     window: Window = Window()
     feature_group_count: int = 1
     batch_group_count: int = 1
+    rounds = Rounds.EACH_TERM
     examples: ClassVar[Sequence[Example]] = (
         Example(
             "f32[1,1,3] convolution(x, kernel), window={size=2}, dim_labels=bf0_oi0->bf0",

@@ -15,6 +15,7 @@ from hlo_lab.ir.shapes import OmittedShape, Shape
 from hlo_lab.ops.faults import Unsupported
 from hlo_lab.ops.op import Example, Family, Op, Work, define
 from hlo_lab.ops.phrases import series
+from hlo_lab.ops.rounding import Rounds
 from hlo_lab.ops.rules import shown
 
 _NUMBER = re.compile(r"(-?(?:0x[0-9a-fA-F]+|[\d.]+(?:[eE][-+]?\d+)?))(?:\s*:\s*(\w+))?")
@@ -29,6 +30,7 @@ class CustomCall(Op):
     its declared shape on trust."""
 
     custom_call_target: str
+    rounds = Rounds.UNKNOWN
     is_pure = False
     examples = (
         Example(

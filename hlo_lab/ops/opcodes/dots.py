@@ -16,6 +16,7 @@ from hlo_lab.ops.faults import Invalid, Unsupported
 from hlo_lab.ops.numerics import converted, converted_to, wide_type
 from hlo_lab.ops.op import Example, Family, Machine, Op, Work, define
 from hlo_lab.ops.phrases import amount, numbered, sentences, series, sized
+from hlo_lab.ops.rounding import Rounds
 from hlo_lab.ops.rules import (
     INTEGER,
     array,
@@ -75,6 +76,7 @@ class Contraction(Op):
     rhs_batch_dims: Ints = ()
     lhs_contracting_dims: Ints = ()
     rhs_contracting_dims: Ints = ()
+    rounds = Rounds.EACH_TERM
     is_product = True
 
     @property

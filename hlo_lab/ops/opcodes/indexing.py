@@ -16,6 +16,7 @@ from hlo_lab.ops.faults import Invalid, Undefined
 from hlo_lab.ops.op import Example, Family, Machine, Op, Traffic, Work, data_bytes, define, elements
 from hlo_lab.ops.opcodes.reduction import fold_at
 from hlo_lab.ops.phrases import amount, box, fold_of, numbered, sentences, series
+from hlo_lab.ops.rounding import Rounds
 from hlo_lab.ops.rules import (
     INTEGER,
     array,
@@ -262,6 +263,7 @@ class Scatter(_Indexed):
     to_apply: Callee
     input_batching_dims: Ints = ()
     scatter_indices_batching_dims: Ints = ()
+    rounds = Rounds.EACH_TERM
     keys = (
         *("update_window_dims", "inserted_window_dims", "scatter_dims_to_operand_dims"),
         *("input_batching_dims", "scatter_indices_batching_dims"),

@@ -13,6 +13,7 @@ from hlo_lab.ops.numerics import extreme, native, total_order, type_info, unsign
 from hlo_lab.ops.op import Example, Family, Machine, Work, define, elements
 from hlo_lab.ops.phrases import series
 from hlo_lab.ops.pointwise import Binary, Pointwise, Unary, common_dimensions, kernel_of
+from hlo_lab.ops.rounding import Decides
 from hlo_lab.ops.rules import (
     BITS,
     INTEGER,
@@ -44,6 +45,7 @@ class Compare(Pointwise):
     direction: Literal["EQ", "NE", "LT", "LE", "GT", "GE"]
     type: Literal["FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED"] | None = None
     order: Literal["TOTAL", "PARTIAL", "WEAK"] | None = None
+    decides = Decides.BY_COMPARING
     examples = (
         Example(
             "pred[3] compare(x, y), direction=LT",

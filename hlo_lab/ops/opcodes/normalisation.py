@@ -10,6 +10,7 @@ from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, Size, labels
 from hlo_lab.ops.numerics import wide
 from hlo_lab.ops.op import Example, Family, Op, Work, define
 from hlo_lab.ops.phrases import sized
+from hlo_lab.ops.rounding import Rounds
 from hlo_lab.ops.rules import (
     FLOAT,
     array,
@@ -27,6 +28,8 @@ class _BatchNorm(Op):
 
     epsilon: float
     feature_index: int
+
+    rounds = Rounds.COMPONENTWISE
 
     def _require(self, x: ArrayShape, *vectors: ArrayShape) -> ArrayShape:
         require_kind(x, FLOAT)

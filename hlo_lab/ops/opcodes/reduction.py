@@ -15,6 +15,7 @@ from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.numerics import converted_to, native, type_info, wide, wide_type
 from hlo_lab.ops.op import Example, Family, Machine, Op, Work, define, elements, first_elements
 from hlo_lab.ops.phrases import amount, fold_of, series, sized, sliding
+from hlo_lab.ops.rounding import Decides, Rounds
 from hlo_lab.ops.rules import (
     PRED,
     array,
@@ -154,6 +155,7 @@ class Reduce(Op):
 
     dimensions: Ints
     to_apply: Callee
+    rounds = Rounds.EACH_TERM
     examples = (
         Example(
             "f32[2] reduce(x, zero), dimensions={1}, to_apply=add_f32",
@@ -201,6 +203,7 @@ class ReduceWindow(Op):
 
     to_apply: Callee
     window: Window = Window()
+    rounds = Rounds.EACH_TERM
     examples = (
         Example(
             "f32[3] reduce-window(x, zero), window={size=2 pad=1_0}, to_apply=add_f32",
@@ -265,6 +268,8 @@ class SelectAndScatter(Op):
     select: Callee
     scatter: Callee
     window: Window = Window()
+    rounds = Rounds.ONCE
+    decides = Decides.BY_STEPS
     examples = (
         Example(
             "f32[4] select-and-scatter(x, source, zero), window={size=2 stride=2}, "

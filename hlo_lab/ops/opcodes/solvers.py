@@ -12,6 +12,7 @@ from hlo_lab.ops.faults import Invalid, Undefined
 from hlo_lab.ops.numerics import wide
 from hlo_lab.ops.op import Example, Family, Machine, Op, Traffic, Work, data_bytes, define, elements
 from hlo_lab.ops.phrases import box, numbered
+from hlo_lab.ops.rounding import Rounds
 from hlo_lab.ops.rules import (
     INEXACT,
     array,
@@ -41,6 +42,7 @@ class Cholesky(Op):
     """
 
     lower: bool = False
+    rounds = Rounds.COMPONENTWISE
     examples = (
         Example("f32[2,2] cholesky(a), lower=true", a=[[4, 2], [2, 10]], gives=[[2, 0], [1, 3]]),
     )
@@ -82,6 +84,7 @@ class TriangularSolve(Op):
     lower: bool = False
     unit_diagonal: bool = False
     transpose_a: Literal["NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"] = "NO_TRANSPOSE"
+    rounds = Rounds.COMPONENTWISE
     examples = (
         Example(
             "f32[2,1] triangular-solve(a, b), left_side=true, lower=true, transpose_a=NO_TRANSPOSE",
@@ -144,6 +147,7 @@ class Fft(Op):
 
     fft_type: Literal["FFT", "IFFT", "RFFT", "IRFFT"]
     fft_length: Ints
+    rounds = Rounds.NORMWISE
     examples = (
         Example(
             "c64[3] fft(x), fft_type=RFFT, fft_length={4}",

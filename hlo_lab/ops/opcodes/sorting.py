@@ -13,6 +13,7 @@ from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.numerics import total_order
 from hlo_lab.ops.op import Example, Family, Machine, Op, Work, define, first_elements
 from hlo_lab.ops.phrases import sentences, series, sized
+from hlo_lab.ops.rounding import Decides
 from hlo_lab.ops.rules import (
     PRED,
     array,
@@ -35,6 +36,7 @@ class Sort(Op):
 
     dimensions: Ints
     to_apply: Callee
+    decides = Decides.BY_RANK
     updates_in_place = True
     examples = (
         Example("f32[3] sort(x), dimensions={0}, to_apply=lt_f32", x=[3, 1, 2], gives=[1, 2, 3]),
@@ -122,6 +124,7 @@ class TopK(Op):
 
     k: int
     largest: bool = True
+    decides = Decides.BY_RANK
     examples = (
         Example(
             "(f32[2], s32[2]) topk(x), k=2, largest=true", x=[3, 9, 1, 9], gives=([9, 9], [1, 3])

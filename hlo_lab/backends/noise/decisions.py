@@ -1,0 +1,98 @@
+"""Decisions, such as a comparison or an argmax, that rounding may turn the other way."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hlo_lab.backends.noise.errors import Kernel
+from hlo_lab.backends.noise.formats import is_wide
+from hlo_lab.ir.tuple_tree import flatten, map_values
+from hlo_lab.ops.op import Family, Op
+from hlo_lab.ops.rounding import Decides
+from hlo_lab.values.dtypes import Array
+
+_DOUBT = 4
+"""A decision is in doubt if it is within so many times the largest error seen."""
+
+
+class Decision:
+    """One run of an op that decides: what it saw without errors, and how far that has moved.
+
+    A flip is rare and large, so a few runs would catch it only by luck. Runs with errors therefore
+    keep to the exact decision, and two further runs flip all that are in doubt, half in each.
+    """
+
+    def __init__(self, op: Op, how: Decides, arrays: Sequence[Any], result: Any) -> None:
+        self._op, self._how, self._result = op, how, result
+        self._exact = self._margin(arrays)
+        self._moved: Array = np.zeros(())
+        self._signs: Array | None = None
+
+    def fits(self, arrays: Sequence[Any]) -> bool:
+        """Whether the operands have the real sizes that they had in the exact run."""
+        return bool(self._margin_shape(arrays) == self._exact.shape)
+
+    def kept(self, arrays: Sequence[Any], kernel: Kernel) -> Any:
+        """The result that the exact decision gives. It notes how far the operands have moved."""
+        self._moved = np.fmax(self._moved, np.abs(self._margin(arrays) - self._exact))
+        if self._how is Decides.BY_COMPARING:
+            return self._result
+        if self._how is Decides.BY_STEPS:
+            return kernel([self._exact, *arrays[1:]])
+        exact = flatten(self._result)
+        return map_values(kernel(arrays), lambda new: _float_or(new, next(exact)))
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether flipping may change anything."""
+        if self._how is Decides.BY_COMPARING:
+            return bool(self._close_calls().any())
+        return bool(self._moved.any())
+
+    def flipped(
+        self, arrays: Sequence[Any], kernel: Kernel, half: int, random: np.random.Generator
+    ) -> Any:
+        """The result with one half of what is in doubt flipped. `half` is 1 or -1."""
+        if not self._moved.any():
+            return kernel(arrays)
+        if self._signs is None:
+            self._signs = self._directions(random)
+        if self._how is Decides.BY_COMPARING:
+            flips = self._close_calls() & (self._signs == half)
+            return np.where(flips, ~self._result, kernel(arrays))
+        return kernel([np.asarray(arrays[0] + half * self._signs * self._reach()), *arrays[1:]])
+
+    def _margin(self, arrays: Sequence[Any]) -> Array:
+        return np.asarray(arrays[0] - arrays[1] if self._how is Decides.BY_COMPARING else arrays[0])
+
+    def _margin_shape(self, arrays: Sequence[Any]) -> tuple[int, ...]:
+        compared = arrays[: 2 if self._how is Decides.BY_COMPARING else 1]
+        return np.broadcast_shapes(*(x.shape for x in compared))
+
+    def _reach(self) -> Array:
+        """How far rounding may move each element. A few runs may all have moved one by little."""
+        moved = np.nan_to_num(self._moved, posinf=0)
+        typical = moved.sum() / max(np.count_nonzero(moved), 1)
+        return np.asarray(_DOUBT * np.clip(typical, moved, 4 * moved))
+
+    def _close_calls(self) -> Array:
+        reach = self._reach()
+        is_close = (np.abs(self._exact) <= reach) & (reach > 0)
+        if self._op.attributes.get("direction") in ("EQ", "NE"):
+            # A maximum equals one of its elements on any backend.
+            is_close &= self._exact != 0
+        return np.asarray(is_close)
+
+    def _directions(self, random: np.random.Generator) -> Array:
+        """Which way each element moves. Neighbours in rank go opposite ways."""
+        shape, axes = self._exact.shape, getattr(self._op, "dimensions", (-1,))
+        if self._how is Decides.BY_RANK and len(axes) == 1 and shape:
+            ranks = np.argsort(np.argsort(self._exact, axes[0], kind="stable"), axes[0])
+            return np.asarray(ranks % 2 * 2 - 1)
+        signs = np.asarray(random.choice([-1, 1], shape))
+        return signs if self._op.family is Family.ELEMENTWISE else signs * random.uniform(1, 3, shape)
+
+
+def _float_or(new: Array, exact: Array) -> Array:
+    return new if is_wide(new) or new.shape != exact.shape else exact

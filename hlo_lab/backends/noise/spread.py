@@ -1,0 +1,220 @@
+"""From one output's values in a few runs to how far apart two right answers may be."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+
+from hlo_lab.backends.noise.formats import FORMATS
+from hlo_lab.values.dtypes import Array, element_type_of, widened
+
+FEWEST_SAMPLES = 3
+"""With fewer, those that are missing count as no error. So a later one only widens the limits."""
+_POOLED = 30
+"""A few samples may understate an element's error by this much, but not below its neighbours'."""
+_JUMPS = 4
+"""A real flip may move an element so many times as far as the one that was tried."""
+_ALONG = 6
+"""A difference is put down to flips if this many times its part along them covers it."""
+_USELESS = 4
+"""Agreement proves nothing if so many times the noise is as large as the output."""
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """One output of one program, in each run of the measure."""
+
+    exact: Array
+    samples: Sequence[Array]
+    """With errors at each op, and the exact run's decisions."""
+    flipped: Sequence[Array]
+    """With decisions flipped. A flip with no error behind it can make a NaN, which means nothing."""
+    limited: Sequence[Array]
+    """With overflows and flushed subnormals."""
+    declared: Array | None
+    """In the declared types."""
+    element_type: str
+
+    @cached_property
+    def has_other_sizes(self) -> bool:
+        """Whether rounding can change the output's real sizes."""
+        return any(x.shape != self.exact.shape for x in self._runs)
+
+    @cached_property
+    def deviations(self) -> list[Array]:
+        """Each sample's error."""
+        return [self.deviation(x) for x in self.samples]
+
+    @cached_property
+    def sigma(self) -> Array:
+        """The root mean square of each element's error."""
+        total = np.zeros(self.exact.shape)
+        for deviation in self.deviations:
+            total = np.hypot(total, np.abs(deviation))
+        return np.asarray(total / math.sqrt(max(len(self.samples), FEWEST_SAMPLES)))
+
+    @cached_property
+    def jumps(self) -> list[Array]:
+        """What flips and the range of the types did, in each run that tried them."""
+        found = (self.deviation(x) for x in (*self.flipped, *self.limited))
+        return [jump for jump in found if jump.any()]
+
+    @cached_property
+    def own_error(self) -> Array:
+        """The error of the run in the declared types."""
+        return np.zeros(()) if self.declared is None else self.deviation(self.declared)
+
+    @cached_property
+    def is_unstable(self) -> Array:
+        """The elements that are NaN or infinite in one run and something else in another."""
+        found = np.zeros(self.exact.shape, bool)
+        declared = () if self.declared is None else (self.declared,)
+        for run in map(widened, (*self.samples, *self.limited, *declared)):
+            if run.shape == self.exact.shape:
+                is_same = (run == self.exact) | (np.isnan(run) & np.isnan(self.exact))
+                found |= ~is_same & ~(np.isfinite(run) & np.isfinite(self.exact))
+        return found
+
+    @property
+    def is_ill_conditioned(self) -> bool:
+        """Whether the noise is about as large as the output."""
+        if self.element_type not in FORMATS or not self.exact.size:
+            return False
+        seen = self.sigma * math.sqrt(max(FEWEST_SAMPLES / len(self.samples), 1))
+        size = _rms(np.where(np.isfinite(self.exact), self.exact, 0))
+        return _USELESS * _rms(seen) > size or self.is_unstable.mean() > 0.5
+
+    def deviation(self, run: Array) -> Array:
+        """A run's distance from the exact one. It is 0 where either is not finite."""
+        if run.shape != self.exact.shape:
+            return np.zeros(self.exact.shape)
+        return _finite(_numbers(run) - _numbers(self.exact))
+
+    def touched(self) -> Array:
+        """The elements that any run changed."""
+        found = np.zeros(self.exact.shape, bool)
+        for run in self._runs:
+            found |= run != self.exact if run.shape == self.exact.shape else True
+        return found
+
+    @property
+    def _runs(self) -> list[Array]:
+        declared = [] if self.declared is None else [self.declared]
+        return [*self.samples, *self.flipped, *self.limited, *declared]
+
+
+@np.errstate(all="ignore")
+def noise_between(first: Array, second: Array, spreads: Sequence[Spread]) -> Array:
+    """How far apart two answers may be at each element, if both are right.
+
+    `spreads` has one for each program that gave them. Each element is allowed many times its usual
+    error, since one among many is sometimes unlucky. If the difference as a whole is well above the
+    usual error, that allowance is withdrawn.
+    """
+    if any(x.has_other_sizes or x.exact.shape != first.shape for x in spreads):
+        return np.full(first.shape, np.inf)
+    if first.dtype.kind in "biu" or "int" in first.dtype.name or not first.size:
+        return _discrete_noise(first, second, spreads)
+    a, b = _numbers(first), _numbers(second)
+    difference = _finite(b - a)
+    last_place = np.maximum(*(_last_place(x, np.fmax(np.abs(a), np.abs(b))) for x in (first, second)))
+    sigma = np.hypot(spreads[0].sigma, spreads[1].sigma) if len(spreads) > 1 else spreads[0].sigma
+    own = np.maximum(sigma, 0.3 * last_place)
+    typical = _rms(own)
+    pooled = np.clip(typical, own, _POOLED * own)
+    noise = last_place + (10 + 5 * math.log10(first.size)) * pooled
+    for spread in spreads:
+        noise += _JUMPS * np.abs(spread.own_error)
+        for jump in map(np.abs, spread.jumps):
+            noise += _JUMPS * np.clip(jump.max(), jump, _POOLED * jump)
+
+    unit = np.where(typical > 0, np.maximum(own, typical), 1)
+    limit = 2.5 + 9 / math.sqrt(_degrees_of_freedom(spreads, unit))
+    excess = np.maximum(np.abs(difference) - last_place, 0)
+    allowed = limit**2 * _energy(own / unit) + _ALONG * _along_jumps(first, second, spreads, unit)
+    if not _energy(excess / unit) <= allowed:
+        noise = np.minimum(noise, last_place + limit * own)
+    return _with_nonfinite(noise, a, b, spreads)
+
+
+def _discrete_noise(first: Array, second: Array, spreads: Sequence[Spread]) -> Array:
+    """An index or a count is exact, unless a decision in doubt reaches it."""
+    touched = np.logical_or.reduce([spread.touched() for spread in spreads])
+    others = (first != second) & ~touched
+    # After a flip, as in sampled text, some elements come out as before by chance.
+    if 4 * np.count_nonzero(others) <= np.count_nonzero(touched):
+        touched = touched | others
+    return np.where(touched, np.inf, 0.0)
+
+
+def _with_nonfinite(noise: Array, a: Array, b: Array, spreads: Sequence[Spread]) -> Array:
+    """Rounding may make or avoid a NaN. The side that has a number must still have a right one."""
+    is_unstable = np.logical_or.reduce([spread.is_unstable for spread in spreads])
+    if not is_unstable.any():
+        return noise
+    exact = _numbers(spreads[0].exact)
+    is_near = ~(np.abs(_finite(np.where(np.isfinite(a), a, b) - exact)) > noise)
+    is_unknown = ~np.isfinite(exact)
+    for spread in spreads:
+        is_unknown |= ~np.logical_or.reduce([np.isfinite(x) for x in spread.samples])
+    is_special = ~(np.isfinite(a) & np.isfinite(b))
+    return np.where(is_unstable & (is_unknown | (is_special & is_near)), np.inf, noise)
+
+
+def _along_jumps(first: Array, second: Array, spreads: Sequence[Spread], unit: Array) -> float:
+    """How much of the two sides' errors goes the way that flips or the declared types took.
+
+    The flips of a backend are some of those that were tried, so its error has a large part along
+    theirs. A fault has no reason to.
+    """
+
+    def along(error: Array, jump: Array) -> float:
+        return abs(float(np.sum((error / unit * np.conj(jump / unit)).real)))
+
+    total = 0.0
+    for side, spread in ((first, spreads[0]), (second, spreads[-1])):
+        error = spread.deviation(side)
+        if spread.declared is not None and np.array_equal(error, spread.own_error):
+            total += along(_finite(_numbers(second) - _numbers(first)), error)
+        else:
+            total += sum(along(error, jump) for jump in spread.jumps)
+            total += min(along(error, spread.own_error), _energy(spread.own_error / unit) * 2)
+    return total
+
+
+def _degrees_of_freedom(spreads: Sequence[Spread], unit: Array) -> float:
+    """How many independent errors make up the noise. The fewer, the less a few runs tell."""
+    pairs = [pair for x in spreads for pair in combinations((d / unit for d in x.deviations), 2)]
+    overlaps = [
+        abs(np.vdot(u, v)) ** 2 / size for u, v in pairs if (size := _energy(u) * _energy(v))
+    ]
+    return min(unit.size, 1 / max(float(np.mean(overlaps)), 1e-9)) if overlaps else unit.size
+
+
+def _last_place(like: Array, sizes: Array) -> Array:
+    """The step between neighbours in an array's type, and what flushing may lose."""
+    if to := FORMATS.get(element_type_of(like.dtype)):
+        least = to.tiny if to.flushes else to.tiny * to.ulp
+        return np.asarray(_finite(sizes) * to.ulp + least)
+    return np.zeros(())
+
+
+def _numbers(x: Array) -> Array:
+    return x if x.dtype.char in "dD" else widened(x) * 1.0
+
+
+def _finite(x: Array) -> Array:
+    return np.where(np.isfinite(x), x, 0)
+
+
+def _energy(x: Array) -> float:
+    return float(np.vdot(x, x).real)
+
+
+def _rms(x: Array) -> float:
+    """Scaled first, since the squares of float64 can overflow and underflow."""
+    largest = float(np.abs(x).max(initial=0))
+    return largest * math.sqrt(_energy(x / largest) / x.size) if largest else 0.0
