@@ -15,6 +15,7 @@ from hlo_lab.values.dtypes import Array, Value, dtype_of, element_type_of, widen
 MOST_WORST = 5
 _CHUNK = 2**14
 """Elements whose temporaries stay in the cache."""
+_SAMPLE = 2**16
 _DEFAULTS = {"f64": 1e-10, "c128": 1e-10, "f32": 1e-4, "c64": 1e-4, "f16": 4e-3, "bf16": 2e-2}
 
 
@@ -49,6 +50,29 @@ class Tolerance:
         rtol, atol = _default(element_type)
         return rtol if self.rtol is None else self.rtol, atol if self.atol is None else self.atol
 
+    @property
+    def is_given(self) -> bool:
+        """Whether it has a bound of its own, which then holds as it is."""
+        return self.rtol is not None or self.atol is not None
+
+    def grown_to(self, expected: Array, actual: Array) -> "Tolerance":
+        """The bounds from which a difference is visible: `atol` grows with magnitudes over 1."""
+        rtol, atol = self._of_both(expected, actual)
+        if self.is_given or not rtol:
+            return Tolerance(rtol, atol)
+        largest = max((_largest_finite(a) for _, a, _ in chunks(expected, expected)), default=0)
+        return Tolerance(rtol, min(atol * max(largest, 1), 1e307))
+
+    def scaled_to(self, expected: Array, actual: Array) -> "Tolerance":
+        """The bounds where no noise is known: `atol` follows the values, and has no floor."""
+        rtol, atol = self._of_both(expected, actual)
+        if self.is_given or not rtol:
+            return Tolerance(rtol, atol)
+        return Tolerance(rtol, min(rtol * _magnitude(expected, actual), 1e307))
+
+    def _of_both(self, expected: Array, actual: Array) -> tuple[float, float]:
+        return max(self.of(element_type_of(x.dtype)) for x in (expected, actual))
+
 
 class Element(NamedTuple):
     """One position at which two arrays differ."""
@@ -58,6 +82,7 @@ class Element(NamedTuple):
     actual: complex
     absolute: float
     agrees: bool
+    over_noise: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -69,7 +94,7 @@ class Error:
 
     elements: int = 0
     mismatches: int = 0
-    """Elements beyond the tolerance, with the NaN and infinity mismatches."""
+    """Elements beyond the tolerance or the noise, with the NaN and infinity mismatches."""
     absolute: float = 0.0
     relative: float = 0.0
     """To the larger of the two magnitudes, so at most 2."""
@@ -79,9 +104,11 @@ class Error:
     largest: float = 0.0
     """The largest finite magnitude of the expected values."""
     worst: tuple[Element, ...] = ()
-    """Mismatches first, by absolute error."""
+    """First those beyond the noise, by how far, and then other mismatches, by absolute error."""
     incomparable: str = ""
     """Why no elements were compared: the real sizes or the types differ."""
+    over_noise: float = 0.0
+    """The largest error over noise, if a noise was given."""
 
     @property
     def equal(self) -> bool:
@@ -111,14 +138,49 @@ def gaps(expected: Array, actual: Array, tolerance: Tolerance) -> Gaps:
         return Gaps(absolute, ~same & ~(finite & (absolute <= atol + rtol * np.abs(a))))
 
 
-def measure(expected: Value, actual: Value, tolerance: Tolerance) -> Error:
-    """Compares two values. Both are at their real sizes, so padding is never compared."""
+@np.errstate(all="ignore")
+def over_noise(expected: Array, actual: Array, noise: Array) -> Array:
+    """Each element's error over its noise. It is 0 where the noise is infinite."""
+    absolute = gaps(expected, actual, Tolerance()).absolute
+    return np.where((absolute > 0) & (noise < np.inf), absolute / noise, 0.0)
+
+
+def shared_nans(expected: Value, actual: Value) -> int:
+    """How many elements are NaN on both sides."""
+    if expected is None or actual is None or not _is_inexact(expected):
+        return 0
+    both = (np.isnan(a) & np.isnan(b) for _, a, b in chunks(expected, actual))
+    return sum(int(np.count_nonzero(found)) for found in both)
+
+
+def measure(
+    expected: Value,
+    actual: Value,
+    tolerance: Tolerance,
+    noise: Array | None = None,
+    *,
+    mixes_floats: bool = False,
+) -> Error:
+    """Compares two values. Both are at their real sizes, so padding is never compared.
+
+    An element must also be within its `noise`, if that is given. With `mixes_floats`, the two may
+    be floats of different types.
+    """
     if expected is None or actual is None:
         return Error(incomparable="" if expected is actual else "only one is a token")
-    if (expected.shape, expected.dtype.name) != (actual.shape, actual.dtype.name):
+    are_alike = expected.dtype.name == actual.dtype.name or (
+        mixes_floats and _kind(expected) == _kind(actual) and _is_inexact(actual)
+    )
+    if expected.shape != actual.shape or not are_alike:
         return Error(incomparable=f"{_shape(actual)} against {_shape(expected)}")
-    parts = [_measure(*chunk, expected.shape, tolerance) for chunk in chunks(expected, actual)]
-    worst = sorted((x for part in parts for x in part.worst), key=lambda x: (x.agrees, -x.absolute))
+    noises = None if noise is None else noise.reshape(-1)
+    parts = [
+        _measure(*chunk, expected.shape, tolerance, noises) for chunk in chunks(expected, actual)
+    ]
+    worst = sorted(
+        (x for part in parts for x in part.worst),
+        key=lambda x: (-max(x.over_noise, 1), x.agrees, -x.absolute),
+    )
     return Error(
         expected.size,
         sum(part.mismatches for part in parts),
@@ -129,6 +191,7 @@ def measure(expected: Value, actual: Value, tolerance: Tolerance) -> Error:
         sum(part.inf_mismatches for part in parts),
         max((part.largest for part in parts), default=0.0),
         tuple(worst[:MOST_WORST]),
+        over_noise=max((part.over_noise for part in parts), default=0.0),
     )
 
 
@@ -153,6 +216,9 @@ def relative(expected: Array, actual: Array, absolute: Array) -> Array:
 
 def ulps(expected: Array, actual: Array) -> Array:
     """How many values of their type lie from one to the other. For finite elements."""
+    if expected.dtype != actual.dtype:
+        narrower = min(expected.dtype, actual.dtype, key=lambda dtype: dtype.itemsize)
+        return ulps(*(widened(x).astype(narrower) for x in (expected, actual)))
     if expected.dtype.kind == "c":
         return np.maximum(ulps(expected.real, actual.real), ulps(expected.imag, actual.imag))
     return _distance(_ordinals(expected), _ordinals(actual))
@@ -160,18 +226,31 @@ def ulps(expected: Array, actual: Array) -> Array:
 
 @np.errstate(all="ignore")
 def _measure(
-    start: int, expected: Array, actual: Array, shape: tuple[int, ...], tolerance: Tolerance
+    start: int,
+    expected: Array,
+    actual: Array,
+    shape: tuple[int, ...],
+    tolerance: Tolerance,
+    noise: Array | None,
 ) -> Error:
-    a = widened(expected)
-    largest = float(np.abs(a[np.isfinite(a)] * 1.0).max(initial=0))
-    if expected.tobytes() == actual.tobytes():
+    largest = _largest_finite(expected)
+    if expected.dtype == actual.dtype and expected.tobytes() == actual.tobytes():
         return Error(largest=largest)
-    b = widened(actual)
+    a, b = widened(expected), widened(actual)
     absolute, beyond = gaps(expected, actual, tolerance)
+    ratios = np.zeros(a.size)
+    if noise is not None:
+        ratios = over_noise(expected, actual, noise[start : start + a.size])
+    is_wrong = ratios > 1
+    beyond = beyond | is_wrong
     finite = np.isfinite(a) & np.isfinite(b)
     unlike = finite & (absolute > 0)
     nans = int((beyond & (np.isnan(a) | np.isnan(b))).sum())
-    ranked = [*_largest(absolute, beyond), *_largest(absolute, unlike & ~beyond)]
+    ranked = [
+        *_largest(ratios, is_wrong),
+        *_largest(absolute, beyond & ~is_wrong),
+        *_largest(absolute, unlike & ~beyond),
+    ]
     worst = (
         Element(
             tuple(map(int, np.unravel_index(start + n, shape))),
@@ -179,6 +258,7 @@ def _measure(
             b[n].item(),
             float(absolute[n]),
             not beyond[n],
+            float(ratios[n]),
         )
         for n in ranked[:MOST_WORST]
     )
@@ -191,7 +271,38 @@ def _measure(
         inf_mismatches=int((beyond & ~finite).sum()) - nans,
         largest=largest,
         worst=tuple(worst),
+        over_noise=float(ratios.max()),
     )
+
+
+def _largest_finite(x: Array) -> float:
+    with np.errstate(invalid="ignore"):
+        sizes = np.abs(widened(x) * 1.0)
+    return float(sizes[np.isfinite(sizes)].max(initial=0))
+
+
+@np.errstate(all="ignore")
+def _magnitude(expected: Array, actual: Array) -> float:
+    """The usual size of an array's elements. A mask of -1e30 among them does not set it."""
+    if expected.shape != actual.shape:
+        return 0.0
+    every = 1 + expected.size // _SAMPLE
+    a, b = (widened(x.reshape(-1)[::every]) for x in (expected, actual))
+    sizes = np.abs(a)
+    counts = np.isfinite(sizes) & (sizes > 0)
+    if not counts.any():
+        return 0.0
+    differing = sizes[counts & (a != b)]
+    usual = float(np.median(differing)) if differing.size else 0.0
+    return max(usual, float(np.quantile(sizes[counts], 0.25)))
+
+
+def _kind(x: Array) -> str:
+    return kind_of(element_type_of(x.dtype))
+
+
+def _is_inexact(x: Array) -> bool:
+    return _kind(x) in ("float", "complex")
 
 
 def _largest(values: Array, among: Array) -> list[int]:

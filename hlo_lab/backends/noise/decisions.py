@@ -91,7 +91,9 @@ class Decision:
             ranks = np.argsort(np.argsort(self._exact, axes[0], kind="stable"), axes[0])
             return np.asarray(ranks % 2 * 2 - 1)
         signs = np.asarray(random.choice([-1, 1], shape))
-        return signs if self._op.family is Family.ELEMENTWISE else signs * random.uniform(1, 3, shape)
+        return (
+            signs if self._op.family is Family.ELEMENTWISE else signs * random.uniform(1, 3, shape)
+        )
 
 
 def _float_or(new: Array, exact: Array) -> Array:

@@ -174,7 +174,10 @@ class Errors:
             return list(arrays)
         coarse = replace(F32, mantissa=bits, slack=0)
         pairs = zip(arrays[:2], step.operand_formats, strict=False)
-        return [*(rounded(x, coarse, self._key) if to is F32 else x for x, to in pairs), *arrays[2:]]
+        return [
+            *(rounded(x, coarse, self._key) if to is F32 else x for x, to in pairs),
+            *arrays[2:],
+        ]
 
     def _accumulated(
         self, step: WideStep, op: Op, arrays: Sequence[Any], result: Any, kernel: Kernel

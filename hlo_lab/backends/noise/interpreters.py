@@ -20,7 +20,7 @@ from hlo_lab.ir.tuple_tree import flatten, map_values, with_leaves
 from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.op import Op
 from hlo_lab.ops.opcodes.reduction import Reduce
-from hlo_lab.ops.rounding import Decides, Rounds
+from hlo_lab.ops.rounding import Decides
 from hlo_lab.values.dtypes import Array
 
 _MOST_BYTES = 2**28

@@ -11,6 +11,7 @@ from hlo_lab.backends.noise.errors import Errors, Freedoms
 from hlo_lab.backends.noise.growth import Amplifier
 from hlo_lab.backends.noise.interpreters import Departing, Exact, Record
 from hlo_lab.backends.noise.spread import FEWEST_SAMPLES, Spread
+from hlo_lab.backends.noise.unspecified import Unspecified, find_unspecified, may_be_unspecified
 from hlo_lab.backends.noise.widening import WidePlanner, widened
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.reference.dynamic_arrays import plain
@@ -25,7 +26,7 @@ from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.module import Module
 from hlo_lab.ops.rounding import Decides
 from hlo_lab.values.convert import leaves_of
-from hlo_lab.values.dtypes import Value
+from hlo_lab.values.dtypes import Array, Value
 
 MOST_RUNS = 6
 _LONGER = 4
@@ -70,12 +71,15 @@ class Noise:
         self._prepared = self._timed(
             partial(Prepared, module, inputs, reference or Reference(), options, deadline)
         )
+        self._shapes = tuple(self._prepared.module.entry.root.shape.leaves())
         self._planner = WidePlanner(self._prepared.module)
         self._records = [
             Record(values={} if follows_growth else None) for _ in range(self._prepared.devices)
         ]
         self._departures: list[_Departure] = []
         self._halves = [1, -1]
+        self._options = options
+        self._unspecified: Unspecified | None = None
         self.runs = 0
         """How many runs of the reference have been made."""
         self.exact = self._outputs(self._run(Exact)[1])
@@ -90,9 +94,8 @@ class Noise:
             devices = [Interpreter(setting, n) for n in range(prepared.devices)]
             self.runs += 1
             outputs = self._outputs(self._timed(partial(prepared.run, setting, devices)))
-            shapes = tuple(prepared.module.entry.root.shape.leaves())
-            name = self._module.name
-            self._declared = Run(outputs, prepared.given.inputs, shapes, (), name, "reference")
+            inputs, name = prepared.given.inputs, self._module.name
+            self._declared = Run(outputs, inputs, self._shapes, (), name, "reference")
         return self._declared
 
     @property
@@ -108,6 +111,15 @@ class Noise:
         if self._declared is None and self.samples:
             _ = self.declared
             return True
+        if self._unspecified is None and self.samples > 1:
+            self._unspecified = Unspecified()
+            if may_be_unspecified(self._prepared.module):
+                given = self._prepared.given.inputs
+                self._unspecified = find_unspecified(
+                    self._module, given, self._options, self.declared
+                )
+                self.runs += self._unspecified.runs
+                return True
         errors = partial(Errors, self.runs, self._freedoms, self._prepared.devices)
         is_time = self.samples >= FEWEST_SAMPLES or (left <= len(self._halves) and self.samples > 1)
         if is_time and self._halves and self._has_doubts():
@@ -126,8 +138,22 @@ class Noise:
             return [x.outputs[device][output] for x in self._departures if x.kind == kind]
 
         declared = self._declared.per_device[device][output] if self._declared else None
-        leaf = [*self._prepared.module.entry.root.shape.leaves()][output]
-        return Spread(exact, of("samples"), of("flipped"), of("limited"), declared, leaf.element_type)
+        leaf = self._shapes[output]
+        runs = of("samples"), of("flipped"), of("limited"), declared
+        return Spread(exact, *runs, leaf.element_type, is_final=self.runs >= MOST_RUNS)
+
+    def left_open(
+        self, device: int, output: int, expected: Array, actual: Array, noise: Array
+    ) -> Array | None:
+        """The elements at which XLA promises neither answer, as far as the runs so far show."""
+        device = min(device, len(self.exact) - 1)
+        found = self._unspecified
+        return found.allows(device, output, expected, actual, noise) if found else None
+
+    def causes(self, device: int, output: int) -> tuple[Finding, ...]:
+        """The ops with no single answer that reach an output."""
+        device = min(device, len(self.exact) - 1)
+        return self._unspecified.causes(device, output) if self._unspecified else ()
 
     def amplifier(self, device: int, output: int, position: tuple[int, ...]) -> Finding | None:
         """The op that enlarges the error most, in the run that moved this element furthest."""

@@ -37,6 +37,8 @@ class Spread:
     declared: Array | None
     """In the declared types."""
     element_type: str
+    is_final: bool
+    """Whether no more runs are to come."""
 
     @cached_property
     def has_other_sizes(self) -> bool:
@@ -54,7 +56,11 @@ class Spread:
         total = np.zeros(self.exact.shape)
         for deviation in self.deviations:
             total = np.hypot(total, np.abs(deviation))
-        return np.asarray(total / math.sqrt(max(len(self.samples), FEWEST_SAMPLES)))
+        taken = len(self.samples)
+        if taken >= FEWEST_SAMPLES:
+            return np.asarray(total / math.sqrt(taken))
+        # Too few, if they stay so, may understate it further than the limits allow for.
+        return total if self.is_final else np.asarray(total / math.sqrt(FEWEST_SAMPLES))
 
     @cached_property
     def jumps(self) -> list[Array]:
@@ -79,13 +85,14 @@ class Spread:
         return found
 
     @property
+    @np.errstate(all="ignore")
     def is_ill_conditioned(self) -> bool:
         """Whether the noise is about as large as the output."""
         if self.element_type not in FORMATS or not self.exact.size:
             return False
-        seen = self.sigma * math.sqrt(max(FEWEST_SAMPLES / len(self.samples), 1))
+        seen = max(map(_rms, self.deviations), default=0.0)
         size = _rms(np.where(np.isfinite(self.exact), self.exact, 0))
-        return _USELESS * _rms(seen) > size or self.is_unstable.mean() > 0.5
+        return _USELESS * seen > size or bool(self.is_unstable.mean() > 0.5)
 
     def deviation(self, run: Array) -> Array:
         """A run's distance from the exact one. It is 0 where either is not finite."""
@@ -120,7 +127,9 @@ def noise_between(first: Array, second: Array, spreads: Sequence[Spread]) -> Arr
         return _discrete_noise(first, second, spreads)
     a, b = _numbers(first), _numbers(second)
     difference = _finite(b - a)
-    last_place = np.maximum(*(_last_place(x, np.fmax(np.abs(a), np.abs(b))) for x in (first, second)))
+    last_place = np.maximum(
+        *(_last_place(x, np.fmax(np.abs(a), np.abs(b))) for x in (first, second))
+    )
     sigma = np.hypot(spreads[0].sigma, spreads[1].sigma) if len(spreads) > 1 else spreads[0].sigma
     own = np.maximum(sigma, 0.3 * last_place)
     typical = _rms(own)

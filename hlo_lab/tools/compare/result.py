@@ -6,26 +6,28 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING
 
+from hlo_lab.backends.noise.measure import Noise
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.protocol import Backend, SavedBackend
 from hlo_lab.backends.reference.settings import Reference
-from hlo_lab.backends.result import Run, paths_of
+from hlo_lab.backends.result import Run
+from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.module import Module as IrModule
-from hlo_lab.ir.signature import output_name
 from hlo_lab.ir.wording import count
 from hlo_lab.module import Module
-from hlo_lab.report.arrays import real_shape
 from hlo_lab.report.blocks import Block
 from hlo_lab.report.html import require
 from hlo_lab.report.progress import progress
 from hlo_lab.report.result import Result
 from hlo_lab.tools.compare import report
 from hlo_lab.tools.compare.rounding import Rounding, analyse_rounding
+from hlo_lab.tools.compare.verdict import ALARMS, Judgement, Measures, Verdict, judge, worst
+from hlo_lab.tools.compare.verdict import Cell as Cell
+from hlo_lab.tools.compare.verdict import Side as Side
 from hlo_lab.values.convert import snapshot
-from hlo_lab.values.dtypes import Array, Value, element_type_of
 from hlo_lab.values.tolerance import Error, Tolerance, measure
 
 if TYPE_CHECKING:
@@ -36,62 +38,6 @@ _QUICK = Reference(max_steps=50_000, max_bytes=2**28)
 _QUICK_INSTRUCTIONS = 5_000
 _QUICK_ELEMENTS = 2_000_000
 _QUICK_SECONDS = 5.0
-
-
-@dataclass(frozen=True, eq=False)
-class Side:
-    """A backend, with its run or else its failure."""
-
-    name: str
-    """Unique within a comparison."""
-    backend: Backend
-    run: Run | None
-    failure: BackendError | None
-
-
-class Cell(NamedTuple):
-    """One output of one device, against the baseline's."""
-
-    side: Side
-    baseline: Run
-    device: int
-    output: int
-    error: Error
-    path: str | None
-    """The output's place in what the program returns, if that is known."""
-
-    @property
-    def name(self) -> str:
-        """What messages call the output."""
-        return output_name(self.path, self.output)
-
-    @property
-    def arrays(self) -> tuple[Array, Array]:
-        """The baseline's value and the side's, for a cell in which elements were compared."""
-        assert self.side.run
-        actual = self.side.run.per_device[self.device][self.output]
-        return cast("tuple[Array, Array]", (self._expected, actual))
-
-    @property
-    def shape(self) -> str:
-        """The baseline's shape, with its real sizes. Empty if it has no output."""
-        shapes = self.baseline.shapes
-        return real_shape(shapes[self.output], self._expected) if shapes else ""
-
-    @property
-    def element_type(self) -> str:
-        """That of the baseline's value."""
-        return "token" if self._expected is None else element_type_of(self._expected.dtype)
-
-    @property
-    def place(self) -> str:
-        """Names the output, as in `device 1, result[0] f32[2]`."""
-        device = f"device {self.device}, " if len(self.baseline.per_device) > 1 else ""
-        return f"{device}{self.name} {self.shape}".rstrip()
-
-    @property
-    def _expected(self) -> Value:
-        return self.baseline.per_device[self.device][self.output] if self.baseline.shapes else None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -121,26 +67,80 @@ class Comparison(Result):
         """The side that the others are measured against: the first that ran."""
         return next((side for side in self.sides if side.run), self.sides[0])
 
-    @cached_property
-    def cells(self) -> tuple[Cell, ...]:
-        """The error of each output of each device, for each side that ran beside the baseline."""
-        expected = self.baseline.run
-        paths = dict(enumerate(paths_of(self.ir_module, len(expected.outputs) if expected else 0)))
-        return tuple(
-            Cell(side, expected, device, output, error, paths.get(output))
-            for side in self.sides
-            if expected and side.run and side is not self.baseline
-            for device, output, error in errors_between(expected, side.run, self.tolerance)
-        )
+    @property
+    def has_two_programs(self) -> bool:
+        """Whether the sides ran different programs, as with `against=`."""
+        return self.sides[0].module is not self.sides[-1].module
+
+    @property
+    def verdict(self) -> Verdict:
+        """The worst among the sides."""
+        return worst(map(self.verdict_of, self.sides))
+
+    def verdict_of(self, side: Side) -> Verdict:
+        """How one side compares with the baseline."""
+        if not side.run:
+            return "failed"
+        return "equal" if side is self.baseline else self._judgements[side].verdict
 
     @property
     def equal(self) -> bool:
-        """Whether every backend ran, and all their outputs are within the tolerance."""
-        return all(map(self.agrees, self.sides))
+        """Whether the verdict is "equal"."""
+        return all(side.run for side in self.sides) and self.verdict == "equal"
+
+    @property
+    def is_alarm(self) -> bool:
+        """Whether something is wrong, or could not be shown to be right."""
+        return self.verdict in ALARMS
 
     def agrees(self, side: Side) -> bool:
-        """Whether this side ran, and all its outputs are within the tolerance."""
-        return bool(side.run) and all(x.error.equal for x in self.cells if x.side is side)
+        """Whether this side's verdict is "equal"."""
+        return self.verdict_of(side) == "equal"
+
+    @cached_property
+    def cells(self) -> tuple[Cell, ...]:
+        """Each output of each device, for each side that ran beside the baseline."""
+        return tuple(cell for found in self._judgements.values() for cell in found.cells)
+
+    @cached_property
+    def cells_by_noise(self) -> tuple[Cell, ...]:
+        """The cells as they are judged when no tolerance is given."""
+        if not self.tolerance.is_given:
+            return self.cells
+        return tuple(cell for found in self._judged(Tolerance()).values() for cell in found.cells)
+
+    @property
+    def amplifier(self) -> Finding | None:
+        """The op that makes the most of rounding, if an output's verdict is "rounding"."""
+        return next(filter(None, (found.amplifier for found in self._judgements.values())), None)
+
+    @property
+    def unspecified(self) -> tuple[Finding, ...]:
+        """The ops with no single answer that make outputs differ."""
+        causes = (cause for found in self._judgements.values() for cause in found.unspecified)
+        return tuple(dict.fromkeys(causes))
+
+    @property
+    def unmeasured(self) -> str:
+        """Why the reference could not measure the noise, if it had to."""
+        return next(filter(None, (found.unmeasured for found in self._judgements.values())), "")
+
+    @property
+    def noise(self) -> Noise:
+        """The measure of the baseline's program. Raises if the reference cannot run that."""
+        return self._measures.of(self.baseline)
+
+    @cached_property
+    def _measures(self) -> Measures:
+        return Measures(self.sides)
+
+    @cached_property
+    def _judgements(self) -> dict[Side, Judgement]:
+        return self._judged(self.tolerance)
+
+    def _judged(self, tolerance: Tolerance) -> dict[Side, Judgement]:
+        others = (side for side in self.sides if side.run and side is not self.baseline)
+        return {side: judge(self.baseline, side, tolerance, self._measures) for side in others}
 
     @cached_property
     def rounding(self) -> Rounding:
@@ -250,9 +250,9 @@ def compare(
                     module, inputs if used is None else used
                 )
             except BackendError as failure:
-                sides.append(Side(name, backend, None, failure))
+                sides.append(Side(name, backend, None, failure, module, options))
             else:
-                sides.append(Side(name, backend, run, None))
+                sides.append(Side(name, backend, run, None, module, options))
                 used = run.inputs if used is None else used
             step()
     if used is None and isinstance(inputs, list | tuple):

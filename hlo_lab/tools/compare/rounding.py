@@ -183,7 +183,7 @@ def analyse_rounding(
 
 
 def _mismatches(comparison: Comparison) -> Iterator[_Mismatch]:
-    for side, expected, device, output, error, _ in comparison.cells:
+    for side, expected, device, output, error, *_ in comparison.cells:
         assert side.run
         if error.equal or _counts(expected) != _counts(side.run):
             continue
