@@ -13,7 +13,9 @@ class Unspecified:
     runs = 0
     """How many runs of the reference it took."""
 
-    def allows(self, device: int, output: int, expected: Array, actual: Array) -> Array | None:
+    def allows(
+        self, device: int, output: int, expected: Array, actual: Array, noise: Array
+    ) -> Array | None:
         """The elements at which these two answers may both be right, or None for no element."""
         return None
 
