@@ -305,7 +305,7 @@ def keep_the_division(answer, module):
         "The divide is there, but no longer fused with the maximum. Disable less.",
     )
     comparison = hl.compare(module, on=["reference", answer])
-    require(comparison.equal, f"On random inputs, that backend is wrong:\n{comparison}")
+    require(not comparison.is_alarm, f"On random inputs, that backend is wrong:\n{comparison}")
     return "The divide is there, inside the fusion."
 
 

@@ -39,14 +39,15 @@ def test_a_padding_bug():
 def test_a_backend_mismatch():
     with finished("cases/backend-mismatch") as book:
         assert book.value("prices[np.asarray(gap) > 1e-4].tolist()") == [55, 110, 220]
-        assert book.value("c.equal, c.rounding.nearest") == (False, "reference")
+        assert book.value("c.verdict, c.rounding.nearest") == ("rounding", "reference")
+        assert "floor(prices / 55)" in book.shown("c = hl.compare")
         assert book.value("m[where.instruction].opcode") == "divide"
         assert book.value("m[where.amplifier].opcode") in ("floor", "convert")
         assert book.value("list(blame.passes)") == ["algsimp"]
         assert "divide → multiply" in book.shown("hl.bisect(c)")
         assert book.value("len(small.module.instructions)") <= 6
         assert book.value("repro.returncode, 'MISMATCH' in repro.stdout") == (1, True)
-        assert book.value("verdict.equal, bool(worst < 1e-5)") == (True, True)
+        assert book.value("fixed.verdict, bool(worst < 1e-5)") == ("equal", True)
 
 
 def test_a_slow_step():

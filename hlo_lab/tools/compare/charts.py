@@ -11,7 +11,7 @@ from plotly.subplots import make_subplots
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import count, did_you_mean, listing, shorten
 from hlo_lab.report.charts.figures import finished, label
-from hlo_lab.tools.compare import report
+from hlo_lab.tools.compare import summary
 from hlo_lab.tools.compare.heat_maps import cut_planes, draw_planes
 from hlo_lab.tools.compare.result import Cell, Comparison, Side
 from hlo_lab.values.dtypes import Array
@@ -19,16 +19,23 @@ from hlo_lab.values.tolerance import Tolerance, chunks, gaps, relative, ulps
 
 _MOST_ROWS = 500
 _ROW_HEIGHT = 46
-_GOOD, _BAD, _FAILED, _PLAIN = "#e3f4e5", "#fbdedb", "#ffeec2", "#f3f4f6"
+_PLAIN = "#f3f4f6"
+_COLOURS = {
+    "equal": "#e3f4e5",
+    "rounding": "#dfedfa",
+    "unspecified": "#dfedfa",
+    "mismatch": "#fbdedb",
+    "failed": "#ffeec2",
+    "unknown": "#ffeec2",
+}
 _TITLES = ("absolute error", "relative error", "error in ULPs")
 _EXACT, _NOT_FINITE = -1000, 1000
 """Bins beyond the decades that an f64 has."""
 
 
 def table(comparison: Comparison) -> go.Figure:
-    """A table of outputs by backends, with those that differ first."""
-    differing_first = sorted(comparison.cells, key=lambda x: (x.error.equal, x.device, x.output))
-    places = list(dict.fromkeys(cell.place for cell in differing_first))
+    """A table of each output's verdict on each side, with the worst first."""
+    places = list(dict.fromkeys(cell.place for cell in summary.ranked(comparison.cells)))
     shown = places[:_MOST_ROWS] or ["all"]
     cells = {(cell.side.name, cell.place): cell for cell in comparison.cells}
     columns, widths = [[(label(place), _PLAIN) for place in shown]], [4]
@@ -49,9 +56,9 @@ def table(comparison: Comparison) -> go.Figure:
             "height": _ROW_HEIGHT,
         },
     )
-    cut = f": the first {len(shown):,} of {len(places):,}" if len(places) > _MOST_ROWS else ""
+    cut = f": the worst {len(shown):,} of {len(places):,}" if len(places) > _MOST_ROWS else ""
     height = 115 + _ROW_HEIGHT * min(len(shown), 8)
-    return finished(go.Figure(drawn), f"Outputs by backends{cut}", height, top=40)
+    return finished(go.Figure(drawn), f"The verdict on each output{cut}", height, top=40)
 
 
 def heat_maps(
@@ -64,8 +71,8 @@ def heat_maps(
 ) -> go.Figure:
     """Heat maps of the worst output among those chosen, as `Comparison.heat_maps` describes."""
     cell = _drawable(comparison, output, backend, device)[0]
-    cut = cut_planes(*cell.arrays, comparison.tolerance, axes, at)
-    heading = f"{cell.place}: {report.verdict(cell.error)}"
+    cut = cut_planes(*cell.arrays, cell.noise, cell.tolerance, axes, at)
+    heading = f"{cell.place}: {summary.outcome(cell)}"
     return draw_planes(cut, (comparison.baseline.name, cell.side.name), heading)
 
 
@@ -84,7 +91,7 @@ def histogram(comparison: Comparison, output: int | str | None = None) -> go.Fig
 def overview(comparison: Comparison, most_maps: int) -> Iterator[go.Figure]:
     """The table, and where any element differs, heat maps of the worst and the histogram."""
     yield table(comparison)
-    inexact = [cell for cell in report.ranked(comparison) if cell.error.worst]
+    inexact = [cell for cell in summary.ranked(comparison.cells) if cell.error.worst]
     differing = [cell for cell in inexact if not cell.error.equal]
     for cell in differing[:most_maps] or inexact[:1]:
         yield heat_maps(comparison, cell.output, cell.side.name, cell.device)
@@ -95,11 +102,11 @@ def overview(comparison: Comparison, most_maps: int) -> Iterator[go.Figure]:
 def _entry(comparison: Comparison, side: Side, cell: Cell | None) -> tuple[str, str]:
     if side.failure:
         how = filter(None, [side.failure.stage, side.failure.signal])
-        return label(f"failed: {', '.join(how)}".removesuffix(": ")), _FAILED
+        return label(f"failed: {', '.join(how)}".removesuffix(": ")), _COLOURS["failed"]
     if cell is None:
         return "baseline" if side is comparison.baseline else "not compared", _PLAIN
-    lines = filter(None, [report.verdict(cell.error), report.measures(cell.error)])
-    return "<br>".join(map(label, lines)), _GOOD if cell.error.equal else _BAD
+    lines = filter(None, [summary.outcome(cell), summary.measures(cell.error)])
+    return "<br>".join(map(label, lines)), _COLOURS[cell.verdict]
 
 
 def _drawable(
@@ -109,9 +116,9 @@ def _drawable(
     device: int | None = None,
 ) -> list[Cell]:
     """The chosen cells that have elements, with the worst first."""
-    cells = report.ranked(comparison)
+    cells = summary.ranked(comparison.cells)
     if not cells:
-        raise HloLabError(f"There is nothing to draw: {report.heading(comparison)}.")
+        raise HloLabError(f"There is nothing to draw: {summary.heading(comparison)}.")
     if isinstance(output, str):
         output = _output_at(output, cells)
     for key, wanted in (("backend", backend), ("device", device), ("output", output)):

@@ -25,7 +25,8 @@ def register(add: Add) -> None:
     parser.add_argument(
         "--rounding",
         action="store_true",
-        help="say whether rounding explains it, however long that takes",
+        help="say how far each side is from float64, and with --rtol or --atol whether rounding "
+        "explains the difference",
     )
     parser.add_argument(
         "--scheduler", metavar="ADDRESS", help="for a folder, the Dask scheduler to run it on"
@@ -40,7 +41,7 @@ def compare(arguments: Namespace) -> Outcome:
     is_one = arguments.name is not None or arguments.index is not None or arguments.inputs
     if folder_at(arguments.file) and not is_one:
         survey = _survey_of(arguments)
-        return reported(survey, arguments, has_findings=not survey.equal)
+        return reported(survey, arguments, has_findings=survey.is_alarm)
     if arguments.scheduler:
         raise HloLabError("--scheduler is for a whole folder, without --name, --index or --inputs.")
     comparison = comparison_of(arguments)
@@ -48,7 +49,7 @@ def compare(arguments: Namespace) -> Outcome:
         raise HloLabError(repr(comparison))
     if arguments.rounding:
         _ = comparison.rounding  # Once it is known, the report has it.
-    return reported(comparison, arguments, has_findings=not comparison.equal)
+    return reported(comparison, arguments, has_findings=comparison.is_alarm)
 
 
 def add_sides(parser: ArgumentParser) -> None:
@@ -63,10 +64,10 @@ def add_sides(parser: ArgumentParser) -> None:
         "The default is reference and cpu, and one alone is compared with reference",
     )
     parser.add_argument(
-        "--rtol", type=float, help="relative tolerance; by element type if left out"
+        "--rtol", type=float, help="judge by this relative tolerance, and not by the noise"
     )
     parser.add_argument(
-        "--atol", type=float, help="absolute tolerance; by element type if left out"
+        "--atol", type=float, help="judge by this absolute tolerance, and not by the noise"
     )
     parser.add_argument(
         "--no-check", action="store_true", help="run even what is known to crash or hang XLA"

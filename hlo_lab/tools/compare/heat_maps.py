@@ -1,4 +1,4 @@
-"""Heat maps of two arrays and of their difference."""
+"""Heat maps of two arrays, and of their error over the noise or over a tolerance."""
 
 import math
 import numbers
@@ -11,14 +11,17 @@ from plotly.subplots import make_subplots
 
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import shorten
-from hlo_lab.report.charts.figures import ALARM, finished, label
-from hlo_lab.values.dtypes import Array, widened
+from hlo_lab.report.charts.figures import finished, label
+from hlo_lab.values.dtypes import Array, element_type_of, widened
 from hlo_lab.values.tolerance import Tolerance, chunks, gaps
 
 _MOST_ROWS, _MOST_COLUMNS = 64, 64
 _MOST_CELLS = 40_000
 _MOST_PLANES = 48
 _TRACES_FOR_EACH_PLANE = 4
+_OFF_SCALE = 1000
+"""More decades than an f64 has, either side of 1."""
+_WITHIN, _BEYOND = ("#ffffff", "#c6dbef", "#4292c6"), ("#fdc358", "#e8452c", "#67000d")
 
 
 class Plane(NamedTuple):
@@ -32,6 +35,9 @@ class Plane(NamedTuple):
     expected: Array
     actual: Array
     severity: Array
+    """As `_severity` gives it."""
+    allowed: Array
+    """The noise at each element, or else the tolerance."""
 
     @property
     def absolute(self) -> Array:
@@ -47,24 +53,31 @@ class Cut(NamedTuple):
     total: int
     """How many planes the arrays have."""
     block: tuple[int, int]
+    unit: str
+    """What errors are divided by: "noise" or "tolerance"."""
+    decades: tuple[int, int]
+    """The ends of the scale of colours, as powers of ten. It covers the planes not drawn, too."""
 
 
 def cut_planes(
     expected: Array,
     actual: Array,
+    noise: Array | None,
     tolerance: Tolerance,
     axes: Sequence[int] | None = None,
     at: Sequence[int] | None = None,
 ) -> Cut:
     """Cuts two arrays, which are not empty, into planes that are small enough to draw.
 
-    It keeps the plane at `at`, or else the worst ones, in order.
+    It keeps the plane at `at`, or else the worst ones, in order. The tolerance stands in where
+    there is no noise.
     """
     drawn = _axes(axes, expected.shape)
-    severity = _severity(expected, actual, tolerance)
+    allowed = _allowed(expected, tolerance) if noise is None else noise
+    severity = _severity(expected, actual, allowed)
     order = [*(n for n in range(expected.ndim) if n not in drawn), *drawn]
     lead = (None,) * (2 - len(drawn))
-    stacks = [array.transpose(order)[lead] for array in (expected, actual, severity)]
+    stacks = [array.transpose(order)[lead] for array in (expected, actual, severity, allowed)]
     *others, height, width = stacks[0].shape
     block = -(-height // _MOST_ROWS), -(-width // (_MOST_COLUMNS * (8 if height == 1 else 1)))
     if at is None:
@@ -75,18 +88,38 @@ def cut_planes(
     else:
         chosen = [_indices("at", at, others)]
     planes = [_plane(index, [array[index] for array in stacks], block) for index in chosen]
-    return Cut(drawn, planes, math.prod(others), block)
+    unit = "tolerance" if noise is None else "noise"
+    return Cut(drawn, planes, math.prod(others), block, unit, _decades(severity))
 
 
-def _severity(expected: Array, actual: Array, tolerance: Tolerance) -> Array:
-    """Grows with the absolute error, and is higher for every mismatch than for the rest."""
-    found = np.empty(expected.size, np.float64)
+def _allowed(expected: Array, tolerance: Tolerance) -> Array:
+    rtol, atol = tolerance.of(element_type_of(expected.dtype))
+    return np.asarray(atol + rtol * np.nan_to_num(np.abs(_real(expected)), posinf=0))
+
+
+@np.errstate(all="ignore")
+def _severity(expected: Array, actual: Array, allowed: Array) -> Array:
+    """The logarithm of each error over what is allowed.
+
+    Where nothing is allowed, or anything, it is off the scale and grows with the absolute error.
+    So the worst element is still the largest, and one that differs outranks one that does not.
+    """
+    found, limits = np.empty(expected.size, np.float64), allowed.reshape(-1)
     for start, a, b in chunks(expected, actual):
-        absolute, beyond = gaps(a, b, tolerance)
-        # Among negative numbers, -1/x keeps the order of x.
-        with np.errstate(all="ignore"):
-            found[start : start + a.size] = np.where(beyond, absolute, -1 / absolute)
+        part = slice(start, start + a.size)
+        error, limit = np.log10(gaps(a, b, Tolerance()).absolute), np.log10(limits[part])
+        # A NaN or an infinity on one side is the worst of all, unless anything goes.
+        error = np.where(limit == np.inf, np.minimum(error, 309), error)
+        found[part] = error - np.clip(limit, -2 * _OFF_SCALE, 2 * _OFF_SCALE)
     return found.reshape(expected.shape)
+
+
+def _decades(severity: Array) -> tuple[int, int]:
+    """A range that has the worst element, with room on both sides of the boundary at 1."""
+    on_scale = np.abs(severity) < _OFF_SCALE
+    worst = float(severity.max(initial=-np.inf, where=on_scale)) if on_scale.any() else 0.0
+    high = max(1, math.ceil(worst))
+    return min(-2, math.floor(worst) - 1, -(high // 2)), high
 
 
 def _plane(at: tuple[int, ...], arrays: Sequence[Array], block: tuple[int, int]) -> Plane:
@@ -126,8 +159,8 @@ def _indices(key: str, given: Sequence[int], limits: Sequence[int]) -> tuple[int
 
 
 def draw_planes(cut: Cut, names: tuple[str, str], heading: str) -> go.Figure:
-    """Draws both sides and their difference, with a slider over the planes."""
-    titles = [*(label(shorten(name, 45)) for name in names), "absolute difference"]
+    """Draws both sides and their error, with a slider over the planes."""
+    titles = [*(label(shorten(name, 45)) for name in names), f"error / {cut.unit}"]
     figure = make_subplots(1, 3, subplot_titles=titles, horizontal_spacing=0.08)
     first = max(range(len(cut.planes)), key=lambda n: cut.planes[n].severity.max())
     for number, plane in enumerate(cut.planes):
@@ -143,8 +176,7 @@ def draw_planes(cut: Cut, names: tuple[str, str], heading: str) -> go.Figure:
     figure.update_yaxes(title=titled[0] if len(titled) > 1 else None, col=1)
     figure.update_layout(
         coloraxis={"colorscale": "Viridis", "colorbar_x": 0.64, **_range(cut)},
-        coloraxis2={"colorscale": "Reds", "colorbar_x": 1.0, "cmin": 0},
-        coloraxis2_cmax=_darkest(cut.planes[first]),
+        coloraxis2=_scale(*cut.decades),
         showlegend=False,
         sliders=[_slider(cut, first)] if len(cut.planes) > 1 else [],
     )
@@ -158,22 +190,63 @@ def _traces(cut: Cut, plane: Plane) -> list[Any]:
     # Each cell is drawn over the indices that it stands for.
     x, y = np.arange(width + 1) * wide - 0.5, np.arange(height + 1) * tall - 0.5
     where = _position(cut, plane, "%{customdata[0]}", "%{customdata[1]}")
-    common = {"x": x, "y": y, "customdata": np.dstack([plane.rows, plane.columns])}
-    maps = [
+    common = {"x": x, "y": y, "hoverongaps": False}
+    sides = [
         go.Heatmap(
             z=_drawable(values),
-            coloraxis=scale,
+            coloraxis="coloraxis",
+            customdata=np.dstack([plane.rows, plane.columns]),
             hovertemplate=f"{where}: %{{z:.9~g}}<extra></extra>",
-            hoverongaps=False,
             **common,
         )
-        for values, scale in (
-            (plane.expected, "coloraxis"),
-            (plane.actual, "coloraxis"),
-            (plane.absolute, "coloraxis2"),
-        )
+        for values in (plane.expected, plane.actual)
     ]
-    return [*maps, _marks(cut, plane)]
+    errors = go.Heatmap(
+        z=_colours(plane.severity, *cut.decades),
+        coloraxis="coloraxis2",
+        customdata=_details(plane),
+        hovertemplate=(
+            f"{where}: %{{customdata[2]:.9~g}} against %{{customdata[3]:.9~g}}<br>"
+            f"error %{{customdata[4]:.3~g}}, {cut.unit} %{{customdata[5]:.3~g}}<br>"
+            f"error / {cut.unit}: %{{customdata[6]:.3~g}}<extra></extra>"
+        ),
+        **common,
+    )
+    return [*sides, errors, _marks(cut, plane)]
+
+
+def _colours(severity: Array, low: int, high: int) -> Array:
+    """Each element's place on the scale. Only an element with no error is at the very bottom."""
+    placed = np.where(severity == -np.inf, low, np.clip(severity, 0.9 * low, high))
+    # An error of just what is allowed is within it.
+    return np.where(placed == 0, -1e-3, placed).astype(np.float32)
+
+
+@np.errstate(all="ignore")
+def _details(plane: Plane) -> Array:
+    """What hovering tells of each cell, in 32 bits if they suffice: it is most of a figure."""
+    exact = np.dstack([plane.rows, plane.columns, _real(plane.expected), _real(plane.actual)])
+    ratio = np.where(plane.severity < _OFF_SCALE, 10.0**plane.severity, np.inf)
+    rough = np.dstack([plane.absolute, plane.allowed, ratio])
+    fits = np.array_equal(exact.astype(np.float32), exact, equal_nan=True) and np.allclose(
+        rough.astype(np.float32), rough, rtol=1e-4, atol=0
+    )
+    return np.dstack([exact, rough]).astype(np.float32 if fits else np.float64)
+
+
+def _scale(low: int, high: int) -> dict[str, Any]:
+    """Blue up to a ratio of 1, where it turns sharply to orange and then red."""
+    boundary = -low / (high - low)
+    stops = [0, boundary / 10, boundary, boundary, (1 + boundary) / 2, 1]
+    step = -(-(high - low) // 8)
+    ticks = [decade for decade in range(low, high + 1) if decade % step == 0]
+    names = [f"{10.0**decade:g}" if abs(decade) < 4 else f"1e{decade}" for decade in ticks]
+    return {
+        "colorscale": list(zip(stops, (*_WITHIN, *_BEYOND), strict=True)),
+        "cmin": low,
+        "cmax": high,
+        "colorbar": {"x": 1.0, "tickvals": ticks, "ticktext": names},
+    }
 
 
 def _range(cut: Cut) -> dict[str, float]:
@@ -186,20 +259,14 @@ def _range(cut: Cut) -> dict[str, float]:
     return {"cmin": low, "cmax": high} if low < high else {}
 
 
-def _darkest(plane: Plane) -> float:
-    """The top of the scale of differences. Left to plotly, a map of zeros would be mid-red."""
-    return float(plane.absolute.max(initial=0, where=np.isfinite(plane.absolute))) or 1.0
-
-
 def _marks(cut: Cut, plane: Plane) -> go.Scatter:
     """A ring on the worst element, and a cross wherever only one side has a NaN or an infinity."""
     crosses = np.isinf(plane.absolute)
     marked = crosses.copy()
     marked.flat[plane.severity.argmax()] = plane.absolute.any()
     rows, columns = plane.rows[marked], plane.columns[marked]
-    found = zip(
-        rows, columns, widened(plane.expected[marked]), widened(plane.actual[marked]), strict=True
-    )
+    values = widened(plane.expected[marked]), widened(plane.actual[marked])
+    found = zip(rows, columns, *values, plane.absolute[marked], plane.allowed[marked], strict=True)
     return go.Scatter(
         x=columns,
         y=rows,
@@ -207,18 +274,27 @@ def _marks(cut: Cut, plane: Plane) -> go.Scatter:
         marker={
             "symbol": np.where(crosses[marked], "x-thin-open", "circle-open").tolist(),
             "size": np.where(crosses[marked], 8, 16).tolist(),
-            "color": ALARM if crosses.any() else "#00b0f0",
+            "color": "#00b0f0",
             "line": {"width": 2},
         },
-        hovertext=[f"{_position(cut, plane, i, j)}: {a} against {b}" for i, j, a, b in found],
+        hovertext=[
+            f"{_position(cut, plane, i, j)}: {a} against {b}<br>"
+            f"error {error:.3g}, {cut.unit} {allowed:.3g}"
+            for i, j, a, b, error, allowed in found
+        ],
         hoverinfo="text",
         cliponaxis=False,
     )
 
 
-def _drawable(values: Array) -> Array:
+def _real(values: Array) -> Array:
+    """The values as f64, or their magnitudes if they are complex."""
     wide = widened(values)
-    real = np.abs(wide) if wide.dtype.kind == "c" else wide.astype(np.float64)
+    return np.asarray(np.abs(wide) if wide.dtype.kind == "c" else wide, np.float64)
+
+
+def _drawable(values: Array) -> Array:
+    real = _real(values)
     return np.where(np.isfinite(real), real, np.nan)
 
 
@@ -245,7 +321,7 @@ def _slider(cut: Cut, active: int) -> dict[str, Any]:
     steps = []
     for number, plane in enumerate(cut.planes):
         visible = [trace // _TRACES_FOR_EACH_PLANE == number for trace in traces]
-        changes = [{"visible": visible}, {"coloraxis2.cmax": _darkest(plane)}]
+        changes = [{"visible": visible}]
         steps.append({"label": _position(cut, plane), "method": "update", "args": changes})
     return {
         "steps": steps,
@@ -256,7 +332,9 @@ def _slider(cut: Cut, active: int) -> dict[str, Any]:
 
 
 def _legend(cut: Cut) -> str:
-    parts = ["○ the worst element, × a NaN or infinity on one side; blank cells are not finite."]
+    parts = [f"Blue is within the {cut.unit}, and red beyond it. ○ is the worst element."]
+    if not all(np.isfinite(_real(x)).all() for p in cut.planes for x in (p.expected, p.actual)):
+        parts.append("Blank is not finite; × on one side only.")
     if cut.block != (1, 1):
         parts.append(f"Each cell is the worst of {cut.block[0]:,} × {cut.block[1]:,}.")
     if cut.planes[0].expected.dtype.kind == "c":

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from hlo_lab.ir.module import Instruction
-from hlo_lab.ir.shapes import ELEMENT_TYPES
-from hlo_lab.ir.wording import listing, shorten
-from hlo_lab.report.arrays import MOST_OUTPUTS
+from hlo_lab.ir.wording import count, listing
 from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Section, Table, Text, and_more
 from hlo_lab.report.charts.figures import Chart
+from hlo_lab.tools.compare import summary
+from hlo_lab.tools.compare.summary import heading as heading
+from hlo_lab.tools.compare.summary import measures as measures
 from hlo_lab.tools.run.values import strict
-from hlo_lab.values.tolerance import Element, Error
+from hlo_lab.values.tolerance import Element
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,44 +29,58 @@ _MEASURES = (
 _COLUMNS = (
     *("backend", "baseline", "device", "output", "shape", "status", "equal", *_MEASURES),
     *("worst_position", "worst_expected", "worst_actual", "rtol", "atol", "reason", "path"),
+    *("verdict", "error_over_noise", "nans", "ill_conditioned"),
 )
-_MOST_DETAILED = 5
-_MOST_AGREEING = 6
+_FEW_OUTPUTS, _MOST_OUTPUTS = 6, 10
+_MOST_DETAILED = 3
 _MOST_MAPS_ON_A_PAGE = 4
-_ASK_FOR_ROUNDING = (
-    "Whether rounding explains it takes longer to find: ask for .rounding, or --rounding."
-)
 
 
 def blocks(comparison: Comparison) -> Iterator[Block]:
-    """The verdict, the failures, the outputs with the worst first, the rounding and the figures."""
+    """The verdict and its causes, the outputs with the worst first, what to do, and the figures."""
     yield Data(lambda: _fields(comparison))
-    yield Heading(heading(comparison))
-    for side in comparison.sides:
-        if side.failure:
-            yield Code(f"{side.name} failed: {shorten(str(side.failure), 1500)}", indent=2)
+    yield Heading(heading(comparison), key="headline")
+    yield from summary.explanation(comparison)
     yield from _output_blocks(comparison)
-    if not all(cell.error.equal for cell in comparison.cells):
-        rounding = comparison._known_rounding()
-        yield from rounding._blocks_under("  ") if rounding else [Text(_ASK_FOR_ROUNDING, indent=2)]
+    if "rounding" in vars(comparison):  # It was asked for, so it costs nothing more.
+        yield from comparison.rounding._blocks_under("  ")
+    yield summary.next_steps(comparison)
     notes = [*_notes_on_tolerance(comparison), *_notes_of_runs(comparison)]
     yield Notes(notes, prefix="  note: ", key="notes")
     yield Chart(lambda: _figures(comparison, _MOST_MAPS_ON_A_PAGE), lambda: _figures(comparison, 1))
 
 
 def _output_blocks(comparison: Comparison) -> Iterator[Block]:
-    """The text lists the first outputs. A page has them all, in a figure or else in a table."""
-    cells = ranked(comparison)
-    rows = [(x.side.name, x.place, verdict(x.error), measures(x.error)) for x in cells]
-    table = Table(("backend", "output", "result", "largest errors"), rows, only="html")
+    """The text lists the worst outputs. A page has them all, in a figure or else in a table."""
+    cells = summary.ranked(comparison.cells)
+    if len(cells) > _FEW_OUTPUTS:
+        yield from _tallies(cells)
+    rows = [(x.side.name, x.place, summary.outcome(x), measures(x.error)) for x in cells]
+    table = Table(("side", "output", "verdict", "largest errors"), rows, only="html")
     yield Section([table], only="plain")
-    listed = min(MOST_OUTPUTS, sum(not cell.error.equal for cell in cells) + _MOST_AGREEING)
+    differing = [cell for cell in cells if not cell.error.equal]
+    listed = min(_MOST_OUTPUTS, max(_FEW_OUTPUTS, len(differing)))
+    # Elements are worth their lines where there is something to look into.
+    alarms = sum(cell.verdict not in summary.NO_ALARM for cell in differing)
+    detailed = min(_MOST_DETAILED, max(1, alarms))
     for number, (name, place, *outcome) in enumerate(rows[:listed]):
         yield Text(f"{name}, {place}: {'; '.join(filter(None, outcome))}", indent=2, only="text")
-        if number < _MOST_DETAILED and (lines := _worst(cells[number], comparison.baseline.name)):
-            summary = f"Worst on {name}, in {place}"
-            yield Section([Code("\n".join(lines), indent=4)], summary, is_open=number == 0)
+        if number < detailed and (lines := _worst(cells[number], comparison.baseline.name)):
+            title = f"Worst on {name}, in {place}"
+            yield Section([Code("\n".join(lines), indent=4)], title, is_open=number == 0)
     yield Text(and_more(len(cells), listed, ".to_frame()"), indent=2, only="text")
+
+
+def _tallies(cells: Sequence[Cell]) -> Iterator[Block]:
+    """For each side, how many outputs have each verdict. The cells come with the worst first."""
+    for side in dict.fromkeys(cell.side for cell in cells):
+        own = [cell for cell in cells if cell.side is side]
+        outputs = count(len({cell.output for cell in own}), "output")
+        if (devices := len({cell.device for cell in own})) > 1:
+            outputs += f" on {devices:,} devices"
+        tally = Counter(cell.verdict for cell in own)
+        counts = ", ".join(f"{number:,} {verdict}" for verdict, number in tally.items())
+        yield Text(f"{side.name}, {outputs}: {counts}", indent=2)
 
 
 def _figures(comparison: Comparison, most_maps: int) -> Iterator[Figure]:
@@ -75,58 +90,19 @@ def _figures(comparison: Comparison, most_maps: int) -> Iterator[Figure]:
 
 
 def _fields(comparison: Comparison) -> dict[str, object]:
-    rounding = comparison._known_rounding()
+    # A verdict that needed the noise has made the runs that `rounding` takes.
+    is_measured = any(x.noise is not None and not x.error.equal for x in comparison.cells)
+    has_rounding = is_measured or "rounding" in vars(comparison)
     return {
         "module": comparison.name,
+        "verdict": comparison.verdict,
         "equal": comparison.equal,
         "backends": [side.name for side in comparison.sides],
+        "amplifier": comparison.amplifier,
+        "unspecified": comparison.unspecified,
         "rows": strict(list(_rows(comparison))),
-        "rounding": rounding and rounding._fields(),
+        "rounding": comparison.rounding._fields() if has_rounding else None,
     }
-
-
-def heading(comparison: Comparison) -> str:
-    """Says which backends differ from the baseline, which agree with it and which failed."""
-    baseline = comparison.baseline
-    ran = [side for side in comparison.sides if side.run and side is not baseline]
-    parts = []
-    for agrees, verb, preposition in ((False, "differ", "from"), (True, "agree", "with")):
-        if names := [side.name for side in ran if comparison.agrees(side) is agrees]:
-            ending = "s" if len(names) == 1 else ""
-            parts.append(f"{listing(names)} {verb}{ending} {preposition} {baseline.name}")
-    if failed := [side.name for side in comparison.sides if side.failure]:
-        parts.append(f"{listing(failed)} failed")
-    return f"{comparison.name}: {'; '.join(parts)}"
-
-
-def ranked(comparison: Comparison) -> list[Cell]:
-    """The cells, with the worst first."""
-
-    def badness(cell: Cell) -> tuple[bool, float]:
-        error = cell.error
-        return not error.equal, error.worst[0].absolute if error.worst else 0.0
-
-    return sorted(comparison.cells, key=badness, reverse=True)
-
-
-def verdict(error: Error) -> str:
-    """Says how an output compares, as in "3 of 8 differ"."""
-    if error.incomparable:
-        return f"differs: {error.incomparable}"
-    if error.mismatches:
-        special = [f"{error.nan_mismatches:,} NaN"] if error.nan_mismatches else []
-        special += [f"{error.inf_mismatches:,} infinite"] if error.inf_mismatches else []
-        kinds = f" ({', '.join(special)})" if special else ""
-        return f"{error.mismatches:,} of {error.elements:,} differ{kinds}"
-    return "within tolerance" if error.worst else "identical"
-
-
-def measures(error: Error) -> str:
-    """The largest absolute, relative and ULP errors, in words. Empty if there is none."""
-    if not error.absolute:
-        return ""
-    steps = f"{error.ulps:,}" if error.ulps < 10**4 else f"{error.ulps:.2g}"
-    return f"abs {error.absolute:.3g}, rel {error.relative:.3g}, {steps} ULP"
 
 
 def _notes_of_runs(comparison: Comparison) -> Iterator[str]:
@@ -142,15 +118,19 @@ def _rows(comparison: Comparison) -> Iterator[dict[str, Any]]:
     empty: dict[str, Any] = dict.fromkeys(_COLUMNS) | {"baseline": comparison.baseline.name}
     for side in comparison.sides:
         if side.failure:
-            found = {"status": "failed", "equal": False, "reason": str(side.failure)}
-            yield empty | {"backend": side.name} | found
+            found = {"status": "failed", "verdict": "failed", "equal": False}
+            yield empty | {"backend": side.name, "reason": str(side.failure)} | found
     for cell in comparison.cells:
         error = cell.error
         row = empty | {"backend": cell.side.name, "device": cell.device, "output": cell.output}
         row |= {"shape": cell.shape, "equal": error.equal, "reason": error.incomparable}
         row["path"] = cell.path
         row["status"] = "equal" if error.equal else "different"
-        row["rtol"], row["atol"] = comparison.tolerance.of(cell.element_type)
+        row["rtol"], row["atol"] = cell.tolerance.of(cell.element_type)
+        row |= {"verdict": cell.verdict, "error_over_noise": cell.ratio, "nans": cell.nans}
+        row["ill_conditioned"] = cell.is_ill_conditioned
+        if cell.verdict == "unknown":
+            row["reason"] = comparison.unmeasured
         if not error.incomparable:
             row |= {key: getattr(error, key) for key in _MEASURES}
         if error.worst:
@@ -163,8 +143,9 @@ def frame(comparison: Comparison) -> pd.DataFrame:
     import pandas as pd
 
     counts = ("device", "output", "elements", "mismatches", "nan_mismatches", "inf_mismatches")
-    kinds = dict.fromkeys(counts, "Int64") | {"ulps": "UInt64", "equal": "bool"}
-    kinds |= dict.fromkeys(("absolute", "relative", "rtol", "atol"), "float64")
+    kinds = dict.fromkeys((*counts, "nans"), "Int64")
+    kinds |= {"ulps": "UInt64", "equal": "bool", "ill_conditioned": "boolean"}
+    kinds |= dict.fromkeys(("absolute", "relative", "rtol", "atol", "error_over_noise"), "float64")
     return pd.DataFrame(list(_rows(comparison)), columns=_COLUMNS, dtype=object).astype(kinds)
 
 
@@ -176,6 +157,8 @@ def _worst(cell: Cell, baseline: str) -> list[str]:
 
     def line(element: Element) -> str:
         by = f", apart by {element.absolute:.3g}" if math.isfinite(element.absolute) else ""
+        if by and cell.noise is not None and math.isfinite(noise := cell.noise[element.position]):
+            by += f", where the noise is {noise:.2g}"
         return (
             f"at {list(element.position)}: {number(element.actual)} on {cell.side.name}, "
             f"{number(element.expected)} on {baseline}{by}"
@@ -184,24 +167,14 @@ def _worst(cell: Cell, baseline: str) -> list[str]:
     return [line(element) for element in cell.error.worst if not element.agrees]
 
 
-def _is_random(instruction: Instruction) -> bool:
-    """Whether backends may draw other numbers. The other algorithms are defined to the bit."""
-    return instruction.opcode == "rng" or instruction.attributes.get("algorithm") == "rng_default"
-
-
 def _notes_on_tolerance(comparison: Comparison) -> Iterator[str]:
+    """Says what decided in place of the noise."""
     inexact = [cell for cell in comparison.cells if cell.error.worst]
-    if inexact and (drawn := [x.name for x in comparison.ir_module.instructions if _is_random(x)]):
-        yield f"Backends need not agree on random numbers, which {listing(drawn, 3)} makes."
-    for kind in dict.fromkeys(cell.element_type for cell in inexact):
-        rtol, atol = comparison.tolerance.of(kind)
-        if kind in ELEMENT_TYPES and (rtol or atol):
+    if comparison.tolerance.is_given:
+        for kind in dict.fromkeys(cell.element_type for cell in inexact):
+            rtol, atol = comparison.tolerance.of(kind)
             yield f"The tolerance for {kind} is rtol={rtol:g}, atol={atol:g}."
-    agreeing = (cell for cell in inexact if cell.error.equal)
-    hidden = [cell.name for cell in agreeing if cell.error.absolute > cell.error.largest / 10]
-    if hidden and comparison.tolerance.atol is None:
-        outputs = listing(list(dict.fromkeys(hidden)))
-        yield (
-            f"The values of {outputs} are so small that atol passes errors of their own "
-            "size. Set atol=0 to judge them by rtol alone."
-        )
+        if not all(cell.error.equal for cell in inexact) and "rounding" not in vars(comparison):
+            yield "Whether rounding explains it was not measured: ask for .rounding, or --rounding."
+    elif inexact and comparison.unmeasured:
+        yield "In place of the noise, each output was held to a tolerance that scales with it."

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from hlo_lab.backends import cluster
 from hlo_lab.backends.options import RunOptions
@@ -21,7 +21,9 @@ from hlo_lab.ir.wording import count, shorten
 from hlo_lab.report.blocks import Block, Data, Heading, Notes, Table
 from hlo_lab.report.progress import progress
 from hlo_lab.report.result import Result
+from hlo_lab.tools.compare import summary
 from hlo_lab.tools.compare.result import Comparison, compare
+from hlo_lab.tools.compare.verdict import Verdict, worst
 from hlo_lab.tools.run.values import strict
 from hlo_lab.transforms.runnable import check_module
 from hlo_lab.values.tolerance import Tolerance
@@ -49,6 +51,11 @@ class Row(NamedTuple):
     absolute: float | None = None
     relative: float | None = None
     invented_constants: int = 0
+    verdict: Verdict = "failed"
+    """That of its comparison. A module that is invalid did not run, so it failed."""
+    error_over_noise: float | None = None
+    caution: str = ""
+    """Why its agreement proves little, if it does."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -65,18 +72,32 @@ class Survey(Result):
         """Whether every module ran on every backend, and agreed."""
         return all(row.status == "equal" for row in self.rows)
 
+    @property
+    def verdict(self) -> Verdict:
+        """The worst verdict of any module."""
+        return worst(row.verdict for row in self.rows)
+
+    @property
+    def is_alarm(self) -> bool:
+        """Whether any module is a mismatch, failed, or could not be judged."""
+        return self.verdict not in summary.NO_ALARM
+
     def _blocks(self) -> Iterable[Block]:
         yield Data(self._fields)
-        tally = Counter(row.status for row in self.rows)
-        counts = (f"{tally[status]:,} {status}" for status in get_args(Status) if tally[status])
-        yield Heading(f"{self.name}: {count(len(self.rows), 'module')}: {', '.join(counts)}")
+        ranked = sorted(enumerate(self.rows), key=lambda pair: _rank(pair[1]))
+        tally = Counter(_word(row) for _, row in reversed(ranked))
+        counts = ", ".join(f"{number:,} {word}" for word, number in tally.items())
+        ending = "" if self.is_alarm else "; no alarm"
+        if doubtful := sum(bool(row.caution) for row in self.rows):
+            ending += f"; agreement proves little for {doubtful:,}"
+        yield Heading(f"{self.name}: {count(len(self.rows), 'module')}: {counts}{ending}")
         listed = [
-            (str(index), self.candidates[index].label, row.status, _reason(row))
-            for index, row in sorted(enumerate(self.rows), key=lambda x: x[1].status == "equal")
+            (str(index), self.candidates[index].label, _word(row), _reason(row))
+            for index, row in ranked
         ]
         lines = [f"index={': '.join(filter(None, cells))}" for cells in listed]
         yield Notes(lines, "  ", _MOST_LINES, ".to_frame()", only="text")
-        headings = ["index", "module", "status", "reason"]
+        headings = ["index", "module", "verdict", "reason"]
         yield Table(headings, listed, most=_MOST_ROWS_ON_A_PAGE, only="html")
         notes = ["Inputs were generated, except for a module that came with its own."]
         if invented := sum(bool(row.invented_constants) for row in self.rows):
@@ -85,7 +106,8 @@ class Survey(Result):
 
     def _fields(self) -> dict[str, object]:
         rows = strict(self._records())
-        return {"name": self.name, "equal": self.equal, "rows": rows, "notes": self.notes}
+        found = {"name": self.name, "verdict": self.verdict, "equal": self.equal}
+        return {**found, "rows": rows, "notes": self.notes}
 
     def _records(self) -> list[dict[str, Any]]:
         return [
@@ -98,18 +120,28 @@ class Survey(Result):
         import pandas as pd
 
         kinds = dict.fromkeys(("instructions", "errors", "warnings", "mismatches"), "Int64")
-        kinds |= dict.fromkeys(("absolute", "relative"), "float64")
+        kinds |= dict.fromkeys(("absolute", "relative", "error_over_noise"), "float64")
         return pd.DataFrame(self._records()).astype(kinds)
 
     def _input_paths(self) -> Iterable[str]:
         return [self.name]
 
 
+def _word(row: Row) -> str:
+    return "invalid" if row.status == "invalid" else row.verdict
+
+
+def _rank(row: Row) -> tuple[int, bool, bool, float]:
+    """Sorts the worst first."""
+    place = summary.WORST_FIRST.index(row.verdict)
+    return place, row.status != "invalid", not row.caution, -(row.error_over_noise or 0.0)
+
+
 def _reason(row: Row) -> str:
     # Indented lines quote the module, or a backend's own output.
     said = shorten(" ".join(x for x in row.reason.split("\n") if not x.startswith(" ")), 300)
     largest = f"abs {row.absolute:.3g}, rel {row.relative:.3g}" if row.absolute else ""
-    return "; ".join(filter(None, [said, largest]))
+    return "; ".join(filter(None, [said, largest, row.caution]))
 
 
 def survey(
@@ -177,17 +209,29 @@ def _compared(module: Module, on: Sequence[Live], tolerance: Tolerance, options:
 
 
 def _with_outcome(row: Row, comparison: Comparison) -> Row:
-    if cells := comparison.cells:
+    row = row._replace(verdict=comparison.verdict)
+    if cells := summary.ranked(comparison.cells):
         row = row._replace(
             mismatches=sum(x.error.mismatches for x in cells),
             absolute=max(x.error.absolute for x in cells),
             relative=max(x.error.relative for x in cells),
+            error_over_noise=max((x.ratio for x in cells if x.ratio is not None), default=None),
+            caution=summary.doubt(cells),
         )
     for side in comparison.sides:
         if side.failure:
             return row._replace(status="failed", reason=f"{side.name}: {side.failure}")
-    for cell in cells:
-        if not (error := cell.error).equal:
-            how = error.incomparable or f"{error.mismatches:,} of {error.elements:,} differ"
-            return row._replace(status="different", reason=f"{cell.side.name}, {cell.name}: {how}")
-    return row._replace(status="equal")
+    if comparison.equal:
+        return row._replace(status="equal")
+    reason = f"{cells[0].side.name}, {cells[0].name}: {summary.extent(cells[0])}"
+    if cause := _cause(comparison):
+        reason += f". {cause}"
+    return row._replace(status="different", reason=reason)
+
+
+def _cause(comparison: Comparison) -> str:
+    if comparison.verdict == "rounding" and comparison.amplifier:
+        return comparison.amplifier.message
+    if comparison.verdict == "unspecified" and comparison.unspecified:
+        return comparison.unspecified[0].message
+    return comparison.unmeasured

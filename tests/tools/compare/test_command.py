@@ -1,11 +1,13 @@
 import json
 
+import numpy as np
 import pytest
 
 import hlo_lab as hl
 from hlo_lab.backends.protocol import parse_on
 from hlo_lab.cli import main
-from support.disagreements import LARGER, UNKNOWN_CALL
+from support import entry
+from support.disagreements import LARGER, UNKNOWN_CALL, giving
 
 INPUTS = ("--inputs", "[[1, NaN], [NaN, 1]]")
 FAST = "cpu xla_cpu_enable_fast_min_max=true"
@@ -32,7 +34,26 @@ def test_a_run_is_saved_and_compared_later(capsys):
         assert main(["compare", *words, "--json"]) == 1
         found = json.loads(capsys.readouterr().out)
         assert (found["rows"][0]["worst_expected"], found["rows"][0]["worst_actual"]) == ("nan", 1)
-        assert found["rounding"]["verdict"] == "no"
+        assert (found["verdict"], found["rounding"]["verdict"]) == ("mismatch", "no")
+        assert (found["rows"][0]["status"], found["rows"][0]["verdict"]) == (
+            "different",
+            "mismatch",
+        )
+
+
+def test_rounding_is_no_alarm_unless_a_tolerance_is_given(capsys):
+    text = entry(
+        *("x = f32[] parameter(0)", "y = f32[] parameter(1)", "q = f32[] divide(x, y)"),
+        "ROOT band = f32[] floor(q)",
+    )
+    giving(hl.run(text, [55, 55], on="reference"), np.float32(0)).save("far.hlorun")
+    words = ["compare", "far.hlorun", "--on", "reference"]
+    assert main([*words, "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert (found["verdict"], found["equal"]) == ("rounding", False)
+    assert found["amplifier"]["instruction"] == "band"
+    assert main([*words, "--rtol", "1e-3", "--rounding"]) == 1
+    assert "Rounding explains it" in capsys.readouterr().out
 
 
 def test_a_folder_gives_a_row_for_each_module(capsys):

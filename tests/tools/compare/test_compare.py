@@ -140,10 +140,10 @@ def test_tolerances_can_be_set():
     ]
 
 
-def test_a_tolerance_that_swallows_the_values_is_pointed_out():
+def test_small_values_are_no_nearer_for_being_small():
     a, b = np.float32([1e-6]), np.float32([3e-6])
-    assert "Set atol=0" in repr(between(a, b))
-    assert not between(a, b, atol=0).equal
+    assert between(a, b).verdict == "mismatch"
+    assert between(a, b, atol=1e-4).verdict == "equal"
 
 
 @pytest.mark.parametrize(
@@ -209,7 +209,8 @@ def test_the_pasted_mismatch():
     found = hl.compare(shared("pastes/backend_mismatch.md"), inputs)
     assert not found.equal
     assert "at [0]: 1.57079637 on cpu, -1.57079637 on reference" in repr(found)
-    assert "Rounding explains it. cpu is nearest to float64." in repr(found)
+    assert found.verdict == "rounding"
+    assert "Rounding explains it. cpu is nearest to float64." in repr(found.rounding)
 
 
 def test_the_log_of_an_exponential_differs_between_versions_of_jax():
@@ -228,4 +229,4 @@ def test_the_log_of_an_exponential_differs_between_versions_of_jax():
 def test_random_numbers_are_not_expected_to_agree():
     ends = ("a = f32[] constant(0)", "b = f32[] constant(1)")
     text = entry(*ends, "r = f32[4] rng(a, b), distribution=rng_uniform")
-    assert "random numbers, which r makes" in repr(hl.compare(text))
+    assert hl.compare(text).verdict == "unspecified"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import hlo_lab as hl
-from support import NEGATE
+from support import NEGATE, entry
 from support.disagreements import between, giving
 
 
@@ -47,7 +47,32 @@ def test_a_mismatch_outranks_a_larger_error_within_tolerance():
     a[1] = 0
     b = a + 8
     b[1] = 0.5
-    assert visible(between(a, b).heat_maps())[2].z[0, 0] == 0.5
+    errors = visible(between(a, b, rtol=1e-4, atol=0.005).heat_maps())[2]
+    assert list(errors.customdata[0, 0]) == pytest.approx([0, 1, 0, 0.5, 0.5, 0.005, 100])
+    assert errors.z[0, :2] == pytest.approx(np.log10([100, 8 / 100]), abs=1e-3)
+
+
+def test_colours_are_error_over_noise_on_one_scale_and_the_worst_slice_is_first():
+    text = entry("x = f32[3,2,2] parameter(0)", "ROOT y = f32[3,2,2] exponential(x)")
+    run = hl.run(text, [np.float32([30, 20, 25]).repeat(4).reshape(3, 2, 2)], on="reference")
+    wrong = run.outputs[0].copy()
+    wrong[0, 0, 0] = np.nextafter(wrong[0, 0, 0], 0)
+    wrong[1, 1, 0] *= 1.001  # A smaller error, but beyond the noise.
+    found = hl.compare(text, on=["reference", giving(run, wrong)])
+    figure, (cell,) = found.heat_maps(), found.cells
+    (slider,), scale = figure.layout.sliders, figure.layout.coloraxis2
+    within, beyond, same = (trace.z for trace in figure.data[2::4])
+    assert slider.active == 1
+    assert 10 ** beyond[1, 0] == pytest.approx(cell.ratio, rel=1e-4)
+    assert scale.cmin == same.max() < within[0, 0] < 0 < beyond[1, 0] <= scale.cmax
+    assert all(list(step.args) == [{"visible": step.args[0]["visible"]}] for step in slider.steps)
+    assert found.heat_maps(at=[2]).layout.coloraxis2 == scale
+    # The colour jumps where the ratio is 1.
+    stops = [scale.cmin + stop * (scale.cmax - scale.cmin) for stop, _ in scale.colorscale]
+    assert stops.count(pytest.approx(0)) == 2
+    right = run.outputs[0][1, 1, 0]
+    hover = [right, wrong[1, 1, 0], wrong[1, 1, 0] - right, cell.noise[1, 1, 0], cell.ratio]
+    assert list(visible(figure)[2].customdata[1, 0, 2:]) == pytest.approx(hover, rel=1e-4)
 
 
 def test_a_nan_is_marked():
@@ -55,14 +80,14 @@ def test_a_nan_is_marked():
     assert (list(mark.x), list(mark.y), mark.marker.symbol) == ([100], [200], ("x-thin-open",))
 
 
-@pytest.mark.parametrize(("error", "darkest"), [(0, 1), (np.nan, 1), (0.25, 0.25)])
-def test_no_difference_is_the_palest_colour(error, darkest):
-    a = np.ones((2, 3, 3), np.float32)
+@pytest.mark.parametrize("error", [0, np.nan, 0.25])
+def test_no_difference_is_the_palest_colour_and_no_rounding_at_all_the_darkest(error):
+    a = np.ones((3, 3), np.float32)
     b = a.copy()
-    b[0, 1, 1] += error
-    layout = between(a, b).heat_maps().layout
-    assert (layout.coloraxis2.cmin, layout.coloraxis2.cmax) == (0, darkest)
-    assert [step.args[1]["coloraxis2.cmax"] for step in layout.sliders[0].steps] == [darkest, 1]
+    b[1, 1] += error
+    figure = between(a, b, rtol=0, atol=0).heat_maps()
+    scale, colours = figure.layout.coloraxis2, figure.data[2].z
+    assert (colours[0, 0], colours[1, 1]) == (scale.cmin, scale.cmax if error else scale.cmin)
 
 
 def test_slices_are_chosen_by_a_slider_or_by_index():

@@ -59,8 +59,24 @@ def test_a_row_for_each_module(folder):
     assert list(frame["status"]) == [status for _, status in MODULES.values()]
     assert list(frame["errors"]) == [0, 0, 0, 0, 1, 0]
     assert list(frame["invented_constants"]) == [0, 1, 0, 0, 0, 0]
-    assert "6 modules: 3 equal, 1 different, 1 failed, 1 invalid" in repr(found)
+    assert list(frame["verdict"]) == ["equal", "equal", "mismatch", "failed", "failed", "equal"]
+    assert found.verdict == "failed"
+    assert "6 modules: 3 equal, 1 mismatch, 1 failed, 1 invalid\n" in repr(found)
     assert "c_nan.hlo" in found.save(folder / "all.html").read_text()
+
+
+def test_a_folder_of_harmless_differences_is_no_alarm(tmp_path, capsys):
+    ends = ("a = f32[] constant(0)", "b = f32[] constant(1)")
+    (tmp_path / "a.hlo").write_text(entry("ROOT n = f32[] constant(nan)"))
+    (tmp_path / "b.hlo").write_text(
+        entry(*ends, "dice = f32[4] rng(a, b), distribution=rng_uniform")
+    )
+    assert main(["compare", str(tmp_path)]) == 0
+    headline, first, second, *_ = capsys.readouterr().out.split("\n")
+    assert "1 equal, 1 unspecified; no alarm" in headline
+    assert "dice" in first
+    assert "NaN on both sides" in second
+    assert main(["compare", str(tmp_path), "--rtol", "1e-3"]) == 1
 
 
 def test_what_a_folder_cannot_take(folder, tmp_path_factory):
@@ -109,6 +125,7 @@ def test_a_folder_survives_the_death_of_a_worker(client, folder):
     assert killed
     assert killed[0] not in client.run(os.getpid, on_error="ignore").values()
     assert list(frame["status"]) == ["failed", *(status for _, status in MODULES.values())]
+    assert frame["verdict"][3] == "mismatch"
     assert "run.limit" in frame["reason"][0]
 
 
