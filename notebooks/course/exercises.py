@@ -211,8 +211,9 @@ def normalise_safely(answer):
     cases += random_inputs(3, scales=(1, 1000, 1e-20))
     cases += [[np.float32([a, b, -a - b])] for [[a, b]] in np.round(random_inputs(2))]
     agrees(module, shares, cases, "Divide unless the sum is exactly 0.")
+    findings = hl.trace(module, [[0, 0, 0]]).findings
     require(
-        not hl.trace(module, [[0, 0, 0]]).first_nan,
+        not any(finding.code.startswith("trace.nan") for finding in findings),
         "The result is right, but for zeros a NaN is made on the way. A select runs both sides.",
     )
     return "The results are right, and no NaN is made on the way."

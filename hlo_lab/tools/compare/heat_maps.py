@@ -238,7 +238,7 @@ def _scale(low: int, high: int) -> dict[str, Any]:
     """Blue up to a ratio of 1, where it turns sharply to orange and then red."""
     boundary = -low / (high - low)
     stops = [0, boundary / 10, boundary, boundary, (1 + boundary) / 2, 1]
-    step = -(-(high - low) // 8)
+    step = -(-(high - low) // 4)
     ticks = [decade for decade in range(low, high + 1) if decade % step == 0]
     names = [f"{10.0**decade:g}" if abs(decade) < 4 else f"1e{decade}" for decade in ticks]
     return {
@@ -274,7 +274,7 @@ def _marks(cut: Cut, plane: Plane) -> go.Scatter:
         marker={
             "symbol": np.where(crosses[marked], "x-thin-open", "circle-open").tolist(),
             "size": np.where(crosses[marked], 8, 16).tolist(),
-            "color": "#00b0f0",
+            "color": "#00c060",
             "line": {"width": 2},
         },
         hovertext=[
