@@ -13,7 +13,8 @@ from hlo_lab.ir.wording import count, did_you_mean, listing, shorten
 from hlo_lab.report.charts.figures import finished, label
 from hlo_lab.tools.compare import summary
 from hlo_lab.tools.compare.heat_maps import cut_planes, draw_planes
-from hlo_lab.tools.compare.result import Cell, Comparison, Side
+from hlo_lab.tools.compare.result import Comparison
+from hlo_lab.tools.compare.verdict import Cell, Side
 from hlo_lab.values.dtypes import Array
 from hlo_lab.values.tolerance import Tolerance, chunks, gaps, relative, ulps
 

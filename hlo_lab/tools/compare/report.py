@@ -11,8 +11,7 @@ from hlo_lab.ir.wording import count, listing
 from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Section, Table, Text, and_more
 from hlo_lab.report.charts.figures import Chart
 from hlo_lab.tools.compare import summary
-from hlo_lab.tools.compare.summary import heading as heading
-from hlo_lab.tools.compare.summary import measures as measures
+from hlo_lab.tools.compare.verdict import ALARMS, Cell
 from hlo_lab.tools.run.values import strict
 from hlo_lab.values.tolerance import Element
 
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from plotly.graph_objects import Figure
 
-    from hlo_lab.tools.compare.result import Cell, Comparison
+    from hlo_lab.tools.compare.result import Comparison
 
 _MEASURES = (
     *("elements", "mismatches", "absolute", "relative", "ulps"),
@@ -39,7 +38,7 @@ _MOST_MAPS_ON_A_PAGE = 4
 def blocks(comparison: Comparison) -> Iterator[Block]:
     """The verdict and its causes, the outputs with the worst first, what to do, and the figures."""
     yield Data(lambda: _fields(comparison))
-    yield Heading(heading(comparison), key="headline")
+    yield Heading(summary.heading(comparison), key="headline")
     yield from summary.explanation(comparison)
     yield from _output_blocks(comparison)
     if "rounding" in vars(comparison):  # It was asked for, so it costs nothing more.
@@ -55,13 +54,13 @@ def _output_blocks(comparison: Comparison) -> Iterator[Block]:
     cells = summary.ranked(comparison.cells)
     if len(cells) > _FEW_OUTPUTS:
         yield from _tallies(cells)
-    rows = [(x.side.name, x.place, summary.outcome(x), measures(x.error)) for x in cells]
+    rows = [(x.side.name, x.place, summary.outcome(x), summary.measures(x.error)) for x in cells]
     table = Table(("side", "output", "verdict", "largest errors"), rows, only="html")
     yield Section([table], only="plain")
     differing = [cell for cell in cells if not cell.error.equal]
     listed = min(_MOST_OUTPUTS, max(_FEW_OUTPUTS, len(differing)))
     # Elements are worth their lines where there is something to look into.
-    alarms = sum(cell.verdict not in summary.NO_ALARM for cell in differing)
+    alarms = sum(cell.verdict in ALARMS for cell in differing)
     detailed = min(_MOST_DETAILED, max(1, alarms))
     for number, (name, place, *outcome) in enumerate(rows[:listed]):
         yield Text(f"{name}, {place}: {'; '.join(filter(None, outcome))}", indent=2, only="text")

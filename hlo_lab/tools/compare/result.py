@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from hlo_lab.backends.noise.measure import Noise
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.protocol import Backend, SavedBackend
-from hlo_lab.backends.reference.settings import Reference
 from hlo_lab.backends.result import Run
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.errors import BackendError
@@ -33,11 +32,6 @@ from hlo_lab.values.tolerance import Error, Tolerance, measure
 if TYPE_CHECKING:
     import pandas as pd
     from plotly.graph_objects import Figure
-
-_QUICK = Reference(max_steps=50_000, max_bytes=2**28)
-_QUICK_INSTRUCTIONS = 5_000
-_QUICK_ELEMENTS = 2_000_000
-_QUICK_SECONDS = 5.0
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -144,23 +138,8 @@ class Comparison(Result):
 
     @cached_property
     def rounding(self) -> Rounding:
-        """Whether rounding explains the difference. It runs the reference up to four times."""
-        return analyse_rounding(self, Reference(), self.options.timeout)
-
-    def _known_rounding(self) -> Rounding | None:
-        """`rounding` if it was asked for, or else a quick analysis of values that differ."""
-        return vars(self).get("rounding") or self._quick_rounding
-
-    @cached_property
-    def _quick_rounding(self) -> Rounding | None:
-        sizes = [cell.error.elements for cell in self.cells if not cell.error.equal]
-        is_large = len(self.ir_module.instructions) > _QUICK_INSTRUCTIONS
-        if not sizes or is_large or sum(sizes) > _QUICK_ELEMENTS:
-            return None
-        timeout = min(self.options.timeout or _QUICK_SECONDS, _QUICK_SECONDS)
-        rounding = analyse_rounding(self, _QUICK, timeout)
-        was_cut_short = any("run.limit" in note or "timeout" in note for note in rounding.notes)
-        return None if was_cut_short else rounding
+        """Whether rounding explains the difference, and which side is nearest to float64."""
+        return analyse_rounding(self)
 
     def _blocks(self) -> Iterable[Block]:
         return report.blocks(self)
@@ -173,7 +152,7 @@ class Comparison(Result):
         return [module.document.path for module in modules if module]
 
     def table(self) -> Figure:
-        """Outputs by backends, in plotly."""
+        """The verdict on each output of each side, in plotly."""
         require("plotly", "Figures")
         from hlo_lab.tools.compare import charts
 
@@ -188,7 +167,7 @@ class Comparison(Result):
         axes: Sequence[int] | None = None,
         at: Sequence[int] | None = None,
     ) -> Figure:
-        """One output on the baseline and on a backend, and their difference, in plotly.
+        """One output on the baseline and on a backend, and their error over noise, in plotly.
 
         What is left out is chosen where the error is worst.
 

@@ -14,7 +14,7 @@ from hlo_lab.ir.wording import shorten
 from hlo_lab.report.blocks import Block, Data, Heading, Notes, Table, Text
 from hlo_lab.report.result import Result
 from hlo_lab.tools.compare import summary
-from hlo_lab.tools.compare.verdict import Verdict, worst
+from hlo_lab.tools.compare.verdict import Cell, Side, Verdict, worst
 from hlo_lab.tools.run.values import strict
 from hlo_lab.values.dtypes import Array, Value, widened
 from hlo_lab.values.tolerance import Tolerance, chunks, gaps
@@ -22,7 +22,7 @@ from hlo_lab.values.tolerance import Tolerance, chunks, gaps
 if TYPE_CHECKING:
     import pandas as pd
 
-    from hlo_lab.tools.compare.result import Cell, Comparison, Side
+    from hlo_lab.tools.compare.result import Comparison
 
 Answer = Literal["yes", "no", "unknown"]
 _Outputs = Sequence[Sequence[Value]]
@@ -144,7 +144,8 @@ def analyse_rounding(comparison: Comparison) -> Rounding:
 def _models(comparison: Comparison) -> tuple[dict[str, _Outputs], list[str]]:
     """The reference's outputs at each precision. A note says why it has none."""
     try:
-        return {FLOAT64: comparison.noise.exact, DECLARED: comparison.noise.declared}, []
+        noise = comparison.noise
+        return {FLOAT64: noise.exact, DECLARED: noise.declared.per_device}, []
     except HloLabError as error:
         said = shorten(" ".join(str(error).split("\n")[:2]), 300)
         return {}, [f"The reference could not run it: {said}"]
@@ -169,9 +170,10 @@ class _Difference(NamedTuple):
 
     def distance(self, first: _Outputs, second: _Outputs) -> float:
         """The largest absolute difference between two runs. Infinite if their sizes differ."""
-        if list(map(len, first)) != list(map(len, second)):
+        if not len(first[0]) == len(second[0]) > 0:
             return math.inf
-        ours, theirs = (outputs[self.device][self.output] for outputs in (first, second))
+        # A run on one device stands against each device of another.
+        ours, theirs = (x[min(self.device, len(x) - 1)][self.output] for x in (first, second))
         if ours is None or theirs is None or ours.shape != theirs.shape:
             return math.inf
         if self.mask is not None and self.mask.shape == ours.shape:

@@ -4,24 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.shapes import kind_of
 from hlo_lab.ir.wording import file_and_line, listing, shorten
 from hlo_lab.report.blocks import Block, Code, Section, Text, and_more
-from hlo_lab.tools.compare.verdict import Verdict
+from hlo_lab.tools.compare.verdict import ALARMS, Cell, Side, Verdict
 from hlo_lab.values.tolerance import Error
 
 if TYPE_CHECKING:
-    from hlo_lab.tools.compare.result import Cell, Comparison, Side
+    from hlo_lab.tools.compare.result import Comparison
 
-WORST_FIRST: tuple[Verdict, ...] = (
-    *("failed", "mismatch", "unknown"),
-    *("unspecified", "rounding", "equal"),
-)
-NO_ALARM = ("equal", "rounding", "unspecified")
-
+WORST_FIRST: tuple[Verdict, ...] = get_args(Verdict)[::-1]
 _HOW_IT_DIFFERS = {
     "rounding": " only by rounding",
     "unspecified": " only where XLA promises no single answer",
@@ -50,15 +45,11 @@ def heading(comparison: Comparison) -> str:
         if side.failure or side is not baseline:
             names.setdefault(comparison.verdict_of(side), []).append(side)
     clauses = [_clause(comparison, names[kind], kind) for kind in WORST_FIRST if kind in names]
-    if verdict in NO_ALARM and (why := doubt(comparison.cells)):
+    if verdict not in ALARMS and (why := doubt(comparison.cells)):
         clauses[-1] += f", but {why}"
-    lead = "" if verdict == "failed" else f"{in_words(verdict)}: "
+    said = verdict if verdict in ALARMS else f"{verdict}, no alarm"
+    lead = "" if verdict == "failed" else f"{said}: "
     return f"{comparison.name}: {lead}{'; '.join(clauses)}"
-
-
-def in_words(verdict: Verdict) -> str:
-    """The verdict, which says so if it is no alarm."""
-    return f"{verdict}, no alarm" if verdict in NO_ALARM else verdict
 
 
 def _clause(comparison: Comparison, sides: Sequence[Side], verdict: Verdict) -> str:
@@ -112,8 +103,8 @@ def extent(cell: Cell) -> str:
     special = [f"{error.nan_mismatches:,} NaN"] if error.nan_mismatches else []
     special += [f"{error.inf_mismatches:,} infinite"] if error.inf_mismatches else []
     kinds = f" ({', '.join(special)})" if special else ""
-    is_telling = cell.verdict != "unspecified" and ratio and math.isfinite(ratio)
-    size = f", by {times(ratio)} the noise" if ratio and is_telling else ""
+    is_beyond = ratio is not None and 1 < ratio < math.inf
+    size = f", by {times(error.over_noise)} the noise" if is_beyond else ""
     return f"{error.mismatches:,} of {error.elements:,} differ{kinds}{size}"
 
 
@@ -207,14 +198,14 @@ def next_steps(comparison: Comparison) -> Block:
     """What to call after an alarm."""
     steps = []
     failures = [side.failure for side in comparison.sides if side.failure]
-    if any(failure.stage in ("compile", "execute") for failure in failures):
+    has_started = any(failure.stage in ("compile", "execute") for failure in failures)
+    if has_started and not comparison.has_two_programs:
         steps.append("hl.reduce shrinks the failure, and hl.bisect names the pass if it is XLA's.")
     verdicts = {cell.verdict for cell in comparison.cells}
     if "mismatch" in verdicts:
         where = "hl.locate names the first value that differs"
         rest = ", hl.bisect the compiler pass, and hl.reduce shrinks the case"
-        is_one_program = all(x.module is comparison.baseline.module for x in comparison.sides)
-        steps.append(f"{where}{rest}." if is_one_program else f"{where}.")
+        steps.append(f"{where}." if comparison.has_two_programs else f"{where}{rest}.")
     elif "unknown" in verdicts:
         steps.append("Give rtol= and atol= to judge by a tolerance of your own.")
     return Text(f"Next: {' '.join(steps)}" if steps else "", indent=2)

@@ -23,7 +23,7 @@ from hlo_lab.report.progress import progress
 from hlo_lab.report.result import Result
 from hlo_lab.tools.compare import summary
 from hlo_lab.tools.compare.result import Comparison, compare
-from hlo_lab.tools.compare.verdict import Verdict, worst
+from hlo_lab.tools.compare.verdict import ALARMS, Verdict, worst
 from hlo_lab.tools.run.values import strict
 from hlo_lab.transforms.runnable import check_module
 from hlo_lab.values.tolerance import Tolerance
@@ -80,7 +80,7 @@ class Survey(Result):
     @property
     def is_alarm(self) -> bool:
         """Whether any module is a mismatch, failed, or could not be judged."""
-        return self.verdict not in summary.NO_ALARM
+        return self.verdict in ALARMS
 
     def _blocks(self) -> Iterable[Block]:
         yield Data(self._fields)

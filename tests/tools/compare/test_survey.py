@@ -60,8 +60,8 @@ def test_a_row_for_each_module(folder):
     assert list(frame["errors"]) == [0, 0, 0, 0, 1, 0]
     assert list(frame["invented_constants"]) == [0, 1, 0, 0, 0, 0]
     assert list(frame["verdict"]) == ["equal", "equal", "mismatch", "failed", "failed", "equal"]
-    assert found.verdict == "failed"
-    assert "6 modules: 3 equal, 1 mismatch, 1 failed, 1 invalid\n" in repr(found)
+    assert found.verdict == "mismatch"
+    assert "6 modules: 3 equal, 1 failed, 1 invalid, 1 mismatch\n" in repr(found)
     assert "c_nan.hlo" in found.save(folder / "all.html").read_text()
 
 
