@@ -17,16 +17,10 @@ from hlo_lab.tools.compare.result import Comparison
 from hlo_lab.tools.locate.budget import DEFAULT_BUDGET, Ending, require_budget, spend
 from hlo_lab.tools.locate.cases import Case, Values
 from hlo_lab.tools.locate.cuts import Stretch
-from hlo_lab.tools.locate.descent import (
-    Descent,
-    Window,
-    descend,
-    neighbourhood,
-    smallest_window,
-    window_of,
-)
+from hlo_lab.tools.locate.descent import Descent, descend
 from hlo_lab.tools.locate.pair import Pair, Reading, Symptom, reading
 from hlo_lab.tools.locate.result import Caller, Location
+from hlo_lab.tools.locate.windows import Window, neighbourhood, smallest_window, window_of
 from hlo_lab.transforms.driver import users_own
 from hlo_lab.transforms.inliner import CallSite, Origin
 
@@ -102,7 +96,10 @@ class Fault:
 
 def find_fault(pair: Pair) -> Fault:
     """Finds the instruction that creates the difference between two backends."""
-    found = _examined(pair, descend(pair, pair.case, pair.symptom))
+    descent = descend(pair, pair.case, pair.symptom)
+    pair.narrow(descent.case, [*descent.difference.undecided, descent.difference.step])
+    pair.is_settled = True
+    found = _examined(pair, descent)
     return _larger(pair, found) or found
 
 
@@ -112,6 +109,7 @@ def _examined(pair: Pair, descent: Descent) -> Fault:
     own = reading(first, second, pair.tolerance)
     found = Fault(case, difference.step, own, notes=descent.notes)
     for search in descent.searches:
+        found.notes += search.notes
         found.readings |= _by_origin(search.stretch.case, _readings(pair, *search.exposed))
     if any(search.is_hidden for search in descent.searches):
         found.notes.append(
@@ -124,7 +122,11 @@ def _examined(pair: Pair, descent: Descent) -> Fault:
         found.creator = caller
         found.notes.append("It is the body of a shard_map, which runs only as a whole.")
     elif pair.is_live:
-        found.window = smallest_window(pair, case, found.creator, own)
+        known, enough = (
+            difference.before[0],
+            case.steps(found.creator, descent.searches[-1].stretch.given[0]),
+        )
+        found.window = smallest_window(pair, case, found.creator, own, known, enough)
         found.add_candidates(difference.undecided, "No cut between them would run")
     else:
         _allow_for_saved(pair, descent, found)
@@ -177,7 +179,7 @@ def _larger(pair: Pair, found: Fault) -> Fault | None:
         near = neighbourhood(case, name, _NEAR)
         creator = found.case.origins[found.creator]
         members = [step for step in near if case.origins.get(step) != creator]
-        window = window_of(pair, case, members) if name in members else None
+        window = window_of(pair, case, members, {}) if name in members else None
         if not window or window.reading.size <= pair.symptom.bar:
             continue
         with contextlib.suppress(HloLabError):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from hlo_lab.backends.arguments import constant_values, devices_in, elided_in, resolve_arguments
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.result import Run
+from hlo_lab.ir.cloning import FreshNames
 from hlo_lab.ir.module import ByName, Instruction, Module
 from hlo_lab.ir.shapes import ArrayShape, Shape
 from hlo_lab.ir.traversal import backward_slice
@@ -69,9 +70,10 @@ class Case:
         """What the outputs depend on, in order. The operands of `stops` are not followed."""
         return backward_slice(self.module.entry, outputs, stops)
 
-    def steps(self, target: str) -> list[str]:
-        """What has to be computed for the target, in order."""
-        return [step.name for step in self.feeding([target]) if step.name not in self.fixed]
+    def steps(self, target: str, given: Collection[str] = ()) -> list[str]:
+        """What has to be computed for the target, in order, if some values are given."""
+        names = (step.name for step in self.feeding([target], given))
+        return [name for name in names if name not in self.fixed and name not in given]
 
     def border(self, region: Collection[str]) -> list[str]:
         """The computed values that the region takes from outside itself."""
@@ -95,6 +97,23 @@ class Case:
         )
         values = {parameter.name: known[parameter.name] for parameter in module.entry.parameters}
         return Case(module, values, self.origins)
+
+    def apart(self, given: Values, names: Collection[str]) -> Case:
+        """The case with parameters for what is `given`, in which `names` are still computed.
+
+        Their users take the given value, so each is computed without the errors of the others.
+        """
+        fresh = FreshNames(self.by_name)
+        stand_ins = {name: fresh(f"{name}.given") for name in given}
+        instructions = []
+        for old in self.module.entry.instructions:
+            if old.name in stand_ins:
+                instructions.append(replace(old, name=stand_ins[old.name]))
+            operands = tuple(stand_ins.get(x, x) for x in old.operands)
+            instructions.append(replace(old, operands=operands))
+        entry = replace(self.module.entry, instructions=tuple(instructions))
+        doubled = replace(self, module=self.module.with_computation(entry))
+        return doubled.cut(list(names), {stand_ins[name]: given[name] for name in given})
 
     def inlined(self, done: Inlined) -> Case:
         """The case with the module that the inliner made of its own."""

@@ -26,11 +26,18 @@ class Stretch:
     target: str
     inside: frozenset[str] | None = None
     """The only steps that can be the cause, if not all."""
+    given: tuple[Values, Values] = ({}, {})
+    """Each side's values of the same earlier steps, which are neither computed nor searched."""
 
     @cached_property
     def steps(self) -> list[str]:
         """What has to be computed for the target, in order."""
-        return self.case.steps(self.target)
+        return self.case.steps(self.target, self.given[0])
+
+    @cached_property
+    def candidates(self) -> list[str]:
+        """The steps that can be the cause."""
+        return [name for name in self.steps if self.inside is None or name in self.inside]
 
     @cached_property
     def cuts(self) -> range:
@@ -41,7 +48,9 @@ class Stretch:
 
     def crossing(self, cut: int) -> list[str]:
         """The values that are computed before a cut and used after it."""
-        return self.case.border(self.steps[cut:]) if cut < len(self.steps) else [self.target]
+        if cut == len(self.steps):
+            return [self.target]
+        return [name for name in self.case.border(self.steps[cut:]) if name not in self.given[0]]
 
     def can_expose(self, names: Sequence[str]) -> bool:
         """Whether these values are small enough for one run to return them all."""
@@ -55,7 +64,8 @@ class FirstDifference(NamedTuple):
     step: str
     values: tuple[Values, Values]
     """Each side's, at the cut after the step."""
-    size: float
+    before: tuple[Values, Values]
+    """Each side's, from which the step and those that are undecided can be computed."""
     undecided: Sequence[str]
     """Earlier steps that may be the cause instead, since no cut between them could be made."""
 
@@ -71,6 +81,9 @@ class Search:
         """Whether that run lost the difference."""
         self.failure: HloLabError | None = None
         """Why the last cut that would not run did not."""
+        self.notes: list[str] = []
+        self._range: tuple[int, int] | None = None
+        """The last cut that is known to be clear, and the first that is not."""
         self._tables: list[Values | None] = [None, None]
         self._seen: dict[int, tuple[Values, Values]] = {}
         self._sizes: dict[int, float] = {}
@@ -92,9 +105,10 @@ class Search:
         ]
         inner = [n for n in cuts[1:-1] if all(steps[n - 1] in table for table in saved)]
         low, high = boundary([cuts[0], *inner, cuts[-1]], self._shows)
-        return FirstDifference(
-            steps[high - 1], self._seen[high], self._sizes[high], steps[low : high - 1]
-        )
+        first, second = self._seen.get(low, self.stretch.given)
+        shared = [name for name in first if name in second]
+        before = {x: first[x] for x in shared}, {x: second[x] for x in shared}
+        return FirstDifference(steps[high - 1], self._seen[high], before, steps[low : high - 1])
 
     def size(self, values: tuple[Values, Values]) -> float:
         """How much of the symptom follows from each side's values."""
@@ -111,17 +125,25 @@ class Search:
         except HloLabError as error:
             self.failure = error
             return None
-        if not (shows := self._sizes[cut] > self.symptom.bar):
-            del self._seen[cut]
+        shows = self._sizes[cut] > self.symptom.bar
+        if shows or self._range:
+            low, high = self._range or (0, cut)
+            self._range = (low, cut) if shows else (cut, high)
+            self.pair.narrow(self.stretch.case, self._between(*self._range))
+        self._seen = {n: self._seen[n] for n in self._range or () if n in self._seen}
         return shows
 
+    def _between(self, low: int, high: int) -> list[str]:
+        return self.stretch.steps[max(low, self.stretch.cuts[0]) : high]
+
     def _values(self, side: int, cut: int) -> Values:
-        pair, stretch = self.pair, self.stretch
+        pair, stretch, given = self.pair, self.stretch, self.stretch.given[side]
         if (table := self._tables[side]) is not None:
-            return {name: table[name] for name in stretch.steps[:cut] if name in table}
+            return {**given, **{x: table[x] for x in stretch.steps[:cut] if x in table}}
         if not pair.backends[side].is_live:
             return stretch.case.read([stretch.target], pair.runs[side])
-        return pair.values(pair.backends[side], stretch.case, stretch.crossing(cut))
+        crossing = pair.values(pair.backends[side], stretch.case, stretch.crossing(cut), given)
+        return {**given, **crossing}
 
     def _expose(self, side: int) -> None:
         """One run gives the values for every cut, if the side still ends where it did."""
@@ -134,8 +156,10 @@ class Search:
         if not stretch.can_expose(names):
             return
         with contextlib.suppress(HloLabError):
-            table = self.exposed[side] = pair.values(pair.backends[side], stretch.case, names)
-            moved = self.size((plain, {name: table[name] for name in plain}))
+            backend, given = pair.backends[side], stretch.given[side]
+            table = self.exposed[side] = pair.values(backend, stretch.case, names, given)
+            exposed = {name: table.get(name, value) for name, value in plain.items()}
+            moved = pair.distance(stretch.case, self.symptom, plain, exposed)
             if moved <= min(self.symptom.bar, self._sizes[high] / 4):
                 self._tables[side] = table
             else:

@@ -2,9 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +12,17 @@ import numpy as np
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ops import traits
 from hlo_lab.tools.locate.cases import Case, Values, on_first_device
+from hlo_lab.tools.locate.checkpoints import CheckpointSearch, plans
 from hlo_lab.tools.locate.cuts import FirstDifference, Search, Stretch, boundary
-from hlo_lab.tools.locate.pair import HIGHEST_BAR, Pair, Reading, Symptom, excess, reading
+from hlo_lab.tools.locate.pair import Pair, Symptom, excess
+from hlo_lab.tools.locate.windows import Window as Window
 from hlo_lab.transforms import inliner
 from hlo_lab.values.convert import leaves_of
 
 _ENDLESS = 2**31 - 1
-_NEAREST, _PRUNED_UP_TO = 3, 6
 _MOST_SUSPECTS = 4
+_KEPT_STATES = 3
+_WIDENINGS = 3
 
 
 def _with_limit(case: Case, loop: inliner.SplitLoop, iterations: int) -> Case:
@@ -27,27 +30,41 @@ def _with_limit(case: Case, loop: inliner.SplitLoop, iterations: int) -> Case:
     return replace(case, values=values).inlined(loop.inlined)
 
 
-def _first_iteration(
-    pair: Pair, case: Case, name: str, symptom: Symptom
-) -> tuple[int, int, Symptom]:
-    """The first iteration, from 1, whose difference reaches the outputs.
+class _Iteration(NamedTuple):
+    """An iteration of a loop, and the symptom by which to search it."""
 
-    With it come the first after which the states differ, which a loop may forget again, and the
-    symptom by which to search it.
+    number: int
+    """From 1."""
+    symptom: Symptom
+    heads: Sequence[object] | None = None
+    """Each side's value of the iterations before it, if there are any."""
+
+
+def _first_iteration(
+    pair: Pair, case: Case, name: str, symptom: Symptom, given: tuple[Values, Values]
+) -> tuple[_Iteration, int]:
+    """The first iteration whose difference reaches the outputs.
+
+    With it comes the first after which the states differ, which a loop may forget again.
     """
     loop = inliner.split_loop(case.module, case.origins, name)
     after = partial(_with_limit, case, loop)
 
-    def heads(iterations: int) -> list[Values]:
-        return [pair.values(backend, after(iterations), [loop.head]) for backend in pair.backends]
+    @lru_cache(maxsize=_KEPT_STATES)
+    def heads(iterations: int) -> tuple[Values, Values]:
+        first, second = (
+            {**own, **pair.values(backend, after(iterations), [loop.head], own)}
+            for backend, own in zip(pair.backends, given, strict=True)
+        )
+        return first, second
 
     @cache
     def size(iterations: int) -> float:
         return pair.size(after(iterations), symptom, heads(iterations))
 
     def is_unlike(iterations: int) -> bool:
-        direct = replace(symptom, is_direct=True)
-        return pair.size(after(iterations), direct, heads(iterations)) > symptom.bar
+        first, second = (values[loop.head] for values in heads(iterations))
+        return excess(first, second, pair.tolerance) > symptom.bar
 
     last = max(1, *(int(np.asarray(next(leaves_of(x[loop.head])))) for x in heads(_ENDLESS)))
     # A fault in every iteration adds only its share in each.
@@ -61,78 +78,8 @@ def _first_iteration(
     added = size(iteration) - size(before)
     if 0 < added < math.inf and not symptom.is_direct:
         symptom = replace(symptom, bar=size(before) + min(symptom.bar, added / 2))
-    return iteration, first, symptom
-
-
-class Window(NamedTuple):
-    """The few instructions that make a difference by themselves, from equal values."""
-
-    members: list[str]
-    """In order. The last is the one whose result differs."""
-    case: Case
-    reading: Reading
-
-
-def smallest_window(pair: Pair, case: Case, name: str, own: Reading) -> Window | None:
-    """The instruction, with as few of those that feed it as give an error like its `own`."""
-    # That may include some that it inherited, such as from earlier iterations of a loop.
-    least = own.size if math.isinf(own.size) else min(own.size / 2, HIGHEST_BAR)
-    found = None
-    for depth, members in enumerate(_neighbourhoods(case, name)):
-        if found and depth >= _NEAREST:
-            break
-        window = window_of(pair, case, members)
-        if window and window.reading.size >= least > 0:
-            # A few elements can differ for a reason of their own, such as a subnormal number.
-            if _has_most(window, own):
-                return _pruned(pair, case, window, least)
-            found = found or window
-    return found and _pruned(pair, case, found, least)
-
-
-def neighbourhood(case: Case, name: str, depth: int) -> list[str]:
-    """The steps that are fewer than `depth` operands away."""
-    members, rim = {name}, [name]
-    for _ in range(depth - 1):
-        rim = [operand for operand in case.border(rim) if operand not in members]
-        members.update(rim)
-    return [step for step in case.by_name if step in members]
-
-
-def window_of(pair: Pair, case: Case, members: list[str]) -> Window | None:
-    """Runs these instructions alone on both sides. None if they cannot run."""
-    try:
-        part = case.cut(members[-1:], pair.values(pair.judge, case, case.border(members)))
-        results = (part.read(members[-1:], run)[members[-1]] for run in pair.both(part))
-        return Window(members, part, reading(next(results), next(results), pair.tolerance))
-    except HloLabError:
-        return None
-
-
-def _neighbourhoods(case: Case, name: str) -> Iterator[list[str]]:
-    size = 0
-    for depth in itertools.chain(range(1, _NEAREST + 1), (4**n for n in itertools.count(1))):
-        members = neighbourhood(case, name, depth)
-        if len(members) == size:
-            return
-        size = len(members)
-        yield members
-
-
-def _has_most(window: Window, whole: Reading) -> bool:
-    return 2 * window.reading.error.mismatches >= whole.error.mismatches
-
-
-def _pruned(pair: Pair, case: Case, window: Window, least: float) -> Window:
-    *others, name = window.members
-    for member in others if len(others) < _PRUNED_UP_TO else ():
-        outside = {member, *case.border(window.members)}
-        kept = {step.name for step in case.feeding([name], outside)} - outside
-        members = [step for step in window.members if step in kept]
-        if 1 < len(members) < len(window.members) and (smaller := window_of(pair, case, members)):
-            is_alike = smaller.reading.size >= least and _has_most(smaller, window.reading)
-            window = smaller if is_alike else window
-    return window
+    states = [values[loop.head] for values in heads(iteration - 1)]
+    return _Iteration(iteration, symptom, states), first
 
 
 @dataclass
@@ -142,20 +89,60 @@ class Descent:
     searches: list[Search]
     difference: FirstDifference
     notes: list[str] = field(default_factory=list)
+    failure: HloLabError | None = None
+    """Why the last stretch that was tried would not run."""
 
     @property
     def case(self) -> Case:
         """The case of the innermost search."""
         return self.searches[-1].stretch.case
 
-    def follow(self, search: Search) -> bool:
-        """Whether the difference is at one of the user's instructions in this search's stretch."""
-        difference = search.first()
-        if not difference or difference.step not in search.stretch.case.origins:
+    def follow(self, stretch: Stretch, symptom: Symptom, *, is_guess: bool = False) -> bool:
+        """Whether the difference is at one of the user's instructions in this stretch."""
+        searches, difference = _search(self.searches[0].pair, stretch, symptom, is_guess=is_guess)
+        self.failure = searches[-1].failure if searches else None
+        if not difference or difference.step not in stretch.case.origins:
             return False
-        self.searches.append(search)
+        self.searches += searches
         self.difference = difference
         return True
+
+
+def _search(
+    pair: Pair, stretch: Stretch, symptom: Symptom, *, is_guess: bool = False
+) -> tuple[list[Search], FirstDifference | None]:
+    """Searches a long stretch by its checkpoints, and what is left of it by cuts.
+
+    A guess is worth one compile of a long stretch, and none of a short one.
+    """
+    for names in itertools.islice(plans(stretch), 1 if is_guess else None) if pair.is_live else ():
+        outer = CheckpointSearch(pair, stretch, symptom, names)
+        if not (found := outer.first()):
+            continue
+        opcodes = {stretch.case.by_name[name].opcode for name in found.undecided}
+        if opcodes <= traits.TUPLE_PLUMBING:
+            return [outer], found._replace(undecided=())
+        for segment in _segments(stretch, found):
+            inner, difference = _search(pair, segment, symptom)
+            if difference:
+                return [outer, *inner], difference
+    if is_guess:
+        return [], None
+    search = Search(pair, stretch, symptom)
+    return [search], search.first()
+
+
+def _segments(stretch: Stretch, found: FirstDifference) -> Iterator[Stretch]:
+    """A checkpoint's segment, and then with those that feed it, which XLA may have fused too."""
+    first, second = found.before
+    for _ in range(_WIDENINGS):
+        segment = Stretch(stretch.case, found.step, stretch.inside, (first, second))
+        if len(segment.steps) >= len(stretch.steps):
+            return
+        yield segment
+        if not (border := set(stretch.case.border(segment.steps)).difference(stretch.given[0])):
+            return
+        first, second = ({x: side[x] for x in side if x not in border} for side in (first, second))
 
 
 def descend(pair: Pair, case: Case, symptom: Symptom) -> Descent:
@@ -170,16 +157,16 @@ def _start(pair: Pair, case: Case, symptom: Symptom) -> Descent:
     """Inlining first makes one search of many. A saved run knows only the entry as it was."""
     has_calls = any(x.opcode in traits.CALLS for x in case.module.entry.instructions)
     for whole in [case.flattened(), case] if pair.is_live and has_calls else [case]:
-        search = Search(pair, Stretch(whole, whole.root), symptom)
-        if difference := search.first():
-            return Descent([search], difference)
+        searches, difference = _search(pair, Stretch(whole, whole.root), symptom)
+        if difference:
+            return Descent(searches, difference)
     if not case.steps(case.root):
         raise HloLabError(
             f"No instruction of {case.module.name} computes anything: the backends differ in "
             "how they read its inputs or its constants."
         )
-    if search.failure:
-        raise HloLabError(f"{case.module.name} would not run once it was cut.\n{search.failure}")
+    if failure := searches[-1].failure:
+        raise HloLabError(f"{case.module.name} would not run once it was cut.\n{failure}")
     raise HloLabError(
         f"The difference did not come back when {case.module.name} was run again without its "
         "header and its dead code. If it comes and goes, compare one backend with itself."
@@ -194,8 +181,9 @@ def _to_operand(descent: Descent) -> bool:
     search, difference = descent.searches[-1], descent.difference
     if not search.used_cuts:
         return False
-    stretches = (Stretch(descent.case, name) for name in _suspects(search, difference))
-    return any(descent.follow(Search(search.pair, x, search.symptom)) for x in stretches)
+    names = _suspects(search, difference)
+    stretches = (Stretch(descent.case, name, given=search.stretch.given) for name in names)
+    return any(descent.follow(stretch, search.symptom) for stretch in stretches)
 
 
 def _suspects(search: Search, difference: FirstDifference) -> Iterator[str]:
@@ -211,39 +199,56 @@ def _suspects(search: Search, difference: FirstDifference) -> Iterator[str]:
 
 
 def _inward(descent: Descent) -> bool:
-    outer, case, name = descent.searches[-1], descent.case, descent.difference.step
-    pair, symptom, instruction = outer.pair, outer.symptom, case.by_name[name]
+    outer, case, (name, _, given, _) = descent.searches[-1], descent.case, descent.difference
+    pair, instruction, part = outer.pair, case.by_name[name], "what it calls"
     try:
-        if instruction.opcode in traits.CALLS:
-            inlined = inliner.inline_call(case.module, case.origins, name)
-            opened = case.inlined(inlined)
-        elif instruction.opcode == "conditional":
-            number = _branch_taken(pair, case, instruction.operands[0])
-            inlined = inliner.inline_branch(case.module, case.origins, name, number)
-            opened = case.inlined(inlined)
-        elif instruction.opcode == "while":
-            iteration, first, symptom = _first_iteration(pair, case, name, symptom)
-            if first < iteration:
+        if instruction.opcode == "while":
+            # Most faults are in every iteration, and the first needs no compile of the loop.
+            if _into_iteration(descent, _Iteration(1, outer.symptom), is_guess=True):
+                return True
+            iteration, first = _first_iteration(pair, case, name, outer.symptom, given)
+            if first < iteration.number:
                 descent.notes.append(
                     f"The state of {case.origins[name].name} differs from iteration {first:,} on, "
                     "but that does not yet reach the outputs."
                 )
-            loop = inliner.split_loop(case.module, case.origins, name, iteration)
-            inlined, opened = loop.inlined, _with_limit(case, loop, iteration - 1)
+            is_found, part = _into_iteration(descent, iteration), f"iteration {iteration.number:,}"
+        elif inlined := _inlined(pair, case, name, given[0]):
+            stretch = Stretch(case.inlined(inlined), inlined.result, inlined.inside, given)
+            is_found = descent.follow(stretch, outer.symptom)
         else:
             return False
     except HloLabError as error:
         descent.notes.append(f"It could not be opened. {error}")
         return False
-    search = Search(pair, Stretch(opened, inlined.result, inlined.inside), symptom)
-    if descent.follow(search):
-        return True
-    part = f"iteration {iteration:,}" if instruction.opcode == "while" else "what it calls"
-    gone = f"The difference vanishes when {part} is compiled outside it."
-    descent.notes.append(f"It could not be opened. {search.failure}" if search.failure else gone)
-    return False
+    if descent.failure and not is_found:
+        descent.notes.append(f"It could not be opened. {descent.failure}")
+    elif not is_found:
+        descent.notes.append(f"The difference vanishes when {part} is compiled outside it.")
+    return is_found
 
 
-def _branch_taken(pair: Pair, case: Case, selector: str) -> int:
-    index = np.asarray(on_first_device(pair.values(pair.judge, case, [selector])[selector]))
-    return int(not index) if index.dtype == bool else int(index)
+def _into_iteration(descent: Descent, iteration: _Iteration, *, is_guess: bool = False) -> bool:
+    """The state is a parameter of what is compiled, so one compile serves any iteration."""
+    pair, case, (name, _, given, _) = descent.searches[0].pair, descent.case, descent.difference
+    loop = inliner.split_loop(case.module, case.origins, name, iteration.number)
+    opened = _with_limit(case, loop, iteration.number - 1)
+    heads = iteration.heads or [
+        pair.values(pair.judge, opened, [loop.head], own)[loop.head] for own in given
+    ]
+    first, second = ({**own, loop.head: head} for own, head in zip(given, heads, strict=True))
+    stretch = Stretch(opened, loop.inlined.result, loop.inlined.inside, (first, second))
+    return descent.follow(stretch, iteration.symptom, is_guess=is_guess)
+
+
+def _inlined(pair: Pair, case: Case, name: str, given: Values) -> inliner.Inlined | None:
+    """The module with a call, or the branch that a conditional takes, brought into the entry."""
+    instruction = case.by_name[name]
+    if instruction.opcode in traits.CALLS:
+        return inliner.inline_call(case.module, case.origins, name)
+    if instruction.opcode != "conditional":
+        return None
+    selector = instruction.operands[0]
+    index = np.asarray(on_first_device(pair.values(pair.judge, case, [selector], given)[selector]))
+    number = int(not index) if index.dtype == bool else int(index)
+    return inliner.inline_branch(case.module, case.origins, name, number)

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ from hlo_lab.tools.compare.result import Comparison, Side, errors_between
 from hlo_lab.tools.locate.cases import Case, Values, case_of
 from hlo_lab.values.convert import leaves_of
 from hlo_lab.values.dtypes import Array, Value, element_type_of, widened
-from hlo_lab.values.tolerance import Error, Tolerance, chunks, gaps, measure
+from hlo_lab.values.tolerance import Error, Tolerance, are_identical, chunks, gaps, measure
 
 HIGHEST_BAR = 30.0
 UNEQUAL = 1e30
@@ -55,6 +56,9 @@ class Symptom:
     """The elements that differ, by output. None stands for all."""
     is_direct: bool = False
     """Whether any value that differs counts, whatever becomes of it."""
+    baseline: Run | None = None
+    """The first side's run, in which the symptom was seen."""
+    is_beyond_noise = False
 
     @classmethod
     def between(cls, first: Run, second: Run, tolerance: Tolerance) -> Symptom:
@@ -69,7 +73,9 @@ class Symptom:
                 old = masks.get(number, beyond)
                 masks[number] = None if old is None or old.shape != a.shape else old | beyond
         size = cls(tolerance, bar=1, masks=masks).size(first, second)
-        return cls(tolerance, min(math.sqrt(size), HIGHEST_BAR), math.isinf(size), masks)
+        return cls(
+            tolerance, min(math.sqrt(size), HIGHEST_BAR), math.isinf(size), masks, baseline=first
+        )
 
     def size(self, first: Run, second: Run) -> float:
         """The largest error between two runs, where the symptom has one."""
@@ -181,6 +187,7 @@ class Pair:
         """The seconds of the longest run so far."""
         self.so_far = Suspects(self.case, self.case.steps(self.case.root))
         """What a search has not ruled out yet. Another thread may take it at any moment."""
+        self.is_settled = False
         self._step = step
         self._compiled: set[object] = set()
 
@@ -217,6 +224,11 @@ class Pair:
             return live[0]
         return reference
 
+    @property
+    def patient_judge(self) -> Backend:
+        """The judge with a time limit, since the other side's values may make a loop endless."""
+        return within(self.judge, patience(self.slowest or math.inf))
+
     def run(self, backend: Backend, case: Case) -> Run:
         """Runs a case, and counts its compile and its time."""
         if type(backend) is not ReferenceBackend:
@@ -245,17 +257,32 @@ class Pair:
         return case.read(names, self.run(backend, case.cut(names, given))) if names else {}
 
     def after(self, case: Case, given: Values) -> Run:
-        """The outputs that follow from these values, which may make a loop endless."""
-        judge = within(self.judge, patience(self.slowest or math.inf))
-        return self.run(judge, case.cut([case.root], given))
+        """The outputs that follow from these values."""
+        return self.run(self.patient_judge, case.cut([case.root], given))
 
     def size(self, case: Case, symptom: Symptom, values: Sequence[Values]) -> float:
         """How much of the symptom there is in each side's values at some point of the case."""
         first, second = values
+        is_own = self.judge is self.backends[0] and type(self.judge) is ReferenceBackend
+        if is_own and symptom.baseline and not symptom.is_direct:
+            # From any of its own values, the reference gets the outputs that it got before.
+            return symptom.size(symptom.baseline, self.after(case, second))
+        return self.distance(case, symptom, first, second)
+
+    def distance(self, case: Case, symptom: Symptom, first: Values, second: Values) -> float:
+        """How much of the symptom there is between any two sets of values."""
+        names = [x for x in first if x in second and first[x] is not second[x]]
         if symptom.is_direct:
-            shared = first.keys() & second.keys()
-            return max((excess(first[x], second[x], self.tolerance) for x in shared), default=0)
+            return max((excess(first[x], second[x], self.tolerance) for x in names), default=0)
+        leaves = ((leaves_of(first[x]), leaves_of(second[x])) for x in names)
+        if first.keys() == second.keys() and all(starmap(are_identical, leaves)):
+            return 0.0
         return symptom.size(self.after(case, first), self.after(case, second))
+
+    def narrow(self, case: Case, steps: Sequence[str]) -> None:
+        """Publishes the steps that a search has left, unless the creator is known already."""
+        if steps and not self.is_settled:
+            self.so_far = Suspects(case, steps)
 
 
 def is_absent(side: Side) -> bool:
