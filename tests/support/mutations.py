@@ -7,7 +7,8 @@ have it, in every computation. Only what counts a loop's trips is spared, so tha
 import itertools
 import math
 import random
-from dataclasses import dataclass, replace
+import re
+from dataclasses import dataclass, field, replace
 
 import ml_dtypes
 import numpy as np
@@ -277,10 +278,6 @@ def with_scales(module):
     return replace(module.with_computation(entry), attributes=NO_ATTRIBUTES)
 
 
-def _floats(outputs):
-    return [x for x in outputs if x.dtype.kind in "fcV"]
-
-
 def factor_for(output, wanted):
     """The nearest to `wanted` that the type can hold, and that keeps the output within its range."""
     limits, peak = ml_dtypes.finfo(output.dtype), float(np.abs(output).max(initial=0)) or 1.0
@@ -310,6 +307,7 @@ class Fault:
     precision: str
     scale: float
     change: float
+    mutant: str = field(default="", repr=False)
 
     @property
     def groups(self):
@@ -330,45 +328,68 @@ class Fault:
 
 
 def faulty_cases(name, module, count):
-    """Cases of a module with its inputs, each with another fault that changes an output.
+    """Cases of a module with scaled outputs, each with another fault that changes an output.
 
-    The kinds take turns. A mutant that changes nothing, or that XLA cannot run, is drawn again.
+    The kinds take turns, with three tries each: a mutant may change nothing, or crash XLA.
+    The last case has no fault, and shows that scaling alone raises no alarm.
     """
     chance, scaled = random.Random(name), with_scales(module.ir)
-    original = hl.load(to_text(scaled))
-    plain = _floats(
-        hl.run(
-            original,
-            [*module.inputs, *(1.0 for _ in scaled.entry.parameters[len(module.inputs) :])],
-        ).outputs
+    original, seen = hl.load(to_text(scaled)), set()
+    ones = [1.0] * (len(scaled.entry.parameters) - len(module.inputs))
+    right = hl.run(original, [*module.inputs, *ones])
+    floats = [x for x, shape in zip(right.outputs, right.shapes, strict=True) if is_float(shape)]
+
+    def attempt(kind):
+        mutant, what = plant(module.ir, kind, chance) or (None, None)
+        if not mutant or what in seen:
+            return None
+        seen.add(what)
+        wanted = 10.0 ** chance.randint(-8, 8)
+        factors = [factor_for(output, wanted) for output in floats]
+        text, inputs = to_text(with_scales(mutant)), [*module.inputs, *factors]
+        try:
+            run = hl.run(text, inputs, timeout=60)
+        except hl.BackendError:
+            return None
+        change = change_of(hl.run(original, inputs).outputs, run.outputs)
+        scale = float(np.median([float(abs(x)) for x in factors]))
+        fault = Fault(
+            kind.__name__.replace("_", " "), what, precision_of(module.ir), scale, change, text
+        )
+        return Case.of(f"{name} mutant {len(seen)}", original, run, fault) if change else None
+
+    turns = (
+        next(filter(None, map(attempt, [kind] * 3)), None)
+        for kind in chance.sample(KINDS, len(KINDS)) * count
     )
-    kinds, seen, found = chance.sample(KINDS, len(KINDS)), set(), 0
-    for attempt in range(6 * count):
-        kind = kinds[0]
-        planted = plant(module.ir, kind, chance)
-        if planted and planted[1] not in seen:
-            seen.add(planted[1])
-            wanted = 10.0 ** chance.randint(-8, 8)
-            factors = [factor_for(output, wanted) for output in plain]
-            inputs = [*module.inputs, *factors]
-            try:
-                run = hl.run(to_text(with_scales(planted[0])), inputs, timeout=60)
-                change = change_of(hl.run(original, inputs).outputs, run.outputs)
-            except hl.BackendError:
-                change = 0
-            if change:
-                scale = float(np.median([float(abs(x)) for x in factors] or [1]))
-                fault = Fault(
-                    kind.__name__.replace("_", " "),
-                    planted[1],
-                    precision_of(module.ir),
-                    scale,
-                    change,
-                )
-                yield Case.of(f"{name} fault {found}", original, run, fault)
-                found += 1
-                if found == count:
-                    return
-            elif attempt % 3 < 2:
-                continue
-        kinds.append(kinds.pop(0))
+    for case in itertools.islice(filter(None, turns), count):
+        yield case
+    yield Case.of(f"{name} scaled", original, hl.run(original, case.run.inputs))
+
+
+def is_same_in_float64(case):
+    """Whether XLA, computing in f64, finds that a mutant differs from its original only by rounding.
+
+    A softmax that subtracts a wrong maximum is such a mutant. False if XLA cannot tell.
+    """
+    wider = {
+        "bf16[": "f64[",
+        "f16[": "f64[",
+        "f32[": "f64[",
+        "c64[": "c128[",
+        "lapack_s": "lapack_d",
+        "lapack_c": "lapack_z",
+    }
+    pattern = "|".join(map(re.escape, wider))
+    inputs = [
+        x.astype(np.promote_types(x.dtype, "f8")) if x.dtype.kind in "fcV" else x
+        for x in case.run.inputs
+    ]
+    try:
+        right, wrong = (
+            hl.run(re.sub(pattern, lambda found: wider[found[0]], text), inputs, timeout=60).outputs
+            for text in (case.text, case.fault.mutant)
+        )
+    except hl.HloLabError:
+        return False
+    return change_of(right, wrong) < 1e-12
