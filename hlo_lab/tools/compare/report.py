@@ -31,7 +31,7 @@ _COLUMNS = (
     *("verdict", "error_over_noise", "nans", "ill_conditioned"),
 )
 _FEW_OUTPUTS, _MOST_OUTPUTS = 6, 10
-_MOST_DETAILED = 3
+_MOST_DETAILED, _FEW_ELEMENTS = 3, 2
 _MOST_MAPS_ON_A_PAGE = 4
 
 
@@ -52,13 +52,14 @@ def blocks(comparison: Comparison) -> Iterator[Block]:
 def _output_blocks(comparison: Comparison) -> Iterator[Block]:
     """The text lists the worst outputs. A page has them all, in a figure or else in a table."""
     cells = summary.ranked(comparison.cells)
+    differing = [cell for cell in cells if not cell.error.equal]
+    listed = _FEW_OUTPUTS
     if len(cells) > _FEW_OUTPUTS:
         yield from _tallies(cells)
+        listed = min(len(differing), _MOST_OUTPUTS) or _FEW_OUTPUTS
     rows = [(x.side.name, x.place, summary.outcome(x), summary.measures(x.error)) for x in cells]
     table = Table(("side", "output", "verdict", "largest errors"), rows, only="html")
     yield Section([table], only="plain")
-    differing = [cell for cell in cells if not cell.error.equal]
-    listed = min(_MOST_OUTPUTS, max(_FEW_OUTPUTS, len(differing)))
     # Elements are worth their lines where there is something to look into.
     alarms = sum(cell.verdict in ALARMS for cell in differing)
     detailed = min(_MOST_DETAILED, max(1, alarms))
@@ -66,7 +67,8 @@ def _output_blocks(comparison: Comparison) -> Iterator[Block]:
         yield Text(f"{name}, {place}: {'; '.join(filter(None, outcome))}", indent=2, only="text")
         if number < detailed and (lines := _worst(cells[number], comparison.baseline.name)):
             title = f"Worst on {name}, in {place}"
-            yield Section([Code("\n".join(lines), indent=4)], title, is_open=number == 0)
+            shown = "\n".join(lines[:_FEW_ELEMENTS] if number else lines)
+            yield Section([Code(shown, indent=4)], title, is_open=number == 0)
     yield Text(and_more(len(cells), listed, ".to_frame()"), indent=2, only="text")
 
 

@@ -148,22 +148,21 @@ def _share(some: int, total: int) -> str:
 
 def cautions(cells: Sequence[Cell]) -> list[str]:
     """Names the outputs whose agreement proves nothing, and says why."""
+    nans = _names(cell for cell in cells if cell.nans)
+    ill = _names(cell for cell in cells if cell.is_ill_conditioned)
     said = []
-    if names := _names(cell for cell in cells if cell.nans):
+    if nans:
         said.append(
-            f"Both sides have NaN in {names}. That counts as agreement, and proves nothing. "
+            f"NaN on both sides, which agrees and proves nothing: {nans}. "
             "hl.trace finds where a NaN is made."
         )
-    if names := _names(cell for cell in cells if cell.is_ill_conditioned):
-        said.append(
-            f"Rounding alone can change {names} entirely, so agreement there proves nothing. "
-            "Try a wider type, or inputs on which the program is not ill-conditioned."
-        )
+    if ill:
+        said.append(f"So ill-conditioned on these inputs that agreement proves nothing: {ill}.")
     return said
 
 
 def _names(cells: Iterable[Cell]) -> str:
-    return listing(list(dict.fromkeys(cell.name for cell in cells)), 3)
+    return listing(list(dict.fromkeys(cell.name for cell in cells)), 2)
 
 
 def explanation(comparison: Comparison) -> Iterator[Block]:
@@ -171,10 +170,10 @@ def explanation(comparison: Comparison) -> Iterator[Block]:
     for side in comparison.sides:
         if side.failure:
             yield Code(f"{side.name} failed: {shorten(str(side.failure), 1500)}", indent=2)
-    if comparison.verdict == "rounding" and comparison.amplifier:
-        yield from _cause(comparison.amplifier)
+    if comparison.verdict != "mismatch" and comparison.amplifier:
+        yield from _cause("Amplifier", comparison.amplifier)
     for finding in comparison.unspecified[:_MOST_CAUSES]:
-        yield from _cause(finding)
+        yield from _cause("Unspecified", finding)
     yield Text(and_more(len(comparison.unspecified), _MOST_CAUSES, ".unspecified"), indent=2)
     if comparison.unmeasured:
         why = shorten(comparison.unmeasured, 600)
@@ -183,9 +182,9 @@ def explanation(comparison: Comparison) -> Iterator[Block]:
         yield Section([Text(words, indent=2) for words in said], severity="warning")
 
 
-def _cause(finding: Finding) -> Iterator[Block]:
+def _cause(role: str, finding: Finding) -> Iterator[Block]:
     """An op and why it matters, with its Python line or else its line of HLO."""
-    yield Text(finding.message, indent=2)
+    yield Text(f"{role}: {finding.message}", indent=2)
     if finding.source:
         quote = f"  {shorten(finding.quote, 120)}" if finding.quote else ""
         yield Code(f"{file_and_line(finding.source)}{quote}", indent=4)

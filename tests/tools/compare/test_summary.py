@@ -99,7 +99,7 @@ def test_nans_on_both_sides_are_in_the_headline_if_most_outputs_have_them():
     most, few = (hl.compare(logs, args=[good, x, bad], on=on) for x in (bad, good))
     assert headline(most).endswith("but 2 of 3 outputs have NaN on both sides")
     assert "NaN" not in headline(few)
-    assert "Both sides have NaN in result[2]." in repr(few)
+    assert "NaN on both sides, which agrees and proves nothing: result[2]." in repr(few)
     assert list(few.to_frame()["nans"]) == [0, 0, 1]
 
 
