@@ -213,7 +213,7 @@ def normalise_safely(answer):
     agrees(module, shares, cases, "Divide unless the sum is exactly 0.")
     findings = hl.trace(module, [[0, 0, 0]]).findings
     require(
-        not any(finding.code.startswith("trace.nan") for finding in findings),
+        not any(finding.code == "trace.nan" for finding in findings),
         "The result is right, but for zeros a NaN is made on the way. A select runs both sides.",
     )
     return "The results are right, and no NaN is made on the way."

@@ -1,5 +1,6 @@
 """The figures of a comparison. They are plain, so they need no kernel once drawn."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -19,7 +20,11 @@ from hlo_lab.values.dtypes import Array
 from hlo_lab.values.tolerance import Tolerance, chunks, gaps, relative, ulps
 
 _MOST_ROWS = 500
-_ROW_HEIGHT = 46
+_ROW_HEIGHT, _LINE_HEIGHT = 46, 16
+_CHARACTERS = 115
+"""What fits across a table in a notebook."""
+_BREAK = re.compile(r"(?<=, )(?![^\[]*\])|(?<=\])(?=[\[. ])|(?<=[a-z])(?=\.)")
+"""After a comma that is not in a shape, and between the keys of a path."""
 _PLAIN = "#f3f4f6"
 _COLOURS = {
     "equal": "#e3f4e5",
@@ -39,26 +44,32 @@ def table(comparison: Comparison) -> go.Figure:
     places = list(dict.fromkeys(cell.place for cell in summary.ranked(comparison.cells)))
     shown = places[:_MOST_ROWS] or ["all"]
     cells = {(cell.side.name, cell.place): cell for cell in comparison.cells}
-    columns, widths = [[(label(place), _PLAIN) for place in shown]], [4]
+    columns = [[(place, _PLAIN) for place in shown]]
     for side in comparison.sides:
         columns.append([_entry(comparison, side, cells.get((side.name, place))) for place in shown])
-        widths.append(5 if side.run and side is not comparison.baseline else 3)
+    names = ["", *(side.name for side in comparison.sides)]
+    widths = _widths([[x, *(words for words, _ in y)] for x, y in zip(names, columns, strict=True)])
+    lines = [
+        [_wrapped(words, width) for words, _ in column]
+        for column, width in zip(columns, widths, strict=True)
+    ]
     drawn = go.Table(
-        columnwidth=widths,
+        columnwidth=[width + 3 for width in widths],
         header={
             "values": ["", *(f"<b>{label(side.name)}</b>" for side in comparison.sides)],
             "align": "left",
             "fill_color": "#e2e5ea",
         },
         cells={
-            "values": [[words for words, _ in column] for column in columns],
+            "values": [["<br>".join(map(label, cell)) for cell in column] for column in lines],
             "fill_color": [[colour for _, colour in column] for column in columns],
             "align": "left",
             "height": _ROW_HEIGHT,
         },
     )
     cut = f": the worst {len(shown):,} of {len(places):,}" if len(places) > _MOST_ROWS else ""
-    height = 115 + _ROW_HEIGHT * min(len(shown), 8)
+    tall = [max(map(len, row)) for row in zip(*lines, strict=True)]
+    height = 115 + sum(_ROW_HEIGHT + _LINE_HEIGHT * max(0, n - 2) for n in tall[:6])
     return finished(go.Figure(drawn), f"The verdict on each output{cut}", height, top=40)
 
 
@@ -100,14 +111,36 @@ def overview(comparison: Comparison, most_maps: int) -> Iterator[go.Figure]:
         yield histogram(comparison)
 
 
+def _widths(columns: Sequence[Sequence[str]]) -> list[int]:
+    """The characters for each column. The widest columns give way, so that all fit."""
+    needs = [max(len(line) for text in column for line in text.split("\n")) for column in columns]
+    fitting = (
+        n for n in range(_CHARACTERS, 16, -1) if sum(min(n, x) for x in needs) <= _CHARACTERS
+    )
+    most = next(fitting, 16)
+    return [min(need, most) for need in needs]
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    """Breaks long lines, which plotly would cut off."""
+    lines = []
+    for paragraph in text.split("\n"):
+        lines.append("")
+        for part in _BREAK.split(paragraph):
+            if lines[-1] and len(lines[-1]) + len(part.rstrip()) > width:
+                lines.append("")
+            lines[-1] += part
+    return [line.strip() for line in lines]
+
+
 def _entry(comparison: Comparison, side: Side, cell: Cell | None) -> tuple[str, str]:
     if side.failure:
         how = filter(None, [side.failure.stage, side.failure.signal])
-        return label(f"failed: {', '.join(how)}".removesuffix(": ")), _COLOURS["failed"]
+        return f"failed: {', '.join(how)}".removesuffix(": "), _COLOURS["failed"]
     if cell is None:
         return "baseline" if side is comparison.baseline else "not compared", _PLAIN
     lines = filter(None, [summary.outcome(cell), summary.measures(cell.error)])
-    return "<br>".join(map(label, lines)), _COLOURS[cell.verdict]
+    return "\n".join(lines), _COLOURS[cell.verdict]
 
 
 def _drawable(

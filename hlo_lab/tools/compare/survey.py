@@ -17,7 +17,7 @@ from hlo_lab.backends.xla.settings import Xla
 from hlo_lab.inputs.candidates import Candidate
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
-from hlo_lab.ir.wording import count, shorten
+from hlo_lab.ir.wording import count, file_and_line, shorten
 from hlo_lab.report.blocks import Block, Data, Heading, Notes, Table
 from hlo_lab.report.progress import progress
 from hlo_lab.report.result import Result
@@ -230,8 +230,11 @@ def _with_outcome(row: Row, comparison: Comparison) -> Row:
 
 
 def _cause(comparison: Comparison) -> str:
+    """The op that a harmless difference comes from, or why the noise is not known."""
+    causes = comparison.unspecified if comparison.verdict == "unspecified" else ()
     if comparison.verdict == "rounding" and comparison.amplifier:
-        return comparison.amplifier.message
-    if comparison.verdict == "unspecified" and comparison.unspecified:
-        return comparison.unspecified[0].message
-    return comparison.unmeasured
+        causes = (comparison.amplifier,)
+    if not causes:
+        return comparison.unmeasured
+    line = f" ({file_and_line(causes[0].source)})" if causes[0].source else ""
+    return causes[0].message + line

@@ -136,6 +136,14 @@ def test_hundreds_of_outputs_give_a_short_report_with_the_worst_first():
     )
 
 
+def test_the_table_wraps_a_long_path():
+    keys = {"k" * 30: {"m" * 30: {"n" * 30: {"<b>": np.float32([1, 2])}}}}
+    found = altered(hl.load(lambda tree: tree, args=[keys]), lambda y: [y * 2])
+    lines = found.table().data[0].cells.values[0][0].split("<br>")
+    assert max(map(len, lines)) < 80
+    assert "".join(lines).endswith(f"['{'n' * 30}']['&lt;b&gt;'] f32[2]")
+
+
 @pytest.mark.parametrize("options", [{}, {"rtol": 1e-3}])
 def test_a_display_makes_no_run_of_its_own(options, monkeypatch):
     found = altered(ROOTS, lambda y: [y * 2], [[2, 3, 5, 7]], **options)
