@@ -1,5 +1,6 @@
 """What collectives have in common, such as `replica_groups=` and `source_target_pairs=`."""
 
+import copy
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -205,6 +206,15 @@ class Distributed(Op):
     def reach(self) -> list[Reach]:
         """What the instruction shows about the number of devices."""
         raise NotImplementedError
+
+    carries_taint = False
+    """Whether it is a copy that moves taint between the devices, and so joins with `or`."""
+
+    def on_taint(self, machine: Machine, values: Sequence[Any], taints: Sequence[Any]) -> Any:
+        """The taint of the result. Every device has to call it, whatever its own taint is."""
+        twin = copy.copy(self)
+        twin.carries_taint = True
+        return twin.evaluate(machine, *taints)
 
 
 class Channelled(Distributed):

@@ -27,6 +27,7 @@ from hlo_lab.ir.attributes import Attributes
 from hlo_lab.ir.module import Computation, Instruction
 from hlo_lab.ir.shapes import ArrayShape, OmittedShape, Shape
 from hlo_lab.ir.wording import count, did_you_mean
+from hlo_lab.ops.choices import Choice, Draw, Known
 from hlo_lab.ops.decoding import Callee, decode
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions
 from hlo_lab.ops.faults import BadAttribute, Invalid, Unsupported
@@ -312,6 +313,20 @@ class Op:
     def propagate_taint(self, arrays: Sequence[Array], taints: Sequence[Array]) -> Array | None:
         """Which elements of the result depend on tainted ones, if the default would overstate."""
         return None
+
+    def choices(
+        self, machine: Machine, arrays: Sequence[Array], results: Sequence[Array], draw: Draw
+    ) -> Iterator[Choice]:
+        """What XLA leaves to the backend on these operands. `results` are the kernel's leaves."""
+        yield from ()
+
+    def may_choose(self, machine: Machine, known: Known) -> bool:
+        """Whether `choices` may find any, on some values."""
+        return type(self).choices is not Op.choices
+
+    def tells_nans_apart(self, machine: Machine) -> bool:
+        """Whether its value may depend on the sign or the payload of a NaN, which are open."""
+        return False
 
     def aligned(self, result: Any, like: Any) -> Any:
         """Of the results that are as right as this one, the nearest to `like`."""

@@ -1,36 +1,256 @@
-"""Which elements of a run's outputs depend on a choice that XLA leaves to the backend."""
+"""Which elements of a run's outputs depend on a choice that XLA leaves to the backend.
 
+Taint says what a choice can reach, but overstates: V diag(w) Vᵀ is tainted by the signs of V, and
+does not depend on them. So where it can, each op also gives two other permitted results. An output
+may differ only in the ways in which it differs between those samples.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from hlo_lab.backends.noise.unspecified_run import (
+    COARSE,
+    GROUP,
+    Causes,
+    Chooser,
+    Witness,
+    bits_of,
+    is_one_group,
+)
+from hlo_lab.backends.noise.unspecified_sites import Sites
 from hlo_lab.backends.options import RunOptions
+from hlo_lab.backends.reference.dynamic_arrays import DynamicArray
+from hlo_lab.backends.reference.places import finding_at
+from hlo_lab.backends.reference.plan import Planner
+from hlo_lab.backends.reference.run import Prepared
+from hlo_lab.backends.reference.settings import Reference
 from hlo_lab.backends.result import Run
+from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.diagnostics import Finding
+from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.module import Module
+from hlo_lab.ir.tuple_tree import flatten
+from hlo_lab.ops.choices import Freedom, differs, epsilon
+from hlo_lab.ops.custom_calls.bases import phase_of
+from hlo_lab.ops.numerics import wide
 from hlo_lab.values.dtypes import Array
 
+_MANY = 16
+_MARGIN_OF_MANY, _MARGIN_OF_FEW = 4, 64
+"""How many times further than the samples an answer may be. Few elements may be near by chance."""
 
+Gap = Callable[[Array, Array, Array], Array]
+"""How far each element of one answer is from another, in a respect. It also gets their taint."""
+
+
+@dataclass
+class _Output:
+    """One output of one device, in the reference's plain run and with other choices."""
+
+    declared: Array
+    taint: Array
+    samples: list[Array]
+    witnesses: list[Witness]
+    """The results of ops that it is, unchanged."""
+
+    def is_free(self) -> Array:
+        """The elements of which samples can show nothing."""
+        is_coarse = (self.taint & COARSE != 0) & (self.taint & bits_of(Freedom.BASIS) == 0)
+        return np.asarray(is_coarse | (self.taint & bits_of(Freedom.ANY) != 0))
+
+    def needs_samples(self) -> bool:
+        """Whether samples can narrow what the taint allows."""
+        return bool(((self.taint != 0) & ~self.is_free()).any())
+
+    def allows(self, expected: Array, actual: Array, noise: Array) -> Array:
+        """The elements at which the two answers may both be right."""
+        allowed = np.array(self.is_free())
+        classes = np.where(allowed, np.uint64(0), self.taint & ~GROUP)
+        for taint in np.unique(classes[classes != 0]):
+            at = classes == taint
+            allowed[at] = self._within_samples(
+                at, _numbers(expected[at]), _numbers(actual[at]), noise[at]
+            )
+        for witness in self.witnesses:
+            for answer in (expected, actual):
+                if answer.dtype == witness.value.dtype:
+                    allowed &= ~witness.is_open | witness.permits(witness.number, answer)
+        return allowed
+
+    def _within_samples(self, at: Array, expected: Array, actual: Array, noise: Array) -> Array:
+        """For elements with the same causes: what no sample changes, no answer may change."""
+        taint, declared = self.taint[at], _numbers(self.declared[at])
+        samples = [_numbers(sample[at]) for sample in self.samples]
+        margin = _MARGIN_OF_MANY if len(taint) >= _MANY else _MARGIN_OF_FEW
+        allowed = np.ones(len(taint), bool)
+        for gap, is_elementwise in _respects(taint[0]):
+            spread = max(gap(declared, sample, taint).max() for sample in samples)
+            slack = noise if is_elementwise else noise.max()
+            allowed &= gap(expected, actual, taint) <= slack + margin * spread
+        return allowed
+
+
+def _numbers(x: Array) -> Array:
+    return np.asarray(wide(x) * 1.0)
+
+
+def _respects(taint: np.uint64) -> Iterator[tuple[Gap, bool]]:
+    """The respects in which answers may agree though they differ, and if each is by element."""
+    has_phase, has_order = (bool(taint & bits_of(x)) for x in (Freedom.PHASE, Freedom.ORDER))
+    yield (lambda x, y, _: _gap(x, y)), True
+    if has_phase:
+        yield _gap_up_to_phase, True
+    if has_order:
+        for part in (np.real, np.imag, np.abs):
+            yield (lambda x, y, taint, part=part: _gap_up_to_order(part(x), part(y), taint)), False  # type: ignore[misc]
+
+
+def _gap(x: Array, y: Array) -> Array:
+    return np.where(differs(x, y), np.nan_to_num(np.abs(x - y), nan=np.inf, posinf=np.inf), 0.0)
+
+
+def _gap_up_to_phase(x: Array, y: Array, taint: Array) -> Array:
+    """What depends on one vector has one sign or phase. Anything else may have its own."""
+    _, groups = np.unique(taint, return_inverse=True)
+    products = np.nan_to_num(x.conj() * y, posinf=0, neginf=0)
+    sums = np.zeros(groups.max() + 1, products.dtype)
+    np.add.at(sums, groups, products)
+    turned = _largest_in_group(_gap(x * phase_of(sums)[groups], y), taint)
+    return np.where(is_one_group(taint), turned, _gap(abs(x), abs(y)))
+
+
+def _gap_up_to_order(x: Array, y: Array, taint: Array) -> Array:
+    """Elements may trade places within their group."""
+    first, second = np.lexsort((x, taint)), np.lexsort((y, taint))
+    gaps = np.empty(len(x))
+    gaps[second] = _gap(x[first], y[second])
+    return _largest_in_group(gaps, taint)
+
+
+def _largest_in_group(gaps: Array, taint: Array) -> Array:
+    """If a group is wrong, there is no telling which of its elements are."""
+    _, groups = np.unique(taint, return_inverse=True)
+    largest = np.zeros(groups.max() + 1)
+    np.maximum.at(largest, groups, gaps)
+    return np.asarray(largest[groups])
+
+
+@dataclass
 class Unspecified:
     """The choices that arose in one run, and the outputs that they reach."""
 
-    runs = 0
+    runs: int = 0
     """How many runs of the reference it took."""
+    _outputs: dict[tuple[int, int], _Output] = field(default_factory=dict)
+    _findings: Sequence[tuple[np.uint64, Finding]] = ()
 
     def allows(
-        self, device: int, output: int, expected: Array, actual: Array, noise: Array
+        self, device: int, output: int, expected: Array, actual: Array, noise: Array | None = None
     ) -> Array | None:
-        """The elements at which these two answers may both be right, or None for no element."""
-        return None
+        """The elements at which these two answers may both be right, or None if no choice counts.
+
+        `noise` is how far rounding may move each element, beside the choices.
+        """
+        found = self._outputs.get((device, output))
+        if found is None or not found.taint.shape == expected.shape == actual.shape:
+            return None
+        with np.errstate(all="ignore"):
+            if noise is None:
+                sizes = np.abs(_numbers(expected))
+                eps = max(epsilon(expected.dtype), epsilon(actual.dtype))
+                noise = np.asarray(np.sqrt(eps) * sizes[np.isfinite(sizes)].max(initial=0))
+            return found.allows(expected, actual, np.broadcast_to(noise, expected.shape))
 
     def causes(self, device: int, output: int) -> tuple[Finding, ...]:
         """The ops with no single answer that reach an output."""
-        return ()
+        found = self._outputs.get((device, output))
+        taint = np.bitwise_or.reduce(found.taint, None) if found else np.uint64(0)
+        return tuple(finding for bit, finding in self._findings if taint & bit)
 
 
 def may_be_unspecified(module: Module) -> bool:
-    """Whether a module has an op that leaves a choice on some values. It runs nothing."""
-    return False
+    """Whether a module has an op that leaves a choice on some values. It needs no inputs."""
+    return module.is_dynamic or any(True for _ in Sites(module))
 
 
 def find_unspecified(
     module: Module, inputs: object, options: RunOptions, declared: Run
 ) -> Unspecified:
-    """Finds the choices that arise on these inputs. `declared` is the reference's plain run."""
-    return Unspecified()
+    """Finds the choices that arise on these inputs. `declared` is the reference's plain run.
+
+    Raises `HloLabError` if the reference cannot run the module.
+    """
+    on = Reference(devices=len(declared.per_device))
+    prepared = Prepared(module, inputs, on, options, Deadline(options.timeout))
+    search = _Search(prepared, declared)
+    try:
+        outputs = search.run(0)
+    except BackendError:
+        # Another choice can keep a loop from ending. Then the taint has to do by itself.
+        outputs = search.run(None)
+    if any(output.needs_samples() for output in outputs.values()):
+        try:
+            _merge(outputs, search.run(1))
+        except BackendError:
+            _merge(outputs, {})
+    findings = []
+    for cause in search.causes.found.values():
+        code = f"unspecified.{cause.kind}"
+        finding = finding_at(module, cause.place, code, cause.what, "note", cause.calls)
+        findings.append((cause.bit, replace(finding, advice=cause.advice)))
+    return Unspecified(search.runs, outputs, findings)
+
+
+class _Search:
+    """Runs a module with other choices, and keeps the outputs that they reach."""
+
+    def __init__(self, prepared: Prepared, declared: Run) -> None:
+        self._prepared, self._declared = prepared, declared
+        self._planner = Planner(prepared.module, keeps_dead=False)
+        self._sites = {id(site.instruction): site for site in Sites(prepared.module)}
+        self.causes, self.runs = Causes(), 0
+
+    def run(self, sample: int | None) -> dict[tuple[int, int], _Output]:
+        """The tainted outputs of one run, by device and number."""
+        self.runs += 1
+        setting = self._prepared.setting(self._planner)
+        setting.is_dynamic = True
+        devices = [
+            Chooser(setting, device, self._sites, self.causes, sample)
+            for device in range(self._prepared.devices)
+        ]
+        found = {}
+        for device, result in enumerate(self._prepared.run(setting, devices)):
+            pairs = zip(flatten(result), self._declared.per_device[device], strict=True)
+            for number, (leaf, declared) in enumerate(pairs):
+                if not isinstance(leaf, DynamicArray) or leaf.taint is None or declared is None:
+                    continue
+                if leaf.data.shape == declared.shape:
+                    taint = np.broadcast_to(leaf.taint, declared.shape)
+                    witnesses = [x for x in devices[device].witnesses.values() if _is(x, leaf)]
+                    found[device, number] = _Output(declared, taint, [leaf.data], witnesses)
+        return found
+
+
+def _is(witness: Witness, leaf: DynamicArray) -> bool:
+    """Whether an output is an op's result itself."""
+    value, taint = witness.value, np.asarray(leaf.taint)
+    if (value.shape, value.dtype) != (leaf.data.shape, leaf.data.dtype) or (taint & COARSE).any():
+        return False
+    return bool(
+        ((taint & witness.bit != 0) == witness.is_open).all()
+        and not differs(value, leaf.data).any()
+    )
+
+
+def _merge(outputs: dict[Any, _Output], second: dict[Any, _Output]) -> None:
+    """Adds the second sample. Where there is none, the taint alone counts."""
+    for key, output in outputs.items():
+        if other := second.get(key):
+            output.samples += other.samples
+            output.taint = output.taint | other.taint & ~GROUP
+        else:
+            output.taint = np.where(output.taint != 0, output.taint | bits_of(Freedom.ANY), 0)

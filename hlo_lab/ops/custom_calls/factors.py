@@ -3,11 +3,13 @@
 An integer result is LAPACK's `info`, which is 0 on success, unless the definition says otherwise.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from hlo_lab.ops.choices import Choice, Draw, epsilon
+from hlo_lab.ops.custom_calls import bases
 from hlo_lab.ops.custom_calls.lapack import FFI, SQUARE, MatrixCall, Parts, lapack, on_cpu, on_gpu
 from hlo_lab.ops.custom_calls.library_call import ON_GPU, LibraryCall
 from hlo_lab.ops.numerics import wide
@@ -37,6 +39,12 @@ class Lu(MatrixCall):
         factors, pivots, info = lapack("getrf", a)
         return factors, pivots + 1, info
 
+    def left_open(
+        self, flags: Sequence[Any], a: Array, parts: Parts, draw: Draw
+    ) -> Iterator[Choice]:
+        for masks, factors, swaps in _other_pivots(a, parts[0], draw):
+            yield bases.pivot_choice(masks, [factors, swaps + 1])
+
 
 @target("LuDecomposition")
 class LuDecomposition(MatrixCall):
@@ -55,6 +63,13 @@ class LuDecomposition(MatrixCall):
     def solve(self, flags: Sequence[Any], a: Array) -> Parts:
         factors, pivots, _ = lapack("getrf", a)
         return factors, pivots, _permutation(pivots, len(a))
+
+    def left_open(
+        self, flags: Sequence[Any], a: Array, parts: Parts, draw: Draw
+    ) -> Iterator[Choice]:
+        for masks, factors, swaps in _other_pivots(a, parts[0], draw):
+            other = [factors, swaps, _permutation(swaps, len(a))]
+            yield bases.pivot_choice([*masks, masks[0][:, 0]], other)
 
 
 @target("cu_lu_pivots_to_permutation", "hip_lu_pivots_to_permutation")
@@ -79,6 +94,24 @@ class PivotsToPermutation(LibraryCall):
             machine.tick()
             result[index] = _permutation(pivots[index], result.shape[-1])
         return [result]
+
+
+def _other_pivots(
+    a: Array, factors: Array, draw: Draw
+) -> Iterator[tuple[list[Array], Array, Array]]:
+    """If pivots tie: what is open of the factors and the swaps, and others that are as right."""
+    steps = min(a.shape)
+    # LAPACK takes the largest sum of the magnitudes of the real and the imaginary part.
+    below = np.tril(factors, -1)[:, :steps] * (pivots := np.diagonal(factors))
+    size, best = (np.abs(x.real) + np.abs(x.imag) for x in (below, pivots))
+    is_tied = ((size >= best * (1 - 8 * epsilon(a.dtype))) & (size > 0)).any(0)
+    if not is_tied.any():
+        return
+    rows = np.roll(range(len(a)), -1 - is_tied.argmax()) if draw.sample else np.arange(len(a))[::-1]
+    other, swaps, _ = lapack("getrf", a[rows])
+    is_open = np.arange(len(a)) >= is_tied.argmax()
+    order = rows[_permutation(swaps, len(a))]
+    yield [is_open[:, None], is_open[:steps]], other, bases.swaps_for(order, steps)
 
 
 def _permutation(pivots: Array, size: int) -> Array:
@@ -109,6 +142,26 @@ class CholeskyCall(MatrixCall):
         is_xlas = self.custom_call_target == "__cusolver$cholesky"
         return (factor, None, info) if is_xlas else (factor, info)
 
+    def left_open(
+        self, flags: Sequence[Any], a: Array, parts: Parts, draw: Draw
+    ) -> Iterator[Choice]:
+        if parts[-1].any():
+            yield bases.failure_choice("not positive definite", [True])
+
+
+def _diagonal_signs(factors: Array) -> Array:
+    return np.where(np.diagonal(factors).real < 0, -1.0, 1.0)
+
+
+def _rows_of_r(a: Array) -> Array:
+    """Numbers the rows of R from 1. The Householder vectors below it have -1."""
+    rows, columns = np.indices(a.shape)
+    return np.where(rows <= columns, rows + 1, -1)
+
+
+def _row_signs(masks: Sequence[Any], other: Sequence[Array]) -> Choice:
+    return bases.sign_choice("column of Q, with its row of R,", masks, other, np.dtype(float))
+
 
 @target(*on_cpu("geqrf"), *on_gpu("geqrf"), "cublas_geqrf_batched", "Qr")
 class Qr(MatrixCall):
@@ -124,6 +177,19 @@ class Qr(MatrixCall):
 
     def solve(self, flags: Sequence[Any], a: Array) -> Parts:
         return list(lapack("geqrf", a)[:2])
+
+    def left_open(
+        self, flags: Sequence[Any], a: Array, parts: Parts, draw: Draw
+    ) -> Iterator[Choice]:
+        other = bases.householder(a, _diagonal_signs(parts[0]) * draw.signs(min(a.shape)))
+        yield _row_signs([_rows_of_r(a), True], other)
+
+    def nearest(self, parts: Parts, like: Parts) -> Parts:
+        if (_diagonal_signs(parts[0]) == (signs := _diagonal_signs(like[0]))).all():
+            return ()
+        steps = len(signs)
+        q = lapack("orgqr", wide(parts[0][:, :steps]), wide(parts[1]))[0]
+        return bases.householder(q @ np.triu(parts[0])[:steps], signs)
 
 
 @target(*on_cpu("geqp3"), "cuhybrid_geqp3", "hiphybrid_geqp3")
@@ -145,6 +211,18 @@ class PivotedQr(MatrixCall):
         if fixed.any():
             raise self.unsupported("columns that are fixed in place")
         return list(lapack("geqp3", a)[:3])
+
+    def left_open(
+        self, flags: Sequence[Any], a: Array, parts: Parts, draw: Draw
+    ) -> Iterator[Choice]:
+        columns = np.roll(range(a.shape[1]), 1) if draw.sample else np.arange(a.shape[1])[::-1]
+        order = columns[lapack("geqp3", a[:, columns])[1] - 1]
+        signs = _diagonal_signs(parts[0]) * draw.signs(min(a.shape))
+        factors, scales = bases.householder(a[:, order], signs)
+        other = [factors, order + 1, scales]
+        yield _row_signs([_rows_of_r(a), False, True], other)
+        if (order + 1 != parts[1]).any():
+            yield bases.pivot_choice([True, True, True], other)
 
 
 @target(*on_cpu("orgqr", "ungqr"), *on_gpu("orgqr"), "ProductOfElementaryHouseholderReflectors")

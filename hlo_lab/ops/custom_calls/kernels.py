@@ -1,11 +1,13 @@
 """Library calls that sort, find the largest elements, or work on each element alone."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from hlo_lab.ir.attributes import split_commas
 from hlo_lab.ir.shapes import ArrayShape
+from hlo_lab.ops.choices import Choice, Draw, differs, epsilon
 from hlo_lab.ops.custom_calls.library_call import ON_GPU, LibraryCall
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, labels
 from hlo_lab.ops.numerics import native, total_order, wide
@@ -47,6 +49,9 @@ class TopKCall(LibraryCall):
         largest = self.option("largest", default=True)
         return top(x, self.leaves[0].dimensions[-1], largest=largest)
 
+    def tells_nans_apart(self, machine: Machine) -> bool:
+        return True
+
 
 @target("PartialReduce", "ApproxTopK")
 class ApproxTopK(LibraryCall):
@@ -73,14 +78,37 @@ class ApproxTopK(LibraryCall):
 
     def compute(self, machine: Machine, x: Array, *rest: Array) -> list[Array]:
         arrays = [x, *rest][: len(self.leaves)]
+        kept = tuple(map(slice, self.leaves[0].dimensions[: x.ndim]))
+        return [ordered[kept] for ordered in self._sort.evaluate(machine, *arrays)]
+
+    @property
+    def _sort(self) -> Sort:
         called = split_commas(self.attributes.get("called_computations", "").strip("{}"))
         comparator = called[0] if called else self.attributes.get("to_apply", "")
         axis = self.option("reduction_dim", default=-1)
-        axis = axis + x.ndim if axis < 0 else axis
+        axis = axis + self.operands[0].rank if axis < 0 else axis
         attributes = {"dimensions": f"{{{axis}}}", "to_apply": comparator}
-        sort = self.like(Sort, self.shape, self.operands[: len(arrays)], attributes)
-        kept = tuple(map(slice, self.leaves[0].dimensions[: x.ndim]))
-        return [ordered[kept] for ordered in sort.evaluate(machine, *arrays)]
+        return self.like(Sort, self.shape, self.operands[: len(self.leaves)], attributes)
+
+    def choices(
+        self, machine: Machine, arrays: Sequence[Array], results: Sequence[Array], draw: Draw
+    ) -> Iterator[Choice]:
+        (axis,) = self._sort.dimensions
+
+        def permits(leaf: int, value: Array) -> Any:
+            """Each candidate is an element of its row, or the initial value."""
+            row, found = (np.moveaxis(x, axis, -1) for x in (arrays[leaf], value))
+            slack = np.sqrt(epsilon(value.dtype)) * np.abs(wide(found))[..., None]
+            is_missing = differs(found[..., None], row[..., None, :], slack).all(-1)
+            for start in arrays[len(results) + leaf :][:1]:
+                is_missing &= differs(found, start)
+            return np.moveaxis(~is_missing, -1, axis)
+
+        what = (
+            "is approximate, so it may miss some of the first elements, and ties are in any order"
+        )
+        advice = "Use an exact top-k, such as jax.lax.top_k."
+        yield Choice("approximate", what, advice, [True] * len(results), permits=permits)
 
 
 @target(
@@ -115,6 +143,9 @@ class RadixSort(LibraryCall):
         is_descending = self.option("descending", default=False)
         order = np.argsort(~ranks if is_descending else ranks, kind="stable")
         return [np.take_along_axis(array, order, -1) for array in arrays]
+
+    def tells_nans_apart(self, machine: Machine) -> bool:
+        return True
 
 
 _FUNCTIONS = {

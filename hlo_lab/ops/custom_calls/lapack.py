@@ -1,13 +1,16 @@
 """What the calls to LAPACK, and to its counterparts on GPUs, share."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
+from hlo_lab.ops.choices import Choice, Draw, Known
+from hlo_lab.ops.custom_calls import bases
 from hlo_lab.ops.custom_calls.library_call import LibraryCall
-from hlo_lab.ops.numerics import native
+from hlo_lab.ops.numerics import converted, converted_to, native, wide
 from hlo_lab.ops.op import Machine
 from hlo_lab.ops.rounding import Rounds
 from hlo_lab.ops.rules import shown
@@ -44,6 +47,11 @@ def lapack(name: str, *arrays: Array, **options: Any) -> Any:
     from scipy.linalg import get_lapack_funcs
 
     return get_lapack_funcs(name, arrays[:1])(*arrays, **options)
+
+
+def _part(whole: Array, index: tuple[int, ...], shape: tuple[int, ...]) -> Array:
+    """A view of one matrix's share of a result. Scratch space may have no batch dimensions."""
+    return whole[*index, ...] if whole.shape[: len(index)] == shape[:-2] else whole
 
 
 class MatrixCall(LibraryCall):
@@ -93,6 +101,67 @@ class MatrixCall(LibraryCall):
             None if x is None else _REJECTED if isinstance(x, int) else np.full_like(x, np.nan)
             for x in self.solve(flags, np.zeros_like(read))
         ]
+
+    def left_open(
+        self, flags: Sequence[Any], a: Array, parts: Parts, draw: Draw
+    ) -> Iterator[Choice]:
+        """The choices for one matrix, whose results are `parts`."""
+        yield from ()
+
+    def nearest(self, parts: Parts, like: Parts) -> Parts:
+        """Of one matrix's results that are as right as `parts`, the leading ones nearest `like`."""
+        return ()
+
+    def may_choose(self, machine: Machine, known: Known) -> bool:
+        return type(self).left_open is not MatrixCall.left_open
+
+    def choices(
+        self, machine: Machine, arrays: Sequence[Array], results: Sequence[Array], draw: Draw
+    ) -> Iterator[Choice]:
+        flags = [operand.item() for operand in arrays if not operand.ndim]
+        a = native(next(operand for operand in arrays if operand.ndim))
+        found: dict[str, tuple[Choice, list[Array]]] = {}
+        other = [np.array(result) for result in results]
+        for number, index in enumerate(np.ndindex(a.shape[:-2]) if a.size else ()):
+            machine.tick()
+            parts = [native(_part(result, index, a.shape)) for result in results]
+            choices = self.left_open(flags, a[index], parts, draw)
+            if not np.isfinite(self.read(flags, a[index])).all():
+                if not self.iterates:
+                    continue
+                choices = iter([bases.failure_choice("not finite", [True] * len(parts))])
+            for choice in choices:
+                if choice.kind not in found:
+                    found[choice.kind] = choice, [np.zeros(x.shape, np.int64) for x in results]
+                for whole, mask in zip(
+                    found[choice.kind][1], map(np.asarray, choice.open), strict=False
+                ):
+                    numbered = np.where(mask > 0, mask + number * 2 * max(a.shape[-2:]), mask)
+                    _part(whole, index, a.shape)[...] = (
+                        -1 * mask if mask.dtype == bool else numbered
+                    )
+                for whole, part in zip(other, choice.other, strict=False):
+                    _part(whole, index, a.shape)[...] = converted(np.asarray(part), whole.dtype)
+        for choice, masks in found.values():
+            yield replace(choice, open=masks, other=other)
+
+    def aligned(self, result: Any, like: Any) -> Any:
+        if type(self).nearest is MatrixCall.nearest or not isinstance(result, tuple):
+            return result
+        shape = next(operand.dimensions for operand in self.operands if operand.rank)
+        found = [np.array(leaf) for leaf in result]
+        if [x.shape for x in found] != [x.shape for x in like] or not all(shape):
+            return result
+        # The declared types say which values are too near to tell apart.
+        like = [
+            converted_to(x, leaf.element_type) for x, leaf in zip(like, self.leaves, strict=True)
+        ]
+        for index in np.ndindex(shape[:-2]):
+            parts, theirs = ([_part(x, index, shape) for x in leaves] for leaves in (found, like))
+            if all(np.isfinite(wide(part)).all() for part in (*parts, *theirs)):
+                for part, new in zip(parts, self.nearest(parts, theirs), strict=False):
+                    part[...] = converted(np.asarray(new), part.dtype)
+        return tuple(found)
 
     def read(self, flags: Sequence[Any], a: Array) -> Array:
         """The part of the matrix that counts."""

@@ -1,15 +1,18 @@
 """Custom-calls that tell the compiler something, and compute nothing."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from hlo_lab.ir.attributes import unquote
 from hlo_lab.ir.shapes import OmittedShape, Shape, TupleShape, compatible
 from hlo_lab.ir.tuple_tree import without_buffers
+from hlo_lab.ops.choices import Choice, Draw
 from hlo_lab.ops.faults import Unsupported
 from hlo_lab.ops.numerics import zeros
-from hlo_lab.ops.op import Example, Op, target
+from hlo_lab.ops.op import Example, Machine, Op, target
 from hlo_lab.ops.phrases import series
 from hlo_lab.ops.rules import one_or_tuple, shown
+from hlo_lab.values.dtypes import Array
 
 _IN_PLACE = "output_to_operand_aliasing={{}: (0, {})}"
 _OTHER_BACKENDS = "XLA on CPU does not know this target. Other backends remove it."
@@ -114,6 +117,13 @@ class Allocate(Marker):
             not_on_xla="It has no defined value.",
         ),
     )
+
+    def choices(
+        self, machine: Machine, arrays: Sequence[Array], results: Sequence[Array], draw: Draw
+    ) -> Iterator[Choice]:
+        what = "gives a buffer that nothing has written to, and that may hold anything"
+        advice = "Write every element before it is read, or start from zeros."
+        yield Choice("uninitialised", what, advice, [True] * len(results))
 
 
 @target("xla.sdy.ShardingGroup")

@@ -88,7 +88,8 @@ class _Border(Marker, Distributed):
         peers = grid[..., copy]
         devices = Mode.PARTITIONS.devices(machine, tuple(peers.ravel().tolist()))
         parcel = Parcel(("shards", leaf), x)
-        return rendezvous(machine, devices, parcel, lambda xs: _joined(xs, peers.shape, whole))
+        add = np.bitwise_or if self.carries_taint else np.add
+        return rendezvous(machine, devices, parcel, lambda xs: _joined(xs, peers.shape, whole, add))
 
 
 def _cut(x: Array, place: Sequence[int], sizes: Sequence[int]) -> Array:
@@ -99,12 +100,12 @@ def _cut(x: Array, place: Sequence[int], sizes: Sequence[int]) -> Array:
     return shard
 
 
-def _joined(shards: list[Array], grid: Sequence[int], sizes: Sequence[int]) -> Array:
+def _joined(shards: list[Array], grid: Sequence[int], sizes: Sequence[int], add: np.ufunc) -> Array:
     *pieces, terms = grid
     dtype, rank = shards[0].dtype, len(pieces)
     if terms > 1:
         starts = range(0, len(shards), terms)
-        sums = (reduce(np.add, map(wide, shards[n : n + terms])) for n in starts)
+        sums = (reduce(add, map(wide, shards[n : n + terms])) for n in starts)
         shards = [converted(np.asarray(total), dtype) for total in sums]
     blocks = np.stack(shards).reshape((*pieces, *shards[0].shape))
     woven = blocks.transpose([axis for n in range(rank) for axis in (n, rank + n)])

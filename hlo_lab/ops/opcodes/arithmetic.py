@@ -1,14 +1,16 @@
 """Elementwise arithmetic on numbers of any kind, and the transcendental functions."""
 
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from hlo_lab.ir.shapes import ArrayShape, Shape
+from hlo_lab.ir.shapes import ArrayShape, Shape, kind_of
+from hlo_lab.ops.choices import Choice, Draw, Known
 from hlo_lab.ops.numerics import extreme, joined, native, quotient, type_info, wide
-from hlo_lab.ops.op import Example, Family, define
+from hlo_lab.ops.op import Example, Family, Machine, Op, define
 from hlo_lab.ops.pointwise import Binary, Pointwise, Unary, common_dimensions, kernel_of, pointwise
 from hlo_lab.ops.rounding import Decides, Rounds
 from hlo_lab.ops.rules import (
@@ -23,7 +25,7 @@ from hlo_lab.ops.rules import (
     require_same_type,
     require_shape,
 )
-from hlo_lab.values.dtypes import Array
+from hlo_lab.values.dtypes import Array, integer_range
 
 _SIGNED: Kinds = ("signed", *INEXACT)
 _PARTS = {"c64": "f32", "c128": "f64"}
@@ -47,7 +49,26 @@ def _subtract(x: Array, y: Array) -> Any:
     return x - y
 
 
-@_rounded_kernel("divide", NUMBER, [1, 6], [4, 3], [0.25, 2], formula="{0} / {1}")
+def _may_overflow(op: Op, machine: Machine, known: Known) -> bool:
+    if kind_of(op.operands[1].element_type) not in INTEGER:
+        return False
+    return (divisor := known(1)) is None or int(divisor) in (0, -1)
+
+
+def _overflows(
+    op: Op, machine: Machine, arrays: Sequence[Array], results: Sequence[Array], draw: Draw
+) -> Iterator[Choice]:
+    x, y = map(wide, arrays)
+    least, _ = integer_range(op.operands[0].element_type)
+    what = "divides an integer by 0, or the least one by -1, which may give anything"
+    advice = "Replace such a divisor first, with a select."
+    yield Choice("division", what, advice, [(y == 0) | ((x == least) & (y == -1))])
+
+
+_DIVISION = {"may_choose": _may_overflow, "choices": _overflows}
+
+
+@_rounded_kernel("divide", NUMBER, [1, 6], [4, 3], [0.25, 2], formula="{0} / {1}", **_DIVISION)
 def _divide(x: Array, y: Array) -> Any:
     """Divides. Integers round toward 0."""
     if x.dtype.kind == "c":
@@ -59,7 +80,15 @@ def _divide(x: Array, y: Array) -> Any:
     return np.where(y == 0, ~x.dtype.type(0), (x - np.fmod(x, safe)) // safe)
 
 
-@kernel_of("remainder", (*INTEGER, *FLOAT), [7, -7], [3, 3], [1, -1], decides=Decides.BY_WRAPPING)
+@kernel_of(
+    "remainder",
+    (*INTEGER, *FLOAT),
+    [7, -7],
+    [3, 3],
+    [1, -1],
+    decides=Decides.BY_WRAPPING,
+    **_DIVISION,
+)
 def _remainder(x: Array, y: Array) -> Any:
     """What is left after dividing. It has the sign of the first operand, unlike Python's `%`."""
     return np.fmod(x, y) if x.dtype.kind == "f" else np.where(y == 0, x, np.fmod(x, y))

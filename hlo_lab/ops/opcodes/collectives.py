@@ -1,6 +1,6 @@
 """Ops that combine the values of a group of devices, and ops that tell devices apart."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 from typing import Any, ClassVar
 
@@ -9,6 +9,8 @@ import numpy as np
 from hlo_lab.ir.attributes import Ints
 from hlo_lab.ir.shapes import ArrayShape, Shape, compatible
 from hlo_lab.ir.wording import count
+from hlo_lab.ops import orders
+from hlo_lab.ops.choices import Choice, Draw, Known
 from hlo_lab.ops.collectives import Collective, Distributed, GlobalCollective, Mode, Reach
 from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.dynamic_dimensions import Axes
@@ -47,9 +49,21 @@ class _Reducing(GlobalCollective):
 
     def folded(self, machine: Machine, arrays: Sequence[Array]) -> Array:
         """Folds in the order of the group. Sums and products are accumulated in 64 bits."""
+        if self.carries_taint:
+            return np.asarray(np.bitwise_or.reduce(arrays))
         if ufunc := _ACCUMULATORS.get(self.to_apply.binary_opcode):
             return np.asarray(reduce(ufunc, map(wide, arrays)))
         return reduce(lambda a, b: machine.map(self.to_apply, a, b)[0], arrays)
+
+    def may_choose(self, machine: Machine, known: Known) -> bool:
+        return orders.depends_on_order(machine, self.to_apply)
+
+    def choices(
+        self, machine: Machine, arrays: Sequence[Array], results: Sequence[Array], draw: Draw
+    ) -> Iterator[Choice]:
+        # Of two devices' values, either may be the first operand.
+        if len(self.group(machine)) > 1:
+            yield orders.order_choice(self.to_apply, [True] * len(results))
 
 
 class _Scaling(GlobalCollective):

@@ -8,7 +8,7 @@ from hlo_lab.ir.shapes import ELEMENT_TYPES, ArrayShape, Shape
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, labels
 from hlo_lab.ops.faults import Invalid, Unsupported
 from hlo_lab.ops.numerics import converted_to, native, reinterpreted, type_info, wide
-from hlo_lab.ops.op import Example, Family, Op, Work, define, elements
+from hlo_lab.ops.op import Example, Family, Machine, Op, Work, define, elements
 from hlo_lab.ops.pointwise import Pointwise, common_dimensions
 from hlo_lab.ops.rounding import Rounds
 from hlo_lab.ops.rules import FLOAT, array, require_kind, require_shape, shown
@@ -85,6 +85,9 @@ class BitcastConvert(Op):
 
     def work(self) -> Work:
         return Work(elements(self.shape))
+
+    def tells_nans_apart(self, machine: Machine) -> bool:
+        return self.result_type != self.operands[0].element_type
 
 
 def _is_packed(x: ArrayShape, result: ArrayShape) -> bool:

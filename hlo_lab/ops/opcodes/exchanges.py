@@ -1,5 +1,6 @@
 """Collectives that move data between devices, and compute nothing."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -163,6 +164,9 @@ class RaggedAllToAll(Collective):
             f"Sends blocks of rows of {x}, which begin at {starts} and have the lengths {sent}, "
             f"{self.among}. Each receiver writes them into its {into} at {places}."
         )
+
+    def on_taint(self, machine: Machine, values: Sequence[Any], taints: Sequence[Any]) -> Any:
+        return self.evaluate(machine, *taints[:2], *values[2:])
 
 
 def _rows(start: int, length: int, x: Array) -> slice:

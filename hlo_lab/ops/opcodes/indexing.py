@@ -1,7 +1,7 @@
 """Gather and scatter: many windows at once, each at a start that an array of indices gives."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -10,11 +10,14 @@ import numpy as np
 from hlo_lab.ir.attributes import Ints, braced
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape
 from hlo_lab.ir.wording import count
+from hlo_lab.ops import orders
+from hlo_lab.ops.choices import Choice, Draw, Known, differs, epsilon
 from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, Size, label, labels
 from hlo_lab.ops.faults import Invalid, Undefined
+from hlo_lab.ops.numerics import wide
 from hlo_lab.ops.op import Example, Family, Machine, Op, Traffic, Work, data_bytes, define, elements
-from hlo_lab.ops.opcodes.reduction import fold_at
+from hlo_lab.ops.opcodes.reduction import changed_by_order, fold_at
 from hlo_lab.ops.phrases import amount, box, fold_of, numbered, sentences, series
 from hlo_lab.ops.rounding import Rounds
 from hlo_lab.ops.rules import (
@@ -162,6 +165,29 @@ class _Indexed(Op):
         values = [getattr(self, key) for key in (*self.keys, "index_vector_dim")]
         return _DimensionNumbers(self.keys, *values)
 
+    def _promises(self, key: str, indices: ArrayShape) -> bool:
+        """Whether it makes this promise about indices that are enough to break it."""
+        return self.attributes.get(key) == "true" and self._has_several(indices)
+
+    def _has_several(self, indices: ArrayShape) -> bool:
+        """Whether several windows go to the same part of the operand."""
+        axes = others(indices.rank, [self._numbers.vector], self._numbers.index_batching)
+        return any(indices.dimensions[axis] > 1 for axis in axes)
+
+    def _unsorted(self, shape: ArrayShape, indices: Array, leaves: int) -> Iterator[Choice]:
+        """The choice that arises if `indices_are_sorted` is a false promise."""
+        if not (self._promises("indices_are_sorted", shape) and indices.size):
+            return
+        numbers = self._numbers
+        batch = [axis - (axis > numbers.vector) for axis in numbers.index_batching]
+        starts = np.moveaxis(numbers.starts(indices), batch, range(len(batch)))
+        rows = starts.reshape(math.prod(starts.shape[: len(batch)]), -1, starts.shape[-1])
+        steps = np.sign(np.diff(rows, axis=1))
+        if (np.take_along_axis(steps, (steps != 0).argmax(-1)[..., None], -1) < 0).any():
+            what = "has indices_are_sorted=true, but they are not, so its result may be anything"
+            advice = "Sort the indices, or leave the promise out."
+            yield Choice("promise", what, advice, [True] * leaves)
+
 
 @define("gather", family=Family.MOVEMENT)
 class Gather(_Indexed):
@@ -247,6 +273,14 @@ class Gather(_Indexed):
             and f"In the result, the slices run along {numbered(self.offset_dims)}.",
         )
 
+    def may_choose(self, machine: Machine, known: Known) -> bool:
+        return self._promises("indices_are_sorted", self.operands[1])
+
+    def choices(
+        self, machine: Machine, arrays: Sequence[Array], results: Sequence[Array], draw: Draw
+    ) -> Iterator[Choice]:
+        yield from self._unsorted(self.operands[1], arrays[1], 1)
+
 
 @define("scatter", family=Family.MOVEMENT)
 class Scatter(_Indexed):
@@ -317,7 +351,15 @@ class Scatter(_Indexed):
 
     def evaluate(self, machine: Machine, *arrays: Array) -> Any:
         inputs, indices, updates = _parts(arrays)
-        numbers, shape = self._numbers, inputs[0].shape
+        places, values = self._placed(inputs[0].shape, indices, updates)
+        results = fold_at(machine, self.to_apply, inputs, places, values)
+        return tuple(result.reshape(inputs[0].shape) for result in results)
+
+    def _placed(
+        self, shape: tuple[int, ...], indices: Array, updates: Sequence[Array]
+    ) -> tuple[Array, list[Array]]:
+        """The flat place of each element of the updates that fits, and those elements."""
+        numbers = self._numbers
         sizes = self._window(len(shape), updates[0].shape)
         starts = numbers.starts(indices)
         limits = numbers.limits(shape, sizes)
@@ -330,9 +372,60 @@ class Scatter(_Indexed):
             position * math.prod(shape[axis + 1 :]) for axis, position in enumerate(positions)
         )
         places = np.broadcast_to(flat, updates[0].shape)[does_fit].reshape(-1)
-        values = [update[does_fit].reshape(-1) for update in updates]
-        results = fold_at(machine, self.to_apply, inputs, places, values)
-        return tuple(result.reshape(shape) for result in results)
+        return places, [update[does_fit].reshape(-1) for update in updates]
+
+    def propagate_taint(self, arrays: Sequence[Array], taints: Sequence[Array]) -> Array | None:
+        (x, *_), indices, _ = _parts(arrays)
+        on_inputs, on_indices, on_updates = _parts(taints)
+        if on_indices.any():
+            return None
+        places, values = self._placed(x.shape, indices, on_updates)
+        taint = np.bitwise_or.reduce(on_inputs).reshape(-1)
+        if self._overwrites:
+            taint[places] = 0
+        np.bitwise_or.at(taint, places, np.bitwise_or.reduce(values))
+        return np.asarray(taint.reshape(x.shape))
+
+    @property
+    def _overwrites(self) -> bool:
+        return self.to_apply.computation.root.parameter_number == 1
+
+    def may_choose(self, machine: Machine, known: Known) -> bool:
+        _, indices, _ = _parts(self.operands)
+        return self._has_several(indices) and (
+            any(self._promises(key, indices) for key in ("indices_are_sorted", "unique_indices"))
+            or orders.depends_on_order(machine, self.to_apply)
+        )
+
+    def choices(
+        self, machine: Machine, arrays: Sequence[Array], results: Sequence[Array], draw: Draw
+    ) -> Iterator[Choice]:
+        (inputs, indices, updates), (_, shape, _) = _parts(arrays), _parts(self.operands)
+        yield from self._unsorted(shape, indices, len(results))
+        places, values = self._placed(inputs[0].shape, indices, updates)
+        collides = np.bincount(places, minlength=inputs[0].size).reshape(inputs[0].shape) > 1
+        if not collides.any():
+            return
+        if self._promises("unique_indices", shape):
+            what = (
+                "has unique_indices=true, but some are the same, so those places may hold anything"
+            )
+            advice = "Make the indices unique, or leave the promise out."
+            yield Choice("promise", what, advice, [collides] * len(results))
+            return
+
+        def is_an_update(leaf: int, value: Array) -> Any:
+            slack = np.sqrt(epsilon(value.dtype)) * np.abs(wide(values[leaf]))
+            is_there = ~differs(value.reshape(-1)[places], values[leaf], slack)
+            return np.bincount(places, is_there, value.size).reshape(value.shape) > 0
+
+        yield Choice(
+            "collision",
+            "has several updates for one place, and may apply them in any order",
+            "Make the indices unique, or combine the updates with add, min or max.",
+            changed_by_order(machine, self.to_apply, inputs, places, values, results),
+            permits=is_an_update if self._overwrites else None,
+        )
 
     def out_of_bounds(self, *arrays: Array) -> tuple[str, str] | None:
         (x, *_), indices, (update, *_) = _parts(arrays)
@@ -356,14 +449,12 @@ class Scatter(_Indexed):
         half, numbers = len(names) // 2, self._numbers
         arrays, indices, updates = series(names[:half]), names[half], series(names[half + 1 :])
         sizes = self._window(self.operands[0].rank, self.operands[-1].dimensions)
-        body = self.to_apply.computation
-        is_overwrite = body.root.parameter_number == 1
         return sentences(
             f"Puts windows of size {box(sizes)} from {updates} into {arrays}, at each of "
             f"{numbers.vectors(indices, self.operands[half])}.",
             numbers.pairing(arrays, indices),
             "An update replaces what was there."
-            if is_overwrite
+            if self._overwrites
             else f"Each place gets {fold_of(self.to_apply)} of what was there and its updates.",
         )
 

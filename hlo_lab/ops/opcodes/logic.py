@@ -71,6 +71,9 @@ class Compare(Pointwise):
     def describe(self, x: str, y: str) -> str:
         return f"Tests whether {x} {_SIGNS[self.direction]} {y}{self.everywhere}."
 
+    def tells_nans_apart(self, machine: Machine) -> bool:
+        return self.type == "TOTALORDER" or self.order == "TOTAL"
+
 
 def _weak_order(x: Array) -> Array:
     """The zeros are equal, and so are all NaNs, which come last."""

@@ -1,12 +1,14 @@
 """Ops that give random numbers."""
 
 import math
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from hlo_lab.ir.attributes import Ints
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, kind_of
+from hlo_lab.ops.choices import Choice, Draw, Known, epsilon
 from hlo_lab.ops.faults import Invalid, Undefined, Unsupported
 from hlo_lab.ops.numerics import converted, elements_of, reinterpreted, type_info, wide
 from hlo_lab.ops.op import Example, Family, Machine, Op, Work, define, elements
@@ -91,6 +93,10 @@ def _joined(low: Array, high: Array) -> Array:
 
 # Where XLA's own counter starts on CPU.
 _FIRST_STATE = 0x7012395
+_SEEDED = (
+    "Pass the random numbers in as an argument, or make them from a key with Threefry, as JAX does "
+    "by default. To compare a model, turn its dropout off."
+)
 
 
 @define("rng", family=Family.OTHER)
@@ -135,6 +141,23 @@ class Rng(Op):
         if self.distribution == "rng_normal":
             how = f"with the mean {a} and the standard deviation {b}"
         return f"Draws {amount(self.result, 'random number')}, {how}."
+
+    def choices(
+        self, machine: Machine, arrays: Sequence[Array], results: Sequence[Array], draw: Draw
+    ) -> Iterator[Choice]:
+        low, high = map(wide, arrays)
+
+        def permits(leaf: int, value: Array) -> Any:
+            if self.distribution == "rng_normal":
+                return np.abs(wide(value) - low) <= 10 * np.abs(high) + epsilon(value.dtype) * abs(
+                    low
+                )
+            # A narrow float may round up to the end.
+            is_below = (wide(value) < high) | ((wide(value) == high) & (epsilon(value.dtype) > 0))
+            return (high <= low) | ((low <= wide(value)) & is_below)
+
+        what = "draws random numbers, and each backend draws its own"
+        yield Choice("random", what, _SEEDED, [True], permits=permits)
 
 
 @define("rng-bit-generator", family=Family.OTHER)
@@ -205,6 +228,20 @@ class RngBitGenerator(Op):
         *_, bits = self.shape.leaves()
         return f"Makes {shown(bits)} of random bits from {state}, with {self.algorithm}."
 
+    def may_choose(self, machine: Machine, known: Known) -> bool:
+        return self.algorithm == "rng_default"
+
+    def choices(
+        self, machine: Machine, arrays: Sequence[Array], results: Sequence[Array], draw: Draw
+    ) -> Iterator[Choice]:
+        if self.algorithm == "rng_default":
+            what = "has algorithm=rng_default, for which each backend takes a generator of its own"
+            advice = (
+                'Name the algorithm: rng_three_fry or rng_philox. In JAX use "threefry2x32" keys '
+                'and not "rbg", and in TensorFlow pass alg="philox".'
+            )
+            yield Choice("random", what, advice, [True] * len(results))
+
 
 def _words(counter: int) -> list[int]:
     return [counter % 2**64, (counter >> 64) % 2**64]
@@ -231,3 +268,11 @@ class RngGetAndUpdateState(Op):
 
     def describe(self) -> str:
         return f"Gives the device's random counter, and then adds {self.delta:,} to it."
+
+    def choices(
+        self, machine: Machine, arrays: Sequence[Array], results: Sequence[Array], draw: Draw
+    ) -> Iterator[Choice]:
+        what = (
+            "reads the device's random state, which each backend starts and advances in its own way"
+        )
+        yield Choice("random", what, _SEEDED, [True])

@@ -1,14 +1,16 @@
 """Ops that fold many elements into one, and the folds with a reducer that `scatter` shares."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hlo_lab.ir.attributes import Ints
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, kind_of
 from hlo_lab.ir.wording import count
+from hlo_lab.ops import orders
+from hlo_lab.ops.choices import Choice, Draw, Known, differs
 from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, labels
 from hlo_lab.ops.faults import Invalid
@@ -116,6 +118,27 @@ def fold_at(
     return results
 
 
+def changed_by_order(
+    machine: Machine,
+    callee: Callee,
+    arrays: Sequence[Array],
+    places: Array,
+    values: Sequence[Array],
+    results: Sequence[Array],
+) -> list[Array]:
+    """Where the results of `fold_at` change if the values come in another order."""
+    if not orders.depends_on_order(machine, callee):
+        return [np.zeros(result.shape, bool) for result in results]
+    random = np.random.default_rng(0)
+    tried = [np.arange(len(places))[::-1], *(random.permutation(len(places)) for _ in range(3))]
+    # The least and the greatest value of each place come last once.
+    ranked = [np.argsort(wide(value), kind="stable") for value in values]
+    tried += [order[::step] for order in ranked for step in (1, -1)]
+    found = (fold_at(machine, callee, arrays, places[n], [x[n] for x in values]) for n in tried)
+    shaped = [[x.reshape(results[0].shape) for x in leaves] for leaves in found]
+    return orders.apart(results, shaped, [0] * len(results))
+
+
 def _rounds(places: Array) -> list[Array]:
     """Splits the updates, in order, into rounds within which no place repeats."""
     order = np.argsort(places, kind="stable")
@@ -148,8 +171,38 @@ def _folded_types(callee: Callee, operands: Sequence[ArrayShape]) -> list[str]:
     return types
 
 
+class _Fold(Op):
+    """The base of reduce and reduce-window."""
+
+    if TYPE_CHECKING:  # Each op declares it, in its own order of attributes.
+        to_apply: Callee
+
+    def _rows(self, inputs: Sequence[Array], starts: Sequence[Array]) -> list[Array]:
+        """The inputs, with the axes of the result first and those that are folded after them."""
+        raise NotImplementedError
+
+    def may_choose(self, machine: Machine, known: Known) -> bool:
+        _, starts = _inputs_and_starts([*map(known, range(len(self.operands)))])
+        return orders.depends_on_order(machine, self.to_apply) or orders.may_be_no_identity(
+            machine, self.to_apply, starts
+        )
+
+    def choices(
+        self, machine: Machine, arrays: Sequence[Array], results: Sequence[Array], draw: Draw
+    ) -> Iterator[Choice]:
+        inputs, starts = (_in_types_of(self.to_apply, part) for part in _inputs_and_starts(arrays))
+
+        def rows() -> list[Array]:
+            views = self._rows(inputs, starts)
+            require_memory(sum(24 * view.size for view in views), "a reduction")
+            return [view.reshape(*results[0].shape, -1) for view in views]
+
+        if results[0].size:
+            yield from orders.fold_choices(machine, self.to_apply, rows, inputs, starts, results)
+
+
 @define("reduce", family=Family.REDUCTION)
-class Reduce(Op):
+class Reduce(_Fold):
     """Folds away the listed dimensions, starting from an initial value, in no promised order.
     Several arrays can be folded together, which is how argmax is written."""
 
@@ -179,9 +232,12 @@ class Reduce(Op):
 
     def evaluate(self, machine: Machine, *arrays: Array) -> Any:
         inputs, starts = _inputs_and_starts(arrays)
-        order = [*others(inputs[0].ndim, self.dimensions), *sorted(self.dimensions)]
-        moved = [operand.transpose(order) for operand in inputs]
+        moved = self._rows(inputs, starts)
         return tuple(_fold(machine, self.to_apply, moved, starts, len(self.dimensions)))
+
+    def _rows(self, inputs: Sequence[Array], starts: Sequence[Array]) -> list[Array]:
+        order = [*others(inputs[0].ndim, self.dimensions), *sorted(self.dimensions)]
+        return [operand.transpose(order) for operand in inputs]
 
     def work(self) -> Work:
         folds = first_elements(self.operands[0]) - first_elements(self.shape)
@@ -197,7 +253,7 @@ class Reduce(Op):
 
 
 @define("reduce-window", family=Family.REDUCTION)
-class ReduceWindow(Op):
+class ReduceWindow(_Fold):
     """Folds each position of a sliding window into one element, as pooling and running sums do.
     What the window's padding adds is the initial value."""
 
@@ -227,7 +283,7 @@ class ReduceWindow(Op):
     def evaluate(self, machine: Machine, *arrays: Array) -> Any:
         inputs, starts = (_in_types_of(self.to_apply, part) for part in _inputs_and_starts(arrays))
         spans = self.window.spans
-        views = [windows(x, spans, start) for x, start in zip(inputs, starts, strict=True)]
+        views = self._rows(inputs, starts)
         if not any(any(span.edge) for span in spans) or _is_neutral(machine, self, inputs, starts):
             return tuple(_fold(machine, self.to_apply, views, starts, len(spans)))
         # XLA skips the padding, which shows where the initial value is not a neutral one.
@@ -250,6 +306,11 @@ class ReduceWindow(Op):
             f"Slides over {series(names[:half])}: {sliding(self.window)}. At each position it "
             f"takes {fold_of(self.to_apply)}, starting from {series(names[half:])}."
         )
+
+    def _rows(self, inputs: Sequence[Array], starts: Sequence[Array]) -> list[Array]:
+        return [
+            windows(x, self.window.spans, start) for x, start in zip(inputs, starts, strict=True)
+        ]
 
 
 def _is_neutral(
@@ -305,6 +366,14 @@ class SelectAndScatter(Op):
         )
 
     def evaluate(self, machine: Machine, x: Array, source: Array, start: Array) -> Array:
+        places, values = self._picked(machine, x, source)
+        (result,) = fold_at(
+            machine, self.scatter, [np.broadcast_to(start, x.size)], places, [values]
+        )
+        return result.reshape(x.shape)
+
+    def _picked(self, machine: Machine, x: Array, source: Array) -> tuple[Array, Array]:
+        """The flat place that each window picks, and the value that goes there."""
         views = windows(np.arange(x.size).reshape(x.shape), self.window.spans, -1)
         shared: Any = (*map(slice, map(min, source.shape, views.shape)), ...)
         views, source, flat = views[shared], source[shared], x.reshape(-1)
@@ -313,9 +382,7 @@ class SelectAndScatter(Op):
             other = views[..., *offset]
             (stays,) = machine.map(self.select, np.asarray(flat[best]), np.asarray(flat[other]))
             best = np.where((other < 0) | (stays & (best >= 0)), best, other)
-        base = np.broadcast_to(start, x.size)
-        (result,) = fold_at(machine, self.scatter, [base], best[best >= 0], [source[best >= 0]])
-        return result.reshape(x.shape)
+        return best[best >= 0], source[best >= 0]
 
     def work(self) -> Work:
         windows = elements(self.operands[1])
@@ -329,3 +396,20 @@ class SelectAndScatter(Op):
             f"one element, and that place gets {fold_of(self.scatter)} of {start} and the values "
             f"of {source} that pick it."
         )
+
+    def may_choose(self, machine: Machine, known: Known) -> bool:
+        return orders.depends_on_order(machine, self.scatter) or orders.may_be_no_identity(
+            machine, self.scatter, [known(2)]
+        )
+
+    def choices(
+        self, machine: Machine, arrays: Sequence[Array], results: Sequence[Array], draw: Draw
+    ) -> Iterator[Choice]:
+        x, source, start = arrays
+        places, values = self._picked(machine, x, source)
+        base = np.broadcast_to(start, x.shape)
+        masks = changed_by_order(machine, self.scatter, [base], places, [values], results)
+        yield orders.order_choice(self.scatter, masks)
+        if not orders.is_identity(machine, self.scatter, [start], [values]):
+            (again,) = machine.map(self.scatter, start, results[0])
+            yield orders.start_choice(self.scatter, [differs(again, results[0]) & ~masks[0]])

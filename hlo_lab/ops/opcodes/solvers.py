@@ -1,12 +1,14 @@
 """Factorising, solving, and Fourier transforms."""
 
 import math
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from hlo_lab.ir.attributes import Ints, braced
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape, compatible
+from hlo_lab.ops.choices import Choice, Draw
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, label, labels
 from hlo_lab.ops.faults import Invalid, Undefined
 from hlo_lab.ops.numerics import wide
@@ -74,6 +76,21 @@ class Cholesky(Op):
     def describe(self, a: str) -> str:
         product = "L Lᴴ, and gives the lower" if self.lower else "Uᴴ U, and gives the upper"
         return f"Factors {_matrices(a, self.operands[0])} into {product} triangle."
+
+    def choices(
+        self, machine: Machine, arrays: Sequence[Array], results: Sequence[Array], draw: Draw
+    ) -> Iterator[Choice]:
+        (factor,) = results
+        is_failed = np.isnan(wide(factor)).any((-2, -1), keepdims=True)
+        is_other = ~np.tri(factor.shape[-1], dtype=bool)
+        yield Choice(
+            "triangle",
+            f"may leave anything in the {'upper' if self.lower else 'lower'} triangle",
+            "Mask that triangle, as jnp.linalg.cholesky does.",
+            [(is_other if self.lower else is_other.T) & ~is_failed],
+        )
+        what = "has a matrix that is not positive definite, so its result may be anything"
+        yield Choice("failure", what, "Add a small multiple of the identity to it.", [is_failed])
 
 
 @define("triangular-solve", family=Family.ALGEBRA)

@@ -1,12 +1,14 @@
 """Ops that rank elements."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from hlo_lab.ir.attributes import Ints
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape, TupleShape
+from hlo_lab.ops import ties
+from hlo_lab.ops.choices import Choice, Draw, Known
 from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, label, labels
 from hlo_lab.ops.faults import Invalid
@@ -92,6 +94,23 @@ class Sort(Op):
             rest and "All of them move alike.",
         )
 
+    @property
+    def _is_stable(self) -> bool:
+        return self.attributes.get("is_stable") == "true"
+
+    def may_choose(self, machine: Machine, known: Known) -> bool:
+        return not (self._is_stable and ties.is_strict_order(machine, self.to_apply))
+
+    def choices(
+        self, machine: Machine, arrays: Sequence[Array], results: Sequence[Array], draw: Draw
+    ) -> Iterator[Choice]:
+        (axis,), is_before = self.dimensions, ties.comparator(machine, self.to_apply)
+        if len({result.shape for result in results}) == 1:
+            yield from ties.sort_choices(is_before, results, axis, draw, is_stable=self._is_stable)
+
+    def tells_nans_apart(self, machine: Machine) -> bool:
+        return ties.ranks_nans_by_sign(machine, self.to_apply)
+
 
 def _merge_sort(size: int, length: int, is_before: Callable[[Array, Array], Array]) -> Array:
     """The positions that sort each row of this length. All merges of one width go together: each
@@ -150,6 +169,25 @@ class TopK(Op):
         along = sized([self.operands[0].rank - 1], self.operands[0])
         which = "largest" if self.largest else "smallest"
         return f"The {self.k} {which} elements of {x} along {along}, and their indices."
+
+    def may_choose(self, machine: Machine, known: Known) -> bool:
+        return self.attributes.get("is_stable") == "false"
+
+    def choices(
+        self, machine: Machine, arrays: Sequence[Array], results: Sequence[Array], draw: Draw
+    ) -> Iterator[Choice]:
+        (x,), (values, _) = arrays, results
+        if self.may_choose(machine, lambda _: None):
+            yield Choice(
+                "ties",
+                "is not stable, so it may give the index of any of several equal elements",
+                "Set is_stable=true.",
+                [False, (values[..., None] == x[..., None, :]).sum(-1) > 1],
+                permits=lambda _, at: np.take_along_axis(x, at % x.shape[-1], -1) == values,
+            )
+
+    def tells_nans_apart(self, machine: Machine) -> bool:
+        return True
 
 
 def top(x: Array, k: int, *, largest: bool) -> tuple[Array, Array]:
