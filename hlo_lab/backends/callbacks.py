@@ -82,6 +82,8 @@ class Callback:
     """Whether an ordered callback with a result may read what this one writes."""
     last_run: dict[int, list[_Call]] = field(default_factory=dict)
     """By device, its calls in the last `hl.run`, if it has an effect and a result."""
+    origin: object = None
+    """The user's own function behind `function`, if that is known."""
 
     def __call__(self, *arrays: Array) -> Sequence[Any]:
         return self.function(*arrays)
@@ -187,7 +189,7 @@ class Host:
                 "has an effect, so it is not called again, and its calls were too large to record: "
                 f"over {byte_size(_MOST_RECORDED)}"
             )
-        if replay.last_run and _are_close(replay.last_run[0].operands, operands):
+        if replay.last_run and are_close(replay.last_run[0].operands, operands):
             results, note = _fitted(op, replay.last_run.popleft().results), _FROM_RUN
         else:
             replay.last_run.clear()
@@ -223,7 +225,7 @@ class Host:
     def _next(self, site: Site, replay: _Replay, operands: list[Array]) -> _Call:
         """The first unused call with these operands, since a probe may skip some. Else the next."""
         for number, call in enumerate(() if replay.is_astray else replay.recorded):
-            if _are_close(call.operands, operands):
+            if are_close(call.operands, operands):
                 del replay.recorded[number]
                 return call
         replay.is_astray = True
@@ -313,7 +315,8 @@ def _fitted(op: PythonCallback, returned: Any) -> list[Array]:
         raise CallbackFailed(str(misfit)) from None
 
 
-def _are_close(recorded: Sequence[Array], operands: Sequence[Array]) -> bool:
+def are_close(recorded: Sequence[Array], operands: Sequence[Array]) -> bool:
+    """Whether a call has the operands of a recorded one, apart from rounding."""
     return len(recorded) == len(operands) and all(
         old.shape == new.shape
         and (

@@ -231,6 +231,20 @@ class JaxBinding:
     output_shards: Mapping[int, Shards]
     """Both are by number. Only a program that was compiled for several devices has any."""
 
+    @property
+    def argument_paths(self) -> list[str]:
+        """The path of each array among the arguments, with those that JAX dropped."""
+        return [path for path, x in self.arguments.leaves.items() if isinstance(x, ArrayType)]
+
+    @property
+    def weights(self) -> dict[int, Any]:
+        """The arrays that the program holds itself, by the number of their parameter."""
+        return {
+            number: value
+            for number, value in enumerate(self.parameters)
+            if isinstance(value, np.ndarray) and number not in self.input_shards
+        }
+
     def inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[object, ...]:
         """One value for each parameter."""
         arrays = self.arguments.arrays(args, kwargs)

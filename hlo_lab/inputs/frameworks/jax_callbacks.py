@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import starmap
-from types import SimpleNamespace
+from types import CellType, FunctionType, SimpleNamespace
 from typing import Any
 
 import jax
@@ -40,7 +40,8 @@ def with_callbacks(module: Module, stage: object) -> Module:
         op = sites[index].op
         # All ordered `io_callback`s share one token. Ordered prints have another.
         is_io = op.is_ordered and "io_callback" in op.attributes.get("metadata", "")
-        return Callback(partial(_call, function, op, has_x64), is_io and has_ordered_result)
+        call = partial(_call, function, op, has_x64)
+        return Callback(call, is_io and has_ordered_result, origin=_users_function(function))
 
     return replace(module, callbacks=tuple(starmap(callback, enumerate(functions))))
 
@@ -50,6 +51,17 @@ def _host_callbacks(stage: object) -> Sequence[Callable[..., Any]]:
         return list(arguments.get("host_callbacks", ()))
     unloaded = getattr(getattr(stage, "_executable", None), "_unloaded_executable", None)
     return list(getattr(unloaded, "host_callbacks", ()))
+
+
+def _users_function(wrapper: object, depth: int = 4) -> object:
+    """The function that the user gave to JAX, which wraps it in several closures. Else None."""
+    if type(wrapper).__name__ == "_FlatCallback":
+        return getattr(wrapper, "callback_func", None)
+    if not (depth and isinstance(wrapper, FunctionType)):
+        return None
+    inner = (cell.cell_contents for cell in wrapper.__closure__ or () if cell != CellType())
+    found = (_users_function(value, depth - 1) for value in inner)
+    return next((function for function in found if function is not None), None)
 
 
 def _call(

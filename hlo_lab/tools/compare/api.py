@@ -15,6 +15,7 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import shorten
 from hlo_lab.tools.compare import result
+from hlo_lab.tools.compare.programs.api import compare_programs
 from hlo_lab.tools.compare.survey import Live, Survey, survey
 from hlo_lab.tools.load.api import Args, Kwargs, Loadable
 from hlo_lab.tools.run.api import DEFAULT_TIMEOUT, Inputs, load_to_run
@@ -27,9 +28,10 @@ def compare(
     source: Loadable | Run,
     inputs: Inputs = None,
     *,
+    against: Loadable | None = None,
     args: Args = None,
     kwargs: Kwargs = None,
-    on: Sequence[On] | None = None,
+    on: Sequence[On] | On | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     timeout: float | None = DEFAULT_TIMEOUT,
@@ -39,23 +41,31 @@ def compare(
 ) -> result.Comparison | Survey:
     """Runs a module on two or more backends with the same inputs, and measures how they differ.
 
-    The result has `.equal`, `.rounding`, `.to_frame()`, and the figures `.table()`, `.heat_maps()`
-    and `.histogram()`. A backend that fails is a row of it. The other arguments are those of `run`,
-    and each backend has the whole `timeout`, so that one which hangs does not fail the others.
+    The result has `.verdict`, `.equal`, `.rounding`, `.to_frame()`, and the figures `.table()`,
+    `.heat_maps()` and `.histogram()`. A backend that fails is a row of it. The other arguments are
+    those of `run`, and each backend has the whole `timeout`, so that one which hangs does not fail
+    the others.
 
     Args:
         source: A module, or anything that `load` takes. A saved run brings its module, and is one
             of the backends. A folder, or a scan of several modules, gives a row for each module.
+        against: Another program, which is run on the same arguments as the baseline. Outputs are
+            paired by their paths, and may differ in float type.
         on: The backends, with the baseline first; the reference and the CPU by default. Each is
-            what `run` takes, or a saved run or its path, which also sets the inputs.
-        rtol: With `atol`, a float agrees if it is within `atol + rtol * |baseline|`. Both follow
-            the element type by default. Integers take only `atol`, which is 0 by default.
+            what `run` takes, or a saved run or its path, which also sets the inputs. With
+            `against`, one backend for both programs, the CPU by default, or one for each.
+        rtol: With `atol`, a float agrees if it is within `atol + rtol * |baseline|`. If neither is
+            given, each element is judged by how far rounding can move it. Integers take only
+            `atol`, which is 0 by default.
 
     Raises:
         HloLabError: The module or an input is wrong, or a saved run is of another module or inputs.
+            Two programs differ in the structure or the shapes of their inputs or outputs.
     """
     tolerance = Tolerance(rtol, atol)
     options = RunOptions(timeout, seed, check, constants)
+    if against is not None:
+        return compare_programs((source, against), inputs, args, kwargs, on, tolerance, options)
     if isinstance(source, str | os.PathLike) and is_saved_run(source):
         source = read_run(source)
     chosen = _chosen(on, source if isinstance(source, Run) else None)
@@ -76,7 +86,7 @@ def compare(
     return result.compare(module, inputs, backends, tolerance, options)
 
 
-def _chosen(on: Sequence[On] | None, own: Run | None) -> list[On]:
+def _chosen(on: Sequence[On] | On | None, own: Run | None) -> list[On]:
     if on is None:
         on = ["cpu"] if own else ["reference", "cpu"]
     if not isinstance(on, list | tuple) or len(on) < (1 if own else 2):
