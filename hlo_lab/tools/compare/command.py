@@ -39,7 +39,7 @@ def compare(arguments: Namespace) -> Outcome:
     from hlo_lab.inputs.files import folder_at
 
     is_one = arguments.name is not None or arguments.index is not None or arguments.inputs
-    if folder_at(arguments.file) and not is_one:
+    if folder_at(arguments.file) and not (is_one or arguments.against):
         survey = _survey_of(arguments)
         return reported(survey, arguments, has_findings=survey.is_alarm)
     if arguments.scheduler:
@@ -55,6 +55,12 @@ def compare(arguments: Namespace) -> Outcome:
 def add_sides(parser: ArgumentParser) -> None:
     """Adds the flags that choose backends, inputs and tolerances."""
     add_values(parser)
+    parser.add_argument(
+        "--against",
+        metavar="FILE",
+        help="another module to measure this one against, on the same inputs. Both run on cpu, or "
+        "on what --on gives: once for both, or first for this one",
+    )
     parser.add_argument(
         "--on",
         action="append",
@@ -76,6 +82,7 @@ def add_sides(parser: ArgumentParser) -> None:
 
 def comparison_of(arguments: Namespace) -> Comparison:
     """Compares the argument `file`, a module or a saved run, as the flags of `add_sides` say."""
+    from hlo_lab.backends.protocol import parse_on
     from hlo_lab.backends.saved_runs import is_saved_run, read_run
     from hlo_lab.tools.compare.api import compare
     from hlo_lab.tools.run import values
@@ -83,6 +90,9 @@ def comparison_of(arguments: Namespace) -> Comparison:
     saved = read_run(arguments.file) if is_saved_run(arguments.file) else None
     module = saved.ir_module if saved and saved.ir_module else load_module(arguments).ir
     options = sides_of(arguments, is_saved=bool(saved)) | values.run_options(arguments, module)
+    if arguments.against:
+        on = [parse_on(text) for text in arguments.on or ["cpu"]]
+        options |= {"against": Path(arguments.against), "on": on}
     return cast("Comparison", compare(saved or module, **options))
 
 

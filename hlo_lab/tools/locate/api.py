@@ -19,6 +19,7 @@ from hlo_lab.tools.locate.cases import Case, Values
 from hlo_lab.tools.locate.cuts import Stretch
 from hlo_lab.tools.locate.descent import Descent, descend
 from hlo_lab.tools.locate.pair import Pair, Reading, Symptom, reading
+from hlo_lab.tools.locate.programs.api import locate_in_programs
 from hlo_lab.tools.locate.result import Caller, Location
 from hlo_lab.tools.locate.windows import Window, neighbourhood, smallest_window, window_of
 from hlo_lab.transforms.driver import users_own
@@ -34,7 +35,9 @@ def locate(comparison: Comparison, *, budget: float | None = DEFAULT_BUDGET) -> 
 
     The result has `.instruction`, which creates the difference; `.amplifier`, which makes it
     large or a NaN, or None; `.within`, `.together_with` and `.compiles`. Of several backends, the
-    first is set against the next that differs from it.
+    first is set against the next that differs from it. Of two programs, it finds the first value that
+    they have in common and that differs: `.first` has its place in each, and `.agreeing` the last
+    values that agree.
 
     Args:
         budget: Seconds from this call, or None for no limit. When they run out or you interrupt
@@ -45,6 +48,8 @@ def locate(comparison: Comparison, *, budget: float | None = DEFAULT_BUDGET) -> 
     """
     require_comparison(comparison, "locate")
     require_budget(budget)
+    if comparison.has_two_programs:
+        return locate_in_programs(comparison, budget)
     deadline, pairs, found = Deadline(budget, is_budget=True), list[Pair](), list[Location]()
     with progress("locate", unit="compile") as step:
         # However small the budget, a small comparison with nothing to follow is refused.

@@ -174,6 +174,11 @@ class Pair:
     """The baseline of a comparison, and the first other side that differs from it."""
 
     def __init__(self, comparison: Comparison, step: Step) -> None:
+        if comparison.has_two_programs:
+            raise HloLabError(
+                "bisect and reduce take one program on two backends, and this comparison is of "
+                "two programs. hl.locate names the first value at which they differ."
+            )
         self.module, self.options = comparison.ir_module, comparison.options
         self.tolerance = comparison.tolerance
         self.sides = disagreeing(comparison)

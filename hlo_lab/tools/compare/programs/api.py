@@ -1,6 +1,5 @@
 """Loads two programs, runs each on its backend, and makes a `Comparison` of the runs."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -158,7 +157,7 @@ def _name_of(source: object, module: Module) -> str:
     if _is_function(source):
         name = getattr(getattr(source, "func", source), "__name__", None)
         return name.strip("<>") if isinstance(name, str) else type(source).__name__
-    if isinstance(source, str | os.PathLike) and module.document.path:
+    if module.document.path and not module.is_live:
         return Path(module.document.path).name
     return module.name.removeprefix("jit_") if module.is_live else module.name
 

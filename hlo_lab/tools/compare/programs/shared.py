@@ -99,7 +99,10 @@ def _effects(program: Program) -> dict[int, object]:
             callback = callbacks.get(op.index)
             if isinstance(callback, Callback) and (origin := callback.origin) is not None:
                 # Each look-up of a method makes a new object.
-                identity = id(getattr(origin, "__func__", origin)), id(getattr(origin, "__self__", 0))
+                identity = (
+                    id(getattr(origin, "__func__", origin)),
+                    id(getattr(origin, "__self__", 0)),
+                )
                 found[op.index] = identity, *(shape.text(layout=False) for shape in op.results)
     return found
 

@@ -16,6 +16,7 @@ from hlo_lab.backends.reference.dynamic_arrays import plain
 from hlo_lab.backends.reference.interpreter import Interpreter, Setting
 from hlo_lab.backends.reference.plan import Place, Step
 from hlo_lab.backends.reference.run import Prepared
+from hlo_lab.backends.reference.settings import Limits
 from hlo_lab.ir import deadlines
 from hlo_lab.ir.module import Computation, Instruction
 from hlo_lab.ir.tuple_tree import flatten, map_values
@@ -84,7 +85,7 @@ class _Recorder(Interpreter):
     def follow(self, plan: Any, arguments: Sequence[Any]) -> Any:
         if self._is_recording and not self._route:
             pairs = zip(plan.owner.parameters, arguments, strict=True)
-            arguments = [self._record(plan.owner, x, None, (), value) for x, value in pairs]
+            arguments = [self._as_nodes(plan.owner, x, None, (), value) for x, value in pairs]
         return super().follow(plan, arguments)
 
     def call(self, callee: Callee, *values: Any) -> Any:
@@ -118,15 +119,15 @@ class _Recorder(Interpreter):
         result = super()._evaluate(step, operands)
         if self._setting.is_dynamic or not self._is_recording:
             return result
-        return self._record(step.owner, step.instruction, step, operands, result)
+        return self._as_nodes(step.owner, step.instruction, step, operands, result)
 
     def _evaluate_dynamic(self, step: Step, operands: list[Any]) -> Any:
         result = super()._evaluate_dynamic(step, operands)
         if not self._is_recording:
             return result
-        return self._record(step.owner, step.instruction, step, operands, result)
+        return self._as_nodes(step.owner, step.instruction, step, operands, result)
 
-    def _record(
+    def _as_nodes(
         self,
         owner: Computation,
         instruction: Instruction,
@@ -174,6 +175,7 @@ class Graph:
             setting.constants = {key: widened(x) for key, x in setting.constants.items()}
         self._devices = [_recorder(setting, n, is_exact) for n in range(prepared.devices)]
         results = prepared.run(setting, self._devices)
+        setting.limits = Limits()  # Those of the run are spent, and a replay has the search's.
         self.outputs = [
             [device.by_identity.get(id(leaf)) for leaf in flatten(result)]
             for device, result in zip(self._devices, results, strict=True)

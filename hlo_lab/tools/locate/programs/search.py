@@ -22,7 +22,7 @@ from hlo_lab.tools.locate.programs.steps import (
     operand_matches,
     steps_from,
 )
-from hlo_lab.tools.locate.programs.values import Both, Match, Values
+from hlo_lab.tools.locate.programs.values import Both, Match, Values, ordered
 from hlo_lab.values.dtypes import Array
 
 _GROWTH = 5.0
@@ -30,10 +30,12 @@ _GROWTH = 5.0
 _SHARE = 0.05
 """Of the outputs' difference, how much a cause has to account for."""
 _CLOSER = 0.8
+_GONE = 0.3
 _LARGE = 0.05
 _MOST_CAUSES = 40
 _MOST_BRIDGES = 40
 _MOST_TRIALS = 40
+_MOST_LAST = 6
 _MOST_KINDS = 60
 _MOST_NEAR = 5_000
 _MOST_INSTANCES = 64
@@ -144,6 +146,9 @@ class Search:
         for group in islice(self._candidates(ours, theirs), _MOST_TRIALS):
             if self._explains(group, match):
                 found += [step for step in group if step.nodes not in self.matches]
+        for step in () if found else self._extra_steps(match):
+            if (left := self._left_after([step], match)) is not None and left < _GONE:
+                return [step]
         return found
 
     def _unexplained(self, match: Match, side: int) -> list[list[Node]]:
@@ -201,7 +206,7 @@ class Search:
     def _kinship(self, match: Match) -> int:
         """How many signs beside their values there are that two stand for each other."""
         (first, second), (ours, theirs) = match.nodes, self.both.sides
-        signs = 2 if (name := ours.name_of(first)) and name == theirs.name_of(second) else 0
+        signs = 2 if self.both.have_one_name(match) else 0
         if first.opcode == second.opcode:
             signs += ours.likeness(first) == theirs.likeness(second)
             cores = {theirs.core(operand) for operand in second.operands}
@@ -225,21 +230,56 @@ class Search:
         both, (ours, theirs), nearest = self.both, match.elements, group[0]
         if match.nodes[0] is nearest.nodes[0] or match.nodes[1] is nearest.nodes[1]:
             return False
-        names = [side.name_of(x) for side, x in zip(both.sides, nearest.nodes, strict=True)]
-        if names[0] and names[0] == names[1]:
+        if both.have_one_name(nearest):
             return True
-        if (values := self._replayed(group, match.nodes[:1])) is not None:
-            now = distance(numbers(values[0], match.alignment.first), theirs)
-            return now < _CLOSER * match.distance
+        if (left := self._left_after(group, match)) is not None:
+            return left < _CLOSER
         # A collective is in the way. What only sums to the other value over devices is no match.
         is_scaled = factor(ours, theirs, 4 * match.limit) is not None
-        return not is_scaled and both.are_alike(nearest) and not _is_partial(both.sides, nearest)
+        is_likely = both.are_alike(nearest) or both.are_near(nearest) or both.have_one_line(nearest)
+        return is_likely and not is_scaled and not _is_partial(both.sides, nearest)
+
+    def _left_after(self, group: Sequence[Match], match: Match) -> float | None:
+        """The share of a match's difference that is left with the baseline's values in a group."""
+        if (values := self._replayed(group, match.nodes[:1])) is None:
+            return None
+        return (
+            distance(numbers(values[0], match.alignment.first), match.elements[1]) / match.distance
+        )
+
+    def _extra_steps(self, match: Match) -> Iterator[Match]:
+        """Where one program goes on from an agreeing value, and the other uses it as it is."""
+        between = [self.since_agreement(node, side) for side, node in enumerate(match.nodes)]
+        for side in (0, 1):
+            for last in self.last_agreeing(match.nodes[side], side)[:_MOST_LAST]:
+                own, start = last.nodes[side], last.nodes[1 - side]
+                later, values = {start}, self.both.sides[1 - side]
+                for node in sorted(between[1 - side][1:], key=lambda node: node.depth):
+                    if len(later) <= _MOST_LAST and any(
+                        values.core(x) in later for x in node.operands
+                    ):
+                        later.add(values.core(node))
+                for node in sorted(later - {start}, key=lambda node: node.depth):
+                    step = self.both.aligned(*ordered(side, own, node))
+                    if step and not step.nodes[0].is_given and node.value.size == own.value.size:
+                        yield step
+
+    def last_agreeing(self, end: Node, side: int) -> list[Match]:
+        """The agreeing values from which a value is computed, the latest first."""
+        operands = (x for node in self.since_agreement(end, side) for x in node.operands)
+        found = (self.agreement_of(x, side) for x in operands if not x.is_constant)
+        return sorted(dict.fromkeys(filter(None, found)), key=lambda x: -x.nodes[side].depth)
+
+    def is_new(self, match: Match) -> bool:
+        """Whether a difference arises from values that all agree."""
+        return all(len(self.since_agreement(match.nodes[n], n)) == 1 for n in (0, 1))
 
     def has_common_value(self) -> bool:
-        """Whether any value that leads to the outputs was found in both programs."""
-        ends = [output.nodes[0] for output in self.outputs]
+        """Whether the programs could be paired anywhere between their inputs and their outputs."""
+        ours, ends = self.both.sides[0], [output.nodes[0] for output in self.outputs]
+        if ours.core(self.best.nodes[0]) not in map(ours.core, ends) or self.is_new(self.best):
+            return True
         computed = (x for x in ancestors(ends) if not (x.is_constant or x.is_given))
-        ours = self.both.sides[0]
         return any(not ours.moves(x) and self.agreement_of(x, 0) for x in computed)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from hlo_lab.ops import traits
 from hlo_lab.tools.locate.programs.alignment import Alignment, distance, numbers
 from hlo_lab.tools.locate.programs.graph import Node, ancestors
-from hlo_lab.tools.locate.programs.values import Both, Match, ordered
+from hlo_lab.tools.locate.programs.values import Both, Match, Values, ordered
 
 _COMMUTATIVE = ("add", "multiply", "maximum", "minimum", "and", "or", "xor", "dot", "compare")
 _NEGLIGIBLE = 1e-11
@@ -64,7 +64,7 @@ def _cost(both: Both, step: Match | None) -> float:
 
 
 def _through_wrappers(both: Both, match: Match) -> Iterator[Match]:
-    cores = both.sides[0].core(match.nodes[0]), both.sides[1].core(match.nodes[1])
+    cores = tuple(map(Values.core, both.sides, match.nodes))
     if cores != match.nodes and (step := both.aligned(*cores)) and not step.agrees:
         yield step
 
@@ -73,7 +73,7 @@ def _through_operands(both: Both, match: Match) -> Iterator[Match]:
     """If the same op has one operand that differs, that is the cause. Several need more signs."""
     first, second = match.nodes
     entries = operand_matches(both, match)
-    differing = [step for _, _, step in entries if step is None or not step.agrees]
+    differing = list({(a, b): x for a, b, x in entries if x is None or not x.agrees}.values())
     is_same_op = first.opcode == second.opcode and (
         first.instruction.custom_call_target == second.instruction.custom_call_target
     )
@@ -81,7 +81,8 @@ def _through_operands(both: Both, match: Match) -> Iterator[Match]:
         is_in_proportion = step.nodes[0].value.size * second.value.size == (
             step.nodes[1].value.size * first.value.size
         )
-        if (is_same_op and len(differing) == 1 and is_in_proportion) or both.are_alike(step):
+        is_only = len(differing) == 1 and is_in_proportion
+        if both.are_alike(step) or (is_same_op and (is_only or both.are_near(step))):
             yield step
     if is_same_op and not differing and _are_identical(first, second):
         yield from _misplaced(both, match) or _amplified(entries)
@@ -103,14 +104,7 @@ def _misplaced(both: Both, match: Match) -> list[Match]:
     """Operands with the right elements in the wrong places, as after a wrong transposition."""
     pairs = zip(match.nodes[0].operands, match.nodes[1].operands, strict=True)
     steps = (both.match(a, b, Alignment()) for a, b in pairs)
-    return [
-        step
-        for step in steps
-        if both.sides[0].moves(step.nodes[0])
-        and not step.agrees
-        and (cores := both.aligned(*map(lambda s, n: s.core(n), both.sides, step.nodes)))
-        and cores.agrees
-    ]
+    return [step for step in steps if both.sides[0].moves(step.nodes[0]) and not step.agrees]
 
 
 def _amplified(entries: list[tuple[Node, Node, Match | None]]) -> list[Match]:
@@ -158,6 +152,8 @@ def is_computed_wrongly(both: Both, step: Match) -> bool:
         return True
     if not both.equal_of(first, 0):
         return True
+    if both.are_alike(step) and both.sides[0].is_repeated(first):
+        return True
     return not (second.is_given or both.equal_of(second, 1)) and goes_on(both, step) is not None
 
 
@@ -165,7 +161,9 @@ def goes_on(both: Both, match: Match) -> int | None:
     """The side that had the other's value already, and went on to change it."""
     for side in (1, 0):
         stopped, node = match.nodes[1 - side], match.nodes[side]
-        if stopped.is_constant or not (equal := both.equal_of(stopped, 1 - side)):
+        if stopped.is_constant or both.sides[1 - side].moves(stopped):
+            continue
+        if not (equal := both.equal_of(stopped, 1 - side)):
             continue
         earlier = equal.nodes[side]
         is_done = both.equal_of(node, side) is None and earlier is not node

@@ -14,6 +14,7 @@ import numpy as np
 from hlo_lab.backends.reference.places import own_place
 from hlo_lab.ir.origins import Origin
 from hlo_lab.ir.shapes import kind_of
+from hlo_lab.ops.collectives import Distributed
 from hlo_lab.ops.custom_calls.markers import Marker
 from hlo_lab.tools.locate.programs.alignment import Alignment, align, distance, numbers
 from hlo_lab.tools.locate.programs.graph import Graph, Node
@@ -23,6 +24,7 @@ _CONSTANT_ERRORS = {"f64": 2.0**-40, "c128": 2.0**-40, "f16": 2.0**-10, "bf16": 
 _F32_ERROR = 2.0**-23
 _LOOSEST = 0.03
 """Values that are further apart than this are not taken for the same, however noisy they are."""
+_NEAR = 0.3
 _MOST_TRIED = 16
 _LIKENESS_DEPTH = 3
 
@@ -170,7 +172,8 @@ class Values:
             for node in pending:
                 if self.moves(node) and (node is whole or self.bar is None or not _rounds(node)):
                     moved = node.step.op.moves if node.step else 0
-                    data = node.operands[:moved] if moved > 0 and len(self.graph.outputs) == 1 else node.operands
+                    is_local = not (node.step and isinstance(node.step.op, Distributed))
+                    data = node.operands[:moved] if moved > 0 and is_local else node.operands
                     pending += [operand for operand in dict.fromkeys(data) if operand not in seen]
                     seen.update(data)
                 elif node.value.size:
@@ -187,6 +190,15 @@ class Values:
             before = sorted(self.likeness(x, depth - 1) for x in node.operands) if depth > 1 else []
             self._likeness[node, depth] = hash((node.opcode, node.value.size, *before))
         return self._likeness[node, depth]
+
+    def is_repeated(self, node: Node) -> bool:
+        """Whether another instruction beside it computes the very same value."""
+        return any(
+            other is not node
+            and (other.opcode, other.device, other.calls) == (node.opcode, node.device, node.calls)
+            and np.array_equal(other.value, node.value)
+            for other in self.of_like_magnitude(node.value, 0.0)
+        )
 
     def of_like_magnitude(self, value: Array, within: float) -> Iterator[Node]:
         """The values of this size whose mean magnitude is about the same, the nearest first."""
@@ -267,15 +279,25 @@ class Both:
         return self._equals[node]
 
     def are_alike(self, match: Match) -> bool:
-        """Whether the names, the lines, the ops or the values say that two are the same step."""
+        """Whether two values have one name, or were made by the same last few ops."""
         (first, second), (ours, theirs) = match.nodes, self.sides
-        if (name := ours.name_of(first)) and name == theirs.name_of(second):
-            return True
-        if first.opcode != second.opcode:
-            return False
-        if match.distance < 0.3 or ours.likeness(first) == theirs.likeness(second):
-            return True
-        return (line := ours.origin(first).source) is not None and line == theirs.origin(second).source
+        is_made_alike = ours.likeness(first) == theirs.likeness(second)
+        return self.have_one_name(match) or (is_made_alike and first.opcode == second.opcode)
+
+    def are_near(self, match: Match) -> bool:
+        """Whether one kind of op made two values, and they are not far apart."""
+        return match.nodes[0].opcode == match.nodes[1].opcode and match.distance < _NEAR
+
+    def have_one_name(self, match: Match) -> bool:
+        """Whether both values have the same `checkpoint_name`."""
+        ours, theirs = map(Values.name_of, self.sides, match.nodes)
+        return ours is not None and ours == theirs
+
+    def have_one_line(self, match: Match) -> bool:
+        """Whether both values are from the same op of the same Python line."""
+        ours, theirs = map(Values.origin, self.sides, match.nodes)
+        is_same_op = match.nodes[0].opcode == match.nodes[1].opcode
+        return is_same_op and ours.source is not None and ours.source == theirs.source
 
 
 def ordered(side: int, own: Node, other: Node) -> tuple[Node, Node]:
