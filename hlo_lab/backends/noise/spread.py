@@ -15,6 +15,8 @@ FEWEST_SAMPLES = 3
 """With fewer, those that are missing count as no error. So a later one only widens the limits."""
 _POOLED = 30
 """A few samples may understate an element's error by this much, but not below its neighbours'."""
+_SELDOM = 4
+"""Few elements are out by so many times the limit on the whole."""
 _JUMPS = 4
 """A real flip may move an element so many times as far as the one that was tried."""
 _ALONG = 6
@@ -31,7 +33,7 @@ class Spread:
     samples: Sequence[Array]
     """With errors at each op, and the exact run's decisions."""
     flipped: Sequence[Array]
-    """With decisions flipped. A flip with no error behind it can make a NaN, which means nothing."""
+    """With decisions flipped. A NaN in these means nothing: a guard was flipped on its own."""
     limited: Sequence[Array]
     """With overflows and flushed subnormals."""
     declared: Array | None
@@ -134,18 +136,21 @@ def noise_between(first: Array, second: Array, spreads: Sequence[Spread]) -> Arr
     own = np.maximum(sigma, 0.3 * last_place)
     typical = _rms(own)
     pooled = np.clip(typical, own, _POOLED * own)
-    noise = last_place + (10 + 5 * math.log10(first.size)) * pooled
-    for spread in spreads:
-        noise += _JUMPS * np.abs(spread.own_error)
-        for jump in map(np.abs, spread.jumps):
-            noise += _JUMPS * np.clip(jump.max(), jump, _POOLED * jump)
+    for_jumps = sum(_JUMPS * np.abs(spread.own_error) for spread in spreads)
+    for jump in (np.abs(jump) for spread in spreads for jump in spread.jumps):
+        for_jumps = for_jumps + _JUMPS * np.clip(jump.max(), jump, _POOLED * jump)
+    noise = last_place + (10 + 5 * math.log10(first.size)) * pooled + for_jumps
 
     unit = np.where(typical > 0, np.maximum(own, typical), 1)
     limit = 2.5 + 9 / math.sqrt(_degrees_of_freedom(spreads, unit))
     excess = np.maximum(np.abs(difference) - last_place, 0)
-    allowed = limit**2 * _energy(own / unit) + _ALONG * _along_jumps(first, second, spreads, unit)
-    if not _energy(excess / unit) <= allowed:
+    energy, allowed = _energy(excess / unit), limit**2 * _energy(own / unit)
+    if not (energy <= allowed or energy <= allowed + _along_jumps(first, second, spreads, unit)):
         noise = np.minimum(noise, last_place + limit * own)
+    # The small elements of an output count for nothing in that sum.
+    seldom = last_place + _SELDOM * limit * own + for_jumps
+    if np.count_nonzero(np.abs(difference) > seldom) > 5 + first.size / 20:
+        noise = np.minimum(noise, seldom)
     return _with_nonfinite(noise, a, b, spreads)
 
 
@@ -191,15 +196,18 @@ def _along_jumps(first: Array, second: Array, spreads: Sequence[Spread], unit: A
         else:
             total += sum(along(error, jump) for jump in spread.jumps)
             total += min(along(error, spread.own_error), _energy(spread.own_error / unit) * 2)
-    return total
+    return _ALONG * total
 
 
 def _degrees_of_freedom(spreads: Sequence[Spread], unit: Array) -> float:
     """How many independent errors make up the noise. The fewer, the less a few runs tell."""
-    pairs = [pair for x in spreads for pair in combinations((d / unit for d in x.deviations), 2)]
-    overlaps = [
-        abs(np.vdot(u, v)) ** 2 / size for u, v in pairs if (size := _energy(u) * _energy(v))
-    ]
+    overlaps = []
+    for spread in spreads:
+        for first, second in combinations((x / unit for x in spread.deviations), 2):
+            # What the two have in common, as where each value lies between two floats, drops out.
+            u, v = first - second, first + second
+            if size := _energy(u) * _energy(v):
+                overlaps.append(abs(np.vdot(u, v)) ** 2 / size)
     return min(unit.size, 1 / max(float(np.mean(overlaps)), 1e-9)) if overlaps else unit.size
 
 
@@ -207,7 +215,8 @@ def _last_place(like: Array, sizes: Array) -> Array:
     """The step between neighbours in an array's type, and what flushing may lose."""
     if to := FORMATS.get(element_type_of(like.dtype)):
         least = to.tiny if to.flushes else to.tiny * to.ulp
-        return np.asarray(_finite(sizes) * to.ulp + least)
+        powers = np.where(sizes > 0, np.ldexp(0.5, np.frexp(_finite(sizes))[1]), 0)
+        return np.asarray(powers * to.ulp + least)
     return np.zeros(())
 
 
