@@ -274,7 +274,8 @@ def _until_false(loop: Place, test: Place, depth: int) -> int | None:
         if (counter := _counter(loop, side)) and (limit := _number(other)) is not None:
             trips = _trips(*counter, way, limit)
             ends = () if trips is None else (counter[0], counter[0] + trips * counter[1])
-            return trips if all(_holds(side.shape.element_type, x) for x in ends) else None
+            kind = side.shape.element_type
+            return trips if all(holds_exactly(kind, x) for x in ends) else None
     return None
 
 
@@ -305,8 +306,8 @@ def _trips(start: int, step: int, direction: str, limit: int) -> int | None:
     return -(-distance // step)
 
 
-def _holds(element_type: str, value: int) -> bool:
-    """Whether a counter reaches it without wrapping around or rounding."""
+def holds_exactly(element_type: str, value: int) -> bool:
+    """Whether a type can count up to an integer without wrapping around or rounding."""
     if kind_of(element_type) in ("signed", "unsigned"):
         low, high = integer_range(element_type)
         return low <= value <= high

@@ -1,10 +1,12 @@
 """Where each real size is set and flows, and where padding can get into a result."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 
 from hlo_lab.analysis.dataflow import small_constant
 from hlo_lab.analysis.dynamic_dimensions import DynamicDimensionInference, Origin
+from hlo_lab.analysis.masking import masked
+from hlo_lab.analysis.masks import Reader
 from hlo_lab.analysis.uses import Uses
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.module import Computation, Instruction, Module
@@ -82,23 +84,58 @@ def _describe_size(
 def padding_warnings(
     uses: Uses, inference: DynamicDimensionInference, live: Mapping[str, set[str]]
 ) -> Iterator[Finding]:
-    """Warns of live instructions that take the padding of a dynamic dimension for data."""
-    module = uses.module
+    """Warns of live instructions that take padding for data, unless it is then surely masked."""
+    reads: dict[Reader, str] = {}
+    sorts: dict[Reader, str] = {}
+    undeclared: dict[Reader, tuple[ArrayShape, int]] = {}
     for owner in inference.computations:
-        undeclared: set[str] = set()
         for instruction, use in zip(owner.instructions, uses.of[owner.name], strict=True):
+            here = owner.name, instruction.name
             if lost := _undeclared_axis(owner, instruction, inference):
-                undeclared.add(instruction.name)
+                undeclared[here] = lost
             if instruction.name not in live[owner.name] or use.op is None:
                 continue
             if message := _read_at_bound(owner, instruction, use.op, inference):
-                yield module.finding(owner, instruction, "padding.read", message, "warning")
+                reads[here] = message
             elif message := _mixed_sort(owner, instruction, inference):
+                sorts[here] = message
+    if not (reads or sorts or undeclared):
+        return
+    module = uses.module
+    firsts = {here for here in undeclared if _loses_size(module, here, undeclared, inference)}
+    harmless = masked(uses, reads, firsts - {*reads, *sorts}, sorts)
+    for owner in inference.computations:
+        told: set[str] = set()
+        for instruction in owner.instructions:
+            here = owner.name, instruction.name
+            is_told = not told.isdisjoint(instruction.operands)
+            is_new = here in firsts and here not in harmless
+            if here in undeclared and (is_told or is_new or not instruction.operands):
+                told.add(instruction.name)
+            if here in harmless or instruction.name not in live[owner.name]:
+                continue
+            if here in reads:
+                yield module.finding(owner, instruction, "padding.read", reads[here], "warning")
+            elif here in sorts:
                 code = "padding.mixed"
+                yield module.finding(owner, instruction, code, sorts[here], "warning", at="shape")
+            elif is_new and not is_told:
+                code, message = _dropped_bound(owner, instruction, inference, undeclared[here])
                 yield module.finding(owner, instruction, code, message, "warning", at="shape")
-            elif lost and instruction.operands and undeclared.isdisjoint(instruction.operands):
-                code, message = _dropped_bound(owner, instruction, inference, lost)
-                yield module.finding(owner, instruction, code, message, "warning", at="shape")
+
+
+def _loses_size(
+    module: Module,
+    here: Reader,
+    undeclared: Container[Reader],
+    inference: DynamicDimensionInference,
+) -> bool:
+    """Whether a value that is declared static gets a size that no operand has already lost."""
+    owner = module.computations[here[0]]
+    operands = owner.by_name[here[1]].operands
+    declared = [name for name in operands if (owner.name, name) not in undeclared]
+    has_size = any(any(inference.sources(owner, name)) for name in declared)
+    return bool(operands) and (has_size or len(declared) == len(operands))
 
 
 def _undeclared_axis(
@@ -156,8 +193,6 @@ def _read_at_bound(
     # A gather reads padding only if an index says so, and a custom-call may know of sizes.
     if op.is_opaque or instruction.opcode in ("gather", "custom-call"):
         return None
-    if instruction.opcode == "set-dimension-size" and _is_set_again(owner, instruction):
-        return None
     found = [inference.shape(owner, name) for name in instruction.operands]
     shapes = [shape for shape in found if isinstance(shape, ArrayShape)]
     if len(shapes) < len(found) or not any(shape.dynamic for shape in shapes):
@@ -173,30 +208,6 @@ def _read_at_bound(
                     f"Past the real size that is padding, which its result takes for data"
                 )
     return None
-
-
-def _is_set_again(owner: Computation, setter: Instruction) -> bool:
-    """Whether each use first sets that size anew, as in TensorFlow's sort of a dynamic array."""
-    axis = setter.attributes.integer("dimensions")
-    pending: list[tuple[str, tuple[int, ...]]] = [(setter.name, ())]
-    for name, place in pending:  # `place` is where the array is in the tuples around it.
-        if name == owner.root_name:
-            return False
-        for user in (owner.by_name[x] for x in owner.users[name]):
-            if user.opcode == "tuple":
-                pending += [
-                    (user.name, (n, *place)) for n, x in enumerate(user.operands) if x == name
-                ]
-            elif user.opcode == "get-tuple-element":
-                if (user.attributes.integer("index"),) == place[:1]:
-                    pending.append((user.name, place[1:]))
-            elif (
-                user.opcode != setter.opcode
-                or user.attributes.integer("dimensions") != axis
-                or small_constant(owner, user.operands[1]) is not None
-            ):
-                return False
-    return True
 
 
 def _extent_read(

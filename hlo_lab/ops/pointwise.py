@@ -1,7 +1,9 @@
 """The base classes of elementwise ops, and a short way to define one from its kernel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
+
+import numpy as np
 
 from hlo_lab.ir.shapes import UNBOUNDED, ArrayShape, Shape
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, labels
@@ -107,3 +109,15 @@ def kernel_of(opcode: str, kinds: Kinds, *example: Any, **members: Any) -> Calla
     return lambda kernel: pointwise(
         opcode, kinds, kernel, kernel.__doc__ or "", *example, **members
     )
+
+
+def taint_unless(deciding: int, arrays: Sequence[Array], taints: Sequence[Array]) -> Array | None:
+    """An integer or pred that is defined and has the deciding value settles the result by itself.
+
+    No float does: its product with a NaN is a NaN.
+    """
+    (x, y), (on_x, on_y) = map(native, arrays), taints
+    if x.dtype.kind in "fc":
+        return None
+    is_settled = ((x == deciding) & (on_x == 0)) | ((y == deciding) & (on_y == 0))
+    return np.where(is_settled, 0, on_x | on_y)

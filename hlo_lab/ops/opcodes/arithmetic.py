@@ -11,7 +11,15 @@ from hlo_lab.ir.shapes import ArrayShape, Shape, kind_of
 from hlo_lab.ops.choices import Choice, Draw, Known
 from hlo_lab.ops.numerics import extreme, joined, native, quotient, type_info, wide
 from hlo_lab.ops.op import Example, Family, Machine, Op, define
-from hlo_lab.ops.pointwise import Binary, Pointwise, Unary, common_dimensions, kernel_of, pointwise
+from hlo_lab.ops.pointwise import (
+    Binary,
+    Pointwise,
+    Unary,
+    common_dimensions,
+    kernel_of,
+    pointwise,
+    taint_unless,
+)
 from hlo_lab.ops.rounding import Decides, Rounds
 from hlo_lab.ops.rules import (
     ANY,
@@ -94,7 +102,12 @@ def _remainder(x: Array, y: Array) -> Any:
     return np.fmod(x, y) if x.dtype.kind == "f" else np.where(y == 0, x, np.fmod(x, y))
 
 
-@_rounded_kernel("multiply", ANY, [2, 3], [4, 5], [8, 15], formula="{0} × {1}")
+_UNLESS_ZERO = staticmethod(partial(taint_unless, 0))
+
+
+@_rounded_kernel(
+    "multiply", ANY, [2, 3], [4, 5], [8, 15], formula="{0} × {1}", propagate_taint=_UNLESS_ZERO
+)
 def _multiply(x: Array, y: Array) -> Any:
     """Multiplies. Integers wrap around."""
     if x.dtype.kind != "c":

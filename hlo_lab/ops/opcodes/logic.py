@@ -12,7 +12,14 @@ from hlo_lab.ops.faults import Invalid
 from hlo_lab.ops.numerics import extreme, native, total_order, type_info, unsigned
 from hlo_lab.ops.op import Example, Family, Machine, Work, define, elements
 from hlo_lab.ops.phrases import series
-from hlo_lab.ops.pointwise import Binary, Pointwise, Unary, common_dimensions, kernel_of
+from hlo_lab.ops.pointwise import (
+    Binary,
+    Pointwise,
+    Unary,
+    common_dimensions,
+    kernel_of,
+    taint_unless,
+)
 from hlo_lab.ops.rounding import Decides
 from hlo_lab.ops.rules import (
     BITS,
@@ -201,15 +208,6 @@ def _xor(x: Array, y: Array) -> Any:
     return x ^ y
 
 
-def _unless(deciding: bool, arrays: Sequence[Array], taints: Sequence[Array]) -> Array | None:
-    """A pred that is defined and has the deciding value settles the result by itself."""
-    if arrays[0].dtype != bool:
-        return None
-    (x, y), (on_x, on_y) = arrays, taints
-    is_settled = ((x == deciding) & (on_x == 0)) | ((y == deciding) & (on_y == 0))
-    return np.where(is_settled, 0, on_x | on_y)
-
-
 @define("and", family=Family.ELEMENTWISE)
 class And(Binary):
     """The bits set in both operands."""
@@ -222,7 +220,7 @@ class And(Binary):
         return native(x) & native(y)
 
     def propagate_taint(self, arrays: Sequence[Array], taints: Sequence[Array]) -> Array | None:
-        return _unless(False, arrays, taints)
+        return taint_unless(0, arrays, taints)
 
 
 @define("or", family=Family.ELEMENTWISE)
@@ -237,7 +235,7 @@ class Or(Binary):
         return native(x) | native(y)
 
     def propagate_taint(self, arrays: Sequence[Array], taints: Sequence[Array]) -> Array | None:
-        return _unless(True, arrays, taints)
+        return taint_unless(1, arrays, taints) if arrays[0].dtype == bool else None
 
 
 @define("not", family=Family.ELEMENTWISE)

@@ -75,6 +75,8 @@ class Iota(Op):
 
     def evaluate(self) -> Array:
         sizes = self.result.dimensions
+        if 0 in sizes:
+            return np.zeros(sizes, np.int8)
         counts = converted_to(np.arange(sizes[self.iota_dimension]), self.result.element_type)
         return np.broadcast_to(
             counts.reshape(-1, *[1] * len(sizes[self.iota_dimension + 1 :])), sizes

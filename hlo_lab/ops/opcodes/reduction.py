@@ -296,6 +296,12 @@ class ReduceWindow(_Fold):
             ]
         return tuple(totals)
 
+    def propagate_taint(self, arrays: Sequence[Array], taints: Sequence[Array]) -> Array:
+        spans, (inputs, starts) = self.window.spans, _inputs_and_starts(taints)
+        view = windows(np.asarray(np.bitwise_or.reduce(inputs)), spans, 0)
+        inside = np.bitwise_or.reduce(view, tuple(range(len(spans), view.ndim)))
+        return np.asarray(inside | np.bitwise_or.reduce(starts))
+
     def work(self) -> Work:
         folds = (self.window.volume - 1) * first_elements(self.shape)
         return Work(applies=[(self.to_apply, folds)])
