@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
-from hlo_lab.backends.constraints import input_constraints
+from hlo_lab.backends.constraints.propagation import input_constraints
 from hlo_lab.backends.generate import generate
 from hlo_lab.ir.diagnostics import report
 from hlo_lab.ir.errors import HloLabError

@@ -1,0 +1,1 @@
+"""Input constraints: what a module asks of its inputs, so that generated ones suit their use."""
