@@ -74,9 +74,10 @@ def _of_indices(module: Module, propagation: "_Propagation") -> Iterator[Placed]
 
 
 def _of_domains(module: Module, propagation: "_Propagation") -> Iterator[Placed]:
-    for place in _places(module, DOMAINS):
-        if place.opcode in DOMAINS:
-            yield DOMAINS[place.opcode](place, propagation.intervals)
+    places = [place for place in _places(module, DOMAINS) if place.opcode in DOMAINS]
+    # Where domains conflict the first wins, and a divisor of either sign is seldom 0.
+    for place in sorted(places, key=lambda place: place.opcode == "divide"):
+        yield DOMAINS[place.opcode](place, propagation.intervals)
 
 
 def _of_scales(module: Module, _: "_Propagation") -> Iterator[Placed]:
