@@ -103,11 +103,10 @@ class Trace(TraceData, Result):
         shown = f"the first {_MOST_ROWS}; .to_frame() has all" if len(self) > _MOST_ROWS else "all"
         yield Data(self._fields)
         yield Heading(f"Trace of {self.name}: {ran} ran; {tally(self.findings)}")
-        # On a page, the outputs would push the findings out of sight.
-        yield FindingList(self.findings, only="html")
-        yield Code("\n".join(output_lines(shapes, self.outputs, self._output_paths)))
+        yield FindingList(self.findings, apart=True)
+        lines = output_lines(shapes, self.outputs, self._output_paths)
+        yield Code("\n".join(lines), apart=bool(self.findings))
         yield Notes([note for note in self.notes if note not in headlines], prefix="  note: ")
-        yield FindingList(self.findings, only="text", apart=True)
         yield Section(
             [_ValueTable(self)], f"Values ({shown})", is_open=len(self) <= _MOST_ROWS_UNFOLDED
         )

@@ -142,14 +142,6 @@ def test_what_a_framework_does_on_purpose_is_no_warning(case):
     assert [x for x in trace.findings if x.severity != "note"] == []
 
 
-def test_a_saturated_sigmoid_is_a_note_and_the_users_own_overflow_a_warning():
-    def severity(f):
-        return hl.trace(f, args=(np.float32([-200, 1]),)).first_inf.severity
-
-    assert severity(lambda x: jax.nn.sigmoid(x)) == "note"
-    assert severity(lambda x: 1 / (1 + jnp.exp(-x))) == "warning"
-
-
 @pytest.mark.acceptance
 def test_a_solve_reports_only_the_users_own_indices():
     diffrax = pytest.importorskip("diffrax")

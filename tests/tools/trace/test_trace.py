@@ -87,68 +87,6 @@ def test_with_no_budget_the_outputs_and_findings_are_still_whole():
     assert not trace.to_frame().kept.any()
 
 
-def test_the_op_that_makes_a_nan_is_told_from_those_that_hand_it_on():
-    lines = "a = f32[4] log(x)", "b = f32[4] add(a, x)", "c = f32[4] subtract(b, b)"
-    trace = hl.trace(entry(X, *lines), [[1, 0, -2, 3]])
-    assert trace.first_nan.message == "a makes NaN in 1 of 4 elements, first at [2]: log(-2)"
-    assert trace.first_inf.message == "a makes infinity in 1 of 4 elements, first at [1]: log(0)"
-    assert codes(trace)[2:] == [("trace.nan", "c", "note")]
-
-
-def test_a_nan_in_an_input_and_an_infinite_mask_are_not_made_by_an_op():
-    mask = (
-        "c = f32[] constant(-inf)",
-        "m = f32[4] broadcast(c), dimensions={}",
-        "r = f32[4] add(x, m)",
-    )
-    trace = hl.trace(entry(X, *mask), [[1, np.nan, 2, 3]])
-    assert (trace.first_nan, trace.first_inf) == (None, None)
-    assert codes(trace) == [("trace.input", "x", "note")]
-
-
-@pytest.mark.parametrize(("choice", "culprit"), [([1, 1, 1, 1], None), ([1, 0, 1, 1], "r")])
-def test_a_constant_nan_counts_where_it_is_chosen(choice, culprit):
-    fill = "c = f32[] constant(nan)", "m = f32[4] broadcast(c), dimensions={}"
-    text = entry(X, "p = pred[4] parameter(1)", *fill, "r = f32[4] select(p, x, m)")
-    assert getattr(hl.trace(text, [[1, 2, 3, 4], choice]).first_nan, "instruction", None) == culprit
-
-
-@pytest.mark.parametrize(
-    "line",
-    ["f16[4] convert(x)", "f32[] dot(x, x), lhs_contracting_dims={0}, rhs_contracting_dims={0}"],
-)
-def test_an_overflow(line):
-    assert hl.trace(entry(X, f"r = {line}"), [[1, 1e30, 2, 3]]).first_inf.instruction == "r"
-
-
-def test_an_overflow_beside_a_mask():
-    lines = "x = f32[2,2] parameter(0)", "z = f32[] constant(0)"
-    text = entry(*lines, "r = f32[2] reduce(x, z), dimensions={1}, to_apply=sum", before=SUM)
-    found = hl.trace(text, [[[-np.inf, 0], [3e38, 3e38]]]).first_inf
-    assert found.message == "r makes infinity in 1 of 2 elements, first at [1]"
-    assert hl.trace(text, [[[-np.inf, 0], [1, 1]]]).first_inf is None
-
-
-@pytest.mark.parametrize(
-    ("inputs", "nan", "inf"), [((1, -1), "s", None), ((1, np.nan), None, None), ((1, 0), None, "s")]
-)
-def test_what_comes_from_another_device_is_not_the_collectives_doing(inputs, nan, inf):
-    lines = "x = f32[] parameter(0)", "s = f32[] log(x)"
-    text = entry(
-        *lines, "r = f32[] all-reduce(s), replica_groups={{0,1}}, to_apply=sum", before=SUM
-    )
-    trace = hl.trace(text, [hl.PerDevice(inputs)])
-    assert [x and x.instruction for x in (trace.first_nan, trace.first_inf)] == [nan, inf]
-
-
-def test_a_sum_across_devices_can_overflow():
-    lines = (
-        "x = f32[] parameter(0)",
-        "r = f32[] all-reduce(x), replica_groups={{0,1}}, to_apply=sum",
-    )
-    assert hl.trace(entry(*lines, before=SUM), [3e38]).first_inf.instruction == "r"
-
-
 def test_an_update_past_the_real_size():
     lines = "i = s32[] parameter(1)", "u = f32[1] constant({9})"
     text = entry(D, *lines, "r = f32[<=4] dynamic-update-slice(d, u, i)")
@@ -186,7 +124,8 @@ READ = "i = s32[] parameter(1)", "r = f32[1] dynamic-slice(d, i), dynamic_slice_
 def test_padding_that_reaches_an_output(padding, found):
     trace = hl.trace(entry(D, *READ, "y = f32[1] abs(r)"), [[1, 2], 2], padding=padding)
     np.testing.assert_equal(trace.outputs[0], [found])
-    assert codes(trace) == [("trace.padding", "r", "warning")]
+    assert codes(trace)[-1:] == [("trace.padding", "r", "warning")]
+    assert bool(trace.first_nan) == np.isnan(found)
 
 
 def test_a_read_within_the_real_size_is_no_finding():

@@ -1,0 +1,1 @@
+"""From a NaN or an infinity in an output to its cause."""
