@@ -279,6 +279,8 @@ def _lost_eps(zero: Element, user: Element) -> Cause | None:
             continue
         tiny = float(ml_dtypes.finfo(x.array.dtype).smallest_subnormal) / 2
         code = x.node.module.code_at(x.source).partition("#")[0]
+        if user.opcode == "divide" and x.source == user.source and "/" in code:
+            code = code.partition("/")[2]
         is_written = any(0 < float(literal) <= tiny for literal in _SMALL_NUMBER.findall(code))
         parts = x.operands if x.opcode in ("add", "maximum") else []
         is_cast = any(y.opcode == "convert" and 0 < abs(_uncast(y).value) <= tiny for y in parts)

@@ -21,14 +21,14 @@ _CURES = {
     "the range of float32.",
     "narrow gradient": "Lower the loss scale, if there is one. Otherwise compute this step in "
     "float32, with `{to_f32}`, or use bfloat16.",
-    "eigenvalues": "Set the eigenvalues apart, by adding a small diagonal with unequal elements, or "
-    "use only the eigenvalues.",
+    "eigenvalues": "Set the eigenvalues apart, by adding a small diagonal with unequal elements, "
+    "or use only the eigenvalues.",
     "narrow underflow": "Compute this step in float32, with `{to_f32}`.",
     "eps": "Add an eps of at least 1e-4, or compute this step in float32, with `{to_f32}`.",
     "overflow": "Scale the operands down first, or work with their logarithms.",
     "underflow": "Scale the operands up first, or work with their logarithms.",
-    "exp": "Use the stable form: `{softmax}`, `{logsumexp}`, `{softplus}` or `{sigmoid}`. Otherwise "
-    "subtract the maximum before exp, or bound its argument.",
+    "exp": "Use the stable form: `{softmax}`, `{logsumexp}`, `{softplus}` or `{sigmoid}`. "
+    "Otherwise subtract the maximum before exp, or bound its argument.",
     "exp underflow": "Stay with logits: use `{log_softmax}`, `{log_sigmoid}`, `{logsumexp}` or "
     "`{softmax}`, which do not underflow.",
     "log(0)": "Keep the argument away from 0: `{log}({at_least_tiny})`.",

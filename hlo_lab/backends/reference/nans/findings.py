@@ -97,7 +97,7 @@ class _Seen(NamedTuple):
 
 
 class Report(NamedTuple):
-    """The findings about NaN and infinity, each with the run of its instruction that it is about."""
+    """The findings about NaN and infinity, each with the run of its instruction."""
 
     findings: dict[Finding, int]
     first_nan: Finding | None
@@ -190,7 +190,7 @@ class _Reporter:
         return [_Story(book.chain(link)) for link in links[:1] if link]
 
     def _is_alarm(self, story: _Story) -> bool:
-        """A solver rejects a bad step by comparing, so only the user's own comparison is in doubt."""
+        """A solver rejects a bad step by comparing, so a library's comparison is no alarm."""
         if not (link := story.decision) or link.origin.site.place[1].opcode != "compare":
             return True
         origin = self._module.origins.own(own_place(self._module, link.origin.site.place)[1])
