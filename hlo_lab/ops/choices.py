@@ -83,7 +83,7 @@ class Draw:
 def epsilon(dtype: np.dtype[Any]) -> float:
     """The gap between 1 and the next value of a type, or 0 if it is exact."""
     is_exact = type_info(dtype).kind not in ("float", "complex")
-    return 0.0 if is_exact else float(ml_dtypes.finfo(dtype).eps)
+    return 0.0 if is_exact else float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call]
 
 
 def differs(x: Array, y: Array, slack: Any = 0) -> Array:

@@ -10,7 +10,17 @@ import numpy as np
 
 from hlo_lab.ops.choices import Choice, Draw, epsilon
 from hlo_lab.ops.custom_calls import bases
-from hlo_lab.ops.custom_calls.lapack import FFI, SQUARE, MatrixCall, Parts, lapack, on_cpu, on_gpu
+from hlo_lab.ops.custom_calls.lapack import (
+    FFI,
+    SQUARE,
+    Decomposition,
+    Factorisation,
+    MatrixCall,
+    Parts,
+    lapack,
+    on_cpu,
+    on_gpu,
+)
 from hlo_lab.ops.custom_calls.library_call import ON_GPU, LibraryCall
 from hlo_lab.ops.numerics import wide
 from hlo_lab.ops.op import Example, Machine, target
@@ -21,7 +31,7 @@ from hlo_lab.values.dtypes import Array
 
 
 @target(*on_cpu("getrf"), *on_gpu("getrf"), "cublas_getrf_batched")
-class Lu(MatrixCall):
+class Lu(Factorisation):
     """Both triangles of an LU factorisation in one matrix, and for each step the row that it
     swapped in, counted from 1."""
 
@@ -47,7 +57,7 @@ class Lu(MatrixCall):
 
 
 @target("LuDecomposition")
-class LuDecomposition(MatrixCall):
+class LuDecomposition(Factorisation):
     """An LU factorisation with the swaps counted from 0, and the order of rows that they give."""
 
     rounds = Rounds.COMPONENTWISE
@@ -123,7 +133,7 @@ def _permutation(pivots: Array, size: int) -> Array:
 
 
 @target(*on_cpu("potrf"), *on_gpu("potrf"), "__cusolver$cholesky")
-class CholeskyCall(MatrixCall):
+class CholeskyCall(Factorisation):
     """A Cholesky factor in one triangle. The other stays as it was."""
 
     rounds = Rounds.COMPONENTWISE
@@ -153,6 +163,14 @@ def _diagonal_signs(factors: Array) -> Array:
     return np.where(np.diagonal(factors).real < 0, -1.0, 1.0)
 
 
+def _with_signs(factors: Array, scales: Array, signs: Array) -> tuple[Array, Array]:
+    """The factorisation of the same matrix in which R's diagonal has these signs."""
+    if (_diagonal_signs(factors) == signs).all():
+        return factors, scales
+    q = lapack("orgqr", wide(factors[:, : len(signs)]), wide(scales))[0]
+    return bases.householder(q @ np.triu(factors)[: len(signs)], signs)
+
+
 def _rows_of_r(a: Array) -> Array:
     """Numbers the rows of R from 1. The Householder vectors below it have -1."""
     rows, columns = np.indices(a.shape)
@@ -164,7 +182,7 @@ def _row_signs(masks: Sequence[Any], other: Sequence[Array]) -> Choice:
 
 
 @target(*on_cpu("geqrf"), *on_gpu("geqrf"), "cublas_geqrf_batched", "Qr")
-class Qr(MatrixCall):
+class Qr(Decomposition):
     """A QR factorisation: R with the Householder vectors of Q below it, and their factors."""
 
     examples = (
@@ -185,15 +203,11 @@ class Qr(MatrixCall):
         yield _row_signs([_rows_of_r(a), True], other)
 
     def nearest(self, parts: Parts, like: Parts) -> Parts:
-        if (_diagonal_signs(parts[0]) == (signs := _diagonal_signs(like[0]))).all():
-            return ()
-        steps = len(signs)
-        q = lapack("orgqr", wide(parts[0][:, :steps]), wide(parts[1]))[0]
-        return bases.householder(q @ np.triu(parts[0])[:steps], signs)
+        return _with_signs(parts[0], parts[1], _diagonal_signs(like[0]))
 
 
 @target(*on_cpu("geqp3"), "cuhybrid_geqp3", "hiphybrid_geqp3")
-class PivotedQr(MatrixCall):
+class PivotedQr(Decomposition):
     """A QR factorisation that takes the largest column first. The second result is the order of
     the columns, counted from 1."""
 
@@ -223,6 +237,10 @@ class PivotedQr(MatrixCall):
         yield _row_signs([_rows_of_r(a), False, True], other)
         if (order + 1 != parts[1]).any():
             yield bases.pivot_choice([True, True, True], other)
+
+    def nearest(self, parts: Parts, like: Parts) -> Parts:
+        factors, scales = _with_signs(parts[0], parts[2], _diagonal_signs(like[0]))
+        return factors, parts[1], scales
 
 
 @target(*on_cpu("orgqr", "ungqr"), *on_gpu("orgqr"), "ProductOfElementaryHouseholderReflectors")

@@ -102,7 +102,7 @@ class ApproxTopK(LibraryCall):
             is_missing = differs(found[..., None], row[..., None, :], slack).all(-1)
             for start in arrays[len(results) + leaf :][:1]:
                 is_missing &= differs(found, start)
-            return np.moveaxis(~is_missing, -1, axis)
+            return np.moveaxis(np.asarray(~is_missing), -1, axis)
 
         what = (
             "is approximate, so it may miss some of the first elements, and ties are in any order"

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hlo_lab.ops.choices import Choice, Draw, Known
+from hlo_lab.ops.choices import Choice, Draw
 from hlo_lab.ops.custom_calls import bases
 from hlo_lab.ops.custom_calls.library_call import LibraryCall
 from hlo_lab.ops.numerics import converted, converted_to, native, wide
@@ -39,7 +39,7 @@ def on_gpu(*routines: str) -> list[str]:
     return [form.format(routine) for routine in routines for form in forms]
 
 
-def lapack(name: str, *arrays: Array, **options: Any) -> Any:
+def lapack(name: str, *arrays: Any, **options: Any) -> Any:
     """Calls a LAPACK routine through SciPy, which turns or- into un- for complex numbers.
 
     It runs in the type of the arrays: a wider one could choose other pivots and signs than XLA.
@@ -51,7 +51,8 @@ def lapack(name: str, *arrays: Array, **options: Any) -> Any:
 
 def _part(whole: Array, index: tuple[int, ...], shape: tuple[int, ...]) -> Array:
     """A view of one matrix's share of a result. Scratch space may have no batch dimensions."""
-    return whole[*index, ...] if whole.shape[: len(index)] == shape[:-2] else whole
+    at: Any = (*index, ...)
+    return whole[at] if whole.shape[: len(index)] == shape[:-2] else whole
 
 
 class MatrixCall(LibraryCall):
@@ -102,18 +103,36 @@ class MatrixCall(LibraryCall):
             for x in self.solve(flags, np.zeros_like(read))
         ]
 
+    def read(self, flags: Sequence[Any], a: Array) -> Array:
+        """The part of the matrix that counts."""
+        return a
+
+    @property
+    def is_old(self) -> bool:
+        return not self.custom_call_target.endswith("_ffi")
+
+    def letter(self, key: str, default: str) -> str:
+        """A config has LAPACK's one-letter options as numbers."""
+        return chr(self.option(key, default=ord(default)) % 256)
+
+    def is_lower(self, flags: Sequence[Any], place: int = 0) -> bool:
+        if len(flags) > place:
+            return bool(flags[place])
+        if isinstance(self.config, bytes):
+            # XLA's Eigh has text. cuSOLVER's has two 32-bit numbers: the type, then 0 for lower.
+            is_text = self.custom_call_target == "Eigh"
+            return self.config[:1] == b"1" if is_text else not any(self.config[4:8])
+        return self.option("lower", default=self.letter("uplo", "U") == "L")
+
+
+class Factorisation(MatrixCall):
+    """A call whose results, for some matrices, are not the only right ones."""
+
     def left_open(
         self, flags: Sequence[Any], a: Array, parts: Parts, draw: Draw
     ) -> Iterator[Choice]:
         """The choices for one matrix, whose results are `parts`."""
-        yield from ()
-
-    def nearest(self, parts: Parts, like: Parts) -> Parts:
-        """Of one matrix's results that are as right as `parts`, the leading ones nearest `like`."""
-        return ()
-
-    def may_choose(self, machine: Machine, known: Known) -> bool:
-        return type(self).left_open is not MatrixCall.left_open
+        raise NotImplementedError
 
     def choices(
         self, machine: Machine, arrays: Sequence[Array], results: Sequence[Array], draw: Draw
@@ -145,8 +164,16 @@ class MatrixCall(LibraryCall):
         for choice, masks in found.values():
             yield replace(choice, open=masks, other=other)
 
+
+class Decomposition(Factorisation):
+    """A factorisation into vectors, which rounding alone may give other signs."""
+
+    def nearest(self, parts: Parts, like: Parts) -> Parts:
+        """Of one matrix's results that are as right as `parts`, the leading ones nearest `like`."""
+        raise NotImplementedError
+
     def aligned(self, result: Any, like: Any) -> Any:
-        if type(self).nearest is MatrixCall.nearest or not isinstance(result, tuple):
+        if not isinstance(result, tuple):
             return result
         shape = next(operand.dimensions for operand in self.operands if operand.rank)
         found = [np.array(leaf) for leaf in result]
@@ -162,24 +189,3 @@ class MatrixCall(LibraryCall):
                 for part, new in zip(parts, self.nearest(parts, theirs), strict=False):
                     part[...] = converted(np.asarray(new), part.dtype)
         return tuple(found)
-
-    def read(self, flags: Sequence[Any], a: Array) -> Array:
-        """The part of the matrix that counts."""
-        return a
-
-    @property
-    def is_old(self) -> bool:
-        return not self.custom_call_target.endswith("_ffi")
-
-    def letter(self, key: str, default: str) -> str:
-        """A config has LAPACK's one-letter options as numbers."""
-        return chr(self.option(key, default=ord(default)) % 256)
-
-    def is_lower(self, flags: Sequence[Any], place: int = 0) -> bool:
-        if len(flags) > place:
-            return bool(flags[place])
-        if isinstance(self.config, bytes):
-            # XLA's Eigh has text. cuSOLVER's has two 32-bit numbers: the type, then 0 for lower.
-            is_text = self.custom_call_target == "Eigh"
-            return self.config[:1] == b"1" if is_text else not any(self.config[4:8])
-        return self.option("lower", default=self.letter("uplo", "U") == "L")

@@ -11,7 +11,16 @@ import numpy as np
 
 from hlo_lab.ops.choices import Choice, Draw, Freedom
 from hlo_lab.ops.custom_calls import bases
-from hlo_lab.ops.custom_calls.lapack import SQUARE, MatrixCall, Parts, lapack, on_cpu, on_gpu
+from hlo_lab.ops.custom_calls.lapack import (
+    SQUARE,
+    Decomposition,
+    Factorisation,
+    MatrixCall,
+    Parts,
+    lapack,
+    on_cpu,
+    on_gpu,
+)
 from hlo_lab.ops.custom_calls.library_call import ON_GPU
 from hlo_lab.ops.numerics import wide
 from hlo_lab.ops.op import Example, target
@@ -27,7 +36,7 @@ def _lone(spaces: Array) -> Array:
 
 
 @target(*on_cpu("syevd", "heevd"), *on_gpu("syevd"), "cusolver_syevj", "Eigh")
-class Eigh(MatrixCall):
+class Eigh(Decomposition):
     """The eigenvectors of a Hermitian matrix, and its eigenvalues from the least up. One triangle
     is read."""
 
@@ -62,7 +71,7 @@ class Eigh(MatrixCall):
 
 
 @target(*on_cpu("gesdd"), *on_cpu("gesvd"), *on_gpu("gesdd", "gesvd", "gesvdj", "gesvdp"))
-class Svd(MatrixCall):
+class Svd(Decomposition):
     """Scratch space, the singular values, U, and the conjugate transpose of V.
 
     On a GPU, gesvdj and gesvdp give V itself, and gesvd of a wide matrix gives U last.
@@ -162,7 +171,7 @@ class Svd(MatrixCall):
 
 @target(*on_cpu("geev"))
 @target(*(f"{maker}hybrid_eig_{kind}" for maker in ("cu", "hip") for kind in ("real", "comp")))
-class Eig(MatrixCall):
+class Eig(Decomposition):
     """The eigenvalues of any square matrix, and its left and right eigenvectors. For a real one,
     the real and imaginary parts of the values come apart. The older call has scratch space
     first."""
@@ -249,7 +258,7 @@ def _unpacked(imaginary: Array, vectors: Array) -> Array:
 
 
 @target("cusolver_geev_ffi")
-class PackedEig(MatrixCall):
+class PackedEig(Factorisation):
     """Scratch space, the eigenvalues, and the left and right eigenvectors. For a real matrix, a
     conjugate pair of vectors is its real part and its imaginary part, side by side."""
 
@@ -278,7 +287,7 @@ class PackedEig(MatrixCall):
 
 
 @target(*on_cpu("gees"))
-class Schur(MatrixCall):
+class Schur(Decomposition):
     """The Schur form, its vectors, and the eigenvalues. The older call has the vectors last."""
 
     is_square = iterates = True

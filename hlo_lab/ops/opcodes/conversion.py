@@ -87,7 +87,7 @@ class BitcastConvert(Op):
         return Work(elements(self.shape))
 
     def tells_nans_apart(self, machine: Machine) -> bool:
-        return self.result_type != self.operands[0].element_type
+        return bool(self.result_type != self.operands[0].element_type)
 
 
 def _is_packed(x: ArrayShape, result: ArrayShape) -> bool:
