@@ -179,3 +179,5 @@ def _notes_on_tolerance(comparison: Comparison) -> Iterator[str]:
             yield "Whether rounding explains it was not measured: ask for .rounding, or --rounding."
     elif inexact and comparison.unmeasured:
         yield "In place of the noise, each output was held to a tolerance that scales with it."
+        if comparison.verdict != "unknown":
+            yield f"The reference could not measure the noise: {comparison.unmeasured}"

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 
 from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.wording import shorten
 from hlo_lab.report.blocks import Block, Data, Heading, Notes, Table, Text
 from hlo_lab.report.result import Result
 from hlo_lab.tools.compare import summary
@@ -74,7 +73,8 @@ class Rounding(Result):
     def _blocks_under(self, margin: str = "", title: str = "") -> Iterator[Block]:
         """Its blocks, for its own report or a comparison's. `margin` starts each line of text."""
         nearest = f" {self.nearest} is nearest to {FLOAT64}." if self.nearest else ""
-        yield Heading(f"{margin}{title}{_HEADINGS[self.verdict]}{nearest}")
+        answer = _HEADINGS[self.verdict] if self.accounts else "There is no difference to explain."
+        yield Heading(f"{margin}{title}{answer}{nearest}")
         headings, rows = ["side", ""], []
         for backend, _, reason, distances in self.accounts:
             headings[2:] = [f"from {label}" for label in distances]
@@ -117,7 +117,7 @@ def analyse_rounding(comparison: Comparison) -> Rounding:
     given = comparison.cells if comparison.tolerance.is_given else ()
     differing = [x for x in (*judged, *given) if not x.error.equal]
     if not differing:
-        return Rounding(name, "unknown", (), ("No two sides gave different values.",), sources)
+        return Rounding(name, "unknown", (), (), sources)
     models, notes = _models(comparison)
     places = [_Difference.of(cell) for cell in differing]
 
@@ -147,7 +147,7 @@ def _models(comparison: Comparison) -> tuple[dict[str, _Outputs], list[str]]:
         noise = comparison.noise
         return {FLOAT64: noise.exact, DECLARED: noise.declared.per_device}, []
     except HloLabError as error:
-        said = shorten(" ".join(str(error).split("\n")[:2]), 300)
+        said = summary.one_line(str(error))
         return {}, [f"The reference could not run it: {said}"]
 
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, get_args
 
+from hlo_lab.backends.protocol import XlaBackend
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.shapes import kind_of
 from hlo_lab.ir.wording import file_and_line, listing, shorten
@@ -78,7 +79,7 @@ def times(ratio: float) -> str:
     """An error over noise, as in "340 times". One above 1 never reads as 1."""
     if 1 < ratio < 1.05:
         return "just over 1 times"
-    digits = f"{float(f'{ratio:.2g}'):,.0f}" if 10 <= ratio < 1e6 else f"{ratio:.2g}"
+    digits = f"{float(f'{ratio:.2g}'):,.0f}" if 10 <= ratio < 1e9 else f"{ratio:.2g}"
     return f"{digits} times"
 
 
@@ -116,14 +117,18 @@ def measures(error: Error) -> str:
     return f"abs {error.absolute:.3g}, rel {error.relative:.3g}, {steps} ULP"
 
 
-def is_float(cell: Cell) -> bool:
-    """Whether the output is of a real or a complex float type."""
+def one_line(error: str) -> str:
+    """An error's message without its indented lines, which quote the module or a backend."""
+    return shorten(" ".join(x for x in error.split("\n") if not x.startswith(" ")), 300)
+
+
+def _is_float(cell: Cell) -> bool:
     return kind_of(cell.element_type) in ("float", "complex")
 
 
 def doubt(cells: Sequence[Cell]) -> str:
     """Why a verdict that is no alarm proves little, if that holds for most of the outputs."""
-    floats = [cell for cell in cells if cell.error.elements and is_float(cell)]
+    floats = [cell for cell in cells if cell.error.elements and _is_float(cell)]
     outputs = {cell.output for cell in floats or cells}
     nans = {cell.output for cell in cells if cell.nans}
     ill = {cell.output for cell in cells if cell.is_ill_conditioned} - nans
@@ -175,9 +180,8 @@ def explanation(comparison: Comparison) -> Iterator[Block]:
     for finding in comparison.unspecified[:_MOST_CAUSES]:
         yield from _cause("Unspecified", finding)
     yield Text(and_more(len(comparison.unspecified), _MOST_CAUSES, ".unspecified"), indent=2)
-    if comparison.unmeasured:
-        why = shorten(comparison.unmeasured, 600)
-        yield Text(f"The reference could not measure the noise: {why}", indent=2)
+    if comparison.verdict == "unknown":
+        yield Text(f"The reference could not measure the noise: {comparison.unmeasured}", indent=2)
     if said := cautions(comparison.cells):
         yield Section([Text(words, indent=2) for words in said], severity="warning")
 
@@ -196,10 +200,10 @@ def _cause(role: str, finding: Finding) -> Iterator[Block]:
 def next_steps(comparison: Comparison) -> Block:
     """What to call after an alarm."""
     steps = []
-    failures = [side.failure for side in comparison.sides if side.failure]
-    has_started = any(failure.stage in ("compile", "execute") for failure in failures)
+    failures = [x.failure for x in comparison.sides if isinstance(x.backend, XlaBackend)]
+    has_started = any(x and x.stage in ("compile", "execute") for x in failures)
     if has_started and not comparison.has_two_programs:
-        steps.append("hl.reduce shrinks the failure, and hl.bisect names the pass if it is XLA's.")
+        steps.append("hl.bisect names the pass at fault, and hl.reduce shrinks the failure.")
     verdicts = {cell.verdict for cell in comparison.cells}
     if "mismatch" in verdicts:
         where = "hl.locate names the first value that differs"

@@ -17,7 +17,7 @@ from hlo_lab.backends.xla.settings import Xla
 from hlo_lab.inputs.candidates import Candidate
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
-from hlo_lab.ir.wording import count, file_and_line, shorten
+from hlo_lab.ir.wording import count, file_and_line
 from hlo_lab.report.blocks import Block, Data, Heading, Notes, Table
 from hlo_lab.report.progress import progress
 from hlo_lab.report.result import Result
@@ -138,8 +138,7 @@ def _rank(row: Row) -> tuple[int, bool, bool, float]:
 
 
 def _reason(row: Row) -> str:
-    # Indented lines quote the module, or a backend's own output.
-    said = shorten(" ".join(x for x in row.reason.split("\n") if not x.startswith(" ")), 300)
+    said = summary.one_line(row.reason)
     largest = f"abs {row.absolute:.3g}, rel {row.relative:.3g}" if row.absolute else ""
     return "; ".join(filter(None, [said, largest, row.caution]))
 

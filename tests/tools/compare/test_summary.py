@@ -78,6 +78,11 @@ def test_an_unknown_says_why():
     assert "error / tolerance" in [x.text for x in found.heat_maps().layout.annotations]
 
 
+def test_only_a_failure_of_xla_is_sent_to_bisect():
+    assert "hl.bisect names the pass" in repr(hl.compare(UNKNOWN_CALL, check=False))
+    assert "Next" not in repr(hl.compare(UNKNOWN_CALL, on=["reference", "reference"]))
+
+
 def test_a_given_tolerance_is_named_in_place_of_the_noise():
     found = between(np.float32([100]), np.float32([101]), rtol=1e-3)
     assert headline(found).endswith("differs from reference beyond the given tolerance")
