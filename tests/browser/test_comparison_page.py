@@ -8,7 +8,7 @@ from support.disagreements import giving
 
 def test_a_heat_map_tells_the_error_and_the_noise_and_keeps_its_scale(page, tmp_path):
     text = entry("x = f32[2,3,3] parameter(0)", "ROOT y = f32[2,3,3] sqrt(x)")
-    run = hl.run(text, [np.full((2, 3, 3), 2)], on="reference")
+    run = hl.run(text, [np.full((2, 3, 3), 2, np.float32)], on="reference")
     wrong = run.outputs[0] + np.float32([0, 0.5]).reshape(2, 1, 1)
     found = hl.compare(text, on=["reference", giving(run, wrong)])
     page.goto(found.save(tmp_path / "c.html").as_uri())
