@@ -58,7 +58,7 @@ def test_nothing_is_imported_by_a_computed_name():
         )
     }
     lazy_exports, tables = {"__init__.py"}, {"ops/table.py", "tools/commands.py"}
-    assert found == lazy_exports | tables | {"backends/xla/worker/pjrt.py"}
+    assert found == lazy_exports | tables | {"backends/xla/worker/versions.py"}
 
 
 def test_each_module_class_and_public_function_says_what_it_is():

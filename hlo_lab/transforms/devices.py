@@ -105,7 +105,7 @@ def mesh_groups(op: Collective, out: Expansion, *operands: str) -> str | None:
     return out.add(op.opcode, op.shape, *operands, **attributes)
 
 
-def unsharded(module: Module, keeps_shardy: bool = False) -> Module:
+def unsharded(module: Module, keeps_shardy: bool = False, keeps_gspmd: bool = False) -> Module:
     """The module without its shardings.
 
     Shardy has its own in frontend attributes. Where PJRT finds a `sharding=` beside them, it may
@@ -113,7 +113,8 @@ def unsharded(module: Module, keeps_shardy: bool = False) -> Module:
     """
 
     def plain(_: Computation, instruction: Instruction) -> Instruction:
-        attributes = instruction.attributes.without("sharding")
+        attributes = instruction.attributes
+        attributes = attributes if keeps_gspmd else attributes.without("sharding")
         drops_shardy = not keeps_shardy and "xla.sdy." in attributes.text
         if drops_shardy and (listed := attributes.get("frontend_attributes")):
             kept = [x for x in split_commas(listed[1:-1]) if not x.startswith("xla.sdy.")]

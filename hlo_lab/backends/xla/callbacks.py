@@ -42,7 +42,7 @@ def adapt_callbacks(
     if not sites:
         return Rewritten(module, ()), Callbacks()
     if platform == "tpu":
-        return _for_tpu(module, sites), Callbacks()
+        return without_callbacks(module, 'from a TPU. Run it with on="cpu"'), Callbacks()
     # An index stays where it can, since the user sees it again in the optimised module.
     usable = [x.op.index for x in sites if x.op.index is not None and x.op.index < _MOST_KEPT_INDEX]
     unused = itertools.count(max([len(module.callbacks), *(index + 1 for index in usable)]))
@@ -65,12 +65,13 @@ def adapt_callbacks(
     return Rewritten(done.module, (), done.refusals), Callbacks(numbered, opcodes)
 
 
-def _for_tpu(module: Module, sites: list[Site]) -> Rewritten:
+def without_callbacks(module: Module, where: str) -> Rewritten:
+    """Drops the callbacks with no result, and refuses the others, which cannot be called `where`."""
     done = rewrite(module, [resultless_callback])
-    why = 'is a Python callback, which hlo-lab cannot call from a TPU. Run it with on="cpu"'
+    why = f"is a Python callback, which hlo-lab cannot call {where}"
     refusals = tuple(
         module.finding(owner, instruction, "run.callback", f"{instruction.name} {why}")
-        for owner, instruction, op in sites
+        for owner, instruction, op in sites_of(module)
         if op.results
     )
     return Rewritten(done.module, done.changes, refusals)

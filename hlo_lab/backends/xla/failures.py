@@ -45,6 +45,11 @@ _TPU_ADVICE = (
 
 def named_in(message: str, module: Module, text: str) -> Culprit | None:
     """The instruction that XLA's message points to. `text` is what XLA was given."""
+    if word := _unknown_word(message):
+        # A type is first met in a computation's signature, which is no instruction.
+        for owner, instruction in module.walk():
+            if any(leaf.element_type == word for leaf in instruction.shape.leaves()):
+                return owner, instruction
     if place := _PARSE_PLACE.search(message):
         # XLA misses an attribute only when it has reached the next line.
         line = int(place[1]) - ("is expected but not seen" in message)
@@ -90,11 +95,12 @@ def detail_of(failure: BackendError) -> str:
 
 
 def explain(
-    failure: BackendError, module: Module, platform: str, culprit: Culprit | None
+    failure: BackendError, module: Module, platform: str, culprit: Culprit | None, jax: str = ""
 ) -> BackendError:
     """The error that the user gets.
 
     `failure` is from a worker, and has a phrase such as `aborted (SIGABRT)` or `failed: why`.
+    `jax` is the version, if it is another environment's.
     """
     what, detail = str(failure).partition(": ")[0], detail_of(failure)
     if "RESOURCE_EXHAUSTED" in detail or "Out of memory" in detail:
@@ -102,12 +108,15 @@ def explain(
     doing = _DOING[failure.stage].format(module.name)
     if what.endswith(BEHIND_ANOTHER):
         doing = f"waiting to start {module.name}"
-    lines = [f"XLA on {platform} {what} while {doing} (stage: {failure.stage})."]
+    version = f" (jax {jax})" if jax else ""
+    lines = [f"XLA on {platform}{version} {what} while {doing} (stage: {failure.stage})."]
 
     fields = dict(vars(failure))
     source = fields.pop("source", None)
     if culprit:
         message = _rejection(module, culprit[1].name, failure.stage)
+        if jax and (lacking := _lacking(detail, culprit[1])):
+            message = f"{culprit[1].name} needs {lacking}, which jax {jax} lacks"
         finding = module.finding(*culprit, f"xla.{failure.stage}", message)
         lines.append(str(finding))
         fields["instruction"], source = finding.instruction, finding.source
@@ -121,6 +130,26 @@ def explain(
     if source:
         error.source = source
     return error
+
+
+def _unknown_word(detail: str) -> str:
+    """The opcode or the type that XLA's parser stopped at."""
+    if opcode := re.search(r"Unknown opcode: ([\w\-]+)", detail):
+        return opcode[1]
+    pointed = re.search(r"expected primitive type.*\n(.*)\n( *)\^", detail)
+    word = pointed and re.match(r"\w+", pointed[1][len(pointed[2]) :])
+    return word[0] if word else ""
+
+
+def _lacking(detail: str, instruction: Instruction) -> str:
+    """What an older XLA has not heard of, if that is why it rejects the instruction."""
+    if word := _unknown_word(detail):
+        return f"the {'opcode' if word == instruction.opcode else 'type'} {word}"
+    if (target := _TARGET.search(detail)) and target[1] == instruction.custom_call_target:
+        return f"the custom-call {target[1]}"
+    if attribute := re.search(r'unexpected attribute "(\w+)"', detail):
+        return f"the attribute {attribute[1]}"
+    return ""
 
 
 def _rejection(module: Module, name: str, stage: str) -> str:

@@ -69,6 +69,13 @@ class Worker:
                 pass
         return dict(_details[self._python, self._platform])
 
+    def lacks(self, deadline: Deadline) -> frozenset[str]:
+        """What its jaxlib cannot take, as `worker/versions.py` names it."""
+        if (self._python, self._platform) not in _lacks:
+            with self._exclusive(deadline):
+                pass
+        return _lacks[self._python, self._platform]
+
     def compile(self, xla: Xla, program: Program, deadline: Deadline, afresh: bool = False) -> None:
         """Compiles a program. With `afresh`, even a second time: the options may ask for a dump."""
         with self._exclusive(deadline, program.assignment.devices) as process:
@@ -155,6 +162,7 @@ class Worker:
             with deadline.paused():
                 process.await_start(deadline)
             _details[self._python, self._platform] = process.details
+            _lacks[self._python, self._platform] = process.lacks
             yield process
         finally:
             self._lock.release()
@@ -215,6 +223,7 @@ class Worker:
 _workers: dict[tuple[int, str, str, bool, int], Worker] = {}
 _details: dict[tuple[str, str], dict[str, str]] = {}
 """Of the latest worker that was used, by interpreter and platform."""
+_lacks: dict[tuple[str, str], frozenset[str]] = {}
 
 
 def worker(platform: str, python: str | os.PathLike[str] | None = None, devices: int = 1) -> Worker:
@@ -229,6 +238,11 @@ def worker(platform: str, python: str | os.PathLike[str] | None = None, devices:
         _workers.setdefault((*key, depth), Worker(interpreter, platform)) for depth in count()
     )
     return next(found for found in workers if not found.is_calling_back)
+
+
+def version_of(platform: str, python: str | os.PathLike[str]) -> str:
+    """The version of an interpreter's jax. Empty if no worker of it has started."""
+    return _details.get((os.fspath(python), platform), {}).get("jax", "")
 
 
 @atexit.register

@@ -78,7 +78,7 @@ class WorkerProcess:
         self.subject = ""
         """The name of the module that it is working on."""
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 (closed in stop)
-        command = [python, "-P", str(_MAIN), platform, str(os.getpid())]
+        command = [python, str(_MAIN), platform, str(os.getpid())]
         try:
             self._process = (
                 _launcher(os.getpid()).submit(self._spawn, command, environment).result()
@@ -91,6 +91,7 @@ class WorkerProcess:
         self._requests, self._replies = self._process.stdin, self._process.stdout
         self.device = ""
         self.details: dict[str, str] = {}
+        self.lacks: frozenset[str] = frozenset()
         self._is_stopped = False
         self._started = threading.Event()
         self._start_failure: BackendError | None = None
@@ -139,6 +140,7 @@ class WorkerProcess:
         try:
             greeting, _ = self._exchange(self._await_greeting, "start", Deadline(_START_SECONDS))
             self.device, self.details = greeting["device"], greeting["details"]
+            self.lacks = frozenset(greeting["lacks"])
         except BackendError as failure:
             self._close()
             self._start_failure = failure

@@ -13,7 +13,7 @@ import numpy as np
 from hlo_lab.analysis.device_counts import MOST_DEVICES, device_counts, global_width
 from hlo_lab.analysis.verifier import verify
 from hlo_lab.backends.arguments import Elided, elided_in
-from hlo_lab.backends.xla.callbacks import Callbacks, adapt_callbacks
+from hlo_lab.backends.xla.callbacks import Callbacks, adapt_callbacks, without_callbacks
 from hlo_lab.ir.diagnostics import Document, Finding, report
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.module import Computation, Instruction, Module
@@ -27,6 +27,7 @@ from hlo_lab.syntax.printer import to_text
 from hlo_lab.transforms import portable
 from hlo_lab.transforms.despecializer.pipeline import adapt
 from hlo_lab.transforms.devices import BORDERS, as_replicas, mesh_groups, unsharded
+from hlo_lab.transforms.downgrade import downgrade, flat_signature
 from hlo_lab.transforms.driver import rewrite
 from hlo_lab.transforms.dynamic_padder.boundary import static_boundary
 from hlo_lab.transforms.dynamic_padder.bounds import Bounding
@@ -72,6 +73,8 @@ class Request:
     devices: int | None = None
     has_per_device_inputs: bool = False
     """Whether the inputs differ from device to device."""
+    lacks: frozenset[str] = frozenset()
+    """What another environment's jaxlib cannot take, as `worker/versions.py` names it."""
 
 
 def assign_devices(module: Module, request: Request) -> tuple[DeviceAssignment, list[str]]:
@@ -141,6 +144,7 @@ class Prepared:
     """None if the module is static."""
     notes: tuple[str, ...]
     callbacks: Callbacks
+    lacks: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -186,7 +190,10 @@ def prepare(
         _refuse(list(_host_dependencies(source)))
     assignment, on_devices = assign_devices(source, request)
     adapted = adapt(source, request.platform)
-    module = adapted.module
+    older = downgrade(adapted.module, request.lacks, assignment.has_shardy)
+    module = older.module
+    if "shardy" in request.lacks:
+        assignment = replace(assignment, has_shardy=False)
     if assignment.has_shardy or not assignment.is_global:
         module = unsharded(module, keeps_shardy=assignment.has_shardy)
     rules = (
@@ -195,18 +202,23 @@ def prepare(
         else as_replicas(assignment.replicas, assignment.partitions)
     )
     rewritten = rewrite(module, [*portable.RULES, *rules])
+    _refuse(list(older.refusals))
     if check:
         _refuse([*adapted.refusals, *rewritten.refusals])
-    calling, callbacks = adapt_callbacks(
-        rewritten.module, request.platform, assignment.devices, assignment.is_global, source
-    )
+    if "callbacks" in request.lacks:
+        why = "on a jax before 0.6"
+        calling, callbacks = without_callbacks(rewritten.module, why), Callbacks()
+    else:
+        calling, callbacks = adapt_callbacks(
+            rewritten.module, request.platform, assignment.devices, assignment.is_global, source
+        )
     _refuse(list(calling.refusals))
     module = calling.module
-    changes = (*rewritten.summaries("Adapted"), *calling.summaries("Adapted"))
+    changes = (x for done in (older, rewritten, calling) for x in done.summaries("Adapted"))
     notes = (*ready.notes, *on_devices, *adapted.notes, *changes)
     strategy = LoweringStrategy(may_lower=check) if module.is_dynamic else None
     elided = elided_in(original, module)
-    return Prepared(module, source, assignment, elided, strategy, notes, callbacks)
+    return Prepared(module, source, assignment, elided, strategy, notes, callbacks, request.lacks)
 
 
 def _refuse(findings: list[Finding]) -> None:
@@ -276,9 +288,10 @@ def lower(prepared: Prepared, literals: Mapping[tuple[str, str], str]) -> Progra
     except RecursionError:
         message = f"{module.name} has dynamic shapes, and calls nested too deeply to follow them."
         raise BackendError(message, stage="prepare") from None
-    text = to_text(
-        strip_metadata(lowered.module if lowered else module, prepared.assignment.has_shardy)
-    )
+    given = lowered.module if lowered else module
+    if "tuples" in prepared.lacks:
+        given = flat_signature(given)
+    text = to_text(strip_metadata(given, prepared.assignment.has_shardy))
     digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()
     return Program(prepared, module.name, text, digest, literals, inputs, outputs, lowered)
 

@@ -70,14 +70,23 @@ class Dispatcher:
         """Does this process's own work on the module, under the call's timeout."""
         return self._deadline.prepare(work, f"preparing {self._module.name} and its inputs")
 
+    def request(self, inputs: object) -> Request:
+        """What decides how the module is prepared for a run on these inputs."""
+        given, lacks = devices_in(inputs), frozenset[str]()
+        if self._xla.python:
+            try:
+                lacks = pool.worker(self.platform, self._xla.python).lacks(self._deadline)
+            except BackendError as failure:
+                raise self._explained(failure, None) from None
+        return Request(self.platform, self._xla.devices or given, given is not None, lacks)
+
     def reprint(self, text: str) -> str:
         """The text as XLA prints it, which spells out every shape."""
         worker = pool.worker("cpu" if self._xla.in_process else self.platform, self._xla.python)
         try:
             return worker.transform("reprint", text, self._deadline).decode()
         except BackendError as failure:
-            culprit = self._named(failure, text)
-            raise explain(failure, self._module, self._xla.platform, culprit) from None
+            raise self._explained(failure, self._named(failure, text)) from None
 
     def execute(
         self, program: Program, rows: Sequence[list[Value]], plan: Plan | None, host: Host
@@ -110,11 +119,15 @@ class Dispatcher:
             yield
         except BackendError as failure:
             culprit = self._named(failure, program.text) or self._search(program, failure)
-            error = explain(failure, self._module, self._xla.platform, culprit)
+            error = self._explained(failure, culprit)
             assignment = program.assignment
             if assignment.is_global and assignment.rows < assignment.devices:
                 error.args = (f"{error}\n{_UNPARTITIONED}",)
             raise error from None
+
+    def _explained(self, failure: BackendError, culprit: failures.Culprit | None) -> BackendError:
+        version = self._xla.python and pool.version_of(self.platform, self._xla.python)
+        return explain(failure, self._module, self._xla.platform, culprit, version or "")
 
     def _named(self, failure: BackendError, text: str) -> failures.Culprit | None:
         return failures.named_in(detail_of(failure), without_dead_computations(self._module), text)
@@ -202,7 +215,7 @@ def compile_module(module: Module, xla: Xla, options: RunOptions) -> tuple[str, 
     dispatcher = Dispatcher(module, xla, options.timeout)
 
     def ready() -> tuple[_Memo, Program]:
-        memo = _memo(module, options.check, Request(dispatcher.platform, xla.devices), dispatcher)
+        memo = _memo(module, options.check, dispatcher.request(None), dispatcher)
         source, elided = memo.prepared.source, memo.prepared.elided
         values = constant_values(module, source, elided, options.constants_in(module), options.seed)
         return memo, _program(memo, values)[0]
@@ -223,7 +236,7 @@ def program_of(module: Module, inputs: object, xla: Xla, options: RunOptions) ->
     program = None
     with contextlib.suppress(HloLabError):
         dispatcher = Dispatcher(module, xla, options.timeout)
-        request = _request(dispatcher, xla, inputs)
+        request = dispatcher.request(inputs)
         quiet = rewrite(module, [resultless_callback]).module
         prepared = prepare(quiet, options.check, dispatcher.reprint, request)
         program = lower(prepared, {})
@@ -266,7 +279,7 @@ def _execute(
 
     def ready() -> tuple[_Memo, Program, Arguments, list[list[Value]]]:
         """The last result is a row of inputs for each device, or one for them all."""
-        memo = _memo(module, options.check, _request(dispatcher, xla, inputs), dispatcher)
+        memo = _memo(module, options.check, dispatcher.request(inputs), dispatcher)
         prepared, devices = memo.prepared, memo.prepared.assignment.rows
         if inputs is None:
             _require_room(prepared)
@@ -290,11 +303,6 @@ def _execute(
             host.note(_ROUND_TRIP, site)
     notes = (*given.notes, *program.notes, *host.notes)
     return program, given, done._replace(outputs=outputs, notes=notes)
-
-
-def _request(dispatcher: Dispatcher, xla: Xla, inputs: object) -> Request:
-    given = devices_in(inputs)
-    return Request(dispatcher.platform, xla.devices or given, given is not None)
 
 
 def _require_room(prepared: Prepared) -> None:

@@ -39,6 +39,34 @@ def meshes_in(frontend_attributes: str) -> dict[str, Mesh]:
     return found
 
 
+def shardy_attribute(attributes: Mapping[str, str], name: str) -> str:
+    """The text of the frontend attribute `xla.sdy.<name>`. Empty if there is none."""
+    match = re.search(rf"xla\.sdy\.{name}=({STRING})", attributes.get("frontend_attributes", ""))
+    return unquote(match[1]).replace("\\", "") if match else ""
+
+
+def shardy_shardings(
+    attributes: Mapping[str, str], name: str, header: Mapping[str, str]
+) -> list[tuple[Mesh, str]]:
+    """For each value in one of Shardy's attributes, its mesh and the text of its sharding."""
+    return [_placed(entry, header) for entry in _entries(attributes, name)]
+
+
+def _entries(attributes: Mapping[str, str], name: str) -> list[str]:
+    text = shardy_attribute(attributes, name)
+    return _ENTRY.findall(text.partition("sharding_per_value<[")[2] or text)
+
+
+def _placed(entry: str, header: Mapping[str, str]) -> tuple[Mesh, str]:
+    if not entry.startswith("@"):
+        return Mesh.read(entry)
+    name, _, rest = entry[1:].partition(",")
+    meshes = meshes_in(header.get("frontend_attributes", ""))
+    if name not in meshes:
+        raise Unsupported(f"needs the mesh {name}, which the HloModule line does not define")
+    return meshes[name], rest
+
+
 class _Border(Marker, Distributed):
     """The entry to a manual region, or the exit from it.
 
@@ -156,30 +184,16 @@ class _ShardyBorder(_Border):
 
     def grid(self, machine: Machine, number: int, rank: int) -> Array:
         try:
-            listed = self._attribute("in_shardings" if self.is_entry else "out_shardings")
-            mesh, rest = self._mesh(machine, _ENTRY.findall(listed.partition("<[")[2])[number])
+            name = "in_shardings" if self.is_entry else "out_shardings"
+            mesh, rest = _placed(_entries(self.attributes, name)[number], machine.header)
             dimensions, others = mesh.split(rest)
-            manual = {axis.name for axis in mesh.axes(self._attribute("manual_axes"))}
+            manual = {x.name for x in mesh.axes(shardy_attribute(self.attributes, "manual_axes"))}
             if not (unreduced := others.get("unreduced", "{")).startswith(("{", "sum")):
                 raise Unsupported(f"has unreduced={unreduced}, where only sums are known")
             groups = [*(dimensions or [[]] * rank), mesh.axes(unreduced)]
             return mesh.arranged([[x for x in axes if x.name in manual] for axes in groups])
         except (ValueError, IndexError):
             raise Unsupported("has Shardy attributes of a form that is not known") from None
-
-    def _attribute(self, name: str) -> str:
-        text = self.attributes.get("frontend_attributes", "")
-        match = re.search(rf"xla\.sdy\.{name}=({STRING})", text)
-        return unquote(match[1]).replace("\\", "") if match else ""
-
-    def _mesh(self, machine: Machine, entry: str) -> tuple[Mesh, str]:
-        if not entry.startswith("@"):
-            return Mesh.read(entry)
-        name, _, rest = entry[1:].partition(",")
-        meshes = meshes_in(machine.header.get("frontend_attributes", ""))
-        if name not in meshes:
-            raise Unsupported(f"needs the mesh {name}, which the HloModule line does not define")
-        return meshes[name], rest
 
 
 def _round_trip(enter: str, leave: str, before: str, not_on_xla: str = "") -> tuple[Example]:

@@ -113,8 +113,18 @@ def triangular_solve(
     op: factors.TriangularSolveCall, out: Expansion, *operands: str
 ) -> Parts | None:
     """A library's triangular solve became `triangular-solve`."""
-    if not op.is_old:
-        return None
+    return _solved(op, out, operands) if op.is_old else None
+
+
+@expands_call(factors.TriangularSolveCall)
+def lapack_triangular_solve(
+    op: factors.TriangularSolveCall, out: Expansion, *operands: str
+) -> Parts:
+    """This jaxlib lacks today's form of LAPACK's `trsm`, so it became `triangular-solve`."""
+    return _solved(op, out, operands)
+
+
+def _solved(op: factors.TriangularSolveCall, out: Expansion, operands: Sequence[str]) -> Parts:
     call = _Lapack(op, out, operands)
     flags = call.flags() + [None] * len(call.scalars[4:])
     options = op.solve_attributes(flags)

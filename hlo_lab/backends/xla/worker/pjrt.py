@@ -1,4 +1,4 @@
-"""Every use of jax and jaxlib, private names included. Those that move are found by probing.
+"""The uses of jax and jaxlib, private names included. What moves is found by `versions.py`.
 
 This is imported in the user's process too, where importing `jax.extend` would empty jit's caches.
 """
@@ -6,7 +6,6 @@ This is imported in the user's process too, where importing `jax.extend` would e
 import contextlib
 import difflib
 import functools
-import importlib
 import io
 import itertools
 import json
@@ -22,29 +21,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from . import workarounds
+from . import versions, workarounds
 from .relay import Relay
 from .shards import Tiling
+from .versions import DISABLE_PASSES, native, with_64_bits
+from .versions import probe as probe
 from .wire import Arrays
 
 _ONE_DEVICE = (1, 1, False)
-_DISABLE_PASSES = "xla_disable_hlo_passes"
 _SMALL_MODULE = "HloModule probe\nENTRY e {\n x = f32[8] parameter(0)\n ROOT y = f32[8] sine(x)\n}"
 _DUMP_NAME = re.compile(r"\.\d{4}\.(.+)\.after_(.+)\.before_(.+)\.txt$")
-
-
-def probe(name: str, *modules: str) -> Any:
-    """The object of this name in the first of the modules that has it."""
-    for module in modules:
-        try:
-            return getattr(importlib.import_module(module), name)
-        except (ImportError, AttributeError):
-            continue
-    raise ImportError(f"hlo-lab needs {name}, and did not find it in jax {jax.__version__}")
-
-
-def _native(name: str) -> Any:
-    return probe(name, "jaxlib._hlo", "jaxlib._jax", "jaxlib.xla_client")
 
 
 def initialised_platforms() -> list[str]:
@@ -54,12 +40,12 @@ def initialised_platforms() -> list[str]:
 
 def parse(text: str) -> Any:
     """HLO text as jaxlib's `HloModule`."""
-    return _native("hlo_module_from_text")(text)
+    return native("hlo_module_from_text")(text)
 
 
 def printed(module: Any) -> str:
     """An `HloModule` as text, with its large constants."""
-    options = _native("HloPrintOptions")()
+    options = native("HloPrintOptions")()
     options.print_large_constants = True
     return str(module.to_string(options))
 
@@ -71,12 +57,12 @@ def to_proto(module: Any) -> bytes:
 
 def from_proto(data: bytes) -> Any:
     """A serialised `HloModuleProto` as an `HloModule`."""
-    return _native("HloModule").from_serialized_hlo_module_proto(data)
+    return native("HloModule").from_serialized_hlo_module_proto(data)
 
 
 def to_stablehlo(module: Any) -> bytes:
     """An `HloModule` as StableHLO bytecode."""
-    return bytes(_native("mlir").hlo_to_stablehlo(to_proto(module)))
+    return versions.mlir_of(to_proto(module))
 
 
 def export_stablehlo(module: Any, attributes: Mapping[str, str], donated: Sequence[int]) -> str:
@@ -161,7 +147,7 @@ def text_of_mlir(module: Any) -> str:
     code = module.operation.get_asm(enable_debug_info=True, print_generic_op_form=True)
     if '"mhlo.bitcast"' in code:
         code = workarounds.bitcasts_in_row_major(code, module.context, _mlir_api())
-    convert = _native("mlir").mlir_module_to_xla_computation
+    convert = native("mlir").mlir_module_to_xla_computation
     with _file_names_restored():
         computation = convert(
             workarounds.hide_in_mlir(code), use_tuple_args=False, return_tuple=False
@@ -212,10 +198,7 @@ def start_profiler() -> Any:
     state = probe("_profile_state", "jax._src.profiler")
     if getattr(state, "profile_session", None) or getattr(state, "session", None):
         raise RuntimeError("jax.profiler is recording already")
-    options = jax.profiler.ProfileOptions()
-    # Tracing Python's calls slows them several times over, and buries the ops in events.
-    options.python_tracer_level = 0
-    return probe("ProfilerSession", "jaxlib._profiler")(options)
+    return versions.start_session()
 
 
 def await_dispatched() -> None:
@@ -295,15 +278,14 @@ class Executable:
     def place(self, rows: Sequence[Arrays]) -> list[Any]:
         """Puts the inputs on the devices."""
         tilings = _tilings(self.loaded.get_parameter_shardings() if self.partitions > 1 else ())
-        # Without this, 64-bit inputs are narrowed.
-        with jax.enable_x64(True):
+        with with_64_bits():
             columns = enumerate(zip(*rows, strict=True))
             buffers = [_placed(self, x, tilings.get(n, Tiling())) for n, x in columns]
         return [buffer.block_until_ready() for buffer in buffers]
 
     def launch(self, buffers: list[Any]) -> list[list[Any]]:
         """Runs to the end, and returns the shards of each output."""
-        with jax.enable_x64(True):
+        with with_64_bits():
             self.relay.launches += 1
             if self.relay.functions:
                 # A program that only prints has no output to wait for.
@@ -328,7 +310,7 @@ class Executable:
                 yield tilings.get(position, Tiling()), own, sizes
 
         replicas = [list(arrays(number)) for number in range(len(self.devices) // width)]
-        with jax.enable_x64(True):
+        with with_64_bits():
             agree = width == 1 or all(
                 sizes is None or tiling.copies_agree(shards)
                 for tiling, shards, sizes in itertools.chain(*replicas)
@@ -349,6 +331,7 @@ class Device:
     def __init__(self, platform: str) -> None:
         self._client = probe("get_backend", "jax._src.xla_bridge")(platform)
         self._device = self._client.local_devices()[0]
+        self.lacks = versions.lacks(self._client)
         model = "" if platform == "cpu" else f"{self._device.device_kind}, "
         self.description = f"{model}jax {jax.__version__}"
         self.details = {
@@ -384,24 +367,21 @@ class Device:
     ) -> Executable:
         replicas, partitions, has_shardy = assignment
         devices = self._first(first + replicas * partitions)[first:]
-        settings = _native("CompileOptions")()
-        settings.env_option_overrides = list(options.items())
+        settings = versions.compile_options(options)
         if len(devices) > 1 or first:
             settings.num_replicas, settings.num_partitions = replicas, partitions
             numbers = np.reshape([device.id for device in devices], (replicas, partitions))
-            settings.device_assignment = _native("DeviceAssignment").create(numbers)
+            settings.device_assignment = native("DeviceAssignment").create(numbers)
             settings.executable_build_options.use_spmd_partitioning = partitions > 1
             settings.executable_build_options.use_shardy_partitioner = has_shardy
         if self._client.platform == "cpu" and b"lapack_" in code:
             # Until this is called, a LAPACK custom-call jumps through a null pointer.
             probe("initialize", "jaxlib.cpu._lapack")()
-        listed, relay = _native("DeviceList")((*devices,)), Relay(callbacks)
+        relay, module = Relay(callbacks), code
         if callbacks:
             with _mlir_context():
                 module = _mlir_api().Module.parse(code)
-            loaded = self._client.compile_and_load(module, listed, settings, relay.functions)
-        else:
-            loaded = self._client.compile_and_load(code, listed, settings)
+        loaded = versions.load(self._client, module, devices, settings, relay.functions)
         return Executable(loaded, devices, partitions, relay)
 
     def _require_passes(
@@ -411,10 +391,10 @@ class Device:
 
         XLA lists its passes nowhere, so they are read off a dump.
         """
-        listed = str(options.get(_DISABLE_PASSES, "")).strip("'\"")
+        listed = str(options.get(DISABLE_PASSES, "")).strip("'\"")
         if not (names := [name for name in listed.split(",") if name]):
             return
-        options = {**options, _DISABLE_PASSES: "no-pass"}
+        options = {**options, DISABLE_PASSES: "no-pass"}
         known = self._dumped_passes(to_stablehlo(parse(_SMALL_MODULE)), options, ".+", _ONE_DEVICE)
         if unknown := [name for name in names if _as_in_file_name(name) not in known]:
             # Some passes run only on modules that need them.
@@ -458,11 +438,11 @@ def _tilings(shardings: Sequence[Any] | None) -> dict[int, Tiling]:
     """By position, for XLA's `OpSharding`s."""
     found = {}
     for position, proto in enumerate(shardings or ()):
-        sharding = _native("HloSharding").from_proto(proto)
+        sharding = native("HloSharding").from_proto(proto)
         if sharding.is_tiled():
             holders = sharding.tile_assignment_devices()
             found[position] = Tiling(sharding.tile_assignment_dimensions(), list(holders))
-        elif sharding.is_maximal() and not sharding.is_replicated():
+        elif versions.is_on_one_device(proto):
             found[position] = Tiling((), list(proto.tile_assignment_devices))
     return found
 
@@ -477,5 +457,6 @@ def _placed(executable: Executable, column: Sequence[Any], tiling: Tiling) -> An
     if len(shards) == 1:
         return shards[0]
     # Each device's array is a shard of one that only claims to be the same on all.
-    everywhere = jax.NamedSharding(jax.sharding.Mesh(np.array(devices), "d"), jax.P())  # type: ignore[no-untyped-call]
+    mesh = jax.sharding.Mesh(np.array(devices), "d")
+    everywhere = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())  # type: ignore[no-untyped-call]
     return jax.make_array_from_single_device_arrays(shards[0].shape, everywhere, shards)

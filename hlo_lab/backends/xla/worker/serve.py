@@ -27,8 +27,9 @@ class Service:
 
     def __init__(self, platform: str, announce: Callable[[str], None], ask: Answer) -> None:
         # Imported only now: the import is slow, and can fail or print.
-        from . import pjrt
+        from . import pjrt, versions
 
+        versions.ask_for_host_devices()
         self._pjrt = pjrt
         self._announce, self._ask = announce, ask
         self._executables: dict[str, Any] = {}
@@ -137,7 +138,8 @@ def main(platform: str, parent: int) -> None:
     except Exception as error:
         fail(error)
         return
-    reply({"device": service.device.description, "details": service.device.details})
+    device = service.device
+    reply({"device": device.description, "details": device.details, "lacks": device.lacks})
 
     while True:
         try:

@@ -17,20 +17,20 @@ import numpy as np
 
 _PREFIX = f"{os.devnull}/hlo-lab/"
 _BODY = r'(?:[^"\\]++|\\[\s\S])*+"'
+# These are compiled when they are used: Python 3.10, which only runs modules, would refuse them.
 # As MLIR prints it, a string before `:2` is a file name.
-_MLIR_STRING = re.compile(rf'"({_BODY})(:\d)?')
+_MLIR_STRING = rf'"({_BODY})(:\d)?'
 # As XLA prints it, a file name is a `source_file`, or a row of the table `FileNames`.
-_HLO_STRING = re.compile(
-    rf'(?P<table>^FileNames\n(?:\d++[ ]"{_BODY}\n)++)|(?P<key>\bsource_file=)?"(?P<body>{_BODY})',
-    re.MULTILINE,
+_HLO_STRING = (
+    rf'(?m)(?P<table>^FileNames\n(?:\d++[ ]"{_BODY}\n)++)|(?P<key>\bsource_file=)?"(?P<body>{_BODY})'
 )
-_ROW = re.compile(r'^\d++[ ]"', re.MULTILINE)
+_ROW = r'(?m)^\d++[ ]"'
 
 
 def hide_in_mlir(text: str) -> str:
     """Hides the file names in MLIR's own print, which has no comments and no odd spaces."""
-    return _MLIR_STRING.sub(
-        lambda match: f'"{_PREFIX}{match[1]}{match[2]}' if match[2] else match[0], text
+    return re.sub(
+        _MLIR_STRING, lambda match: f'"{_PREFIX}{match[1]}{match[2]}' if match[2] else match[0], text
     )
 
 
@@ -39,10 +39,10 @@ def hide_in_hlo(text: str) -> str:
 
     def hide(match: re.Match[str]) -> str:
         if match["table"]:
-            return _ROW.sub(lambda row: row[0] + _PREFIX, match["table"])
+            return re.sub(_ROW, lambda row: row[0] + _PREFIX, match["table"])
         return f'{match["key"]}"{_PREFIX}{match["body"]}' if match["key"] else match[0]
 
-    return _HLO_STRING.sub(hide, text)
+    return re.sub(_HLO_STRING, hide, text)
 
 
 def restore_file_names(text: str) -> str:
