@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from hlo_lab.ir.attributes import braced, split_commas
+from hlo_lab.ir.cloning import fresh_names
 from hlo_lab.ir.module import Computation, Instruction, Module
-from hlo_lab.ir.shapes import ArrayShape
+from hlo_lab.ir.shapes import ArrayShape, TupleShape
 from hlo_lab.ops.collectives import Collective
 from hlo_lab.ops.custom_calls import markers, shards
 from hlo_lab.ops.faults import Unsupported
@@ -20,7 +21,7 @@ from hlo_lab.ops.opcodes.collectives import CollectiveBroadcast, DeviceNumber
 from hlo_lab.ops.opcodes.exchanges import CollectivePermute
 from hlo_lab.transforms.despecializer.expansion import Expansion, expands
 from hlo_lab.transforms.despecializer.schedule import unchanged
-from hlo_lab.transforms.driver import Rule, map_instructions
+from hlo_lab.transforms.driver import Emitter, Rule, map_instructions
 
 BORDERS = (shards.FullToShard, shards.ShardToFull, shards.GlobalToLocal, shards.LocalToGlobal)
 """The calls around a region in which the partitioner is to leave each device its own shard."""
@@ -123,6 +124,25 @@ def unsharded(module: Module, keeps_shardy: bool = False, keeps_gspmd: bool = Fa
         return instruction if is_same else replace(instruction, attributes=attributes)
 
     return map_instructions(module, plain)
+
+
+def with_inner_root(module: Module) -> Module:
+    """The module with a root that only asks for the whole result, if it has no sharding.
+
+    GSPMD leaves a root as it is, so that op alone would not be partitioned as it is under JAX.
+    """
+    entry, root = module.entry, module.entry.root
+    if (
+        "sharding" in root.attributes
+        or not isinstance(root.shape, ArrayShape)
+        or not root.shape.rank
+    ):
+        return module
+    out = Emitter(fresh_names(module))
+    held = out.emit(root, "tuple", TupleShape((root.shape,)), root.name)
+    name = out.emit(root, "get-tuple-element", root.shape, held, index=0, sharding="{replicated}")
+    instructions = (*entry.instructions, *out.instructions)
+    return module.with_computation(replace(entry, instructions=instructions, root_name=name))
 
 
 def _groups(op: Collective, devices: Iterator[Machine]) -> list[Any]:

@@ -66,7 +66,7 @@ def adapt_callbacks(
 
 
 def without_callbacks(module: Module, where: str) -> Rewritten:
-    """Drops the callbacks with no result, and refuses the others, which cannot be called `where`."""
+    """Drops the callbacks with no result, and refuses the others. `where` ends that message."""
     done = rewrite(module, [resultless_callback])
     why = f"is a Python callback, which hlo-lab cannot call {where}"
     refusals = tuple(

@@ -3,6 +3,7 @@
 import bisect
 import re
 from collections.abc import Callable
+from typing import NamedTuple, Self
 
 from hlo_lab.ir.deadlines import TIMEOUT_ADVICE
 from hlo_lab.ir.errors import BackendError
@@ -37,6 +38,11 @@ _NOISE = re.compile(
 _PLACE_IN_OUR_TEXT = re.compile(
     r'(?:UNKNOWN: )?<unknown>:0: error: (?:loc\("[^"]*"\): )?|was parsing \d+:\d+: '
 )
+_EXCERPT = re.compile(r"^(?: {4}.*|.*error\[xla\..*|Pass a larger timeout.*)$", re.MULTILINE)
+_SHAPE = re.compile(r"\w+\[[\d,<=?]*\](?:\{[^}]*\})?|<[^<>]*>")
+_WORD = re.compile(r"[A-Za-z_$][\w$\-]*(?:\.[\w\-]+)*")
+_ALIKE = 0.75
+_VERIFIED = re.compile(r"Failed after (.+)")
 _TPU_ADVICE = (
     "Only one process can hold a TPU. If this one does, "
     'pass on=hl.Xla("tpu", in_process=True) to run here.'
@@ -121,7 +127,8 @@ def explain(
         lines.append(str(finding))
         fields["instruction"], source = finding.instruction, finding.source
     kept = [line for line in detail.splitlines() if not _NOISE.match(line)]
-    lines += [f"  {shorten(_PLACE_IN_OUR_TEXT.sub('', line), 400)}" for line in kept[:6]]
+    shown = [*kept[:6], *filter(_VERIFIED.search, kept[6:])]
+    lines += [f"  {shorten(_PLACE_IN_OUR_TEXT.sub('', line), 400)}" for line in shown]
     if what.startswith("timed out") and not (failure.stage == "start" and failure.signal):
         lines.append(_timeout_advice(module, failure.stage))
     elif failure.stage == "start" and platform == "tpu":
@@ -165,3 +172,51 @@ def _timeout_advice(module: Module, stage: str) -> str:
     loops = [loop.name for loop in module.instructions if loop.opcode == "while"]
     hint = f" Does {loops[0]} (while) end on these inputs?" if loops and stage == "execute" else ""
     return TIMEOUT_ADVICE + hint
+
+
+def is_timeout(error: BackendError) -> bool:
+    """Whether a run was ended because its time had run out."""
+    return " timed out after " in str(error).partition("\n")[0]
+
+
+def invalid_after(error: BackendError) -> str | None:
+    """The pass whose output XLA's verifier rejected, if that is the failure."""
+    found = _VERIFIED.search(str(error))
+    return found[1].strip() if found else None
+
+
+class Way(NamedTuple):
+    """How a run failed, without the names, shapes and numbers that a smaller module changes."""
+
+    ending: tuple[str, str | None, int | None]
+    """The stage, the signal and the exit status."""
+    opcode: str | None
+    words: set[str]
+
+    @classmethod
+    def of(cls, error: BackendError, module: Module) -> Self:
+        """The way in which a run of this module failed."""
+        ending = error.stage, error.signal, error.status
+        return cls(ending, _opcode(error, module), _words(error, module))
+
+    def is_like(self, other: Self) -> bool:
+        """Whether the two are taken for one failure."""
+        return (
+            self.ending == other.ending
+            and (self.opcode == other.opcode or None in (self.opcode, other.opcode))
+            and len(self.words & other.words) >= _ALIKE * len(self.words | other.words)
+        )
+
+
+def _words(error: BackendError, module: Module) -> set[str]:
+    text = _SHAPE.sub(" ", _EXCERPT.sub("", str(error)))
+    names = {module.name, *module.computations, *(x.name for x in module.instructions)}
+    return {word for word in _WORD.findall(text) if word not in names and not word[-1].isdigit()}
+
+
+def _opcode(error: BackendError, module: Module) -> str | None:
+    if not error.instruction or error.instruction not in module:
+        return None
+    instruction = module[error.instruction]
+    # A search for the culprit stops at the entry's instruction that calls it.
+    return None if instruction.calls else instruction.custom_call_target or instruction.opcode

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain, count
@@ -187,6 +187,7 @@ class Worker:
                 "assignment": assignment,
             }
             request |= {"callbacks": program.prepared.callbacks.count, "keep": list(self._loaded)}
+            request["passes"] = list(_passes.get((self._python, self._platform), ()))
             process.call("load", deadline, (), None, key=key, **request)
             seconds = process.stages.seconds()
             activity.report(activity.Event("compile", seconds, program.name))
@@ -224,6 +225,7 @@ _workers: dict[tuple[int, str, str, bool, int], Worker] = {}
 _details: dict[tuple[str, str], dict[str, str]] = {}
 """Of the latest worker that was used, by interpreter and platform."""
 _lacks: dict[tuple[str, str], frozenset[str]] = {}
+_passes: dict[tuple[str, str], frozenset[str]] = {}
 
 
 def worker(platform: str, python: str | os.PathLike[str] | None = None, devices: int = 1) -> Worker:
@@ -238,6 +240,12 @@ def worker(platform: str, python: str | os.PathLike[str] | None = None, devices:
         _workers.setdefault((*key, depth), Worker(interpreter, platform)) for depth in count()
     )
     return next(found for found in workers if not found.is_calling_back)
+
+
+def vouch_for(passes: Iterable[str], platform: str, python: str | os.PathLike[str] | None) -> None:
+    """Notes passes that a dump has named. A worker would check a name by a compile that has it."""
+    key = (os.fspath(python or sys.executable), platform)
+    _passes[key] = _passes.get(key, frozenset()).union(passes)
 
 
 def version_of(platform: str, python: str | os.PathLike[str]) -> str:

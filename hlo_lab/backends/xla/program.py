@@ -26,7 +26,7 @@ from hlo_lab.syntax.parser import parse
 from hlo_lab.syntax.printer import to_text
 from hlo_lab.transforms import portable
 from hlo_lab.transforms.despecializer.pipeline import adapt
-from hlo_lab.transforms.devices import BORDERS, as_replicas, mesh_groups, unsharded
+from hlo_lab.transforms.devices import BORDERS, as_replicas, mesh_groups, unsharded, with_inner_root
 from hlo_lab.transforms.downgrade import downgrade, flat_signature
 from hlo_lab.transforms.driver import rewrite
 from hlo_lab.transforms.dynamic_padder.boundary import static_boundary
@@ -196,6 +196,8 @@ def prepare(
         assignment = replace(assignment, has_shardy=False)
     if assignment.has_shardy or not assignment.is_global:
         module = unsharded(module, keeps_shardy=assignment.has_shardy)
+    else:
+        module = with_inner_root(module)
     rules = (
         [mesh_groups]
         if assignment.is_global

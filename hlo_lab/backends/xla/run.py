@@ -5,6 +5,7 @@ import hashlib
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
@@ -49,6 +50,18 @@ _T = TypeVar("_T")
 _SEARCHED_UP_TO = 300
 _ROUND_TRIP = "The time of {} includes the way from the worker process to this one and back."
 _UNPARTITIONED = "With devices=1 in hl.Xla, one device computes it and nothing is partitioned."
+
+_searches = ContextVar("searches", default=True)
+
+
+@contextmanager
+def without_search() -> Iterator[None]:
+    """In the block, a compile that fails is not followed by others, to find the instruction."""
+    token = _searches.set(False)
+    try:
+        yield
+    finally:
+        _searches.reset(token)
 
 
 class Dispatcher:
@@ -148,6 +161,8 @@ class Dispatcher:
                 return True
             return False
 
+        if not _searches.get():
+            return None
         if not is_rejection(failure) or self._xla.in_process or program.assignment.is_global:
             return None
         if not prepared.strategy and len(prepared.module.instructions) > _SEARCHED_UP_TO:

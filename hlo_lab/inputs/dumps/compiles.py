@@ -19,7 +19,7 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.wording import count, did_you_mean, listing
 
-START = "pipeline-start"
+START, END = "pipeline-start", "pipeline-end"
 
 _STEP = re.compile(r"(?:^|\.)(\d{4,9})\.(?:(.+?)\.after_(.+?)(?:\.before_(.+))?|(\D[^.]*)\.(.+))$")
 _FIRST, _LAST = "before_optimizations", ("after_optimizations", "after_codegen")
@@ -43,6 +43,15 @@ class Stages(NamedTuple):
     stages: list[Stage]
     notes: list[str]
     """What they lack, and what was adapted to compile the module."""
+
+
+class Step(NamedTuple):
+    """A file between two passes of a pipeline. One that a pass dumps by itself has no next."""
+
+    pipeline: str
+    last_pass: str
+    next_pass: str
+    file: str
 
 
 @dataclass(frozen=True)
@@ -81,6 +90,11 @@ class Compile:
             read = kept.get(digest, file.candidate.read)
             stages.append(Stage(file.name, file.pipeline, digest, read))
         return stages, notes
+
+    def steps(self) -> list[Step]:
+        """The files that were written between passes, in order. None is read."""
+        numbered = (file for file in self._in_order() if file.step is not None)
+        return [Step(x.pipeline, x.name, x.next_pass, x.candidate.file) for x in numbered]
 
     def _gaps(self) -> Iterator[str]:
         steps = [file for file in self._in_order() if file.step is not None]

@@ -1,1 +1,1 @@
-"""`hl.bisect`: the compiler pass behind a mismatch."""
+"""`hl.bisect`: the compiler pass behind a difference or a crash."""

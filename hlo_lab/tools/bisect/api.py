@@ -1,238 +1,84 @@
-"""`hl.bisect`: compiles one case again and again, with passes disabled."""
+"""`hl.bisect`: the compiler pass behind a difference, a crash, a hang or a compile error."""
 
-from __future__ import annotations
-
-import math
-import time
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import NamedTuple
 
-import numpy as np
-
-from hlo_lab.backends.options import RunOptions
-from hlo_lab.backends.protocol import XlaBackend
-from hlo_lab.backends.result import Run
-from hlo_lab.inputs.dumps.compiles import START
-from hlo_lab.ir.attributes import fields
-from hlo_lab.ir.errors import HloLabError
-from hlo_lab.ir.wording import listing
-from hlo_lab.module import Module
+from hlo_lab.backends.protocol import ReferenceBackend, XlaBackend
+from hlo_lab.ir.deadlines import GRACE_SECONDS, Deadline
+from hlo_lab.ir.errors import BackendError, HloLabError
+from hlo_lab.ir.module import Module
 from hlo_lab.report.progress import progress
-from hlo_lab.tools.bisect.result import Bisection, Outcome, Try
-from hlo_lab.tools.compare.result import Comparison, errors_between
-from hlo_lab.tools.locate.api import Fault, find_fault, location_of, require_comparison
-from hlo_lab.tools.locate.cases import Case
-from hlo_lab.tools.locate.descent import Window
-from hlo_lab.tools.locate.pair import Pair, Reading, Symptom, patience, within
-from hlo_lab.tools.locate.result import Location
-from hlo_lab.tools.passes.api import passes_of
-from hlo_lab.tools.passes.result import Snapshot
-
-_VITAL = ("layout-assignment", "copy-insertion", "fusion-wrapper", "flatten-call-graph")
-"""XLA seldom survives without these, so they are tried last."""
+from hlo_lab.tools.bisect.crashes import CrashSearch
+from hlo_lab.tools.bisect.differences import DifferenceSearch
+from hlo_lab.tools.bisect.result import Bisection
+from hlo_lab.tools.compare.result import Comparison
+from hlo_lab.tools.compare.verdict import Side
+from hlo_lab.tools.locate.api import require_comparison
+from hlo_lab.tools.locate.budget import DEFAULT_BUDGET, require_budget, spend
+from hlo_lab.tools.locate.pair import Step, is_absent
 
 
-def bisect(comparison: Comparison) -> Bisection:
-    """Finds the compiler passes without which two backends agree.
+def bisect(
+    failure: Comparison | BackendError, *, budget: float | None = DEFAULT_BUDGET
+) -> Bisection:
+    """Finds the compiler passes behind a difference, a crash, a hang or a compile error.
 
     The result has `.passes`, their names, which is empty if no pass is at fault; `.changes`, their
-    snapshots, each with a `.diff`; and `.location`, as from `locate`.
+    snapshots, each with a `.diff`; and for a difference `.location`, as from `locate`.
+
+    Args:
+        failure: A comparison in which the backends differ or XLA failed, or the error that
+            `hl.run` raised.
+        budget: Seconds from this call, or None for no limit. When they run out or you interrupt
+            the call, the result is the best so far, and `.ending` says so.
 
     Raises:
-        HloLabError: The backends agree, one of them failed, or neither is XLA.
+        HloLabError: The backends agree, or none of those at fault is XLA.
     """
-    require_comparison(comparison, "bisect")
+    require_budget(budget)
+    deadline = Deadline(budget, is_budget=True)
     with progress("bisect", unit="compile") as step:
-        return _bisection(Pair(comparison, step))
+        search = _search_for(failure, step)
+        # However small the budget, a small comparison with nothing to follow is refused.
+        ending = spend(Deadline(deadline.left + GRACE_SECONDS, is_budget=True), search.prepare)
+        if ending == "finished":
+            ending = spend(deadline, search.run)
+    found = search.found
+    return replace(found, ending=ending, suspects=() if ending == "finished" else found.suspects)
 
 
-def _bisection(pair: Pair) -> Bisection:
-    sides, notes, log = _compiling(pair), [], list[Try]()
-    try:
-        fault: Fault | None = find_fault(pair)
-    except HloLabError as error:
-        fault = None
-        notes.append(f"The instruction was not found. {error}")
-    location = location_of(pair, fault) if fault else None
-    cures = ((side, _cure(pair, side, fault, log)) for side in sides)
-    side, cure = next(((side, cure) for side, cure in cures if cure), (0, None))
-    if failed := dict.fromkeys(" and ".join(x.disabled) for x in log if x.outcome == "failed"):
-        notes.append(f"XLA failed without {listing(list(failed))}, which tells nothing.")
-    return Bisection(
-        module=Module(pair.module),
-        backends=(pair.sides[0].name, pair.sides[1].name),
-        passes=cure.passes if cure else [],
-        backend=pair.sides[side].name if cure else None,
-        equal=bool(cure and _agree(pair, cure)),
-        location=location,
-        changes=tuple(_changes(cure, location)) if cure else (),
-        tries=tuple(log),
-        compiles=pair.compiles,
-        notes=tuple(notes),
-    )
-
-
-def _compiling(pair: Pair) -> list[int]:
-    """The sides that are XLA, the one that runs more of its passes first."""
-    disabled = {
-        side: len(backend.xla.disable_passes)
-        for side in (1, 0)
-        if isinstance(backend := pair.backends[side], XlaBackend)
-    }
-    if not disabled:
+def _search_for(failure: object, step: Step) -> CrashSearch | DifferenceSearch:
+    """A crash goes before a difference."""
+    if isinstance(failure, BackendError):
+        side, inputs = _side_of(failure)
+        return CrashSearch(side, inputs, (), step)
+    if not isinstance(failure, Comparison):
         raise HloLabError(
-            f"Neither {pair.sides[0].name} nor {pair.sides[1].name} is an XLA that can compile "
-            "here, so there are no passes to disable. Run hl.bisect where the compiler is."
+            "bisect takes the result of hl.compare or the hl.BackendError of a run, not a "
+            f"{type(failure).__name__}: hl.bisect(hl.compare(module, inputs))."
         )
-    return sorted(disabled, key=disabled.__getitem__)
+    require_comparison(failure, "bisect")
+    ran = [side for side in failure.sides if side.run]
+    for side in failure.sides:
+        if not (side.failure and isinstance(side.backend, XlaBackend)) or is_absent(side):
+            continue
+        # An op that one version lacks is no reason to overlook a difference between two others.
+        if side.failure.stage not in ("prepare", "parse", "convert") or len(ran) < 2:
+            return CrashSearch(side, failure.inputs, ran, step)
+    return DifferenceSearch(failure, step)
 
 
-def _cure(pair: Pair, side: int, fault: Fault | None, log: list[Try]) -> _Cure | None:
-    """The few instructions that differ compile quickly, so they go first. The whole confirms."""
-    whole = _Trials(pair, side, _Subject(pair.case, pair.runs, pair.symptom), log)
-    local = None
-    if fault and fault.window:
-        runs = pair.both(fault.window.case)
-        symptom = _symptom(pair, runs, fault.window, fault.own)
-        part = _Trials(pair, side, _Subject(fault.window.case, runs, symptom), log)
-        if names := next(part.cures(), []):
-            local = _Cure(names, whole, part)
-            if whole.outcome(names) == "gone":
-                return local
-    names = next(whole.cures(), [])
-    return _Cure(names, whole, None) if names else local
-
-
-def _symptom(pair: Pair, runs: tuple[Run, Run], window: Window, own: Reading) -> Symptom:
-    """Other NaNs may have other causes, so of those only the one that was reported is watched."""
-    if math.isfinite(own.size):
-        return Symptom(pair.tolerance, bar=min(own.size, window.reading.size) / 2)
-    symptom = Symptom.between(*runs, pair.tolerance)
-    mask = (symptom.masks or {}).get(0)
-    if mask is None or len(runs[0].outputs) != 1:
-        return symptom
-    alone, position = np.zeros_like(mask), own.error.worst[0].position
-    alone[position] = True
-    return replace(symptom, masks={0: alone}) if mask[position] else symptom
-
-
-def _changes(cure: _Cure, location: Location | None) -> list[Snapshot]:
-    runs = [run for run in (cure.part or cure.whole).snapshots if run.name in cure.passes]
-    if cure.part or not location:
-        return runs
-    place = [location.instruction, *(location.together_with or ())]
-    chosen = []
-    for name in cure.passes:
-        own = [run for run in runs if run.name == name]
-        chosen += [run for run in own if _touches(run, place)] or own[:1]
-    return sorted(chosen, key=lambda run: run.index)
-
-
-def _touches(snapshot: Snapshot, labels: Sequence[str]) -> bool:
-    """XLA renames instructions, and keeps the old name as `op_name`."""
-    diff, names = snapshot.diff, {label.rpartition("/")[2] for label in labels}
-    touched = [diff.ir_before[name] for name in diff.removed]
-    touched += [diff.ir_after[name] for name in diff.edits]
-    op_names = (fields(x.attributes.get("metadata", "")).get("op_name", "") for x in touched)
-    return any(op_name.rpartition("/")[2] in names for op_name in op_names)
-
-
-def _agree(pair: Pair, cure: _Cure) -> bool:
-    runs = cure.whole.runs.get(frozenset(cure.passes))
-    return runs is not None and all(x.equal for _, _, x in errors_between(*runs, pair.tolerance))
-
-
-class _Subject(NamedTuple):
-    """A case, with the two runs that differ on it and their symptom."""
-
-    case: Case
-    runs: tuple[Run, Run]
-    symptom: Symptom
-
-
-class _Trials:
-    """Disables passes on one side, and holds its results against what the other side gave."""
-
-    def __init__(self, pair: Pair, side: int, subject: _Subject, log: list[Try]) -> None:
-        backend, other = pair.backends[side], pair.backends[1 - side]
-        assert isinstance(backend, XlaBackend)
-        self._pair, self._side, self._backend = pair, side, backend
-        self._subject, self._log = subject, log
-        self._hinted = other.xla.disable_passes if isinstance(other, XlaBackend) else ()
-        self._outcomes: dict[frozenset[str], Outcome] = {}
-        self.runs: dict[frozenset[str], tuple[Run, Run]] = {}
-        """Both sides' results, for each try that removed the difference."""
-        self._patience = math.inf
-
-    @cached_property
-    def snapshots(self) -> list[Snapshot]:
-        """The passes that changed something.
-
-        Their compile also shows how long a try should take.
-        """
-        start, backend, case = time.monotonic(), self._backend, self._subject.case
-        timeout, check = backend.options.timeout, backend.options.check
-        dumped = passes_of(case.module, backend.xla, RunOptions(timeout, check=check))
-        self._pair.count(object())
-        self._pair.run(backend, case)
-        self._patience = patience(time.monotonic() - start)
-        return [x for x in dumped.changed if x.pipeline and x.name != START]
-
-    def cures(self) -> Iterator[list[str]]:
-        """Sets of passes that remove the difference: single ones, then the fewest that serve."""
-        # An early pass often only prepares the ground for the one that does the harm.
-        latest = list(dict.fromkeys(snapshot.name for snapshot in reversed(self.snapshots)))
-        vital = [x.name for x in self.snapshots if x.name in _VITAL or x.pipeline in _VITAL]
-        usual = sorted((x for x in latest if x not in vital), key=lambda x: x not in self._hinted)
-        yield from ([name] for name in usual if self.outcome([name]) == "gone")
-        if fewest := self._fewest([name for name in usual if self.outcome([name]) == "stays"]):
-            yield sorted(fewest, key=latest.index, reverse=True)
-        if self._hinted and self.outcome(self._hinted) == "gone":
-            yield self._fewest(list(self._hinted))
-        yield from ([x] for x in latest if x in vital and self.outcome([x]) == "gone")
-
-    def outcome(self, names: Sequence[str]) -> Outcome:
-        """What becomes of the difference without these passes. No set is tried twice."""
-        if (key := frozenset(names)) not in self._outcomes:
-            found = self._outcomes[key] = self._tried(names)
-            size = len(self._subject.case.module.instructions)
-            self._log.append(Try(self._pair.sides[self._side].name, tuple(names), size, found))
-        return self._outcomes[key]
-
-    def _fewest(self, names: list[str]) -> list[str]:
-        if names and self.outcome(names) == "failed":
-            kept: list[str] = []
-            for name in names:
-                if self.outcome([*kept, name]) != "failed":
-                    kept.append(name)
-            names = kept
-        if not names or self.outcome(names) != "gone":
-            return []
-        for name in names[::-1]:
-            fewer = [other for other in names if other != name]
-            names = fewer if fewer and self.outcome(fewer) == "gone" else names
-        return names
-
-    def _tried(self, names: Sequence[str]) -> Outcome:
-        case, (first, second), symptom = self._subject
-        xla = replace(self._backend.xla, disable_passes=(*self._backend.xla.disable_passes, *names))
-        try:
-            run = self._pair.run(within(replace(self._backend, xla=xla), self._patience), case)
-        except HloLabError:
-            return "failed"
-        runs = (first, run) if self._side else (run, second)
-        if symptom.shows(*runs):
-            return "stays"
-        self.runs[frozenset(names)] = runs
-        return "gone"
-
-
-class _Cure(NamedTuple):
-    """Passes without which the difference is gone, and the trials that showed it."""
-
-    passes: list[str]
-    whole: _Trials
-    part: _Trials | None
-    """On the few instructions that differ, if those passes cure them too."""
+def _side_of(error: BackendError) -> tuple[Side, object]:
+    """The run that raised an error, and its inputs."""
+    match getattr(error, "attempt", None):
+        case (Module() as module, inputs, XlaBackend() as backend):
+            side = Side(backend.name, backend, None, error, module, backend.options)
+            if is_absent(side):
+                why = "did not start, which no pass is to blame for"
+                raise HloLabError(f"{side.name} {why}.\n{error}")
+            return side, inputs
+        case (_, _, ReferenceBackend()):
+            raise HloLabError("This error is the reference's, which has no passes to disable.")
+    raise HloLabError(
+        "This error does not have its module: only one that hl.run raised does. "
+        "For a backend that failed in a comparison, pass the comparison."
+    )

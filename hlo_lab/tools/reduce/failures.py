@@ -3,13 +3,13 @@
 import contextlib
 import copy
 import inspect
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
 
 from hlo_lab import module as handles
 from hlo_lab.backends.protocol import Backend
+from hlo_lab.backends.xla.failures import Way
 from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.tools.locate.cases import Case, Values
@@ -17,11 +17,6 @@ from hlo_lab.tools.locate.pair import run_case
 
 Oracle = Callable[[Case, list[str]], Values]
 """Gives values for some instructions of a case."""
-
-_EXCERPT = re.compile(r"^(?: {4}.*|.*error\[xla\..*|Pass a larger timeout.*)$", re.MULTILINE)
-_SHAPE = re.compile(r"\w+\[[\d,<=?]*\](?:\{[^}]*\})?|<[^<>]*>")
-_WORD = re.compile(r"[A-Za-z_$][\w$\-]*(?:\.[\w\-]+)*")
-_ALIKE = 0.75
 
 
 class Failure:
@@ -70,7 +65,7 @@ class Crash(Failure):
 
     def __init__(self, module: Module, backend: Backend, error: BackendError) -> None:
         self.backends, self.error = [backend], error
-        self._words, self._opcode = _words(error, module), _opcode(error, module)
+        self._way = Way.of(error, module)
 
     def guesses(self, case: Case, oracle: Oracle) -> Iterator[Case]:
         name = (self.error.instruction or "").rpartition("/")[2]
@@ -82,7 +77,7 @@ class Crash(Failure):
         try:
             run_case(self.backends[0], case)
         except BackendError as error:
-            if is_same := self._is_like(error, case.module):
+            if is_same := self._way.is_like(Way.of(error, case.module)):
                 self.error = error
             return is_same
         except HloLabError:
@@ -91,14 +86,6 @@ class Crash(Failure):
 
     def describe(self) -> str:
         return str(self.error)
-
-    def _is_like(self, error: BackendError, module: Module) -> bool:
-        old, words, opcode = self.error, _words(error, module), _opcode(error, module)
-        return (
-            (error.stage, error.signal, error.status) == (old.stage, old.signal, old.status)
-            and (opcode == self._opcode or None in (opcode, self._opcode))
-            and len(words & self._words) >= _ALIKE * len(words | self._words)
-        )
 
 
 class Predicate(Failure):
@@ -120,21 +107,6 @@ class Predicate(Failure):
 
     def describe(self) -> str:
         return "the predicate holds"
-
-
-def _words(error: BackendError, module: Module) -> set[str]:
-    """What is left of a message without the names, shapes and numbers that shrinking changes."""
-    text = _SHAPE.sub(" ", _EXCERPT.sub("", str(error)))
-    names = {module.name, *module.computations, *(x.name for x in module.instructions)}
-    return {word for word in _WORD.findall(text) if word not in names and not word[-1].isdigit()}
-
-
-def _opcode(error: BackendError, module: Module) -> str | None:
-    if not error.instruction or error.instruction not in module:
-        return None
-    instruction = module[error.instruction]
-    # A search for the culprit stops at the entry's instruction that calls it.
-    return None if instruction.calls else instruction.custom_call_target or instruction.opcode
 
 
 def _needs_two(test: Callable[..., object]) -> bool:

@@ -331,6 +331,7 @@ class Device:
     def __init__(self, platform: str) -> None:
         self._client = probe("get_backend", "jax._src.xla_bridge")(platform)
         self._device = self._client.local_devices()[0]
+        self._passes: set[str] = set()
         self.lacks = versions.lacks(self._client)
         model = "" if platform == "cpu" else f"{self._device.device_kind}, "
         self.description = f"{model}jax {jax.__version__}"
@@ -349,11 +350,13 @@ class Device:
         options: Mapping[str, object],
         assignment: Sequence[int],
         callbacks: int = 0,
+        passes: Sequence[str] = (),
     ) -> Executable:
         """Compiles StableHLO that has this many Python callbacks.
 
-        `assignment` has the replicas, partitions and use of Shardy.
+        `assignment` has the replicas, partitions and use of Shardy. `passes` are known to exist.
         """
+        self._passes.update(passes)
         self._require_passes(code, options, assignment)
         return self._compile(code, options, assignment, callbacks=callbacks)
 
@@ -378,7 +381,7 @@ class Device:
             # Until this is called, a LAPACK custom-call jumps through a null pointer.
             probe("initialize", "jaxlib.cpu._lapack")()
         relay, module = Relay(callbacks), code
-        if callbacks:
+        if callbacks and versions.takes_mlir_objects(self._client):
             with _mlir_context():
                 module = _mlir_api().Module.parse(code)
         loaded = versions.load(self._client, module, devices, settings, relay.functions)
@@ -392,19 +395,23 @@ class Device:
         XLA lists its passes nowhere, so they are read off a dump.
         """
         listed = str(options.get(DISABLE_PASSES, "")).strip("'\"")
-        if not (names := [name for name in listed.split(",") if name]):
-            return
+        names, known = [name for name in listed.split(",") if name], self._passes
+
+        def unknown() -> list[str]:
+            return [name for name in names if _as_in_file_name(name) not in known]
+
         options = {**options, DISABLE_PASSES: "no-pass"}
-        known = self._dumped_passes(to_stablehlo(parse(_SMALL_MODULE)), options, ".+", _ONE_DEVICE)
-        if unknown := [name for name in names if _as_in_file_name(name) not in known]:
+        if unknown():
+            small = to_stablehlo(parse(_SMALL_MODULE))
+            known |= self._dumped_passes(small, options, ".+", assignment)
+        if unknown():
             # Some passes run only on modules that need them.
-            pattern = "|".join(map(re.escape, unknown))
+            pattern = "|".join(map(re.escape, unknown()))
             known |= self._dumped_passes(code, options, pattern, assignment)
-        for name in unknown:
-            if _as_in_file_name(name) not in known:
-                close = difflib.get_close_matches(name, known)
-                hint = f" Did you mean {' or '.join(close)}?" if close else ""
-                raise ValueError(f"There is no pass named {name!r} to disable.{hint}")
+        for name in unknown():
+            close = difflib.get_close_matches(name, known)
+            hint = f" Did you mean {' or '.join(close)}?" if close else ""
+            raise ValueError(f"There is no pass named {name!r} to disable.{hint}")
 
     def _dumped_passes(
         self, code: bytes, options: Mapping[str, object], pattern: str, assignment: Sequence[int]
@@ -415,7 +422,12 @@ class Device:
                 "xla_dump_hlo_pass_re": pattern,
                 "xla_dump_hlo_as_text": True,
             }
-            self._compile(code, {**options, **dump}, assignment)
+            try:
+                self._compile(code, {**options, **dump}, assignment)
+            except RuntimeError:
+                # The pass that is to be disabled may be the one that fails.
+                if not any(_DUMP_NAME.search(path.name) for path in Path(folder).iterdir()):
+                    raise
             matches = (_DUMP_NAME.search(path.name) for path in Path(folder).iterdir())
             names = {name for match in matches if match for name in match.groups()}
         return names - {"pipeline-start", "pipeline-end"}

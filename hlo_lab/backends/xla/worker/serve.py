@@ -81,12 +81,13 @@ class Service:
         assignment: list[int],
         callbacks: int,
         keep: list[str],
+        passes: list[str],
     ) -> list[Arrays]:
         """Compiles a text under `key`, and drops the other executables except `keep`."""
         self._executables = {kept: self._executables[kept] for kept in keep}
         code = self.convert(text.encode(errors="replace"))
         self._announce("compile")
-        self._executables[key] = self.device.compile(code, options, assignment, callbacks)
+        self._executables[key] = self.device.compile(code, options, assignment, callbacks, passes)
         return []
 
     def execute(

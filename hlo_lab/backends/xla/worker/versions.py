@@ -76,6 +76,11 @@ def compile_options(options: Mapping[str, object]) -> Any:
     return settings
 
 
+def takes_mlir_objects(client: Any) -> bool:
+    """Whether a program with callbacks is given as a parsed module. It was bytes before 0.8."""
+    return "computation: bytes" not in (client.compile_and_load.__doc__ or "").partition("\n")[0]
+
+
 def load(
     client: Any,
     code: Any,

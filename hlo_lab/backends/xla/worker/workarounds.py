@@ -22,7 +22,8 @@ _BODY = r'(?:[^"\\]++|\\[\s\S])*+"'
 _MLIR_STRING = rf'"({_BODY})(:\d)?'
 # As XLA prints it, a file name is a `source_file`, or a row of the table `FileNames`.
 _HLO_STRING = (
-    rf'(?m)(?P<table>^FileNames\n(?:\d++[ ]"{_BODY}\n)++)|(?P<key>\bsource_file=)?"(?P<body>{_BODY})'
+    rf'(?m)(?P<table>^FileNames\n(?:\d++[ ]"{_BODY}\n)++)'
+    rf'|(?P<key>\bsource_file=)?"(?P<body>{_BODY})'
 )
 _ROW = r'(?m)^\d++[ ]"'
 
@@ -30,7 +31,9 @@ _ROW = r'(?m)^\d++[ ]"'
 def hide_in_mlir(text: str) -> str:
     """Hides the file names in MLIR's own print, which has no comments and no odd spaces."""
     return re.sub(
-        _MLIR_STRING, lambda match: f'"{_PREFIX}{match[1]}{match[2]}' if match[2] else match[0], text
+        _MLIR_STRING,
+        lambda match: f'"{_PREFIX}{match[1]}{match[2]}' if match[2] else match[0],
+        text,
     )
 
 
