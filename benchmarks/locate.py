@@ -1,0 +1,160 @@
+"""What `locate`, `reduce` and the verdict cost on training steps of about 2,000 instructions.
+
+`locate` and `reduce` are measured in compiles of the same step, and the verdict in runs of the
+reference. Each ratio is given by the clock, and by the CPU time of this process and its workers.
+
+The planted fault is a fused multiply-add: a value is multiplied by `1 + (a * b - y)`, where `y` is
+`a * b` rounded. The processor must have that instruction.
+"""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+from unittest import mock
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import psutil
+from steps import TOKENS, WIDTH, loss
+
+import hlo_lab as hl
+from hlo_lab.backends.reference.interpreter import Interpreter
+
+A, B = np.float32(9999.37), np.float32(7777.71)
+FACTORS = (A, B, A * B)
+ITERATIONS = 3
+
+Step = Callable[[Any, Any], Any]
+"""Takes the state and a batch, and returns the new state."""
+
+
+class Cost(NamedTuple):
+    clock: float
+    cpu: float
+
+    def over(self, unit: "Cost") -> str:
+        return f"{self.clock / unit.clock:5.1f} ({self.cpu / unit.cpu:4.1f})"
+
+
+def measured(work: Callable[..., Any], *arguments: Any, **keywords: Any) -> tuple[Any, Cost]:
+    def now() -> Cost:
+        workers = psutil.Process().children(recursive=True)
+        theirs = sum(worker.cpu_times().user + worker.cpu_times().system for worker in workers)
+        return Cost(time.perf_counter(), time.process_time() + theirs)
+
+    start, result, end = now(), work(*arguments, **keywords), now()
+    return result, Cost(end.clock - start.clock, end.cpu - start.cpu)
+
+
+def drawn(shape: tuple[int, ...], scale: float, draw: np.random.Generator) -> np.ndarray:
+    return (scale * draw.standard_normal(shape)).astype("f4")
+
+
+def plain_step() -> tuple[Step, Any, Any]:
+    """The transformer of `steps.py`, with plain gradient descent."""
+
+    def step(layers: Any, x: Any) -> Any:
+        return jax.tree.map(lambda w, g: w - 0.5 * g, layers, jax.grad(loss)(layers, x))
+
+    draw = np.random.default_rng(0)
+    layers = [{name: drawn((WIDTH, WIDTH), 0.05, draw) for name in "qkvoud"} for _ in range(8)]
+    return step, layers, drawn((TOKENS, WIDTH), 1, draw)
+
+
+class Encoder(nn.Module):
+    @nn.compact
+    def __call__(self, x: Any) -> Any:
+        for _ in range(3):
+            x = x + nn.SelfAttention(4)(nn.LayerNorm()(x))
+            x = x + nn.Dense(32)(nn.gelu(nn.Dense(64)(nn.LayerNorm()(x))))
+        return nn.Dense(10)(x.mean(1))
+
+
+def flax_step() -> tuple[Step, Any, Any]:
+    """Adam amplifies the rounding of the gradients that should be 0: those of the keys' biases."""
+    model, adam, draw = Encoder(), optax.adam(1e-3), np.random.default_rng(0)
+
+    def error(weights: Any, x: Any, labels: Any) -> Any:
+        return optax.losses.softmax_cross_entropy_with_integer_labels(
+            model.apply(weights, x), labels
+        ).mean()
+
+    def step(state: Any, batch: Any) -> Any:
+        weights, moments = state
+        updates, moments = adam.update(jax.grad(error)(weights, *batch), moments)
+        return optax.apply_updates(weights, updates), moments
+
+    x = drawn((4, 16, 32), 1, draw)
+    shapes = jax.eval_shape(model.init, jax.random.key(0), x)
+    weights = jax.tree.map(lambda leaf: drawn(leaf.shape, 0.3, draw), shapes)
+    return step, (weights, adam.init(weights)), (x, np.arange(4, dtype="i4"))
+
+
+def with_fault(step: Step, at: float, state: Any, batch: Any, factors: Any) -> Any:
+    """The step, with the fault on the sum that is this far through its sums of arrays."""
+    traced, shapes = jax.make_jaxpr(step, return_shape=True)(state, batch)
+    jaxpr, (a, b, y) = traced.jaxpr, factors
+    sums = [x for x in jaxpr.eqns if x.primitive.name in ("add", "add_any", "sub")]
+    sums = [x for x in sums if x.outvars[0].aval.size >= 1024]
+    known = [*traced.consts, *jax.tree.leaves((state, batch))]
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], known, strict=True))
+    for equation in jaxpr.eqns:
+        alone = jaxpr.replace(
+            constvars=[],
+            invars=list(dict.fromkeys(x for x in equation.invars if not hasattr(x, "val"))),
+            outvars=equation.outvars,
+            eqns=[equation],
+            debug_info=jaxpr.debug_info.with_unknown_names(),
+        )
+        results = jax.core.eval_jaxpr(alone, [], *(values[x] for x in alone.invars))
+        if equation is sums[int(at * len(sums))]:
+            product = a * b
+            with jax.named_scope("culprit"):
+                rest = product - y
+            results = [results[0] * (1 + rest)]
+        values.update(zip(equation.outvars, results, strict=True))
+    return jax.tree.unflatten(jax.tree.structure(shapes), [values[x] for x in jaxpr.outvars])
+
+
+def in_loop(step: Step, at: float, first: int, state: Any, batch: Any, factors: Any) -> Any:
+    """Several steps, with the fault from the iteration `first` on, counted from 1."""
+
+    def body(number: Any, state: Any) -> Any:
+        masked = [jnp.where(number >= first, factor, 0) for factor in factors]
+        return with_fault(step, at, state, batch, masked)
+
+    return jax.lax.fori_loop(1, ITERATIONS + 1, body, state)
+
+
+def searches(title: str, program: Callable[..., Any], *arguments: Any) -> None:
+    module = hl.load(program, args=arguments)
+    _, first = measured(hl.run, module)
+    _, warm = measured(hl.run, module)
+    compile_cost = Cost(first.clock - warm.clock, first.cpu - warm.cpu)
+    comparison = hl.compare(module)
+    if (verdict := comparison.verdict) == "equal":
+        print(f"{title:36} the backends agree on this processor")
+        return
+    found, locating = measured(hl.locate, comparison)
+    line = f"{title:36} {len(module.instructions):5,} {compile_cost.clock:5.1f} s  {verdict:9}"
+    line += locating.over(compile_cost)
+    if len(arguments) > 2:
+        assert "culprit" in module[found.instruction].to_text(), found
+    if title in REDUCED:
+        # Another copy of the program, of which the worker has compiled nothing.
+        again = hl.compare(hl.load(module.to_text().replace(module.name, "again")), module.inputs)
+        small, reducing = measured(hl.reduce, again)
+        line += f" {reducing.over(compile_cost)} {len(small.module.instructions):4}"
+    print(line, flush=True)
+
+
+def verdicts(title: str, comparison: Any, unit: Cost) -> None:
+    with mock.patch.object(Interpreter, "run", autospec=True, side_effect=Interpreter.run) as run:
+        verdict, cost = measured(lambda: comparison.verdict)
+    print(f"{title:36} {verdict:9} {run.call_count:4} {cost.over(unit)}")
