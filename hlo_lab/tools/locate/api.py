@@ -14,18 +14,18 @@ from hlo_lab.module import Module
 from hlo_lab.ops import traits
 from hlo_lab.report.progress import progress
 from hlo_lab.tools.compare.result import Comparison
+from hlo_lab.tools.locate import onward
 from hlo_lab.tools.locate.budget import DEFAULT_BUDGET, Ending, require_budget, spend
 from hlo_lab.tools.locate.cases import Case, Values
-from hlo_lab.tools.locate.cuts import Stretch
 from hlo_lab.tools.locate.descent import Descent, descend
-from hlo_lab.tools.locate.pair import Pair, Reading, Symptom, reading
+from hlo_lab.tools.locate.pair import Pair, disagreeing
 from hlo_lab.tools.locate.programs.api import locate_in_programs
 from hlo_lab.tools.locate.result import Caller, Location
+from hlo_lab.tools.locate.symptom import Reading, Symptom, reading
 from hlo_lab.tools.locate.windows import Window, neighbourhood, smallest_window, window_of
 from hlo_lab.transforms.driver import users_own
 from hlo_lab.transforms.inliner import CallSite, Origin
 
-_AMPLIFYING = 100.0
 _NEAR = 4
 _REGION_ENDS = ("xla.sdy.LocalToGlobalShape", "SPMDShardToFullShape")
 
@@ -35,9 +35,11 @@ def locate(comparison: Comparison, *, budget: float | None = DEFAULT_BUDGET) -> 
 
     The result has `.instruction`, which creates the difference; `.amplifier`, which makes it
     large or a NaN, or None; `.within`, `.together_with` and `.compiles`. Of several backends, the
-    first is set against the next that differs from it. Of two programs, it finds the first value that
-    they have in common and that differs: `.first` has its place in each, and `.agreeing` the last
-    values that agree.
+    first is set against the one with the worst verdict. In a mismatch, only what is beyond the
+    noise is followed.
+
+    Of two programs, it finds the first value that they have in common and that differs: `.first`
+    has its place in each, and `.agreeing` the last values that agree.
 
     Args:
         budget: Seconds from this call, or None for no limit. When they run out or you interrupt
@@ -51,12 +53,21 @@ def locate(comparison: Comparison, *, budget: float | None = DEFAULT_BUDGET) -> 
     if comparison.has_two_programs:
         return locate_in_programs(comparison, budget)
     deadline, pairs, found = Deadline(budget, is_budget=True), list[Pair](), list[Location]()
+
+    def start() -> None:
+        if known := _unspecified(comparison):
+            found.append(known)
+        else:
+            pairs.append(Pair(comparison, step))
+
     with progress("locate", unit="compile") as step:
         # However small the budget, a small comparison with nothing to follow is refused.
         lenient = Deadline(deadline.left + GRACE_SECONDS, is_budget=True)
-        ending = spend(lenient, lambda: pairs.append(Pair(comparison, step)))
+        ending = spend(lenient, start)
         if ending != "finished":
             return _unsearched(comparison, ending)
+        if found:
+            return found[0]
         (pair,) = pairs
         ending = spend(deadline, lambda: found.append(location_of(pair, find_fault(pair))))
     return found[0] if found else location_so_far(pair, ending)
@@ -82,15 +93,16 @@ class Fault:
     creator: str
     own: Reading
     amplifier: Origin | None = None
+    visible: Origin | None = None
+    """The first later value that its error alone takes beyond the tolerance."""
     window: Window | None = None
     readings: dict[Origin, Reading] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
-    @property
-    def amplifying_step(self) -> str | None:
-        """The amplifier's name in `case`, if it is there."""
-        steps = (x for x in self.case.by_name if self.case.origins.get(x) == self.amplifier)
-        return next(steps, None) if self.amplifier else None
+    def step_of(self, origin: Origin | None) -> str | None:
+        """An instruction's name in `case`, if it is there."""
+        steps = (x for x in self.case.by_name if self.case.origins.get(x) == origin)
+        return next(steps, None) if origin else None
 
     def add_candidates(self, names: Sequence[str], why: str) -> None:
         """Notes the earlier instructions that could not be ruled out, if there are any."""
@@ -122,7 +134,12 @@ def _examined(pair: Pair, descent: Descent) -> Fault:
             "after the instruction are those that follow from its result."
         )
     with contextlib.suppress(HloLabError):
-        _trace_onward(pair, found, difference.values, descent.searches[-1].used_cuts)
+        if later := onward.follow(pair, case, difference.step, difference.values):
+            found.amplifier, found.visible = later.amplifier, later.visible
+            is_new = descent.searches[-1].used_cuts
+            found.readings = (
+                found.readings | later.readings if is_new else later.readings | found.readings
+            )
     if pair.is_live and (caller := _manual_call(case, difference.step, difference.undecided)):
         found.creator = caller
         found.notes.append("It is the body of a shard_map, which runs only as a whole.")
@@ -145,40 +162,9 @@ def _manual_call(case: Case, step: str, undecided: Sequence[str]) -> str | None:
     return next((x for x in reversed(undecided) if case.by_name[x].opcode in traits.CALLS), None)
 
 
-def _trace_onward(pair: Pair, found: Fault, values: tuple[Values, Values], is_new: bool) -> None:
-    """Follows the creator's error alone, which leaves out the rounding of everything else."""
-    case, first, second = found.case, *values
-    alone = _alone(pair, case, values, found.creator) or second
-    rests = [case.cut([case.root], given).flattened() for given in (first, alone)]
-    rest, steps = rests[0], rests[0].steps(rests[0].root)
-    steps = [step for step in steps if step in rests[1].by_name]
-    if not Stretch(rest, rest.root).can_expose(steps):
-        return
-    tables = [{**part.values, **pair.values(pair.judge, part, steps)} for part in rests]
-    readings = _readings(pair, *tables)
-    computed = _by_origin(rest, {name: readings[name] for name in steps})
-    found.readings = found.readings | computed if is_new else computed | found.readings
-    sizes = {name: seen.size for name, seen in readings.items()}
-    if name := _amplifier(rest, steps, sizes, found.own.size):
-        found.amplifier = rest.origins[name]
-
-
-def _amplifier(case: Case, steps: list[str], sizes: Mapping[str, float], own: float) -> str | None:
-    """The step with the most gain, if the error needed that to matter or the gain is large."""
-    gains = {}
-    for name in steps:
-        instruction = case.by_name[name]
-        came = max((sizes.get(x, 0.0) for x in instruction.operands), default=0.0)
-        computes = name in case.origins and instruction.opcode not in traits.TUPLE_PLUMBING
-        if computes and sizes[name] > came > 0:
-            gains[name] = sizes[name] / came
-    best = max(gains, key=gains.__getitem__, default=None)
-    return best if best and (own <= 1 or gains[best] >= _AMPLIFYING) else None
-
-
 def _larger(pair: Pair, found: Fault) -> Fault | None:
     """Where harmless rounding is enough to spoil the outputs, a real fault may still follow it."""
-    if found.own.size > 1 or not pair.is_live:
+    if found.own.size > 1 or pair.symptom.is_beyond_noise or not pair.is_live:
         return None
     for case, name in _suspects(pair, found):
         near = neighbourhood(case, name, _NEAR)
@@ -190,7 +176,10 @@ def _larger(pair: Pair, found: Fault) -> Fault | None:
         with contextlib.suppress(HloLabError):
             symptom = Symptom.between(*pair.both(window.case), pair.tolerance)
             other = _examined(pair, descend(pair, window.case, symptom))
-            if other.own.size > 1 or other.own.error.ulps > _AMPLIFYING * found.own.error.ulps:
+            if (
+                other.own.size > 1
+                or other.own.error.ulps > onward.AMPLIFYING * found.own.error.ulps
+            ):
                 other.readings = found.readings | other.readings
                 other.notes.append(f"Rounding from {creator.name} on spoils the outputs too.")
                 return other
@@ -201,17 +190,10 @@ def _suspects(pair: Pair, found: Fault) -> Iterator[tuple[Case, str]]:
     """The first instruction that is far out, if that reaches the outputs; then the amplifier."""
     with contextlib.suppress(HloLabError):
         direct = descend(pair, pair.case, replace(pair.symptom, is_direct=True))
-        if _alone(pair, direct.case, direct.difference.values, direct.difference.step):
+        if onward.alone(pair, direct.case, direct.difference.values, direct.difference.step):
             yield direct.case, direct.difference.step
-    if name := found.amplifying_step:
+    if name := found.step_of(found.amplifier):
         yield found.case, name
-
-
-def _alone(pair: Pair, case: Case, values: tuple[Values, Values], name: str) -> Values | None:
-    """The first side's values with this one of the second's, if that is enough for the symptom."""
-    first, second = values
-    mixed = {**first, name: second[name]}
-    return mixed if pair.size(case, pair.symptom, (first, mixed)) > pair.symptom.bar else None
 
 
 def _allow_for_saved(pair: Pair, descent: Descent, found: Fault) -> None:
@@ -270,6 +252,7 @@ def location_of(pair: Pair, fault: Fault) -> Location:
         errors=errors,
         compiles=pair.compiles,
         notes=tuple(fault.notes),
+        verdict=None if pair.tolerance.is_given else pair.verdict,
     )
 
 
@@ -286,6 +269,21 @@ def location_so_far(pair: Pair, ending: Ending) -> Location:
         compiles=pair.compiles,
         ending=ending,
         suspects=tuple(dict.fromkeys(map(label, origins or [last]))),
+    )
+
+
+def _unspecified(comparison: Comparison) -> Location | None:
+    """The op with no single answer, if that is the worst difference. The verdict has found it."""
+    (baseline, side), module = disagreeing(comparison), comparison.ir_module
+    causes = [x for x in comparison.unspecified if x.instruction and x.instruction in module]
+    if comparison.verdict_of(side) != "unspecified" or not causes:
+        return None
+    return Location(
+        comparison.module,
+        (baseline.name, side.name),
+        str(causes[0].instruction),
+        notes=tuple(f"{x.message.rstrip('.')}. {x.advice}".rstrip() for x in causes),
+        verdict="unspecified",
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,7 +12,7 @@ from hlo_lab.backends.result import Run
 from hlo_lab.ir.cloning import FreshNames
 from hlo_lab.ir.module import ByName, Instruction, Module
 from hlo_lab.ir.shapes import ArrayShape, Shape
-from hlo_lab.ir.traversal import backward_slice
+from hlo_lab.ir.traversal import backward_slice, breadth_first
 from hlo_lab.ir.tuple_tree import unflatten
 from hlo_lab.ops import traits
 from hlo_lab.ops.table import with_dynamic
@@ -74,6 +74,16 @@ class Case:
         """What has to be computed for the target, in order, if some values are given."""
         names = (step.name for step in self.feeding([target], given))
         return [name for name in names if name not in self.fixed and name not in given]
+
+    def segment(self, end: str, stops: Container[str]) -> set[str]:
+        """The instruction, and what is computed for it after the `stops`."""
+
+        def sources(name: str) -> Iterable[str]:
+            return (
+                x for x in self.by_name[name].operands if x not in stops and x not in self.fixed
+            )
+
+        return set(breadth_first([end], sources))
 
     def border(self, region: Collection[str]) -> list[str]:
         """The computed values that the region takes from outside itself."""

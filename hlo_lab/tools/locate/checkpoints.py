@@ -13,7 +13,8 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ops import traits
 from hlo_lab.tools.locate.cases import Values
 from hlo_lab.tools.locate.cuts import FirstDifference, Search, Stretch, boundary
-from hlo_lab.tools.locate.pair import Pair, Symptom, excess
+from hlo_lab.tools.locate.pair import Pair
+from hlo_lab.tools.locate.symptom import Symptom, excess
 
 _QUICKLY_COMPILED = 160
 """The instructions up to which a stretch is searched cut by cut."""
@@ -87,6 +88,7 @@ class CheckpointSearch(Search):
     def __init__(self, pair: Pair, stretch: Stretch, symptom: Symptom, names: list[str]) -> None:
         super().__init__(pair, stretch, symptom)
         self._names = names
+        self._found: dict[str, _Suspect] = {}
 
     @property
     def used_cuts(self) -> bool:
@@ -104,7 +106,8 @@ class CheckpointSearch(Search):
         if not self._shows(len(names)):
             return None
         low, high = 0, len(names)
-        if leading := self._leading(suspects := self._suspects()):
+        suspects = self._found = self._suspects()
+        if leading := self._leading(suspects):
             place = names.index(leading)
             if not place or self._shows(place) is False:
                 low = place
@@ -115,6 +118,11 @@ class CheckpointSearch(Search):
                 high = place
         low, high = boundary(range(low, high + 1), self._shows)
         return self._difference(high - 1, self.values_at(high - 1), self._seen[high])
+
+    def operands_of_suspect(self, name: str) -> Values | None:
+        """If a side errs in this checkpoint's own segment, the other side's values before it."""
+        suspect = self._found.get(name)
+        return self._values(1 - suspect.side, self._names.index(name)) if suspect else None
 
     def _values(self, side: int, cut: int) -> Values:
         table = self.exposed[side]
@@ -177,7 +185,10 @@ class CheckpointSearch(Search):
             return None
         common, table = self._values(1 - suspect.side, place), self.exposed[suspect.side]
         try:
-            runs = (pair.after(case, {**common, name: x}) for x in (suspect.right, table[name]))
+            runs = (
+                pair.after(case, {**common, name: x}, self.symptom.target)
+                for x in (suspect.right, table[name])
+            )
             if not self.symptom.shows(*runs):
                 return None
         except HloLabError:

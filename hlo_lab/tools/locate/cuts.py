@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.tools.locate.cases import Case, Values
-from hlo_lab.tools.locate.pair import Pair, Symptom
+from hlo_lab.tools.locate.pair import Pair
+from hlo_lab.tools.locate.symptom import Symptom
 
 _MOST_EXPOSED_BYTES = 2**30
 _MOST_FAILURES = 12

@@ -1,11 +1,8 @@
 """Follows a difference down into calls, branches and loops, to one instruction."""
 
 import itertools
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache, lru_cache, partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,73 +10,15 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ops import traits
 from hlo_lab.tools.locate.cases import Case, Values, on_first_device
 from hlo_lab.tools.locate.checkpoints import CheckpointSearch, plans
-from hlo_lab.tools.locate.cuts import FirstDifference, Search, Stretch, boundary
-from hlo_lab.tools.locate.pair import Pair, Symptom, excess
+from hlo_lab.tools.locate.cuts import FirstDifference, Search, Stretch
+from hlo_lab.tools.locate.loops import Loop
+from hlo_lab.tools.locate.pair import Pair
+from hlo_lab.tools.locate.symptom import Symptom, excess
 from hlo_lab.tools.locate.windows import Window as Window
 from hlo_lab.transforms import inliner
-from hlo_lab.values.convert import leaves_of
 
-_ENDLESS = 2**31 - 1
 _MOST_SUSPECTS = 4
-_KEPT_STATES = 3
 _WIDENINGS = 3
-
-
-def _with_limit(case: Case, loop: inliner.SplitLoop, iterations: int) -> Case:
-    values = {**case.values, loop.limit: np.array(iterations, "i4")}
-    return replace(case, values=values).inlined(loop.inlined)
-
-
-class _Iteration(NamedTuple):
-    """An iteration of a loop, and the symptom by which to search it."""
-
-    number: int
-    """From 1."""
-    symptom: Symptom
-    heads: Sequence[object] | None = None
-    """Each side's value of the iterations before it, if there are any."""
-
-
-def _first_iteration(
-    pair: Pair, case: Case, name: str, symptom: Symptom, given: tuple[Values, Values]
-) -> tuple[_Iteration, int]:
-    """The first iteration whose difference reaches the outputs.
-
-    With it comes the first after which the states differ, which a loop may forget again.
-    """
-    loop = inliner.split_loop(case.module, case.origins, name)
-    after = partial(_with_limit, case, loop)
-
-    @lru_cache(maxsize=_KEPT_STATES)
-    def heads(iterations: int) -> tuple[Values, Values]:
-        first, second = (
-            {**own, **pair.values(backend, after(iterations), [loop.head], own)}
-            for backend, own in zip(pair.backends, given, strict=True)
-        )
-        return first, second
-
-    @cache
-    def size(iterations: int) -> float:
-        return pair.size(after(iterations), symptom, heads(iterations))
-
-    def is_unlike(iterations: int) -> bool:
-        first, second = (values[loop.head] for values in heads(iterations))
-        return excess(first, second, pair.tolerance) > symptom.bar
-
-    last = max(1, *(int(np.asarray(next(leaves_of(x[loop.head])))) for x in heads(_ENDLESS)))
-    # A fault in every iteration adds only its share in each.
-    share = size(0) + max(1.0, (symptom.bar - size(0)) / last)
-    bar = symptom.bar if symptom.is_direct else min(symptom.bar, share)
-    before, iteration = (
-        (0, 1) if size(1) > bar else boundary(range(last + 1), lambda n: size(n) > bar)
-    )
-    is_late = before and is_unlike(before) and not is_unlike(0)
-    first = boundary(range(iteration), is_unlike)[1] if is_late else iteration
-    added = size(iteration) - size(before)
-    if 0 < added < math.inf and not symptom.is_direct:
-        symptom = replace(symptom, bar=size(before) + min(symptom.bar, added / 2))
-    states = [values[loop.head] for values in heads(iteration - 1)]
-    return _Iteration(iteration, symptom, states), first
 
 
 @dataclass
@@ -122,6 +61,8 @@ def _search(
         opcodes = {stretch.case.by_name[name].opcode for name in found.undecided}
         if opcodes <= traits.TUPLE_PLUMBING:
             return [outer], found._replace(undecided=())
+        if near := _search_alone(outer, found.step):
+            return near
         for segment in _segments(stretch, found):
             inner, difference = _search(pair, segment, symptom)
             if difference:
@@ -130,6 +71,27 @@ def _search(
         return [], None
     search = Search(pair, stretch, symptom)
     return [search], search.first()
+
+
+def _search_alone(
+    outer: CheckpointSearch, name: str
+) -> tuple[list[Search], FirstDifference] | None:
+    """Searches a segment by its own result, if that is far out. No long run is then needed."""
+    pair, stretch = outer.pair, outer.stretch
+    if (common := outer.operands_of_suspect(name)) is None:
+        return None
+    segment = Stretch(stretch.case, name, stretch.inside, (common, common))
+    if len(segment.steps) >= len(stretch.steps):
+        return None
+    try:
+        symptom = Symptom.between(*pair.both(stretch.case.cut([name], common)), pair.tolerance)
+        if not symptom.masks:
+            return None
+        inner, found = _search(pair, segment, replace(symptom, target=name))
+        is_cause = found and outer.size(found.values) > outer.symptom.bar
+    except HloLabError:
+        return None
+    return ([outer, *inner], found) if found and is_cause else None
 
 
 def _segments(stretch: Stretch, found: FirstDifference) -> Iterator[Stretch]:
@@ -203,16 +165,17 @@ def _inward(descent: Descent) -> bool:
     pair, instruction, part = outer.pair, case.by_name[name], "what it calls"
     try:
         if instruction.opcode == "while":
-            # Most faults are in every iteration, and the first needs no compile of the loop.
-            if _into_iteration(descent, _Iteration(1, outer.symptom), is_guess=True):
+            loop = Loop(pair, case, name, given)
+            # Most faults are in every iteration.
+            if descent.follow(loop.first, outer.symptom, is_guess=True):
                 return True
-            iteration, first = _first_iteration(pair, case, name, outer.symptom, given)
-            if first < iteration.number:
+            stretch, symptom, number, first = loop.culprit(outer.symptom)
+            if first < number:
                 descent.notes.append(
                     f"The state of {case.origins[name].name} differs from iteration {first:,} on, "
                     "but that does not yet reach the outputs."
                 )
-            is_found, part = _into_iteration(descent, iteration), f"iteration {iteration.number:,}"
+            is_found, part = descent.follow(stretch, symptom), f"iteration {number:,}"
         elif inlined := _inlined(pair, case, name, given[0]):
             stretch = Stretch(case.inlined(inlined), inlined.result, inlined.inside, given)
             is_found = descent.follow(stretch, outer.symptom)
@@ -226,19 +189,6 @@ def _inward(descent: Descent) -> bool:
     elif not is_found:
         descent.notes.append(f"The difference vanishes when {part} is compiled outside it.")
     return is_found
-
-
-def _into_iteration(descent: Descent, iteration: _Iteration, *, is_guess: bool = False) -> bool:
-    """The state is a parameter of what is compiled, so one compile serves any iteration."""
-    pair, case, (name, _, given, _) = descent.searches[0].pair, descent.case, descent.difference
-    loop = inliner.split_loop(case.module, case.origins, name, iteration.number)
-    opened = _with_limit(case, loop, iteration.number - 1)
-    heads = iteration.heads or [
-        pair.values(pair.judge, opened, [loop.head], own)[loop.head] for own in given
-    ]
-    first, second = ({**own, loop.head: head} for own, head in zip(given, heads, strict=True))
-    stretch = Stretch(opened, loop.inlined.result, loop.inlined.inside, (first, second))
-    return descent.follow(stretch, iteration.symptom, is_guess=is_guess)
 
 
 def _inlined(pair: Pair, case: Case, name: str, given: Values) -> inliner.Inlined | None:

@@ -1,139 +1,35 @@
-"""Two backends that disagree, the symptom of that, and a count of what asking them costs.
-
-The symptom is what counts as the same difference, when a module has been cut or compiled otherwise.
-"""
+"""Two backends that disagree, and a count of what asking them costs."""
 
 from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import starmap
 from typing import NamedTuple
-
-import numpy as np
 
 from hlo_lab.backends.protocol import Backend, ReferenceBackend, XlaBackend
 from hlo_lab.backends.reference.settings import Reference
 from hlo_lab.backends.result import Run
 from hlo_lab.ir import deadlines
+from hlo_lab.ir.diagnostics import report
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.syntax.printer import to_text
 from hlo_lab.tools.compare.result import Comparison, Side, errors_between
+from hlo_lab.tools.compare.verdict import Verdict
 from hlo_lab.tools.locate.cases import Case, Values, case_of
+from hlo_lab.tools.locate.symptom import Reading as Reading
+from hlo_lab.tools.locate.symptom import Symptom as Symptom
+from hlo_lab.tools.locate.symptom import excess
 from hlo_lab.values.convert import leaves_of
-from hlo_lab.values.dtypes import Array, Value, element_type_of, widened
-from hlo_lab.values.tolerance import Error, Tolerance, are_identical, chunks, gaps, measure
+from hlo_lab.values.tolerance import are_identical
 
-HIGHEST_BAR = 30.0
-UNEQUAL = 1e30
-"""The excess of finite values that had to be equal. Only a NaN or an infinity has more."""
 Step = Callable[..., None]
 _TIME_TO_START = 20.0
-
-
-class Reading(NamedTuple):
-    """How two values of an instruction differ."""
-
-    error: Error
-    """Of the array that is furthest out, where the values have several."""
-    size: float
-    """In tolerances: up to 1, the values agree. Infinite for a NaN or an infinity on one side."""
-
-
-@dataclass(frozen=True)
-class Symptom:
-    """A difference between two runs. Sizes are in tolerances: up to 1, two values agree."""
-
-    tolerance: Tolerance
-    bar: float
-    """The size from which it counts as present. Rounding noise stays below."""
-    is_nonfinite: bool = False
-    """Whether it is a NaN or an infinity on one side only. Nothing else then counts."""
-    masks: Mapping[int, Array | None] | None = None
-    """The elements that differ, by output. None stands for all."""
-    is_direct: bool = False
-    """Whether any value that differs counts, whatever becomes of it."""
-    baseline: Run | None = None
-    """The first side's run, in which the symptom was seen."""
-    is_beyond_noise = False
-
-    @classmethod
-    def between(cls, first: Run, second: Run, tolerance: Tolerance) -> Symptom:
-        """The symptom of two runs that differ."""
-        masks: dict[int, Array | None] = {}
-        for number, a, b in _pairs(first, second):
-            if a is None or b is None:
-                continue
-            if a.shape != b.shape:
-                masks[number] = None
-            elif (beyond := gaps(a, b, tolerance).beyond).any():
-                old = masks.get(number, beyond)
-                masks[number] = None if old is None or old.shape != a.shape else old | beyond
-        size = cls(tolerance, bar=1, masks=masks).size(first, second)
-        return cls(
-            tolerance, min(math.sqrt(size), HIGHEST_BAR), math.isinf(size), masks, baseline=first
-        )
-
-    def size(self, first: Run, second: Run) -> float:
-        """The largest error between two runs, where the symptom has one."""
-        sizes = (
-            _excess(a, b, self.tolerance, (self.masks or {}).get(number))
-            for number, a, b in _pairs(first, second)
-            if self.masks is None or number in self.masks
-        )
-        size = max(sizes, default=0.0)
-        return 0.0 if self.is_nonfinite and math.isfinite(size) else size
-
-    def shows(self, first: Run, second: Run) -> bool:
-        """Whether two runs have the symptom."""
-        return self.size(first, second) > self.bar
-
-
-def excess(first: object, second: object, tolerance: Tolerance) -> float:
-    """The largest error between two values of an instruction, in tolerances."""
-    pairs = zip(leaves_of(first), leaves_of(second), strict=False)
-    return max((_excess(a, b, tolerance) for a, b in pairs), default=0.0)
-
-
-def reading(first: object, second: object, tolerance: Tolerance) -> Reading:
-    """Measures how two values of an instruction differ."""
-    pairs = zip(leaves_of(first), leaves_of(second), strict=False)
-    sized = ((_excess(a, b, tolerance), a, b) for a, b in pairs)
-    size, a, b = max(sized, key=lambda entry: entry[0], default=(0.0, None, None))
-    return Reading(measure(a, b, tolerance), size)
-
-
-def _pairs(first: Run, second: Run) -> list[tuple[int, Value, Value]]:
-    return [
-        (number, a, b)
-        for ours, theirs in zip(first.per_device, second.per_device, strict=False)
-        for number, (a, b) in enumerate(zip(ours, theirs, strict=False))
-    ]
-
-
-@np.errstate(all="ignore")
-def _excess(a: Value, b: Value, tolerance: Tolerance, mask: Array | None = None) -> float:
-    if a is None or b is None:
-        return 0.0
-    if a.shape != b.shape:
-        return UNEQUAL
-    if mask is not None and mask.shape == a.shape:
-        a, b = a[mask], b[mask]
-    rtol, atol = tolerance.of(element_type_of(a.dtype))
-    largest = 0.0
-    for _, ours, theirs in chunks(a, b):
-        if ours.tobytes() == theirs.tobytes():
-            continue
-        absolute = gaps(ours, theirs, tolerance).absolute
-        if np.isinf(absolute).any():
-            return math.inf
-        unlike = absolute > 0
-        ratios = absolute[unlike] / (atol + rtol * np.abs(widened(ours)[unlike] * 1.0))
-        largest = max(largest, min(float(ratios.max(initial=0)), UNEQUAL))
-    return largest
+_FOLLOWED: tuple[Verdict, ...] = ("mismatch", "unknown", "rounding", "unspecified")
+"""The verdicts of a difference, in the order in which they are followed."""
 
 
 def run_case(backend: Backend, case: Case) -> Run:
@@ -171,7 +67,7 @@ class Suspects(NamedTuple):
 
 
 class Pair:
-    """The baseline of a comparison, and the first other side that differs from it."""
+    """The baseline of a comparison, and the other side with the worst verdict."""
 
     def __init__(self, comparison: Comparison, step: Step) -> None:
         if comparison.has_two_programs:
@@ -186,7 +82,16 @@ class Pair:
         assert first
         assert second
         self.runs = first, second
-        self.symptom = Symptom.between(first, second, self.tolerance)
+        self.verdict = comparison.verdict_of(self.sides[1])
+        if self.verdict == "unspecified":
+            raise HloLabError(
+                f"{self.sides[1].name} and {self.sides[0].name} differ only where XLA promises no "
+                "single answer, so there is no fault to follow. To follow the difference all the "
+                f"same, compare with rtol= or atol=.\n{report(list(comparison.unspecified))}"
+            )
+        self.cells = [cell for cell in comparison.cells if cell.side is self.sides[1]]
+        worst = (cell for cell in self.cells if cell.verdict == self.verdict)
+        self.symptom = Symptom.of(worst, self.tolerance)
         self.case = case_of(self.module, comparison.inputs, self.options)
         self.slowest = 0.0
         """The seconds of the longest run so far."""
@@ -261,9 +166,9 @@ class Pair:
         """What a backend computes for these instructions, from the inputs and what is `given`."""
         return case.read(names, self.run(backend, case.cut(names, given))) if names else {}
 
-    def after(self, case: Case, given: Values) -> Run:
-        """The outputs that follow from these values."""
-        return self.run(self.patient_judge, case.cut([case.root], given))
+    def after(self, case: Case, given: Values, target: str | None = None) -> Run:
+        """The outputs that follow from these values, or the value of the `target`."""
+        return self.run(self.patient_judge, case.cut([target or case.root], given))
 
     def size(self, case: Case, symptom: Symptom, values: Sequence[Values]) -> float:
         """How much of the symptom there is in each side's values at some point of the case."""
@@ -271,7 +176,7 @@ class Pair:
         is_own = self.judge is self.backends[0] and type(self.judge) is ReferenceBackend
         if is_own and symptom.baseline and not symptom.is_direct:
             # From any of its own values, the reference gets the outputs that it got before.
-            return symptom.size(symptom.baseline, self.after(case, second))
+            return symptom.size(symptom.baseline, self.after(case, second, symptom.target))
         return self.distance(case, symptom, first, second)
 
     def distance(self, case: Case, symptom: Symptom, first: Values, second: Values) -> float:
@@ -282,7 +187,7 @@ class Pair:
         leaves = ((leaves_of(first[x]), leaves_of(second[x])) for x in names)
         if first.keys() == second.keys() and all(starmap(are_identical, leaves)):
             return 0.0
-        return symptom.size(self.after(case, first), self.after(case, second))
+        return symptom.size(*(self.after(case, x, symptom.target) for x in (first, second)))
 
     def narrow(self, case: Case, steps: Sequence[str]) -> None:
         """Publishes the steps that a search has left, unless the creator is known already."""
@@ -296,11 +201,12 @@ def is_absent(side: Side) -> bool:
 
 
 def disagreeing(comparison: Comparison) -> tuple[Side, Side]:
-    """The baseline and the first side that differs from it. Raises if there is none."""
+    """The baseline and the side with the worst difference from it. Raises if there is none."""
     baseline, name = comparison.baseline, comparison.ir_module.name
-    for side in comparison.sides:
-        if not (baseline.run and side.run) or comparison.agrees(side):
-            continue
+    sides = comparison.sides
+    for side in (x for verdict in _FOLLOWED for x in sides if comparison.verdict_of(x) == verdict):
+        assert baseline.run
+        assert side.run
         counts = {(len(x.per_device), len(x.outputs)) for x in (baseline.run, side.run)}
         if len(counts) > 1:
             ((_, _, error),) = errors_between(baseline.run, side.run, comparison.tolerance)

@@ -16,8 +16,9 @@ from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Text
 from hlo_lab.report.result import Result
 from hlo_lab.report.tables import MAX, with_origin
 from hlo_lab.syntax.printer import to_text
+from hlo_lab.tools.compare.verdict import Verdict
 from hlo_lab.tools.locate.budget import ENDINGS, Ending
-from hlo_lab.tools.locate.pair import UNEQUAL, Reading
+from hlo_lab.tools.locate.symptom import UNEQUAL, Reading
 from hlo_lab.tools.run.values import strict
 from hlo_lab.viewer.blocks import GraphView
 
@@ -30,6 +31,11 @@ _WIDTH = 160
 _ROUNDING_ULPS = 4
 _MEASURES = ("absolute", "relative", "ulps", "mismatches", "nan_mismatches")
 _SIZE = "error ÷ tolerance"
+_MEANINGS: dict[Verdict | None, str] = {
+    "rounding": "This is only rounding, and no fault: the outputs are within their noise.",
+    "unspecified": "This is no fault: XLA promises no single answer there.",
+    "mismatch": "This is a mismatch: the outputs differ by more than rounding can explain.",
+}
 
 
 class Caller(NamedTuple):
@@ -61,6 +67,8 @@ class Location(Result):
     ending: Ending = "finished"
     suspects: tuple[str, ...] = ()
     """If the search was stopped, those that it had not ruled out. `instruction` is the last."""
+    verdict: Verdict | None = None
+    """On the difference that was followed. None if it was judged by a given tolerance."""
 
     @property
     def name(self) -> str:
@@ -73,6 +81,8 @@ class Location(Result):
         if self.ending != "finished":
             left = f"Not ruled out: {listing(self.suspects, 8)}."
             yield Text(f"{ENDINGS[self.ending]}\n{left}", indent=2)
+        if meaning := _MEANINGS.get(self.verdict):
+            yield Text(meaning, indent=2)
         for role, name, sentences in _roles(self):
             origin = _origin(self, name)
             yield Code(f"{role}: {_written(self, name, origin)}", indent=2)
@@ -88,7 +98,7 @@ class Location(Result):
     def _fields(self) -> dict[str, object]:
         keys = ("backends", "instruction", "together_with", "amplifier", "compiles", "notes")
         return {
-            **{key: getattr(self, key) for key in (*keys, "ending", "suspects")},
+            **{key: getattr(self, key) for key in (*keys, "ending", "suspects", "verdict")},
             "within": [{"instruction": name, "turn": iteration} for name, iteration in self.within],
             "errors": strict(_rows(self)),
         }
@@ -128,7 +138,7 @@ def session(found: Location) -> Session:
     module = found.module.ir
     if not found.errors:
         painted = Session(Subject(module))
-        painted.set("overlay", pd.Series(dict.fromkeys(found.suspects, "suspect"), name="role"))
+        painted.set("overlay", pd.Series(_unmeasured_roles(found), name="role"))
         painted.select(found.instruction)
         return painted
     opened = {module.find(name)[0].name for name in found.errors}
@@ -143,6 +153,10 @@ def session(found: Location) -> Session:
     return painted
 
 
+def _unmeasured_roles(found: Location) -> dict[str, str]:
+    return dict.fromkeys(found.suspects, "suspect") or {found.instruction: "creates"}
+
+
 def _role_of(found: Location, name: str) -> str:
     if name in (found.instruction, found.amplifier):
         return "creates" if name == found.instruction else "amplifies"
@@ -154,8 +168,8 @@ def _rows(found: Location) -> list[dict[str, Any]]:
     """The role and the error of each instruction that was measured, in the module's order."""
     module = found.module.ir
     if not found.errors:
-        opcodes = ((name, module[name].opcode) for name in found.suspects)
-        return [{"instruction": x, "opcode": opcode, "role": "suspect"} for x, opcode in opcodes]
+        roles = _unmeasured_roles(found).items()
+        return [{"instruction": x, "opcode": module[x].opcode, "role": role} for x, role in roles]
     labels = ((module.label(owner, x.name), x.opcode) for owner, x in module.walk())
     return [
         {
@@ -189,7 +203,9 @@ def _roles(found: Location) -> Iterator[tuple[str, str, list[str]]]:
         )
     elif found.together_with is not None:
         said.append("It differs by itself, on equal operands.")
-    if own.size <= 1:
+    if own.size <= 1 and found.verdict == "mismatch":
+        said.append("That is small, but enough to take the outputs beyond their noise.")
+    elif own.size <= 1:
         is_small = own.error.ulps <= _ROUNDING_ULPS
         said.append("That is ordinary rounding." if is_small else "That is within the tolerance.")
     yield "creator", found.instruction, said

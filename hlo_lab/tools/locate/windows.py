@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.tools.locate.cases import Case, Values
-from hlo_lab.tools.locate.pair import HIGHEST_BAR, Pair, Reading, reading
+from hlo_lab.tools.locate.pair import Pair
+from hlo_lab.tools.locate.symptom import HIGHEST_BAR, Reading, reading
 
 _NEAREST, _PRUNED_UP_TO = 3, 6
 

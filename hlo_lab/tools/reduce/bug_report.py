@@ -5,6 +5,7 @@ import os
 import pprint
 from collections.abc import Iterable, Sequence
 from importlib.resources import files
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +28,11 @@ from hlo_lab.tools.reduce.reproducer import Reproducer, environment_of
 from hlo_lab.transforms.trim import strip_metadata
 from hlo_lab.values.dtypes import Value
 from hlo_lab.values.memory import require_memory
-from hlo_lab.values.tolerance import Tolerance
 
 _SECONDS = 600.0
 _FILES = (
     *("module.hlo", "adapted.hlo", "repro.py"),
-    *("inputs.npz", "padded.npz", "expected.npz", "actual.npz"),
+    *("inputs.npz", "padded.npz", "expected.npz", "actual.npz", "noise.npz"),
 )
 """All that a reproducer can have."""
 
@@ -129,7 +129,6 @@ def _described(folder: _Folder, reproducer: Reproducer) -> dict[str, Any]:
         data = folder.add_arrays("padded.npz", [pad_inputs(program, row) for row in rows])
 
     runs = failure.runs if isinstance(failure, Mismatch) else ()
-    tolerance = failure.pair.tolerance if isinstance(failure, Mismatch) else Tolerance()
     arrays = [(n, x) for n, x in enumerate(module.entry.root.shape.leaves()) if not x.is_token]
     versions = "; ".join(run.backend for run in runs)
     return {
@@ -137,7 +136,7 @@ def _described(folder: _Folder, reproducer: Reproducer) -> dict[str, Any]:
         "module": source,
         "inputs": data,
         "sides": _sides(folder, reproducer, runs, partitions),
-        "tolerances": [tolerance.of(shape.element_type) for _, shape in arrays],
+        **(_bounds(folder, failure, partitions) if isinstance(failure, Mismatch) else {}),
         "outputs": [(n, x.dimensions, _sizes_at(program, n)) for n, x in arrays],
         "arrays": folder.arrays,
         "replicas": replicas,
@@ -145,6 +144,18 @@ def _described(folder: _Folder, reproducer: Reproducer) -> dict[str, Any]:
         "shardy": has_shardy,
         "xla_flags": environment_of(reproducer.flags),
     }
+
+
+def _bounds(folder: _Folder, failure: Mismatch, partitions: int) -> dict[str, Any]:
+    """How far apart the outputs may be: by their noise, if they are beyond it."""
+    cells = [cell for cell in failure.cells if cell.element_type != "token"]
+    rows = [list(row) for _, row in groupby(cells, lambda cell: cell.device)][::partitions]
+    if not failure.pair.symptom.is_beyond_noise:
+        bounds = [[x.tolerance.of(x.element_type) for x in row] for row in rows]
+        return {"tolerances": bounds, "noise": None}
+    # An output that was identical has no measure, and is not what the report is about.
+    noise = [[np.array(np.inf) if x.noise is None else x.noise for x in row] for row in rows]
+    return {"tolerances": None, "noise": folder.add_arrays("noise.npz", noise)}
 
 
 def _sizes_at(program: Program | None, output: int) -> list[int]:
