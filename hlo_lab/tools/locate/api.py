@@ -222,9 +222,7 @@ def _allow_for_saved(pair: Pair, descent: Descent, found: Fault) -> None:
 
 
 def _readings(pair: Pair, first: Values, second: Values) -> dict[str, Reading]:
-    return {
-        name: reading(first[name], second[name], pair.tolerance) for name in first if name in second
-    }
+    return {name: pair.reading(first[name], second[name]) for name in first if name in second}
 
 
 def _by_origin(case: Case, readings: Mapping[str, Reading]) -> dict[Origin, Reading]:

@@ -1,7 +1,6 @@
 """Follows one instruction's error to the outputs, and finds what amplifies it."""
 
 from collections.abc import Iterable
-from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from hlo_lab.tools.locate.cases import Case, Values
 from hlo_lab.tools.locate.checkpoints import plans
 from hlo_lab.tools.locate.cuts import Stretch
 from hlo_lab.tools.locate.pair import Pair
-from hlo_lab.tools.locate.symptom import Reading, reading
+from hlo_lab.tools.locate.symptom import Reading
 from hlo_lab.transforms.inliner import Origin
 
 AMPLIFYING = 100.0
@@ -45,13 +44,11 @@ def follow(pair: Pair, case: Case, name: str, values: tuple[Values, Values]) -> 
     if not whole.can_expose(steps):
         return None
     ours, theirs = ({**part.values, **pair.values(pair.judge, part, steps)} for part in rests)
-    # Rounding counts only once it is visible, and a mismatch however small it is.
-    measured = partial(reading, tolerance=pair.tolerance, has_floor=pair.verdict == "rounding")
-    known, peaks = {name: measured(first[name], second[name])}, dict[str, float]()
+    known, peaks = {name: pair.reading(first[name], second[name])}, dict[str, float]()
 
     def seen(step: str) -> Reading:
         if step not in known:
-            known[step] = measured(ours.get(step), theirs.get(step))
+            known[step] = pair.reading(ours.get(step), theirs.get(step))
         return known[step]
 
     def gain(step: str, sources: Iterable[str]) -> float:

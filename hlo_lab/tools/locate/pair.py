@@ -22,7 +22,7 @@ from hlo_lab.tools.compare.verdict import Verdict
 from hlo_lab.tools.locate.cases import Case, Values, case_of
 from hlo_lab.tools.locate.symptom import Reading as Reading
 from hlo_lab.tools.locate.symptom import Symptom as Symptom
-from hlo_lab.tools.locate.symptom import excess
+from hlo_lab.tools.locate.symptom import excess, reading
 from hlo_lab.values.convert import leaves_of
 from hlo_lab.values.tolerance import are_identical
 
@@ -188,6 +188,10 @@ class Pair:
         if first.keys() == second.keys() and all(starmap(are_identical, leaves)):
             return 0.0
         return symptom.size(*(self.after(case, x, symptom.target) for x in (first, second)))
+
+    def reading(self, first: object, second: object) -> Reading:
+        """How two values differ, for the report. Rounding counts only once it is visible."""
+        return reading(first, second, self.tolerance, has_floor=self.verdict == "rounding")
 
     def narrow(self, case: Case, steps: Sequence[str]) -> None:
         """Publishes the steps that a search has left, unless the creator is known already."""

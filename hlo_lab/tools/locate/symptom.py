@@ -65,8 +65,7 @@ class Symptom:
         """The symptom of some cells of one side: a mismatch is measured in its noise."""
         units: dict[Output, Unit] = {}
         for cell in cells:
-            noise = cell.noise if cell.verdict == "mismatch" else None
-            units[cell.device, cell.output] = cell.tolerance if noise is None else noise
+            units[cell.device, cell.output] = _unit_of(cell)
         assert cell.side.run
         return cls._beyond(cell.baseline, cell.side.run, tolerance, units)
 
@@ -136,6 +135,16 @@ def reading(
         if not largest or size > largest[0]:
             largest = size, a, b, unit
     return Reading(measure(*largest[1:]), largest[0]) if largest else Reading(Error(), 0.0)
+
+
+def _unit_of(cell: Cell) -> Unit:
+    if cell.noise is None:
+        return cell.tolerance
+    if cell.verdict == "mismatch":
+        return cell.noise
+    # Rounding that is visible. One large element would make the rest of it seem slight.
+    bounds = (x.of(cell.element_type) for x in (Tolerance(), Tolerance().scaled_to(*cell.arrays)))
+    return Tolerance(*max(bounds))
 
 
 def _pairs(first: Run, second: Run) -> Iterator[tuple[Output, Array, Array]]:
