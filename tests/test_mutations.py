@@ -86,4 +86,19 @@ def test_a_case_has_the_mutants_outputs_and_the_originals_text():
         change = np.linalg.norm(case.run.outputs[0] - right) / np.linalg.norm(right)
         assert case.fault.change == pytest.approx(change, rel=1e-3)
         assert case.compare().verdict == "mismatch"
-        assert not mutations.is_same_in_float64(case)
+        assert case.fault.changes_an_output
+
+
+@pytest.mark.parametrize(
+    ("healthy", "off", "changes"),
+    [(0, 1e-7, False), (0, 1e-6, True), (1e-4, 1e-4, False), (1e-4, 3e-4, True), (0, np.nan, True)],
+)
+def test_a_change_is_more_than_twice_the_rounding_at_any_scale(healthy, off, changes):
+    counts, factor = np.int32([4, 5]), np.float32(1e-8)
+    rounding = mutations.rounding_of([counts, X], [counts, X * (1 + healthy)])
+    right = [counts, X * factor]
+    assert (
+        mutations.exceeds_rounding(right, [counts, X * factor * (1 + off)], rounding, [factor])
+        == changes
+    )
+    assert mutations.exceeds_rounding(right, [counts + 1, right[1]], rounding, [factor])

@@ -6,7 +6,7 @@ import pytest
 
 from support.healthy import traced
 from support.healthy_held_out import FAULTS, PROGRAMS
-from support.mutations import faulty_cases, is_same_in_float64
+from support.mutations import faulty_cases
 
 pytestmark = [pytest.mark.acceptance, pytest.mark.timeout(1800)]
 
@@ -20,16 +20,17 @@ def test_a_fault_that_changes_an_output_is_a_mismatch():
                 if comparison.is_alarm:
                     alarms[case.name] = comparison.verdict
                 continue
-            for group in ("all", *case.fault.groups):
+            for group in case.fault.groups:
                 counts[group][comparison.verdict] += 1
             if comparison.verdict != "mismatch":
-                same = " (the same in f64)" if is_same_in_float64(case) else ""
-                print(f"{case.name} is {comparison.verdict}{same}. {case.fault}")
+                aside = "" if case.fault.changes_an_output else " (it changes no output)"
+                print(f"{case.name} is {comparison.verdict}{aside}. {case.fault}")
     for group, verdicts in sorted(counts.items()):
         print(
             f"{group:22} {verdicts['mismatch'] / verdicts.total():6.1%} of {verdicts.total():3}",
             dict(verdicts),
         )
+    faults = counts["changes an output"]
     assert not alarms
-    assert counts["all"].total() >= 300
-    assert counts["all"]["mismatch"] >= 0.95 * counts["all"].total()
+    assert faults.total() >= 300
+    assert faults["mismatch"] >= 0.95 * faults.total()

@@ -7,7 +7,6 @@ have it, in every computation. Only what counts a loop's trips is spared, so tha
 import itertools
 import math
 import random
-import re
 from dataclasses import dataclass, field, replace
 
 import ml_dtypes
@@ -298,6 +297,38 @@ def change_of(right, wrong):
     return largest
 
 
+def _norm(array):
+    return float(np.linalg.norm(array.astype(complex).ravel()))
+
+
+def _distance(a, b):
+    return _norm(a.astype(complex) - b.astype(complex))
+
+
+def rounding_of(outputs, reference):
+    """For each output, in norm: XLA's distance from the reference, and at least one last place.
+
+    It owes nothing to the noise measure, which it serves to examine.
+    """
+    places = (
+        float(ml_dtypes.finfo(x.dtype).eps) * _norm(x) if x.dtype.kind in "fcV" else 0
+        for x in outputs
+    )
+    return list(map(max, places, map(_distance, outputs, reference)))
+
+
+def exceeds_rounding(right, wrong, rounding, factors):
+    """Whether an output moved by over twice its rounding, which `factors` scale in the floats."""
+    factors = iter(factors)
+    limits = [
+        2 * size * (float(abs(next(factors))) if x.dtype.kind in "fcV" else 1)
+        for x, size in zip(right, rounding, strict=True)
+    ]
+    return not all(
+        _distance(a, b) <= limit for a, b, limit in zip(right, wrong, limits, strict=True)
+    )
+
+
 @dataclass(frozen=True)
 class Fault:
     """What was planted, and what it did to XLA's outputs."""
@@ -307,7 +338,9 @@ class Fault:
     precision: str
     scale: float
     change: float
-    mutant: str = field(default="", repr=False)
+    changes_an_output: bool
+    """False if it alters bits, but by no more than rounding does."""
+    mutant: str = field(repr=False)
 
     @property
     def groups(self):
@@ -321,14 +354,19 @@ class Fault:
             if self.change < 1e-2
             else "over 1e-2"
         )
-        return f"kind {self.kind}", f"type {self.precision}", f"scale {scale}", f"change {change}"
+        rows = f"kind {self.kind}", f"type {self.precision}", f"scale {scale}", f"change {change}"
+        return (
+            ("alters a bit", "changes an output", *rows)
+            if self.changes_an_output
+            else ("alters a bit",)
+        )
 
     def __str__(self):
         return f"{self.kind}: {self.what}; scale {self.scale:.0e}, change {self.change:.1e}"
 
 
 def faulty_cases(name, module, count):
-    """Cases of a module with scaled outputs, each with another fault that changes an output.
+    """Cases of a module with scaled outputs, each with another fault that alters some bit.
 
     The kinds take turns, with three tries each: a mutant may change nothing, or crash XLA.
     The last case has no fault, and shows that scaling alone raises no alarm.
@@ -337,6 +375,7 @@ def faulty_cases(name, module, count):
     original, seen = hl.load(to_text(scaled)), set()
     ones = [1.0] * (len(scaled.entry.parameters) - len(module.inputs))
     right = hl.run(original, [*module.inputs, *ones])
+    rounding = rounding_of(right.outputs, hl.run(original, right.inputs, on="reference").outputs)
     floats = [x for x, shape in zip(right.outputs, right.shapes, strict=True) if is_float(shape)]
 
     def attempt(kind):
@@ -351,10 +390,16 @@ def faulty_cases(name, module, count):
             run = hl.run(text, inputs, timeout=60)
         except hl.BackendError:
             return None
-        change = change_of(hl.run(original, inputs).outputs, run.outputs)
-        scale = float(np.median([float(abs(x)) for x in factors]))
+        expected = hl.run(original, inputs).outputs
+        change = change_of(expected, run.outputs)
         fault = Fault(
-            kind.__name__.replace("_", " "), what, precision_of(module.ir), scale, change, text
+            kind=kind.__name__.replace("_", " "),
+            what=what,
+            precision=precision_of(module.ir),
+            scale=float(np.median([float(abs(x)) for x in factors])),
+            change=change,
+            changes_an_output=exceeds_rounding(expected, run.outputs, rounding, factors),
+            mutant=text,
         )
         return Case.of(f"{name} mutant {len(seen)}", original, run, fault) if change else None
 
@@ -365,31 +410,3 @@ def faulty_cases(name, module, count):
     for case in itertools.islice(filter(None, turns), count):
         yield case
     yield Case.of(f"{name} scaled", original, hl.run(original, case.run.inputs))
-
-
-def is_same_in_float64(case):
-    """Whether XLA, computing in f64, finds that a mutant differs from its original only by rounding.
-
-    A softmax that subtracts a wrong maximum is such a mutant. False if XLA cannot tell.
-    """
-    wider = {
-        "bf16[": "f64[",
-        "f16[": "f64[",
-        "f32[": "f64[",
-        "c64[": "c128[",
-        "lapack_s": "lapack_d",
-        "lapack_c": "lapack_z",
-    }
-    pattern = "|".join(map(re.escape, wider))
-    inputs = [
-        x.astype(np.promote_types(x.dtype, "f8")) if x.dtype.kind in "fcV" else x
-        for x in case.run.inputs
-    ]
-    try:
-        right, wrong = (
-            hl.run(re.sub(pattern, lambda found: wider[found[0]], text), inputs, timeout=60).outputs
-            for text in (case.text, case.fault.mutant)
-        )
-    except hl.HloLabError:
-        return False
-    return change_of(right, wrong) < 1e-12
