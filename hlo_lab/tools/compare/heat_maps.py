@@ -13,7 +13,7 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import shorten
 from hlo_lab.report.charts.figures import finished, label
 from hlo_lab.values.dtypes import Array, element_type_of, widened
-from hlo_lab.values.tolerance import Tolerance, chunks, gaps
+from hlo_lab.values.tolerance import Tolerance, chunks, gaps, over_noise
 
 _MOST_ROWS, _MOST_COLUMNS = 64, 64
 _MOST_CELLS = 40_000
@@ -74,7 +74,7 @@ def cut_planes(
     """
     drawn = _axes(axes, expected.shape)
     allowed = _allowed(expected, tolerance) if noise is None else noise
-    severity = _severity(expected, actual, allowed)
+    severity = _severity(expected, actual, allowed, tolerance)
     order = [*(n for n in range(expected.ndim) if n not in drawn), *drawn]
     lead = (None,) * (2 - len(drawn))
     stacks = [array.transpose(order)[lead] for array in (expected, actual, severity, allowed)]
@@ -98,19 +98,21 @@ def _allowed(expected: Array, tolerance: Tolerance) -> Array:
 
 
 @np.errstate(all="ignore")
-def _severity(expected: Array, actual: Array, allowed: Array) -> Array:
+def _severity(expected: Array, actual: Array, allowed: Array, tolerance: Tolerance) -> Array:
     """The logarithm of each error over what is allowed.
 
-    Where nothing is allowed, or anything, it is off the scale and grows with the absolute error.
-    So the worst element is still the largest, and one that differs outranks one that does not.
+    Where nothing is allowed, or anything, it is off the scale and grows with the absolute error, so
+    that the worst element is still the largest. But a visible difference where anything is allowed
+    is put just inside the boundary, where it shows.
     """
     found, limits = np.empty(expected.size, np.float64), allowed.reshape(-1)
     for start, a, b in chunks(expected, actual):
         part = slice(start, start + a.size)
-        error, limit = np.log10(gaps(a, b, Tolerance()).absolute), np.log10(limits[part])
-        # A NaN or an infinity on one side is the worst of all, unless anything goes.
-        error = np.where(limit == np.inf, np.minimum(error, 309), error)
-        found[part] = error - np.clip(limit, -2 * _OFF_SCALE, 2 * _OFF_SCALE)
+        absolute, is_visible = gaps(a, b, tolerance)
+        error, limit = np.log10(absolute), np.log10(limits[part])
+        inside = (np.minimum(error, _OFF_SCALE) - 2 * _OFF_SCALE) * 1e-6
+        plain = error - np.clip(limit, -2 * _OFF_SCALE, 2 * _OFF_SCALE)
+        found[part] = np.where(is_visible & (limit == np.inf), inside, plain)
     return found.reshape(expected.shape)
 
 
@@ -226,7 +228,7 @@ def _colours(severity: Array, low: int, high: int) -> Array:
 def _details(plane: Plane) -> Array:
     """What hovering tells of each cell, in 32 bits if they suffice: it is most of a figure."""
     exact = np.dstack([plane.rows, plane.columns, _real(plane.expected), _real(plane.actual)])
-    ratio = np.where(plane.severity < _OFF_SCALE, 10.0**plane.severity, np.inf)
+    ratio = over_noise(plane.expected, plane.actual, plane.allowed)
     rough = np.dstack([plane.absolute, plane.allowed, ratio])
     fits = np.array_equal(exact.astype(np.float32), exact, equal_nan=True) and np.allclose(
         rough.astype(np.float32), rough, rtol=1e-4, atol=0
@@ -335,6 +337,8 @@ def _legend(cut: Cut) -> str:
     parts = [f"Blue is within the {cut.unit}, and red beyond it. ○ is the worst element."]
     if not all(np.isfinite(_real(x)).all() for p in cut.planes for x in (p.expected, p.actual)):
         parts.append("Blank is not finite; × on one side only.")
+    if any(np.isinf(plane.allowed).any() for plane in cut.planes):
+        parts.append("A difference where any value is right is dark blue.")
     if cut.block != (1, 1):
         parts.append(f"Each cell is the worst of {cut.block[0]:,} × {cut.block[1]:,}.")
     if cut.planes[0].expected.dtype.kind == "c":

@@ -11,6 +11,7 @@ from hlo_lab.ir.wording import count, listing
 from hlo_lab.report.blocks import Block, Code, Data, Heading, Notes, Section, Table, Text, and_more
 from hlo_lab.report.charts.figures import Chart
 from hlo_lab.tools.compare import summary
+from hlo_lab.tools.compare.rounding import analyse_rounding
 from hlo_lab.tools.compare.verdict import ALARMS, Cell
 from hlo_lab.tools.run.values import strict
 from hlo_lab.values.tolerance import Element
@@ -93,7 +94,9 @@ def _figures(comparison: Comparison, most_maps: int) -> Iterator[Figure]:
 def _fields(comparison: Comparison) -> dict[str, object]:
     # A verdict that needed the noise has made the runs that `rounding` takes.
     is_measured = any(x.noise is not None and not x.error.equal for x in comparison.cells)
-    has_rounding = is_measured or "rounding" in vars(comparison)
+    rounding = vars(comparison).get("rounding")
+    if rounding is None and is_measured:
+        rounding = analyse_rounding(comparison)
     return {
         "module": comparison.name,
         "verdict": comparison.verdict,
@@ -102,7 +105,7 @@ def _fields(comparison: Comparison) -> dict[str, object]:
         "amplifier": comparison.amplifier,
         "unspecified": comparison.unspecified,
         "rows": strict(list(_rows(comparison))),
-        "rounding": comparison.rounding._fields() if has_rounding else None,
+        "rounding": rounding and rounding._fields(),
     }
 
 

@@ -194,7 +194,8 @@ def _cause(role: str, finding: Finding) -> Iterator[Block]:
         yield Code(f"{file_and_line(finding.source)}{quote}", indent=4)
     elif finding.line and not finding.is_live:
         yield Code(f"{finding.file}:{finding.line}", indent=4)
-    yield Text(finding.advice, indent=2)
+    if finding.advice:
+        yield Text(f"Try: {finding.advice}", indent=4)
 
 
 def next_steps(comparison: Comparison) -> Block:

@@ -54,6 +54,9 @@ def test_an_unspecified_names_the_op():
     found = altered(text, lambda drawn: [drawn[::-1]])
     assert "unspecified, no alarm" in headline(found)
     assert "dice" in repr(found)
+    errors = found.heat_maps().data[2]
+    assert np.all((errors.z > -0.01) & (errors.z < 0))
+    assert not errors.customdata[..., 6].any()
     assert found.rounding.verdict == "no"
 
 
