@@ -201,10 +201,10 @@ def _compared(module: Module, on: Sequence[Live], tolerance: Tolerance, options:
     try:
         options = replace(options, constants="random").bound_to(module)
         backends = [backend_of(choice, options) for choice in on]
-        found = compare(module, None, backends, tolerance, options)
+        row = row._replace(invented_constants=len(options.bound_constants or {}))
+        return _with_outcome(row, compare(module, None, backends, tolerance, options))
     except HloLabError as error:
         return row._replace(status="failed", reason=str(error))
-    return _with_outcome(row._replace(invented_constants=len(options.bound_constants or {})), found)
 
 
 def _with_outcome(row: Row, comparison: Comparison) -> Row:
