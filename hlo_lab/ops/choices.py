@@ -14,6 +14,8 @@ from hlo_lab.values.dtypes import Array, dtype_of
 
 Known = Callable[[int], Array | None]
 """For the number of an operand, the one value of all its elements, if that is a constant."""
+Permits = Callable[[int, Array], Any]
+"""Given the number of a leaf and any value for it, a mask of the elements that may be right."""
 
 _PROBES = 256
 
@@ -23,6 +25,8 @@ class Freedom(Flag):
 
     ANY = auto()
     """In no way that a few samples could show."""
+    GENERATOR = auto()
+    """They are the bits of other generators. A backend takes the same one throughout."""
     ORDER = auto()
     """They have the same elements, in another order."""
     BASIS = auto()
@@ -49,8 +53,7 @@ class Choice:
     freedom: Freedom = Freedom.ANY
     other: Sequence[Array] = ()
     """The leading leaves of another permitted result. That of an op's last choice is used."""
-    permits: Callable[[int, Array], Any] | None = None
-    """Given the number of a leaf and any value for it, a mask of the elements that may be right."""
+    permits: Permits | None = None
 
 
 @dataclass

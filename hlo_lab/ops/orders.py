@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
-from hlo_lab.ops.choices import Choice, differs, epsilon, probes
+from hlo_lab.ops.choices import Choice, Permits, differs, epsilon, probes
 from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.numerics import converted, wide
 from hlo_lab.ops.op import Machine
@@ -41,7 +42,9 @@ def may_be_no_identity(machine: Machine, callee: Callee, starts: Sequence[Array 
     if len(known) < len(starts):
         return True
     if callee.binary_opcode in ("maximum", "minimum") and epsilon(known[0].dtype):
-        return bool(wide(known[0]) != (np.inf if callee.binary_opcode == "minimum" else -np.inf))
+        # PyTorch starts from the last finite value, which is as good as the infinity.
+        far = wide(known[0]).real * (1 if callee.binary_opcode == "minimum" else -1)
+        return not far >= ml_dtypes.finfo(known[0].dtype).max  # type: ignore[no-untyped-call]
     return not is_identity(machine, callee, known, probes(callee.parameters[: len(known)], 0))
 
 
@@ -109,9 +112,7 @@ def order_choice(callee: Callee, masks: Sequence[Any]) -> Choice:
     return Choice("order", what, _REDUCER_ADVICE, masks)
 
 
-def start_choice(
-    callee: Callee, masks: Sequence[Any], permits: Callable[[int, Array], Any] | None = None
-) -> Choice:
+def start_choice(callee: Callee, masks: Sequence[Any], permits: Permits | None = None) -> Choice:
     """The choice of how often an initial value is folded in."""
     what = (
         f"has an initial value that is not an identity of {callee.name}, and a backend may fold it "

@@ -117,7 +117,9 @@ def _other_orders(groups: Array) -> list[Array]:
     flat = groups.reshape(-1)
     places = np.arange(flat.size)
     turned = np.where(np.diff(flat, append=-1), np.searchsorted(flat, flat), places + 1)
-    return [turned, np.lexsort((np.random.default_rng(0).random(flat.size), flat))]
+    shuffled = np.lexsort((np.random.default_rng(0).random(flat.size), flat))
+    # In a group of up to three, the two turns take each element to each place.
+    return [turned, np.where(np.bincount(flat)[flat] <= 3, np.argsort(turned), shuffled)]
 
 
 def _unlike(x: Array, y: Array) -> Array:

@@ -38,7 +38,9 @@ from hlo_lab.ops.custom_calls.bases import phase_of
 from hlo_lab.ops.numerics import wide
 from hlo_lab.values.dtypes import Array
 
-_MANY = 16
+_MANY = 32
+"""So many elements do not agree by chance."""
+_NEAR = 0.1
 _MARGIN_OF_MANY, _MARGIN_OF_FEW = 4, 64
 """How many times further than the samples an answer may be. Few elements may be near by chance."""
 
@@ -59,7 +61,21 @@ class _Output:
     def is_free(self) -> Array:
         """The elements of which samples can show nothing."""
         is_coarse = (self.taint & COARSE != 0) & (self.taint & bits_of(Freedom.BASIS) == 0)
-        return np.asarray(is_coarse | (self.taint & bits_of(Freedom.ANY) != 0))
+        is_free = self.taint & bits_of(Freedom.ANY | Freedom.GENERATOR) != 0
+        return np.asarray(is_coarse | is_free)
+
+    def is_only_random(self) -> Array:
+        """The elements that depend on the backend's generator, and on no other choice."""
+        return np.asarray(self.taint & bits_of(~Freedom(0)) == bits_of(Freedom.GENERATOR))
+
+    def shows_one_generator(self, expected: Array, actual: Array) -> bool:
+        """Whether two answers are far nearer to each other than other random bits would be."""
+        if not self.taint.shape == expected.shape == actual.shape:
+            return False
+        at = self.is_only_random() & differs(self.declared, self.samples[0])
+        by_bits = _gap(_numbers(self.declared[at]), _numbers(self.samples[0][at]))
+        found = _gap(_numbers(expected[at]), _numbers(actual[at]))
+        return len(found) >= _MANY and bool(np.mean(found < _NEAR * by_bits) > 0.9)
 
     def needs_samples(self) -> bool:
         """Whether samples can narrow what the taint allows."""
@@ -84,10 +100,12 @@ class _Output:
         """For elements with the same causes: what no sample changes, no answer may change."""
         taint, declared = self.taint[at], _numbers(self.declared[at])
         samples = [_numbers(sample[at]) for sample in self.samples]
-        margin = _MARGIN_OF_MANY if len(taint) >= _MANY else _MARGIN_OF_FEW
         allowed = np.ones(len(taint), bool)
         for gap, is_elementwise in _respects(taint[0]):
-            spread = max(gap(declared, sample, taint).max() for sample in samples)
+            gaps = np.max([gap(declared, sample, taint) for sample in samples], 0)
+            spread = gaps.max()
+            is_many = np.count_nonzero(gaps >= _NEAR * spread) >= _MANY
+            margin = _MARGIN_OF_MANY if is_many else _MARGIN_OF_FEW
             slack = noise if is_elementwise else noise.max()
             allowed &= gap(expected, actual, taint) <= slack + margin * spread
         return allowed
@@ -146,13 +164,22 @@ class Unspecified:
     """How many runs of the reference it took."""
     _outputs: dict[tuple[int, int], _Output] = field(default_factory=dict)
     _findings: Sequence[tuple[np.uint64, Finding]] = ()
+    _one_generator: dict[tuple[Run, Run], bool] = field(default_factory=dict)
 
     def allows(
-        self, device: int, output: int, expected: Array, actual: Array, noise: Array | None = None
+        self,
+        device: int,
+        output: int,
+        expected: Array,
+        actual: Array,
+        noise: Array | None = None,
+        runs: tuple[Run, Run] | None = None,
     ) -> Array | None:
         """The elements at which these two answers may both be right, or None if no choice counts.
 
-        `noise` is how far rounding may move each element, beside the choices.
+        `noise` is how far rounding may move each element, beside the choices. `runs` are those that
+        gave the answers: if their outputs show that they drew the same random bits, those excuse
+        nothing.
         """
         found = self._outputs.get((device, output))
         if found is None or not found.taint.shape == expected.shape == actual.shape:
@@ -162,7 +189,23 @@ class Unspecified:
                 sizes = np.abs(_numbers(expected))
                 eps = max(epsilon(expected.dtype), epsilon(actual.dtype))
                 noise = np.asarray(np.sqrt(eps) * sizes[np.isfinite(sizes)].max(initial=0))
-            return found.allows(expected, actual, np.broadcast_to(noise, expected.shape))
+            allowed = found.allows(expected, actual, np.broadcast_to(noise, expected.shape))
+            if runs and found.is_only_random().any() and self._have_one_generator(runs):
+                return np.asarray(allowed & ~found.is_only_random())
+            return allowed
+
+    def _have_one_generator(self, runs: tuple[Run, Run]) -> bool:
+        if runs not in self._one_generator:
+            self._one_generator[runs] = any(
+                found.shows_one_generator(
+                    *(
+                        np.asarray(x.per_device[min(device, len(x.per_device) - 1)][output])
+                        for x in runs
+                    )
+                )
+                for (device, output), found in self._outputs.items()
+            )
+        return self._one_generator[runs]
 
     def causes(self, device: int, output: int) -> tuple[Finding, ...]:
         """The ops with no single answer that reach an output."""

@@ -4,7 +4,7 @@ The 64 bits of an element's taint say which causes reach it, what their `Freedom
 depends on just one vector or one group of ties, which one that is.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -19,14 +19,14 @@ from hlo_lab.backends.reference.places import Calls
 from hlo_lab.backends.reference.plan import Place, Step
 from hlo_lab.ir.module import Computation, Instruction
 from hlo_lab.ir.tuple_tree import flatten, map_values
-from hlo_lab.ops.choices import Choice, Draw, Freedom, differs, with_nans
+from hlo_lab.ops.choices import Choice, Draw, Freedom, Permits, differs, with_nans
 from hlo_lab.ops.collectives import Distributed
 from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.numerics import converted
 from hlo_lab.ops.op import Family
 from hlo_lab.values.dtypes import Array
 
-_CAUSE_BITS, _FREEDOM_SHIFT, _GROUP_SHIFT, _GROUP_BITS = 38, 38, 43, 20
+_CAUSE_BITS, _FREEDOM_SHIFT, _GROUP_SHIFT, _GROUP_BITS = 37, 37, 43, 20
 COARSE = np.uint64(1 << 42)
 """It went through a comparison, so two samples that agree do not show that it is fixed."""
 GROUP = np.uint64((2**_GROUP_BITS - 1) << _GROUP_SHIFT)
@@ -74,7 +74,7 @@ class Witness(NamedTuple):
     bit: np.uint64
     is_open: Array
     number: int
-    permits: Callable[[int, Array], Any]
+    permits: Permits
 
 
 @dataclass

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hlo_lab.ops.choices import Choice, Draw, Freedom, epsilon
+from hlo_lab.ops.choices import Choice, Draw, Freedom, Permits, epsilon
 from hlo_lab.ops.numerics import wide
 from hlo_lab.values.dtypes import Array
 
@@ -77,10 +77,23 @@ def sign_choice(
     return Choice("sign", what, _SIGN_ADVICE, masks, Freedom.BASIS | Freedom.PHASE, other)
 
 
-def basis_choice(space: str, masks: Sequence[Any], other: Sequence[Array]) -> Choice:
+def are_vectors_of(found: Array, vectors: Array, values: Array) -> Array:
+    """Which columns are orthonormal, and lie in the same space as that column of `vectors`."""
+    found, size = wide(found), vectors.shape[1]
+    slack = np.sqrt(epsilon(values.dtype))
+    values = np.pad(wide(values), (0, size - len(values)))
+    parts = wide(vectors).conj().T @ found
+    strays = np.abs(parts * (values[:, None] - values)).max(0, initial=0)
+    is_unit = (np.abs(parts.conj().T @ parts - np.eye(size)) <= slack).all(0)
+    return np.asarray(is_unit & (strays <= slack * np.abs(values).max(initial=0)))
+
+
+def basis_choice(
+    space: str, masks: Sequence[Any], other: Sequence[Array], permits: Permits | None = None
+) -> Choice:
     """The choice of a basis for a space of several vectors."""
     what = f"may give any basis of {space}"
-    return Choice("basis", what, _BASIS_ADVICE, masks, Freedom.BASIS, other)
+    return Choice("basis", what, _BASIS_ADVICE, masks, Freedom.BASIS, other, permits)
 
 
 def order_choice(masks: Sequence[Any], other: Sequence[Array]) -> Choice:

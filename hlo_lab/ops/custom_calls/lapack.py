@@ -1,13 +1,15 @@
 """What the calls to LAPACK, and to its counterparts on GPUs, share."""
 
 import inspect
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
-from hlo_lab.ops.choices import Choice, Draw
+from hlo_lab.ops.choices import Choice, Draw, Permits
 from hlo_lab.ops.custom_calls import bases
 from hlo_lab.ops.custom_calls.library_call import LibraryCall
 from hlo_lab.ops.numerics import converted, converted_to, native, wide
@@ -140,6 +142,7 @@ class Factorisation(MatrixCall):
         flags = [operand.item() for operand in arrays if not operand.ndim]
         a = native(next(operand for operand in arrays if operand.ndim))
         found: dict[str, tuple[Choice, list[Array]]] = {}
+        checks: dict[str, list[tuple[tuple[int, ...], Permits]]] = defaultdict(list)
         other = [np.array(result) for result in results]
         for number, index in enumerate(np.ndindex(a.shape[:-2]) if a.size else ()):
             machine.tick()
@@ -150,6 +153,8 @@ class Factorisation(MatrixCall):
                     continue
                 choices = iter([bases.failure_choice("not finite", [True] * len(parts))])
             for choice in choices:
+                if choice.permits:
+                    checks[choice.kind].append((index, choice.permits))
                 if choice.kind not in found:
                     found[choice.kind] = choice, [np.zeros(x.shape, np.int64) for x in results]
                 for whole, mask in zip(
@@ -161,8 +166,15 @@ class Factorisation(MatrixCall):
                     )
                 for whole, part in zip(other, choice.other, strict=False):
                     _part(whole, index, a.shape)[...] = converted(np.asarray(part), whole.dtype)
-        for choice, masks in found.values():
-            yield replace(choice, open=masks, other=other)
+
+        def permits(kind: str, leaf: int, value: Array) -> Array:
+            mask = np.ones(value.shape, bool)
+            for index, check in checks[kind]:
+                mask[index] = check(leaf, value[index])
+            return mask
+
+        for kind, (choice, masks) in found.items():
+            yield replace(choice, open=masks, other=other, permits=partial(permits, kind))
 
 
 class Decomposition(Factorisation):

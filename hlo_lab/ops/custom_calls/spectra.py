@@ -64,7 +64,12 @@ class Eigh(Decomposition):
         spaces = bases.spaces_of(parts[1])
         other = [parts[0] @ bases.turning(spaces, a.dtype, draw)]
         yield bases.sign_choice("eigenvector", [_lone(spaces)], other, a.dtype)
-        yield bases.basis_choice(_EIGENSPACE, [bases.is_repeated(spaces)], other)
+        yield bases.basis_choice(
+            _EIGENSPACE,
+            [bases.is_repeated(spaces)],
+            other,
+            lambda _, found: bases.are_vectors_of(found, *parts[:2]),
+        )
 
     def nearest(self, parts: Parts, like: Parts) -> Parts:
         return [parts[0] @ bases.turning_towards(bases.spaces_of(like[1]), parts[0], like[0])]
@@ -151,8 +156,14 @@ class Svd(Decomposition):
         lone = [False, False, *self._as_columns(*(_lone(own)[None] for own in spaces))]
         yield bases.sign_choice("singular vector", lone, other, a.dtype)
         masks = [False, False, *(mask == 0 for mask in lone[2:])]
+
+        def permits(leaf: int, found: Array) -> Array:
+            columns = self._as_columns(found, found)[leaf - 2]
+            mask = bases.are_vectors_of(columns, sides[leaf - 2], parts[1])[None]
+            return self._as_columns(*[mask.astype(int)] * 2)[leaf - 2] > 0
+
         yield bases.basis_choice(
-            "a null space, or of that of a repeated singular value", masks, other
+            "a null space, or of that of a repeated singular value", masks, other, permits
         )
 
     def nearest(self, parts: Parts, like: Parts) -> Parts:

@@ -8,7 +8,7 @@ import numpy as np
 
 from hlo_lab.ir.attributes import Ints
 from hlo_lab.ir.shapes import ArrayShape, Shape, TupleShape, kind_of
-from hlo_lab.ops.choices import Choice, Draw, Known, epsilon
+from hlo_lab.ops.choices import Choice, Draw, Freedom, Known, epsilon
 from hlo_lab.ops.faults import Invalid, Undefined, Unsupported
 from hlo_lab.ops.numerics import converted, elements_of, reinterpreted, type_info, wide
 from hlo_lab.ops.op import Example, Family, Machine, Op, Work, define, elements
@@ -93,6 +93,7 @@ def _joined(low: Array, high: Array) -> Array:
 
 # Where XLA's own counter starts on CPU.
 _FIRST_STATE = 0x7012395
+_MANY_DRAWS = 32
 _SEEDED = (
     "Pass the random numbers in as an argument, or make them from a key with Threefry, as JAX does "
     "by default. To compare a model, turn its dropout off."
@@ -240,7 +241,17 @@ class RngBitGenerator(Op):
                 'Name the algorithm: rng_three_fry or rng_philox. In JAX use "threefry2x32" keys '
                 'and not "rbg", and in TensorFlow pass alg="philox".'
             )
-            yield Choice("random", what, advice, [True] * len(results))
+            # Few draws could agree by chance, and so could not show that the generator is the same.
+            is_many = results[-1].size >= _MANY_DRAWS
+            other = (
+                [
+                    *results[:-1],
+                    draw.random.permutation(results[-1].ravel()).reshape(results[-1].shape),
+                ]
+                if is_many
+                else ()
+            )
+            yield Choice("random", what, advice, [True] * len(results), Freedom.GENERATOR, other)
 
 
 def _words(counter: int) -> list[int]:

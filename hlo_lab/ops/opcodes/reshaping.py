@@ -15,7 +15,7 @@ from hlo_lab.ir.wording import count
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions, Size, labels, value_of
 from hlo_lab.ops.faults import Invalid, Undefined, Unsupported
 from hlo_lab.ops.numerics import reinterpreted
-from hlo_lab.ops.op import Example, Family, Op, define
+from hlo_lab.ops.op import Example, Family, Machine, Op, define
 from hlo_lab.ops.phrases import amount, series, size_at
 from hlo_lab.ops.rules import S32, array, require_one_axis, require_shape, shown
 from hlo_lab.values.dtypes import Array, dtype_of
@@ -286,3 +286,6 @@ class Bitcast(Op):
         return (
             f"Reads the memory of {x}, which is {self.operands[0]}, as {self.shape}. Nothing moves."
         )
+
+    def tells_nans_apart(self, machine: Machine) -> bool:
+        return bool(self.result_type != self.operands[0].element_type)

@@ -8,6 +8,11 @@ import scipy.linalg
 
 import hlo_lab as hl
 from hlo_lab.backends.noise.unspecified import may_be_unspecified
+from hlo_lab.backends.reference.interpreter import Interpreter, Setting
+from hlo_lab.backends.reference.plan import Planner, as_declared
+from hlo_lab.backends.reference.settings import Limits
+from hlo_lab.ops.choices import Draw
+from hlo_lab.ops.table import bind
 from support.choices import Judge
 
 RANDOM = np.random.default_rng(0)
@@ -76,6 +81,9 @@ def test_a_repeated_eigenvalue_has_any_basis_in_its_own_matrix_of_a_batch():
         v = found.run.outputs[1].copy()
         v[matrix][:, columns] = v[matrix][:, columns] @ TURN
         assert found.accepts(1, v) == is_right
+    v = found.run.outputs[1].copy()
+    v[0, :, 1] = v[0, :, 2]
+    assert not found.accepts(1, v)
 
 
 def test_singular_vectors_and_what_is_built_from_them():
@@ -88,6 +96,7 @@ def test_singular_vectors_and_what_is_built_from_them():
     assert found.accepts(0, u @ scipy.linalg.block_diag(-1, 1, -1, TURN))
     assert found.accepts(2, vt * [[-1], [1], [-1]])
     assert not found.accepts(0, u @ scipy.linalg.block_diag(TURN, 1, 1, 1))
+    assert not found.accepts(0, u * [1, 1, 1, 1, 1.01])
     assert not found.accepts(2, vt * [-1, 1, -1])
     for output in (1, 3, 4, 5):
         value = found.run.outputs[output]
@@ -144,6 +153,31 @@ def test_tied_pivots_open_the_factors_and_not_the_solution():
     assert found.accepts(0, scipy.linalg.lu_factor(a[[1, 0, 2]])[0])
     assert not any(found.accepts(n, -found.run.outputs[n]) for n in (1, 2))
     assert judge(program, A[:3, :3]).kinds(0) == []
+
+
+@pytest.mark.parametrize(
+    ("function", "a"),
+    [
+        (jnp.linalg.eigh, (BASIS * [1, 2, 2, 3, 4]) @ BASIS.T),
+        (jnp.linalg.svd, TALL),
+        (jnp.linalg.svd, TALL.T + 1j * A[:3]),
+        (jnp.linalg.eig, A),
+        (jnp.linalg.qr, TALL),
+        (jnp.linalg.qr, A + 1j * A.T),
+    ],
+)
+def test_another_right_result_is_aligned_with_the_first(function, a):
+    module = hl.load(function, args=(a,)).ir
+    owner, call = next(pair for pair in module.walk() if pair[1].opcode == "custom-call")
+    op = bind(call, [owner.by_name[name].shape for name in call.operands], module.computations)
+    machine = Interpreter(Setting(Planner(module, keeps_dead=False), Limits()))
+    operands = [a.astype(np.complex64 if a.dtype.kind == "c" else np.float32)]
+    first = as_declared(op.evaluate(machine, *operands), op.shape)
+    *_, choice = op.choices(machine, operands, first, Draw(0, np.random.default_rng(0)))
+    other = tuple(choice.other)
+    assert not all(np.allclose(x, y, atol=0.1) for x, y in zip(other, first, strict=True))
+    for x, y in zip(op.aligned(other, first), first, strict=True):
+        np.testing.assert_allclose(x, y, atol=1e-4)
 
 
 def test_an_approximate_top_k_may_miss_but_not_invent():
