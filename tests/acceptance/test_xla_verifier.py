@@ -1,18 +1,15 @@
 """`hl.check` against the verdicts of XLA's own tests, which are read from a clone of XLA."""
 
 import json
-import os
-import subprocess
-import sys
 
 import pytest
 
 import hlo_lab as hl
-from support import python, shared
+from support import python
+from support.xla_cases import xla_cases
 
 pytestmark = pytest.mark.acceptance
 
-CLONE = "HLO_LAB_XLA_CLONE"
 PARSE = """
 import json, sys
 import jax
@@ -30,12 +27,7 @@ print(json.dumps(refused))
 
 @pytest.fixture(scope="module")
 def cases():
-    if not (clone := os.environ.get(CLONE)):
-        pytest.skip(f"{CLONE} does not name a git clone of XLA")
-    index = shared("xla_tests.tsv")
-    command = [sys.executable, index.parents[1] / "tools/xla_cases.py", clone, index]
-    rows = map(json.loads, subprocess.check_output(command).splitlines())
-    return {f"{row['file']}: {row['test']}, {row['digest']}": row for row in rows}
+    return {f"{row['file']}: {row['test']}, {row['digest']}": row for row in xla_cases()}
 
 
 def first_errors(cases, expected):

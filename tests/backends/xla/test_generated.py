@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 import hlo_lab as hl
-from support import entry
+from support import SUM, entry
 
 SEEDS = range(6)
 
@@ -124,3 +124,104 @@ def test_an_index_is_constrained_through_an_identity(passage):
     )
     # A slice of the whole array can start only at 0.
     assert [hl.run(text, on="reference", seed=n).inputs[0] for n in range(8)] == [0] * 8
+
+
+def halves(*sizes):
+    return jax.ShapeDtypeStruct(sizes, "float16")
+
+
+def adam(gradient, moment, step, decay):
+    moment = decay * moment + (1 - decay) * gradient**2
+    return gradient / (jnp.sqrt(moment / (1 - decay**step)) + 1e-8)
+
+
+def recurrence(combine):
+    return lambda a, x: lax.scan(lambda h, x: (combine(a, h) + x, None), x[0], x)[0]
+
+
+def deep(x, *weights):
+    for w in weights:
+        x = jnp.maximum(x @ w, 0)
+    return x
+
+
+MANY = floats(99)
+DOMAINS = {
+    "adam": (adam, MANY, MANY, floats(), floats()),
+    "centred moment": (lambda nu, mu: lax.rsqrt(0.9 * nu - mu**2), MANY, MANY),
+    "probability": (lambda p: jnp.log(p) + jnp.log(1 - p), MANY),
+    "negated": (lambda x: jnp.sqrt(-3 - x), MANY),
+    "inverse cosines": (lambda x, y: jnp.arccos(x) + jnp.arccosh(y), MANY, MANY),
+    "quantile": (jax.scipy.special.ndtri, MANY),
+    "roots": (lambda a, b, c: (jnp.sqrt(b * b - 4 * a * c) - b) / (2 * a), MANY, MANY, MANY),
+    "power": (jnp.power, MANY, MANY),
+    "quotient": (jnp.divide, halves(9999), halves(9999)),
+    "exponential": (lambda x: jnp.exp(10 * x) / 99, halves(99)),
+    "triangular": (jax.scipy.linalg.solve_triangular, floats(99, 99), MANY),
+    "conjugate gradients": (
+        lambda a, b: jax.scipy.sparse.linalg.cg(a, b)[0],
+        floats(9, 9),
+        floats(9),
+    ),
+    "long product": (jnp.prod, floats(900)),
+    "decay": (recurrence(jnp.multiply), floats(9), floats(99, 9)),
+    "recurrent matrix": (recurrence(jnp.matmul), floats(8, 8), floats(99, 8)),
+    "deep": (deep, *[halves(64, 64)] * 9),
+}
+
+
+@pytest.mark.parametrize("name", DOMAINS)
+def test_a_result_is_neither_huge_nor_vanishing(name):
+    function, *shapes = DOMAINS[name]
+    module = hl.load(jax.jit(function).lower(*shapes))
+    for seed in range(3):
+        (output,) = hl.run(module, on="reference", seed=seed).outputs
+        assert 1e-3 < np.abs(output).max() < 1e3
+
+
+def test_what_is_in_its_domain_anyway_keeps_both_signs():
+    def normalised(x, w):
+        y = jax.nn.standardize(x @ w)
+        return jax.nn.log_softmax(y) / jnp.linalg.norm(x)
+
+    run = hl.run(jax.jit(normalised).lower(floats(9, 9), floats(9, 9)), on="reference")
+    assert all(x.min() < 0 < x.max() for x in run.inputs)
+
+
+@pytest.mark.parametrize("shape", ["u32[500]", "bf16[200]", "u8[40,200]"])
+def test_the_keys_of_an_unstable_sort_do_not_tie(shape):
+    kind, axis = shape.partition("[")[0], shape.count(",")
+    scalars = " ".join(f"p{n} = {kind}[] parameter({n})" for n in range(4))
+    text = entry(
+        f"values = {shape} parameter(0)",
+        f"keys = {shape} parameter(1)",
+        f"y = ({shape}, {shape}) sort(values, keys), dimensions={{{axis}}}, to_apply=less",
+        before=f"less {{ {scalars} ROOT r = pred[] compare(p2, p3), direction=LT }}\n",
+    )
+    assert (np.diff(hl.run(text, on="reference").outputs[1].astype(float)) > 0).all()
+
+
+@pytest.mark.parametrize(("window", "starts"), [(1, 12), (2, 3)])
+def test_updates_that_overwrite_do_not_collide(window, starts):
+    def scatter(indices):
+        numbers = lax.ScatterDimensionNumbers((1, 2), (), (0, 1))
+        return lax.scatter(jnp.zeros((2, 6)), indices, jnp.ones((starts, window, window)), numbers)
+
+    module = hl.load(jax.jit(scatter).lower(integers(starts, 2)))
+    assert all(hl.run(module, on="reference", seed=seed).outputs[0].all() for seed in SEEDS)
+
+
+@pytest.mark.parametrize(("opcode", "fold"), [("add", np.sum), ("multiply", np.prod)])
+def test_an_initial_value_is_the_identity(opcode, fold):
+    text = entry(
+        "x = f32[4] parameter(0)",
+        "y = f32[] reduce(x, f32[] parameter(1)), dimensions={0}, to_apply=sum",
+        before=SUM.replace("add(", f"{opcode}("),
+    )
+    run = hl.run(text, on="reference")
+    np.testing.assert_allclose(run.outputs[0], fold(run.inputs[0]), rtol=1e-5)
+
+
+def test_the_limits_of_a_clamp_are_in_order():
+    low, _, high = hl.run(jax.jit(lax.clamp).lower(MANY, MANY, MANY), on="reference").inputs
+    assert (low < high).all()
