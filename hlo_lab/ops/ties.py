@@ -86,6 +86,7 @@ def sort_choices(
     # Where the samples leave an open element as it is, they say nothing of what depends on it.
     is_covered = all(
         (_unlike(x, first) | _unlike(x, second) | (mask == 0)).all()
+        or not differs(x, first).any()  # Only the two zeros trade places.
         for x, first, second, mask in zip(results, *samples, found.open, strict=True)
     )
     if is_covered and not is_broken.any():
