@@ -29,6 +29,8 @@ _KEPT_EXECUTABLES = 32
 _LEAST_HOST_DEVICES = 8
 _SETTINGS = ("XLA_", "JAX_", "TF_", "CUDA_", "HIP_", "ROCR_", "TPU_", "LIBTPU_")
 """Variables that are read once, at the start: when one changes, the worker is replaced."""
+_NOT_PASSED_ON = ("JAX_PLATFORM_NAME", "JAX_USE_SHARDY_PARTITIONER")
+"""The module says which partitioner it needs, and the worker has to see its jax's own default."""
 
 
 class Worker:
@@ -210,7 +212,7 @@ class Worker:
     def _environment(self) -> dict[str, str]:
         """The environment variables that the process starts with."""
         environment = {
-            **{name: value for name, value in os.environ.items() if name != "JAX_PLATFORM_NAME"},
+            **{name: value for name, value in os.environ.items() if name not in _NOT_PASSED_ON},
             # Only this platform is opened, so a CPU worker never takes an accelerator.
             "JAX_PLATFORMS": self._platform,
             "XLA_FLAGS": xla_flags(),

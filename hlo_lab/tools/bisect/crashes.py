@@ -12,7 +12,7 @@ from dataclasses import replace
 from hlo_lab.backends.protocol import ReferenceBackend, XlaBackend
 from hlo_lab.backends.reference.settings import Reference
 from hlo_lab.backends.result import Run
-from hlo_lab.backends.xla.failures import Way, is_timeout
+from hlo_lab.backends.xla.failures import Way, invalid_after, is_timeout
 from hlo_lab.ir import deadlines
 from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.ir.wording import listing
@@ -80,7 +80,7 @@ class CrashSearch:
         self._first = first
         seconds = time.monotonic() - began
         # A try that ends just within the timeout would prove nothing about a hang.
-        self._limit = min(limit, whole / 2) if self._is_hang else min(whole, patience(seconds))
+        self._limit = min(limit, 0.75 * whole) if self._is_hang else min(whole, patience(seconds))
         self._publish(stopped_in=first.stopped_in)
         return True
 
@@ -99,7 +99,10 @@ class CrashSearch:
     def _search(self) -> None:
         first, culprit = self._first, self._first.stopped_in
         if not first.steps:
-            self._note("XLA fails before its first pass, so it refuses the module as it is.")
+            self._note("It fails before the first pass, where XLA reads the module.")
+            return
+        if self._is_hang and not (culprit or first.is_stuck or self._error.stage != "compile"):
+            self._note("No pass takes most of the time. The compile may just need more of it.")
             return
         cure = self._cure_at(culprit) if culprit else []
         if not cure:
@@ -186,12 +189,14 @@ class CrashSearch:
         first, outcomes = self._first, self._outcomes
         if first.stopped_in:
             self._note(f"It fails in the same way without {first.stopped_in}.")
+        elif isinstance(first.result, BackendError) and invalid_after(first.result):
+            self._note("XLA's verifier finds the module invalid.")
         elif self._error.stage != "compile":
             self._note("It fails while the program runs.")
-        elif self._is_hang and not first.is_stuck:
-            self._note("No pass takes most of the time. The compile may just need more of it.")
         else:
             self._note("It fails outside any pass, such as where XLA generates code.")
+        if self._is_hang and self._outcomes:
+            self._note(f"Each try was given {self._limit:.3g} s.")
         if needed := [x for x in first.changers if outcomes.get(frozenset([x])) == "failed"]:
             self._note(f"XLA fails in another way without {listing(needed)}, which tells nothing.")
 

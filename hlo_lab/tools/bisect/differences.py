@@ -27,9 +27,10 @@ from hlo_lab.tools.compare.result import Comparison
 from hlo_lab.tools.compare.verdict import ALARMS, judge
 from hlo_lab.tools.locate.api import Fault, find_fault, location_of
 from hlo_lab.tools.locate.cases import Case
-from hlo_lab.tools.locate.descent import Window
-from hlo_lab.tools.locate.pair import Pair, Reading, Step, Symptom, patience, within
+from hlo_lab.tools.locate.pair import Pair, Step, patience, within
 from hlo_lab.tools.locate.result import Location
+from hlo_lab.tools.locate.symptom import Reading, Symptom
+from hlo_lab.tools.locate.windows import Window
 from hlo_lab.tools.passes.api import passes_of
 from hlo_lab.tools.passes.result import Snapshot
 

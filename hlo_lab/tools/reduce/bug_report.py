@@ -14,7 +14,8 @@ import numpy as np
 from hlo_lab.backends.arguments import devices_in, resolve_arguments
 from hlo_lab.backends.callbacks import sites_of
 from hlo_lab.backends.options import RunOptions
-from hlo_lab.backends.protocol import XlaBackend
+from hlo_lab.backends.protocol import ReferenceBackend, XlaBackend
+from hlo_lab.backends.reference.settings import Reference
 from hlo_lab.backends.result import Run
 from hlo_lab.backends.xla.program import DeviceAssignment, Program, pad_inputs
 from hlo_lab.backends.xla.run import program_of
@@ -23,11 +24,14 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.saving import PathLike, as_path, require_not_input, write_folder
 from hlo_lab.ir.wording import listing
 from hlo_lab.syntax.printer import to_text
+from hlo_lab.tools.locate.pair import run_case
+from hlo_lab.tools.locate.symptom import excess
 from hlo_lab.tools.reduce.mismatch import Mismatch
 from hlo_lab.tools.reduce.reproducer import Reproducer, environment_of
 from hlo_lab.transforms.trim import strip_metadata
 from hlo_lab.values.dtypes import Value
 from hlo_lab.values.memory import require_memory
+from hlo_lab.values.tolerance import Tolerance
 
 _SECONDS = 600.0
 _FILES = (
@@ -115,7 +119,9 @@ def _has_reproducer(folder: Path) -> bool:
 
 def _described(folder: _Folder, reproducer: Reproducer) -> dict[str, Any]:
     module, inputs, failure = reproducer.case.module, reproducer.case.inputs, reproducer.failure
-    live = next((x for x in reversed(failure.backends) if isinstance(x, XlaBackend)), None)
+    recorded = _recorded_side(reproducer)
+    runnable = [x for side, x in enumerate(failure.backends) if side != recorded]
+    live = next((x for x in reversed(runnable) if isinstance(x, XlaBackend)), None)
     options = RunOptions(_SECONDS, check=live.options.check if live else True)
     program = program_of(module, inputs, live.xla if live else Xla(), options)
     assignment = program.assignment if program else DeviceAssignment()
@@ -135,7 +141,7 @@ def _described(folder: _Folder, reproducer: Reproducer) -> dict[str, Any]:
         "recorded": reproducer.recorded + (f" ({versions})" if versions else ""),
         "module": source,
         "inputs": data,
-        "sides": _sides(folder, reproducer, runs, partitions),
+        "sides": _sides(folder, reproducer, runs, partitions, recorded),
         **(_bounds(folder, failure, partitions) if isinstance(failure, Mismatch) else {}),
         "outputs": [(n, x.dimensions, _sizes_at(program, n)) for n, x in arrays],
         "arrays": folder.arrays,
@@ -158,6 +164,26 @@ def _bounds(folder: _Folder, failure: Mismatch, partitions: int) -> dict[str, An
     return {"tolerances": None, "noise": folder.add_arrays("noise.npz", noise)}
 
 
+def _recorded_side(reproducer: Reproducer) -> int | None:
+    """Of two environments, the one whose outputs the script expects: the nearer to the reference.
+
+    The script then fails wherever the fault is, and passes in the other environment.
+    """
+    failure = reproducer.failure
+    pythons = [x.xla.python for x in failure.backends if isinstance(x, XlaBackend)]
+    if not isinstance(failure, Mismatch) or len(set(pythons)) < 2:
+        return None
+    usual = 0 if pythons[0] else 1
+    try:
+        exact = run_case(ReferenceBackend(Reference(), RunOptions(_SECONDS)), reproducer.case)
+    except HloLabError:
+        return usual
+    sizes = [
+        excess(tuple(exact.outputs), tuple(run.outputs), Tolerance(0, 1)) for run in failure.runs
+    ]
+    return min((usual, 1 - usual), key=sizes.__getitem__)
+
+
 def _sizes_at(program: Program | None, output: int) -> list[int]:
     """The positions at which a dynamic module returns this output's real sizes."""
     if not (program and program.lowered):
@@ -167,17 +193,19 @@ def _sizes_at(program: Program | None, output: int) -> list[int]:
 
 
 def _sides(
-    folder: _Folder, reproducer: Reproducer, runs: Sequence[Run], partitions: int
+    folder: _Folder,
+    reproducer: Reproducer,
+    runs: Sequence[Run],
+    partitions: int,
+    recorded: int | None,
 ) -> list[dict[str, Any]]:
     """A side that the script cannot run, such as the reference, is there as its outputs."""
     backends = reproducer.backends
-    pythons = {x.xla.python for x in reproducer.failure.backends if isinstance(x, XlaBackend)}
     xlas = [backend.xla if isinstance(backend, XlaBackend) else None for backend in backends]
     if not runs:
         return [_live(next(filter(None, xlas), Xla()))]
-    first, second = xlas
-    if first and second and len(pythons) > 1:
-        xlas[0 if first.python else 1] = None
+    if recorded is not None:
+        xlas[recorded] = None
     sides = []
     for number, (xla, run) in enumerate(zip(xlas, runs, strict=True)):
         if xla:

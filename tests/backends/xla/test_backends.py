@@ -136,3 +136,19 @@ def test_a_real_accelerator(on):
     positions, shares = hl.run(EXAMPLE_LOG, EXAMPLE_INPUTS, on=on).outputs
     assert positions.tolist() == [1, 4, 3]
     np.testing.assert_allclose(shares, [0.45, 0.3, 0.25], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("version", "message"),
+    [("0.4.30", r"has jax 0\.4\.30, .*the oldest is 0\.4\.34"), (None, "has no jax")],
+)
+def test_an_environment_that_is_too_old_or_has_no_jax(tmp_path, version, message):
+    if version:
+        (tmp_path / "jax").mkdir()
+        (tmp_path / "jax/__init__.py").write_text("raise AttributeError('np.float_ was removed')")
+        (tmp_path / "jax/version.py").write_text(f'_version = "{version}"')
+    wrapper = tmp_path / "python"
+    wrapper.write_text(f'#!/bin/sh\nPYTHONPATH="{tmp_path}" exec "{sys.executable}" -S "$@"\n')
+    wrapper.chmod(0o755)
+    with pytest.raises(hl.BackendError, match=message):
+        hl.run(NEGATE, on=hl.Xla(python=wrapper))

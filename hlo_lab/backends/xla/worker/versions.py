@@ -30,8 +30,7 @@ def lacks(client: Any) -> list[str]:
     """What today's programs use and this version cannot take. `downgrade.py` works around each."""
     has = {
         # Until Shardy was the default, its form in HLO changed with each release.
-        "shardy": probe("use_shardy_partitioner", "jax._src.config").value
-        or "JAX_USE_SHARDY_PARTITIONER" in os.environ,
+        "shardy": probe("use_shardy_partitioner", "jax._src.config").value,
         "tuples": hasattr(native("mlir"), "hlo_to_stablehlo"),
         "callbacks": hasattr(client, "compile_and_load"),
         # Beside its forerunner, the call still takes a factor as a third operand.
