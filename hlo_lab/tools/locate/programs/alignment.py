@@ -17,6 +17,8 @@ from hlo_lab.values.dtypes import Array
 _SAMPLE = 64
 _MOST_LAYOUTS = 48
 _MOST_TRIES = 2_000
+_MASKED = -1e4
+"""To tell a layout, all masks are alike: this number, -1e30 or minus infinity."""
 _SCALED = 0.05
 """What it costs a layout if the values fit only after they are scaled."""
 
@@ -107,6 +109,8 @@ def align(a: Array, b: Array) -> tuple[Alignment, float] | None:
 
 @np.errstate(all="ignore")
 def _scores(probe: Array, tiles: Array) -> Array:
+    if "c" not in (probe.dtype.kind, tiles.dtype.kind):
+        probe, tiles = np.maximum(probe, _MASKED), np.maximum(tiles, _MASKED)
     scores = _distances(probe, tiles)
     if probe.size < 8 or scores.min() < _SCALED:
         return scores

@@ -101,7 +101,9 @@ class Search:
             if kind not in shares:
                 if len(shares) == _MOST_CAUSES:
                     break
-                shares[kind] = self._share(kind, kinds[kind]), match
+                # Later runs of this op also carry what other differences have done to them.
+                alone = [x for x in kinds[kind] if x is match or not self._before[x]]
+                shares[kind] = self._share(kind, alone) * len(kinds[kind]) / len(alone), match
                 if shares[kind][0] >= _SHARE:
                     yield match
             # A large difference that comes to nothing, as in a mask, may hide the next one.
@@ -181,8 +183,8 @@ class Search:
         self, ours: list[list[Node]], theirs: list[list[Node]]
     ) -> Iterator[list[Match]]:
         """For each likely pair of kinds, its matches that differ. The likeliest come first."""
-        both, scored, settled = self.both, [], set()
-        for own in ours:
+        both, scored, settled = self.both, [], set[Node]()
+        for own in reversed(ours):  # An agreement is a sign for the values after it.
             deadlines.check()
             for other in theirs:
                 first, second = own[0], other[0]
@@ -207,12 +209,12 @@ class Search:
         """How many signs beside their values there are that two stand for each other."""
         (first, second), (ours, theirs) = match.nodes, self.both.sides
         signs = 2 if self.both.have_one_name(match) else 0
-        if first.opcode == second.opcode:
-            signs += ours.likeness(first) == theirs.likeness(second)
-            cores = {theirs.core(operand) for operand in second.operands}
-            equals = (self.agreement_of(x, 0) for x in first.operands if not x.is_constant)
-            signs += any(equal and equal.nodes[1] in cores for equal in equals)
-        return signs
+        cores = {theirs.core(operand) for operand in second.operands}
+        equals = (self.agreement_of(x, 0) for x in first.operands if not x.is_constant)
+        shared = sum(bool(equal and equal.nodes[1] in cores) for equal in equals)
+        if first.opcode != second.opcode:
+            return signs + (2 if shared == len(first.operands) == len(second.operands) else 0)
+        return signs + bool(shared) + (ours.likeness(first) == theirs.likeness(second))
 
     def _instances(self, own: list[Node], other: list[Node]) -> Iterator[Match]:
         for first in own[:_MOST_INSTANCES]:
@@ -233,7 +235,8 @@ class Search:
         if both.have_one_name(nearest):
             return True
         if (left := self._left_after(group, match)) is not None:
-            return left < _CLOSER
+            is_likely = self._kinship(nearest) or both.are_near(nearest)
+            return left < (_CLOSER if is_likely else _GONE)
         # A collective is in the way. What only sums to the other value over devices is no match.
         is_scaled = factor(ours, theirs, 4 * match.limit) is not None
         is_likely = both.are_alike(nearest) or both.are_near(nearest) or both.have_one_line(nearest)

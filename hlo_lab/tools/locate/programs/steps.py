@@ -17,8 +17,11 @@ def steps_from(both: Both, match: Match) -> list[Match]:
     """The earlier matches that the structure of the programs shows this one to come from."""
     if goes_on(both, match) is not None:
         return []
-    found = list(_through_wrappers(both, match))
-    found = found or list(_through_operands(both, match))
+    cores = tuple(map(Values.core, both.sides, match.nodes))
+    if cores != match.nodes and (inner := both.aligned(*cores)):
+        found = [] if inner.agrees else [inner]
+        return [step for step in found if is_computed_wrongly(both, step)]
+    found = list(_through_operands(both, match))
     found = found or list(_through_moves(both, match))
     found = found or list(_past_an_op(both, match))
     if across_devices(both, match):
@@ -61,12 +64,6 @@ def _cost(both: Both, step: Match | None) -> float:
         return 0.0
     ours, theirs = (side.likeness(x) for side, x in zip(both.sides, step.nodes, strict=True))
     return min(step.distance, 1.0) + (0.0 if ours == theirs else 0.5)
-
-
-def _through_wrappers(both: Both, match: Match) -> Iterator[Match]:
-    cores = tuple(map(Values.core, both.sides, match.nodes))
-    if cores != match.nodes and (step := both.aligned(*cores)) and not step.agrees:
-        yield step
 
 
 def _through_operands(both: Both, match: Match) -> Iterator[Match]:

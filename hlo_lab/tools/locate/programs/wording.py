@@ -56,6 +56,8 @@ def sentences(search: Search, match: Match, names: Sequence[str]) -> Iterator[st
         )
     elif match.nodes[0].opcode == match.nodes[1].opcode:
         yield from _operands(search, match, names)
+        if len(search.since_agreement(match.nodes[0], 0)) == 1:
+            return
     yield from _lines_between(search, match, names)
 
 
