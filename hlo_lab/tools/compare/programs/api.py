@@ -157,8 +157,8 @@ def _name_of(source: object, module: Module) -> str:
     if _is_function(source):
         name = getattr(getattr(source, "func", source), "__name__", None)
         return name.strip("<>") if isinstance(name, str) else type(source).__name__
-    if module.document.path and not module.is_live:
-        return Path(module.document.path).name
+    if not module.is_live and (path := module.document.path) and not path.startswith("<"):
+        return Path(path).name
     return module.name.removeprefix("jit_") if module.is_live else module.name
 
 

@@ -1,5 +1,6 @@
 """Gives two programs the same inputs, though their parameters may differ in order and in type."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -20,6 +21,7 @@ from hlo_lab.values.convert import leaves_of, map_inputs
 from hlo_lab.values.dtypes import dtype_of
 from hlo_lab.values.tolerance import are_identical
 
+_NUMBER = re.compile(r"\.\d+$")
 _ADVICE = "Give both as functions, with args=."
 
 
@@ -92,7 +94,7 @@ def _pairs(ours: Program, theirs: Program) -> list[tuple[_Slot, _Slot]]:
         is_moved = any(own.index(a) != other.index(b) for a, b in pairs if b in other)
         if len(own) == len(other) and not is_moved:
             pairs = list(zip(own, other, strict=True))
-        elif not pairs:
+        elif not (pairs := pairs or _by_stem(ours, own, theirs, other)):
             raise HloLabError(
                 f"The parameters cannot be paired: {_takes(ours, own)}, but "
                 f"{_takes(theirs, other)}. {_ADVICE}"
@@ -104,6 +106,17 @@ def _pairs(ours: Program, theirs: Program) -> list[tuple[_Slot, _Slot]]:
                 f"{theirs.name} has {second}."
             )
     return pairs
+
+
+def _by_stem(
+    ours: Program, own: Sequence[_Slot], theirs: Program, other: Sequence[_Slot]
+) -> list[tuple[_Slot, _Slot]]:
+    """In a dump without metadata, JAX's parameters are still named after its arguments."""
+    first, second = ({_NUMBER.sub("", x.name): x for x in slots} for slots in (own, other))
+    pairs = [(slot, second[stem]) for stem, slot in first.items() if stem in second]
+    is_jax = all(program.module.name.startswith("jit_") for program in (ours, theirs))
+    are_named = not any(stem.startswith("Arg_") for stem in first)
+    return pairs if is_jax and are_named and len(pairs) == min(len(own), len(other)) else []
 
 
 def _same_places(ours: Program, theirs: Program) -> Mapping[str, str]:

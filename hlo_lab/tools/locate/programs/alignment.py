@@ -50,8 +50,14 @@ def _spread(size: int) -> Array:
 
 @np.errstate(all="ignore")
 def distance(a: Array, b: Array) -> float:
-    """The root mean square of the relative differences of two flat arrays: from 0 to 2."""
-    return float(_distances(a, b)) if a.size and not np.array_equal(a, b) else 0.0
+    """The root mean square of the relative differences of two flat arrays: from 0 to 2.
+
+    A NaN or an infinity on one side counts for much, however few elements have one.
+    """
+    if not a.size or np.array_equal(a, b):
+        return 0.0
+    least = 0.0 if np.array_equal(np.isfinite(a), np.isfinite(b)) else 0.5
+    return max(float(_distances(a, b)), least)
 
 
 def _distances(a: Array, b: Array) -> Array:

@@ -16,7 +16,7 @@ from hlo_lab.module import Module
 from hlo_lab.report.progress import progress
 from hlo_lab.tools.compare.result import Cell, Comparison, Side
 from hlo_lab.tools.locate.budget import Ending, spend
-from hlo_lab.tools.locate.pair import Reading
+from hlo_lab.tools.locate.symptom import Reading
 from hlo_lab.tools.locate.programs.alignment import Alignment, distance, numbers
 from hlo_lab.tools.locate.programs.graph import Graph
 from hlo_lab.tools.locate.programs.result import LocationInPrograms, Spot
@@ -34,8 +34,8 @@ _SHOWN = 0.1
 """A run shows the difference if its outputs are at least this share as far apart."""
 _IN_FLOAT64 = "Both programs ran on the reference in float64, so that rounding does not count."
 _BY_PRECISION = (
-    "In float64 the programs agree, so the difference is one of precision. This is where it "
-    "becomes large."
+    "In float64 the outputs do not have this difference, so it is one of precision. This is where "
+    "it becomes large."
 )
 
 
@@ -113,7 +113,7 @@ def _shown(both: Both, cells: Sequence[Cell]) -> list[Match]:
         )
         if first and second and first.value.shape == second.value.shape:
             match = both.match(first, second, Alignment())
-            is_rounding = cell.verdict == "rounding" and both.sides[0].bar is None
+            is_rounding = cell.verdict == "rounding" and both.is_exact
             if match.distance > _SHOWN * _observed(cell) and not is_rounding:
                 found.append(match)
     return sorted(found, key=lambda match: -match.distance)
@@ -140,23 +140,29 @@ def _only_on_backends(
 def _location(comparison: Comparison, search: Search) -> Location:
     against, source = (side.name for side in comparison.sides)
     match, sides = search.best, search.both.sides
-    notes = [_IN_FLOAT64 if sides[0].bar is None else _BY_PRECISION]
+    notes = [_IN_FLOAT64 if search.both.is_exact else _BY_PRECISION]
     own = {values.origin(node).source for values, node in zip(sides, match.nodes, strict=True)}
     for other in islice(search.causes(), 1, 1 + _MOST_OTHERS):
         if (spot := spot_of(sides[0], other.nodes[0])).source not in own and search.is_new(other):
             own.add(spot.source)
             notes.append(f"Another difference arises at {spot}.")
-    amplifier = comparison.amplifier
-    is_ours = amplifier and amplifier.file == comparison.ir_module.document.name
     return replace(
         _at(comparison, search),
-        amplifier=amplifier.instruction if amplifier and is_ours else None,
+        amplifier=_amplifier(comparison),
         errors=_errors(search, comparison.tolerance),
         agreeing=tuple(_spots(search, last) for last in _last_agreeing(search)),
         has_common_value=search.has_common_value(),
         notes=tuple(notes),
         _sentences=tuple(sentences(search, match, (source, against))),
     )
+
+
+def _amplifier(comparison: Comparison) -> str | None:
+    """The op that the verdict holds to amplify the rounding, if it is in the measured program."""
+    found, module = comparison.amplifier, comparison.ir_module
+    if found and found.instruction and found.instruction in module:
+        return found.instruction if found.file == module.document.name else None
+    return None
 
 
 def _spots(search: Search, match: Match) -> tuple[Spot, Spot]:

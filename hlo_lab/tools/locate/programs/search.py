@@ -31,6 +31,7 @@ _SHARE = 0.05
 """Of the outputs' difference, how much a cause has to account for."""
 _CLOSER = 0.8
 _GONE = 0.3
+_SAME_BUT_MASKS = 1e-9
 _LARGE = 0.05
 _MOST_CAUSES = 40
 _MOST_BRIDGES = 40
@@ -115,6 +116,8 @@ class Search:
 
     def _share(self, kind: _Kind, matches: Sequence[Match]) -> float:
         """How far the baseline's values in these places move the outputs, over their difference."""
+        if not self.both.is_exact:
+            return 1.0  # A narrow type may not hold the baseline's value.
         if (kind, len(matches)) not in self._shares:
             ends = [output.nodes[0] for output in self.outputs]
             values, share = self._replayed(matches, ends), 1.0
@@ -196,6 +199,8 @@ class Search:
                 if found[1] < _LARGE and both.is_same(match):
                     self.agreeing[first] = match
                     settled.update((first, second))
+                elif found[1] < _SAME_BUT_MASKS and match.distance > _LARGE:
+                    settled.update((first, second))
                 else:
                     scored.append((found[1] - 0.5 * self._kinship(match), own, other))
         tried: dict[int, int] = defaultdict(int)
@@ -235,8 +240,9 @@ class Search:
         if both.have_one_name(nearest):
             return True
         if (left := self._left_after(group, match)) is not None:
-            is_likely = self._kinship(nearest) or both.are_near(nearest)
-            return left < (_CLOSER if is_likely else _GONE)
+            if self._kinship(nearest) or both.are_near(nearest):
+                return left < _CLOSER
+            return left < _GONE and nearest.distance < _GONE
         # A collective is in the way. What only sums to the other value over devices is no match.
         is_scaled = factor(ours, theirs, 4 * match.limit) is not None
         is_likely = both.are_alike(nearest) or both.are_near(nearest) or both.have_one_line(nearest)

@@ -81,11 +81,11 @@ def _through_operands(both: Both, match: Match) -> Iterator[Match]:
         is_only = len(differing) == 1 and is_in_proportion
         if both.are_alike(step) or (is_same_op and (is_only or both.are_near(step))):
             yield step
-    if is_same_op and not differing and _are_identical(first, second):
-        yield from _misplaced(both, match) or _amplified(entries)
+    if is_same_op and not differing and are_identical_ops(first, second):
+        yield from _misplaced(both, match) or (_amplified(entries) if both.is_exact else ())
 
 
-def _are_identical(first: Node, second: Node) -> bool:
+def are_identical_ops(first: Node, second: Node) -> bool:
     """Whether two instructions must give equal values from equal operands."""
     ours, theirs = (
         (
@@ -147,11 +147,18 @@ def is_computed_wrongly(both: Both, step: Match) -> bool:
         return False
     if first.is_constant or step.agrees or both.sides[0].moves(first):
         return True
-    if not both.equal_of(first, 0):
+    if not _elsewhere(both, step, 0):
         return True
     if both.are_alike(step) and both.sides[0].is_repeated(first):
         return True
-    return not (second.is_given or both.equal_of(second, 1)) and goes_on(both, step) is not None
+    return not (second.is_given or _elsewhere(both, step, 1)) and goes_on(both, step) is not None
+
+
+def _elsewhere(both: Both, match: Match, side: int) -> Match | None:
+    """Where the other program has this side's value, which is not where the match has it."""
+    equal = both.equal_of(match.nodes[side], side)
+    # A loop that changes its state slowly comes near many of the other loop's values.
+    return None if equal and equal.distance > _NEGLIGIBLE and both.are_alike(match) else equal
 
 
 def goes_on(both: Both, match: Match) -> int | None:
@@ -160,10 +167,10 @@ def goes_on(both: Both, match: Match) -> int | None:
         stopped, node = match.nodes[1 - side], match.nodes[side]
         if stopped.is_constant or both.sides[1 - side].moves(stopped):
             continue
-        if not (equal := both.equal_of(stopped, 1 - side)):
+        if not (equal := _elsewhere(both, match, 1 - side)):
             continue
         earlier = equal.nodes[side]
-        is_done = both.equal_of(node, side) is None and earlier is not node
+        is_done = _elsewhere(both, match, side) is None and earlier is not node
         if is_done and earlier in ancestors([node], earlier.depth):
             return side
     return None

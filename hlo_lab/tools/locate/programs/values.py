@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -86,10 +86,6 @@ class Values:
         self._likeness: dict[tuple[Node, int], int] = {}
         self._cores: dict[Node, Node] = {}
 
-    def declared(self, node: Node) -> Node | None:
-        """The node with the value in the program's own types, if the run came there."""
-        return node if self.bar is not None else self._twin(node)
-
     def _twin(self, node: Node) -> Node | None:
         twins = (x for x in self._other.peers(node) if x.device == node.device)
         return next((x for x in twins if x.value.shape == node.value.shape), None)
@@ -109,6 +105,11 @@ class Values:
                 moved = distance(exact[is_finite], rounded[is_finite])
                 self._noise[node] = 2 * moved + self._constant_errors[node]
         return self._noise[node]
+
+    @cached_property
+    def coarsest(self) -> float:
+        """The largest error that any value gets from a constant, before it is amplified."""
+        return self.bar or max(self._constant_errors.values(), default=0.0)
 
     @cached_property
     def _constant_errors(self) -> dict[Node, float]:
@@ -200,14 +201,14 @@ class Values:
             for other in self.of_like_magnitude(node.value, 0.0)
         )
 
-    def of_like_magnitude(self, value: Array, within: float) -> Iterator[Node]:
+    def of_like_magnitude(self, value: Array, within: float) -> list[Node]:
         """The values of this size whose mean magnitude is about the same, the nearest first."""
         magnitude = _magnitude(value)
         magnitudes, nodes = self._by_size.get(value.size, ((), ()))
         low = bisect_left(magnitudes, magnitude * (1 - within))
         near = range(low, bisect_right(magnitudes, magnitude * (1 + within)))
-        for number in sorted(near, key=lambda n: abs(magnitudes[n] - magnitude))[:_MOST_TRIED]:
-            yield nodes[number]
+        nearest = sorted(near, key=lambda number: abs(magnitudes[number] - magnitude))
+        return [nodes[number] for number in nearest[:_MOST_TRIED]]
 
     @cached_property
     def _by_size(self) -> dict[int, tuple[Sequence[float], Sequence[Node]]]:
@@ -251,6 +252,8 @@ class Both:
 
     def __init__(self, first: Values, second: Values) -> None:
         self.sides = first, second
+        self.is_exact = first.bar is None
+        """Whether the values are in float64, and not in the programs' own types."""
         self._equals: dict[Node, Match | None] = {}
 
     def match(self, first: Node, second: Node, alignment: Alignment) -> Match:
@@ -273,7 +276,10 @@ class Both:
     def equal_of(self, node: Node, side: int) -> Match | None:
         """A value anywhere in the other program that agrees with the whole of this one."""
         if node not in self._equals:
-            others = self.sides[1 - side].of_like_magnitude(node.value, 2 * _LOOSEST)
+            own, theirs = self.sides[side], self.sides[1 - side]
+            within = 2 * min(own.noise(node) + 4 * theirs.coarsest, _LOOSEST)
+            others = theirs.of_like_magnitude(node.value, within)
+            others = sorted(others, key=lambda other: other.opcode != node.opcode)
             found = (self.aligned(*ordered(side, node, other)) for other in others)
             self._equals[node] = next((x for x in found if x and self.is_same(x)), None)
         return self._equals[node]

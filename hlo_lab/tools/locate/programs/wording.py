@@ -11,7 +11,7 @@ from hlo_lab.tools.locate.programs.alignment import factor
 from hlo_lab.tools.locate.programs.graph import Node
 from hlo_lab.tools.locate.programs.result import Spot
 from hlo_lab.tools.locate.programs.search import Search
-from hlo_lab.tools.locate.programs.steps import across_devices, goes_on, operand_matches
+from hlo_lab.tools.locate.programs.steps import across_devices, are_identical_ops, goes_on, operand_matches
 from hlo_lab.tools.locate.programs.values import Match, Values
 from hlo_lab.tools.locate.result import Caller
 
@@ -77,7 +77,12 @@ def _operands(search: Search, match: Match, names: Sequence[str]) -> Iterator[st
     entries = operand_matches(search.both, match)
     differing = [(a, b) for a, b, step in entries if not (step and step.agrees)]
     if entries and not differing:
-        yield "Its operands agree, so the programs do different things with them here."
+        if not are_identical_ops(*match.nodes):
+            yield "Its operands agree, so the programs do different things with them here."
+        elif search.both.is_exact:
+            yield "Its operands agree as far as their rounding lets one tell."
+        else:
+            yield "Its operands are still close."
     for a, b in differing if len(differing) == 1 else ():
         ours, theirs = map(_operand, search.both.sides, (a, b))
         yield f"One operand differs: it is {ours} in {names[0]}, and {theirs} in {names[1]}."
