@@ -91,6 +91,8 @@ class Instruction:
     @property
     def control_predecessors(self) -> list[str]:
         """The instructions that must run first, though they are not operands."""
+        if CONTROL_PREDECESSORS not in self.attributes.text:
+            return []
         return NAME.findall(self.attributes.get(CONTROL_PREDECESSORS, ""))
 
     @property

@@ -41,6 +41,7 @@ def dtype_of(element_type: str) -> np.dtype[Any]:
     return np.dtype(name)  # The import has registered the name.
 
 
+@cache
 def element_type_of(dtype: np.dtype[Any]) -> str:
     """XLA's name for the type, or NumPy's where XLA has none."""
     return _BY_NUMPY_NAME.get(dtype.name, dtype.name)

@@ -7,6 +7,7 @@ steps from some checkpoints to the next one are its segment.
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 from hlo_lab.ir.errors import HloLabError
@@ -103,6 +104,9 @@ class CheckpointSearch(Search):
         except HloLabError as error:
             self.failure = error
             return None
+        if self.symptom.is_direct:
+            far = (n for n, x in enumerate(names) if self._errors[x] > self.symptom.bar)
+            return None if (place := next(far, None)) is None else self._at(place)
         if not self._shows(len(names)):
             return None
         low, high = 0, len(names)
@@ -116,13 +120,20 @@ class CheckpointSearch(Search):
                 return difference
             elif place in self._seen:
                 high = place
-        low, high = boundary(range(low, high + 1), self._shows)
-        return self._difference(high - 1, self.values_at(high - 1), self._seen[high])
+        return self._at(boundary(range(low, high + 1), self._shows)[1] - 1)
 
     def operands_of_suspect(self, name: str) -> Values | None:
-        """If a side errs in this checkpoint's own segment, the other side's values before it."""
+        """If a side errs in this checkpoint's own segment, its values before it."""
         suspect = self._found.get(name)
-        return self._values(1 - suspect.side, self._names.index(name)) if suspect else None
+        return self._values(suspect.side, self._names.index(name)) if suspect else None
+
+    @cached_property
+    def _errors(self) -> dict[str, float]:
+        first, second = self.exposed
+        return {x: excess(first[x], second[x], self.pair.tolerance) for x in self._names}
+
+    def _at(self, place: int) -> FirstDifference:
+        return self._difference(place, self.values_at(place), self.values_at(place + 1))
 
     def _values(self, side: int, cut: int) -> Values:
         table = self.exposed[side]
@@ -142,10 +153,8 @@ class CheckpointSearch(Search):
 
     def _suspects(self) -> dict[str, _Suspect]:
         """One run of the judge computes every segment from the side's own checkpoints."""
-        pair, (first, second), found = self.pair, self.exposed, {}
-        if self.symptom.is_direct:
-            return {}
-        far = [x for x in self._names if excess(first[x], second[x], pair.tolerance) > 1]
+        pair, found = self.pair, {}
+        far = [name for name, size in self._errors.items() if size > 1]
         for side, table in enumerate(self.exposed):
             if not far or pair.backends[side] is pair.judge:
                 continue
@@ -194,8 +203,7 @@ class CheckpointSearch(Search):
         except HloLabError:
             return None
         first, second = self.exposed
-        unlike = (x for x in self._names if excess(first[x], second[x], pair.tolerance))
-        if origin := case.origins.get(next(unlike)):
+        if origin := case.origins.get(next(filter(self._errors.get, self._names))):
             self.notes.append(f"Rounding from {origin.name} on spoils the outputs too.")
         after = {**common, name: first[name]}, {**common, name: second[name]}
         return self._difference(place, (common, common), after)

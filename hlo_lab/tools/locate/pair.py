@@ -90,7 +90,7 @@ class Pair:
                 f"same, compare with rtol= or atol=.\n{report(list(comparison.unspecified))}"
             )
         self.cells = [cell for cell in comparison.cells if cell.side is self.sides[1]]
-        worst = (cell for cell in self.cells if cell.verdict == self.verdict)
+        worst = [cell for cell in self.cells if cell.verdict == self.verdict]
         self.symptom = Symptom.of(worst, self.tolerance)
         self.case = case_of(self.module, comparison.inputs, self.options)
         self.slowest = 0.0

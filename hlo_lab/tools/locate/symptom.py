@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -61,13 +61,15 @@ class Symptom:
         return cls._beyond(first, second, tolerance, units)
 
     @classmethod
-    def of(cls, cells: Iterable[Cell], tolerance: Tolerance) -> Symptom:
+    def of(cls, cells: Sequence[Cell], tolerance: Tolerance) -> Symptom:
         """The symptom of some cells of one side: a mismatch is measured in its noise."""
-        units: dict[Output, Unit] = {}
-        for cell in cells:
-            units[cell.device, cell.output] = _unit_of(cell)
+        units, cell = {(x.device, x.output): _unit_of(x) for x in cells}, cells[0]
         assert cell.side.run
-        return cls._beyond(cell.baseline, cell.side.run, tolerance, units)
+        found = cls._beyond(cell.baseline, cell.side.run, tolerance, units)
+        if cell.verdict == "rounding" and not found.is_nonfinite:
+            # Which elements it spoils is a matter of chance.
+            return replace(found, masks=dict.fromkeys(found.masks or ()))
+        return found
 
     @classmethod
     def _beyond(
