@@ -14,11 +14,9 @@ from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ops import traits
 from hlo_lab.tools.locate.cases import Values
 from hlo_lab.tools.locate.cuts import FirstDifference, Search, Stretch, boundary
-from hlo_lab.tools.locate.pair import Pair
+from hlo_lab.tools.locate.pair import QUICKLY_COMPILED, Pair
 from hlo_lab.tools.locate.symptom import Symptom, excess
 
-_QUICKLY_COMPILED = 160
-"""The instructions up to which a stretch is searched cut by cut."""
 _SHORT, _LONG = 12, 256
 """The lengths of a segment from which it is ended, in the first plan and at most in the second."""
 _LEADING = 1 / 3
@@ -34,7 +32,7 @@ def plans(stretch: Stretch) -> Iterator[list[str]]:
     The second plan is for a difference that the first one hides.
     """
     case, steps = stretch.case, stretch.candidates
-    if not steps or len(case.cut(steps, stretch.given[0]).module.instructions) <= _QUICKLY_COMPILED:
+    if not steps or len(case.cut(steps, stretch.given[0]).module.instructions) <= QUICKLY_COMPILED:
         return
     kept = {name for name in steps if case.by_name[name].opcode not in _FUSIBLE}
     first = _checkpoints(stretch, kept, (), _SHORT)

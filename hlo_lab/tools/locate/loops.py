@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hlo_lab.backends.protocol import Backend
+from hlo_lab.ir.module import Module
 from hlo_lab.tools.locate.cases import Case, Values
 from hlo_lab.tools.locate.checkpoints import plans
 from hlo_lab.tools.locate.cuts import Stretch, boundary
@@ -17,12 +19,14 @@ from hlo_lab.transforms.inliner import SplitLoop, split_loop
 from hlo_lab.values.convert import PerDevice, leaves_of
 
 _ENDLESS = 2**31 - 1
-_KEPT_HEADS = 3
+_KEPT_HEADS = 6
 _MOST_STEPPED = 32
 """The iterations that take about as long, run one by one, as a compile of their loop."""
 
 Heads = tuple[object, object]
 """Each side's value of a loop's first iterations: their number, the limit and the state."""
+Head = Callable[[int, int], object]
+"""Gives that for a side and a number of iterations."""
 
 
 class Iteration(NamedTuple):
@@ -43,6 +47,7 @@ class Loop:
         self._pair, self._case, self._name, self._given = pair, case, name, given
         self._split = split_loop(case.module, case.origins, name)
         self._head = self._split.head
+        self._opened: Module | None = None
 
     @cached_property
     def first(self) -> Stretch:
@@ -52,28 +57,26 @@ class Loop:
     def culprit(self, symptom: Symptom) -> Iteration:
         """The first iteration whose difference reaches the outputs."""
         if stepped := self._stepped():
-            heads, last = stepped
-            if found := self._search(symptom, heads, last, must_show=True):
+            head, last = stepped
+            if found := self._search(symptom, head, last, must_show=True):
                 return found
-        heads = self._compiled()
-        found = self._search(symptom, heads, max(1, *map(_count, heads(_ENDLESS))))
+        last = max(1, *(_count(self._looped(side, _ENDLESS)) for side in (0, 1)))
+        found = self._search(symptom, self._looped, last)
         assert found
         return found
 
     def _search(
-        self,
-        symptom: Symptom,
-        heads: Callable[[int], Heads],
-        last: int,
-        *,
-        must_show: bool = False,
+        self, symptom: Symptom, head: Head, last: int, *, must_show: bool = False
     ) -> Iteration | None:
-        pair = self._pair
+        pair, head = self._pair, lru_cache(_KEPT_HEADS)(head)
+
+        def heads(iterations: int) -> Heads:
+            return head(0, iterations), head(1, iterations)
 
         @cache
         def size(iterations: int) -> float:
-            case = self._limited(self._split, iterations)
-            return pair.size(case, symptom, self._with(heads(iterations)))
+            both = (None, head(1, iterations)) if pair.baseline(symptom) else heads(iterations)
+            return pair.size(self._limited(self._split, iterations), symptom, self._with(both))
 
         def is_unlike(iterations: int) -> bool:
             return excess(*heads(iterations), pair.tolerance) > symptom.bar
@@ -93,60 +96,43 @@ class Loop:
             own = replace(symptom, bar=size(before) + min(symptom.bar, added / 2))
         return Iteration(self._stretch(number, heads(before)), own, number, first)
 
-    def _compiled(self) -> Callable[[int], Heads]:
+    def _looped(self, side: int, iterations: int, backend: Backend | None = None) -> object:
         """The limit is a parameter, so one compile serves for any number of iterations."""
-        pair, whole = self._pair, self._limited(self._split, 0)
-        parts = [whole.cut([self._head], own) for own in self._given]
+        case, backend = self._limited(self._split, iterations), backend or self._pair.backends[side]
+        return self._pair.values(backend, case, [self._head], self._given[side])[self._head]
 
-        @lru_cache(maxsize=_KEPT_HEADS)
-        def heads(iterations: int) -> Heads:
-            limit = {self._split.limit: np.array(iterations, "i4")}
-            limited = (replace(part, values={**part.values, **limit}) for part in parts)
-            first, second = (
-                whole.read([self._head], x) for x in map(pair.run, pair.backends, limited)
-            )
-            return first[self._head], second[self._head]
-
-        return heads
-
-    def _stepped(self) -> tuple[Callable[[int], Heads], int] | None:
+    def _stepped(self) -> tuple[Head, int] | None:
         """Runs a few long iterations one by one, with what was compiled to search the first."""
         pair, stretch = self._pair, self.first
         names = next(plans(stretch), None)
         if not names or any(isinstance(head, PerDevice) for head in self._start):
             return None
-        whole = self._limited(self._split, _MOST_STEPPED + 1)
-        last = _count(pair.values(pair.judge, whole, [self._head], self._given[0])[self._head])
+        last = _count(self._looped(0, _MOST_STEPPED + 1, pair.judge))
         if not (0 < last <= _MOST_STEPPED and stretch.can_expose([self._head] * 2 * last)):
             return None
-        case, made = stretch.case, [self._start]
+        case, made = stretch.case, [[start] for start in self._start]
         onward = case.by_name[stretch.target].operands[1]
-        parts = [case.cut(names, own) for own in stretch.given]
 
-        def after(side: int, head: object) -> object:
-            part, done = parts[side], np.array(len(made), "i4")
-            part = replace(part, values={**part.values, self._head: head})
-            table = case.read(names, pair.run(pair.backends[side], part))
-            given = {**self._given[side], self._head: head, **table}
-            return done, done, pair.values(pair.judge, case, [onward], given)[onward]
+        def head(side: int, iterations: int) -> object:
+            while (count := len(made[side])) <= iterations:
+                given = {**self._given[side], self._head: made[side][-1]}
+                given |= pair.values(pair.backends[side], case, names, given)
+                done, state = np.array(count, "i4"), pair.values(pair.judge, case, [onward], given)
+                made[side].append((done, done, state[onward]))
+            return made[side][iterations]
 
-        def heads(iterations: int) -> Heads:
-            while len(made) <= iterations:
-                made.append((after(0, made[-1][0]), after(1, made[-1][1])))
-            return made[iterations]
-
-        return heads, last
+        return head, last
 
     @cached_property
     def _start(self) -> Heads:
-        case, pair = self._limited(self._split, 0), self._pair
-        first, second = (pair.values(pair.judge, case, [self._head], x) for x in self._given)
-        return first[self._head], second[self._head]
+        return self._looped(0, 0, self._pair.judge), self._looped(1, 0, self._pair.judge)
 
     def _stretch(self, number: int, heads: Heads) -> Stretch:
         """The state is a parameter of what is compiled, so one compile serves any iteration."""
         loop = split_loop(self._case.module, self._case.origins, self._name, number)
-        case = self._limited(loop, number - 1)
+        # Only the origins depend on the number, and the backends have prepared this module.
+        self._opened = self._opened or loop.inlined.module
+        case = replace(self._limited(loop, number - 1), module=self._opened)
         return Stretch(case, loop.inlined.result, loop.inlined.inside, self._with(heads))
 
     def _with(self, heads: Heads) -> tuple[Values, Values]:

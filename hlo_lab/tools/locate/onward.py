@@ -38,12 +38,14 @@ def follow(pair: Pair, case: Case, name: str, values: tuple[Values, Values]) -> 
     Of a long way, it measures the checkpoints, and the segments in which the error grows most.
     """
     first, second = values[0], alone(pair, case, values, name) or values[1]
-    rests = [case.cut([case.root], given).flattened() for given in (first, second)]
-    rest, whole = rests[0], Stretch(rests[0], rests[0].root)
-    steps = [step for step in whole.steps if step in rests[1].by_name]
+    rest = case
+    if any(case.by_name[step].opcode in traits.CALLS for step in case.steps(case.root, first)):
+        rest = case.cut([case.root], first).flattened()
+    whole = Stretch(rest, rest.root, given=(first, second))
+    steps = [step for step in whole.steps if step not in second]
     if not whole.can_expose(steps):
         return None
-    ours, theirs = ({**part.values, **pair.values(pair.judge, part, steps)} for part in rests)
+    ours, theirs = ({**x, **pair.values(pair.judge, rest, steps, x)} for x in (first, second))
     known, peaks = {name: pair.reading(first[name], second[name])}, dict[str, float]()
 
     def seen(step: str) -> Reading:
@@ -61,7 +63,7 @@ def follow(pair: Pair, case: Case, name: str, values: tuple[Values, Values]) -> 
         return seen(step).size > 1
 
     if checkpoints := next(plans(whole), None):
-        stops = set(checkpoints)
+        stops = {*checkpoints, *first}
         segments = {x: rest.segment(x, stops) for x in checkpoints if x in theirs}
         sources = {x: {y for z in segments[x] for y in rest.by_name[z].operands} for x in segments}
         gains = {x: gain(x, sources[x].difference(segments[x])) for x in segments}

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import starmap
 from typing import NamedTuple
 
+from hlo_lab.backends.arguments import devices_in
 from hlo_lab.backends.protocol import Backend, ReferenceBackend, XlaBackend
 from hlo_lab.backends.reference.settings import Reference
 from hlo_lab.backends.result import Run
@@ -20,13 +22,17 @@ from hlo_lab.syntax.printer import to_text
 from hlo_lab.tools.compare.result import Comparison, Side, errors_between
 from hlo_lab.tools.compare.verdict import Verdict
 from hlo_lab.tools.locate.cases import Case, Values, case_of
+from hlo_lab.tools.locate.parts import Parts
 from hlo_lab.tools.locate.symptom import Reading as Reading
 from hlo_lab.tools.locate.symptom import Symptom as Symptom
 from hlo_lab.tools.locate.symptom import excess, reading
-from hlo_lab.values.convert import leaves_of
+from hlo_lab.values.convert import PerDevice, leaves_of
 from hlo_lab.values.tolerance import are_identical
 
 Step = Callable[..., None]
+QUICKLY_COMPILED = 160
+"""The instructions up to which a module is not worth saving a compile or a check of."""
+_KEPT_PLANS = 4
 _TIME_TO_START = 20.0
 _FOLLOWED: tuple[Verdict, ...] = ("mismatch", "unknown", "rounding", "unspecified")
 """The verdicts of a difference, in the order in which they are followed."""
@@ -98,7 +104,9 @@ class Pair:
         self.so_far = Suspects(self.case, self.case.steps(self.case.root))
         """What a search has not ruled out yet. Another thread may take it at any moment."""
         self.is_settled = False
-        self._step = step
+        self._step, self._devices = step, len(first.per_device)
+        self._parts: deque[Parts] = deque(maxlen=_KEPT_PLANS)
+        self._cut: tuple[tuple[object, ...], Case] | None = None
         self._compiled: set[object] = set()
 
     @property
@@ -164,20 +172,59 @@ class Pair:
         self, backend: Backend, case: Case, names: Sequence[str], given: Values | None = None
     ) -> Values:
         """What a backend computes for these instructions, from the inputs and what is `given`."""
-        return case.read(names, self.run(backend, case.cut(names, given))) if names else {}
+        if not names:
+            return {}
+        known = {**case.values, **(given or {})}
+        if case.module.is_dynamic or len(case.module.instructions) <= QUICKLY_COMPILED:
+            return case.read(names, self.run(backend, case.cut(names, given)))
+        if type(backend) is ReferenceBackend:
+            found = self._interpreted(backend, case, names, known)
+            return found or case.read(names, self.run(backend, case.cut(names, given)))
+        # A backend prepares a module once, so the same cut with other values is kept.
+        key = case.module, list(names), known.keys()
+        if not (self._cut and self._cut[0][0] is key[0] and self._cut[0][1:] == key[1:]):
+            self._cut = key, case.cut(names, given)
+        part = self._cut[1]
+        part = replace(part, values={name: known[name] for name in part.values})
+        return case.read(names, self.run(backend, part))
+
+    def _interpreted(
+        self, backend: ReferenceBackend, case: Case, names: Sequence[str], known: Values
+    ) -> Values | None:
+        deadlines.check()
+        if devices_in(list(known.values())):
+            return None
+        start = time.monotonic()
+        parts = next((x for x in self._parts if x.module is case.module), None)
+        if not parts:
+            self._parts.append(parts := Parts(backend, case))
+        try:
+            found = parts.values(backend, names, known)
+        except HloLabError:
+            deadlines.check()
+            raise
+        self.slowest = max(self.slowest, time.monotonic() - start)
+        return found
 
     def after(self, case: Case, given: Values, target: str | None = None) -> Run:
         """The outputs that follow from these values, or the value of the `target`."""
-        return self.run(self.patient_judge, case.cut([target or case.root], given))
+        name = target or case.root
+        value = self.values(self.patient_judge, case, [name], given)[name]
+        rows = value.values if isinstance(value, PerDevice) else [value] * self._devices
+        leaves = [list(leaves_of(row)) for row in rows]
+        return Run(leaves, [], (), (), case.module.name, self.judge.name)
 
     def size(self, case: Case, symptom: Symptom, values: Sequence[Values]) -> float:
         """How much of the symptom there is in each side's values at some point of the case."""
         first, second = values
-        is_own = self.judge is self.backends[0] and type(self.judge) is ReferenceBackend
-        if is_own and symptom.baseline and not symptom.is_direct:
-            # From any of its own values, the reference gets the outputs that it got before.
-            return symptom.size(symptom.baseline, self.after(case, second, symptom.target))
+        if baseline := self.baseline(symptom):
+            return symptom.size(baseline, self.after(case, second, symptom.target))
         return self.distance(case, symptom, first, second)
+
+    def baseline(self, symptom: Symptom) -> Run | None:
+        """What follows from any of the first side's values, if that side is the reference."""
+        is_own = self.judge is self.backends[0] and type(self.judge) is ReferenceBackend
+        return symptom.baseline if is_own and not symptom.is_direct else None
 
     def distance(self, case: Case, symptom: Symptom, first: Values, second: Values) -> float:
         """How much of the symptom there is between any two sets of values."""
