@@ -8,9 +8,9 @@ The planted fault is a fused multiply-add: a value is multiplied by `1 + (a * b 
 """
 
 import os
-import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 from unittest import mock
@@ -96,7 +96,7 @@ def flax_step() -> tuple[Step, Any, Any]:
     return step, (weights, adam.init(weights)), (x, np.arange(4, dtype="i4"))
 
 
-def with_fault(step: Step, at: float, state: Any, batch: Any, factors: Any) -> Any:
+def with_fault(step: Step, state: Any, batch: Any, factors: Any, *, at: float) -> Any:
     """The step, with the fault on the sum that is this far through its sums of arrays."""
     traced, shapes = jax.make_jaxpr(step, return_shape=True)(state, batch)
     jaxpr, (a, b, y) = traced.jaxpr, factors
@@ -122,39 +122,77 @@ def with_fault(step: Step, at: float, state: Any, batch: Any, factors: Any) -> A
     return jax.tree.unflatten(jax.tree.structure(shapes), [values[x] for x in jaxpr.outvars])
 
 
-def in_loop(step: Step, at: float, first: int, state: Any, batch: Any, factors: Any) -> Any:
+def in_loop(step: Step, state: Any, batch: Any, factors: Any, *, at: float, first: int) -> Any:
     """Several steps, with the fault from the iteration `first` on, counted from 1."""
 
     def body(number: Any, state: Any) -> Any:
         masked = [jnp.where(number >= first, factor, 0) for factor in factors]
-        return with_fault(step, at, state, batch, masked)
+        return with_fault(step, state, batch, masked, at=at)
 
     return jax.lax.fori_loop(1, ITERATIONS + 1, body, state)
 
 
-def searches(title: str, program: Callable[..., Any], *arguments: Any) -> None:
+def searches(
+    title: str, program: Callable[..., Any], *arguments: Any, reduces: bool = False
+) -> Any:
+    """Prints one row, and returns the module."""
     module = hl.load(program, args=arguments)
-    _, first = measured(hl.run, module)
-    _, warm = measured(hl.run, module)
-    compile_cost = Cost(first.clock - warm.clock, first.cpu - warm.cpu)
+    (_, first), (_, warm) = measured(hl.run, module), measured(hl.run, module)
+    unit = Cost(first.clock - warm.clock, first.cpu - warm.cpu)
     comparison = hl.compare(module)
-    if (verdict := comparison.verdict) == "equal":
-        print(f"{title:36} the backends agree on this processor")
-        return
-    found, locating = measured(hl.locate, comparison)
-    line = f"{title:36} {len(module.instructions):5,} {compile_cost.clock:5.1f} s  {verdict:9}"
-    line += locating.over(compile_cost)
-    if len(arguments) > 2:
-        assert "culprit" in module[found.instruction].to_text(), found
-    if title in REDUCED:
-        # Another copy of the program, of which the worker has compiled nothing.
-        again = hl.compare(hl.load(module.to_text().replace(module.name, "again")), module.inputs)
-        small, reducing = measured(hl.reduce, again)
-        line += f" {reducing.over(compile_cost)} {len(small.module.instructions):4}"
-    print(line, flush=True)
+    row = f"{title:38} {len(module.instructions):6,} {unit.clock:6.1f} s  {comparison.verdict:9}"
+    if not comparison.equal:
+        # `reduce` has to compile all that `locate` does, so only one of them is measured.
+        found, cost = measured(hl.reduce if reduces else hl.locate, comparison)
+        if reduces:
+            row += f" reduce {cost.over(unit)}, to {len(found.module.instructions)} instructions"
+        else:
+            row += f" locate {cost.over(unit)}"
+            if arguments[-1] is FACTORS and "culprit" not in module[found.instruction].to_text():
+                row += f", but it named {found.instruction}"
+    print(row, flush=True)
+    return module
 
 
-def verdicts(title: str, comparison: Any, unit: Cost) -> None:
-    with mock.patch.object(Interpreter, "run", autospec=True, side_effect=Interpreter.run) as run:
-        verdict, cost = measured(lambda: comparison.verdict)
-    print(f"{title:36} {verdict:9} {run.call_count:4} {cost.over(unit)}")
+def verdicts(module: Any) -> None:
+    run = hl.run(module, on="reference")
+    unit = min(measured(hl.run, module, on="reference")[1] for _ in range(3))
+    doubled = [[2 * run.outputs[0], *run.outputs[1:]]]
+    others = {
+        "identical outputs": run,
+        "XLA's outputs": "cpu",
+        "one output doubled": replace(run, per_device=doubled),
+    }
+    print(
+        f"\nThe verdict on the Flax step, in runs of the reference, which takes {unit.clock:.2f} s"
+    )
+    for title, other in others.items():
+        comparison = hl.compare(module, on=["reference", other])
+        with mock.patch.object(
+            Interpreter, "run", autospec=True, side_effect=Interpreter.run
+        ) as runs:
+            verdict, cost = measured(getattr, comparison, "verdict")
+        print(f"{title:38} {verdict:9} {runs.call_count} runs, time {cost.over(unit)}")
+
+
+def main() -> None:
+    print(f"jax {jax.__version__}, {os.cpu_count()} CPU cores. By the clock (and by CPU time).")
+    print(f"{'':38} {'instr.':6} {'compile':8}  {'verdict':9} in compiles")
+    hl.run(jnp.negative, args=(A,))  # Starts the worker.
+    plain, flax = plain_step(), flax_step()
+    module = searches("Flax with Adam, ordinary rounding", *flax)
+    for title, (step, *arguments), plant, reduces in [
+        ("Flax with Adam, fault in the backward", flax, partial(with_fault, at=0.5), False),
+        ("plain, fault at the start", plain, partial(with_fault, at=0), False),
+        ("plain, fault in the update", plain, partial(with_fault, at=0.9), False),
+        ("loop of 3, fault in each", plain, partial(in_loop, at=0.1, first=1), False),
+        ("loop of 3, fault in the last", plain, partial(in_loop, at=0.3, first=3), False),
+        ("plain, fault in the middle", plain, partial(with_fault, at=0.5), True),
+        ("loop of 3, fault from the second", plain, partial(in_loop, at=0.6, first=2), True),
+    ]:
+        searches(title, partial(plant, step), *arguments, FACTORS, reduces=reduces)
+    verdicts(module)
+
+
+if __name__ == "__main__":
+    main()

@@ -8,8 +8,12 @@ import numpy as np
 import pytest
 
 import hlo_lab as hl
+from hlo_lab.backends.options import RunOptions
+from hlo_lab.backends.protocol import backend_of
+from hlo_lab.tools.compare import result
+from hlo_lab.values.tolerance import Tolerance
 from support import NEGATE, SUM, entry
-from support.planting import MARK, against_faulty, planted
+from support.planting import MARK, Faulty, against_faulty, planted
 
 ALONE = """
 import runpy, sys
@@ -106,3 +110,18 @@ def test_the_users_text_stays_text_in_pages(tmp_path):
         page = result.save(tmp_path / "page.html").read_text()
         assert "&lt;img src=x&gt;" in page
         assert "<img src=x>" not in page
+
+
+def test_a_mismatch_of_small_numbers_fails_until_it_is_gone(tmp_path):
+    """The outputs of the faulty side are recorded, and XLA is run."""
+    text = entry("x = f32[2] parameter(0)", f"ROOT y = f32[2] negate(x), {MARK % 'alone'}")
+    backends = [Faulty(), backend_of("cpu", RunOptions())]
+    inputs = [np.float32([1e-8, 2e-8])]
+    small = hl.reduce(result.compare(hl.load(text).ir, inputs, backends, Tolerance(), RunOptions()))
+    done = reproduced(small, tmp_path)
+    assert (done.returncode, "MISMATCH in 1 element" in done.stdout) == (1, True), done.stderr
+    folder = tmp_path / "new/repro"
+    np.savez(folder / "expected.npz", np.nextafter(-small.inputs[0], np.float32(0)))
+    assert (
+        subprocess.run([sys.executable, folder / "repro.py"], capture_output=True).returncode == 0
+    )
