@@ -29,4 +29,4 @@ def test_locate_bisect_and_reduce(fault, housing, surroundings, at, responsible)
     assert (found.location.instruction, found.passes) == ("culprit", [responsible])
     assert found.location.compiles <= 2 * math.log2(len(module.instructions))
     assert len(small.module.instructions) <= 10
-    assert not hl.compare(small.module, small.inputs).equal
+    assert hl.compare(small.module, small.inputs).verdict == comparison.verdict != "equal"
