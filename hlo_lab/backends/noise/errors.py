@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from hlo_lab.backends.noise.formats import F32, Format, hashed, is_wide, parts, rounded
+from hlo_lab.backends.noise.formats import F32, Format, hashed, is_wide, parts, quantum, rounded
 from hlo_lab.backends.noise.widening import WideStep
 from hlo_lab.backends.result import Run
 from hlo_lab.ir.tuple_tree import flatten, map_values
 from hlo_lab.ops import traits
+from hlo_lab.ops.numerics import converted, wide
 from hlo_lab.ops.op import Op, first_elements
 from hlo_lab.ops.opcodes.indexing import Scatter
+from hlo_lab.ops.opcodes.reduction import Reduce, ReduceWindow
 from hlo_lab.ops.opcodes.solvers import Fft
 from hlo_lab.ops.rounding import Rounds
 from hlo_lab.values.dtypes import Array
@@ -32,8 +34,8 @@ _ALGORITHMS = (
 _BEFORE_TF32 = re.compile(r"\b(K80|M60|P4|P40|P100|V100S?|T4|GTX|RTX 20\d\d|Quadro|TITAN)\b")
 _MOST_IN_A_ROW = 2**18
 """No backend adds more terms than this one after another, unless they are a scatter's."""
-_MOST_IN_A_NARROW_ROW = 64
-"""The same for a sum that is kept in 16 bits."""
+_TREE = 32
+"""XLA's CPU backend splits each dimension of a sum into pieces of this length."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,9 @@ class Errors:
 
         def erring(x: Any) -> Any:
             to = next(formats)
+            if x is not None and (step_size := quantum(x.dtype)):
+                moved = wide(x) * (1 + step_size * hashed(wide(x), self._key))
+                return np.where(np.isfinite(wide(new := converted(moved, x.dtype))), new, x)
             if not (to and is_wide(x) and x.size):
                 return x
             return rounded(self._before_rounding(step, op, arrays, x, to), to, self._key)
@@ -226,15 +231,30 @@ def _error_of_sum(op: Op, total: Array, squares: Array, terms: Any, to: Format) 
     """The standard deviation of a sum's error, if its terms are added one after another."""
     size = np.hypot(np.sqrt(squares), np.abs(total))
     kept = F32 if to.is_narrow and op.is_product else to
-    is_capped = kept.is_narrow and not isinstance(op, Scatter)
-    in_a_row = np.minimum(terms, _MOST_IN_A_NARROW_ROW) if is_capped else terms
+    length = _narrow_row(op, terms) if kept.is_narrow else terms
     # Random errors grow with the square root of the length, and those of like terms faster.
-    error = size * np.maximum(0.2 * kept.error * in_a_row**0.5, 0.05 * kept.ulp * in_a_row**0.75)
+    by_chance, drift = 0.2 * kept.error * length**0.5, 0.05 * kept.ulp * length**0.75
+    if kept.is_narrow:
+        # In the end the sum is too large to take in a term: 1,000 bf16 ones make 256.
+        drift = np.minimum(np.maximum(drift, (length * kept.ulp / 8) ** 2), 0.5)
+        drift = drift * np.fmin(3 * np.abs(total) / np.sqrt(terms * squares), 1)
+    error = size * np.maximum(by_chance, drift)
     if kept is not to:
         # The sum may be split, over threads or devices, and each part rounded.
         error = error + 0.2 * to.error * np.sqrt(squares)
     is_whole = (total.real % 1 == 0) & (squares % 1 == 0)
     return np.where(is_whole & (terms * squares <= 4.0 ** (to.mantissa + 1)), 0, error)
+
+
+def _narrow_row(op: Op, terms: Any) -> Any:
+    """How many terms of a 16-bit sum are added in a row. To allow for all would hide faults."""
+    if isinstance(op, Reduce):
+        sizes = [op.operands[0].dimensions[axis] for axis in op.dimensions]
+        return np.minimum(terms, 2 * math.prod(min(size, _TREE) for size in sizes))
+    is_running = isinstance(op, ReduceWindow) and any(
+        max(span.edge[:2]) >= span.size - 1 > _TREE for span in op.window.spans
+    )
+    return np.minimum(terms, 2 * _TREE) if is_running else terms
 
 
 def _may_be_fused(step: WideStep) -> bool:

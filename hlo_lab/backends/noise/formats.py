@@ -1,11 +1,14 @@
 """The float types whose rounding is modelled, and how a float64 is rounded to one at random."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from hlo_lab.values.dtypes import Array
+from hlo_lab.ops.numerics import type_info
+from hlo_lab.values.dtypes import Array, element_type_of
+from hlo_lab.values.tolerance import Tolerance
 
 _CHUNK = 2**14
 """Elements whose temporaries stay in the cache."""
@@ -60,6 +63,13 @@ FORMATS = {
     "f64": F64,
     "c128": F64,
 }
+
+
+@cache
+def quantum(dtype: np.dtype[Any]) -> float:
+    """The step above 1 in a float of 8 bits or fewer, and 0 for any other type."""
+    is_small_float = dtype.itemsize == 1 and type_info(dtype).kind == "float"
+    return Tolerance().of(element_type_of(dtype))[0] if is_small_float else 0.0
 
 
 def is_wide(value: Any) -> bool:

@@ -8,8 +8,9 @@ from itertools import combinations
 
 import numpy as np
 
-from hlo_lab.backends.noise.formats import FORMATS
+from hlo_lab.backends.noise.formats import FORMATS, quantum
 from hlo_lab.values.dtypes import Array, element_type_of, widened
+from hlo_lab.values.tolerance import Tolerance
 
 FEWEST_SAMPLES = 3
 """With fewer, those that are missing count as no error. So a later one only widens the limits."""
@@ -217,6 +218,8 @@ def _last_place(like: Array, sizes: Array) -> Array:
         least = to.tiny if to.flushes else to.tiny * to.ulp
         powers = np.where(sizes > 0, np.ldexp(0.5, np.frexp(_finite(sizes))[1]), 0)
         return np.asarray(powers * to.ulp + least)
+    if step := quantum(like.dtype):
+        return np.asarray(_finite(sizes) * step + Tolerance().of(element_type_of(like.dtype))[1])
     return np.zeros(())
 
 

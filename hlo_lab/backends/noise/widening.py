@@ -89,12 +89,11 @@ def widened(value: Any) -> Any:
 
 
 def _rounds(op: Op, step: WideStep) -> Rounds:
-    if not any(step.formats):
+    if all(kind_of(leaf.element_type) not in ("float", "complex") for leaf in op.shape.leaves()):
         return Rounds.NEVER
     if isinstance(op, Convert):
         (old,), (new,) = step.operand_formats, step.formats
-        is_exact = old and new and not old.is_narrow and new.mantissa >= old.mantissa
-        is_exact = is_exact or (old and new and (old is new or not new.is_narrow) and old.is_narrow)
+        is_exact = not new or (old and (old is new or new.mantissa > max(old.mantissa, 10)))
         return Rounds.NEVER if is_exact else Rounds.ONCE
     if op.opcode in ("abs", "sign") and kind_of(op.operands[0].element_type) == "complex":
         return Rounds.APPROXIMATELY
