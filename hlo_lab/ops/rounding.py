@@ -34,3 +34,5 @@ class Decides(Enum):
     """It jumps where two elements change places."""
     BY_WRAPPING = auto()
     """It is smooth between its jumps, as `remainder` is."""
+    AT_AN_EDGE = auto()
+    """It gives a NaN or an infinity past the edge of its domain, as `sqrt` does below 0."""

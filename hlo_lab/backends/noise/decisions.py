@@ -56,6 +56,10 @@ class Decision:
         """The result with one half of what is in doubt flipped. `half` is 1 or -1."""
         if not self._moved.any():
             return kernel(arrays)
+        if self._how is Decides.AT_AN_EDGE:
+            result = kernel(arrays)
+            past = kernel([np.asarray(arrays[0] + half * self._reach()), *arrays[1:]])
+            return np.where(np.isfinite(past) == np.isfinite(result), result, past)
         if self._signs is None:
             self._signs = self._directions(random)
         if self._how is Decides.BY_COMPARING:
@@ -80,8 +84,10 @@ class Decision:
         reach = self._reach()
         is_close = (np.abs(self._exact) <= reach) & (reach > 0)
         if self._op.attributes.get("direction") in ("EQ", "NE"):
-            # A maximum equals one of its elements on any backend.
-            is_close &= self._exact != 0
+            # A maximum equals one of its elements on any backend, and seldom moves to another.
+            is_tied = self._exact == 0
+            if 2 * np.count_nonzero(is_tied & is_close) <= np.count_nonzero(is_tied):
+                is_close &= ~is_tied
         return np.asarray(is_close)
 
     def _directions(self, random: np.random.Generator) -> Array:

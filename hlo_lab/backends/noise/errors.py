@@ -46,11 +46,14 @@ class Freedoms:
     """The mantissa that a product keeps of its f32 factors by default."""
     rounds_constants: bool = False
     """Whether a constant stands for a number that another program may have in another type."""
+    crosses_edges: bool = False
+    """Whether to try if rounding can take a value out of a function's domain. The NaN that this
+    makes hides all else in its run, so it is for when a NaN or an infinity is to be explained."""
 
     @classmethod
-    def of(cls, runs: Sequence[Run], *, rounds_constants: bool = False) -> "Freedoms":
+    def of(cls, runs: Sequence[Run], **others: bool) -> "Freedoms":
         """Those of the devices that made these runs."""
-        return cls(min(map(_product_bits, runs)), rounds_constants)
+        return cls(min(map(_product_bits, runs)), **others)
 
 
 def _product_bits(run: Run) -> int:
@@ -232,12 +235,15 @@ def _error_of_sum(op: Op, total: Array, squares: Array, terms: Any, to: Format) 
     size = np.hypot(np.sqrt(squares), np.abs(total))
     kept = F32 if to.is_narrow and op.is_product else to
     length = _narrow_row(op, terms) if kept.is_narrow else terms
-    # Random errors grow with the square root of the length, and those of like terms faster.
-    by_chance, drift = 0.2 * kept.error * length**0.5, 0.05 * kept.ulp * length**0.75
+    # Random errors grow with the square root of the length. Those of like terms add up.
+    likeness = np.fmin(np.abs(total) / np.sqrt(terms * squares), 1)
+    in_a_row = length if isinstance(op, Scatter) else np.minimum(length, _TREE**3)
+    by_chance = 0.2 * kept.error * length**0.5
+    drift = kept.ulp * np.maximum(0.05 * length**0.75, likeness**2 * in_a_row / 40)
     if kept.is_narrow:
         # In the end the sum is too large to take in a term: 1,000 bf16 ones make 256.
         drift = np.minimum(np.maximum(drift, (length * kept.ulp / 8) ** 2), 0.5)
-        drift = drift * np.fmin(3 * np.abs(total) / np.sqrt(terms * squares), 1)
+        drift = drift * np.minimum(3 * likeness, 1)
     error = size * np.maximum(by_chance, drift)
     if kept is not to:
         # The sum may be split, over threads or devices, and each part rounded.

@@ -117,7 +117,8 @@ def in_range(x: Array, to: Format) -> Array:
     numbers = parts(x)
     sizes = np.abs(numbers)
     is_large = (sizes >= to.largest) & (sizes < np.inf)
-    is_small = (sizes < (to.tiny if to.flushes else to.tiny * to.ulp / 2)) & (sizes > 0)
+    # What is just above the least may be below it after other rounding.
+    is_small = (sizes < (2 * to.tiny if to.flushes else to.tiny * to.ulp / 2)) & (sizes > 0)
     if not (is_large.any() or is_small.any()):
         return x
     limited = np.where(is_large, np.inf, np.where(is_small, 0, sizes))

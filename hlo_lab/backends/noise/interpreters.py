@@ -44,6 +44,8 @@ class Record:
     """The result of each op that has several right ones, such as eigenvectors."""
     values: dict[_Site, Any] | None = None
     """The result of each op that rounds or decides, if the growth of errors is followed."""
+    has_edges: bool = False
+    """Whether the edge of a function's domain counts as a decision."""
     steps: int = 0
     _bytes: Counter[str] = field(default_factory=Counter)
 
@@ -108,7 +110,9 @@ class Exact(Interpreter):
         result, record = kernel(arrays), self._record
         if not site:
             return result
-        if step.decides is not Decides.NOTHING and record.has_room("decisions", site, arrays[0]):
+        is_ignored = step.decides is Decides.AT_AN_EDGE and not record.has_edges
+        decides = step.decides is not Decides.NOTHING and not is_ignored
+        if decides and record.has_room("decisions", site, arrays[0]):
             record.decisions[site] = Decision(op, step.decides, arrays, result)
         if _is_total(op, result) and record.has_room("totals", site, arrays[0]):
             record.totals[site] = arrays[0], result
@@ -154,7 +158,7 @@ class Departing(Exact):
         self._directions = np.random.default_rng(5)
         self.growth = None if record.values is None else Growth()
         self.left_range = False
-        """Whether a value overflowed or was flushed."""
+        """Whether a value overflowed, was flushed or crossed the edge of a domain."""
 
     def _evaluate(self, step: Step, operands: list[Any]) -> Any:
         assert isinstance(step, WideStep)
@@ -178,6 +182,8 @@ class Departing(Exact):
             result = kernel(arrays)
         elif self._half:
             result = decision.flipped(arrays, kernel, self._half, self._directions)
+            if step.decides is Decides.AT_AN_EDGE:
+                self.left_range |= bool((np.isfinite(result) != np.isfinite(kernel(arrays))).any())
         else:
             result = decision.kept(arrays, kernel)
         if site in record.totals:

@@ -74,7 +74,8 @@ class Noise:
         self._shapes = tuple(self._prepared.module.entry.root.shape.leaves())
         self._planner = WidePlanner(self._prepared.module)
         self._records = [
-            Record(values={} if follows_growth else None) for _ in range(self._prepared.devices)
+            Record(values={} if follows_growth else None, has_edges=freedoms.crosses_edges)
+            for _ in range(self._prepared.devices)
         ]
         self._departures: list[_Departure] = []
         self._halves = [1, -1]

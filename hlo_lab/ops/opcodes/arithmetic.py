@@ -41,6 +41,8 @@ _PARTS = {"c64": "f32", "c128": "f64"}
 _rounded_kernel = partial(kernel_of, rounds=Rounds.ONCE)
 _function = partial(pointwise, is_transcendental=True, rounds=Rounds.APPROXIMATELY)
 _function_kernel = partial(kernel_of, is_transcendental=True, rounds=Rounds.APPROXIMATELY)
+_bounded = partial(_function, decides=Decides.AT_AN_EDGE)
+_bounded_kernel = partial(_function_kernel, decides=Decides.AT_AN_EDGE)
 _step = partial(pointwise, decides=Decides.BY_STEPS)
 _step_kernel = partial(kernel_of, decides=Decides.BY_STEPS)
 
@@ -116,7 +118,7 @@ def _multiply(x: Array, y: Array) -> Any:
     return joined(x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real)
 
 
-@_function_kernel("power", NUMBER, [2, 9], [3, 0.5], [8, 3], formula="{0} ** {1}")
+@_bounded_kernel("power", NUMBER, [2, 9], [3, 0.5], [8, 3], formula="{0} ** {1}")
 def _power(x: Array, y: Array) -> Any:
     """The first to the power of the second."""
     if x.dtype.kind in "fc":
@@ -294,7 +296,7 @@ def _cbrt(x: Array) -> Any:
     return x ** (1 / 3) if x.dtype.kind == "c" else np.cbrt(x)
 
 
-@_function_kernel("rsqrt", INEXACT, [4, 0], [0.5, np.inf], formula="1 / sqrt({0})")
+@_bounded_kernel("rsqrt", INEXACT, [4, 0], [0.5, np.inf], formula="1 / sqrt({0})")
 def _rsqrt(x: Array) -> Any:
     """One over the square root."""
     return quotient(np.ones_like(x), np.sqrt(x))
@@ -315,7 +317,7 @@ def _expm1(x: Array) -> Any:
     return np.where(x.imag == 0, joined(np.expm1(x.real), x.imag), np.expm1(x))
 
 
-@_function_kernel("log-plus-one", INEXACT, [1e-9, 1], [1e-9, 0.6931472], formula="log(1 + {0})")
+@_bounded_kernel("log-plus-one", INEXACT, [1e-9, 1], [1e-9, 0.6931472], formula="log(1 + {0})")
 def _log1p(x: Array) -> Any:
     """The logarithm of 1 more, exact near 0."""
     if x.dtype.kind != "c":
@@ -334,19 +336,19 @@ def _atan2(y: Array, x: Array) -> Any:
     return -1j * np.log((x + 1j * y) / np.sqrt(x * x + y * y))
 
 
-_function("sqrt", INEXACT, np.sqrt, "The square root; NaN below 0.", [4, 2], [2, 1.4142136])
+_bounded("sqrt", INEXACT, np.sqrt, "The square root; NaN below 0.", [4, 2], [2, 1.4142136])
 _function("exp2", INEXACT, np.exp2, "2 to the power of the operand.", [3, -1], [8, 0.5])
-_function("log", INEXACT, np.log, "The natural logarithm; NaN below 0.", [1, 0], [0, -np.inf])
-_function("log2", INEXACT, np.log2, "The logarithm to base 2.", [8, 0.5], [3, -1])
+_bounded("log", INEXACT, np.log, "The natural logarithm; NaN below 0.", [1, 0], [0, -np.inf])
+_bounded("log2", INEXACT, np.log2, "The logarithm to base 2.", [8, 0.5], [3, -1])
 _function("sine", INEXACT, np.sin, "The sine of an angle in radians.", [0, 1], [0, 0.841471])
 _function("cosine", INEXACT, np.cos, "The cosine of an angle in radians.", [0, 1], [1, 0.5403023])
 _function("tan", INEXACT, np.tan, "The tangent of an angle in radians.", [0, 1], [0, 1.5574077])
-_function("asin", INEXACT, np.arcsin, "The inverse sine.", [0, 1], [0, 1.5707963])
-_function("acos", INEXACT, np.arccos, "The inverse cosine.", [1, 0], [0, 1.5707963])
+_bounded("asin", INEXACT, np.arcsin, "The inverse sine.", [0, 1], [0, 1.5707963])
+_bounded("acos", INEXACT, np.arccos, "The inverse cosine.", [1, 0], [0, 1.5707963])
 _function("atan", INEXACT, np.arctan, "The inverse tangent.", [0, 1], [0, 0.7853982])
 _function("sinh", INEXACT, np.sinh, "The hyperbolic sine.", [0, 1], [0, 1.1752012])
 _function("cosh", INEXACT, np.cosh, "The hyperbolic cosine.", [0, 1], [1, 1.5430806])
 _function("tanh", INEXACT, np.tanh, "The hyperbolic tangent.", [0, 1], [0, 0.7615942])
 _function("asinh", INEXACT, np.arcsinh, "The inverse hyperbolic sine.", [0, 1], [0, 0.8813736])
-_function("acosh", INEXACT, np.arccosh, "The inverse hyperbolic cosine.", [1, 2], [0, 1.3169579])
-_function("atanh", INEXACT, np.arctanh, "The inverse hyperbolic tangent.", [0, 0.5], [0, 0.5493061])
+_bounded("acosh", INEXACT, np.arccosh, "The inverse hyperbolic cosine.", [1, 2], [0, 1.3169579])
+_bounded("atanh", INEXACT, np.arctanh, "The inverse hyperbolic tangent.", [0, 0.5], [0, 0.5493061])

@@ -230,7 +230,11 @@ def judge(
     assert other.run
     measures = measures or Measures([baseline, other])
     programs = [baseline] if baseline.module is other.module else [baseline, other]
-    freedoms = Freedoms.of([baseline.run, other.run], rounds_constants=len(programs) > 1)
+    freedoms = Freedoms.of(
+        [baseline.run, other.run],
+        rounds_constants=len(programs) > 1,
+        crosses_edges=any(x.error.nan_mismatches or x.error.inf_mismatches for x in differing),
+    )
     is_visible = not all(cell.error.equal for cell in differing)
     try:
         noises = [measures.of(side, freedoms, is_visible=is_visible) for side in programs]
