@@ -106,3 +106,8 @@ def _three_digits(number: float) -> str:
 def file_and_line(source: object) -> str:
     """A Python line without its folders. A Windows path takes either separator."""
     return shorten(str(source or "").replace("\\", "/").rpartition("/")[2], 60)
+
+
+def one_line(error: str) -> str:
+    """An error's message without its indented lines, which quote the module or a backend."""
+    return shorten(" ".join(x for x in error.split("\n") if not x.startswith(" ")), 300)

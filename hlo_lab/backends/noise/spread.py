@@ -138,9 +138,16 @@ def noise_between(first: Array, second: Array, spreads: Sequence[Spread]) -> Arr
     typical = _rms(own)
     pooled = np.clip(typical, own, _POOLED * own)
     for_jumps = sum(_JUMPS * np.abs(spread.own_error) for spread in spreads)
-    for jump in (np.abs(jump) for spread in spreads for jump in spread.jumps):
+    smooth = last_place + (10 + 5 * math.log10(first.size)) * pooled
+    jumps = [np.abs(jump) for spread in spreads for jump in spread.jumps]
+    for jump in jumps:
         for_jumps = for_jumps + _JUMPS * np.clip(jump.max(), jump, _POOLED * jump)
-    noise = last_place + (10 + 5 * math.log10(first.size)) * pooled + for_jumps
+    noise = smooth + for_jumps
+    if jumps:
+        # One flip may undo another, so a few elements that could jump have not.
+        largest, others = np.maximum.reduce(jumps), np.abs(difference) > noise
+        if 20 * np.count_nonzero(others) <= np.count_nonzero(largest > smooth):
+            noise = np.where(others, noise + 2 * largest.max(), noise)
 
     unit = np.where(typical > 0, np.maximum(own, typical), 1)
     limit = 2.5 + 9 / math.sqrt(_degrees_of_freedom(spreads, unit))

@@ -119,8 +119,7 @@ class Comparison(Result):
         """Why the reference could not measure the noise, if it had to."""
         return next(filter(None, (found.unmeasured for found in self._judgements.values())), "")
 
-    @property
-    def noise(self) -> Noise:
+    def _noise(self) -> Noise:
         """The measure of the baseline's program. Raises if the reference cannot run that."""
         return self._measures.of(self.baseline)
 

@@ -144,7 +144,7 @@ def analyse_rounding(comparison: Comparison) -> Rounding:
 def _models(comparison: Comparison) -> tuple[dict[str, _Outputs], list[str]]:
     """The reference's outputs at each precision. A note says why it has none."""
     try:
-        noise = comparison.noise
+        noise = comparison._noise()
         return {FLOAT64: noise.exact, DECLARED: noise.declared.per_device}, []
     except HloLabError as error:
         said = summary.one_line(str(error))

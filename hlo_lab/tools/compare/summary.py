@@ -117,11 +117,6 @@ def measures(error: Error) -> str:
     return f"abs {error.absolute:.3g}, rel {error.relative:.3g}, {steps} ULP"
 
 
-def one_line(error: str) -> str:
-    """An error's message without its indented lines, which quote the module or a backend."""
-    return shorten(" ".join(x for x in error.split("\n") if not x.startswith(" ")), 300)
-
-
 def _is_float(cell: Cell) -> bool:
     return kind_of(cell.element_type) in ("float", "complex")
 

@@ -21,7 +21,7 @@ from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.ir.module import Module
 from hlo_lab.ir.signature import output_name
-from hlo_lab.ir.wording import count, shorten
+from hlo_lab.ir.wording import count, one_line
 from hlo_lab.report.arrays import real_shape
 from hlo_lab.report.progress import progress
 from hlo_lab.values.dtypes import Array, Value, element_type_of
@@ -241,8 +241,7 @@ def judge(
         return Judgement(tuple(_judged_by_noise(cells, noises)), _noises=noises)
     except HloLabError as error:
         deadlines.check()
-        reason = shorten(" ".join(str(error).split("\n")[:2]), 300)
-        return Judgement(tuple(map(_judged_without_noise, cells)), reason)
+        return Judgement(tuple(map(_judged_without_noise, cells)), one_line(str(error)))
 
 
 def _misfit(baseline: Side, other: Side) -> str:
