@@ -139,17 +139,27 @@ class Noise:
             return [x.outputs[device][output] for x in self._departures if x.kind == kind]
 
         declared = self._declared.per_device[device][output] if self._declared else None
+        # In its own types a decomposition may take other signs than in float64. That is no noise.
+        is_reached = self._unspecified is None or self.causes(device, output)
+        if is_reached and any(record.choices for record in self._records):
+            declared = None
         leaf = self._shapes[output]
         runs = of("samples"), of("flipped"), of("limited"), declared
         return Spread(exact, *runs, leaf.element_type, is_final=self.runs >= MOST_RUNS)
 
     def left_open(
-        self, device: int, output: int, expected: Array, actual: Array, noise: Array
+        self,
+        device: int,
+        output: int,
+        expected: Array,
+        actual: Array,
+        noise: Array,
+        runs: tuple[Run, Run],
     ) -> Array | None:
         """The elements at which XLA promises neither answer, as far as the runs so far show."""
         device = min(device, len(self.exact) - 1)
         found = self._unspecified
-        return found.allows(device, output, expected, actual, noise) if found else None
+        return found.allows(device, output, expected, actual, noise, runs) if found else None
 
     def causes(self, device: int, output: int) -> tuple[Finding, ...]:
         """The ops with no single answer that reach an output."""

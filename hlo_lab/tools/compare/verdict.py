@@ -329,10 +329,15 @@ def _judged(cell: Cell, noises: Sequence[Noise]) -> Cell:
     error = measure(a, b, cell.tolerance, noise, mixes_floats=True)
     verdict: Verdict = "equal" if error.equal else "rounding"
     if error.over_noise > 1:
-        masks = (x.left_open(cell.device, cell.output, a, b, noise) for x in noises)
+        # A difference that is left open must not count against the rest, so it is kept out.
+        usual = noise_between(a, a.astype(b.dtype), spreads)
+        runs = cell.baseline, cast("Run", cell.side.run)
+        masks = (x.left_open(cell.device, cell.output, a, b, usual, runs) for x in noises)
         is_open = np.logical_or.reduce(
             [np.zeros(a.shape, bool), *(x for x in masks if x is not None)]
         )
+        if is_open.any():
+            noise = noise_between(a, np.where(is_open, a.astype(b.dtype), b), spreads)
         is_explained = is_open.any() and (is_open | (over_noise(a, b, noise) <= 1)).all()
         verdict = "unspecified" if is_explained else "mismatch"
         if is_open.any():
