@@ -34,5 +34,7 @@ class Decides(Enum):
     """It jumps where two elements change places."""
     BY_WRAPPING = auto()
     """It is smooth between its jumps, as `remainder` is."""
+    BY_SIGN = auto()
+    """It keeps little of that operand but its sign, as `sign` and Adam's `g / |g|` do."""
     AT_AN_EDGE = auto()
     """It gives a NaN or an infinity past the edge of its domain, as `sqrt` does below 0."""

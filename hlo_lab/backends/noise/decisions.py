@@ -38,7 +38,7 @@ class Decision:
         self._moved = np.fmax(self._moved, np.abs(self._margin(arrays) - self._exact))
         if self._how is Decides.BY_COMPARING:
             return self._result
-        if self._how is Decides.BY_STEPS:
+        if self._how is Decides.BY_STEPS or self._op.opcode == "sign":
             return kernel([self._exact, *arrays[1:]])
         exact = flatten(self._result)
         return map_values(kernel(arrays), lambda new: _float_or(new, next(exact)))
@@ -46,7 +46,7 @@ class Decision:
     @property
     def is_in_doubt(self) -> bool:
         """Whether flipping may change anything."""
-        if self._how is Decides.BY_COMPARING:
+        if self._how in (Decides.BY_COMPARING, Decides.BY_SIGN):
             return bool(self._close_calls().any())
         return bool(self._moved.any())
 
@@ -54,6 +54,8 @@ class Decision:
         self, arrays: Sequence[Any], kernel: Kernel, half: int, random: np.random.Generator
     ) -> Any:
         """The result with one half of what is in doubt flipped. `half` is 1 or -1."""
+        if self._how is Decides.BY_SIGN:
+            return self._with_other_signs(arrays, kernel)
         if not self._moved.any():
             return kernel(arrays)
         if self._how is Decides.AT_AN_EDGE:
@@ -66,6 +68,13 @@ class Decision:
             flips = self._close_calls() & (self._signs == half)
             return np.where(flips, ~self._result, kernel(arrays))
         return kernel([np.asarray(arrays[0] + half * self._signs * self._reach()), *arrays[1:]])
+
+    def _with_other_signs(self, arrays: Sequence[Any], kernel: Kernel) -> Any:
+        """Both runs flip these, since earlier flips move a gradient more than rounding does."""
+        self._moved = np.fmax(self._moved, np.abs(arrays[0] - self._exact) / 2)
+        sizes = np.where(arrays[0] == 0, self._reach(), arrays[0])
+        turned = np.where(self._close_calls(), -np.copysign(sizes, self._exact), arrays[0])
+        return kernel([turned, *arrays[1:]])
 
     def _margin(self, arrays: Sequence[Any]) -> Array:
         return np.asarray(arrays[0] - arrays[1] if self._how is Decides.BY_COMPARING else arrays[0])

@@ -13,6 +13,7 @@ from hlo_lab.backends.noise.widening import WideStep
 from hlo_lab.backends.result import Run
 from hlo_lab.ir.tuple_tree import flatten, map_values
 from hlo_lab.ops import traits
+from hlo_lab.ops.custom_calls.lapack import MatrixCall
 from hlo_lab.ops.numerics import converted, wide
 from hlo_lab.ops.op import Op, first_elements
 from hlo_lab.ops.opcodes.indexing import Scatter
@@ -167,6 +168,8 @@ class Errors:
             sizes = largest * (np.sqrt((shares**2).mean(axes, keepdims=True)) + 0.1)
         length = max(x.shape[-2:], default=1)
         growth = 1 if isinstance(op, Fft) else 0.5 + length**0.5 / 4
+        # An iteration, as for eigenvalues, ends once it is within many units in the last place.
+        growth *= 6 if isinstance(op, MatrixCall) and op.iterates else 1
         error = to.error / 2 if to.is_narrow else to.error * growth
         errors = self._random.uniform(-1, 1, parts(x).size).view(x.dtype).reshape(x.shape)
         return _moved(x, error * sizes * errors)

@@ -14,6 +14,7 @@ from hlo_lab.backends.reference.plan import Planner, Step, as_declared
 from hlo_lab.ir.module import Computation, Instruction, Module
 from hlo_lab.ir.shapes import ArrayShape, Shape, kind_of
 from hlo_lab.ir.tuple_tree import map_leaves, map_values
+from hlo_lab.ops import traits
 from hlo_lab.ops.op import Op
 from hlo_lab.ops.opcodes.conversion import Convert, ReducePrecision
 from hlo_lab.ops.opcodes.plumbing import Constant, Iota
@@ -23,6 +24,8 @@ from hlo_lab.ops.rounding import Decides, Rounds
 from hlo_lab.values.dtypes import dtype_of, element_type_of
 
 _WIDER = {"f16": "f64", "bf16": "f64", "f32": "f64", "c64": "c128"}
+_RECIPROCALS = ("rsqrt", "power", "divide")
+_SHARED = ("broadcast", "constant")
 
 
 @dataclass(slots=True)
@@ -65,6 +68,8 @@ class WidePlanner(Planner):
             FORMATS.get(shape.element_type) if isinstance(shape, ArrayShape) else None
             for shape in op.operands
         )
+        if op.opcode == "multiply" and _is_reciprocal(owner, step.operands[0]):
+            step.operands = step.operands[::-1]
         step.rounds, step.decides = _rounds(op, step), _decides(op, step)
         step.needs_own_types = _needs_own_types(op)
         step.is_plain = not (
@@ -110,7 +115,19 @@ def _decides(op: Op, step: WideStep) -> Decides:
         return Decides.BY_STEPS
     if isinstance(op, Reduce) and not all(step.formats):  # An argmax.
         return Decides.BY_RANK
+    if op.opcode == "multiply" and _is_reciprocal(step.owner, step.operands[1]):
+        return Decides.BY_SIGN
+    if op.opcode == "divide" and step.owner.by_name[step.operands[1]].opcode not in _SHARED:
+        return Decides.BY_SIGN
     return op.decides
+
+
+def _is_reciprocal(owner: Computation, name: str) -> bool:
+    """Whether each element may be one over a size of its own, as in RMSProp's `g * rsqrt(v)`."""
+    source = owner.by_name[name]
+    if source.opcode == "select" or source.opcode in traits.CALLS:
+        return any(owner.by_name[x].opcode in _RECIPROCALS for x in source.operands)
+    return source.opcode in _RECIPROCALS
 
 
 def _needs_own_types(op: Op) -> bool:

@@ -44,7 +44,6 @@ _function_kernel = partial(kernel_of, is_transcendental=True, rounds=Rounds.APPR
 _bounded = partial(_function, decides=Decides.AT_AN_EDGE)
 _bounded_kernel = partial(_function_kernel, decides=Decides.AT_AN_EDGE)
 _step = partial(pointwise, decides=Decides.BY_STEPS)
-_step_kernel = partial(kernel_of, decides=Decides.BY_STEPS)
 
 
 @_rounded_kernel("add", ANY, [1, 2], [3, 4], [4, 6], formula="{0} + {1}")
@@ -129,13 +128,13 @@ def _power(x: Array, y: Array) -> Any:
     return np.where((y < 0) & (np.abs(x) != 1), 0, result)
 
 
-@_step_kernel("sign", _SIGNED, [-3, 0, 2], [-1, 0, 1])
+@kernel_of("sign", _SIGNED, [-3, 0, 2], [-1, 0, 1], decides=Decides.BY_SIGN)
 def _sign(x: Array) -> Any:
     """-1, 0 or 1; NaN for NaN."""
     return np.where(x == 0, x, x / np.abs(x) if x.dtype.kind == "c" else np.sign(x))
 
 
-@_step_kernel("round-nearest-afz", FLOAT, [2.5, -0.5], [3, -1])
+@kernel_of("round-nearest-afz", FLOAT, [2.5, -0.5], [3, -1], decides=Decides.BY_STEPS)
 def _round_away(x: Array) -> Any:
     """Rounds, halves away from 0."""
     whole = np.trunc(x)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 
 from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.wording import one_line
 from hlo_lab.report.blocks import Block, Data, Heading, Notes, Table, Text
 from hlo_lab.report.result import Result
 from hlo_lab.tools.compare import summary
@@ -147,7 +148,7 @@ def _models(comparison: Comparison) -> tuple[dict[str, _Outputs], list[str]]:
         noise = comparison._noise()
         return {FLOAT64: noise.exact, DECLARED: noise.declared.per_device}, []
     except HloLabError as error:
-        said = summary.one_line(str(error))
+        said = one_line(str(error))
         return {}, [f"The reference could not run it: {said}"]
 
 

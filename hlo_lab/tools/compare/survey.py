@@ -17,7 +17,7 @@ from hlo_lab.backends.xla.settings import Xla
 from hlo_lab.inputs.candidates import Candidate
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
-from hlo_lab.ir.wording import count, file_and_line
+from hlo_lab.ir.wording import count, file_and_line, one_line
 from hlo_lab.report.blocks import Block, Data, Heading, Notes, Table
 from hlo_lab.report.progress import progress
 from hlo_lab.report.result import Result
@@ -138,7 +138,7 @@ def _rank(row: Row) -> tuple[int, bool, bool, float]:
 
 
 def _reason(row: Row) -> str:
-    said = summary.one_line(row.reason)
+    said = one_line(row.reason)
     largest = f"abs {row.absolute:.3g}, rel {row.relative:.3g}" if row.absolute else ""
     return "; ".join(filter(None, [said, largest, row.caution]))
 

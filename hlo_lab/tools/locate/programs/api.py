@@ -16,7 +16,6 @@ from hlo_lab.module import Module
 from hlo_lab.report.progress import progress
 from hlo_lab.tools.compare.result import Cell, Comparison, Side
 from hlo_lab.tools.locate.budget import Ending, spend
-from hlo_lab.tools.locate.symptom import Reading
 from hlo_lab.tools.locate.programs.alignment import Alignment, distance, numbers
 from hlo_lab.tools.locate.programs.graph import Graph
 from hlo_lab.tools.locate.programs.result import LocationInPrograms, Spot
@@ -25,6 +24,7 @@ from hlo_lab.tools.locate.programs.steps import goes_on
 from hlo_lab.tools.locate.programs.values import Both, Match, Values
 from hlo_lab.tools.locate.programs.wording import sentences, spot_of
 from hlo_lab.tools.locate.result import Location
+from hlo_lab.tools.locate.symptom import Reading
 from hlo_lab.values.tolerance import Tolerance, measure
 
 _MOST_OUTPUTS = 256

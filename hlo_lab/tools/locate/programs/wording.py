@@ -11,7 +11,12 @@ from hlo_lab.tools.locate.programs.alignment import factor
 from hlo_lab.tools.locate.programs.graph import Node
 from hlo_lab.tools.locate.programs.result import Spot
 from hlo_lab.tools.locate.programs.search import Search
-from hlo_lab.tools.locate.programs.steps import across_devices, are_identical_ops, goes_on, operand_matches
+from hlo_lab.tools.locate.programs.steps import (
+    across_devices,
+    are_identical_ops,
+    goes_on,
+    operand_matches,
+)
 from hlo_lab.tools.locate.programs.values import Match, Values
 from hlo_lab.tools.locate.result import Caller
 
