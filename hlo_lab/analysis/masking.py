@@ -23,9 +23,9 @@ from hlo_lab.analysis.masks import (
     Mask,
     Reader,
     Taint,
+    arithmetic,
     constant,
     outside,
-    size_arithmetic,
 )
 from hlo_lab.analysis.uses import Uses
 from hlo_lab.ir.module import Computation, Instruction
@@ -155,7 +155,8 @@ class _Proof:
         yield
         self._facts = outer
         while len(self._narrowed) > known:
-            symbol, symbol.low, symbol.high = self._narrowed.pop()
+            symbol, low, high = self._narrowed.pop()
+            symbol.low, symbol.high = low, high
 
     def _conditional(self, op: Conditional, index: Known, *arguments: Any) -> Any:
         self.escape(index)
@@ -267,7 +268,7 @@ class _Proof:
                 return Linear(term)
             return operands[term.terms[0]].value if term.kind == "value" else real[term]
 
-        found, bound = size.fold(measure, size_arithmetic), leaf.dimensions[axis]
+        found, bound = size.fold(measure, arithmetic), leaf.dimensions[axis]
         for symbol in found.symbols if found and bound != UNBOUNDED else ():
             # A run that gets past here has a size within the bound.
             if found == variable(symbol):

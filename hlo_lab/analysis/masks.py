@@ -121,6 +121,10 @@ def elementwise(op: Op, operands: Sequence[Known]) -> Known:
     is_pred = shape.element_type == "pred"
     if opcode == "not" and is_pred:
         return Known(taint=taint, mask=~(operands[0].mask or Mask()))
+    if opcode == "clamp":
+        low, number, high = (x.value for x in operands)
+        raised = arithmetic("maximum", number, low)
+        return Known(taint=taint, value=arithmetic("minimum", raised, high))
     if len(operands) != 2:
         return Known(taint=taint)
     a, b = operands
@@ -139,10 +143,13 @@ def elementwise(op: Op, operands: Sequence[Known]) -> Known:
             return Known(taint=taint, mask=~(first & second) if opcode == "or" else first & second)
     if opcode == "subtract" and a.value == Linear(1) and b.mask and not b.value:
         return Known(taint=taint, mask=~b.mask)
-    return Known(taint=taint, value=a.value and b.value and _arithmetic(opcode, a.value, b.value))
+    return Known(taint=taint, value=arithmetic(opcode, a.value, b.value))
 
 
-def _arithmetic(opcode: str, a: Linear, b: Linear) -> Linear | None:
+def arithmetic(opcode: str, a: Linear | None, b: Linear | None) -> Linear | None:
+    """The result of an op on two integers, or None if it is not linear or not known."""
+    if not (a and b):
+        return None
     if opcode in ("add", "subtract"):
         return a + b if opcode == "add" else a - b
     if opcode == "multiply" and not (a.terms and b.terms):
@@ -150,11 +157,6 @@ def _arithmetic(opcode: str, a: Linear, b: Linear) -> Linear | None:
     if opcode in ("minimum", "maximum") and not (a.axes or b.axes):
         return extreme(a, b, is_minimum=opcode == "minimum")
     return a if opcode == "divide" and b == Linear(1) else None
-
-
-def size_arithmetic(opcode: str, a: Linear | None, b: Linear | None) -> Linear | None:
-    """One step of an op's rule for real sizes. None if the result is not linear."""
-    return a and b and _arithmetic(opcode, a, b)
 
 
 def _compared(a: Known, direction: str, b: Known) -> Mask:

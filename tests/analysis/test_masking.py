@@ -105,11 +105,16 @@ MASKED = {
     "r = f32[4] select(m, y, zeros)",
     "cut back": "y = f32[4] negate(whole);" + CUT("size"),
     "a tail": TAIL + CUT("less"),
+    "a clamped size": "rest = f32[<=3] slice(d), slice={[1:4]}; i3 = s32[] constant(3);"
+    "y = f32[3] set-dimension-size(rest, i3), dimensions={0};"
+    "k = s32[] clamp(i0, s32[] subtract(size, i1), i3);"
+    "r = f32[<=3] set-dimension-size(y, k), dimensions={0}",
     "beside a dynamic one": "r = f32[<=4] add(d, whole)",
     "declared static": "r = f32[4] select(real, d, zeros)",
     "a product of integers": "r = s32[4] multiply(s32[4] convert(whole), s32[4] convert(real))",
     "a guard": GUARDED("GT", THIRD),
     "a branch": GUARDED("GT", BRANCH),
+    "a loop to the size": LOOP("size"),
 }
 LEAKING = {
     "one too many": COMPARED("at, sizes", "LE", SELECT),
@@ -134,7 +139,6 @@ LEAKING = {
     "a weak branch": GUARDED("GE", BRANCH),
     "a loop to the bound": LOOP("i4"),
 }  # fmt: skip
-MASKED["a loop to the size"] = LOOP("size")
 
 
 def verdicts(lines):

@@ -163,7 +163,7 @@ class Intervals:
         elif opcode == "abs" and high >= 0:
             yield operands[0], low if low > 0 else -high, high
         elif opcode in ("add", "subtract"):
-            yield from self._of_sum(*operands, opcode == "subtract", low, high)
+            yield from self._of_sum(operands[0], operands[1], opcode == "subtract", low, high)
         elif opcode == "multiply":
             yield from _of_factors(*self._factors(place), low, high)
         elif opcode == "divide":
