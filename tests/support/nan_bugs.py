@@ -295,3 +295,154 @@ def missing_labels(cured):
         normal(2),
         {"x": normal(3, 2), "y": np.float32([1, np.nan, 2])},
     )
+
+
+@bug(
+    MORE,
+    "a `where` inside `scan`, under a gradient",
+    "in iteration 2 of 3",
+    "jnp.where(ok, x, 1.0)",
+)
+def where_in_scan(cured):
+    def total(w, xs):
+        def step(carry, x):
+            term = jnp.log(jnp.where(x > 0, x * w, 1.0) if cured else x * w) ** 2  # bug
+            return carry + jnp.where(x > 0, term, 0.0).sum(), None  # where
+
+        return jax.lax.scan(step, 0.0, xs)[0]
+
+    return jax.grad(total), (np.float32(2), np.float32([[1, 2], [1, -1], [2, 3]]))
+
+
+@bug(MORE, "a `where` that is not at fault", "derivative of a square root", "+ 1e-12")
+def innocent_where(cured):
+    def loss(x, mask):
+        lengths = jnp.sqrt((x * x).sum(1) + (1e-12 if cured else 0))  # bug
+        return jnp.where(mask, lengths, 0.0).sum()
+
+    return jax.grad(loss), (np.float32([[1, 2], [0, 0]]), np.array([False, True]))
+
+
+@bug(MORE, "a mask by multiplying", "multiplies by 0", "jnp.where(mask, x, 0.0)")
+def mask_by_product(cured):
+    def loss(depths, mask):
+        errors = 1 / depths  # bug
+        return (jnp.where(mask, errors, 0.0) if cured else errors * mask).sum()
+
+    return loss, (np.float32([1, 0, 3]), np.array([True, False, True]))
+
+
+@bug(MORE, "a saturated sigmoid in a cross-entropy", "saturated", "jax.nn.log_sigmoid")
+def saturated_sigmoid(cured):
+    def loss(z, y):
+        log_not = jax.nn.log_sigmoid(-z) if cured else jnp.log(1 - jax.nn.sigmoid(z))  # bug
+        return -(y * jax.nn.log_sigmoid(z) + (1 - y) * log_not).mean()
+
+    return loss, (np.float32([30, -1]), np.float32([1, 0]))
+
+
+@bug(MORE, "a softmax of very negative scores", "underflows", "jax.nn.softmax")
+def softmax_underflow(cured):
+    def weights(distances):
+        kernel = jnp.exp(-distances)  # bug
+        return jax.nn.softmax(-distances) if cured else kernel / kernel.sum()
+
+    return weights, (np.float32([200, 300]),)
+
+
+@bug(MORE, "equal eigenvalues", "eigenvalues are equal", "small diagonal")
+def equal_eigenvalues(cured):
+    def alignment(a):
+        _, vectors = jnp.linalg.eigh(a + jnp.diag(jnp.arange(3)) * (1e-3 if cured else 0))  # bug
+        return vectors[:, 0] @ jnp.arange(3.0)
+
+    return jax.grad(alignment), (np.eye(3, dtype=np.float32),)
+
+
+@bug(MORE, "an empty segment", "segment that is empty", "jnp.maximum(count, 1)")
+def empty_segment(cured):
+    def centres(x, cluster):
+        count = jax.ops.segment_sum(jnp.ones(3), cluster, 3)
+        count = jnp.maximum(count, 1) if cured else count
+        return jax.ops.segment_sum(x, cluster, 3) / count  # bug
+
+    return centres, (normal(3), np.int32([0, 0, 2]))
+
+
+@bug(MORE, "a constant column is scaled", "divides by 0", "jnp.where(y == 0, 1.0, y)")
+def constant_column(cured):
+    def scale(x):
+        span = x.max(0) - x.min(0)
+        return (x - x.min(0)) / (jnp.where(span == 0, 1.0, span) if cured else span)  # bug
+
+    return scale, (np.float32([[1, 2], [3, 2]]),)
+
+
+@bug(MORE, "distances by expanding the square", "rounding error", "jnp.maximum(x, 1e-12)")
+def expanded_distances(cured):
+    def distances(x):
+        squares = (x * x).sum(1)
+        gaps = squares[:, None] + squares[None] - 2 * x @ x.T
+        return jnp.sqrt(jnp.maximum(gaps, 1e-12) if cured else gaps)  # bug
+
+    return distances, (normal(32, 5),)
+
+
+@bug(MORE, "a Newton step that overshoots", "in iteration 2 of 2", "jnp.maximum(x, 1e-12)")
+def newton_overshoot(cured):
+    def solve(start):
+        def step(v):
+            v = jnp.maximum(v, 1e-12) if cured else v
+            return v - jnp.log(v) * v  # bug
+
+        return jax.lax.while_loop(lambda v: jnp.abs(v - 1) > 1e-3, step, start)
+
+    return solve, (np.float32(3),)
+
+
+@bug(MORE, "too large a loss scale", "in the backward pass", "Lower the loss scale")
+def loss_scale(cured):
+    def loss(w, x):
+        y = (x.astype(jnp.float16) @ w.astype(jnp.float16)).astype(jnp.float32)  # bug
+        return (y**2).sum() * (2.0**8 if cured else 2.0**18)
+
+    return jax.grad(loss), (normal(3, 2), normal(4, 3))
+
+
+@bug(MORE, "the entropy of masked logits", "as a mask is", "jnp.where(mask, x, 0.0)")
+def masked_entropy(cured):
+    def entropy(logits, mask):
+        log_p = jax.nn.log_softmax(jnp.where(mask, logits, -jnp.inf))
+        terms = jnp.exp(log_p) * log_p  # bug
+        return -(jnp.where(mask, terms, 0.0) if cured else terms).sum()
+
+    return entropy, (normal(3), np.array([True, False, True]))
+
+
+@bug(MORE, "a NaN that only picks an action", "decides result", "jnp.maximum(x, 1e-12)")
+def silent_argmax(cured):
+    def act(values, variances):
+        bonus = jnp.sqrt(jnp.maximum(variances, 1e-12) if cured else variances)  # bug
+        return jnp.argmax(values + bonus)
+
+    return act, (np.float32([5, 1, 2]), np.float32([1, -1, 1]))
+
+
+@bug(MORE, "a median of bad values", "no real logarithm", "jnp.maximum(x, 1e-12)")
+def median_of_logs(cured):
+    def typical(x):
+        logs = jnp.log(jnp.maximum(x, 1e-12) if cured else x)  # bug
+        return jnp.median(logs)
+
+    return typical, (np.float32([1, -1, 3]),)
+
+
+@bug(MORE, "a NaN in data that is closed over", "holds NaN", "jnp.where(jnp.isnan(x), 0.0, x)")
+def captured_data(cured):
+    targets = np.float32([1, np.nan, 2])
+
+    def loss(w):
+        y = jnp.where(jnp.isnan(targets), 0.0, targets) if cured else targets
+        return ((w - y) ** 2).sum()  # bug
+
+    return loss, (normal(3),)

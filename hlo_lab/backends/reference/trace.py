@@ -12,9 +12,10 @@ import numpy as np
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.reference.dynamic_arrays import plain
 from hlo_lab.backends.reference.nans.findings import report
+from hlo_lab.backends.reference.nans.ledger import Ledger
 from hlo_lab.backends.reference.nans.origins import Link
 from hlo_lab.backends.reference.nans.replay import Inspect, replay
-from hlo_lab.backends.reference.nans.tracking import Ledger, Tracker
+from hlo_lab.backends.reference.nans.tracking import Tracker
 from hlo_lab.backends.reference.places import Calls, Position, finding_at, own_place
 from hlo_lab.backends.reference.plan import Place, Step
 from hlo_lab.backends.reference.run import interpret

@@ -1,10 +1,15 @@
 """One call names the line of a NaN bug, its cause, and a cure that works."""
 
+import subprocess
+import sys
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import hlo_lab as hl
+from support import CHECKOUT
 
 pytest.importorskip("flax")
 from support.nan_bugs import MORE, TEN
@@ -30,3 +35,45 @@ def test_the_line_the_cause_and_the_cure(bug):
     trace = hl.trace(function, args=args)
     assert [x for x in trace.findings if x.severity != "note"] == []
     assert all(np.isfinite(x).all() for x in jax.tree.leaves(jax.jit(function)(*args)))
+
+
+def test_what_handles_nan_or_infinity_on_purpose_is_no_alarm():
+    def careful(x):
+        logs, masked = jnp.log(x), jnp.where(x > 0, x, -jnp.inf)
+        guards = jnp.where(logs > 0, logs, 0.0), jnp.isnan(logs) | (logs > 3), jnp.fmax(logs, 0)
+        by_library = jnp.nanmedian(logs), jnp.nanargmax(logs), jnp.isclose(logs, 0)
+        return guards, by_library, masked, jax.nn.log_softmax(masked), jax.nn.sigmoid(200 * x)
+
+    trace = hl.trace(careful, args=(np.float32([1, -1, 2]),))
+    assert (trace.first_nan, trace.first_inf) == (None, None)
+    assert {x.severity for x in trace.findings} == {"note"}
+
+
+def test_the_users_own_comparison_with_a_nan_is_an_alarm():
+    trace = hl.trace(lambda x: (jnp.log(x) > 0).mean(), args=(np.float32([2, -1]),))
+    assert "decides result" in trace.first_nan.message
+
+
+def test_an_input_is_named_by_its_path():
+    batch = {"x": np.float32([1, 2]), "y": np.float32([1, np.nan])}
+    found = hl.trace(lambda batch: {"loss": batch["x"] @ batch["y"]}, args=(batch,)).first_nan
+    assert "batch['y']" in found.message
+    assert found.message.endswith("It reaches result['loss']")
+
+
+def test_an_eps_in_the_numerator_is_not_blamed():
+    x = np.float16([0, 1])
+    assert "The eps" not in hl.trace(lambda x: (x + 1e-8) / x, args=(x,)).first_nan.message
+    assert "The eps" in hl.trace(lambda x: x / (x + 1e-8), args=(x,)).first_nan.message
+
+
+@pytest.mark.acceptance
+def test_the_device_of_a_shard():
+    code = (
+        "import jax; jax.config.update('jax_num_cpu_devices', 4); import hlo_lab as hl\n"
+        "from support.nan_bugs import TEN\n"
+        "function, args = TEN['empty_shard'].make(False)\n"
+        "print(hl.trace(function, args=args).first_nan.message)"
+    )
+    code = f"import sys; sys.path[:0] = {[str(CHECKOUT), str(CHECKOUT / 'tests')]}\n{code}"
+    assert "(on device 3)" in subprocess.check_output([sys.executable, "-c", code], text=True)

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import hlo_lab as hl
-from hlo_lab.backends.reference.nans import tracking
+from hlo_lab.backends.reference.nans import ledger
+from hlo_lab.ops.table import OPCODES, TARGETS
+from hlo_lab.values.dtypes import dtype_of
 from support import SUM, entry
 
 X = "x = f32[4] parameter(0)"
@@ -149,6 +151,22 @@ def test_an_overflow(line):
         (["r = pred[4] compare(a, a), direction=NE"], False),
         (["r = pred[4] is-finite(a)"], False),
         (["p = pred[4] compare(a, x), direction=LT", "r = f32[4] select(p, a, x)"], False),
+        (
+            [
+                "p = pred[4] compare(a, x), direction=LT",
+                "q = pred[4] is-finite(a)",
+                "r = pred[4] and(p, q)",
+            ],
+            False,
+        ),
+        (
+            [
+                "p = pred[4] compare(a, x), direction=LT",
+                "q = pred[4] is-finite(a)",
+                "r = pred[4] or(p, q)",
+            ],
+            True,
+        ),
         (["i = s32[4] convert(a)", "r = s32[1] slice(i), slice={[0:1]}"], False),
     ],
 )
@@ -181,11 +199,9 @@ def countdown(condition):
 
 
 def test_a_long_loop_forgets_what_it_discards(monkeypatch):
-    monkeypatch.setattr(tracking, "_FIRST_SWEEP", 5000)
-    sizes, sweep = [], tracking.Ledger.sweep
-    monkeypatch.setattr(
-        tracking.Ledger, "sweep", lambda x: sizes.append(x.origins.size) or sweep(x)
-    )
+    monkeypatch.setattr(ledger, "_FIRST_SWEEP", 5000)
+    sizes, sweep = [], ledger.Ledger.sweep
+    monkeypatch.setattr(ledger.Ledger, "sweep", lambda x: sizes.append(x.origins.size) or sweep(x))
     trace = hl.trace(countdown("compare(v, end), direction=GT"), [100], budget=0)
     assert trace.first_nan.instruction == "root"
     assert "sqrt(-1), where next = -1 (in iteration 102 of 102 of loop)" in trace.first_nan.message
@@ -208,8 +224,8 @@ def test_a_nan_that_keeps_a_loop_going():
 
 
 def test_the_values_that_are_kept_keep_no_marks(monkeypatch):
-    live, sweep = [], tracking.Ledger.sweep
-    monkeypatch.setattr(tracking.Ledger, "sweep", lambda x: live.append(len(x.entries)) or sweep(x))
+    live, sweep = [], ledger.Ledger.sweep
+    monkeypatch.setattr(ledger.Ledger, "sweep", lambda x: live.append(len(x.entries)) or sweep(x))
     chain = [f"a{n + 1} = f32[4] add(a{n}, x)" for n in range(50)]
     gc.disable()
     try:
@@ -254,3 +270,31 @@ def test_a_nan_made_inside_a_scan():
     assert (found.instruction, "in iteration 3 of 4" in found.message) == ("l", True)
     (found,) = hl.trace(entry(X, ZERO, scan, before=before), [[1, 2, np.nan, 3]]).findings
     assert found.instruction == "x"
+
+
+@pytest.mark.acceptance
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_bad_input_is_followed_through_every_op(bad):
+    definitions = dict.fromkeys([*OPCODES.values(), *TARGETS.values()])
+    followed = 0
+    for example in (x for definition in definitions for x in definition.examples):
+        module = hl.load(example.module_text())
+        kinds = [getattr(x.shape, "element_type", "") for x in module.ir.entry.parameters]
+        for number in (n for n, kind in enumerate(kinds) if kind in ("f32", "bf16", "c64")):
+            rows = [example.inputs(device) for device in range(example.devices)]
+            spoilt = np.array(rows[-1][number], dtype_of(kinds[number]))
+            spoilt.flat[-1:] = bad
+            rows[-1][number] = spoilt
+            inputs = [hl.PerDevice(x) if x[1:] else x[0] for x in zip(*rows, strict=True)]
+            try:
+                run = hl.run(module, inputs, on=hl.Reference(max_steps=100))
+            except hl.BackendError:
+                continue
+            found = hl.trace(module, inputs).first_nan
+            outputs = [x for row in run.per_device for x in row if x is not None]
+            if any((x != x).any() for x in outputs):
+                followed += 1
+                assert found, example.text
+                assert "timeout" not in found.message, example.text
+                assert (found.code == "trace.input") == np.isnan(bad), example.text
+    assert followed > (30 if np.isnan(bad) else 10)

@@ -22,8 +22,9 @@ from hlo_lab.ir.wording import file_and_line
 from hlo_lab.ops.numerics import native, type_info
 
 _MOST_VISITED = 200
-_INVERSE_FUNCTION = re.compile(r"(?i)(?:^|[/_(])a(?:rc)?(cosh|cos|sin|tanh)(?:_\d+|\))?$")
-_DOMAINS = {"cos": "[-1, 1]", "sin": "[-1, 1]", "tanh": "[-1, 1]", "cosh": "[1, inf)"}
+_INVERSE_FUNCTION = re.compile(
+    r"(?i)(?:^|[/_(])(a(?:rc)?(?:cosh|cos|sin|tanh)|erf_?inv)(?:_\d+|\))?$"
+)
 _TRIANGULAR = re.compile(r"trsm|triangular.?solve", re.IGNORECASE)
 _ROOT_GRADIENT = re.compile(
     r"(?i)(?:sqrt|norm|std)\w*(?:grad|backward)|gradient_tape/.*(?:sqrt|norm)"
@@ -231,9 +232,9 @@ def _outside_domain(element: Element, operands: list[Element]) -> Cause | None:
         return None
     x, opcode = operands[0], element.opcode
     if function := _INVERSE_FUNCTION.search(opcode) or _INVERSE_FUNCTION.search(element.scope):
-        kind = function[1].lower()
-        sentence = f"The argument of a{kind} is outside {_DOMAINS[kind]}"
-        return Cause("acosh" if kind == "cosh" else "acos", sentence)
+        if (name := function[1].lower()).endswith("cosh"):
+            return Cause("acosh", f"The argument of {name} is below 1")
+        return Cause("acos", f"The argument of {name} is outside [-1, 1]")
     if opcode == "power" and x.value < 0:
         return Cause("negative base", "A negative base has no real power that is not whole")
     if opcode not in ("sqrt", "rsqrt", *_LOGS) or x.value >= 0:
@@ -294,17 +295,18 @@ def _lost_zero(zero: Element, user: Element) -> Cause | None:
     """A zero that would be none with more range or precision."""
     if eps := _lost_eps(zero, user):
         return eps
-    behind = _walk(zero, _zeros_behind)
+    behind = list(_walk(zero, _zeros_behind))
+    is_sum = any(x.opcode == "reduce add" for x in behind)
     for x in behind:
         operands = [y.value for y in x.operands]
-        if x.opcode == "exponential" and operands == [-np.inf] and zero.opcode == "reduce add":
+        if x.opcode == "exponential" and operands == [-np.inf] and is_sum:
             return Cause("masked row", "A row of a softmax is all masked, so its sum is 0")
         is_lost = x.opcode in ("exponential", "logistic") and operands and operands[0] > -np.inf
         if is_lost and x.value == 0:
             sentence = (
                 f"The 0 comes from exp({number(operands[0])}){_at(x, user)}, which underflows"
             )
-            return Cause("exp underflow", sentence)
+            return Cause("exp underflow", sentence, x.source if is_sum else None)
         if _is_saturated(x):
             sentence = f"The 0 comes from a sigmoid or a softmax{_at(x, user)} that has saturated"
             return Cause("exp underflow", sentence)
@@ -337,8 +339,10 @@ def _is_saturated(element: Element) -> bool:
 def _log_of_zero(element: Element, operands: list[Element]) -> Cause | None:
     if element.opcode not in _LOGS or element.value != -np.inf or not operands:
         return None
-    if _INVERSE_FUNCTION.search(element.scope):
-        return Cause("acos", "atanh is infinite at ±1")
+    if function := _INVERSE_FUNCTION.search(element.scope):
+        return Cause("acos", f"{function[1].lower()} is infinite at ±1")
+    if "jit(slogdet)" in element.scope:
+        return Cause("singular", "The matrix is singular, so its determinant is 0")
     lost = _lost_zero(operands[0], element) if element.opcode == "log" else None
     if lost:
         return lost._replace(sentence=f"log(0) is -inf. {lost.sentence}")
@@ -363,7 +367,11 @@ def _pole(element: Element, operands: list[Element]) -> Cause | None:
     behind = list(_walk(zero, _zeros_behind))
     root = next((x for x in behind[:3] if x.opcode == "sqrt"), None)
     is_half = values[0] == 0.5 and operands[0].opcode == "constant" and "jvp" in element.scope
-    if root and (is_half or _ROOT_GRADIENT.search(element.scope)):
+    # PyTorch divides the gradient by twice the root.
+    is_twice = zero.opcode == "multiply" and 2 in [x.value for x in zero.operands]
+    if root and (
+        is_half or (is_twice and element.is_backward) or _ROOT_GRADIENT.search(element.scope)
+    ):
         sentence = "The derivative of a square root is infinite at 0, as for a norm or a std of 0"
         return Cause("sqrt(0)", sentence + (f". {lost.sentence}" if lost else ""))
     if opcode == "power":

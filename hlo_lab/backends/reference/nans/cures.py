@@ -50,6 +50,9 @@ _CURES = {
     "index": 'Correct the index. If it is padding, pass `mode="clip"` or `fill_value=0`.',
     "divergence": "Take smaller steps, with a lower learning rate or time step, or bound what the "
     "loop carries, as by clipping gradients.",
+    "mask in use": "Leave the masked elements out of the sum or the product, with "
+    "`{where}(mask, x, 0.0)`, and check that no label points at one.",
+    "infinite input": "Clean the input where it is made, or bound it first, with `{clip}`.",
     "input": "Clean the input where it is made, or replace its NaNs before any use: "
     "`{where}({isnan}(x), 0.0, x)`.",
 }

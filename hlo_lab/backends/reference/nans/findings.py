@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -12,9 +14,9 @@ import numpy as np
 
 from hlo_lab.backends.reference.nans.causes import Cause, inputs_of, recognise
 from hlo_lab.backends.reference.nans.cures import cure
+from hlo_lab.backends.reference.nans.ledger import Ledger
 from hlo_lab.backends.reference.nans.origins import SHARED_BIT, Kind, Link, Site, number
 from hlo_lab.backends.reference.nans.replay import Element, History, Inspect
-from hlo_lab.backends.reference.nans.tracking import Ledger
 from hlo_lab.backends.reference.places import Calls, Iteration, finding_at, own_place
 from hlo_lab.backends.reference.plan import Place
 from hlo_lab.ir import origins
@@ -31,6 +33,7 @@ _MOST_WARNINGS = 3
 _MOST_NOTES = 3
 _MOST_STEPS = 6
 _WIDTH = 100
+_COMPARES = re.compile(r"(?<!-)>|<|[=!]=|\b(?:greater|less|equal|not_equal|[gl][te])\w{0,6}\(")
 _MADE = (Kind.NAN, Kind.INF)
 
 
@@ -153,8 +156,8 @@ class _Reporter:
         """One for each site that is the earliest cause of some element of an output."""
         book = self._ledger.origins
         marked: dict[int, set[int]] = {}
-        for tracker in self._ledger.trackers:
-            for output, marks in enumerate(tracker.outputs):
+        for leaves in self._ledger.outputs.values():
+            for output, marks in enumerate(leaves):
                 if marks.sites is not None:
                     bits = int(np.bitwise_or.reduce(marks.sites, None))
                     self._bits[output] = self._bits.get(output, 0) | bits
@@ -163,16 +166,14 @@ class _Reporter:
                         () if labels is None else islice(book.distinct(labels), _MOST_FOLLOWED)
                     ):
                         marked.setdefault(mark, set()).add(output)
-        stories: dict[Site, _Story] = {}
+        stories: dict[tuple[Site, Site | None], _Story] = {}
         for mark in sorted(marked, reverse=True):
             story = _Story(book.chain(book.link(mark)))
             if story.chain[-1].kind not in (Kind.TESTED, Kind.MASK):
-                first = stories.setdefault(story.made.origin.site, story)
-                first.outputs |= (
-                    marked[mark] if bool(first.decision) == bool(story.decision) else set()
-                )
-        for site, story in stories.items():
-            if site.bit != SHARED_BIT and not story.decision:
+                key = story.made.origin.site, story.decision and story.decision.origin.site
+                stories.setdefault(key, story).outputs |= marked[mark]
+        for (site, decider), story in stories.items():
+            if site.bit != SHARED_BIT and not decider:
                 story.outputs |= self._reached_by(site)
         return sorted(
             stories.values(),
@@ -193,9 +194,8 @@ class _Reporter:
         """A solver rejects a bad step by comparing, so a library's comparison is no alarm."""
         if not (link := story.decision) or link.origin.site.place[1].opcode != "compare":
             return True
-        origin = self._module.origins.own(own_place(self._module, link.origin.site.place)[1])
-        if origin.stack or origin.op_name:
-            return origin.source is not None and origin.stack[0] == origin.source
+        if code := self._module.code_at(self._source(link)):
+            return bool(_COMPARES.search(code.partition("#")[0]))
         leaves = leaves_of(tuple(self._outputs[0])) if self._outputs else ()
         return any(
             x is not None and x.dtype.kind in "biu"
@@ -249,7 +249,14 @@ class _Reporter:
             if found := next((x for x in causes if x and x.name == name), None):
                 is_deeper = root and root.name in ("narrow overflow", "divergence", "eps")
                 return root if is_deeper and name != "where" and name != "masked row" else found
-        return root
+        if root or (first := story.chain[0]).kind is not Kind.MASK:
+            return root
+        if first.origin.site.place[1].opcode == "parameter":
+            name = self._path(first) or self._name(first)
+            return Cause("infinite input", f"The infinity is given in {name}")
+        where = self._line(first)
+        sentence = f"An infinity that is written{where and ' at ' + where}, as a mask is, is used"
+        return Cause("mask in use", f"{sentence} as a number")
 
     def _warning(self, story: _Story) -> Finding:
         made, root, cause = story.made, self._root(story), self._cause(story)
@@ -323,7 +330,8 @@ class _Reporter:
     def _is_unused_fill(self, site: Site, fates: dict[Site, _Story]) -> bool:
         """Whether a written NaN was put among data and taken out again, as padding is."""
         assert site.first
-        is_fill = any(x.kind is Kind.FILL for x in self._ledger.origins.chain(site.first))
+        chain = self._ledger.origins.chain(site.first)
+        is_fill = site.place[1].opcode == "select" or any(x.kind is Kind.FILL for x in chain)
         return is_fill and site not in fates and not self._reached_by(site)
 
     def _event(self, link: Link, *, with_names: bool = True) -> str:
@@ -344,7 +352,7 @@ class _Reporter:
         words += f", where {seen.names}" if seen.names and with_names else ""
         when = self._when(link)
         if site.times > 1:
-            when.append(f"in {site.times:,} of its runs in all")
+            when.append(f"{site.times:,} times in all")
         return f"{words} ({'; '.join(when)})" if when else words
 
     def _step(self, link: Link) -> str:
@@ -372,7 +380,7 @@ class _Reporter:
         if site.place[1].opcode not in ("parameter", "constant"):
             if self._origin(site.place, site.calls).is_backward:
                 words.append("in the backward pass")
-            elif self._module.origins._has_backward_pass:
+            elif self._has_backward_pass:
                 words.append("in the forward pass")
         words += map(self._iteration, link.origin.loops)
         if devices > 1 and not self._is_data(link) and site.kind is not Kind.MASK:
@@ -383,6 +391,10 @@ class _Reporter:
         elif devices > 1 and site.place[1].opcode == "parameter":
             words.append(f"on device {link.origin.device}")
         return words
+
+    @cached_property
+    def _has_backward_pass(self) -> bool:
+        return any(self._module.origins.own(op).is_backward for op in self._module.instructions)
 
     def _iteration(self, iteration: Iteration) -> str:
         loop, at = iteration

@@ -210,7 +210,7 @@ def exchanged(
 
     def evaluate(number: int, parcel_of: Callable[[int], Parcel] | None) -> list[Any]:
         place = (*divmod(number, partitions), len(labels) // partitions, partitions)
-        operands = [_filled(x, y.shape) for x, y in zip(labels[number], arrays, strict=True)]
+        operands = [_filled(x, np.shape(y)) for x, y in zip(labels[number], arrays, strict=True)]
         return LabelMachine(merge, *place, parcel_of, header).evaluate(op, operands)
 
     def parcel_of(number: int) -> Parcel:

@@ -1,28 +1,21 @@
 """Taint tracking for NaN and infinity: each such element carries a mark of where it was made.
 
-Marks belong to array objects, which tuples, calls and loops hand on as they are, and they go when
-the array does. While all is finite there are none, and a step costs one test of its result.
+While all is finite there are no marks, and a step costs one test of its result.
 """
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from hlo_lab.analysis.device_counts import device_counts
 from hlo_lab.backends.reference.dynamic_arrays import plain
+from hlo_lab.backends.reference.nans.ledger import MERGES, UNMARKED, Ledger, Marks, as_one, fitted
 from hlo_lab.backends.reference.nans.origins import (
-    SHARED_BIT,
     Kind,
     Link,
     Origin,
-    Origins,
-    Site,
     number,
     parents_of,
 )
@@ -35,120 +28,18 @@ from hlo_lab.backends.reference.nans.propagation import (
 )
 from hlo_lab.backends.reference.places import Position
 from hlo_lab.backends.reference.plan import Place, Step
-from hlo_lab.backends.reference.store import buffer_of, distinct
-from hlo_lab.ir.module import Computation, Instruction, Module
-from hlo_lab.ir.tuple_tree import map_values
+from hlo_lab.backends.reference.store import distinct
+from hlo_lab.ir.module import Computation, Instruction
 from hlo_lab.ops import traits
 from hlo_lab.ops.collectives import Distributed
 from hlo_lab.ops.numerics import native, type_info
-from hlo_lab.ops.op import Op
+from hlo_lab.ops.op import Family, Op
 from hlo_lab.ops.opcodes.convolution import Convolution
 from hlo_lab.ops.opcodes.dots import Contraction
 from hlo_lab.ops.opcodes.reduction import Reduce
 from hlo_lab.ops.pointwise import Pointwise
 from hlo_lab.values.convert import leaves_of
 from hlo_lab.values.dtypes import Array
-
-_FIRST_SWEEP = 32 * 2**20
-_MERGES: tuple[np.ufunc, ...] = (np.maximum, np.bitwise_or, np.maximum)
-"""For each field of `Marks`."""
-
-
-class Marks(NamedTuple):
-    """What is known of each element of an array."""
-
-    origin: Labels = None
-    """For a NaN or an infinity, the mark of its earliest cause."""
-    sites: Labels = None
-    """For a NaN or an infinity, the bits of all its causes."""
-    decision: Labels = None
-    """For any value, the mark of a decision that it depends on."""
-
-
-_UNMARKED = Marks()
-
-
-@dataclass(slots=True)
-class _Entry:
-    """The marks of one array, for as long as it lives."""
-
-    marks: Marks
-    reference: weakref.ref[Array]
-    stand_in: Array | None = None
-
-
-@dataclass
-class Ledger:
-    """What the devices of a run share: the marks of all arrays, and what the marks stand for."""
-
-    module: Module
-    devices: int
-    origins: Origins = field(default_factory=Origins)
-    sites: dict[tuple[object, ...], Site] = field(default_factory=dict)
-    entries: dict[int, _Entry] = field(default_factory=dict)
-    sent: dict[tuple[int, int], dict[int, list[Marks]]] = field(default_factory=dict)
-    """For one run of an operand of a collective, the marks of its leaves on each device."""
-    trackers: list[Tracker] = field(default_factory=list)
-    latest_nan: int = 0
-    """The mark of the NaN that was handled last."""
-    _bits: int = 0
-    _size_after_sweep: int = 0
-
-    @cached_property
-    def partitions(self) -> int:
-        return device_counts(self.module, self.devices)[1]
-
-    def of(self, x: Array | None) -> Marks:
-        """The marks of an array."""
-        return entry.marks if (entry := self.entries.get(id(x))) else _UNMARKED
-
-    def around(self, part: Array) -> list[Marks]:
-        """The marks of the arrays that share their memory with one."""
-        arrays = (entry.reference() for entry in list(self.entries.values()))
-        return [self.of(x) for x in arrays if x is not None and buffer_of(x) is buffer_of(part)]
-
-    def put(self, x: Array, marks: Marks) -> None:
-        """Gives an array these marks, in place of any others."""
-        fields = [np.broadcast_to(y, x.shape) if _has_any(y) else None for y in marks]  # type: ignore[arg-type]
-        key, entries = id(x), self.entries
-        if all(labels is None for labels in fields):
-            entries.pop(key, None)
-        else:
-            entries[key] = _Entry(Marks(*fields), weakref.ref(x, lambda _: entries.pop(key, None)))
-
-    def unmarked(self, value: Any) -> Any:
-        """A value with copies for its marked arrays, so that keeping it keeps no marks alive."""
-
-        def stand_in(x: Any) -> Any:
-            if (entry := self.entries.get(id(x))) is None:
-                return x
-            if entry.stand_in is None:
-                once = x[*(slice(None if stride else 1) for stride in x.strides), ...]
-                entry.stand_in = np.broadcast_to(once.copy(), x.shape)
-            return entry.stand_in
-
-        return map_values(value, stand_in) if self.entries else value
-
-    def site(self, kind: Kind, place: Place, calls: Sequence[Place]) -> Site:
-        """The one site for these."""
-        key = (kind, id(place[1]), *(id(call) for _, call in calls))
-        if key not in self.sites:
-            bit = min(1 << self._bits, SHARED_BIT) if kind in (Kind.NAN, Kind.INF) else 0
-            self._bits += bool(bit)
-            self.sites[key] = Site(kind, place, tuple(calls), bit)
-        return self.sites[key]
-
-    def sweep(self) -> None:
-        """Forgets the origins that nothing leads to any more, if they take much room."""
-        if self.origins.size < max(_FIRST_SWEEP, 2 * self._size_after_sweep):
-            return
-        held = [entry.marks for entry in list(self.entries.values())]
-        held += [x for sent in self.sent.values() for leaves in sent.values() for x in leaves]
-        held += [marks for tracker in self.trackers for marks in tracker.held()]
-        arrays = [x for marks in held for x in (marks.origin, marks.decision) if x is not None]
-        firsts = [site.first for site in self.sites.values() if site.first]
-        self.origins.keep_only([*arrays, np.array([self.latest_nan], np.uint64)], firsts)
-        self._size_after_sweep = self.origins.size
 
 
 class Tracker:
@@ -164,12 +55,12 @@ class Tracker:
         self._is_sent: dict[int, bool] = {}
         self._constants: dict[int, list[Marks]] = {}
         self._place: Place
-        self.outputs: list[Marks] = []
-        ledger.trackers.append(self)
+        ledger.holders.append(self._held)
+        ledger.positions.append(position)
 
-    def held(self) -> list[Marks]:
+    def _held(self) -> list[Marks]:
         """The marks that are kept here, and not on arrays."""
-        lists = (*self._named.values(), *self._constants.values(), self.outputs)
+        lists = (*self._named.values(), *self._constants.values())
         return [*self._inner.values(), *(marks for leaves in lists for marks in leaves)]
 
     def parameter(self, owner: Computation, instruction: Instruction, value: Any) -> None:
@@ -180,7 +71,7 @@ class Tracker:
         elif self._ledger.entries and calls[-1][1].opcode == "scan":
             for x in _arrays_in(value):
                 if id(x) not in self._ledger.entries:
-                    whole = _as_one(self._ledger.around(x))
+                    whole = as_one(self._ledger.around(x))
                     self._ledger.put(x, _only_where_not_finite(x, whole))
         if self._ledger.entries or self._named:
             self._publish(value)
@@ -191,7 +82,7 @@ class Tracker:
         self._place = step.owner, step.instruction
         if op.opcode == "constant":
             self._mark_constant(value)
-        elif not op.is_opaque or isinstance(op, Distributed):
+        elif not op.is_opaque or (isinstance(op, Distributed) and op.family is not Family.TRANSFER):
             self._mark_computed(step, op, operands, value)
         elif op.opcode in ("while", "conditional"):
             self._mark_steered(step, operands, value)
@@ -216,13 +107,13 @@ class Tracker:
         if self._is_dynamic:
             self._named[key] = marks
         if is_root and not calls:
-            self.outputs = marks
-        if all(x is _UNMARKED for x in marks):
+            ledger.outputs[self._device] = marks
+        if all(x is UNMARKED for x in marks):
             return
         if self._is_sent[key]:
             ledger.sent.setdefault((key, self._position.runs[key]), {})[self._device] = marks
         if is_inner:
-            self._inner[id(caller)] = _as_one([self._inner.get(id(caller), _UNMARKED), *marks])
+            self._inner[id(caller)] = as_one([self._inner.get(id(caller), UNMARKED), *marks])
 
     def _mark_constant(self, value: Any) -> None:
         """A constant is the same array in each run, and keeps its first marks."""
@@ -240,12 +131,12 @@ class Tracker:
             if x is not None and not _is_finite(x) and id(x) not in self._ledger.entries:
                 is_nan, is_inf = _nan_and_inf(x)
                 kind = Kind.FILL if is_constant and is_nan.all() else Kind.NAN
-                marks = self._made(kind, is_nan, leaf, _UNMARKED, None)
+                marks = self._made(kind, is_nan, leaf, UNMARKED, None)
                 self._ledger.put(x, self._made(Kind.MASK, is_inf, leaf, marks, None))
 
     def _mark_steered(self, step: Step, operands: Sequence[Any], value: Any) -> None:
         """If a NaN chose a branch or ended a loop, all that came of that depends on it."""
-        steering = self._inner.pop(id(step.instruction), _UNMARKED)
+        steering = self._inner.pop(id(step.instruction), UNMARKED)
         if step.op.opcode == "conditional":
             steering = self._ledger.of(plain(operands[0]))
         if steering.decision is not None:
@@ -268,9 +159,9 @@ class Tracker:
         if isinstance(op, Distributed) and ledger.devices > 1:
             carried = self._exchanged(step, op, arrays, given, sizes)
         elif op.is_opaque or op.opcode == "scan":
-            carried = [_as_one([*given, self._inner.pop(id(step.instruction), _UNMARKED)])]
+            carried = [as_one([*given, self._inner.pop(id(step.instruction), UNMARKED)])]
             carried = given if op.is_opaque else carried * len(results)
-        elif op.moves and not self._is_dynamic and all(x is _UNMARKED for x in given):
+        elif op.moves and not self._is_dynamic and all(x is UNMARKED for x in given):
             return
         else:
             # A finite float has no origin to inherit.
@@ -281,7 +172,9 @@ class Tracker:
         for leaf, (x, marks) in enumerate(zip(results, carried, strict=True)):
             if x is None or any(x is operand for operand in arrays):
                 continue
-            if not _is_float(x):
+            if op.opcode in ("and", "or") and x.dtype == bool:
+                marks = _unsettled(op, arrays, given, marks)
+            elif not _is_float(x):
                 marks = self._decided(step, op, x, leaf, marks)
             elif _is_finite(x):
                 marks = Marks(decision=self._unguarded(op, arrays, marks.decision))
@@ -294,7 +187,7 @@ class Tracker:
             return [self._ledger.of(x) for x in arrays]
         operands = (step.owner.by_name[name] for name in step.operands)
         named = [x for op in operands for x in self._named.get(id(op)) or _unmarked(op)]
-        return [_fitted(marks, np.shape(x)) for marks, x in zip(named, arrays, strict=True)]
+        return [fitted(marks, np.shape(x)) for marks, x in zip(named, arrays, strict=True)]
 
     def _exchanged(
         self,
@@ -311,19 +204,19 @@ class Tracker:
             for device, marks in enumerate(by_device):
                 marks += sent.get(device) or _unmarked(operand)
             # No device needs a run that all of them have left behind.
-            passed = min(x._position.runs.get(id(operand), 0) for x in ledger.trackers) - 1
+            passed = min(x.runs.get(id(operand), 0) for x in ledger.positions) - 1
             while ledger.sent.pop((id(operand), passed), None):
                 passed -= 1
         by_device[self._device] = own
         fields: list[list[Labels]] = []
-        for n, merge in enumerate(_MERGES):
+        for n, merge in enumerate(MERGES):
             labels = [[marks[n] for marks in leaves] for leaves in by_device]
             found = None
             if any(x is not None for leaves in labels for x in leaves):
                 place = self._device, ledger.partitions, ledger.module.attributes
                 found = exchanged(op, arrays, labels, *place, merge)
             if found is None or list(map(np.shape, found)) != sizes:
-                found = [_as_one([x for leaves in by_device for x in leaves])[n]] * len(sizes)
+                found = [as_one([x for leaves in by_device for x in leaves])[n]] * len(sizes)
             fields.append(found)
         return [Marks(*leaf) for leaf in zip(*fields, strict=True)]
 
@@ -335,7 +228,7 @@ class Tracker:
         is_test |= op.opcode == "compare" and len(set(step.operands)) == 1
         kind, least = (Kind.TESTED, Kind.INF) if is_test else (Kind.DECIDED, Kind.FILL)
         is_new = np.broadcast_to(marks.origin >= least.least, x.shape)
-        made = self._made(kind, is_new, leaf, _UNMARKED, marks.origin).origin
+        made = self._made(kind, is_new, leaf, UNMARKED, marks.origin).origin
         return Marks(decision=merged(np.maximum, marks.decision, made))
 
     def _unguarded(self, op: Op, arrays: Sequence[Array], decision: Labels) -> Labels:
@@ -429,9 +322,21 @@ def _propagated(
 ) -> list[Marks]:
     fields = [
         propagated(op, arrays, [marks[n] for marks in given], sizes, merge)
-        for n, merge in enumerate(_MERGES)
+        for n, merge in enumerate(MERGES)
     ]
     return [Marks(*leaf) for leaf in zip(*fields, strict=True)]
+
+
+def _unsettled(op: Op, arrays: Sequence[Array], given: Sequence[Marks], marks: Marks) -> Marks:
+    """The marks of an `and` or an `or`, except where an operand that no NaN decided settles it."""
+    first, second = (
+        (x == (op.opcode == "or")) & (_or_none(own.decision) < Kind.DECIDED.least)
+        for x, own in zip(arrays, given, strict=True)
+    )
+    decision = _or_none(marks.decision)
+    return Marks(
+        decision=np.where((first | second) & (decision >= Kind.DECIDED.least), NONE, decision)
+    )
 
 
 def _times_zero(op: Op, arrays: Sequence[Array], is_handed_on: Array) -> Array | None:
@@ -459,32 +364,8 @@ def _is_collective(instruction: Instruction) -> bool:
     return issubclass(definition, Distributed) or instruction.opcode in traits.COLLECTIVES
 
 
-def _as_one(marks: Sequence[Marks]) -> Marks:
-    """One mark of each field for all the elements of these arrays."""
-    return Marks(
-        *(
-            merged(merge, *(merge.reduce(x[n], None, initial=0) for x in marks if x[n] is not None))
-            for n, merge in enumerate(_MERGES)
-        )
-    )
-
-
 def _unmarked(instruction: Instruction) -> list[Marks]:
-    return [_UNMARKED for _ in instruction.shape.leaves()]
-
-
-def _fitted(marks: Marks, sizes: tuple[int, ...]) -> Marks:
-    """The marks of an array that was cut, repeated or padded to these sizes."""
-
-    def fitted(labels: Labels) -> Labels:
-        if labels is None or labels.shape == sizes:
-            return labels
-        found = np.zeros(sizes, np.uint64)
-        kept = tuple(slice(min(pair)) for pair in zip(labels.shape, sizes, strict=True))
-        found[kept] = labels[kept]
-        return found
-
-    return marks if marks is _UNMARKED else Marks(*map(fitted, marks))
+    return [UNMARKED for _ in instruction.shape.leaves()]
 
 
 def _only_infinities(marks: Marks) -> Marks:
@@ -504,10 +385,6 @@ def _at_least(decision: Labels) -> Labels:
 
 def _or_none(labels: Labels) -> Array:
     return np.asarray(NONE) if labels is None else labels
-
-
-def _has_any(labels: Labels) -> bool:
-    return labels is not None and bool(distinct(np.asarray(labels))[0].any())
 
 
 def _arrays_in(value: Any) -> list[Array]:
