@@ -36,6 +36,7 @@ def take_through_every_verb(program, file, folder):
 
     trace = hl.trace(program.source, **given)
     _assert_same(trace.outputs, run.outputs, 10 * program.rtol)
+    assert (trace.first_nan, trace.first_inf) == (None, None)
     memory = hl.memory(program.source, **given)
     assert memory.total_bytes > 0
     assert memory.buffers["path"].notna().any()

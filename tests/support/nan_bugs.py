@@ -419,7 +419,7 @@ def masked_entropy(cured):
     return entropy, (normal(3), np.array([True, False, True]))
 
 
-@bug(MORE, "a NaN that only picks an action", "decides result", "jnp.maximum(x, 1e-12)")
+@bug(MORE, "a NaN that only picks an action", "decides the result", "jnp.maximum(x, 1e-12)")
 def silent_argmax(cured):
     def act(values, variances):
         bonus = jnp.sqrt(jnp.maximum(variances, 1e-12) if cured else variances)  # bug

@@ -159,7 +159,7 @@ def trace(
         replay(module, links, partial(interpret, module, inputs, on, options), inspect)
 
     def result(run: Run | None, padding: list[Finding]) -> Trace:
-        nans = report(recorders[0].ledger, run and run.per_device, look_again)
+        nans = report(recorders[0].ledger, run.per_device if run else None, look_again)
         found: dict[Finding, int] = {}
         for n, recorder in enumerate(recorders):
             told = {(finding.code, finding.instruction, finding.source) for finding in found}

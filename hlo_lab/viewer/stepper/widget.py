@@ -127,7 +127,7 @@ def stops(timeline: Timeline) -> list[dict[str, Any]]:
             "title": titles.get(finding, finding.code),
             "name": printable(shorten(finding.instruction or "", 60)),
             "severity": finding.severity,
-            "message": printable(shorten(finding.message, 400)),
+            "message": printable(shorten(finding.message, 700)),
         }
         for finding in dict.fromkeys([*titles, *trace.findings])
         if finding and (step := timeline.step_of(finding))

@@ -51,7 +51,7 @@ def test_what_handles_nan_or_infinity_on_purpose_is_no_alarm():
 
 def test_the_users_own_comparison_with_a_nan_is_an_alarm():
     trace = hl.trace(lambda x: (jnp.log(x) > 0).mean(), args=(np.float32([2, -1]),))
-    assert "decides result" in trace.first_nan.message
+    assert "decides the result" in trace.first_nan.message
 
 
 def test_an_input_is_named_by_its_path():

@@ -10,7 +10,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -125,10 +125,13 @@ def _is_square(element: Element) -> bool:
     return is_same if element.opcode == "multiply" else (element.opcode, y.value) == ("power", 2)
 
 
+def _limits(element: Element) -> Any:
+    return ml_dtypes.finfo(element.array.dtype)  # type: ignore[no-untyped-call]
+
+
 def _is_narrow(element: Element) -> bool:
     """Whether its type has a much smaller range than f32, as f16 has."""
-    dtype = element.array.dtype
-    return type_info(dtype).kind == "float" and ml_dtypes.finfo(dtype).maxexp <= 16
+    return type_info(element.array.dtype).kind == "float" and _limits(element).maxexp <= 16
 
 
 def _zero_factor(element: Element, operands: list[Element]) -> Element | None:
@@ -257,7 +260,7 @@ def _outside_domain(element: Element, operands: list[Element]) -> Cause | None:
         if _is_square(parts[1]) and parts[0].value == 1:
             sentence = f"This is the {what} of 1 - x² with x outside [-1, 1], as in acos and asin"
             return Cause("acos", sentence)
-        if -last.value <= 16 * float(ml_dtypes.finfo(last.array.dtype).eps) * abs(parts[0].value):
+        if -last.value <= 16 * float(_limits(last).eps) * abs(parts[0].value):
             difference = f"{number(parts[0].value)} - {number(parts[1].value)}{_at(last, element)}"
             sentence = f"This is the {what} of {difference}, which is below 0 by a rounding error"
             return Cause("cancellation", sentence)
@@ -278,7 +281,7 @@ def _lost_eps(zero: Element, user: Element) -> Cause | None:
     for x in (*_walk(zero, _zeros_behind), user):
         if not (x.node and _is_narrow(x)):
             continue
-        tiny = float(ml_dtypes.finfo(x.array.dtype).smallest_subnormal) / 2
+        tiny = float(_limits(x).smallest_subnormal) / 2
         code = x.node.module.code_at(x.source).partition("#")[0]
         if user.opcode == "divide" and x.source == user.source and "/" in code:
             code = code.partition("/")[2]
@@ -404,7 +407,7 @@ def _pole(element: Element, operands: list[Element]) -> Cause | None:
 def _exp_overflow(element: Element, operands: list[Element]) -> Cause | None:
     if element.opcode not in _EXPONENTIALS or element.value != np.inf:
         return None
-    limit = np.log(float(ml_dtypes.finfo(element.array.dtype).max))
+    limit = np.log(float(_limits(element).max))
     return Cause("exp", f"exp overflows in {element.element_type} above {limit:.1f}")
 
 
@@ -422,7 +425,7 @@ def _overflows(element: Element) -> bool:
 
 
 def _overflow(element: Element) -> Cause:
-    largest = float(ml_dtypes.finfo(element.array.dtype).max)
+    largest = float(_limits(element).max)
     sentence = f"This overflows {element.element_type}, whose largest number is {largest:.5g}"
     if not _is_narrow(element):
         return Cause("overflow", sentence)

@@ -42,10 +42,14 @@ class ChainFinding(Finding):
     """A finding about a NaN or an infinity, with the steps that led to it and a cure."""
 
     steps: tuple[str, ...] = ()
+    """Each has a row for its Python line, if it has one, and a row for what happened there."""
 
     @property
     def _context(self) -> str:
-        steps = [_wrapped(step, f"    {n}. ") for n, step in enumerate(self.steps, 1)]
+        steps = []
+        for n, step in enumerate(self.steps, 1):
+            first, *rest = step.split("\n")
+            steps += [_wrapped(first, f"    {n}. "), *(_wrapped(x, " " * 7) for x in rest)]
         own = Finding._context.fget(self)  # type: ignore[attr-defined]
         return printable("\n".join(filter(None, [own, *steps])))
 
@@ -372,7 +376,7 @@ class _Reporter:
             words += f" ({'; '.join(when)})"
         source = self._origin(site.place, site.calls).source
         code = shorten(self._module.code_at(source), 80)
-        return f"{file_and_line(source)}{code and f' `{code}`'}: {words}" if source else words
+        return f"{file_and_line(source)}: {code}\n{words}" if source else words
 
     def _when(self, link: Link) -> list[str]:
         site, devices = link.origin.site, self._ledger.devices
@@ -442,4 +446,4 @@ class _Reporter:
     def _named(self, outputs: set[int]) -> str:
         paths = self._module.output_paths
         names = [output_name(paths[n] if n < len(paths) else None, n) for n in sorted(outputs)]
-        return listing(names, 4)
+        return "the result" if names == ["result"] else listing(names, 4)

@@ -141,12 +141,11 @@ class Ledger:
 
 def as_one(marks: Sequence[Marks]) -> Marks:
     """One mark of each field for all the elements of these arrays."""
-    return Marks(
-        *(
-            merged(merge, *(merge.reduce(x[n], None, initial=0) for x in marks if x[n] is not None))
-            for n, merge in enumerate(MERGES)
-        )
-    )
+    fields: list[Labels] = []
+    for n, merge in enumerate(MERGES):
+        given = (labels for x in marks if (labels := x[n]) is not None)
+        fields.append(merged(merge, *(merge.reduce(x, None, initial=0) for x in given)))
+    return Marks(*fields)
 
 
 def fitted(marks: Marks, sizes: tuple[int, ...]) -> Marks:

@@ -146,7 +146,9 @@ def _scattered(
 def _reducer() -> Callee:
     """Stands in for any reducer. It is never run: `LabelMachine.map` does its work."""
     text = "HloModule m\nENTRY e {\n a = u64[] parameter(0)\n ROOT b = u64[] parameter(1)\n}"
-    return Callee(parse(Document(text=text)).module.entry)
+    module = parse(Document(text=text)).module
+    assert module
+    return Callee(module.entry)
 
 
 class _Sent(Exception):

@@ -75,7 +75,7 @@ class Element:
 
     @property
     def op(self) -> Op | None:
-        return self.node and self.node.op
+        return self.node.op if self.node else None
 
     @property
     def opcode(self) -> str:

@@ -215,7 +215,7 @@ class Tracker:
             if any(x is not None for leaves in labels for x in leaves):
                 place = self._device, ledger.partitions, ledger.module.attributes
                 found = exchanged(op, arrays, labels, *place, merge)
-            if found is None or list(map(np.shape, found)) != sizes:
+            if found is None or [x.shape if x is not None else () for x in found] != sizes:
                 found = [as_one([x for leaves in by_device for x in leaves])[n]] * len(sizes)
             fields.append(found)
         return [Marks(*leaf) for leaf in zip(*fields, strict=True)]
@@ -375,7 +375,8 @@ def _only_infinities(marks: Marks) -> Marks:
 
 def _only_where_not_finite(x: Array, marks: Marks) -> Marks:
     is_bad = ~np.isfinite(native(x))
-    return Marks(*(np.where(is_bad, _or_none(y), NONE) for y in marks[:2]), marks.decision)
+    origin, sites = (np.where(is_bad, _or_none(y), NONE) for y in marks[:2])
+    return Marks(origin, sites, marks.decision)
 
 
 def _at_least(decision: Labels) -> Labels:
