@@ -11,7 +11,8 @@ from itertools import count, cycle
 from hlo_lab.ir.attributes import COMMENT, split_commas
 from hlo_lab.ir.cloning import fresh_names
 from hlo_lab.ir.module import Computation, Instruction, Module
-from hlo_lab.ir.shapes import Shape, TupleShape
+from hlo_lab.ir.shapes import ArrayShape, Layout, Shape, TupleShape
+from hlo_lab.ir.tuple_tree import map_leaves
 from hlo_lab.ops.collectives import Distributed
 from hlo_lab.ops.table import definition_of
 from hlo_lab.transforms.despecializer.matrices import lapack_triangular_solve
@@ -53,18 +54,21 @@ def _with_own_channels(module: Module) -> Module:
 def flat_signature(module: Module) -> Module:
     """The module with a parameter for each leaf of its inputs, and one flat tuple of outputs.
 
-    Today's conversion to StableHLO does that itself.
+    Today's conversion to StableHLO does that itself. It also drops the signature's layouts, on
+    which the older one crashes.
     """
     entry, root = module.entry, module.entry.root
-    parts = root.shape.elements if isinstance(root.shape, TupleShape) else ()
-    if not any(isinstance(x, TupleShape) for x in (*parts, *(p.shape for p in entry.parameters))):
+    parts = root.shape.elements if isinstance(root.shape, TupleShape) else (root.shape,)
+    if all(map(_is_plain, (*parts, *(parameter.shape for parameter in entry.parameters)))):
         return module
     out, numbers = Writer(fresh_names(module), root, []), count()
 
     def assembled(shape: Shape, shardings: Iterator[dict[str, str]]) -> str:
         if isinstance(shape, TupleShape):
             return out.add("tuple", shape, *[assembled(x, shardings) for x in shape.elements])
-        return out.add("parameter", shape, literal=next(numbers), **next(shardings))
+        return out.add(
+            "parameter", _without_layouts(shape), literal=next(numbers), **next(shardings)
+        )
 
     for parameter in entry.parameters:
         if isinstance(parameter.shape, TupleShape):
@@ -72,7 +76,8 @@ def flat_signature(module: Module) -> Module:
             assembled(parameter.shape, _shardings(parameter))
             out.instructions.append(replace(out.instructions.pop(), name=parameter.name))
         else:
-            out.instructions.append(replace(parameter, literal=str(next(numbers))))
+            shape = _without_layouts(parameter.shape)
+            out.instructions.append(replace(parameter, shape=shape, literal=str(next(numbers))))
     out.instructions += (x for x in entry.instructions if x.opcode != "parameter")
 
     def leaves(name: str) -> list[str]:
@@ -81,12 +86,25 @@ def flat_signature(module: Module) -> Module:
         return [leaf for part in out.parts(name) for leaf in leaves(part)]
 
     out.origin, out.shapes[root.name], root_name = root, root.shape, root.name
-    if any(isinstance(part, TupleShape) for part in parts):
+    if not all(map(_is_plain, parts)):
         kept = {key: root.attributes[key] for key in ("sharding",) if key in root.attributes}
-        flat = TupleShape(tuple(root.shape.leaves()))
+        if kept and not isinstance(root.shape, TupleShape):
+            kept = {"sharding": f"{{{kept['sharding']}}}"}
+        flat = _without_layouts(TupleShape(tuple(root.shape.leaves())))
         root_name = out.add("tuple", flat, *leaves(root.name), **kept)
     entry = replace(entry, instructions=tuple(out.instructions), root_name=root_name)
     return module.with_computation(entry)
+
+
+def _is_plain(shape: Shape) -> bool:
+    """Whether it is an array that is stored row by row."""
+    if not isinstance(shape, ArrayShape):
+        return False
+    return not shape.layout or shape.layout == Layout(tuple(reversed(range(shape.rank))))
+
+
+def _without_layouts(shape: Shape) -> Shape:
+    return map_leaves(shape, lambda leaf: replace(leaf, layout=None))
 
 
 def _shardings(parameter: Instruction) -> Iterator[dict[str, str]]:

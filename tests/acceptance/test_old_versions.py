@@ -39,7 +39,9 @@ def test_the_concatenate_that_was_doubled(order, tmp_path):
     assert found.verdict == "mismatch"
     assert hl.locate(found).instruction == "joined"
     if order == 1:
-        assert hl.bisect(found).passes == ["spmd-partitioning"]
+        bisection = hl.bisect(found)
+        assert bisection.passes == ["spmd-partitioning"]
+        assert "all-reduce(" in repr(bisection)
     script = hl.reduce(found).save(tmp_path / "repro") / "repro.py"
     for python, words in ((old.python, "MISMATCH"), (sys.executable, "The results agree")):
         done = subprocess.run([python, script], capture_output=True, text=True)
@@ -64,6 +66,13 @@ def test_lapack_and_nested_tuples():
     )
     run = hl.run(text, [(2**60 + 1, ([1, 2], True))], on=older(OLDEST))
     assert [x.tolist() for x in run.outputs] == [2**60 + 1, [1, 2], True]
+
+
+@pytest.mark.parametrize("root", ["(f32[2,3]{0,1}, f32[2,3]) tuple(x, x)", "f32[2,3]{0,1} abs(x)"])
+def test_layouts_in_the_signature(root):
+    x = [[1, 2, 3], [4, 5, 6]]
+    text = entry("x = f32[2,3]{0,1} parameter(0)", f"ROOT y = {root}")
+    assert hl.run(text, [x], on=older(OLDEST)).outputs[0].tolist() == x
 
 
 def test_a_pass_can_be_disabled():

@@ -15,12 +15,11 @@ from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.protocol import XlaBackend
 from hlo_lab.backends.result import Run
 from hlo_lab.backends.xla.run import without_search
-from hlo_lab.inputs.dumps.compiles import START
 from hlo_lab.ir import deadlines
 from hlo_lab.ir.attributes import fields
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import listing
-from hlo_lab.tools.bisect.dumped_runs import without
+from hlo_lab.tools.bisect.dumped_runs import changes_in, without
 from hlo_lab.tools.bisect.halving import VITAL, cure_among, fewest
 from hlo_lab.tools.bisect.result import Bisection, Outcome, Try
 from hlo_lab.tools.compare.result import Comparison
@@ -194,7 +193,7 @@ class _Trials:
         self._pair.count(object())
         self._pair.run(backend, case)
         self._patience = patience(time.monotonic() - start)
-        return [x for x in dumped.changed if x.pipeline and x.name != START]
+        return changes_in(dumped)
 
     def cures(self) -> Iterator[list[str]]:
         """Sets of passes that remove the difference: single ones, then the fewest that serve."""

@@ -52,7 +52,7 @@ class DumpedRun:
             return []
         module = self.module
         found = of_stages(module.name, self.stages, (), module.document.path, module)
-        return [x for x in found if x.pipeline and x.name != START and x.changed]
+        return changes_in(found)
 
     def owner(self, change: Snapshot) -> str:
         """The pass to disable for a change. Some, such as `copy-insertion`, dump their parts."""
@@ -103,6 +103,25 @@ class DumpedRun:
                 open_passes[step.pipeline] = step.next_pass
             found.append(next(reversed(open_passes.values()), None))
         return found
+
+
+def changes_in(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
+    """The runs of passes that changed something.
+
+    A pass such as `spmd-partitioning` does its work and then runs a pipeline of its own to clean
+    up. Its diff is taken from before all that.
+    """
+    pipelines = {snapshot.pipeline for snapshot in snapshots}
+    latest: dict[str, Snapshot] = {}
+    found = []
+    for snapshot in snapshots:
+        before, whole = latest.get(snapshot.pipeline), snapshot
+        if before and snapshot.name not in pipelines and snapshots[before.index + 1].name == START:
+            whole = replace(snapshot, _previous=before)
+        latest[snapshot.pipeline] = snapshot
+        if whole.pipeline and whole.name != START and whole.changed:
+            found.append(whole)
+    return found
 
 
 def without(backend: XlaBackend, passes: Sequence[str]) -> XlaBackend:

@@ -123,6 +123,14 @@ def test_a_saved_run_without_values_still_gives_the_pass(tmp_path):
     assert (found.passes, found.location) == (["fusion"], None)
 
 
+def test_a_difference_and_a_budget_that_is_spent_at_once():
+    needs_xla_with("fma")
+    found = hl.bisect(hl.compare(FUSED, [X, X * X]), budget=1e-9)
+    assert (found.ending, found.passes) == ("out of time", [])
+    assert "best so far" in repr(found)
+    assert "no pass explains" not in repr(found)
+
+
 def test_without_xla_there_are_no_passes():
     with pytest.raises(hl.HloLabError, match="no passes to disable"):
         hl.bisect(against_faulty(*planted(10, "alone")))
