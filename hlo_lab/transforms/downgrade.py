@@ -54,8 +54,8 @@ def _with_own_channels(module: Module) -> Module:
 def flat_signature(module: Module) -> Module:
     """The module with a parameter for each leaf of its inputs, and one flat tuple of outputs.
 
-    Today's conversion to StableHLO does that itself. It also drops the signature's layouts, on
-    which the older one crashes.
+    Today's conversion to StableHLO does that itself. It also drops the signature's layouts,
+    on which the older one crashes.
     """
     entry, root = module.entry, module.entry.root
     parts = root.shape.elements if isinstance(root.shape, TupleShape) else (root.shape,)

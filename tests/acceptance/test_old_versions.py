@@ -41,7 +41,7 @@ def test_the_concatenate_that_was_doubled(order, tmp_path):
     if order == 1:
         bisection = hl.bisect(found)
         assert bisection.passes == ["spmd-partitioning"]
-        assert "all-reduce(" in repr(bisection)
+        assert any(name.startswith("all-reduce") for name in bisection.changes[0].diff.added)
     script = hl.reduce(found).save(tmp_path / "repro") / "repro.py"
     for python, words in ((old.python, "MISMATCH"), (sys.executable, "The results agree")):
         done = subprocess.run([python, script], capture_output=True, text=True)

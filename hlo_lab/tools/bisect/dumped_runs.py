@@ -22,7 +22,7 @@ from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.module import Module
 from hlo_lab.tools.passes.result import Snapshot, of_stages
 
-_EVERY_PASS = {
+_EVERY_PASS: dict[str, bool | str] = {
     "xla_dump_hlo_module_re": ".*",
     "xla_dump_hlo_pass_re": ".+",
     "xla_dump_hlo_as_text": True,
