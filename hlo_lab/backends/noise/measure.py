@@ -24,7 +24,7 @@ from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.module import Module
-from hlo_lab.ops.rounding import Decides
+from hlo_lab.ops.rounding import Decides, Rounds
 from hlo_lab.values.convert import leaves_of
 from hlo_lab.values.dtypes import Array, Value
 
