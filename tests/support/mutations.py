@@ -1,7 +1,7 @@
 """Plants one fault in a module, and has XLA's outputs for the mutant pass for the original's.
 
 The kind of fault is given, and its place is drawn uniformly from the live instructions that can
-have it, in every computation. Only what counts a loop's trips is spared, so that mutants end.
+have it, in every computation. Only what counts a loop's trips is spared, as its mutants rarely end.
 """
 
 import itertools
@@ -368,7 +368,7 @@ class Fault:
 def faulty_cases(name, module, count):
     """Cases of a module with scaled outputs, each with another fault that alters some bit.
 
-    The kinds take turns, with three tries each: a mutant may change nothing, or crash XLA.
+    The kinds take turns, with three tries each: a mutant may alter nothing, crash or never end.
     The last case has no fault, and shows that scaling alone raises no alarm.
     """
     chance, scaled = random.Random(name), with_scales(module.ir)
@@ -387,7 +387,7 @@ def faulty_cases(name, module, count):
         factors = [factor_for(output, wanted) for output in floats]
         text, inputs = to_text(with_scales(mutant)), [*module.inputs, *factors]
         try:
-            run = hl.run(text, inputs, timeout=60)
+            run = hl.run(text, inputs, timeout=20)
         except hl.BackendError:
             return None
         expected = hl.run(original, inputs).outputs
