@@ -144,10 +144,8 @@ def _examined(pair: Pair, descent: Descent) -> Fault:
         found.creator = caller
         found.notes.append("It is the body of a shard_map, which runs only as a whole.")
     elif pair.is_live:
-        known, enough = (
-            difference.before[0],
-            case.steps(found.creator, descent.searches[-1].stretch.given[0]),
-        )
+        known = difference.before[0]
+        enough = case.steps(found.creator, descent.searches[-1].stretch.given[0])
         found.window = smallest_window(pair, case, found.creator, own, known, enough)
         found.add_candidates(difference.undecided, "No cut between them would run")
     else:

@@ -11,10 +11,9 @@ from hlo_lab.ops import traits
 from hlo_lab.tools.locate.cases import Case, Values, on_first_device
 from hlo_lab.tools.locate.checkpoints import CheckpointSearch, plans
 from hlo_lab.tools.locate.cuts import FirstDifference, Search, Stretch
-from hlo_lab.tools.locate.loops import Loop
+from hlo_lab.tools.locate.loops import Loop, main_loop
 from hlo_lab.tools.locate.pair import Pair
 from hlo_lab.tools.locate.symptom import Symptom, excess
-from hlo_lab.tools.locate.windows import Window as Window
 from hlo_lab.transforms import inliner
 
 _MOST_SUSPECTS = 4
@@ -54,7 +53,8 @@ def _search(
 
     A guess is worth one compile of a long stretch, and none of a short one.
     """
-    for names in itertools.islice(plans(stretch), 1 if is_guess else None) if pair.is_live else ():
+    tried = itertools.islice(plans(stretch), 1 if is_guess else None)
+    for names in tried if pair.is_live else ():
         outer = CheckpointSearch(pair, stretch, symptom, names)
         if not (found := outer.first()):
             continue
@@ -119,7 +119,12 @@ def _start(pair: Pair, case: Case, symptom: Symptom) -> Descent:
     """Inlining first makes one search of many. A saved run knows only the entry as it was."""
     has_calls = any(x.opcode in traits.CALLS for x in case.module.entry.instructions)
     for whole in [case.flattened(), case] if pair.is_live and has_calls else [case]:
-        searches, difference = _search(pair, Stretch(whole, whole.root), symptom)
+        stretch = Stretch(whole, whole.root)
+        if loop := main_loop(pair, stretch, symptom):
+            descent = Descent([Search(pair, stretch, symptom)], loop)
+            if _inward(descent):
+                return descent
+        searches, difference = _search(pair, stretch, symptom)
         if difference:
             return Descent(searches, difference)
     if not case.steps(case.root):

@@ -9,12 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from hlo_lab.backends.protocol import Backend
+from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.module import Module
+from hlo_lab.ops import traits
 from hlo_lab.tools.locate.cases import Case, Values
 from hlo_lab.tools.locate.checkpoints import plans
-from hlo_lab.tools.locate.cuts import Stretch, boundary
-from hlo_lab.tools.locate.pair import Pair
-from hlo_lab.tools.locate.symptom import Symptom, excess
+from hlo_lab.tools.locate.cuts import FirstDifference, Stretch, boundary
+from hlo_lab.tools.locate.pair import QUICKLY_COMPILED, Pair
+from hlo_lab.tools.locate.symptom import UNEQUAL, Symptom, excess
 from hlo_lab.transforms.inliner import SplitLoop, split_loop
 from hlo_lab.values.convert import PerDevice, leaves_of
 
@@ -86,6 +88,10 @@ class Loop:
         # A fault in every iteration adds only its share in each.
         share = size(0) + max(1.0, (symptom.bar - size(0)) / last)
         bar = symptom.bar if symptom.is_direct else min(symptom.bar, share)
+        is_rounding = pair.verdict == "rounding" and not symptom.is_direct
+        if must_show and is_rounding and size(last) < UNEQUAL:
+            # Every iteration of a long body has some rounding. The one that adds most is sought.
+            bar = max(bar, size(0) + (size(last) - size(0)) / (last + 1))
         before, number = (
             (0, 1) if size(1) > bar else boundary(range(last + 1), lambda n: size(n) > bar)
         )
@@ -142,6 +148,37 @@ class Loop:
     def _limited(self, loop: SplitLoop, iterations: int) -> Case:
         values = {**self._case.values, loop.limit: np.array(iterations, "i4")}
         return replace(self._case, values=values).inlined(loop.inlined)
+
+
+def main_loop(pair: Pair, stretch: Stretch, symptom: Symptom) -> FirstDifference | None:
+    """A loop that is nearly all of the stretch, if the rest does not make the difference.
+
+    That takes no compile of the loop, so its value is missing from the result.
+    """
+    case, steps = stretch.case, stretch.steps
+    computed = {x for x in steps if case.by_name[x].opcode not in traits.TUPLE_PLUMBING}
+    if symptom.is_direct or not pair.is_live or len(computed) > QUICKLY_COMPILED:
+        return None
+    loops = (x for x in steps if case.by_name[x].opcode == "while")
+    long = [x for x in loops if next(plans(Stretch(case, x, frozenset([x]))), None)]
+    if len(long) != 1:
+        return None
+    (name,) = long
+    operands = case.border(case.segment(name, computed))
+    try:
+        first, second = (pair.values(backend, case, operands) for backend in pair.backends)
+
+        def outputs(side: int, own: Values) -> Values:
+            given = {**own, **pair.values(pair.judge, case, [name], own)}
+            return pair.values(pair.backends[side], case, [case.root], given)
+
+        ends = {} if pair.baseline(symptom) else outputs(0, first), outputs(1, second)
+        if pair.size(case, symptom, ends) > symptom.bar:
+            return None
+    except HloLabError:
+        return None
+    pair.narrow(case, [name])
+    return FirstDifference(name, (first, second), (first, second), ())
 
 
 def _count(head: object) -> int:

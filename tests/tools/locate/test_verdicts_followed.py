@@ -119,6 +119,53 @@ def test_a_long_module_is_compiled_about_once(fault, housing, surroundings, at):
     assert backend.instructions < 2.5 * len(module.instructions)
 
 
+@pytest.mark.parametrize("place", ["before", "inside", "after"])
+def test_a_fault_in_or_beside_a_loop_that_is_most_of_the_module(place):
+    def negate(name, operand):
+        return f"{name} = f32[4] negate({operand})" + (
+            f", {MARK % 'alone'}" if name == place else ""
+        )
+
+    state = "(s32[], f32[4])"
+    head = f"s = {state} parameter(0)\ni = s32[] get-tuple-element(s), index=0\n"
+    chain = "\n".join(negate(f"v{n + 1}", f"v{n}") for n in range(200))
+    callees = f"""more {{ {head} n = s32[] constant(3)
+        ROOT go = pred[] compare(i, n), direction=LT }}
+    step {{ {head} v0 = f32[4] get-tuple-element(s), index=1
+        {chain}
+        {negate("inside", "v200")}
+        one = s32[] constant(1)
+        next = s32[] add(i, one)
+        ROOT t = {state} tuple(next, inside) }}
+    """
+    text = entry(
+        "x = f32[4] parameter(0)",
+        negate("before", "x"),
+        "zero = s32[] constant(0)",
+        f"start = {state} tuple(zero, before)",
+        f"w = {state} while(start), condition=more, body=step",
+        "h = f32[4] get-tuple-element(w), index=1",
+        negate("after", "h"),
+        before=callees,
+    )
+    comparison = against_faulty(text, [X], backend := Counting())
+    backend.instructions = 0
+    assert hl.locate(comparison).instruction == place
+    assert backend.instructions < 2 * len(comparison.module.instructions)
+
+
+def test_a_slight_error_is_reduced_with_what_makes_it_visible():
+    lines = [f"{name} = f32[4] parameter({n})" for n, name in enumerate(["x", "y", "gain"])]
+    lines += ["m = f32[4] multiply(x, x)", f"d = f32[4] subtract(m, y), {MARK % 'fused'}"]
+    lines += [
+        "v0 = f32[4] multiply(d, gain)",
+        *(f"v{n + 1} = f32[4] add(v{n}, x)" for n in range(200)),
+    ]
+    small = hl.reduce(against_faulty(entry(*lines), [X, X * X, [1e7] * 4]))
+    assert [x.name for x in small.module.instructions if x.operands] == ["m", "d", "v0"]
+    assert small.tries < 25
+
+
 def test_an_interrupt_leaves_the_range_that_is_known(tmp_path):
     calls = itertools.count()
 
