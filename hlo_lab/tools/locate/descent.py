@@ -178,7 +178,7 @@ def _inward(descent: Descent) -> bool:
             if first < number:
                 descent.notes.append(
                     f"The state of {case.origins[name].name} differs from iteration {first:,} on, "
-                    "but that does not yet reach the outputs."
+                    "but the outputs owe little or nothing to that."
                 )
             is_found, part = descent.follow(stretch, symptom), f"iteration {number:,}"
         elif inlined := _inlined(pair, case, name, given[0]):
