@@ -127,7 +127,8 @@ def stops(timeline: Timeline) -> list[dict[str, Any]]:
             "title": titles.get(finding, finding.code),
             "name": printable(shorten(finding.instruction or "", 60)),
             "severity": finding.severity,
-            "message": printable(shorten(finding.message, 700)),
+            # The details have the rest.
+            "message": printable(shorten(finding.message.partition(". ")[0], 400)),
         }
         for finding in dict.fromkeys([*titles, *trace.findings])
         if finding and (step := timeline.step_of(finding))

@@ -36,6 +36,7 @@ def codes(trace):
     [
         ["r = f32[4] slice(both), slice={[4:8]}"],
         ["v = f32[8] reverse(both), dimensions={0}", "r = f32[3] slice(v), slice={[0:3]}"],
+        ["b = f32[4,2]{0,1} bitcast(both)", "r = f32[4,1] slice(b), slice={[0:4],[1:2]}"],
         ["i = s32[] constant(5)", "r = f32[1] dynamic-slice(both, i), dynamic_slice_sizes={1}"],
         ["p = pred[8] constant({0,1,1,1,1,1,1,1})", "o = f32[8] broadcast(z), dimensions={}", "r = f32[8] select(p, both, o)"],
         ["s = f32[2] reduce(rows, z), dimensions={1}, to_apply=sum", "r = f32[1] slice(s), slice={[1:2]}"],

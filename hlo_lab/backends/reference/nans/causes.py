@@ -16,6 +16,7 @@ import ml_dtypes
 import numpy as np
 
 from hlo_lab.backends.reference.nans.origins import number
+from hlo_lab.backends.reference.nans.propagation import moved_count
 from hlo_lab.backends.reference.nans.replay import Element, History
 from hlo_lab.ir.frames import Source
 from hlo_lab.ir.wording import file_and_line
@@ -202,6 +203,8 @@ def _filled(element: Element, operands: list[Element]) -> Cause | None:
         return _not_positive_definite()
     assert element.node
     _, maker = element.node.operands[2 if operands[0].value else 1]
+    while maker and maker.op and maker.op.opcode != "gather" and moved_count(maker.op) == 1:
+        maker = maker.operands[0][1] if maker.operands else None
     if maker and maker.op and maker.op.opcode == "gather" and maker.operands:
         fault = maker.op.out_of_bounds(*(x for x, _ in maker.operands))
         if fault and "_where" not in element.scope:

@@ -6,7 +6,7 @@ are merged with a ufunc: the maximum, or a bitwise or.
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, reduce
 from typing import Any, cast
 
@@ -66,8 +66,7 @@ def propagated(
 
     found: list[Labels] = [None] * len(results)
     rest = dict(enumerate(labels))
-    if op.moves and len(results) == 1:
-        moved = len(arrays) if op.moves < 0 else op.moves
+    if (moved := moved_count(op)) and len(results) == 1:
         given = [_filled(rest.pop(n), arrays[n].shape) for n in range(moved)]
         found = [moved_by(op, [*given, *arrays[moved:]], results[0])]
     elif isinstance(op, Scatter):
@@ -91,9 +90,17 @@ def axes_of(op: Op) -> DynamicDimensions:
     return DynamicDimensions()
 
 
+def moved_count(op: Op) -> int:
+    """How many leading operands an op only copies elements from, as a bitcast of one type does."""
+    if op.opcode == "bitcast":
+        return int(op.result_type == op.operands[0].element_type)
+    return len(op.operands) if op.moves < 0 else op.moves
+
+
 def moved_by(op: Op, operands: Sequence[Array], sizes: Sizes) -> Array:
     """What an op that only moves elements makes of labels in their place."""
-    (result,) = leaves_of(op.resized(ArrayShape("u64", sizes)).evaluate(*operands))
+    shape = replace(op.result, element_type="u64") if op.opcode == "bitcast" else None
+    (result,) = leaves_of(op.resized(shape or ArrayShape("u64", sizes)).evaluate(*operands))
     return np.asarray(result)
 
 

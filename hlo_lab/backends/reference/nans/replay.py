@@ -20,7 +20,7 @@ import numpy as np
 from hlo_lab.backends.reference.dynamic_arrays import plain
 from hlo_lab.backends.reference.interpreter import Watcher
 from hlo_lab.backends.reference.nans.origins import Link
-from hlo_lab.backends.reference.nans.propagation import axes_of, moved_by
+from hlo_lab.backends.reference.nans.propagation import axes_of, moved_by, moved_count
 from hlo_lab.backends.reference.places import Calls, Iteration, Position, own_place
 from hlo_lab.backends.reference.plan import Place, Step
 from hlo_lab.backends.reference.store import distinct
@@ -153,9 +153,9 @@ class Element:
         element = self
         for _ in range(_MOST_MOVES):
             node, op = element.node, element.op
-            if not (node and op and op.moves and node.operands):
+            if not (node and op and moved_count(op) and node.operands):
                 break
-            moved = node.operands[: None if op.moves < 0 else op.moves]
+            moved = node.operands[: moved_count(op)]
             starts = [0, *itertools.accumulate(x.size for x, _ in moved)]
             numbers = [
                 np.arange(start, start + x.size, dtype=np.uint64).reshape(x.shape)

@@ -24,6 +24,7 @@ from hlo_lab.backends.reference.nans.propagation import (
     Labels,
     exchanged,
     merged,
+    moved_count,
     propagated,
 )
 from hlo_lab.backends.reference.places import Position
@@ -222,7 +223,7 @@ class Tracker:
 
     def _decided(self, step: Step, op: Op, x: Array, leaf: int, marks: Marks) -> Marks:
         """An integer or a pred cannot show that it came from a NaN, so it gets a decision."""
-        if marks.origin is None or op.moves or op.opcode in ("sort", "topk"):
+        if marks.origin is None or moved_count(op) or op.opcode in ("sort", "topk"):
             return Marks(decision=marks.decision)
         is_test = op.opcode in ("is-finite", "custom-call") or op.reads_bits
         is_test |= op.opcode == "compare" and len(set(step.operands)) == 1
@@ -250,7 +251,7 @@ class Tracker:
     ) -> Marks:
         """Tells the elements that an op made non-finite from those that it handed on."""
         decision = self._unguarded(op, arrays, marks.decision)
-        if op.moves == 1 and not self._is_dynamic:
+        if moved_count(op) == 1 and not self._is_dynamic:
             return marks._replace(decision=decision)
         is_nan, is_inf = _nan_and_inf(x)
         origin = np.broadcast_to(NONE if marks.origin is None else marks.origin, x.shape)
@@ -269,7 +270,7 @@ class Tracker:
         elif op.reads_bits and marks.decision is not None:
             parent = np.where(origin > 0, origin, marks.decision)
         new_nan = is_nan & (origin < Kind.TIMES_ZERO.least)
-        if op.moves == 1 or op.opcode == "convert":
+        if moved_count(op) == 1 or op.opcode == "convert":
             new_nan &= ~is_fill
         new_inf = is_inf & (origin < (Kind.INF if _is_sum(op) else Kind.MASK).least)
 
