@@ -6,6 +6,7 @@ from typing import NamedTuple
 from hlo_lab.backends.reference.plan import Place
 from hlo_lab.ir.diagnostics import Finding, Severity
 from hlo_lab.ir.module import Instruction, Module
+from hlo_lab.ir.origins import Origin
 from hlo_lab.transforms.driver import users_own
 
 Calls = tuple[Place, ...]
@@ -71,6 +72,19 @@ def own_place(original: Module, place: Place) -> Place:
     return users_own(original, f"{place[0].name}/{place[1].name}") or place
 
 
+def origin_at(original: Module, place: Place, calls: Calls) -> Origin:
+    """The line and the pass of the user's own instruction for a place."""
+    owner, instruction = own_place(original, place)
+    return original.origins.of(owner, instruction, _own_route(original, instruction, calls))
+
+
+def _own_route(original: Module, instruction: Instruction, calls: Calls) -> list[Place]:
+    """An op in a fusion keeps its own line, which the fusion's would otherwise replace."""
+    if calls and calls[-1][1].opcode == "fusion" and original.origins.own(instruction).source:
+        return []
+    return [own_place(original, call) for call in calls]
+
+
 def finding_at(
     original: Module,
     place: Place,
@@ -81,6 +95,6 @@ def finding_at(
 ) -> Finding:
     """A finding about the user's own instruction for `place`. `message` goes after its name."""
     owner, instruction = own_place(original, place)
-    route = [own_place(original, call) for call in calls]
+    route = _own_route(original, instruction, calls)
     message = f"{instruction.name} {message}"
     return original.finding(owner, instruction, code, message, severity, calls=route)

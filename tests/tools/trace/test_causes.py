@@ -77,3 +77,11 @@ def test_the_device_of_a_shard():
     )
     code = f"import sys; sys.path[:0] = {[str(CHECKOUT), str(CHECKOUT / 'tests')]}\n{code}"
     assert "(on device 3)" in subprocess.check_output([sys.executable, "-c", code], text=True)
+
+
+@pytest.mark.acceptance
+@pytest.mark.parametrize("name", ["empty_shard", "naive_softmax"])
+def test_an_op_in_a_fusion_has_its_own_line(name):
+    function, args = TEN[name].make(cured=False)
+    compiled = jax.jit(function).lower(*args).compile()
+    assert hl.trace(compiled, list(args)).first_nan.source.line == TEN[name].line()

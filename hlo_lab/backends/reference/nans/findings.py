@@ -17,7 +17,7 @@ from hlo_lab.backends.reference.nans.cures import cure
 from hlo_lab.backends.reference.nans.ledger import Ledger
 from hlo_lab.backends.reference.nans.origins import SHARED_BIT, Kind, Link, Site, number
 from hlo_lab.backends.reference.nans.replay import Element, History, Inspect
-from hlo_lab.backends.reference.places import Calls, Iteration, finding_at, own_place
+from hlo_lab.backends.reference.places import Calls, Iteration, finding_at, origin_at, own_place
 from hlo_lab.backends.reference.plan import Place
 from hlo_lab.ir import origins
 from hlo_lab.ir.diagnostics import Finding, Severity
@@ -420,8 +420,7 @@ class _Reporter:
         return replace(finding, message=f"{self._name(link)} {message}")
 
     def _origin(self, place: Place, calls: Calls) -> origins.Origin:
-        route = [own_place(self._module, call) for call in calls]
-        return self._module.origins.of(*own_place(self._module, place), route)
+        return origin_at(self._module, place, calls)
 
     def _name(self, link: Link) -> str:
         return own_place(self._module, link.origin.site.place)[1].name

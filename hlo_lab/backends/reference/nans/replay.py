@@ -21,7 +21,7 @@ from hlo_lab.backends.reference.dynamic_arrays import plain
 from hlo_lab.backends.reference.interpreter import Watcher
 from hlo_lab.backends.reference.nans.origins import Link
 from hlo_lab.backends.reference.nans.propagation import axes_of, moved_by, moved_count
-from hlo_lab.backends.reference.places import Calls, Iteration, Position, own_place
+from hlo_lab.backends.reference.places import Calls, Iteration, Position, origin_at, own_place
 from hlo_lab.backends.reference.plan import Place, Step
 from hlo_lab.backends.reference.store import distinct
 from hlo_lab.ir.errors import HloLabError
@@ -104,8 +104,7 @@ class Element:
     def _origin(self) -> tuple[Source | None, bool]:
         if not (node := self.node):
             return None, False
-        *calls, place = (own_place(node.module, place) for place in (*node.calls, node.place))
-        origin = node.module.origins.of(*place, calls)
+        origin = origin_at(node.module, node.place, node.calls)
         return origin.source, origin.is_backward
 
     @property
