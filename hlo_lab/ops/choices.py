@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from enum import Flag, auto
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from hlo_lab.ir.shapes import Shape
 from hlo_lab.ops.numerics import converted, type_info, wide
-from hlo_lab.values.dtypes import Array, dtype_of
+from hlo_lab.values.dtypes import Array, dtype_of, float_info
 
 Known = Callable[[int], Array | None]
 """For the number of an operand, the one value of all its elements, if that is a constant."""
@@ -86,7 +85,7 @@ class Draw:
 def epsilon(dtype: np.dtype[Any]) -> float:
     """The gap between 1 and the next value of a type, or 0 if it is exact."""
     is_exact = type_info(dtype).kind not in ("float", "complex")
-    return 0.0 if is_exact else float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call]
+    return 0.0 if is_exact else float(float_info(dtype).eps)
 
 
 def differs(x: Array, y: Array, slack: Any = 0) -> Array:

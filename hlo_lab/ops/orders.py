@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from hlo_lab.ops.choices import Choice, Permits, differs, epsilon, probes
 from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.numerics import converted, wide
 from hlo_lab.ops.op import Machine
-from hlo_lab.values.dtypes import Array
+from hlo_lab.values.dtypes import Array, float_info
 
 _IN_ANY_ORDER = ("add", "multiply", "maximum", "minimum", "and", "or", "xor")
 _REDUCER_ADVICE = (
@@ -44,7 +43,7 @@ def may_be_no_identity(machine: Machine, callee: Callee, starts: Sequence[Array 
     if callee.binary_opcode in ("maximum", "minimum") and epsilon(known[0].dtype):
         # PyTorch starts from the last finite value, which is as good as the infinity.
         far = wide(known[0]).real * (1 if callee.binary_opcode == "minimum" else -1)
-        return not far >= ml_dtypes.finfo(known[0].dtype).max  # type: ignore[no-untyped-call]
+        return not far >= float_info(known[0].dtype).max
     return not is_identity(machine, callee, known, probes(callee.parameters[: len(known)], 0))
 
 

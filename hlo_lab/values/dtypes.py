@@ -52,6 +52,15 @@ def widened(array: Array) -> Array:
     return array.astype(_WIDEST[ELEMENT_TYPES[element_type_of(array.dtype)].kind])
 
 
+def float_info(dtype: np.dtype[Any]) -> Any:
+    """NumPy's `finfo`, for narrow types too."""
+    if hasattr(np, dtype.name):
+        return np.finfo(dtype)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+
+
 def integer_range(element_type: str) -> tuple[int, int]:
     """The least and the greatest value of an integer type or of pred."""
     kind, bits, _ = ELEMENT_TYPES[element_type]

@@ -365,7 +365,7 @@ class Fault:
         return f"{self.kind}: {self.what}; scale {self.scale:.0e}, change {self.change:.1e}"
 
 
-def faulty_cases(name, module, count):
+def faulty_cases(name, module, count, on="cpu"):
     """Cases of a module with scaled outputs, each with another fault that alters some bit.
 
     The kinds take turns, with three tries each: a mutant may alter nothing, crash or never end.
@@ -374,7 +374,7 @@ def faulty_cases(name, module, count):
     chance, scaled = random.Random(name), with_scales(module.ir)
     original, seen = hl.load(to_text(scaled)), set()
     ones = [1.0] * (len(scaled.entry.parameters) - len(module.inputs))
-    right = hl.run(original, [*module.inputs, *ones])
+    right = hl.run(original, [*module.inputs, *ones], on=on)
     rounding = rounding_of(right.outputs, hl.run(original, right.inputs, on="reference").outputs)
     floats = [x for x, shape in zip(right.outputs, right.shapes, strict=True) if is_float(shape)]
 
@@ -387,10 +387,10 @@ def faulty_cases(name, module, count):
         factors = [factor_for(output, wanted) for output in floats]
         text, inputs = to_text(with_scales(mutant)), [*module.inputs, *factors]
         try:
-            run = hl.run(text, inputs, timeout=20)
+            run = hl.run(text, inputs, on=on, timeout=20)
         except hl.BackendError:
             return None
-        expected = hl.run(original, inputs).outputs
+        expected = hl.run(original, inputs, on=on).outputs
         change = change_of(expected, run.outputs)
         fault = Fault(
             kind=kind.__name__.replace("_", " "),
@@ -409,4 +409,4 @@ def faulty_cases(name, module, count):
     )
     for case in itertools.islice(filter(None, turns), count):
         yield case
-    yield Case.of(f"{name} scaled", original, hl.run(original, case.run.inputs))
+    yield Case.of(f"{name} scaled", original, hl.run(original, case.run.inputs, on=on))

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import hlo_lab as hl
-from gpu_check import library_steps, steps  # noqa: F401 (importing them registers their steps)
+from gpu_check import library_steps, steps, verdict_steps  # noqa: F401 (they register their steps)
 from gpu_check.registry import STEPS
 from gpu_check.runner import run_steps
 

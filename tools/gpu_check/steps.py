@@ -85,9 +85,9 @@ def compare(on: str, case: Case) -> None:
 def compare_in_tf32(on: str, case: Case) -> None:
     """By default a GPU rounds the factors of a dot, which has to count as rounding."""
     module = hl.load(partial(train, precision=None), args=case.inputs)
-    comparison = hl.compare(module, case.inputs, on=["reference", on], rtol=1e-5, atol=1e-6)
+    comparison = hl.compare(module, case.inputs, on=["reference", on])
     print(comparison)
-    assert comparison.equal or comparison.rounding.verdict in ("yes", "possibly")
+    assert comparison.verdict in ("equal", "rounding")
 
 
 def _mismatch(on: str, case: Case):

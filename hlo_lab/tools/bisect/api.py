@@ -18,7 +18,7 @@ from hlo_lab.tools.locate.pair import Step, is_absent
 
 
 def bisect(
-    failure: Comparison | BackendError, *, budget: float | None = DEFAULT_BUDGET
+    comparison: Comparison | BackendError, *, budget: float | None = DEFAULT_BUDGET
 ) -> Bisection:
     """Finds the compiler passes behind a difference, a crash, a hang or a compile error.
 
@@ -26,7 +26,7 @@ def bisect(
     snapshots, each with a `.diff`; and for a difference `.location`, as from `locate`.
 
     Args:
-        failure: A comparison in which the backends differ or XLA failed, or the error that
+        comparison: One in which the backends differ or XLA failed, or the error that
             `hl.run` raised.
         budget: Seconds from this call, or None for no limit. When they run out or you interrupt
             the call, the result is the best so far, and `.ending` says so.
@@ -37,7 +37,7 @@ def bisect(
     require_budget(budget)
     deadline = Deadline(budget, is_budget=True)
     with progress("bisect", unit="compile") as step:
-        search = _search_for(failure, step)
+        search = _search_for(comparison, step)
         # However small the budget, a small comparison with nothing to follow is refused.
         ending = spend(Deadline(deadline.left + GRACE_SECONDS, is_budget=True), search.prepare)
         if ending == "finished":

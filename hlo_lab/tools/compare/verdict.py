@@ -316,6 +316,7 @@ def _spreads(cell: Cell, noises: Sequence[Noise]) -> list[Spread]:
     return [spread for noise in noises if (spread := noise.spread(cell.device, cell.output))]
 
 
+@np.errstate(all="ignore")
 def _judged(cell: Cell, noises: Sequence[Noise]) -> Cell:
     """A cell that the tolerance alone has judged, judged by the noise as measured so far."""
     spreads = _spreads(cell, noises)
