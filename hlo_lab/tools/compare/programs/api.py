@@ -157,9 +157,9 @@ def _name_of(source: object, module: Module) -> str:
     if _is_function(source):
         name = getattr(getattr(source, "func", source), "__name__", None)
         return name.strip("<>") if isinstance(name, str) else type(source).__name__
-    if not module.is_live and (path := module.document.path) and not path.startswith("<"):
-        return Path(path).name
-    return module.name.removeprefix("jit_") if module.is_live else module.name
+    if not module.document.name.startswith("<"):
+        return Path(module.document.name).name
+    return module.name.removeprefix("jit_")
 
 
 def _side(program: Program, backend: XlaBackend | ReferenceBackend, notes: Sequence[str]) -> Side:

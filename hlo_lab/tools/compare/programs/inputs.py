@@ -224,10 +224,12 @@ def _unequal(source: Program, against: Program) -> Iterator[str]:
     assert source.inputs is not None
     assert against.inputs is not None
     renamed = _same_places(source, against)
-    by_path = {slot.path: slot for slot in _slots(against) if slot.path}
+    theirs = _slots(against, with_weights=True)
+    # JAX numbers what a function closes over, so those paths name nothing.
+    by_path = {x.path: x for x in theirs if x.path and not x.path.startswith("constants[")}
     unequal = [
         own.path or own.name
-        for own in _slots(source)
+        for own in _slots(source, with_weights=True)
         if (other := by_path.get(renamed.get(own.path or "", own.path)))
         and are_alike(own.shape, other.shape)
         and not _is_cast(source.inputs[own.number], own.shape, against.inputs[other.number])

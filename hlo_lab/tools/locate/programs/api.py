@@ -132,8 +132,8 @@ def _only_on_backends(
 
     side = comparison.sides[1 - max((0, 1), key=departure)]
     return (
-        f"On the reference the two programs agree, so the difference is in how {side.backend.name} "
-        f"runs {side.name}. Give that program alone to hl.compare, and its result to hl.locate."
+        f"On the reference the two programs agree, so the difference is in the run of {side.name}. "
+        "Give that program alone to hl.compare, with its backend, and the result to hl.locate."
     )
 
 

@@ -161,8 +161,9 @@ class Search:
         values, kinds = self.both.sides[side], defaultdict[_Kind, list[Node]](list)
         for node in self.since_agreement(match.nodes[side], side):
             is_work = not (values.moves(node) or node.is_given)
-            if is_work and (_kind(node) in kinds or len(kinds) < _MOST_KINDS):
-                kinds[_kind(node)].append(node)
+            kind = *_kind(node), values.name_of(node)
+            if is_work and (kind in kinds or len(kinds) < _MOST_KINDS):
+                kinds[kind].append(node)
         return list(kinds.values())
 
     def since_agreement(self, end: Node, side: int) -> list[Node]:

@@ -15,7 +15,7 @@ _NEGLIGIBLE = 1e-11
 
 def steps_from(both: Both, match: Match) -> list[Match]:
     """The earlier matches that the structure of the programs shows this one to come from."""
-    if goes_on(both, match) is not None:
+    if (side := goes_on(both, match)) is not None and not _changes_nothing(match.nodes[1 - side]):
         return []
     cores = tuple(map(Values.core, both.sides, match.nodes))
     if cores != match.nodes and (inner := both.aligned(*cores)):
@@ -28,6 +28,12 @@ def steps_from(both: Both, match: Match) -> list[Match]:
         # Before a missing psum the devices may rightly differ, as by the size of their batch.
         found = [step for step in found if across_devices(both, step)]
     return [step for step in found if is_computed_wrongly(both, step)]
+
+
+def _changes_nothing(node: Node) -> bool:
+    """Whether a value is that of an operand, as when zero is added."""
+    own = node.value.reshape(-1)
+    return any(np.array_equal(own, operand.value.reshape(-1)) for operand in node.operands)
 
 
 def operand_matches(both: Both, match: Match) -> list[tuple[Node, Node, Match | None]]:
@@ -156,6 +162,9 @@ def is_computed_wrongly(both: Both, step: Match) -> bool:
 
 def _elsewhere(both: Both, match: Match, side: int) -> Match | None:
     """Where the other program has this side's value, which is not where the match has it."""
+    value = match.nodes[side].value
+    if value.dtype == bool or (value.size > 1 and (value == value.flat[0]).all()):
+        return None  # Such values repeat by chance.
     equal = both.equal_of(match.nodes[side], side)
     # A loop that changes its state slowly comes near many of the other loop's values.
     return None if equal and equal.distance > _NEGLIGIBLE and both.are_alike(match) else equal

@@ -1,0 +1,157 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.ad_checkpoint import checkpoint_name
+
+import hlo_lab as hl
+from hlo_lab.tools.locate.result import Location
+from support import CHECKOUT, NEGATE, entry, python
+from support.two_programs import PAIRS, X, bugs_at, outcome
+
+slow = pytest.mark.acceptance
+
+
+def located(source, against, *args):
+    return hl.locate(hl.compare(source, against=against, args=args, on="reference"))
+
+
+def cases(marks=(), **bugs):
+    return [
+        pytest.param(name.replace("__", " "), bug, marks=marks)
+        for name, listed in bugs.items()
+        for bug in listed.split()
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "bug"),
+    [
+        *cases(custom_vjp="rule loss", scan="decay", pallas="eps op", blockwise="rescale"),
+        *cases(slow, same="eps weight term transpose", bf16="big-eps axis heads sign residual"),
+        *cases(slow, remat="softmax activation", blockwise="scale mask", blockwise__bf16="scale"),
+    ],
+)
+def test_the_line_of_a_bug_is_named(name, bug):
+    assert outcome(name, bug)
+
+
+@slow
+@pytest.mark.parametrize("name", ["bf16", "remat", "blockwise", "custom_vjp", "scan", "pallas"])
+def test_a_healthy_pair_raises_no_alarm_on_xla(name):
+    assert outcome(name, "", on="cpu")
+
+
+@slow
+def test_sharded_programs():
+    planted = {
+        "tensor parallel": "psum pmean scale",
+        "data parallel": "pmean psum",
+        "compiled": "op",
+    }
+    code = f"""
+import sys; sys.path[:0] = {[str(CHECKOUT), str(CHECKOUT / "tests")]}
+import jax; jax.config.update("jax_num_cpu_devices", 4)
+from support.two_programs import outcome
+for name, bugs in {planted}.items():
+    for bug in ["", *bugs.split()]:
+        assert outcome(name, bug, "reference" if bug else "cpu"), (name, bug)
+"""
+    python(code)
+
+
+def test_the_report_has_both_places_and_the_last_values_that_agree(tmp_path):
+    source, against, args = PAIRS["scan"]("decay")
+    found = located(source, against, *args)
+    assert isinstance(found, Location)
+    assert found.module[found.instruction].opcode == "multiply"
+    assert [caller.iteration for caller in found.within if caller.iteration] == [1]
+    assert [spot.module[spot.instruction].opcode for spot in found.agreeing[0]] == ["dot", "dot"]
+    for phrase in ("1.125 times as large", "constant 0.9 in scanned", "states[-1] @ w * 0.8"):
+        assert phrase in repr(found)
+    assert found.to_frame().set_index("instruction")["role"][found.instruction] == "creates"
+    assert "first differs from" in found.save(tmp_path / "found.html").read_text()
+
+
+def test_a_difference_that_reaches_no_output_is_passed_over():
+    def program(masked, scale):
+        def attend(x):
+            weights = jnp.exp(jnp.where(x > 0, x, masked))
+            return (weights + 1) * scale  # scale
+
+        return attend
+
+    assert bugs_at(located(program(-1e3, 2), program(-1e4, 3), X).first[0].source) == ["scale"]
+
+
+def test_rounded_constants_are_not_taken_for_the_bug():
+    def program(dtype, scale):
+        def apply(x):
+            h = jnp.exp(x.astype(dtype) * 0.1) * 0.7
+            return h * scale  # scale
+
+        return apply
+
+    found = located(program(jnp.bfloat16, 1.3), program(np.float32, 1.0001), X)
+    assert bugs_at(found.first[0].source) == ["scale"]
+
+
+def test_an_overflow_is_found_in_the_programs_own_types():
+    def program(dtype):
+        def norm(x):
+            h = (x * 100).astype(dtype)
+            squares = h * h  # overflow
+            return jnp.sqrt(squares.astype(np.float32).sum(-1))
+
+        return norm
+
+    found = located(program(np.float16), program(np.float32), X)
+    assert bugs_at(found.first[0].source) == ["overflow"]
+    assert "one of precision" in repr(found)
+
+
+def test_one_iteration_too_many_is_named():
+    def program(trips):
+        return lambda x: lax.fori_loop(0, trips, lambda _, h: jnp.sin(h) + x, x)
+
+    found = located(program(5), program(4), X)
+    assert [spot.within[0].iteration for spot in found.first] == [5, 4]
+
+
+def test_a_checkpoint_name_pairs_values_that_nothing_else_does():
+    def source(x):
+        return jnp.exp(checkpoint_name(jnp.cos(x), "hidden")) + 1
+
+    def against(x):
+        return 2 * jnp.tanh(checkpoint_name(x * x * x, "hidden"))
+
+    found = located(source, against, X)
+    assert found.module[found.instruction].opcode == "cosine"
+    assert "'hidden'" in repr(found)
+
+
+def test_programs_with_nothing_in_common_say_so():
+    found = located(lambda x: jnp.exp(x).cumsum(1) * 2, lambda x: jnp.sin(x)[::-1] + 1, X)
+    assert not found.has_common_value
+    assert "no value in common but their inputs" in repr(found)
+
+
+def test_programs_that_agree_have_nothing_to_locate():
+    with pytest.raises(hl.HloLabError, match="nothing to locate"):
+        hl.locate(hl.compare(NEGATE, against=NEGATE, on="reference"))
+
+
+def test_a_difference_that_a_backend_makes_is_put_down_to_it():
+    options = {"xla_cpu_enable_fast_min_max": True}
+    lines = "a = f32[2] parameter(0)", "b = f32[2] parameter(1)", "ROOT c = f32[2] maximum(a, b)"
+    inputs, on = [[1, np.nan], [np.nan, 1]], ["reference", hl.Xla("cpu", options=options)]
+    c = hl.compare(entry(*lines), inputs, against=entry(*lines), on=on)
+    with pytest.raises(hl.HloLabError, match="in the run of m on cpu xla_cpu"):
+        hl.locate(c)
+
+
+def test_a_spent_budget_gives_the_best_so_far():
+    source, against, args = PAIRS["scan"]("decay")
+    found = hl.locate(hl.compare(source, against=against, args=args, on="reference"), budget=1e-9)
+    assert found.ending == "out of time"
+    assert "The budget ran out" in repr(found)
