@@ -236,7 +236,7 @@ def _unequal(source: Program, against: Program) -> Iterator[str]:
         and not _is_cast(against.inputs[other.number], other.shape, source.inputs[own.number])
     ]
     if unequal:
-        yield f"The programs have different values for {listing(unequal, 4)}, and each used its own."
+        yield f"The programs have different values for {listing(unequal, 4)}. Each used its own."
 
 
 def _is_cast(value: object, shape: Shape, other: object) -> bool:

@@ -44,7 +44,7 @@ class _Output(NamedTuple):
 
 
 def align_outputs(source: Program, against: Program) -> list[str]:
-    """Makes both modules return the same arrays in the same order. Returns notes on any left out."""
+    """Makes both modules return the same arrays in one order. Returns notes on any left out."""
     ours, theirs = _outputs(source), _outputs(against)
     pairs = _paired(source, ours, against, theirs)
     for own, other in pairs:

@@ -148,7 +148,7 @@ def _location(comparison: Comparison, search: Search) -> Location:
             notes.append(f"Another difference arises at {spot}.")
     return replace(
         _at(comparison, search),
-        amplifier=_amplifier(comparison),
+        amplifier=_amplifier(comparison) if comparison.verdict == "rounding" else None,
         errors=_errors(search, comparison.tolerance),
         agreeing=tuple(_spots(search, last) for last in _last_agreeing(search)),
         has_common_value=search.has_common_value(),

@@ -42,7 +42,7 @@ class LocationInPrograms(Location):
     """The result of `hl.locate` for two programs. `module` is the one that was measured."""
 
     first: tuple[Spot, Spot]
-    """The first value that differs: in that program, and in the one that it was measured against."""
+    """The first value that differs: in that program, and in the baseline."""
     agreeing: tuple[tuple[Spot, Spot], ...] = ()
     """The last values before it that both programs have."""
     has_common_value: bool = True

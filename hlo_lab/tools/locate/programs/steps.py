@@ -11,6 +11,8 @@ from hlo_lab.tools.locate.programs.values import Both, Match, Values, ordered
 
 _COMMUTATIVE = ("add", "multiply", "maximum", "minimum", "and", "or", "xor", "dot", "compare")
 _NEGLIGIBLE = 1e-11
+_CLOSE = 0.1
+"""A value that is all noise agrees with any other. Beyond this distance that means nothing."""
 
 
 def steps_from(both: Both, match: Match) -> list[Match]:
@@ -66,7 +68,7 @@ def _operands(both: Both, parent: Match, a: Node, b: Node) -> tuple[Node, Node, 
 def _cost(both: Both, step: Match | None) -> float:
     if step is None:
         return 2.0
-    if step.agrees:
+    if step.distance <= min(step.limit, _CLOSE):
         return 0.0
     ours, theirs = (side.likeness(x) for side, x in zip(both.sides, step.nodes, strict=True))
     return min(step.distance, 1.0) + (0.0 if ours == theirs else 0.5)
@@ -85,7 +87,8 @@ def _through_operands(both: Both, match: Match) -> Iterator[Match]:
             step.nodes[1].value.size * first.value.size
         )
         is_only = len(differing) == 1 and is_in_proportion
-        if both.are_alike(step) or (is_same_op and (is_only or both.are_near(step))):
+        is_likely = is_same_op and (is_only or both.are_near(step) or both.have_one_line(step))
+        if is_likely or both.are_alike(step):
             yield step
     if is_same_op and not differing and are_identical_ops(first, second):
         yield from _misplaced(both, match) or (_amplified(entries) if both.is_exact else ())
@@ -97,6 +100,11 @@ def are_identical_ops(first: Node, second: Node) -> bool:
         (
             [operand.value.shape for operand in node.operands],
             node.instruction.attributes.without("metadata", "sharding", "to_apply").text,
+            [
+                [inner.opcode for inner in node.step.op.computations[name].instructions]
+                for _, name in node.instruction.calls
+                if node.step
+            ],
         )
         for node in (first, second)
     )
@@ -112,7 +120,7 @@ def _misplaced(both: Both, match: Match) -> list[Match]:
 
 def _amplified(entries: list[tuple[Node, Node, Match | None]]) -> list[Match]:
     """A difference that is within the noise of an operand, and grows beyond that of the result."""
-    steps = [step for _, _, step in entries if step and step.distance > _NEGLIGIBLE]
+    steps = [step for _, _, step in entries if step and _NEGLIGIBLE < step.distance < _CLOSE]
     return sorted(steps, key=lambda step: step.distance)[-1:]
 
 

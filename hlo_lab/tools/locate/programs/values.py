@@ -162,7 +162,7 @@ class Values:
 
     def moves(self, node: Node) -> bool:
         """Whether a node computes nothing: its elements are those of its operands."""
-        op = node.step and node.step.op
+        op = node.step.op if node.step else None
         is_copy = op is not None and (op.moves != 0 or isinstance(op, Marker))
         return is_copy or node.opcode in ("all-gather", "all-to-all") or self._is_wrapper(node)
 

@@ -42,11 +42,11 @@ def sentences(search: Search, match: Match, names: Sequence[str]) -> Iterator[st
     if name := both.sides[0].name_of(match.nodes[0]) or both.sides[1].name_of(match.nodes[1]):
         yield f"Its checkpoint_name is {name!r}."
     if spread := across_devices(both, match):
-        side, word = spread
+        sharded, word = spread
         cure = "psum" if word == "sum" else "pmean"
         yield (
-            f"The {word} of this value over the devices of {names[side]} is that of "
-            f"{names[1 - side]}: an all-reduce, such as {cure}, seems to be missing."
+            f"The {word} of this value over the devices of {names[sharded]} is that of "
+            f"{names[1 - sharded]}: an all-reduce, such as {cure}, seems to be missing."
         )
         return
     ratio = factor(*match.elements, min(max(4 * match.limit, 1e-6), match.distance / 10))
