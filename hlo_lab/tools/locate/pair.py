@@ -23,7 +23,7 @@ from hlo_lab.tools.compare.result import Comparison, Side, errors_between
 from hlo_lab.tools.compare.verdict import Verdict
 from hlo_lab.tools.locate.cases import Case, Values, case_of
 from hlo_lab.tools.locate.parts import Parts
-from hlo_lab.tools.locate.symptom import Symptom, excess, reading
+from hlo_lab.tools.locate.symptom import Reading, Symptom, excess, reading
 from hlo_lab.values.convert import PerDevice, leaves_of
 from hlo_lab.values.tolerance import are_identical
 

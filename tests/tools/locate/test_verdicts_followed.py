@@ -154,6 +154,23 @@ def test_a_fault_in_or_beside_a_loop_that_is_most_of_the_module(place):
     assert backend.instructions < 2 * len(comparison.module.instructions)
 
 
+def test_a_fault_that_a_checkpoint_hides():
+    module, inputs = planted(400, "alone", surroundings="layers")
+    before = itertools.takewhile(lambda x: x.name != "culprit", module.instructions)
+    *_, dot = (x.name for x in before if x.opcode == "dot")
+
+    class FusesTheDot(Counting):
+        def run(self, module, inputs):
+            run, root = super().run(module, inputs), module.entry.root
+            is_returned = root.opcode == "tuple" and dot in root.operands
+            return REFERENCE.run(module, inputs) if is_returned else run
+
+    comparison = against_faulty(module, inputs, backend := FusesTheDot())
+    backend.instructions = 0
+    assert hl.locate(comparison).instruction == "culprit"
+    assert backend.instructions < 4 * len(module.instructions)
+
+
 def test_a_slight_error_is_reduced_with_what_makes_it_visible():
     lines = [f"{name} = f32[4] parameter({n})" for n, name in enumerate(["x", "y", "gain"])]
     lines += ["m = f32[4] multiply(x, x)", f"d = f32[4] subtract(m, y), {MARK % 'fused'}"]

@@ -106,8 +106,8 @@ def test_the_users_text_stays_text_in_pages(tmp_path):
     comparison = against_faulty(
         entry("x = f32[2] parameter(0)", f"ROOT y = f32[2] negate(x), {more}"), [[1, 2]]
     )
-    for result in (hl.locate(comparison), hl.reduce(comparison)):
-        page = result.save(tmp_path / "page.html").read_text()
+    for found in (hl.locate(comparison), hl.reduce(comparison)):
+        page = found.save(tmp_path / "page.html").read_text()
         assert "&lt;img src=x&gt;" in page
         assert "<img src=x>" not in page
 
