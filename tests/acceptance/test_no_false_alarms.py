@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.acceptance, pytest.mark.timeout(3600)]
 
 IS_WHOLE = bool(os.environ.get("HLO_LAB_WHOLE_SETS"))
 # Many of XLA's tests have a loop that never ends, since they are only compiled.
-BACKENDS = [hl.Reference(max_steps=100_000), "cpu"]
+PATIENT = hl.Reference(max_steps=100_000)
 
 
 def scattered_sums(indices, terms, _):
@@ -53,9 +53,10 @@ def alarms(modules, most, sample):
     names = [name for name, module in modules.items() if is_small(module, most)]
     verdicts = {}
     for name in names if IS_WHOLE else random.Random(0).sample(names, sample):
-        verdicts[name] = "refused"
+        verdicts[name] = "no reference"
         with contextlib.suppress(hl.HloLabError):
-            verdicts[name] = hl.compare(modules[name], on=BACKENDS, constants="random").verdict
+            hl.run(modules[name], on=PATIENT, constants="random")
+            verdicts[name] = hl.compare(modules[name], constants="random").verdict
     counts = Counter(verdicts.values())
     print(f"{len(names)} of {len(modules)} modules are small: {dict(counts)}")
     assert counts["equal"] > len(verdicts) / 3
