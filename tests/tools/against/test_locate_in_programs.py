@@ -118,6 +118,24 @@ def test_one_iteration_too_many_is_named():
     assert [spot.within[0].iteration for spot in found.first] == [5, 4]
 
 
+def test_solvers_that_end_apart_are_paired_in_the_same_iteration():
+    def program(rate):
+        def step(state):
+            count, h, x = state
+            change = rate * (h * h - x)  # rate
+            return count + 1, h - change, x
+
+        def root(x):
+            start = 0, jnp.ones_like(x), x
+            return lax.while_loop(lambda s: abs(s[1] ** 2 - s[2]).max() > 1e-2, step, start)[:2]
+
+        return root
+
+    found = located(program(0.1), program(0.3), np.abs(X[0]) + 1)
+    assert bugs_at(found.first[0].source) == ["rate"]
+    assert [spot.within[0].iteration for spot in found.first] == [1, 1]
+
+
 def test_a_checkpoint_name_pairs_values_that_nothing_else_does():
     def source(x):
         return jnp.exp(checkpoint_name(jnp.cos(x), "hidden")) + 1

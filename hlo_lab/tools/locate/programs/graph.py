@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,6 +64,11 @@ class Node:
     @property
     def opcode(self) -> str:
         return self.instruction.opcode
+
+    @property
+    def iterations(self) -> tuple[int, ...]:
+        """Of each loop around it, the outermost first."""
+        return tuple(call.iteration for call in self.calls if call.iteration)
 
     @property
     def is_given(self) -> bool:
@@ -192,6 +197,14 @@ class Graph:
         """This graph's value at the node's place, on each device that came there."""
         return self._by_site.get(node.site, [])
 
+    def in_iteration(self, node: Node, iterations: tuple[int, ...]) -> Node | None:
+        """The value of the node's instruction in other iterations of the loops around it."""
+        return self._by_iteration.get((*_route_of(node), iterations))
+
+    @cached_property
+    def _by_iteration(self) -> dict[tuple[object, ...], Node]:
+        return {(*_route_of(node), node.iterations): node for node in self.nodes if node.calls}
+
     def _link_devices(self) -> None:
         """A collective also depends on what the other devices gave to it."""
         for peers in self._by_site.values():
@@ -221,6 +234,11 @@ class Graph:
                 result = self._devices[node.device].again(node.step, arguments)
                 values[id(node.held)] = list(flatten(result))[node.leaf]
         return [np.asarray(plain(_current(values, end.held))) for end in ends]
+
+
+def _route_of(node: Node) -> tuple[int, ...]:
+    calls = (id(call.place[1]) for call in node.calls)
+    return node.device, node.leaf, id(node.instruction), *calls
 
 
 def _recorder(setting: Setting, device: int, is_exact: bool) -> _Recorder:

@@ -89,7 +89,7 @@ class Search:
     def causes(self) -> Iterator[Match]:
         """The matches at which a difference arises that reaches the outputs, the earliest first."""
         kinds: dict[_Kind, list[Match]] = defaultdict(list)
-        ranked = sorted(self._before, key=lambda match: match.depth)
+        ranked = sorted(self._before, key=lambda match: (_is_trip_count(match), match.depth))
         for match in ranked:
             kinds[_kind(match.nodes[0])].append(match)
         harmless: set[Match] = set()
@@ -297,6 +297,13 @@ def _kind(node: Node) -> _Kind:
     metadata = metadata_in(node.instruction.attributes.text)
     has_line = "stack_frame_id" in metadata or "source_line" in metadata
     return (metadata, node.opcode, node.value.shape) if has_line else (id(node.instruction),)
+
+
+def _is_trip_count(match: Match) -> bool:
+    """Whether it is the counter of loops that ended apart, which other values may have caused."""
+    first, second = match.nodes
+    are_in_loops = bool(first.iterations and second.iterations)
+    return first.is_constant and are_in_loops and first.iterations != second.iterations
 
 
 def _is_partial(sides: Sequence[Values], match: Match) -> bool:

@@ -1,6 +1,7 @@
 """From two values that differ to the pairs just before them that differ too."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from hlo_lab.tools.locate.programs.graph import Node, ancestors
 from hlo_lab.tools.locate.programs.values import Both, Match, Values, ordered
 
 _COMMUTATIVE = ("add", "multiply", "maximum", "minimum", "and", "or", "xor", "dot", "compare")
+_MOST_LOOKED_AT = 200
 _NEGLIGIBLE = 1e-11
 _CLOSE = 0.1
 """A value that is all noise agrees with any other. Beyond this distance that means nothing."""
@@ -17,6 +19,8 @@ _CLOSE = 0.1
 
 def steps_from(both: Both, match: Match) -> list[Match]:
     """The earlier matches that the structure of the programs shows this one to come from."""
+    if level := _in_one_iteration(both, match):
+        return [] if level.agrees else [level]
     if (side := goes_on(both, match)) is not None and not _changes_nothing(match.nodes[1 - side]):
         return []
     cores = tuple(map(Values.core, both.sides, match.nodes))
@@ -30,6 +34,26 @@ def steps_from(both: Both, match: Match) -> list[Match]:
         # Before a missing psum the devices may rightly differ, as by the size of their batch.
         found = [step for step in found if across_devices(both, step)]
     return [step for step in found if is_computed_wrongly(both, step)]
+
+
+def _in_one_iteration(both: Both, match: Match) -> Match | None:
+    """If two loops began alike and one ran for longer, the values where the other ended."""
+    first, second = match.nodes
+    counts = [node.iterations for node in match.nodes]
+    if counts[0] == counts[1] or len(counts[0]) != len(counts[1]):
+        return None
+    if first.opcode != second.opcode or first.value.shape != second.value.shape:
+        return None
+    side = int(counts[1] > counts[0])
+    earlier = both.sides[side].graph.in_iteration(match.nodes[side], counts[1 - side])
+    start = both.sides[0].graph.in_iteration(first, (*counts[0][:-1], 1))
+    if not (earlier and start):
+        return None
+    inside = (x for x in ancestors([start]) if x.iterations == start.iterations)
+    equals = (both.equal_of(x, 0) for x in islice(inside, _MOST_LOOKED_AT) if not x.is_constant)
+    if first.is_constant or any(x and x.nodes[1].iterations[-1:] == (1,) for x in equals):
+        return both.match(*ordered(side, earlier, match.nodes[1 - side]), Alignment())
+    return None
 
 
 def _changes_nothing(node: Node) -> bool:
@@ -115,13 +139,23 @@ def _misplaced(both: Both, match: Match) -> list[Match]:
     """Operands with the right elements in the wrong places, as after a wrong transposition."""
     pairs = zip(match.nodes[0].operands, match.nodes[1].operands, strict=True)
     steps = (both.match(a, b, Alignment()) for a, b in pairs)
-    return [step for step in steps if both.sides[0].moves(step.nodes[0]) and not step.agrees]
+    return [
+        step
+        for step in steps
+        if not step.agrees and (both.sides[0].moves(step.nodes[0]) or _are_twins(step))
+    ]
 
 
 def _amplified(entries: list[tuple[Node, Node, Match | None]]) -> list[Match]:
     """A difference that is within the noise of an operand, and grows beyond that of the result."""
-    steps = [step for _, _, step in entries if step and _NEGLIGIBLE < step.distance < _CLOSE]
+    steps = [step for _, _, step in entries if step and step.distance > _NEGLIGIBLE]
+    steps = [step for step in steps if step.distance < _CLOSE or _are_twins(step)]
     return sorted(steps, key=lambda step: step.distance)[-1:]
+
+
+def _are_twins(match: Match) -> bool:
+    first, second = match.nodes
+    return first.opcode == second.opcode and first.value.shape == second.value.shape
 
 
 def _through_moves(both: Both, match: Match) -> Iterator[Match]:
@@ -161,6 +195,8 @@ def is_computed_wrongly(both: Both, step: Match) -> bool:
         return False
     if first.is_constant or step.agrees or both.sides[0].moves(first):
         return True
+    if (equal := both.equal_of(first, 0)) and equal.nodes == step.nodes:
+        return True  # It has the right elements, in the wrong places.
     if not _elsewhere(both, step, 0):
         return True
     if both.are_alike(step) and both.sides[0].is_repeated(first):
