@@ -25,6 +25,9 @@ from hlo_lab.values.dtypes import dtype_of, element_type_of
 
 _WIDER = {"f16": "f64", "bf16": "f64", "f32": "f64", "c64": "c128"}
 _RECIPROCALS = ("rsqrt", "power", "divide")
+_EDGE_AT_ZERO = ("sqrt", "rsqrt", "log", "log2", "power")
+_KEEPS_SIGN = (*traits.RESHAPES, "convert", "reduce", "add", "multiply", "divide", "maximum")
+_DEPTH = 8
 _SHARED = ("broadcast", "constant")
 
 
@@ -119,7 +122,26 @@ def _decides(op: Op, step: WideStep) -> Decides:
         return Decides.BY_SIGN
     if op.opcode == "divide" and step.owner.by_name[step.operands[1]].opcode not in _SHARED:
         return Decides.BY_SIGN
-    return op.decides
+    is_safe = op.opcode in _EDGE_AT_ZERO and _is_never_negative(step.owner, step.operands[0])
+    return Decides.NOTHING if is_safe else op.decides
+
+
+def _is_never_negative(owner: Computation, name: str, depth: int = _DEPTH) -> bool:
+    """Whether a value is built from squares, like a norm's, so that no rounding takes it below 0."""
+    source = owner.by_name[name]
+    is_square = len(source.operands) == 2 and len(set(source.operands)) == 1
+    if source.opcode in ("abs", "exponential") or (is_square and source.opcode == "multiply"):
+        return True
+    if is_square and source.opcode == "dot" and not next(source.shape.leaves()).rank:
+        return True
+    if source.opcode == "constant":
+        return not source.literal.lstrip("{ ").startswith("-") and " -" not in source.literal
+    if not depth or source.opcode not in _KEEPS_SIGN:
+        return False
+    # An input may be a running mean of such squares.
+    computed = [x for x in source.operands if owner.by_name[x].opcode != "parameter"]
+    test = any if source.opcode == "maximum" else all
+    return bool(computed) and test(_is_never_negative(owner, x, depth - 1) for x in computed)
 
 
 def _is_reciprocal(owner: Computation, name: str) -> bool:
