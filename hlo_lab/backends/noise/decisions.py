@@ -12,6 +12,7 @@ from hlo_lab.ops.op import Family, Op
 from hlo_lab.ops.rounding import Decides
 from hlo_lab.values.dtypes import Array
 
+_ADRIFT = 1e-3
 _DOUBT = 4
 """A decision is in doubt if it is within so many times the largest error seen."""
 
@@ -23,11 +24,15 @@ class Decision:
     keep to the exact decision, and two further runs flip all that are in doubt, half in each.
     """
 
-    def __init__(self, op: Op, how: Decides, arrays: Sequence[Any], result: Any) -> None:
+    def __init__(
+        self, op: Op, how: Decides, arrays: Sequence[Any], result: Any, *, is_in_loop: bool
+    ) -> None:
         self._op, self._how, self._result = op, how, result
         self._exact = self._margin(arrays)
         self._moved: Array = np.zeros(())
         self._signs: Array | None = None
+        self._steers = is_in_loop and self._exact.size == 1
+        self._size = float(np.abs(arrays[0]).max()) if self._steers else 0.0
 
     def fits(self, arrays: Sequence[Any]) -> bool:
         """Whether the operands have the real sizes that they had in the exact run."""
@@ -49,6 +54,15 @@ class Decision:
         if self._how in (Decides.BY_COMPARING, Decides.BY_SIGN):
             return bool(self._close_calls().any())
         return bool(self._moved.any())
+
+    @property
+    def is_adrift(self) -> bool:
+        """Whether it steers a loop by a value that is largely noise, as an adaptive step size does.
+
+        To flip it by force would contradict the values around it. Errors flip it often anyway.
+        """
+        is_test = self._how in (Decides.BY_COMPARING, Decides.BY_SIGN)
+        return is_test and self._steers and self.is_in_doubt and self._is_far
 
     def flipped(
         self, arrays: Sequence[Any], kernel: Kernel, half: int, random: np.random.Generator
@@ -75,6 +89,10 @@ class Decision:
         sizes = np.where(arrays[0] == 0, self._reach(), arrays[0])
         turned = np.where(self._close_calls(), -np.copysign(sizes, self._exact), arrays[0])
         return kernel([turned, *arrays[1:]])
+
+    @property
+    def _is_far(self) -> bool:
+        return bool((self._reach() > _ADRIFT * self._size).any())
 
     def _margin(self, arrays: Sequence[Any]) -> Array:
         return np.asarray(arrays[0] - arrays[1] if self._how is Decides.BY_COMPARING else arrays[0])

@@ -91,6 +91,10 @@ class Exact(Interpreter):
         self._is_mapping = outer
         return result
 
+    @property
+    def _is_in_loop(self) -> bool:
+        return any(call.opcode == "while" for _, call in self._calls)
+
     def _evaluate(self, step: Step, operands: list[Any]) -> Any:
         if cast(WideStep, step).is_plain:
             return super()._evaluate(step, operands)
@@ -113,7 +117,9 @@ class Exact(Interpreter):
         is_ignored = step.decides is Decides.AT_AN_EDGE and not record.has_edges
         decides = step.decides is not Decides.NOTHING and not is_ignored
         if decides and record.has_room("decisions", site, arrays[0]):
-            record.decisions[site] = Decision(op, step.decides, arrays, result)
+            record.decisions[site] = Decision(
+                op, step.decides, arrays, result, is_in_loop=self._is_in_loop
+            )
         if _is_total(op, result) and record.has_room("totals", site, arrays[0]):
             record.totals[site] = arrays[0], result
         if type(op).aligned is not Op.aligned and record.has_room("choices", site, result):
@@ -139,7 +145,7 @@ class Departing(Exact):
     """Departs from the exact run, in one or both of two ways.
 
     With `errors`, each op errs and each decision is the exact one. With a `half`, 1 or -1, that
-    half of the decisions in doubt is flipped. With `has_range`, values overflow and subnormals are
+    half of the decisions in doubt is flipped. With both, the errors decide how loops go. With `has_range`, values overflow and subnormals are
     flushed.
     """
 
@@ -173,6 +179,8 @@ class Departing(Exact):
         self, step: WideStep, op: Op, arrays: Sequence[Any], kernel: Kernel, site: _Site | None
     ) -> Any:
         given, record, exact_kernel = arrays, self._record, kernel
+        if self._half and self._errors and self._is_in_loop:
+            site = None  # Its iterations are no longer those of the exact run.
         if self._has_range:
             arrays = list(map(self._limited, arrays, step.operand_formats))
         if self._errors:
@@ -193,8 +201,9 @@ class Departing(Exact):
         if self._has_range:
             formats = iter(step.formats)
             result = map_values(result, lambda x: self._limited(x, next(formats)))
-        if site and self.growth and record.values is not None:
-            self.growth.note(step, self._calls, given, result, record.values.get(site))
+        if self.growth and record.values is not None and not self._is_mapping:
+            exact = record.values.get(site) if site else None
+            self.growth.note(step, self._calls, given, result, exact)
         return result
 
     def _limited(self, value: Any, to: Format | None) -> Any:

@@ -1,12 +1,13 @@
 """`Noise`: how far rounding can move each output of one program on one set of inputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from hlo_lab.backends.noise.decisions import Decision
 from hlo_lab.backends.noise.errors import Errors, Freedoms
 from hlo_lab.backends.noise.growth import Amplifier
 from hlo_lab.backends.noise.interpreters import Departing, Exact, Record
@@ -79,6 +80,7 @@ class Noise:
         ]
         self._departures: list[_Departure] = []
         self._halves = [1, -1]
+        self._is_adrift = False
         self._options = options
         self._unspecified: Unspecified | None = None
         self.runs = 0
@@ -124,7 +126,10 @@ class Noise:
         errors = partial(Errors, self.runs, self._freedoms, self._prepared.devices)
         is_time = self.samples >= FEWEST_SAMPLES or (left <= len(self._halves) and self.samples > 1)
         if is_time and self._halves and self._has_doubts():
-            self._depart("flipped", half=self._halves.pop(0), has_range=True)
+            with np.errstate(all="ignore"):
+                self._is_adrift |= any(x.is_adrift for x in self._decisions())
+            half = self._halves.pop(0)
+            self._depart("flipped", errors if self._is_adrift else None, half, has_range=True)
         else:
             self._depart("samples", errors=errors, has_range=left == 1 and self.samples > 0)
         return True
@@ -145,7 +150,13 @@ class Noise:
             declared = None
         leaf = self._shapes[output]
         runs = of("samples"), of("flipped"), of("limited"), declared
-        return Spread(exact, *runs, leaf.element_type, is_final=self.runs >= MOST_RUNS)
+        return Spread(
+            exact,
+            *runs,
+            leaf.element_type,
+            is_final=self.runs >= MOST_RUNS,
+            is_adrift=self._is_adrift,
+        )
 
     def left_open(
         self,
@@ -195,7 +206,10 @@ class Noise:
 
     def _has_doubts(self) -> bool:
         with np.errstate(all="ignore"):
-            return any(x.is_in_doubt for record in self._records for x in record.decisions.values())
+            return any(x.is_in_doubt for x in self._decisions())
+
+    def _decisions(self) -> Iterator[Decision]:
+        return (x for record in self._records for x in record.decisions.values())
 
     def _depart(
         self,

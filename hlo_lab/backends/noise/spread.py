@@ -42,6 +42,8 @@ class Spread:
     element_type: str
     is_final: bool
     """Whether no more runs are to come."""
+    is_adrift: bool
+    """Whether noise decides how long a loop runs, so that a count may be any."""
 
     @cached_property
     def has_other_sizes(self) -> bool:
@@ -105,7 +107,7 @@ class Spread:
 
     def touched(self) -> Array:
         """The elements that any run changed."""
-        found = np.zeros(self.exact.shape, bool)
+        found = np.full(self.exact.shape, self.is_adrift and self.exact.size == 1)
         for run in self._runs:
             found |= run != self.exact if run.shape == self.exact.shape else True
         return found
