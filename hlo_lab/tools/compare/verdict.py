@@ -130,7 +130,7 @@ class Measures:
 
     def __init__(self, sides: Sequence[Side]) -> None:
         self._sides = sides
-        self._made: dict[tuple[int, Freedoms], Noise] = {}
+        self._made: dict[tuple[int, Freedoms, bool], Noise] = {}
 
     def of(
         self, side: Side, freedoms: Freedoms | None = None, *, is_visible: bool = False
@@ -139,10 +139,10 @@ class Measures:
 
         Raises `HloLabError` if the reference cannot run that program.
         """
-        known = (x for (module, _), x in self._made.items() if module == id(side.module))
+        known = (x for (module, *_), x in self._made.items() if module == id(side.module))
         if freedoms is None and (found := next(known, None)):
             return found
-        key = id(side.module), freedoms or Freedoms()
+        key = id(side.module), freedoms or Freedoms(), is_visible
         if key not in self._made:
             assert side.run
             reference, declared = Reference(), None
