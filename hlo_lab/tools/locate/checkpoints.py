@@ -17,8 +17,9 @@ from hlo_lab.tools.locate.cuts import FirstDifference, Search, Stretch, boundary
 from hlo_lab.tools.locate.pair import QUICKLY_COMPILED, Pair
 from hlo_lab.tools.locate.symptom import Symptom, excess
 
-_SHORT, _LONG = 12, 256
-"""The lengths of a segment from which it is ended, in the first plan and at most in the second."""
+_SHORT, _LONG = 12, 512
+"""The least and the greatest length from which a segment is ended."""
+_FEW = 5
 _LEADING = 1 / 3
 """The share of the suspects' joint effect from which one of them is named."""
 _FUSIBLE = traits.ELEMENTWISE | traits.DATA_MOVEMENT | traits.RESHAPES | {"iota"}
@@ -35,7 +36,9 @@ def plans(stretch: Stretch) -> Iterator[list[str]]:
     if not steps or len(case.cut(steps, stretch.given[0]).module.instructions) <= QUICKLY_COMPILED:
         return
     kept = {name for name in steps if case.by_name[name].opcode not in _FUSIBLE}
-    first = _checkpoints(stretch, kept, (), _SHORT)
+    # Any other checkpoint splits a fusion, and XLA's time goes by the number of those.
+    length = len(steps) // (_FEW + len(kept))
+    first = _checkpoints(stretch, kept, (), min(max(length, _SHORT), _LONG))
     if first and stretch.can_expose(first):
         yield first
     second = _checkpoints(stretch, (), set(first), min(max(len(steps) // 8, _SHORT), _LONG))

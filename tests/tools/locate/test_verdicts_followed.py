@@ -195,7 +195,7 @@ def test_an_interrupt_leaves_the_range_that_is_known(tmp_path):
     found = hl.locate(against_faulty(*planted(200, "alone"), Interrupted()))
     assert (found.ending, found.instruction) == ("interrupted", found.suspects[-1])
     assert "culprit" in found.suspects
-    assert 1 < len(found.suspects) < 30
+    assert 1 < len(found.suspects) < 50
     assert f"one of {len(found.suspects)} instructions" in repr(found)
     assert set(found.to_frame()["role"]) == {"suspect"}
     assert "best so far" in found.save(tmp_path / "page.html").read_text()
