@@ -56,6 +56,18 @@ class Decision:
         return bool(self._moved.any())
 
     @property
+    def is_near(self) -> bool:
+        """Whether one more run with errors might well put it in doubt."""
+        if self._how in (Decides.BY_COMPARING, Decides.BY_SIGN):
+            return bool((np.abs(self._exact) < _DOUBT * self._reach()).any())
+        return self.is_in_doubt
+
+    @property
+    def has_halves(self) -> bool:
+        """Whether it takes two runs to flip all of it."""
+        return self._how is not Decides.BY_SIGN
+
+    @property
     def is_adrift(self) -> bool:
         """Whether it steers a loop by a value that is largely noise, as an adaptive step size does.
 

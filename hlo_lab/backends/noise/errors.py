@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ from hlo_lab.ops.rounding import Rounds
 from hlo_lab.values.dtypes import Array
 
 Kernel = Callable[[Sequence[Any]], Any]
+Memo = Callable[[Callable[[], list[Any]]], list[Any]]
+"""Gives what a function gives, or what it gave at this place in an earlier run."""
 
 _BF16, _TF32, _BF16_X3 = 7, 10, 15
 _ALGORITHMS = (
@@ -76,7 +79,9 @@ class Errors:
         self._key, self._other_key = self._random.integers(2**62, size=2, dtype=np.uint64) * 4 + 2
         self._biases: dict[str, float] = {}
 
-    def applied(self, step: WideStep, op: Op, arrays: Sequence[Any], kernel: Kernel) -> Any:
+    def applied(
+        self, step: WideStep, op: Op, arrays: Sequence[Any], kernel: Kernel, remembered: Memo
+    ) -> Any:
         """The op's result, with errors. `kernel` computes it exactly, from any operands."""
         if step.rounds is Rounds.NEVER:
             return kernel(arrays)
@@ -87,7 +92,12 @@ class Errors:
             arrays = [self._backward(step, op, x, to) if to and x.ndim else x for x, to in pairs]
         result = kernel(arrays)
         if step.rounds is Rounds.EACH_TERM:
-            result = self._accumulated(step, op, arrays, result, kernel)
+            sizes = iter(
+                remembered(partial(self._errors_of_sums, step, op, arrays, result, kernel))
+            )
+            result = map_values(result, lambda x: self._accumulated(x, next(sizes, None)))
+        if is_wide(result) and (to := step.formats[0]) and result.size:
+            return rounded(self._before_rounding(step, op, arrays, result, to), to, self._key)
         formats = iter(step.formats)
 
         def erring(x: Any) -> Any:
@@ -190,33 +200,36 @@ class Errors:
             *arrays[2:],
         ]
 
-    def _accumulated(
+    def _accumulated(self, x: Any, size: Array | None) -> Any:
+        if size is None or size.shape != x.shape:
+            return x
+        errors = hashed(parts(x + size), self._other_key).view(x.dtype).reshape(x.shape)
+        return np.asarray(x + size * errors)
+
+    def _errors_of_sums(
         self, step: WideStep, op: Op, arrays: Sequence[Any], result: Any, kernel: Kernel
-    ) -> Any:
-        """A sum or a product of many terms, in another order and in its own type."""
+    ) -> list[Array | None]:
+        """For each leaf, the most that another order of the terms, in its own type, is to add."""
         fold = "add" if op.is_product else op.to_apply.binary_opcode  # type: ignore[attr-defined]
         if fold not in ("add", "multiply"):
-            return result  # Its computation ran on the interpreter, with errors at each step.
+            return []  # Its computation ran on the interpreter, with errors at each step.
         terms = self._terms(op, arrays, kernel)
         if np.max(terms, initial=0) <= 1:
-            return result
-        squares = flatten(result)
+            return []
+        squares = result
         if fold == "add":
-            squares = flatten(kernel([np.abs(x) ** 2 if is_wide(x) else x for x in arrays]))
-        formats = iter(step.formats)
+            squares = kernel([np.abs(x) ** 2 if is_wide(x) else x for x in arrays])
 
-        def erring(x: Any) -> Any:
-            to, square = next(formats), next(squares)
+        def size(x: Any, square: Any, to: Format | None) -> Array | None:
             if not (to and is_wide(x) and is_wide(square) and x.size):
-                return x
+                return None
             if fold == "multiply":
-                size = to.error * np.sqrt(terms) * np.abs(x)
+                sigma = to.error * np.sqrt(terms) * np.abs(x)
             else:
-                size = _error_of_sum(op, x, np.abs(square), terms, to)
-            errors = hashed(parts(x + np.sqrt(np.abs(square))), self._other_key)
-            return _moved(x, size * math.sqrt(3) * errors.view(x.dtype).reshape(x.shape))
+                sigma = _error_of_sum(op, x, np.abs(square), terms, to)
+            return np.where(np.isfinite(sigma), math.sqrt(3) * sigma, 0)
 
-        return map_values(result, erring)
+        return list(map(size, flatten(result), flatten(squares), step.formats))
 
     def _terms(self, op: Op, arrays: Sequence[Any], kernel: Kernel) -> Any:
         """How many terms make one element of the result."""
@@ -235,7 +248,7 @@ class Errors:
 
 def _error_of_sum(op: Op, total: Array, squares: Array, terms: Any, to: Format) -> Array:
     """The standard deviation of a sum's error, if its terms are added one after another."""
-    size = np.hypot(np.sqrt(squares), np.abs(total))
+    size = np.maximum(np.sqrt(squares + np.abs(total) ** 2), np.abs(total))
     kept = F32 if to.is_narrow and op.is_product else to
     length = _narrow_row(op, terms) if kept.is_narrow else terms
     # Random errors grow with the square root of the length. Those of like terms add up.
@@ -251,7 +264,7 @@ def _error_of_sum(op: Op, total: Array, squares: Array, terms: Any, to: Format) 
     if kept is not to:
         # The sum may be split, over threads or devices, and each part rounded.
         error = error + 0.2 * to.error * np.sqrt(squares)
-    is_whole = (total.real % 1 == 0) & (squares % 1 == 0)
+    is_whole = (np.rint(total.real) == total.real) & (np.rint(squares) == squares)
     return np.where(is_whole & (terms * squares <= 4.0 ** (to.mantissa + 1)), 0, error)
 
 

@@ -1,7 +1,7 @@
 """The float types whose rounding is modelled, and how a float64 is rounded to one at random."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -31,25 +31,31 @@ class Format:
     flushes: bool = True
     """Whether backends may take its subnormals for zero."""
 
-    @property
+    @cached_property
     def ulp(self) -> float:
         """The unit in the last place of 1."""
         return 2.0**-self.mantissa
 
-    @property
+    @cached_property
     def error(self) -> float:
         """The relative error that one rounding is given."""
         return self.ulp * 2.0**self.slack
 
-    @property
+    @cached_property
     def is_narrow(self) -> bool:
         """Whether backends compute in f32 in its place, and round only where they store."""
         return self.mantissa < F32.mantissa
 
-    @property
+    @cached_property
     def lost_bits(self) -> np.uint64:
         """The bits of a float64 that are all zero if this type holds the value."""
         return np.uint64(2 ** (_FLOAT64_MANTISSA - self.mantissa or _SHORT) - 1)
+
+    @cached_property
+    def random_bits(self) -> tuple[np.uint64, np.uint64]:
+        """The bits of a float64 that a rounding replaces, and how many are above them."""
+        dropped = _FLOAT64_MANTISSA - self.mantissa + self.slack
+        return np.uint64(2**dropped - 1), np.uint64(64 - dropped)
 
 
 F32 = Format(23, 2.0**-126, 3.4028235677973366e38, slack=2)
@@ -93,8 +99,7 @@ def rounded(x: Array, to: Format, key: np.uint64) -> Array:
     A value that the format holds stays, and none crosses a power of two, as in true rounding. The
     place is a hash of the value, so a value that is computed twice is rounded alike.
     """
-    dropped = _FLOAT64_MANTISSA - to.mantissa + to.slack
-    mask, shift, lost = np.uint64(2**dropped - 1), np.uint64(64 - dropped), to.lost_bits
+    (mask, shift), lost = to.random_bits, to.lost_bits
     bits = parts(x).view(np.uint64)
     moved = bits * key
     for start in range(0, bits.size, _CHUNK):
@@ -116,9 +121,12 @@ def in_range(x: Array, to: Format) -> Array:
     """The values with subnormals flushed and overflows infinite, or `x` itself if it has none."""
     numbers = parts(x)
     sizes = np.abs(numbers)
-    is_large = (sizes >= to.largest) & (sizes < np.inf)
     # What is just above the least may be below it after other rounding.
-    is_small = (sizes < (2 * to.tiny if to.flushes else to.tiny * to.ulp / 2)) & (sizes > 0)
+    least = 2 * to.tiny if to.flushes else to.tiny * to.ulp / 2
+    if not sizes.size or (least <= sizes.min() and sizes.max() < to.largest):
+        return x
+    is_large = (sizes >= to.largest) & (sizes < np.inf)
+    is_small = (sizes < least) & (sizes > 0)
     if not (is_large.any() or is_small.any()):
         return x
     limited = np.where(is_large, np.inf, np.where(is_small, 0, sizes))

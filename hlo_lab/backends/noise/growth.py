@@ -7,7 +7,7 @@ import numpy as np
 
 from hlo_lab.backends.noise.formats import F32, is_wide
 from hlo_lab.backends.noise.widening import WideStep
-from hlo_lab.backends.reference.dynamic_arrays import plain
+from hlo_lab.backends.reference.dynamic_arrays import DynamicArray
 from hlo_lab.backends.reference.places import Calls
 from hlo_lab.ir.tuple_tree import flatten
 from hlo_lab.values.dtypes import Array
@@ -40,14 +40,18 @@ class Growth:
         self, step: WideStep, calls: Calls, operands: Sequence[Any], result: Any, exact: Any
     ) -> None:
         """Takes in a step's result. Without its `exact` value, it has its operands' error."""
-        known = (self._errors.get(id(x)) for x in flatten(plain(tuple(operands))))
+        known = (self._errors.get(id(x)) for x in map(_data, operands))
         came, best = max(filter(None, known), key=lambda entry: entry[0], default=(0.0, None))
         exacts = flatten(exact)
-        for array, to in zip(flatten(plain(result)), step.formats, strict=False):
+        for array, to in zip(map(_data, flatten(result)), step.formats, strict=False):
             error = came if exact is None else _error(array, next(exacts), came)
             gain = error / max(came, (to or F32).error) if came < np.inf else 1.0
             is_best = exact is not None and error > 0 and (not best or gain > best.gain)
             self._errors[id(array)] = error, Amplifier(step, calls, gain) if is_best else best
+
+
+def _data(value: Any) -> Any:
+    return value.data if isinstance(value, DynamicArray) else value
 
 
 def _error(array: Any, exact: Any, otherwise: float) -> float:

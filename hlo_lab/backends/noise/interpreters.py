@@ -1,7 +1,7 @@
 """Interpreters in float64: an exact one, and those that depart from it as a backend may."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, cast
@@ -10,9 +10,10 @@ import numpy as np
 
 from hlo_lab.backends.noise.decisions import Decision
 from hlo_lab.backends.noise.errors import Errors, Kernel
-from hlo_lab.backends.noise.formats import Format, in_range, is_wide
+from hlo_lab.backends.noise.formats import FORMATS, Format, in_range, is_wide
 from hlo_lab.backends.noise.growth import Growth
 from hlo_lab.backends.noise.widening import WideStep, widened
+from hlo_lab.backends.reference.dynamic_arrays import DynamicArray
 from hlo_lab.backends.reference.interpreter import Interpreter, Setting
 from hlo_lab.backends.reference.plan import Step, as_declared
 from hlo_lab.ir.module import Computation
@@ -21,7 +22,7 @@ from hlo_lab.ops.decoding import Callee
 from hlo_lab.ops.op import Op
 from hlo_lab.ops.opcodes.reduction import Reduce
 from hlo_lab.ops.rounding import Decides
-from hlo_lab.values.dtypes import Array
+from hlo_lab.values.dtypes import Array, element_type_of
 
 _MOST_BYTES = 2**28
 """Of each kind that the exact run keeps, in loops and calls. The entry may keep as much again."""
@@ -40,6 +41,8 @@ class Record:
     decisions: dict[_Site, Decision] = field(default_factory=dict)
     totals: dict[_Site, tuple[Array, Array]] = field(default_factory=dict)
     """The terms and the result of each sum that has few elements."""
+    sums: dict[_Site, list[Any]] = field(default_factory=dict)
+    """The size of each sum's own error, for each leaf of its result."""
     choices: dict[_Site, Any] = field(default_factory=dict)
     """The result of each op that has several right ones, such as eigenvectors."""
     values: dict[_Site, Any] | None = None
@@ -145,8 +148,8 @@ class Departing(Exact):
     """Departs from the exact run, in one or both of two ways.
 
     With `errors`, each op errs and each decision is the exact one. With a `half`, 1 or -1, that
-    half of the decisions in doubt is flipped. With both, the errors decide how loops go. With `has_range`, values overflow and subnormals are
-    flushed.
+    half of the decisions in doubt is flipped. With both, the errors decide how loops go. With
+    `has_range`, values overflow and subnormals are flushed.
     """
 
     def __init__(
@@ -158,35 +161,54 @@ class Departing(Exact):
         errors: Errors | None = None,
         half: int = 0,
         has_range: bool = False,
+        follows_growth: bool = False,
     ) -> None:
         super().__init__(setting, device, record)
         self._errors, self._half, self._has_range = errors, half, has_range
         self._directions = np.random.default_rng(5)
-        self.growth = None if record.values is None else Growth()
+        self.growth = Growth() if follows_growth and record.values is not None else None
         self.left_range = False
         """Whether a value overflowed, was flushed or crossed the edge of a domain."""
 
+    def run(self, computation: Computation, values: Sequence[Any]) -> Any:
+        """Runs the entry computation on values of the declared types."""
+
+        def flushed(value: Any) -> Any:
+            if isinstance(value, DynamicArray):
+                return replace(value, data=flushed(value.data))
+            to = None if value is None else FORMATS.get(element_type_of(value.dtype))
+            return self._limited(widened(value), to)
+
+        given = map_values(tuple(values), flushed) if self._has_range else values
+        return super().run(computation, given)
+
     def _evaluate(self, step: Step, operands: list[Any]) -> Any:
         assert isinstance(step, WideStep)
-        result = super()._evaluate(step, operands)
-        if step.op.opcode == "constant" and self._errors:
-            return self._errors.constant(step, result)
-        if self.growth and step.is_plain and not (step.op.is_opaque or self._is_mapping):
+        if not step.is_plain:
+            return self._compute(step, step.op, operands)
+        result = Interpreter._evaluate(self, step, operands)
+        if step.op.opcode == "constant":
+            result = (
+                self._limited(result, step.formats[0])
+                if self._has_range and step.formats
+                else result
+            )
+            return self._errors.constant(step, result) if self._errors else result
+        if self.growth and not (step.op.is_opaque or self._is_mapping):
             self.growth.note(step, self._calls, operands, result, None)
         return result
 
     def _result(
         self, step: WideStep, op: Op, arrays: Sequence[Any], kernel: Kernel, site: _Site | None
     ) -> Any:
-        given, record, exact_kernel = arrays, self._record, kernel
+        record, exact_kernel = self._record, kernel
         if self._half and self._errors and self._is_in_loop:
             site = None  # Its iterations are no longer those of the exact run.
-        if self._has_range:
-            arrays = list(map(self._limited, arrays, step.operand_formats))
         if self._errors:
-            kernel = partial(self._errors.applied, step, op, kernel=kernel)
+            sums = partial(self._error_of_sums, site)
+            kernel = partial(self._errors.applied, step, op, kernel=kernel, remembered=sums)
         decision = record.decisions.get(site) if site else None
-        if not (decision and decision.fits(arrays)) or arrays[0] is not given[0]:
+        if not (decision and decision.fits(arrays)) or (self.left_range and not self._half):
             result = kernel(arrays)
         elif self._half:
             result = decision.flipped(arrays, kernel, self._half, self._directions)
@@ -203,12 +225,24 @@ class Departing(Exact):
             result = map_values(result, lambda x: self._limited(x, next(formats)))
         if self.growth and record.values is not None and not self._is_mapping:
             exact = record.values.get(site) if site else None
-            self.growth.note(step, self._calls, given, result, exact)
+            self.growth.note(step, self._calls, arrays, result, exact)
         return result
+
+    def _error_of_sums(self, site: _Site | None, work: Callable[[], list[Any]]) -> list[Any]:
+        """It takes as long as the sums do, and is about the same in each run."""
+        if site is None or self._half or self.left_range:
+            return work()
+        if (sizes := self._record.sums.get(site)) is None:
+            sizes = work()
+            if self._record.has_room("sums", site, tuple(sizes)):
+                self._record.sums[site] = sizes
+        return sizes
 
     def _limited(self, value: Any, to: Format | None) -> Any:
         limited = in_range(value, to) if to and is_wide(value) else value
-        self.left_range |= limited is not value
+        if limited is not value and not self.left_range:
+            self.left_range = True
+            self.growth = self.growth or (None if self._record.values is None else Growth())
         return limited
 
 

@@ -1,6 +1,6 @@
 """`Noise`: how far rounding can move each output of one program on one set of inputs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, TypeVar
@@ -26,6 +26,7 @@ from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.module import Module
 from hlo_lab.ops.rounding import Decides, Rounds
+from hlo_lab.syntax.collector import collector_paused
 from hlo_lab.values.convert import leaves_of
 from hlo_lab.values.dtypes import Array, Value
 
@@ -79,8 +80,9 @@ class Noise:
             for _ in range(self._prepared.devices)
         ]
         self._departures: list[_Departure] = []
+        self._followed: list[_Departure] = []
         self._halves = [1, -1]
-        self._is_adrift = False
+        self._is_adrift = self._has_tried_range = False
         self._options = options
         self._unspecified: Unspecified | None = None
         self.runs = 0
@@ -106,8 +108,11 @@ class Noise:
         """How many runs with errors have been made."""
         return sum(departure.kind == "samples" for departure in self._departures)
 
-    def refine(self) -> bool:
-        """Makes the next run, which can only widen the noise. False if none is left."""
+    def refine(self, *, needs_samples: bool = True) -> bool:
+        """Makes the next run, which can only widen the noise. False if none is left.
+
+        Without `needs_samples`, it makes no run that could only sharpen the estimate.
+        """
         left = MOST_RUNS - self.runs
         if left <= 0 and self.samples:
             return False
@@ -125,13 +130,22 @@ class Noise:
                 return True
         errors = partial(Errors, self.runs, self._freedoms, self._prepared.devices)
         is_time = self.samples >= FEWEST_SAMPLES or (left <= len(self._halves) and self.samples > 1)
-        if is_time and self._halves and self._has_doubts():
+        if is_time and self._halves and (doubts := self._doubts()):
             with np.errstate(all="ignore"):
-                self._is_adrift |= any(x.is_adrift for x in self._decisions())
+                self._is_adrift |= any(x.is_adrift for x in doubts)
             half = self._halves.pop(0)
+            if not (self._is_adrift or any(x.has_halves for x in doubts)):
+                self._halves.clear()
             self._depart("flipped", errors if self._is_adrift else None, half, has_range=True)
+        elif needs_samples or self.samples < self._fewest() or not self._has_tried_range:
+            fewest = FEWEST_SAMPLES if needs_samples else self._fewest()
+            is_due = self.samples >= fewest - 1 or (left == 1 and self.samples)
+            has_range = bool(is_due) and not (
+                self._has_tried_range or (left > 1 and self._doubts())
+            )
+            self._depart("samples", errors=errors, has_range=has_range)
         else:
-            self._depart("samples", errors=errors, has_range=left == 1 and self.samples > 0)
+            return False
         return True
 
     def spread(self, device: int, output: int) -> Spread | None:
@@ -180,16 +194,23 @@ class Noise:
     def amplifier(self, device: int, output: int, position: tuple[int, ...]) -> Finding | None:
         """The op that enlarges the error most, in the run that moved this element furthest."""
         device = min(device, len(self.exact) - 1)
-        departure = max(self._departures, key=partial(self._distance, device, output, position))
+        departure = max(self._followed, key=partial(self._distance, device, output, position))
         if (found := departure.amplifiers[device][output]) is None:
             return None
         place = found.step.owner, found.step.instruction
-        return finding_at(self._module, place, "noise.amplifier", _does(found), "note", found.calls)
+        return finding_at(
+            self._module,
+            place,
+            "noise.amplifier",
+            f"({found.step.op.opcode}) {_does(found)}",
+            "note",
+            found.calls,
+        )
 
     def furthest(self, device: int, output: int, position: tuple[int, ...]) -> float:
         """How far any run with errors or flips has moved an element."""
         device = min(device, len(self.exact) - 1)
-        return max(self._distance(device, output, position, x) for x in self._departures)
+        return max(self._distance(device, output, position, x) for x in self._followed)
 
     def _distance(
         self, device: int, output: int, position: tuple[int, ...], departure: _Departure
@@ -204,12 +225,17 @@ class Noise:
             return abs(a - b)
         return 0.0 if departure.kind == "flipped" or str(a) == str(b) else np.inf
 
-    def _has_doubts(self) -> bool:
+    def _fewest(self) -> int:
+        """The samples that it takes to be sure of a difference far beyond the noise."""
         with np.errstate(all="ignore"):
-            return any(x.is_in_doubt for x in self._decisions())
+            is_near = any(x.is_near for record in self._records for x in record.decisions.values())
+        return FEWEST_SAMPLES if is_near else FEWEST_SAMPLES - 1
 
-    def _decisions(self) -> Iterator[Decision]:
-        return (x for record in self._records for x in record.decisions.values())
+    def _doubts(self) -> list[Decision]:
+        with np.errstate(all="ignore"):
+            return [
+                x for record in self._records for x in record.decisions.values() if x.is_in_doubt
+            ]
 
     def _depart(
         self,
@@ -219,10 +245,21 @@ class Noise:
         has_range: bool = False,
     ) -> None:
         made = [errors() if errors else None for _ in self._records]
+        self._has_tried_range |= has_range
+        # Further samples grow as the first does.
+        follows = bool(half or not self._departures)
 
         def interpreter(setting: Any, device: int, record: Record) -> Departing:
             own = made[device]
-            return Departing(setting, device, record, errors=own, half=half, has_range=has_range)
+            return Departing(
+                setting,
+                device,
+                record,
+                errors=own,
+                half=half,
+                has_range=has_range,
+                follows_growth=follows,
+            )
 
         try:
             devices, results = self._run(interpreter)
@@ -237,6 +274,7 @@ class Noise:
         ]
         kind = "limited" if any(device.left_range for device in devices) else kind
         self._departures.append(_Departure(kind, outputs, amplifiers))
+        self._followed += self._departures[-1:] if follows or kind == "limited" else []
 
     def _run(self, interpreter: Callable[..., Any]) -> tuple[list[Any], list[Any]]:
         setting = self._prepared.setting(self._planner)
@@ -248,7 +286,9 @@ class Noise:
         return devices, self._timed(partial(self._prepared.run, setting, devices))
 
     def _timed(self, work: Callable[[], _T]) -> _T:
-        return self._deadline.prepare(work, f"measuring the rounding noise of {self._module.name}")
+        doing = f"measuring the rounding noise of {self._module.name}"
+        with collector_paused():
+            return self._deadline.prepare(work, doing)
 
     @staticmethod
     def _outputs(results: list[Any]) -> list[list[Any]]:

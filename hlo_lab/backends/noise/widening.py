@@ -127,7 +127,7 @@ def _decides(op: Op, step: WideStep) -> Decides:
 
 
 def _is_never_negative(owner: Computation, name: str, depth: int = _DEPTH) -> bool:
-    """Whether a value is built from squares, like a norm's, so that no rounding takes it below 0."""
+    """Whether a value is built from squares, so that no rounding takes it below 0."""
     source = owner.by_name[name]
     is_square = len(source.operands) == 2 and len(set(source.operands)) == 1
     if source.opcode in ("abs", "exponential") or (is_square and source.opcode == "multiply"):

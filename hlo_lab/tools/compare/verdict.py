@@ -205,7 +205,7 @@ class Judgement:
             needed = _LIKE * element.absolute if element else np.inf
             try:
                 while not any(x.furthest(*where) >= needed for x in self._noises):
-                    if not noise.refine():
+                    if not noise.refine(needs_samples=False):
                         break
             except HloLabError:
                 break
@@ -291,9 +291,9 @@ def _judged_by_noise(cells: list[Cell], noises: Sequence[Noise]) -> list[Cell]:
     pending = [n for n, cell in judged.items() if cell.error.incomparable or cell.error.worst]
     with progress("noise") as step:
 
-        def refined() -> bool:
+        def refined(needs_samples: bool = True) -> bool:
             step()
-            has_more = [noise.refine() for noise in noises]
+            has_more = [noise.refine(needs_samples=needs_samples) for noise in noises]
             return any(has_more)
 
         if not all(noise.samples for noise in noises):
@@ -301,10 +301,10 @@ def _judged_by_noise(cells: list[Cell], noises: Sequence[Noise]) -> list[Cell]:
         while True:
             judged |= {n: _judged(cells[n], noises) for n in pending}
             pending = [n for n in pending if judged[n].verdict == "mismatch"]
-            if not (pending and refined()):
-                break
             is_hopeless = any((judged[n].ratio or 0) > _HOPELESS for n in pending)
-            while is_hopeless and refined():
+            if not (pending and refined(needs_samples=not is_hopeless)):
+                break
+            while is_hopeless and refined(needs_samples=False):
                 pass
     return [
         cell._replace(is_ill_conditioned=any(x.is_ill_conditioned for x in _spreads(cell, noises)))
