@@ -46,6 +46,8 @@ benchmarks: $(VENV)/installed-test
 	$(BIN)/python benchmarks/load.py $(LLAMA)
 	$(BIN)/python benchmarks/check.py $(LLAMA)
 	$(BIN)/python benchmarks/interpreter.py
+	$(BIN)/python benchmarks/locate.py
+	$(BIN)/python benchmarks/debug_nans.py
 	$(BIN)/python benchmarks/explore.py $(LLAMA)
 	$(BIN)/python benchmarks/diff.py $(LLAMA)
 	$(BIN)/python benchmarks/profile_ops.py

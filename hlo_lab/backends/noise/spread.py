@@ -148,7 +148,7 @@ def noise_between(first: Array, second: Array, spreads: Sequence[Spread]) -> Arr
     if jumps:
         # One flip may undo another, so a few elements that could jump have not.
         largest, others = np.maximum.reduce(jumps), np.abs(difference) > noise
-        if 20 * np.count_nonzero(others) <= np.count_nonzero(largest > smooth):
+        if 4 * np.count_nonzero(others) <= np.count_nonzero(largest > smooth):
             noise = np.where(others, noise + 2 * largest.max(), noise)
 
     unit = np.where(typical > 0, np.maximum(own, typical), 1)

@@ -22,6 +22,7 @@ def register(add: Add) -> None:
     """Declares the command and its flags."""
     parser = add(compare)
     add_sides(parser)
+    add_against(parser)
     parser.add_argument(
         "--rounding",
         action="store_true",
@@ -56,12 +57,6 @@ def add_sides(parser: ArgumentParser) -> None:
     """Adds the flags that choose backends, inputs and tolerances."""
     add_values(parser)
     parser.add_argument(
-        "--against",
-        metavar="FILE",
-        help="another module to measure this one against, on the same inputs. Both run on cpu, or "
-        "on what --on gives: once for both, or first for this one",
-    )
-    parser.add_argument(
         "--on",
         action="append",
         metavar="BACKEND",
@@ -80,6 +75,16 @@ def add_sides(parser: ArgumentParser) -> None:
     )
 
 
+def add_against(parser: ArgumentParser) -> None:
+    """Adds the flag for a second module."""
+    parser.add_argument(
+        "--against",
+        metavar="FILE",
+        help="another module to measure this one against, on the same inputs. Both run on cpu, or "
+        "on what --on gives: once for both, or first for this one",
+    )
+
+
 def comparison_of(arguments: Namespace) -> Comparison:
     """Compares the argument `file`, a module or a saved run, as the flags of `add_sides` say."""
     from hlo_lab.backends.protocol import parse_on
@@ -90,7 +95,7 @@ def comparison_of(arguments: Namespace) -> Comparison:
     saved = read_run(arguments.file) if is_saved_run(arguments.file) else None
     module = saved.ir_module if saved and saved.ir_module else load_module(arguments).ir
     options = sides_of(arguments, is_saved=bool(saved)) | values.run_options(arguments, module)
-    if arguments.against:
+    if getattr(arguments, "against", None):
         on = [parse_on(text) for text in arguments.on or ["cpu"]]
         options |= {"against": Path(arguments.against), "on": on}
     return cast("Comparison", compare(saved or module, **options))

@@ -8,7 +8,7 @@ from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.report.blocks import Code, Data
 from hlo_lab.report.result import Result
 from hlo_lab.tools.commands import Add, Outcome, reported
-from hlo_lab.tools.compare.command import add_sides, comparison_of
+from hlo_lab.tools.compare.command import add_against, add_sides, comparison_of
 from hlo_lab.tools.locate.budget import DEFAULT_BUDGET, require_budget
 
 
@@ -16,6 +16,7 @@ def register(add: Add) -> None:
     """Declares the command and its flags."""
     parser = add(locate)
     add_sides(parser)
+    add_against(parser)
     add_budget(parser)
     parser.add_argument("-o", "--output", metavar="FILE", help="write it as one .html file")
 
