@@ -73,9 +73,12 @@ class Origins:
 
         Beyond those, each computation is taken to be reached by its first call.
         """
-        if not self._has_metadata:
+        if not self.has_metadata:
             return Origin()
         origin = self.local(computation, instruction)
+        # A fusion has the line and the pass of one of its ops, and says nothing of the others.
+        if calls and calls[-1][1].opcode == "fusion" and self.own(instruction).source:
+            computation, calls = calls[-1][0], calls[:-1]
         for owner, call in reversed(calls):
             # JAX once gave a cached helper the frames of its first call, wherever else it is used.
             if origin.source in self._lines_that_call(computation):
@@ -279,7 +282,8 @@ class Origins:
         return Origin(user_source(common, self.user_packages) or origins[-1].source)
 
     @cached_property
-    def _has_metadata(self) -> bool:
+    def has_metadata(self) -> bool:
+        """Whether any instruction has any."""
         return any("metadata=" in op.attributes.text for op in self._module.instructions)
 
     @cached_property

@@ -218,3 +218,20 @@ def test_a_weights_gradient_that_lost_its_metadata_has_the_line_of_its_product()
     )
     assert module["dw"].source.line == 2
     assert module.ir.is_backward(*module.ir.find("dw"))
+
+
+def test_an_op_in_a_fusion_keeps_its_line_and_its_pass():
+    at = 'metadata={{op_name="{}" source_file="model.py" source_line={}}}'.format
+    module = hl.load(f"""
+    fused {{
+      a = f32[4] parameter(0)
+      slow = f32[4] log(a), {at("transpose(jvp(f))/log", 1)}
+      ROOT quick = f32[4] negate(slow), {at("jvp(f)/neg", 2)}
+    }}
+    ENTRY main {{
+      x = f32[4] parameter(0)
+      ROOT both = f32[4] fusion(x), kind=kLoop, calls=fused, {at("jvp(f)/neg", 2)}
+    }}""").ir
+    origin = module.origins.of(*module.find("quick"), [module.find("both")])
+    assert (module.origins.of(*module.find("both")).source.line, origin.source.line) == (1, 2)
+    assert not origin.is_backward

@@ -75,14 +75,7 @@ def own_place(original: Module, place: Place) -> Place:
 def origin_at(original: Module, place: Place, calls: Calls) -> Origin:
     """The line and the pass of the user's own instruction for a place."""
     owner, instruction = own_place(original, place)
-    return original.origins.of(owner, instruction, _own_route(original, instruction, calls))
-
-
-def _own_route(original: Module, instruction: Instruction, calls: Calls) -> list[Place]:
-    """An op in a fusion keeps its own line, which the fusion's would otherwise replace."""
-    if calls and calls[-1][1].opcode == "fusion" and original.origins.own(instruction).source:
-        return []
-    return [own_place(original, call) for call in calls]
+    return original.origins.of(owner, instruction, [own_place(original, call) for call in calls])
 
 
 def finding_at(
@@ -95,6 +88,6 @@ def finding_at(
 ) -> Finding:
     """A finding about the user's own instruction for `place`. `message` goes after its name."""
     owner, instruction = own_place(original, place)
-    route = _own_route(original, instruction, calls)
+    route = [own_place(original, call) for call in calls]
     message = f"{instruction.name} {message}"
     return original.finding(owner, instruction, code, message, severity, calls=route)
