@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from hlo_lab.analysis.linear import Linear, variable
 from hlo_lab.analysis.masks import Known, Taint, elementwise
+from hlo_lab.ir.shapes import ArrayShape
 from hlo_lab.ops.dynamic_dimensions import DynamicDimensions
 from hlo_lab.ops.op import Family, Op
 from hlo_lab.ops.opcodes.movement import Pad, Slice
@@ -72,8 +73,7 @@ def _positions(
     if op.opcode == "set-dimension-size" or op.pads:
         return [own]
     if op.opcode == "reshape":
-        runs = [(a[0], b[0]) for a, b in groups(shape, result) if len(a) == len(b) == 1]
-        return [{a: variable(b) for a, b in runs}]
+        return [_reshaped(shape, result)]
     if op.opcode == "reverse":
         axes = op.attributes.integers("dimensions") or ()
         return [own | {n: sizes[n] - 1 - own[n] for n in axes}]
@@ -82,6 +82,18 @@ def _positions(
     if isinstance(op, Pad):
         return [{n: own[n] - x.low for n, x in enumerate(op.padding.edges) if not x.interior}]
     return _sliced_at(op, operands[0], operands[1:]) if op.opcode == "dynamic-slice" else [found]
+
+
+def _reshaped(shape: ArrayShape, result: ArrayShape) -> _Positions:
+    """The axes that a reshape keeps, and the static ones that it splits."""
+    found = {}
+    for old, new in groups(shape, result):
+        if len(old) == 1 and (len(new) == 1 or not (shape.dynamic or result.dynamic)):
+            position = Linear()
+            for axis in new:
+                position = position * result.dimensions[axis] + variable(axis)
+            found[old[0]] = position
+    return found
 
 
 def _window_ends(op: ReduceWindow) -> list[_Positions]:

@@ -77,6 +77,10 @@ TAIL = (  # As TensorFlow lowers `x[1:]`.
     "y = f32[4] dynamic-slice(longer, i1), dynamic_slice_sizes={4};"
 )
 SUMS = "reduce-window(whole, zero), window={{size=4 pad={}}}, to_apply=sum".format
+SPLIT = (
+    "y = f32[2,2] reshape(whole); p = pred[2,2] reshape(real); z = f32[2,2] reshape(zeros);"
+    "m = pred[2,2] transpose(p), dimensions={{{}}}; r = f32[2,2] select(m, y, z)"
+).format
 FLIPPED = "y = f32[4] reverse(whole), dimensions={0};"
 EITHER = "p = pred[4] compare(x, zeros), direction=GT; m = pred[4] {}".format
 
@@ -100,6 +104,7 @@ MASKED = {
     "a sum after": "y = f32[4] select(real, whole, zeros);"
     "r = f32[] reduce(y, zero), dimensions={0}, to_apply=sum",
     "rows": SQUARE(0),
+    "split alike": SPLIT("0,1"),
     "a prefix sum": MASK(SUMS("3_0")),
     "reversed alike": FLIPPED + "m = pred[4] reverse(real), dimensions={0};"
     "r = f32[4] select(m, y, zeros)",
@@ -126,6 +131,7 @@ LEAKING = {
     "a greater size": LIMITED("maximum(size, other)", "LT"),
     "a size that wraps": LIMITED("subtract(s32[] subtract(size, s32[] constant(2147483647)), i4)", "LT"),
     "the wrong axis": SQUARE(1),
+    "split and transposed": SPLIT("1,0"),
     "a product of floats": "r = f32[4] multiply(whole, f32[4] convert(real))",
     "a sum first": "t = f32[] reduce(whole, zero), dimensions={0}, to_apply=sum;"
     + MASK("broadcast(t), dimensions={}"),
