@@ -446,3 +446,61 @@ def captured_data(cured):
         return ((w - y) ** 2).sum()  # bug
 
     return loss, (normal(3),)
+
+
+@bug(MORE, "a label of -100 under a mask", "An index that is out of range", "(valid, index, 0)")
+def ignored_label(cured):
+    def loss(logits, labels):
+        labels, valid = jnp.where(labels >= 0, labels, 0) if cured else labels, labels >= 0
+        losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels)  # bug
+        return (losses * valid).sum()
+
+    return loss, (normal(3, 5), np.int32([1, -100, 2]))
+
+
+@bug(MORE, "a squashed Gaussian", "a tanh that has saturated", "jax.nn.softplus(-2 * x)")
+def squashed_gaussian(cured):
+    def log_jacobian(x):
+        if cured:
+            return (2 * (np.log(2) - x - jax.nn.softplus(-2 * x))).sum()
+        return jnp.log(1 - jnp.tanh(x) ** 2).sum()  # bug
+
+    return jax.grad(log_jacobian), (np.float32([1, 12]),)
+
+
+@bug(MORE, "a node with no neighbours", "is over an empty segment", "(count > 0, x, 0.0)")
+def lonely_node(cured):
+    def layer(messages, receivers, w):
+        pooled = jax.ops.segment_max(messages, receivers, 3)  # bug
+        count = jnp.bincount(receivers, length=3)[:, None]
+        return (jnp.where(count > 0, pooled, 0.0) if cured else pooled) @ w
+
+    return layer, (normal(4, 2), np.int32([0, 0, 2, 2]), np.float32([1, -1]))
+
+
+@bug(MORE, "the gradient of an SVD of the identity", "Two singular values", "unequal elements")
+def equal_singular_values(cured):
+    def loss(a):
+        a += jnp.diag(jnp.arange(3) * 1e-2) if cured else 0
+        u, _, vt = jnp.linalg.svd(a, full_matrices=False)  # bug
+        return (u @ vt * normal(3, 3)).sum()
+
+    return jax.grad(loss), (np.eye(3, dtype=np.float32),)
+
+
+@bug(MORE, "a square of integers", "multiply(50000, 50000) overflows s32", "to floats first")
+def integer_square(cured):
+    def length(n):
+        n = n.astype(jnp.float32) if cured else n
+        return jnp.sqrt(n * n + 1)  # bug
+
+    return length, (np.int32([3, 50000]),)
+
+
+@bug(MORE, "the log of a determinant", "a determinant that underflows", "jnp.linalg.slogdet")
+def log_determinant(cured):
+    def spread(a):
+        logs = jnp.linalg.slogdet(a)[1] if cured else jnp.log(jnp.linalg.det(a))  # bug
+        return logs - logs.mean()
+
+    return spread, (np.eye(30, dtype=np.float32) / 100,)

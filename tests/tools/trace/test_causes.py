@@ -12,6 +12,8 @@ import hlo_lab as hl
 from support import CHECKOUT
 
 pytest.importorskip("flax")
+import optax
+
 from support.nan_bugs import MORE, TEN
 
 QUICK = ("where_gradient", "f16_overflow", "entropy", "unstable_euler", "negative_variance")
@@ -65,6 +67,52 @@ def test_an_eps_in_the_numerator_is_not_blamed():
     x = np.float16([0, 1])
     assert "The eps" not in hl.trace(lambda x: (x + 1e-8) / x, args=(x,)).first_nan.message
     assert "The eps" in hl.trace(lambda x: x / (x + 1e-8), args=(x,)).first_nan.message
+
+
+@pytest.mark.parametrize("name", ["where_gradient", "norm_at_zero"])
+def test_a_backward_pass_is_recognised_without_metadata(name):
+    function, args = TEN[name].make(cured=False)
+    text = jax.jit(function).lower(*args).as_text("hlo")
+    assert "metadata" not in text
+    advice = hl.trace(text, jax.tree.leaves(args)).first_nan.advice
+    assert advice == hl.trace(function, args=args).first_nan.advice
+
+
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16, jnp.float16])
+def test_the_numbers_of_a_cure_survive_in_the_type(dtype):
+    x = np.array([2, -2], dtype)
+    for function in (jnp.log, jnp.arctanh):
+        cure = hl.trace(function, args=(x,)).first_nan.advice.split("`")[1]
+        assert np.isfinite(function(eval(cure, {"jnp": jnp, "x": x}))).all()
+
+
+def test_an_overflow_in_a_product_shows_its_largest_term():
+    found = hl.trace(jnp.dot, args=(np.float16([1, 300]), np.float16([2, 400]))).first_inf
+    assert "its largest term is 300 * 400" in found.message
+
+
+def test_a_librarys_own_line_is_named_too():
+    found = hl.trace(lambda x: optax.cosine_similarity(x, x), args=(np.zeros(2, "f4"),)).first_nan
+    assert found.source.file == __file__
+    assert "(inside optax/losses/" in found.message
+
+
+def test_a_loss_that_is_a_mask_is_followed_to_it():
+    def loss(logits):
+        masked = jnp.where(logits > 0, logits, -jnp.inf)
+        return -jax.nn.log_softmax(masked)[1]
+
+    found = hl.trace(loss, args=(np.float32([1, -1]),)).first_inf
+    assert (found.severity, found.quote.split()[0]) == ("note", "masked")
+
+
+def test_a_nan_that_comes_back_in_a_loop_has_its_first_iteration():
+    def loop(x):
+        return jax.lax.fori_loop(0, 4, lambda i, _: jnp.log(x - i), x)
+
+    message = hl.trace(loop, args=(np.float32(0.5),)).first_nan.message
+    assert "in iteration 4 of 4" in message
+    assert "3 times in all, first in iteration 2" in message
 
 
 @pytest.mark.acceptance

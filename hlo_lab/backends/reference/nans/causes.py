@@ -7,22 +7,33 @@ from __future__ import annotations
 
 import cmath
 import re
-from collections import deque
-from collections.abc import Callable, Iterator
-from itertools import islice
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
+from hlo_lab.backends.reference.nans.elements import (
+    chosen,
+    inputs_of,
+    is_mean_square,
+    is_narrow,
+    is_saturated,
+    is_square,
+    largest_inputs,
+    limits,
+    uncast,
+    walk,
+    zeros_behind,
+)
 from hlo_lab.backends.reference.nans.origins import number
 from hlo_lab.backends.reference.nans.propagation import moved_count
 from hlo_lab.backends.reference.nans.replay import Element, History
 from hlo_lab.ir.frames import Source
 from hlo_lab.ir.wording import file_and_line
 from hlo_lab.ops.numerics import native, type_info
+from hlo_lab.ops.opcodes.indexing import Scatter
+from hlo_lab.ops.opcodes.reduction import Reduce
 
-_MOST_VISITED = 200
 _INVERSE_FUNCTION = re.compile(
     r"(?i)(?:^|[/_(])(a(?:rc)?(?:cosh|cos|sin|tanh)|erf_?inv)(?:_\d+|\))?$"
 )
@@ -32,7 +43,7 @@ _ROOT_GRADIENT = re.compile(
 )
 _SMALL_NUMBER = re.compile(r"(?<![\w.])\d+\.?\d*[eE]-\d+")
 _PLUS_EPS = re.compile(r"\+ *[\w.]*(?<![a-z])eps(?:ilon)?\b", re.IGNORECASE)
-_EIGENVECTORS = re.compile(r"jvp\(.*\bjit\(eigh?\)")
+_EIGENVECTORS = re.compile(r"jvp\(.*\bjit\((eigh?|svd)\)")
 _EXPONENTIALS = ("exponential", "exponential-minus-one")
 _CURED_BY_EPS = ("sqrt(0)", "pow(0)", "zero norm", "division", "log(0)")
 _LOGS = ("log", "log-plus-one")
@@ -56,7 +67,7 @@ def recognise(element: Element, history: History) -> Cause | None:
     else:
         rules = _OF_FINITE
     found = next(filter(None, (rule(element, operands) for rule in rules)), None)
-    if found and found.name in _CURED_BY_EPS and _is_narrow(element):
+    if found and found.name in _CURED_BY_EPS and is_narrow(element):
         hint = f"An eps must not be too small for {element.element_type}, which rounds 1e-8 to 0"
         return found._replace(name="eps", sentence=f"{found.sentence}. {hint}")
     if found is None and rules is _OF_FINITE and _overflows(element):
@@ -64,75 +75,9 @@ def recognise(element: Element, history: History) -> Cause | None:
     return found
 
 
-def inputs_of(element: Element) -> list[Element]:
-    """The operands of an elementwise op. For a sum or a dot, those of a term that is not finite."""
-    if terms := element.terms:
-        values = [x.values for x in terms]
-        is_bad = np.any([~np.isfinite(x) for x in values], 0)
-        is_nan = np.isnan(np.prod(values, 0))
-        is_bad = is_nan if is_nan.any() else is_bad
-        return [x[int(is_bad.argmax())] for x in terms] if is_bad.any() else []
-    return element.operands
-
-
 def _at(element: Element, beside: Element | None = None) -> str:
     is_other = element.source and not (beside and beside.source == element.source)
     return f" at {file_and_line(element.source)}" if is_other else ""
-
-
-def _walk(start: Element, step: Callable[[Element], list[Element]]) -> Iterator[Element]:
-    """An element and those that `step` leads to, the nearest first."""
-
-    def elements() -> Iterator[Element]:
-        pending = deque([start])
-        while pending:
-            yield (element := pending.popleft())
-            pending += step(element)
-
-    return islice(elements(), _MOST_VISITED)
-
-
-def _chosen(select: Element) -> list[Element]:
-    operands = select.operands
-    return [operands[1 if operands[0].value else 2]] if operands else []
-
-
-def _zeros_behind(element: Element) -> list[Element]:
-    """The zeros that make an element zero."""
-    opcode = element.opcode
-    if opcode == "select":
-        return _chosen(element)
-    if terms := element.terms:
-        is_zero = np.any([x.values == 0 for x in terms], 0)
-        return [x[0] for x in terms if x[0].value == 0] if is_zero.size and is_zero.all() else []
-    operands = element.operands
-    return [
-        x for x in (operands[:1] if opcode in ("divide", "power") else operands) if x.value == 0
-    ]
-
-
-def _uncast(element: Element) -> Element:
-    """The same number before any change of type, and before a select chose it."""
-    while element.opcode in ("convert", "select") and (operands := element.operands):
-        element = _chosen(element)[0] if element.opcode == "select" else operands[0]
-    return element
-
-
-def _is_square(element: Element) -> bool:
-    if len(operands := element.operands) != 2:
-        return False
-    x, y = operands
-    is_same = x.array is y.array and x.index == y.index
-    return is_same if element.opcode == "multiply" else (element.opcode, y.value) == ("power", 2)
-
-
-def _limits(element: Element) -> Any:
-    return ml_dtypes.finfo(element.array.dtype)  # type: ignore[no-untyped-call]
-
-
-def _is_narrow(element: Element) -> bool:
-    """Whether its type has a much smaller range than f32, as f16 has."""
-    return type_info(element.array.dtype).kind == "float" and _limits(element).maxexp <= 16
 
 
 def _zero_factor(element: Element, operands: list[Element]) -> Element | None:
@@ -143,13 +88,16 @@ def _zero_factor(element: Element, operands: list[Element]) -> Element | None:
 
 
 def _where_backward(element: Element, operands: list[Element]) -> Cause | None:
-    if not (element.is_backward and cmath.isnan(element.value)):
+    if not (element.may_be_backward and cmath.isnan(element.value)):
         return None
     if (zero := _zero_factor(element, operands)) is None:
         return None
-    for x in _walk(zero, lambda x: _zeros_behind(x) if x.is_backward else []):
-        is_where = x.opcode == "select" and x.is_backward and "relu" not in x.scope.lower()
-        if is_where and [_uncast(y).opcode for y in _chosen(x)] == ["constant"]:
+    for x in walk(zero, lambda x: zeros_behind(x) if x.may_be_backward else []):
+        is_where = x.opcode == "select" and x.may_be_backward and "relu" not in x.scope.lower()
+        if is_where and [uncast(y).opcode for y in chosen(x)] == ["constant"]:
+            if not x.is_backward:
+                sentence = f"The 0 is chosen by {x.name}, as in the backward pass of a `where`"
+                return Cause("where", f"{sentence}, which still goes through the discarded branch")
             return Cause(
                 "where",
                 f"The `where`{_at(x)} discards this element, but the backward pass still goes "
@@ -166,7 +114,7 @@ def _masked_row(element: Element, operands: list[Element]) -> Cause | None:
     def step(x: Element) -> list[Element]:
         return x.operands if x.opcode in ("maximum", "convert") else []
 
-    if not any(x.opcode == "reduce maximum" for x in _walk(operands[1], step)):
+    if not any(x.opcode == "reduce maximum" for x in walk(operands[1], step)):
         return None
     return Cause(
         "masked row",
@@ -175,10 +123,27 @@ def _masked_row(element: Element, operands: list[Element]) -> Cause | None:
     )
 
 
+def _empty_extreme(element: Element, operands: list[Element]) -> Cause | None:
+    """The maximum of nothing is -inf, and the minimum inf."""
+
+    def step(x: Element) -> list[Element]:
+        return (
+            chosen(x) if x.opcode == "select" else [y for y in x.operands if cmath.isinf(y.value)]
+        )
+
+    for x in (y for start in operands if cmath.isinf(start.value) for y in walk(start, step)):
+        fold = x.op.to_apply.binary_opcode if isinstance(x.op, Reduce | Scatter) else None
+        if fold in ("maximum", "minimum") and (x.value < 0) == (fold == "maximum"):
+            what = "an empty segment" if x.opcode == "scatter" else "elements that are all masked"
+            sentence = f"The {fold}{_at(x, element)} is over {what}, so it is {x.value}"
+            return Cause("empty extreme", sentence, x.source)
+    return None
+
+
 def _zero_times(element: Element, operands: list[Element]) -> Cause | None:
     if element.is_backward or (zero := _zero_factor(element, operands)) is None:
         return None
-    other = _uncast(operands[operands[0] is zero])
+    other = uncast(operands[operands[0] is zero])
     if other.opcode == "constant" and cmath.isinf(other.value):
         sentence = "An infinite mask is applied by multiplying, and 0 times infinity is NaN"
         return Cause("infinite factor", sentence, element.source)
@@ -187,7 +152,7 @@ def _zero_times(element: Element, operands: list[Element]) -> Cause | None:
         if deeper and deeper.name == "log(0)":
             return Cause("0 * log(0)", "This is 0 * log(0), which is NaN and not 0", other.source)
         return None
-    is_mask = any(x.element_type == "pred" for x in _walk(zero, _zeros_behind))
+    is_mask = any(x.element_type == "pred" for x in walk(zero, zeros_behind))
     if is_mask and element.opcode != "divide":
         sentence = f"The mask{_at(element)} multiplies by 0, which removes no NaN and no infinity"
         return Cause("mask by product", sentence)
@@ -250,47 +215,43 @@ def _outside_domain(element: Element, operands: list[Element]) -> Cause | None:
     def step(y: Element) -> list[Element]:
         is_plain = y.opcode in ("add", "convert", "divide", "multiply")
         parts = y.operands if is_plain else []
-        constants = sum(_uncast(z).opcode == "constant" for z in parts)
+        constants = sum(uncast(z).opcode == "constant" for z in parts)
         return [z for z in parts if z.value < 0] if len(parts) - constants == 1 else []
 
-    *_, last = _walk(x, step)
+    *_, last = walk(x, step)
+    is_whole = type_info(last.array.dtype).kind not in ("float", "complex")
+    factors = [y.value for y in last.operands] if last.opcode in ("add", "multiply") else []
+    if is_whole and factors and min(factors) > 0:
+        shown = f"{last.opcode}({', '.join(map(number, factors))}){_at(last, element)}"
+        return Cause("wrap", f"It is negative because {shown} overflows {last.element_type}")
     if last.opcode == "subtract" and (parts := last.operands):
-        if _is_square(parts[1]) and _is_mean_square(parts[0]):
+        if is_square(parts[1]) and is_mean_square(parts[0]):
             sentence = f"The variance{_at(last, element)} is negative: E[x²] - E[x]² cancels"
             return Cause(
                 "variance", f"{sentence}, and only its rounding error is left", last.source
             )
-        if _is_square(parts[1]) and parts[0].value == 1:
+        if is_square(parts[1]) and parts[0].value == 1:
             sentence = f"This is the {what} of 1 - x² with x outside [-1, 1], as in acos and asin"
             return Cause("acos", sentence)
-        if -last.value <= 16 * float(_limits(last).eps) * abs(parts[0].value):
+        if not is_whole and -last.value <= 16 * float(limits(last).eps) * abs(parts[0].value):
             difference = f"{number(parts[0].value)} - {number(parts[1].value)}{_at(last, element)}"
             sentence = f"This is the {what} of {difference}, which is below 0 by a rounding error"
             return Cause("cancellation", sentence)
     return Cause("negative", f"A negative number has no real {what}")
 
 
-def _is_mean_square(element: Element) -> bool:
-    def step(x: Element) -> list[Element]:
-        is_scaling = x.opcode in ("divide", "convert", "multiply") and not _is_square(x)
-        return x.operands if is_scaling else []
-
-    sums = (x.terms[0] for x in _walk(element, step) if x.opcode == "reduce add" and x.terms)
-    return any(_is_square(_uncast(terms[0])) for terms in sums if terms.values.size)
-
-
 def _lost_eps(zero: Element, user: Element) -> Cause | None:
     """An eps that is 0 in a narrow type. JAX leaves out the sum with it, so the text must tell."""
-    for x in (*_walk(zero, _zeros_behind), user):
-        if not (x.node and _is_narrow(x)):
+    for x in (*walk(zero, zeros_behind), user):
+        if not (x.node and is_narrow(x)):
             continue
-        tiny = float(_limits(x).smallest_subnormal) / 2
+        tiny = float(limits(x).smallest_subnormal) / 2
         code = x.node.module.code_at(x.source).partition("#")[0]
         if user.opcode == "divide" and x.source == user.source and "/" in code:
             code = code.partition("/")[2]
         is_written = any(0 < float(literal) <= tiny for literal in _SMALL_NUMBER.findall(code))
         parts = x.operands if x.opcode in ("add", "maximum") else []
-        is_cast = any(y.opcode == "convert" and 0 < abs(_uncast(y).value) <= tiny for y in parts)
+        is_cast = any(y.opcode == "convert" and 0 < abs(uncast(y).value) <= tiny for y in parts)
         if is_written or is_cast or _PLUS_EPS.search(code):
             sentence = f"The eps{_at(x, user)} is 0 in {x.element_type}"
             return Cause("eps", f"{sentence}, as any number below {tiny:.0e} is", x.source)
@@ -301,45 +262,32 @@ def _lost_zero(zero: Element, user: Element) -> Cause | None:
     """A zero that would be none with more range or precision."""
     if eps := _lost_eps(zero, user):
         return eps
-    behind = list(_walk(zero, _zeros_behind))
+    behind = list(walk(zero, zeros_behind))
     is_sum = any(x.opcode == "reduce add" for x in behind)
     for x in behind:
         operands = [y.value for y in x.operands]
         if x.opcode == "exponential" and operands == [-np.inf] and is_sum:
             return Cause("masked row", "A row of a softmax is all masked, so its sum is 0")
         is_lost = x.opcode in ("exponential", "logistic") and operands and operands[0] > -np.inf
+        if is_lost and x.value == 0 and "jit(det)" in x.scope.replace("(_det", "(det"):
+            return Cause("det", f"The 0 is a determinant{_at(x, user)} that underflows")
         if is_lost and x.value == 0:
             sentence = (
                 f"The 0 comes from exp({number(operands[0])}){_at(x, user)}, which underflows"
             )
             return Cause("exp underflow", sentence, x.source if is_sum else None)
-        if _is_saturated(x):
+        if is_saturated(x):
             sentence = f"The 0 comes from a sigmoid or a softmax{_at(x, user)} that has saturated"
             return Cause("exp underflow", sentence)
+        is_gap = x.opcode == "subtract" and operands == [1, 1] and is_square(x.operands[1])
+        if is_gap and (tanh := x.operands[1].operands[0]).opcode == "tanh":
+            return Cause("tanh", f"The 0 comes from a tanh{_at(tanh, user)} that has saturated")
         is_product = x.opcode in ("multiply", "convert") and operands and all(operands)
         if is_product and x.value == 0 and type_info(x.array.dtype).kind == "float":
             shown = f"{x.opcode}({', '.join(map(number, operands))}){_at(x, user)}"
             sentence = f"The 0 comes from {shown}, which underflows in {x.element_type}"
-            return Cause("narrow underflow" if _is_narrow(x) else "underflow", sentence)
+            return Cause("narrow underflow" if is_narrow(x) else "underflow", sentence)
     return None
-
-
-def _is_saturated(element: Element) -> bool:
-    """Whether it is 1 - p or p, where rounding has made the probability p exactly 1 or 0."""
-
-    def is_probability(p: Element) -> bool:
-        parts = p.operands
-        if p.opcode != "divide" or not parts:
-            return p.opcode == "logistic"
-        is_sigmoid = parts[0].value == 1 and parts[1].opcode == "add"
-        return any(
-            x.opcode == "exponential" for x in (parts[1].operands if is_sigmoid else parts[:1])
-        )
-
-    operands = element.operands
-    if element.opcode == "subtract" and [x.value for x in operands] == [1, 1]:
-        return is_probability(_uncast(operands[1]))
-    return element.opcode == "divide" and is_probability(element) and operands[0].value == 1
 
 
 def _log_of_zero(element: Element, operands: list[Element]) -> Cause | None:
@@ -358,7 +306,7 @@ def _log_of_zero(element: Element, operands: list[Element]) -> Cause | None:
 def _pole(element: Element, operands: list[Element]) -> Cause | None:
     """A division by zero, in any of its spellings."""
     opcode, values = element.opcode, [x.value for x in operands]
-    if opcode == "divide" and values[1:] == [0]:
+    if opcode in ("divide", "remainder") and values[1:] == [0]:
         zero = operands[1]
     elif values[:1] == [0] and (opcode == "rsqrt" or (opcode == "power" and values[1].real < 0)):
         zero = operands[0]
@@ -367,12 +315,14 @@ def _pole(element: Element, operands: list[Element]) -> Cause | None:
     lost = _lost_zero(zero, element)
     if lost and lost.name in ("eps", "masked row"):
         return lost
-    if _EIGENVECTORS.search(element.scope):
-        sentence = "Two eigenvalues are equal, and an eigenvector's derivative divides by their gap"
+    if found := _EIGENVECTORS.search(element.scope):
+        noun = "singular values" if found[1] == "svd" else "eigenvalues"
+        sentence = f"Two {noun} are equal, and the derivative of their vectors divides by their gap"
         return Cause("eigenvalues", sentence)
-    behind = list(_walk(zero, _zeros_behind))
+    behind = list(walk(zero, zeros_behind))
     root = next((x for x in behind[:3] if x.opcode == "sqrt"), None)
-    is_half = values[0] == 0.5 and operands[0].opcode == "constant" and "jvp" in element.scope
+    is_half = values[0] == 0.5 and operands[0].opcode == "constant"
+    is_half &= "jvp" in element.scope or element.may_be_backward
     # PyTorch divides the gradient by twice the root.
     is_twice = zero.opcode == "multiply" and 2 in [x.value for x in zero.operands]
     if root and (
@@ -386,15 +336,21 @@ def _pole(element: Element, operands: list[Element]) -> Cause | None:
     if lost:
         return lost._replace(sentence=f"This divides by 0. {lost.sentence}")
     parts = zero.operands
-    if zero.opcode == "subtract" and parts and parts[0].value == 1 and _is_square(parts[1]):
+    if (
+        opcode == "rsqrt"
+        and zero.opcode == "subtract"
+        and parts
+        and is_square(parts[1])
+        and parts[0].value == 1
+    ):
         return Cause("acos", "1 - x² is 0, so the derivative of acos or asin is infinite at ±1")
     if root or opcode == "rsqrt":
         return Cause(
             "zero norm", "This divides by a square root of 0, such as a norm or a std of 0"
         )
-    total = _uncast(zero)
+    total = uncast(zero)
     is_count = total.opcode == "reduce add" and total.terms and not total.terms[0].values.any()
-    if is_count and not any(map(_is_square, behind)):
+    if is_count and not any(map(is_square, behind)):
         sentence = f"This divides by a sum{_at(total, element)} whose terms are all 0"
         return Cause("empty mask", f"{sentence}, as the mean over an empty mask does")
     if total.opcode == "scatter" and total.node and total.node.operands:
@@ -410,7 +366,7 @@ def _pole(element: Element, operands: list[Element]) -> Cause | None:
 def _exp_overflow(element: Element, operands: list[Element]) -> Cause | None:
     if element.opcode not in _EXPONENTIALS or element.value != np.inf:
         return None
-    limit = np.log(float(_limits(element).max))
+    limit = np.log(float(limits(element).max))
     return Cause("exp", f"exp overflows in {element.element_type} above {limit:.1f}")
 
 
@@ -428,9 +384,9 @@ def _overflows(element: Element) -> bool:
 
 
 def _overflow(element: Element) -> Cause:
-    largest = float(_limits(element).max)
+    largest = float(limits(element).max)
     sentence = f"This overflows {element.element_type}, whose largest number is {largest:.5g}"
-    if not _is_narrow(element):
+    if not is_narrow(element):
         return Cause("overflow", sentence)
     return Cause("narrow gradient" if element.is_backward else "narrow overflow", sentence)
 
@@ -450,7 +406,7 @@ def _diverges(element: Element, history: History) -> Cause | None:
             loops = x.node.loops if x.node and x.opcode != "constant" else ()
             return any(y.loop is loop and y.number < now for y in loops)
 
-        if any(map(is_earlier, _walk(element, _largest_inputs))):
+        if any(map(is_earlier, walk(element, largest_inputs))):
             return Cause(
                 "divergence",
                 f"The loop diverges: this value grew from {grown[0]:.3g} to {grown[-1]:.3g} in "
@@ -459,20 +415,11 @@ def _diverges(element: Element, history: History) -> Cause | None:
     return None
 
 
-def _largest_inputs(element: Element) -> list[Element]:
-    """The inputs that account for an element's magnitude."""
-    if element.opcode == "select":
-        return _chosen(element)
-    if (terms := element.terms) and terms[0].values.size:
-        sizes = np.prod([np.abs(x.values.astype(np.complex128)) for x in terms], 0)
-        inputs = [x[int(sizes.argmax())] for x in terms]
-    else:
-        inputs = element.operands
-    return sorted(inputs, key=lambda x: abs(x.value))[-1:]
-
-
 _Rule = Callable[[Element, list[Element]], Cause | None]
-_OF_NON_FINITE: tuple[_Rule, ...] = (_where_backward, _masked_row, _zero_times, _filled)
+_OF_NON_FINITE: tuple[_Rule, ...] = (
+    *(_where_backward, _masked_row, _zero_times),
+    *(_filled, _empty_extreme),
+)
 _OF_FINITE: tuple[_Rule, ...] = (
     *(_where_backward, _matrix, _outside_domain),
     *(_log_of_zero, _pole, _exp_overflow),

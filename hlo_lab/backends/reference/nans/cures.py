@@ -21,8 +21,13 @@ _CURES = {
     "the range of float32.",
     "narrow gradient": "Lower the loss scale, if there is one. Otherwise compute this step in "
     "float32, with `{to_f32}`, or use bfloat16.",
-    "eigenvalues": "Set the eigenvalues apart, by adding a small diagonal with unequal elements, "
-    "or use only the eigenvalues.",
+    "eigenvalues": "Set the values apart, by adding a small diagonal with unequal elements, or "
+    "leave the vectors out of the gradient.",
+    "det": "Use `{slogdet}`, which gives the logarithm of the determinant.",
+    "tanh": "Write log(1 - tanh(x) ** 2) as `2 * (math.log(2) - x - {softplus}(-2 * x))`, or "
+    "add an eps to the difference.",
+    "wrap": "Convert the integers to floats first: `{to_f32}`.",
+    "empty extreme": "Replace it where there were no elements: `{where}(count > 0, x, 0.0)`.",
     "narrow underflow": "Compute this step in float32, with `{to_f32}`.",
     "eps": "Add an eps of at least 1e-4, or compute this step in float32, with `{to_f32}`.",
     "overflow": "Scale the operands down first, or work with their logarithms.",
@@ -47,7 +52,8 @@ _CURES = {
     "cholesky": "If the matrix is only just singular, add jitter: `a + 1e-4 * {eye}(n)`. Otherwise "
     "check how it is built.",
     "singular": "Regularise the matrix, `a + 1e-4 * {eye}(n)`, or use `{lstsq}`.",
-    "index": 'Correct the index. If it is padding, pass `mode="clip"` or `fill_value=0`.',
+    "index": "Correct the index. If it is padding, replace it first, `{where}(valid, index, 0)`, "
+    'or pass `mode="clip"` or `fill_value=0`.',
     "divergence": "Take smaller steps, with a lower learning rate or time step, or bound what the "
     "loop carries, as by clipping gradients.",
     "mask in use": "Leave the masked elements out of the sum or the product, with "
@@ -80,20 +86,26 @@ _WORDS = {
     "sigmoid": ("jax.nn.sigmoid", "torch.sigmoid", "tf.sigmoid"),
     "log_sigmoid": ("jax.nn.log_sigmoid", "torch.nn.functional.logsigmoid", "tf.math.log_sigmoid"),
     "xlogy": ("jax.scipy.special.xlogy", "torch.xlogy", "tf.math.xlogy"),
+    "slogdet": ("jnp.linalg.slogdet", "torch.linalg.slogdet", "tf.linalg.slogdet"),
     "lstsq": ("jnp.linalg.lstsq", "torch.linalg.lstsq", "tf.linalg.lstsq"),
 }
 """The spelling in each of `_FRAMEWORKS`."""
+_SMALL_NUMBERS = {"f16": {"1e-12": "1e-4", "1e-6": "1e-3"}, "bf16": {"1e-6": "1e-2"}}
+"""What takes the place of an eps, or of a step from 1, that a type would round away."""
 _MODULE_NAMES = {
     "torch": re.compile(r"SyncTensorsGraph|IrToHlo"),
     "tensorflow": re.compile(r"a_inference|cluster_\d|__XlaMustCompile"),
 }
 
 
-def cure(cause: str, module: Module) -> str:
+def cure(cause: str, module: Module, element_type: str) -> str:
     """The advice for a cause. It is in JAX's words unless the module is another framework's."""
     made_by = type(module.binding).__module__.rpartition(".")[2]
     named = (
         x for x, name in _MODULE_NAMES.items() if made_by.startswith(x) or name.search(module.name)
     )
     column = _FRAMEWORKS.index(next(named, "jax"))
-    return _CURES[cause].format_map({key: words[column] for key, words in _WORDS.items()})
+    advice = _CURES[cause].format_map({key: words[column] for key, words in _WORDS.items()})
+    for usual, larger in _SMALL_NUMBERS.get(element_type, {}).items():
+        advice = advice.replace(usual, larger)
+    return advice

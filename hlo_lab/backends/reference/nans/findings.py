@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hlo_lab.backends.reference.nans.causes import Cause, inputs_of, recognise
+from hlo_lab.backends.reference.nans.causes import Cause, recognise
 from hlo_lab.backends.reference.nans.cures import cure
+from hlo_lab.backends.reference.nans.elements import inputs_of, largest_term
 from hlo_lab.backends.reference.nans.ledger import Ledger
 from hlo_lab.backends.reference.nans.origins import SHARED_BIT, Kind, Link, Site, number
 from hlo_lab.backends.reference.nans.replay import Element, History, Inspect
@@ -35,6 +36,9 @@ _MOST_STEPS = 6
 _WIDTH = 100
 _COMPARES = re.compile(r"(?<!-)>|<|[=!]=|\b(?:greater|less|equal|not_equal|[gl][te])\w{0,6}\(")
 _MADE = (Kind.NAN, Kind.INF)
+_SHOWN_BY_OPERANDS = ("negative", "division", "log(0)")
+_DEEPER = ("narrow overflow", "divergence", "eps", "sqrt(0)", "pow(0)")
+"""Causes whose cure is better than that of the product that let the value through."""
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -101,6 +105,7 @@ class _Seen(NamedTuple):
     names: str = ""
     value: str = ""
     cause: Cause | None = None
+    element_type: str = ""
 
 
 class Report(NamedTuple):
@@ -117,7 +122,7 @@ def report(
     replay: Callable[[Sequence[Link], Inspect], None],
 ) -> Report:
     """`outputs` are those of each device, or None if the run failed."""
-    if not any(site.kind in (*_MADE, Kind.FILL) for site in ledger.sites.values()):
+    if not ledger.sites:
         return Report({}, None, None)
     return _Reporter(ledger, outputs).report(replay)
 
@@ -153,6 +158,9 @@ class _Reporter:
                     link, f"{self._event(link, with_names=False)}. That leads to the NaN", "note"
                 )
                 found[firsts.setdefault(Kind.INF, note)] = link.origin.run
+        for note, link in islice(self._written_outputs(), 1):
+            found[note] = link.origin.run
+            firsts.setdefault(Kind.INF, note)
         found |= self._notes(told, stories)
         return Report(found, firsts.get(Kind.NAN), firsts.get(Kind.INF))
 
@@ -240,8 +248,11 @@ class _Reporter:
             is_clash = link.kind is Kind.NAN and not np.isnan(np.prod([x.value for x in operands]))
             term = " * ".join(values) + (", and an infinity of the other sign" if is_clash else "")
             call = f"its terms include {term}"
+        elif element.terms and (operands := largest_term(element)):
+            call = f"its largest term is {' * '.join(number(x.value) for x in operands)}"
         names = dict.fromkeys(f"{x.name} = {number(x.value)}" for x in operands if x.name)
-        self._seen[link] = _Seen(call, " and ".join(names), number(element.value), cause)
+        value = number(element.value)
+        self._seen[link] = _Seen(call, " and ".join(names), value, cause, element.element_type)
 
     def _cause_at(self, link: Link) -> Cause | None:
         return self._seen.get(link, _Seen()).cause
@@ -251,8 +262,13 @@ class _Reporter:
         causes, root = list(map(self._cause_at, story.told)), self._cause_at(self._root(story))
         for name in ("where", "masked row", "infinite factor", "0 * log(0)", "mask by product"):
             if found := next((x for x in causes if x and x.name == name), None):
-                is_deeper = root and root.name in ("narrow overflow", "divergence", "eps")
-                return root if is_deeper and name != "where" and name != "masked row" else found
+                if not root or root is found or root.name in _SHOWN_BY_OPERANDS:
+                    return found
+                is_deeper = root.name in _DEEPER and name not in ("where", "masked row")
+                cured = root if is_deeper or root.name == "index" else found
+                return cured._replace(sentence=f"{root.sentence}. {found.sentence}")
+        if not root and story.chain[0].kind is Kind.FILL:
+            return Cause("", "The NaN is a constant, which the program writes or a compiler folded")
         if root or (first := story.chain[0]).kind is not Kind.MASK:
             return root
         if first.origin.site.place[1].opcode == "parameter":
@@ -267,11 +283,11 @@ class _Reporter:
         told = [x for x in story.told if x.kind is not Kind.TIMES_ZERO or self._cause_at(x)]
         steps = tuple(map(self._step, told)) if len(told) > 1 else ()
         sentences = [self._event(made, with_names=not steps)]
-        if root != made and self._line(root) != self._line(made):
-            where = self._line(root)
-            sentences.append(
-                f"The infinity comes from {self._name(root)}{where and ' at ' + where}"
-            )
+        if root != made:
+            where = self._line(root) if self._line(root) != self._line(made) else ""
+            name = self._name(root)
+            name = "an earlier run of it" if name == self._name(made) else name
+            sentences.append(f"The infinity comes from {name}{where and ' at ' + where}")
         if cause:
             sentences.append(cause.sentence)
         elif root not in self._seen:
@@ -281,10 +297,11 @@ class _Reporter:
 
         source = (cause and cause.source) or self._source(root)
         if cause and not cause.source and self._is_data(root):
-            source = next(self._source(x) for x in story.told if self._cause_at(x) is cause)
+            source = next((self._source(x) for x in story.told if self._cause_at(x)), source)
         key = cause.name if cause else "input" if self._is_data(root) else ""
+        advice = key and cure(key, self._module, self._seen.get(root, _Seen()).element_type)
         finding = replace(finding, source=source or finding.source)
-        finding = replace(self._module.quoting(finding), advice=key and cure(key, self._module))
+        finding = replace(self._module.quoting(finding), advice=advice)
         own = {x.name: getattr(finding, x.name) for x in fields(finding)}
         return ChainFinding(**own, steps=steps)
 
@@ -331,6 +348,16 @@ class _Reporter:
                 message = f"{self._event(site.first)}. {fate}"
                 yield self._finding(site.first, message, "note"), site.first.origin.run
 
+    def _written_outputs(self) -> Iterator[tuple[Finding, Link]]:
+        """A note for each scalar output that is a written infinity. A loss is no mask."""
+        for n, marks in enumerate(self._ledger.outputs.get(0, ()) if self._outputs else ()):
+            if (origin := marks.origin) is None or origin.size > 1:
+                continue
+            link = self._ledger.origins.link(int(origin.max()))
+            if link.kind is Kind.MASK and link.origin.site.place[1].opcode == "constant":
+                message = f"holds an infinity, as a mask does. It reaches {self._named({n})}"
+                yield self._finding(link, message, "note"), link
+
     def _is_unused_fill(self, site: Site, fates: dict[Site, _Story]) -> bool:
         """Whether a written NaN was put among data and taken out again, as padding is."""
         assert site.first
@@ -356,7 +383,11 @@ class _Reporter:
         words += f", where {seen.names}" if seen.names and with_names else ""
         when = self._when(link)
         if site.times > 1:
-            when.append(f"{site.times:,} times in all")
+            assert site.first
+            loops = site.first.origin.loops
+            is_later = len(loops) == 1 and loops != origin.loops
+            since = f", first in iteration {loops[0].number:,}" if is_later else ""
+            when.append(f"{site.times:,} times in all{since}")
         return f"{words} ({'; '.join(when)})" if when else words
 
     def _step(self, link: Link) -> str:
@@ -386,6 +417,8 @@ class _Reporter:
                 words.append("in the backward pass")
             elif self._has_backward_pass:
                 words.append("in the forward pass")
+            if frame := self._library_frame(site):
+                words.append(f"inside {frame}")
         words += map(self._iteration, link.origin.loops)
         if devices > 1 and not self._is_data(link) and site.kind is not Kind.MASK:
             others = len(site.devices) - 1
@@ -395,6 +428,13 @@ class _Reporter:
         elif devices > 1 and site.place[1].opcode == "parameter":
             words.append(f"on device {link.origin.device}")
         return words
+
+    def _library_frame(self, site: Site) -> str:
+        """The line of an installed library that the user's line led to."""
+        origin = self._origin(site.place, site.calls)
+        frame = origin.stack[0] if origin.stack and origin.stack[0] != origin.source else ""
+        _, found, path = str(frame).replace("\\", "/").rpartition("-packages/")
+        return shorten(path, 80) if found and not path.startswith(("jax/", "jaxlib/")) else ""
 
     @cached_property
     def _has_backward_pass(self) -> bool:
@@ -414,7 +454,7 @@ class _Reporter:
 
     def _finding(self, link: Link, message: str, severity: Severity) -> Finding:
         site = link.origin.site
-        code = "trace.inf" if site.kind is Kind.INF else "trace.nan"
+        code = "trace.inf" if site.kind in (Kind.INF, Kind.MASK) else "trace.nan"
         code = "trace.input" if site.place[1].opcode == "parameter" else code
         finding = finding_at(self._module, site.place, code, "", severity, site.calls)
         return replace(finding, message=f"{self._name(link)} {message}")

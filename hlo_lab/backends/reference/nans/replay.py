@@ -101,6 +101,11 @@ class Element:
         return self._origin[1]
 
     @property
+    def may_be_backward(self) -> bool:
+        """Also true in a module with no metadata, which does not tell the passes apart."""
+        return self.is_backward or bool(self.node and not self.node.module.origins.has_metadata)
+
+    @property
     def _origin(self) -> tuple[Source | None, bool]:
         if not (node := self.node):
             return None, False
