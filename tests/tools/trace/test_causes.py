@@ -78,6 +78,12 @@ def test_a_backward_pass_is_recognised_without_metadata(name):
     assert advice == hl.trace(function, args=args).first_nan.advice
 
 
+def test_a_masked_mean_without_metadata_is_no_backward_pass():
+    args = np.float32([1, 2]), np.zeros(2, bool)
+    text = jax.jit(lambda x, mask: x.mean(where=mask)).lower(*args).as_text("hlo")
+    assert "an empty mask" in hl.trace(text, list(args)).first_nan.message
+
+
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16, jnp.float16])
 def test_the_numbers_of_a_cure_survive_in_the_type(dtype):
     x = np.array([2, -2], dtype)

@@ -92,7 +92,12 @@ def _where_backward(element: Element, operands: list[Element]) -> Cause | None:
         return None
     if (zero := _zero_factor(element, operands)) is None:
         return None
-    for x in walk(zero, lambda x: zeros_behind(x) if x.may_be_backward else []):
+
+    def step(x: Element) -> list[Element]:
+        # Without metadata, a sum of what a select chose may as well be a masked mean.
+        return zeros_behind(x) if x.is_backward or (x.may_be_backward and not x.terms) else []
+
+    for x in walk(zero, step):
         is_where = x.opcode == "select" and x.may_be_backward and "relu" not in x.scope.lower()
         if is_where and [uncast(y).opcode for y in chosen(x)] == ["constant"]:
             if not x.is_backward:
@@ -326,7 +331,7 @@ def _pole(element: Element, operands: list[Element]) -> Cause | None:
     # PyTorch divides the gradient by twice the root.
     is_twice = zero.opcode == "multiply" and 2 in [x.value for x in zero.operands]
     if root and (
-        is_half or (is_twice and element.is_backward) or _ROOT_GRADIENT.search(element.scope)
+        is_half or (is_twice and element.may_be_backward) or _ROOT_GRADIENT.search(element.scope)
     ):
         sentence = "The derivative of a square root is infinite at 0, as for a norm or a std of 0"
         return Cause("sqrt(0)", sentence + (f". {lost.sentence}" if lost else ""))
