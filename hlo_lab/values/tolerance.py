@@ -297,7 +297,7 @@ def _magnitude(expected: Array, actual: Array) -> float:
     return max(usual, float(np.quantile(sizes[counts], 0.25)))
 
 
-def _kind(x: Array) -> str:
+def _kind(x: Array) -> str | None:
     return kind_of(element_type_of(x.dtype))
 
 

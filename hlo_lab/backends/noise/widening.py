@@ -60,8 +60,8 @@ class WidePlanner(Planner):
         wide = super().step(owner, instruction)
         declared = self.narrow.module.computations[owner.name]
         narrow = self.narrow.step(declared, declared.by_name[instruction.name])
-        step = WideStep(*(getattr(wide, name) for name in Step.__slots__), narrow=narrow)
-        op = narrow.op
+        step = WideStep(*(getattr(wide, name) for name in Step.__slots__))
+        step.narrow, op = narrow, narrow.op
         step.formats = tuple(FORMATS.get(leaf.element_type) for leaf in op.shape.leaves())
         if isinstance(op, Constant):
             step.kernel = cache(lambda: widened(as_declared(op.evaluate(), op.shape)))

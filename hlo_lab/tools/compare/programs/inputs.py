@@ -230,7 +230,7 @@ def _unequal(source: Program, against: Program) -> Iterator[str]:
     unequal = [
         own.path or own.name
         for own in _slots(source, with_weights=True)
-        if (other := by_path.get(renamed.get(own.path or "", own.path)))
+        if (other := by_path.get(renamed.get(own.path or "", own.path or "")))
         and are_alike(own.shape, other.shape)
         and not _is_cast(source.inputs[own.number], own.shape, against.inputs[other.number])
         and not _is_cast(against.inputs[other.number], other.shape, source.inputs[own.number])

@@ -28,8 +28,8 @@ def share_constants(source: Program, against: Program) -> None:
             raise HloLabError(
                 f"{listing(unknown)} is no elided constant of either program. They have: {choices}."
             )
-        for program, own in zip((source, against), taken, strict=True):
-            program.options = replace(program.options, constants=own).bound_to(program.module)
+        for program, given in zip((source, against), taken, strict=True):
+            program.options = replace(program.options, constants=given).bound_to(program.module)
         return
     against.options = against.options.bound_to(against.module)
     if constants is None:
