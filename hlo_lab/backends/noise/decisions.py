@@ -40,9 +40,11 @@ class Decision:
 
     def kept(self, arrays: Sequence[Any], kernel: Kernel) -> Any:
         """The result that the exact decision gives. It notes how far the operands have moved."""
-        self._moved = np.fmax(self._moved, np.abs(self._margin(arrays) - self._exact))
+        moved = np.abs(self._margin(arrays) - self._exact)
+        self._moved = np.fmax(self._moved, moved)
         if self._how is Decides.BY_COMPARING:
-            return self._result
+            # A tie that only exact numbers make, such as a zero pivot, is none on a backend.
+            return kernel(arrays) if self._breaks_ties(moved > 0) else self._result
         if self._how is Decides.BY_STEPS or self._op.opcode == "sign":
             return kernel([self._exact, *arrays[1:]])
         exact = flatten(self._result)
@@ -122,12 +124,21 @@ class Decision:
     def _close_calls(self) -> Array:
         reach = self._reach()
         is_close = (np.abs(self._exact) <= reach) & (reach > 0)
-        if self._op.attributes.get("direction") in ("EQ", "NE"):
+        if self._tests_equality and not self._breaks_ties(is_close):
             # A maximum equals one of its elements on any backend, and seldom moves to another.
-            is_tied = self._exact == 0
-            if 2 * np.count_nonzero(is_tied & is_close) <= np.count_nonzero(is_tied):
-                is_close &= ~is_tied
+            is_close &= self._exact != 0
         return np.asarray(is_close)
+
+    @property
+    def _tests_equality(self) -> bool:
+        return self._op.attributes.get("direction") in ("EQ", "NE")
+
+    def _breaks_ties(self, moves: Array) -> bool:
+        """Whether it tests for equality, and most of what was equal is among what moves."""
+        if not self._tests_equality:
+            return False
+        is_tied = self._exact == 0
+        return 2 * np.count_nonzero(is_tied & moves) > np.count_nonzero(is_tied)
 
     def _directions(self, random: np.random.Generator) -> Array:
         """Which way each element moves. Neighbours in rank go opposite ways."""

@@ -9,17 +9,27 @@ from typing import Any
 
 import numpy as np
 
-from hlo_lab.backends.noise.formats import F32, Format, hashed, is_wide, parts, quantum, rounded
+from hlo_lab.backends.noise.formats import (
+    F32,
+    Format,
+    hashed,
+    is_wide,
+    parts,
+    quantum,
+    rounded,
+    truncated,
+)
 from hlo_lab.backends.noise.widening import WideStep
 from hlo_lab.backends.result import Run
 from hlo_lab.ir.tuple_tree import flatten, map_values
 from hlo_lab.ops import traits
+from hlo_lab.ops.custom_calls.factors import CholeskyCall
 from hlo_lab.ops.custom_calls.lapack import MatrixCall
 from hlo_lab.ops.numerics import converted, wide
 from hlo_lab.ops.op import Op, first_elements
 from hlo_lab.ops.opcodes.indexing import Scatter
 from hlo_lab.ops.opcodes.reduction import Reduce, ReduceWindow
-from hlo_lab.ops.opcodes.solvers import Fft
+from hlo_lab.ops.opcodes.solvers import Cholesky, Fft
 from hlo_lab.ops.rounding import Rounds
 from hlo_lab.values.dtypes import Array
 
@@ -70,9 +80,17 @@ def _product_bits(run: Run) -> int:
 
 
 class Errors:
-    """Draws the errors of one run. Equal values get equal errors, on every device too."""
+    """Draws the errors of one run. Equal values get equal errors, on every device too.
 
-    def __init__(self, number: int, freedoms: Freedoms, devices: int) -> None:
+    Args:
+        leans_down: Whether to try what errs one way only, which chance would not: to cut the
+            factors of a TF32 product short, and to take a matrix towards being indefinite.
+    """
+
+    def __init__(self, number: int, freedoms: Freedoms, devices: int, leans_down: bool) -> None:
+        self._leans_down = leans_down
+        self.has_truncated = False
+        """Whether the factors of a product were cut short."""
         self._random = np.random.default_rng([number, 4])
         self._freedoms, self._devices = freedoms, devices
         # An even key drops the sign, so that x and -x err alike.
@@ -182,6 +200,8 @@ class Errors:
         growth *= 6 if isinstance(op, MatrixCall) and op.iterates else 1
         error = to.error / 2 if to.is_narrow else to.error * growth
         errors = self._random.uniform(-1, 1, parts(x).size).view(x.dtype).reshape(x.shape)
+        if self._freedoms.crosses_edges and isinstance(op, Cholesky | CholeskyCall):
+            errors = errors + np.eye(length) * (-2 if self._leans_down else 2)
         return _moved(x, error * sizes * errors)
 
     def _factors(self, step: WideStep, arrays: Sequence[Any]) -> list[Any]:
@@ -195,10 +215,13 @@ class Errors:
             return list(arrays)
         coarse = replace(F32, mantissa=bits, slack=0)
         pairs = zip(arrays[:2], step.operand_formats, strict=False)
-        return [
-            *(rounded(x, coarse, self._key) if to is F32 else x for x, to in pairs),
-            *arrays[2:],
-        ]
+        # A tensor core that is given f32 ignores its last bits, and not every kernel rounds first.
+        is_cut = bits == _TF32 and self._leans_down
+        self.has_truncated |= is_cut and F32 in step.operand_formats[:2]
+        narrowed = (
+            partial(truncated, to=coarse) if is_cut else partial(rounded, to=coarse, key=self._key)
+        )
+        return [*(narrowed(x) if to is F32 else x for x, to in pairs), *arrays[2:]]
 
     def _accumulated(self, x: Any, size: Array | None) -> Any:
         if size is None or size.shape != x.shape:

@@ -117,6 +117,11 @@ def rounded(x: Array, to: Format, key: np.uint64) -> Array:
     return result.view(x.dtype).reshape(x.shape)
 
 
+def truncated(x: Array, to: Format) -> Array:
+    """Each value without the bits that a format lacks."""
+    return (parts(x).view(np.uint64) & ~to.lost_bits).view(x.dtype).reshape(x.shape)
+
+
 def in_range(x: Array, to: Format) -> Array:
     """The values with subnormals flushed and overflows infinite, or `x` itself if it has none."""
     numbers = parts(x)

@@ -267,7 +267,8 @@ def _uncancelled(
         return total
     usual = np.sqrt(kernel([(arrays[0] - terms) ** 2, np.zeros_like(arrays[1])]))
     if not is_wide(total):
-        return np.where((total == exact) & (usual > 0), exact + 1, total)
+        is_lucky = np.abs(total - exact.astype(float)) < usual
+        return np.where(is_lucky, exact + np.ceil(usual).astype(exact.dtype), total)
     error = total - exact
     is_lucky = (np.abs(error) < usual) & np.isfinite(usual)
     return np.where(is_lucky, exact + np.copysign(usual, error), total)

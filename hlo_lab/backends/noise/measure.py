@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from hlo_lab.backends.noise.amounts import is_amount
 from hlo_lab.backends.noise.decisions import Decision
 from hlo_lab.backends.noise.errors import Errors, Freedoms
 from hlo_lab.backends.noise.growth import Amplifier
@@ -25,6 +26,7 @@ from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.module import Module
+from hlo_lab.ir.tuple_tree import indexed_leaves
 from hlo_lab.ops.rounding import Decides, Rounds
 from hlo_lab.syntax.collector import collector_paused
 from hlo_lab.values.convert import leaves_of
@@ -74,6 +76,7 @@ class Noise:
             partial(Prepared, module, inputs, reference or Reference(), options, deadline)
         )
         self._shapes = tuple(self._prepared.module.entry.root.shape.leaves())
+        self._indices = [at for at, _ in indexed_leaves(self._prepared.module.entry.root.shape)]
         self._planner = WidePlanner(self._prepared.module)
         self._records = [
             Record(values={} if follows_growth else None, has_edges=freedoms.crosses_edges)
@@ -82,7 +85,7 @@ class Noise:
         self._departures: list[_Departure] = []
         self._followed: list[_Departure] = []
         self._halves = [1, -1]
-        self._is_adrift = self._has_tried_range = False
+        self._is_adrift = self._has_tried_range = self._has_truncated = False
         self._options = options
         self._unspecified: Unspecified | None = None
         self.runs = 0
@@ -128,7 +131,8 @@ class Noise:
                 )
                 self.runs += self._unspecified.runs
                 return True
-        errors = partial(Errors, self.runs, self._freedoms, self._prepared.devices)
+        leans_down = self.samples == 1
+        errors = partial(Errors, self.runs, self._freedoms, self._prepared.devices, leans_down)
         is_time = self.samples >= FEWEST_SAMPLES or (left <= len(self._halves) and self.samples > 1)
         if is_time and self._halves and (doubts := self._doubts()):
             with np.errstate(all="ignore"):
@@ -170,6 +174,9 @@ class Noise:
             leaf.element_type,
             is_final=self.runs >= MOST_RUNS,
             is_adrift=self._is_adrift,
+            has_truncated=self._has_truncated,
+            is_amount=exact.dtype.kind in "iu"
+            and is_amount(self._prepared.module, self._indices[output]),
         )
 
     def left_open(
@@ -273,6 +280,7 @@ class Noise:
             for device, leaves in zip(devices, outputs, strict=True)
         ]
         kind = "limited" if any(device.left_range for device in devices) else kind
+        self._has_truncated |= kind == "samples" and any(x and x.has_truncated for x in made)
         self._departures.append(_Departure(kind, outputs, amplifiers))
         self._followed += self._departures[-1:] if follows or kind == "limited" else []
 

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, count
 
 import numpy as np
 
@@ -22,6 +22,12 @@ _JUMPS = 4
 """A real flip may move an element so many times as far as the one that was tried."""
 _ALONG = 6
 """A difference is put down to flips if this many times its part along them covers it."""
+_COUNTS = 8
+"""A count may move so many times as far as any in its output was seen to."""
+_PEERS = 7
+"""An element with more than 2 to this power times another's error is no neighbour of it."""
+_PIECE = 2**20
+"""A larger output is judged in pieces, since the temporaries take 200 bytes for each element."""
 _USELESS = 4
 """Agreement proves nothing if so many times the noise is as large as the output."""
 
@@ -44,6 +50,21 @@ class Spread:
     """Whether no more runs are to come."""
     is_adrift: bool
     """Whether noise decides how long a loop runs, so that a count may be any."""
+    has_truncated: bool = False
+    """Whether the second sample cut the factors of products short. That errs one way only."""
+    is_amount: bool = False
+    """Whether it has integers that count or measure, and so move by little."""
+
+    def piece(self, part: slice) -> "Spread":
+        """The same for some of the flattened elements. All runs must have the same sizes."""
+        return replace(
+            self,
+            exact=_cut(self.exact, part),
+            samples=[_cut(x, part) for x in self.samples],
+            flipped=[_cut(x, part) for x in self.flipped],
+            limited=[_cut(x, part) for x in self.limited],
+            declared=None if self.declared is None else _cut(self.declared, part),
+        )
 
     @cached_property
     def has_other_sizes(self) -> bool:
@@ -52,8 +73,9 @@ class Spread:
 
     @cached_property
     def deviations(self) -> list[Array]:
-        """Each sample's error."""
-        return [self.deviation(x) for x in self.samples]
+        """Each sample's error, if that is random."""
+        kept = (x for n, x in enumerate(self.samples) if not (self.has_truncated and n == 1))
+        return list(map(self.deviation, kept))
 
     @cached_property
     def sigma(self) -> Array:
@@ -61,7 +83,7 @@ class Spread:
         total = np.zeros(self.exact.shape)
         for deviation in self.deviations:
             total = np.hypot(total, np.abs(deviation))
-        taken = len(self.samples)
+        taken = len(self.deviations)
         if taken >= FEWEST_SAMPLES:
             return np.asarray(total / math.sqrt(taken))
         # Too few, if they stay so, may understate it further than the limits allow for.
@@ -95,6 +117,10 @@ class Spread:
         """Whether the noise is about as large as the output."""
         if self.element_type not in FORMATS or not self.exact.size:
             return False
+        if self.exact.size > _PIECE:
+            return (
+                not self.has_other_sizes and self.piece(_pieces(self.exact)[0]).is_ill_conditioned
+            )
         seen = max(map(_rms, self.deviations), default=0.0)
         size = _rms(np.where(np.isfinite(self.exact), self.exact, 0))
         return _USELESS * seen > size or bool(self.is_unstable.mean() > 0.5)
@@ -111,6 +137,10 @@ class Spread:
         for run in self._runs:
             found |= run != self.exact if run.shape == self.exact.shape else True
         return found
+
+    def furthest(self) -> float:
+        """How far any run has moved any element."""
+        return max(float(np.abs(self.deviation(x)).max(initial=0)) for x in self._runs)
 
     @property
     def _runs(self) -> list[Array]:
@@ -130,17 +160,41 @@ def noise_between(first: Array, second: Array, spreads: Sequence[Spread]) -> Arr
         return np.full(first.shape, np.inf)
     if first.dtype.kind in "biu" or "int" in first.dtype.name or not first.size:
         return _discrete_noise(first, second, spreads)
+    if first.size <= _PIECE:
+        return _float_noise(first, second, spreads, first.size)
+    noise = np.empty(first.size)
+    for part in _pieces(first):
+        pieces = [spread.piece(part) for spread in spreads]
+        noise[part] = _float_noise(_cut(first, part), _cut(second, part), pieces, first.size)
+    return noise.reshape(first.shape)
+
+
+def _pieces(x: Array) -> list[slice]:
+    """Interleaved by a step that divides no dimension, so that each is like the whole."""
+    step = next(n for n in count(-(-x.size // _PIECE)) if math.gcd(n, x.size) == 1)
+    return [slice(start, None, step) for start in range(step)]
+
+
+def _cut(x: Array, part: slice) -> Array:
+    return x.reshape(-1)[part].copy() if x.flags.c_contiguous else x.flat[part]
+
+
+def _float_noise(first: Array, second: Array, spreads: Sequence[Spread], elements: int) -> Array:
+    """For a whole output, or for a piece of one that has so many `elements`."""
     a, b = _numbers(first), _numbers(second)
-    difference = _finite(b - a)
+    bias = _truncation_in(_finite(b - a), spreads)
+    difference = _finite(b - a) - bias
     last_place = np.maximum(
         *(_last_place(x, np.fmax(np.abs(a), np.abs(b))) for x in (first, second))
     )
     sigma = np.hypot(spreads[0].sigma, spreads[1].sigma) if len(spreads) > 1 else spreads[0].sigma
     own = np.maximum(sigma, 0.3 * last_place)
     typical = _rms(own)
-    pooled = np.clip(typical, own, _POOLED * own)
+    pooled = np.clip(_among_peers(own, typical), own, _POOLED * own)
+    # What a ReLU or a clip held at its bound in every run may be just past it on a backend.
+    pooled = np.where(sigma == 0, np.maximum(pooled, _rms(sigma)), pooled)
     for_jumps = sum(_JUMPS * np.abs(spread.own_error) for spread in spreads)
-    smooth = last_place + (10 + 5 * math.log10(first.size)) * pooled
+    smooth = last_place + (10 + 5 * math.log10(elements)) * pooled
     jumps = [np.abs(jump) for spread in spreads for jump in spread.jumps]
     for jump in jumps:
         for_jumps = for_jumps + _JUMPS * np.clip(jump.max(), jump, _POOLED * jump)
@@ -161,7 +215,28 @@ def noise_between(first: Array, second: Array, spreads: Sequence[Spread]) -> Arr
     seldom = last_place + _SELDOM * limit * own + for_jumps
     if np.count_nonzero(np.abs(difference) > seldom) > 5 + first.size / 20:
         noise = np.minimum(noise, seldom)
-    return _with_nonfinite(noise, a, b, spreads)
+    return _with_nonfinite(noise + np.abs(bias), a, b, spreads)
+
+
+def _truncation_in(difference: Array, spreads: Sequence[Spread]) -> Array:
+    """The part of a difference that one side's truncated factors would explain."""
+    found = np.zeros(())
+    for spread in spreads:
+        if spread.has_truncated and (size := _rms(bias := spread.deviation(spread.samples[1]))):
+            share = np.vdot(bias / size, (difference - found) / size).real / bias.size
+            found = found + np.clip(share, -1, 1) * bias
+    return found
+
+
+def _among_peers(own: Array, typical: float) -> Array:
+    """The usual error around each element. That of a mask of -1e9 says nothing of the rest."""
+    if not 0 < typical < np.inf:
+        return np.asarray(typical)
+    shares = np.maximum(own / typical, 2.0**-400).reshape(-1)
+    powers = np.frexp(shares)[1] + 400
+    energies, counts = np.bincount(powers, shares**2).cumsum(), np.bincount(powers).cumsum()
+    last = np.minimum(powers + _PEERS, counts.size - 1)
+    return np.asarray(typical * np.sqrt(energies[last] / counts[last])).reshape(own.shape)
 
 
 def _discrete_noise(first: Array, second: Array, spreads: Sequence[Spread]) -> Array:
@@ -171,12 +246,19 @@ def _discrete_noise(first: Array, second: Array, spreads: Sequence[Spread]) -> A
     # After a flip, as in sampled text, some elements come out as before by chance.
     if 4 * np.count_nonzero(others) <= np.count_nonzero(touched):
         touched = touched | others
+    if all(spread.is_amount and not spread.is_adrift for spread in spreads):
+        return np.where(touched, _COUNTS * sum(spread.furthest() for spread in spreads), 0.0)
     return np.where(touched, np.inf, 0.0)
 
 
 def _with_nonfinite(noise: Array, a: Array, b: Array, spreads: Sequence[Spread]) -> Array:
     """Rounding may make or avoid a NaN. The side that has a number must still have a right one."""
-    is_unstable = np.logical_or.reduce([spread.is_unstable for spread in spreads])
+    # To overflow where another program does not, as a naive softmax does, is a fault.
+    is_unstable = np.logical_and.reduce([spread.is_unstable for spread in spreads])
+    is_infinite = np.isinf(a) != np.isinf(b)
+    if is_infinite.any() and all(spread.is_ill_conditioned for spread in spreads):
+        # What is all noise may be exactly 0, and so have no logarithm or reciprocal.
+        is_unstable = is_unstable | is_infinite
     if not is_unstable.any():
         return noise
     exact = _numbers(spreads[0].exact)

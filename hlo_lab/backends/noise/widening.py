@@ -105,6 +105,10 @@ def _rounds(op: Op, step: WideStep) -> Rounds:
         return Rounds.NEVER if is_exact else Rounds.ONCE
     if op.opcode in ("abs", "sign") and kind_of(op.operands[0].element_type) == "complex":
         return Rounds.APPROXIMATELY
+    if op.rounds is Rounds.EACH_TERM and not op.is_product:
+        # A maximum is one of the terms, which its gradient looks for with ==.
+        picks = op.to_apply.binary_opcode in ("maximum", "minimum")  # type: ignore[attr-defined]
+        return Rounds.NEVER if picks else op.rounds
     return op.rounds
 
 
