@@ -38,3 +38,5 @@ class Decides(Enum):
     """It keeps little of that operand but its sign, as `sign` and Adam's `g / |g|` do."""
     AT_AN_EDGE = auto()
     """It gives a NaN or an infinity past the edge of its domain, as `sqrt` does below 0."""
+    AT_A_BOUND = auto()
+    """It does not jump, but hides an error in one direction, as `maximum` does."""

@@ -138,7 +138,7 @@ class Decision:
         if not self._tests_equality:
             return False
         is_tied = self._exact == 0
-        return 2 * np.count_nonzero(is_tied & moves) > np.count_nonzero(is_tied)
+        return bool(2 * np.count_nonzero(is_tied & moves) > np.count_nonzero(is_tied))
 
     def _directions(self, random: np.random.Generator) -> Array:
         """Which way each element moves. Neighbours in rank go opposite ways."""
@@ -150,6 +150,20 @@ class Decision:
         return (
             signs if self._op.family is Family.ELEMENTWISE else signs * random.uniform(1, 3, shape)
         )
+
+
+def past_bound(
+    result: Array, arrays: Sequence[Array], exacts: Sequence[Array], exact: Array, kernel: Kernel
+) -> Array:
+    """Where a bound has hidden the operands' errors, the result that the opposite errors give.
+
+    A few runs may all err towards the bound, as a distance of 0 does under `maximum(d, 1e-12)`.
+    """
+    pairs = list(zip(arrays, exacts, strict=True))
+    if any(x.shape != y.shape for x, y in pairs):
+        return result
+    other = kernel([x if x is y else np.asarray(y + (y - x)) for x, y in pairs])
+    return np.where((result == exact) & np.isfinite(other), other, result)
 
 
 def _float_or(new: Array, exact: Array) -> Array:

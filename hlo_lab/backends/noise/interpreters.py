@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from hlo_lab.backends.noise.decisions import Decision
+from hlo_lab.backends.noise.decisions import Decision, past_bound
 from hlo_lab.backends.noise.errors import Errors, Kernel
 from hlo_lab.backends.noise.formats import FORMATS, Format, in_range, is_wide
 from hlo_lab.backends.noise.growth import Growth
@@ -39,6 +39,8 @@ class Record:
     """What one device saw in the exact run, for the other runs to be held against."""
 
     decisions: dict[_Site, Decision] = field(default_factory=dict)
+    bounds: dict[_Site, tuple[Sequence[Array], Array]] = field(default_factory=dict)
+    """The operands and the result of each op that holds a value at a bound."""
     totals: dict[_Site, tuple[Array, Array]] = field(default_factory=dict)
     """The terms and the result of each sum that has few elements."""
     sums: dict[_Site, list[Any]] = field(default_factory=dict)
@@ -119,7 +121,10 @@ class Exact(Interpreter):
             return result
         is_ignored = step.decides is Decides.AT_AN_EDGE and not record.has_edges
         decides = step.decides is not Decides.NOTHING and not is_ignored
-        if decides and record.has_room("decisions", site, arrays[0]):
+        if step.decides is Decides.AT_A_BOUND:
+            if record.has_room("bounds", site, (*arrays, result)):
+                record.bounds[site] = arrays, result
+        elif decides and record.has_room("decisions", site, arrays[0]):
             record.decisions[site] = Decision(
                 op, step.decides, arrays, result, is_in_loop=self._is_in_loop
             )
@@ -216,6 +221,8 @@ class Departing(Exact):
                 self.left_range |= bool((np.isfinite(result) != np.isfinite(kernel(arrays))).any())
         else:
             result = decision.kept(arrays, kernel)
+        if site in record.bounds and not (self._half or self.left_range):
+            result = past_bound(result, arrays, *record.bounds[site], exact_kernel)
         if site in record.totals:
             result = _uncancelled(result, arrays, *record.totals[site], exact_kernel)
         if site in record.choices:

@@ -308,7 +308,8 @@ def _does(found: Amplifier) -> str:
     step = found.step
     if found.gain == np.inf:
         return "makes a NaN or an infinity on one side of a rounding error or of its type's range"
-    if step.decides not in (Decides.NOTHING, Decides.AT_AN_EDGE) and step.rounds is not Rounds.ONCE:
+    is_smooth = step.decides in (Decides.NOTHING, Decides.AT_AN_EDGE, Decides.AT_A_BOUND)
+    if not is_smooth and step.rounds is not Rounds.ONCE:
         return "jumps at a point that is within the rounding error of its operands"
     if found.gain < _NOTABLE_GAIN:
         return "adds most to the rounding error, which builds up over many ops"

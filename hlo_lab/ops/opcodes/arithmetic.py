@@ -141,13 +141,13 @@ def _round_away(x: Array) -> Any:
     return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
 
 
-@kernel_of("maximum", ANY, [1, 5], [3, 2], [3, 5])
+@kernel_of("maximum", ANY, [1, 5], [3, 2], [3, 5], decides=Decides.AT_A_BOUND)
 def _maximum(x: Array, y: Array) -> Array:
     """The larger, or NaN if either is."""
     return extreme(x, y, largest=True)
 
 
-@kernel_of("minimum", ANY, [1, 5], [3, 2], [1, 2])
+@kernel_of("minimum", ANY, [1, 5], [3, 2], [1, 2], decides=Decides.AT_A_BOUND)
 def _minimum(x: Array, y: Array) -> Array:
     """The smaller, or NaN if either is."""
     return extreme(x, y, largest=False)

@@ -151,6 +151,7 @@ class TupleSelect(Pointwise):
 class Clamp(Pointwise):
     """Holds the second operand between the first and the third. Either limit may be a scalar."""
 
+    decides = Decides.AT_A_BOUND
     examples = (Example("f32[3] clamp(a, x, b)", a=0, x=[-1, 3, 9], b=6, gives=[0, 3, 6]),)
 
     def infer(self, low: ArrayShape, x: ArrayShape, high: ArrayShape) -> Shape:

@@ -77,6 +77,17 @@ def test_a_relu_may_be_just_past_its_bound():
     assert (verdict(0.002), verdict(0.5)) == ("equal", "mismatch")
 
 
+def test_a_guard_does_not_hide_the_noise_of_what_is_exactly_zero():
+    def distances(x):
+        squares = (x * x).sum(1)
+        return jnp.sqrt(jnp.maximum(squares[:, None] + squares - 2 * x @ x.T, 1e-12))
+
+    (x,) = normal((64, 24))
+    one_last_place = np.sqrt(np.spacing(2 * (x * x).sum(1)))
+    found = judged(distances, (x,), lambda y: with_element(y, np.diag_indices(64), one_last_place))
+    assert found.verdict == "rounding"
+
+
 def test_the_gradient_of_a_maximum_may_be_shared_by_a_near_tie():
     x, w = normal((16, 8), (8, 4))
     w[:, 1] = w[:, 0]
