@@ -173,3 +173,58 @@ def test_a_spent_budget_gives_the_best_so_far():
     found = hl.locate(hl.compare(source, against=against, args=args, on="reference"), budget=1e-9)
     assert found.ending == "out of time"
     assert "The budget ran out" in repr(found)
+
+
+def gated_cell(is_wrong, h, x):
+    reset, update, new = jnp.split(x @ X[:4, :12], 3)
+    reset, update = jnp.tanh(reset + h), jnp.tanh(update + h)
+    new = jnp.tanh(new + (update if is_wrong else reset) * h)  # operand
+    return h + update * new
+
+
+def runge_kutta(is_wrong, y, _):
+    def slope(y):
+        return jnp.sin(y[::-1]) - y
+
+    k1 = slope(y)
+    k2 = slope(y + 0.1 * k1)
+    k3 = slope(y + 0.1 * (k1 if is_wrong else k2))  # operand
+    return y + (k1 + 2 * k2 + 2 * k3 + slope(y + 0.2 * k3)) / 30
+
+
+def stale_state(is_wrong, state, x):
+    keep, new, out = jnp.split(x @ X[4:8, :12] + state @ X[8:12, :12], 3)
+    cell = jnp.tanh(keep) * state + jnp.tanh(new)
+    return jnp.tanh(out) * jnp.tanh(state if is_wrong else cell) + cell  # operand
+
+
+@pytest.mark.parametrize("step", [gated_cell, runge_kutta, stale_state])
+def test_a_wrong_operand_in_a_loop_is_named_where_it_is_used(step):
+    def program(is_wrong):
+        return lambda xs: lax.scan(lambda h, x: (step(is_wrong, h, x), None), xs[0], xs[1:])[0]
+
+    found = located(program(True), program(False), X[:6, :4])
+    assert bugs_at(found.first[0].source) == ["operand"], found
+
+
+def test_a_wrong_mask_is_named_though_it_fills_in_another_number():
+    def source(x):
+        mask = jnp.arange(16)[:, None] > jnp.arange(16)  # mask
+        return jnp.exp(jnp.where(mask, x, -1e9))
+
+    def against(x):
+        return jnp.exp(jnp.where(jnp.tril(jnp.ones((16, 16), bool)), x, -1e30))
+
+    assert bugs_at(located(source, against, X).first[0].source) == ["mask"]
+
+
+def test_a_slice_at_a_wrong_offset_is_named():
+    def program(start):
+        def stencil(x):
+            h = jnp.tanh(x)
+            middle = h[start : start + 7]  # offset
+            return h[:7] - 2 * middle
+
+        return stencil
+
+    assert bugs_at(located(program(2), program(1), X[0]).first[0].source) == ["offset"]

@@ -17,6 +17,7 @@ from hlo_lab.tools.locate.programs.alignment import align, distance, factor, num
 from hlo_lab.tools.locate.programs.graph import Node, ancestors
 from hlo_lab.tools.locate.programs.steps import (
     across_devices,
+    are_both_taken,
     goes_on,
     is_computed_wrongly,
     operand_matches,
@@ -89,21 +90,24 @@ class Search:
     def causes(self) -> Iterator[Match]:
         """The matches at which a difference arises that reaches the outputs, the earliest first."""
         kinds: dict[_Kind, list[Match]] = defaultdict(list)
-        ranked = sorted(self._before, key=lambda match: (_is_trip_count(match), match.depth))
+        harmless = self._false_pairs()
+        ranked = [match for match in self._before if match not in harmless]
+        ranked.sort(key=lambda match: (_is_trip_count(match), match.depth))
         for match in ranked:
             kinds[_kind(match.nodes[0])].append(match)
-        harmless: set[Match] = set()
         shares: dict[_Kind, tuple[float, Match]] = {}
-        for match in ranked:
+
+        def arises(match: Match) -> bool:
+            came = (step.distance for step in self._before[match] if step not in harmless)
+            return not match.distance < _GROWTH * max(came, default=0.0)
+
+        for match in filter(arises, ranked):
             kind = _kind(match.nodes[0])
-            came = [step.distance for step in self._before[match] if step not in harmless]
-            if came and match.distance < _GROWTH * max(came):
-                continue
             if kind not in shares:
                 if len(shares) == _MOST_CAUSES:
                     break
                 # Later runs of this op also carry what other differences have done to them.
-                alone = [x for x in kinds[kind] if x is match or not self._before[x]]
+                alone = list(filter(arises, kinds[kind]))
                 shares[kind] = self._share(kind, alone) * len(kinds[kind]) / len(alone), match
                 if shares[kind][0] >= _SHARE:
                     yield match
@@ -113,6 +117,16 @@ class Search:
         share, likeliest = max(shares.values(), key=lambda entry: entry[0], default=(1, self.best))
         if share < _SHARE:
             yield likeliest
+
+    def _false_pairs(self) -> set[Match]:
+        """The matches of values that have much closer partners.
+
+        They lie behind a wrong operand, in an iteration in which the right one differs too.
+        """
+        whole = [x for x in self._before if x.nodes[0].value.size == x.nodes[1].value.size]
+        nearest = {x.nodes[0]: x.distance for x in sorted(whole, key=lambda x: -x.distance)}
+        further = {x for x in whole if x.distance > _GROWTH * nearest[x.nodes[0]]}
+        return further.union(x for x in whole if are_both_taken(self.both, x)) - {*self.outputs}
 
     def _share(self, kind: _Kind, matches: Sequence[Match]) -> float:
         """How far the baseline's values in these places move the outputs, over their difference."""

@@ -110,7 +110,9 @@ def _through_operands(both: Both, match: Match) -> Iterator[Match]:
         is_in_proportion = step.nodes[0].value.size * second.value.size == (
             step.nodes[1].value.size * first.value.size
         )
-        is_only = len(differing) == 1 and is_in_proportion
+        # What a mask fills in often differs too, and does no harm.
+        is_mask = step.nodes[0].value.dtype == bool and len(differing) < len(entries)
+        is_only = (len(differing) == 1 or is_mask) and is_in_proportion
         is_likely = is_same_op and (is_only or both.are_near(step) or both.have_one_line(step))
         if is_likely or both.are_alike(step):
             yield step
@@ -165,12 +167,17 @@ def _through_moves(both: Both, match: Match) -> Iterator[Match]:
         return
     pieces = both.sides[side].pieces(match.nodes[side])
     own, other = match.positions(side), match.positions(1 - side)
+    theirs, whole = both.sides[1 - side], match.nodes[1 - side]
+    their_sources = theirs.pieces(whole).sources if theirs.moves(whole) else []
     owners = pieces.owners[own]
     order = np.argsort(owners, kind="stable")
     for group in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
         if not group.size or owners[group[0]] < 0:
             continue
-        nodes = ordered(side, pieces.sources[owners[group[0]]], match.nodes[1 - side])
+        source = pieces.sources[owners[group[0]]]
+        if (equal := both.equal_of(source, side)) and equal.nodes[1 - side] in their_sources:
+            continue  # Both take from the same value, as two slices at different offsets do.
+        nodes = ordered(side, source, whole)
         positions = pieces.positions[own[group]], other[group]
         step = both.match(*nodes, Alignment(*positions[:: -1 if side else 1]))
         # If it agrees in another place, the movement itself is wrong.
@@ -193,7 +200,9 @@ def is_computed_wrongly(both: Both, step: Match) -> bool:
     first, second = step.nodes
     if first.is_given:
         return False
-    if first.is_constant or step.agrees or both.sides[0].moves(first):
+    # Two slices may be two parts of one split, of which the wrong one was taken.
+    is_moved = both.sides[0].moves(first) and not first.opcode == second.opcode == "slice"
+    if first.is_constant or step.agrees or is_moved:
         return True
     if (equal := both.equal_of(first, 0)) and equal.nodes == step.nodes:
         return True  # It has the right elements, in the wrong places.
@@ -214,6 +223,12 @@ def _elsewhere(both: Both, match: Match, side: int) -> Match | None:
     return None if equal and equal.distance > _NEGLIGIBLE and both.are_alike(match) else equal
 
 
+def are_both_taken(both: Both, match: Match) -> bool:
+    """Whether each of two values agrees with another value of the other program."""
+    equals = (_elsewhere(both, match, side) for side in (0, 1))
+    return all(equal and equal.nodes != match.nodes for equal in equals)
+
+
 def goes_on(both: Both, match: Match) -> int | None:
     """The side that had the other's value already, and went on to change it."""
     for side in (1, 0):
@@ -222,6 +237,8 @@ def goes_on(both: Both, match: Match) -> int | None:
             continue
         if not (equal := _elsewhere(both, match, 1 - side)):
             continue
+        if both.are_alike(match) and both.sides[1 - side].is_repeated(stopped):
+            continue  # It did not stop: it took the same step again, from a stale operand.
         earlier = equal.nodes[side]
         is_done = _elsewhere(both, match, side) is None and earlier is not node
         if is_done and earlier in ancestors([node], earlier.depth):
