@@ -112,7 +112,7 @@ def _compiling(pair: Pair) -> list[int]:
 def _cure(pair: Pair, side: int, fault: Fault | None, log: list[Try]) -> _Cure | None:
     """The few instructions that differ compile quickly, so they go first. The whole confirms."""
     whole = _Trials(pair, side, _Subject(pair.case, pair.runs, pair.symptom), log)
-    local = None
+    local, is_thorough = None, True
     if fault and fault.window:
         runs = pair.both(fault.window.case)
         symptom = _symptom(pair, runs, fault.window, fault.own)
@@ -121,7 +121,9 @@ def _cure(pair: Pair, side: int, fault: Fault | None, log: list[Try]) -> _Cure |
             local = _Cure(names, whole, part)
             if whole.outcome(names) == "gone":
                 return local
-    names = next(whole.cures(), [])
+        # If no single pass cures the few instructions, each is not worth a compile of the whole.
+        is_thorough = bool(names)
+    names = next(whole.cures(is_thorough), [])
     return _Cure(names, whole, None) if names else local
 
 
@@ -195,14 +197,14 @@ class _Trials:
         self._patience = patience(time.monotonic() - start)
         return changes_in(dumped)
 
-    def cures(self) -> Iterator[list[str]]:
+    def cures(self, is_thorough: bool = True) -> Iterator[list[str]]:
         """Sets of passes that remove the difference: single ones, then the fewest that serve."""
         # An early pass often only prepares the ground for the one that does the harm.
         latest = list(dict.fromkeys(snapshot.name for snapshot in reversed(self.snapshots)))
         vital = [x.name for x in self.snapshots if x.name in VITAL or x.pipeline in VITAL]
         usual = sorted((x for x in latest if x not in vital), key=lambda x: x not in self._hinted)
         yield from ([name] for name in usual[:_LIKELY] if self.outcome([name]) == "gone")
-        if cure := cure_among(usual, self.outcome, is_thorough=True):
+        if cure := cure_among(usual, self.outcome, is_thorough):
             yield sorted(cure, key=latest.index, reverse=True)
         if self._hinted and self.outcome(self._hinted) == "gone":
             yield fewest(list(self._hinted), self.outcome)
