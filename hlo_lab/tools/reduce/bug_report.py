@@ -209,7 +209,9 @@ def _sides(
     sides = []
     for number, (xla, run) in enumerate(zip(xlas, runs, strict=True)):
         if xla:
-            sides.append({**_live(xla), "name": backends[number].name})
+            # The script runs on whichever jax starts it.
+            is_elsewhere = xla.python is not None
+            sides.append(_live(xla) | ({} if is_elsewhere else {"name": backends[number].name}))
         else:
             rows = [[x for x in row if x is not None] for row in run.per_device[::partitions]]
             file = folder.add_arrays("expected.npz" if number == 0 else "actual.npz", rows)
