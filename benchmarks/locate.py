@@ -1,17 +1,20 @@
 """What `locate`, `reduce` and the verdict cost on training steps of about 2,000 instructions.
 
 `locate` and `reduce` are measured in compiles of the same step, and the verdict in runs of the
-reference. Each ratio is given by the clock, and by the CPU time of this process and its workers.
+reference. Each ratio is given by the clock, and by the CPU time of this process and its workers,
+which needs Linux.
 
 The planted fault is a fused multiply-add: a value is multiplied by `1 + (a * b - y)`, where `y` is
 `a * b` rounded. The processor must have that instruction.
 """
 
+import contextlib
 import os
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -20,7 +23,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import psutil
 from steps import TOKENS, WIDTH, loss
 
 import hlo_lab as hl
@@ -42,11 +44,21 @@ class Cost(NamedTuple):
         return f"{self.clock / unit.clock:5.1f} ({self.cpu / unit.cpu:4.1f})"
 
 
+def cpu_of_workers() -> float:
+    """The seconds of this process's children. Only Linux tells those of one that still runs."""
+    ticks = 0
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            fields = path.read_text().rpartition(")")[2].split()
+            if int(fields[1]) == os.getpid():
+                ticks += int(fields[11]) + int(fields[12])
+    ended = os.times()
+    return ticks / os.sysconf("SC_CLK_TCK") + ended.children_user + ended.children_system
+
+
 def measured(work: Callable[..., Any], *arguments: Any, **keywords: Any) -> tuple[Any, Cost]:
     def now() -> Cost:
-        workers = psutil.Process().children(recursive=True)
-        theirs = sum(worker.cpu_times().user + worker.cpu_times().system for worker in workers)
-        return Cost(time.perf_counter(), time.process_time() + theirs)
+        return Cost(time.perf_counter(), time.process_time() + cpu_of_workers())
 
     start, result, end = now(), work(*arguments, **keywords), now()
     return result, Cost(end.clock - start.clock, end.cpu - start.cpu)

@@ -86,5 +86,7 @@ def test_locating():
       cut = f32[<=2] set-dimension-size({before}, one), dimensions={{0}}
       {MIDDLE} = f32[2] set-dimension-size(cut, two), dimensions={{0}}"""
     text = TEXT.replace(f"{MIDDLE} = f32[2] add({before}, v0)", reads_padding)
-    comparison = hl.compare(text, X, on=[hl.Reference(padding=0), hl.Reference(padding=1e6)])
-    assert hl.locate(comparison).instruction == MIDDLE
+    sides = [hl.Reference(padding=0), hl.Reference(padding=1e6)]
+    # Without a tolerance, the verdict is "unspecified" and names the op with no search.
+    found = hl.locate(hl.compare(text, X, on=sides, rtol=1e-3))
+    assert (found.instruction, found.together_with) == (MIDDLE, ())
