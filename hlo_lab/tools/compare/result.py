@@ -11,11 +11,9 @@ from typing import TYPE_CHECKING
 from hlo_lab.backends.noise.measure import Noise
 from hlo_lab.backends.options import RunOptions
 from hlo_lab.backends.protocol import Backend, SavedBackend
-from hlo_lab.backends.result import Run
 from hlo_lab.ir.diagnostics import Finding
 from hlo_lab.ir.errors import BackendError
 from hlo_lab.ir.module import Module as IrModule
-from hlo_lab.ir.wording import count
 from hlo_lab.module import Module
 from hlo_lab.report.blocks import Block
 from hlo_lab.report.html import require
@@ -27,7 +25,7 @@ from hlo_lab.tools.compare.verdict import ALARMS, Judgement, Measures, Verdict, 
 from hlo_lab.tools.compare.verdict import Cell as Cell
 from hlo_lab.tools.compare.verdict import Side as Side
 from hlo_lab.values.convert import snapshot
-from hlo_lab.values.tolerance import Error, Tolerance, measure
+from hlo_lab.values.tolerance import Tolerance
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -186,23 +184,6 @@ class Comparison(Result):
         from hlo_lab.tools.compare import charts
 
         return charts.histogram(self, output)
-
-
-def errors_between(
-    expected: Run, actual: Run, tolerance: Tolerance
-) -> list[tuple[int, int, Error]]:
-    """The device, the output and the error of each pair of arrays."""
-    for noun, ours, theirs in (
-        ("device", expected.per_device, actual.per_device),
-        ("output", expected.outputs, actual.outputs),
-    ):
-        if len(ours) != len(theirs):
-            return [(0, 0, Error(incomparable=f"{count(len(theirs), noun)} against {len(ours)}"))]
-    return [
-        (device, output, measure(a, b, tolerance))
-        for device, pair in enumerate(zip(expected.per_device, actual.per_device, strict=True))
-        for output, (a, b) in enumerate(zip(*pair, strict=True))
-    ]
 
 
 def compare(

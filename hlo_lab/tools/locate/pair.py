@@ -18,8 +18,9 @@ from hlo_lab.backends.result import Run
 from hlo_lab.ir import deadlines
 from hlo_lab.ir.diagnostics import report
 from hlo_lab.ir.errors import HloLabError
+from hlo_lab.ir.wording import count
 from hlo_lab.syntax.printer import to_text
-from hlo_lab.tools.compare.result import Comparison, Side, errors_between
+from hlo_lab.tools.compare.result import Comparison, Side
 from hlo_lab.tools.compare.verdict import Verdict
 from hlo_lab.tools.locate.cases import Case, Values, case_of
 from hlo_lab.tools.locate.parts import Parts
@@ -256,13 +257,16 @@ def disagreeing(comparison: Comparison) -> tuple[Side, Side]:
     for side in (x for verdict in _FOLLOWED for x in sides if comparison.verdict_of(x) == verdict):
         assert baseline.run
         assert side.run
-        counts = {(len(x.per_device), len(x.outputs)) for x in (baseline.run, side.run)}
-        if len(counts) > 1:
-            ((_, _, error),) = errors_between(baseline.run, side.run, comparison.tolerance)
-            raise HloLabError(f"{side.name} did not run the same program: {error.incomparable}.")
+        for noun, ours, theirs in (
+            ("device", baseline.run.per_device, side.run.per_device),
+            ("output", baseline.run.outputs, side.run.outputs),
+        ):
+            if len(ours) != len(theirs):
+                counts = f"{count(len(theirs), noun)} against {len(ours)}"
+                raise HloLabError(f"{side.name} did not run the same program: {counts}.")
         return baseline, side
     if failed := next((side for side in comparison.sides if side.failure), None):
-        advice = "" if is_absent(failed) else " hl.reduce shrinks such a failure."
+        advice = "" if is_absent(failed) else " hl.bisect and hl.reduce take such a failure."
         raise HloLabError(
             f"There are no two results that differ, since {failed.name} failed.{advice}\n"
             f"{failed.failure}"
