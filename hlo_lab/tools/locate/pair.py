@@ -266,7 +266,9 @@ def disagreeing(comparison: Comparison) -> tuple[Side, Side]:
                 raise HloLabError(f"{side.name} did not run the same program: {counts}.")
         return baseline, side
     if failed := next((side for side in comparison.sides if side.failure), None):
-        advice = "" if is_absent(failed) else " hl.bisect and hl.reduce take such a failure."
+        advice = "" if is_absent(failed) else " hl.reduce shrinks such a failure."
+        if advice and isinstance(failed.backend, XlaBackend):
+            advice += " hl.bisect names its pass."
         raise HloLabError(
             f"There are no two results that differ, since {failed.name} failed.{advice}\n"
             f"{failed.failure}"
