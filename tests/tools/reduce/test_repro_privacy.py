@@ -75,7 +75,9 @@ def test_options_passes_and_the_interpreter(tmp_path):
     text = text_of(folder := hl.reduce(mismatch(side)).save(tmp_path / "bug"))
     for word in ("secret", "xla_dump_to", "fast_math", "cse", sys.prefix):
         assert word not in text
-    assert "MISMATCH" in run_elsewhere(folder).stdout
+    printed = run_elsewhere(folder).stdout
+    assert "MISMATCH" in printed
+    assert "\ncpu, output 0" in printed  # It ran on the stranger's jax, and not on that python.
 
 
 def test_an_error_names_no_file_of_the_user(tmp_path, monkeypatch):
