@@ -13,6 +13,7 @@ from hlo_lab.ops.rounding import Decides
 from hlo_lab.values.dtypes import Array
 
 _ADRIFT = 1e-3
+_ALL_NOISE = 100
 _DOUBT = 4
 """A decision is in doubt if it is within so many times the largest error seen."""
 
@@ -44,7 +45,13 @@ class Decision:
         self._moved = np.fmax(self._moved, moved)
         if self._how is Decides.BY_COMPARING:
             # A tie that only exact numbers make, such as a zero pivot, is none on a backend.
-            return kernel(arrays) if self._breaks_ties(moved > 0) else self._result
+            if self._breaks_ties(moved > 0):
+                return kernel(arrays)
+            # Where nothing but noise is compared, as a distance of 0 with 1e-12, flips are usual.
+            is_noise = moved > _ALL_NOISE * np.abs(self._exact)
+            if self._tests_equality or not is_noise.any():
+                return self._result
+            return np.where(is_noise, kernel(arrays), self._result)
         if self._how is Decides.BY_STEPS or self._op.opcode == "sign":
             return kernel([self._exact, *arrays[1:]])
         exact = flatten(self._result)

@@ -18,6 +18,8 @@ _POOLED = 30
 """A few samples may understate an element's error by this much, but not below its neighbours'."""
 _SELDOM = 4
 """Few elements are out by so many times the limit on the whole."""
+_FITFUL = 1e-3
+"""A run that moves an element by this share of its usual error has not moved it."""
 _JUMPS = 4
 """A real flip may move an element so many times as far as the one that was tried."""
 _ALONG = 6
@@ -196,6 +198,12 @@ def _float_noise(first: Array, second: Array, spreads: Sequence[Spread], element
     for_jumps = sum(_JUMPS * np.abs(spread.own_error) for spread in spreads)
     smooth = last_place + (10 + 5 * math.log10(elements)) * pooled
     jumps = [np.abs(jump) for spread in spreads for jump in spread.jumps]
+    if (is_beyond := np.abs(difference) > smooth + for_jumps).any():
+        # If some elements move in only some runs, a few more have moved in none by chance.
+        least = np.minimum.reduce([np.abs(x) for spread in spreads for x in spread.deviations])
+        is_fitful = (least < _FITFUL * sigma) & (sigma > _POOLED * last_place)
+        if np.count_nonzero(is_beyond) <= np.count_nonzero(is_fitful) - 4 * _FITFUL * first.size:
+            for_jumps = for_jumps + is_beyond * _JUMPS * sigma[is_fitful].max()
     for jump in jumps:
         for_jumps = for_jumps + _JUMPS * np.clip(jump.max(), jump, _POOLED * jump)
     noise = smooth + for_jumps

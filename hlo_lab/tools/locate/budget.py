@@ -1,5 +1,6 @@
 """The `budget=` of `locate`, `bisect` and `reduce`, which end with the best that they have."""
 
+import math
 import numbers
 from collections.abc import Callable
 from typing import Literal
@@ -19,7 +20,9 @@ ENDINGS = {
 
 def require_budget(budget: float | None) -> None:
     """Raises unless the budget is None or a positive number."""
-    if budget is not None and not (isinstance(budget, numbers.Real) and float(budget) > 0):
+    if budget is not None and not (
+        isinstance(budget, numbers.Real) and (0 < budget < 1e308 or budget == math.inf)
+    ):
         raise HloLabError(f"budget= takes a positive number of seconds or None, not {budget!r}.")
 
 

@@ -143,3 +143,15 @@ def test_a_large_output_is_judged_in_pieces(monkeypatch):
     found = judged(function, (x, w), lambda _: with_element(exact, (49, 62), 1.01))
     assert (found.verdict, found.cells[0].error.mismatches) == ("mismatch", 1)
     assert found.cells[0].error.worst[0].position == (49, 62)
+
+
+def test_a_distance_of_zero_may_pass_a_guard_that_no_sample_passed():
+    def distances(x):
+        squares = (x * x).sum(1)
+        d = squares[:, None] + squares - 2 * x @ x.T
+        return jnp.sqrt(jnp.where(d > 1e-12, d, 1e-12))
+
+    for seed in range(6):
+        x = np.random.default_rng(seed).normal(size=(32, 8)).astype(np.float32)
+        c = hl.compare(distances, args=(x,))
+        assert not c.is_alarm, c
