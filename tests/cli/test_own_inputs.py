@@ -19,7 +19,7 @@ WRITERS = [
     for name, parser in COMMANDS.items()
     for action in parser._actions
     if action.option_strings and action.metavar in ("FILE", "FOLDER")
-    if action.dest not in ("dump", "source_root")
+    if action.dest not in ("against", "dump", "source_root")
 ]
 FURTHER_WORDS = {"extract": ["loop"], "explain": ["loop"], "diff": ["m.hlo"]}
 
