@@ -82,7 +82,7 @@ def test_a_comparison_and_its_location_speak_of_the_program():
     comparison = hl.compare(step, args=(PARAMS, X), on=["reference", FAST_MAX])
     table = comparison.to_frame()
     assert table["path"][~table["equal"]].tolist() == [PATHS[0]]
-    assert f"result{PATHS[0]} f32[2]: 1 of 2 differ" in str(comparison)
+    assert f"result{PATHS[0]} f32[2]: mismatch: 1 of 2 differ" in str(comparison)
     assert "bias" in comparison.heat_maps(PATHS[0]).layout.title.text
     with pytest.raises(hl.HloLabError, match=r"no output .*result\[0\]\['scale'\]"):
         comparison.heat_maps("result[0]['scael']")
