@@ -86,7 +86,7 @@ def test_a_comparison_and_its_location_speak_of_the_program():
     assert "bias" in comparison.heat_maps(PATHS[0]).layout.title.text
     with pytest.raises(hl.HloLabError, match=r"no output .*result\[0\]\['scale'\]"):
         comparison.heat_maps("result[0]['scael']")
-    heading, creator, code, *_ = str(hl.locate(comparison)).splitlines()
+    heading, _, creator, code, *_ = str(hl.locate(comparison)).splitlines()
     assert heading.endswith(f"test_paths.py:{step.__code__.co_firstlineno + 1}")
     assert "(line " not in creator
     assert code.strip() == 'larger = jnp.maximum(params["key"]["bias"], x)'
