@@ -75,7 +75,9 @@ def test_a_comparison_reports_the_timeout(chain):
     comparison = hl.compare(chain, X, on=["reference", "cpu"], timeout=10)
     assert "timed out after 10 s" in str(comparison)
     with pytest.raises(hl.HloLabError, match="cpu failed"):
-        hl.bisect(comparison)
+        hl.locate(comparison)
+    found = hl.bisect(comparison, budget=5)
+    assert (found.passes, found.ending) == ([], "out of time")
 
 
 @pytest.mark.timeout(900)
