@@ -103,7 +103,8 @@ def locate(on: str, case: Case) -> None:
     location = hl.locate(_mismatch(on, case))
     print(location)
     # The planted product is the only instruction that makes a NaN.
-    assert location.instruction == hl.trace(case.module, case.inputs).first_nan.instruction
+    findings = hl.trace(case.module, case.inputs).findings
+    assert [location.instruction] == [x.instruction for x in findings if x.code == "trace.nan"]
 
 
 @step(faulty_training, faulty_dynamic, seconds=180)
