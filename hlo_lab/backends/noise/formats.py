@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hlo_lab.ops.numerics import type_info
+from hlo_lab.ops.numerics import type_info, wide
 from hlo_lab.values.dtypes import Array, element_type_of
 from hlo_lab.values.tolerance import Tolerance
 
@@ -81,6 +81,11 @@ def quantum(dtype: np.dtype[Any]) -> float:
 def is_wide(value: Any) -> bool:
     """Whether a value is an array of float64 or complex128."""
     return isinstance(value, np.ndarray) and value.dtype.char in "dD"
+
+
+def as_floats(x: Array) -> Array:
+    """The values of an array of any type, as float64 or complex128."""
+    return x if is_wide(x) else np.asarray(wide(x) * 1.0)
 
 
 def parts(x: Array) -> Array:

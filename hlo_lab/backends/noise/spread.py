@@ -8,7 +8,7 @@ from itertools import combinations, count
 
 import numpy as np
 
-from hlo_lab.backends.noise.formats import FORMATS, quantum
+from hlo_lab.backends.noise.formats import FORMATS, as_floats, quantum
 from hlo_lab.values.dtypes import Array, element_type_of, widened
 from hlo_lab.values.tolerance import Tolerance
 
@@ -131,7 +131,7 @@ class Spread:
         """A run's distance from the exact one. It is 0 where either is not finite."""
         if run.shape != self.exact.shape:
             return np.zeros(self.exact.shape)
-        return _finite(_numbers(run) - _numbers(self.exact))
+        return _finite(as_floats(run) - as_floats(self.exact))
 
     def touched(self) -> Array:
         """The elements that any run changed."""
@@ -183,7 +183,7 @@ def _cut(x: Array, part: slice) -> Array:
 
 def _float_noise(first: Array, second: Array, spreads: Sequence[Spread], elements: int) -> Array:
     """For a whole output, or for a piece of one that has so many `elements`."""
-    a, b = _numbers(first), _numbers(second)
+    a, b = as_floats(first), as_floats(second)
     bias = _truncation_in(_finite(b - a), spreads)
     difference = _finite(b - a) - bias
     last_place = np.maximum(
@@ -269,7 +269,7 @@ def _with_nonfinite(noise: Array, a: Array, b: Array, spreads: Sequence[Spread])
         is_unstable = is_unstable | is_infinite
     if not is_unstable.any():
         return noise
-    exact = _numbers(spreads[0].exact)
+    exact = as_floats(spreads[0].exact)
     is_near = ~(np.abs(_finite(np.where(np.isfinite(a), a, b) - exact)) > noise)
     is_unknown = ~np.isfinite(exact)
     for spread in spreads:
@@ -292,7 +292,7 @@ def _along_jumps(first: Array, second: Array, spreads: Sequence[Spread], unit: A
     for side, spread in ((first, spreads[0]), (second, spreads[-1])):
         error = spread.deviation(side)
         if spread.declared is not None and np.array_equal(error, spread.own_error):
-            total += along(_finite(_numbers(second) - _numbers(first)), error)
+            total += along(_finite(as_floats(second) - as_floats(first)), error)
         else:
             total += sum(along(error, jump) for jump in spread.jumps)
             total += min(along(error, spread.own_error), _energy(spread.own_error / unit) * 2)
@@ -320,10 +320,6 @@ def _last_place(like: Array, sizes: Array) -> Array:
     if step := quantum(like.dtype):
         return np.asarray(_finite(sizes) * step + Tolerance().of(element_type_of(like.dtype))[1])
     return np.zeros(())
-
-
-def _numbers(x: Array) -> Array:
-    return x if x.dtype.char in "dD" else widened(x) * 1.0
 
 
 def _finite(x: Array) -> Array:

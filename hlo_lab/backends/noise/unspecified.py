@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from hlo_lab.backends.noise.formats import as_floats
 from hlo_lab.backends.noise.unspecified_run import (
     COARSE,
     GROUP,
@@ -35,7 +36,6 @@ from hlo_lab.ir.module import Module
 from hlo_lab.ir.tuple_tree import flatten
 from hlo_lab.ops.choices import Freedom, differs, epsilon
 from hlo_lab.ops.custom_calls.bases import phase_of
-from hlo_lab.ops.numerics import wide
 from hlo_lab.values.dtypes import Array
 
 _MANY = 32
@@ -73,8 +73,8 @@ class _Output:
         if not self.taint.shape == expected.shape == actual.shape:
             return False
         at = self.is_only_random() & differs(self.declared, self.samples[0])
-        by_bits = _gap(_numbers(self.declared[at]), _numbers(self.samples[0][at]))
-        found = _gap(_numbers(expected[at]), _numbers(actual[at]))
+        by_bits = _gap(as_floats(self.declared[at]), as_floats(self.samples[0][at]))
+        found = _gap(as_floats(expected[at]), as_floats(actual[at]))
         return len(found) >= _MANY and bool(np.mean(found < _NEAR * by_bits) > 0.9)
 
     def needs_samples(self) -> bool:
@@ -88,7 +88,7 @@ class _Output:
         for taint in np.unique(classes[classes != 0]):
             at = classes == taint
             allowed[at] = self._within_samples(
-                at, _numbers(expected[at]), _numbers(actual[at]), noise[at]
+                at, as_floats(expected[at]), as_floats(actual[at]), noise[at]
             )
         for witness in self.witnesses:
             for answer in (expected, actual):
@@ -98,8 +98,8 @@ class _Output:
 
     def _within_samples(self, at: Array, expected: Array, actual: Array, noise: Array) -> Array:
         """For elements with the same causes: what no sample changes, no answer may change."""
-        taint, declared = self.taint[at], _numbers(self.declared[at])
-        samples = [_numbers(sample[at]) for sample in self.samples]
+        taint, declared = self.taint[at], as_floats(self.declared[at])
+        samples = [as_floats(sample[at]) for sample in self.samples]
         allowed = np.ones(len(taint), bool)
         for gap, is_elementwise in _respects(taint[0]):
             gaps = np.max([gap(declared, sample, taint) for sample in samples], 0)
@@ -109,10 +109,6 @@ class _Output:
             slack = noise if is_elementwise else noise.max()
             allowed &= gap(expected, actual, taint) <= slack + margin * spread
         return allowed
-
-
-def _numbers(x: Array) -> Array:
-    return np.asarray(wide(x) * 1.0)
 
 
 def _respects(taint: np.uint64) -> Iterator[tuple[Gap, bool]]:
@@ -186,7 +182,7 @@ class Unspecified:
             return None
         with np.errstate(all="ignore"):
             if noise is None:
-                sizes = np.abs(_numbers(expected))
+                sizes = np.abs(as_floats(expected))
                 eps = max(epsilon(expected.dtype), epsilon(actual.dtype))
                 noise = np.asarray(np.sqrt(eps) * sizes[np.isfinite(sizes)].max(initial=0))
             allowed = found.allows(expected, actual, np.broadcast_to(noise, expected.shape))

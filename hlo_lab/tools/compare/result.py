@@ -21,9 +21,16 @@ from hlo_lab.report.progress import progress
 from hlo_lab.report.result import Result
 from hlo_lab.tools.compare import report
 from hlo_lab.tools.compare.rounding import Rounding, analyse_rounding
-from hlo_lab.tools.compare.verdict import ALARMS, Judgement, Measures, Verdict, judge, worst
-from hlo_lab.tools.compare.verdict import Cell as Cell
-from hlo_lab.tools.compare.verdict import Side as Side
+from hlo_lab.tools.compare.verdict import (
+    ALARMS,
+    Cell,
+    Judgement,
+    Measures,
+    Side,
+    Verdict,
+    judge,
+    worst,
+)
 from hlo_lab.values.convert import snapshot
 from hlo_lab.values.tolerance import Tolerance
 

@@ -20,8 +20,8 @@ from hlo_lab.ir.diagnostics import report
 from hlo_lab.ir.errors import HloLabError
 from hlo_lab.ir.wording import count
 from hlo_lab.syntax.printer import to_text
-from hlo_lab.tools.compare.result import Comparison, Side
-from hlo_lab.tools.compare.verdict import Verdict
+from hlo_lab.tools.compare.result import Comparison
+from hlo_lab.tools.compare.verdict import Side, Verdict
 from hlo_lab.tools.locate.cases import Case, Values, case_of
 from hlo_lab.tools.locate.parts import Parts
 from hlo_lab.tools.locate.symptom import Reading, Symptom, excess, reading

@@ -17,7 +17,8 @@ from hlo_lab.tools.compare.programs.inputs import share_inputs
 from hlo_lab.tools.compare.programs.outputs import align_outputs
 from hlo_lab.tools.compare.programs.program import Program
 from hlo_lab.tools.compare.programs.shared import share_callbacks, share_constants
-from hlo_lab.tools.compare.result import Comparison, Side
+from hlo_lab.tools.compare.result import Comparison
+from hlo_lab.tools.compare.verdict import Side
 from hlo_lab.tools.load.api import Args, Kwargs, Loadable
 from hlo_lab.tools.run.api import Inputs, load_to_run
 from hlo_lab.values.convert import PerDevice

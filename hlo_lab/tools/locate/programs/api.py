@@ -14,7 +14,8 @@ from hlo_lab.ir.deadlines import Deadline
 from hlo_lab.ir.errors import BackendError, HloLabError
 from hlo_lab.module import Module
 from hlo_lab.report.progress import progress
-from hlo_lab.tools.compare.result import Cell, Comparison, Side
+from hlo_lab.tools.compare.result import Comparison
+from hlo_lab.tools.compare.verdict import Cell, Side
 from hlo_lab.tools.locate.budget import Ending, spend
 from hlo_lab.tools.locate.programs.alignment import Alignment, distance, numbers
 from hlo_lab.tools.locate.programs.graph import Graph
