@@ -1,5 +1,8 @@
 """No key that is typed in a widget, or in its saved copy, changes the notebook."""
 
+import re
+import secrets
+
 import pytest
 from playwright.sync_api import expect
 
@@ -87,6 +90,19 @@ def output(page, name):
     return page.locator(".jp-Cell").nth(list(CELLS).index(name)).locator(".jp-OutputArea")
 
 
+def settled(page, name):
+    """The output, once nothing that an earlier test typed can still replace its graph."""
+    shown = output(page, name)
+    if name == "playground":
+        status = shown.locator(".hl-source .hl-status")
+        expect(status).not_to_have_text(re.compile("Editing|Waiting"))
+        # The kernel draws in order, so the graph that has this name is the last.
+        root = f"y{secrets.token_hex(4)}"
+        run(page, f"p.text = {NEGATE.replace('ROOT y', f'ROOT {root}')!r}")
+        expect(shown.locator(f'.hl-node[data-name="{root}"]')).to_be_visible()
+    return shown
+
+
 def click(part):
     part.scroll_into_view_if_needed()
     part.click(force=True)
@@ -99,7 +115,7 @@ def press(page, keys):
 
 @pytest.mark.parametrize(("widget", "pane"), PANES)
 def test_typing_in_a_pane(book, widget, pane):
-    click(output(book, widget).locator(f"{pane} >> visible=true").first)
+    click(settled(book, widget).locator(f"{pane} >> visible=true").first)
     press(book, KEYS)
     expect(output(book, widget).locator(":focus")).to_have_count(1)
 
@@ -112,20 +128,20 @@ def test_a_search_starts_from_the_details(book):
 
 
 def test_typing_between_the_panes_of_the_playground(book):
-    output(book, "playground").locator(".hl-playground").click(position={"x": 100, "y": 443})
+    settled(book, "playground").locator(".hl-playground").click(position={"x": 100, "y": 443})
     press(book, KEYS)
 
 
 @pytest.mark.parametrize("widget", ["explorer", "stepper", "playground", "dashboard", "passes"])
 @pytest.mark.parametrize("tab", ["Tab", "Shift+Tab"])
 def test_tab_goes_round(book, widget, tab):
-    click(output(book, widget).locator(".hl-frame"))
+    click(settled(book, widget).locator(".hl-frame"))
     press(book, [tab, "x"] * 25)
     expect(output(book, widget).locator(":focus")).to_have_count(1)
 
 
 def test_typing_after_the_focused_element_has_gone(book):
-    click(output(book, "playground").locator(".hl-frame"))
+    click(settled(book, "playground").locator(".hl-frame"))
     old = output(book, "playground").locator(".hl-frame").element_handle()
     run(book, f"p.text = {NEGATE.replace('negate', 'cosine')!r}")
     old.wait_for_element_state("hidden")

@@ -4,17 +4,13 @@ import pytest
 from playwright.sync_api import expect
 
 from support import ENDLESS, NEGATE
+from support.browser_kernel import run
 from support.looping import LOGS, LOGS_INPUTS
 
 CELLS = [
     f"import hlo_lab as hl\ns = hl.trace({LOGS!r}, {LOGS_INPUTS}).stepper()\ns",
     f"p = hl.playground({NEGATE!r}, [[1, 2]], timeout=5)\np",
 ]
-RUN = """async (code) => {
-  const { kernel } = jupyterapp.shell.currentWidget.sessionContext.session;
-  const { content } = await kernel.requestExecute({ code, store_history: false }).done;
-  if (content.status !== "ok") throw Error(`${content.ename}: ${content.evalue}`);
-}"""
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +56,7 @@ def test_stepping(book):
     expect(node(stepper, "next")).to_contain_text("= 2")
     stepper.get_by_label("Jump to a finding").select_option(label="First NaN: logs")
     expect(stepper.locator(".hl-details .hl-grid").last).to_contain_text("nan")
-    book.evaluate(RUN, "assert (s.step, s.instruction) == (35, 'logs'); s.step = 40")
+    run(book, "assert (s.step, s.instruction) == (35, 'logs'); s.step = 40")
     expect(count).to_have_text("step 40 of 42")
     stepper.get_by_role("button", name="Play").click()
     expect(count).to_have_text("step 42 of 42")
@@ -83,7 +79,7 @@ def test_editing(book):
     expect(node(playground, "y")).to_contain_text("add")
     expect(playground.locator(".hl-optimised")).to_contain_text("add(")
     expect(book.locator(".jp-InputPrompt")).to_have_text(["[1]:", "[2]:"])
-    book.evaluate(RUN, f"assert p.module['y'].opcode == 'add'; p.text = {NEGATE!r}")
+    run(book, f"assert p.module['y'].opcode == 'add'; p.text = {NEGATE!r}")
     expect(editor).to_have_value(NEGATE)
 
 
@@ -91,5 +87,5 @@ def test_the_kernel_answers_during_an_endless_loop(book):
     playground = book.locator(".hl-playground")
     playground.get_by_label("HLO editor").fill(ENDLESS)
     book.keyboard.press("Control+Enter")
-    book.evaluate(RUN, "assert p.module.name == 'spin' and not p._shows._panes")
+    run(book, "assert p.module.name == 'spin' and not p._shows._panes")
     expect(playground.locator(".hl-result .hl-failed")).to_contain_text("5 s")
