@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import hlo_lab as hl
-from support import CHECKOUT
+from support import CHECKOUT, entry
 
 pytest.importorskip("flax")
 import optax
@@ -37,6 +37,19 @@ def test_the_line_the_cause_and_the_cure(bug):
     trace = hl.trace(function, args=args)
     assert [x for x in trace.findings if x.severity != "note"] == []
     assert all(np.isfinite(x).all() for x in jax.tree.leaves(jax.jit(function)(*args)))
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("f32", np.float32), ("c64", np.complex64)])
+def test_a_divisor_that_underflowed_in_any_type(kind, dtype):
+    rows = "x = {0}[] parameter(0)", "y = {0}[] exponential(x)", "ROOT z = {0}[] divide(y, y)"
+    module = entry(*(row.format(kind) for row in rows))
+    found = hl.trace(module, [dtype(-1000)]).first_nan
+    assert "which underflows" in found.message
+
+
+def test_the_root_of_a_negative_real_part():
+    module = entry("x = c64[] parameter(0)", "y = f32[] convert(x)", "ROOT z = f32[] sqrt(y)")
+    assert "no real square root" in hl.trace(module, [np.complex64(-4 + 1j)]).first_nan.message
 
 
 def test_what_handles_nan_or_infinity_on_purpose_is_no_alarm():

@@ -219,7 +219,7 @@ def _outside_domain(element: Element, operands: list[Element]) -> Cause | None:
 
     def step(y: Element) -> list[Element]:
         is_plain = y.opcode in ("add", "convert", "divide", "multiply")
-        parts = y.operands if is_plain else []
+        parts = [z for z in y.operands if is_plain and not isinstance(z.value, complex)]
         constants = sum(uncast(z).opcode == "constant" for z in parts)
         return [z for z in parts if z.value < 0] if len(parts) - constants == 1 else []
 
@@ -273,7 +273,7 @@ def _lost_zero(zero: Element, user: Element) -> Cause | None:
         operands = [y.value for y in x.operands]
         if x.opcode == "exponential" and operands == [-np.inf] and is_sum:
             return Cause("masked row", "A row of a softmax is all masked, so its sum is 0")
-        is_lost = x.opcode in ("exponential", "logistic") and operands and operands[0] > -np.inf
+        is_lost = x.opcode in ("exponential", "logistic") and any(map(cmath.isfinite, operands))
         if is_lost and x.value == 0 and "jit(det)" in x.scope.replace("(_det", "(det"):
             return Cause("det", f"The 0 is a determinant{_at(x, user)} that underflows")
         if is_lost and x.value == 0:

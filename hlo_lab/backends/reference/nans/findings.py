@@ -291,7 +291,9 @@ class _Reporter:
         if cause:
             sentences.append(cause.sentence)
         elif root not in self._seen:
-            sentences.append("There was no time left to look at its operands: raise timeout=")
+            sentences.append(
+                "A second run did not get to its operands. If time ran out, raise timeout="
+            )
         sentences.append(self._fate(story))
         finding = self._finding(made, ". ".join(sentences), "warning")
 
