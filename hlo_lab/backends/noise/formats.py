@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from hlo_lab.ops.numerics import type_info, wide
-from hlo_lab.values.dtypes import Array, element_type_of
-from hlo_lab.values.tolerance import Tolerance
+from hlo_lab.ops.choices import epsilon
+from hlo_lab.ops.numerics import wide
+from hlo_lab.values.dtypes import Array
 
 _CHUNK = 2**14
 """Elements whose temporaries stay in the cache."""
@@ -74,8 +74,7 @@ FORMATS = {
 @cache
 def quantum(dtype: np.dtype[Any]) -> float:
     """The step above 1 in a float of 8 bits or fewer, and 0 for any other type."""
-    is_small_float = dtype.itemsize == 1 and type_info(dtype).kind == "float"
-    return Tolerance().of(element_type_of(dtype))[0] if is_small_float else 0.0
+    return epsilon(dtype) if dtype.itemsize == 1 else 0.0
 
 
 def is_wide(value: Any) -> bool:

@@ -17,7 +17,7 @@ from hlo_lab.ops.op import Example, Machine, Work, target
 from hlo_lab.ops.opcodes.dots import Dot
 from hlo_lab.ops.rounding import Rounds
 from hlo_lab.ops.rules import others, require_axes, shown
-from hlo_lab.values.dtypes import Array, dtype_of
+from hlo_lab.values.dtypes import Array, dtype_of, float_info
 
 _SECTION = "gemm_backend_config"
 _ROWS_BY_COLUMNS = (
@@ -208,7 +208,5 @@ class ScaledGemm(Gemm):
 
 
 def _saturated(x: Array, dtype: np.dtype[Any]) -> Array:
-    import ml_dtypes
-
-    largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
+    largest = float(float_info(dtype).max)
     return np.clip(x, -largest, largest)

@@ -13,7 +13,7 @@ from hlo_lab.ops.opcodes.convolution import Convolution, DimLabels, placed
 from hlo_lab.ops.rules import INTEGER
 from hlo_lab.ops.windows import Span
 from hlo_lab.transforms.despecializer.expansion import Expansion, Parts, expands_call, unknown_form
-from hlo_lab.values.dtypes import dtype_of, integer_range
+from hlo_lab.values.dtypes import dtype_of, float_info, integer_range
 
 _CONV_CONFIG = "cudnn_conv_backend_config"
 _GEMM_CONFIG = "gemm_backend_config"
@@ -238,7 +238,5 @@ def _bias(op: Gemm, out: Expansion, bias: str) -> str:
 
 
 def _saturated(out: Expansion, x: str, kind: str) -> str:
-    import ml_dtypes
-
-    largest = float(ml_dtypes.finfo(dtype_of(kind)).max)  # type: ignore[no-untyped-call]
+    largest = float(float_info(dtype_of(kind)).max)
     return out.apply("clamp", out.number(-largest, x), x, out.number(largest, x))

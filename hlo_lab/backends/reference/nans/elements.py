@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from hlo_lab.backends.reference.nans.replay import Element
 from hlo_lab.ops.numerics import type_info
+from hlo_lab.values.dtypes import float_info
 
 _MOST_VISITED = 200
 
@@ -75,7 +75,7 @@ def is_square(element: Element) -> bool:
 
 def limits(element: Element) -> Any:
     """The `finfo` of its type."""
-    return ml_dtypes.finfo(element.array.dtype)  # type: ignore[no-untyped-call]
+    return float_info(element.array.dtype)
 
 
 def is_narrow(element: Element) -> bool:
